@@ -1,0 +1,1 @@
+"""From a campaign file to a store: launch, capture, read and merge."""

@@ -1,0 +1,1 @@
+"""Campaigns: what to run, where, and what became of it."""

@@ -1,0 +1,75 @@
+"""The campaign folder, which is a campaign's only state.
+
+campaign.json            marks the folder, with its `format_version`
+runs/NAME/run.json       a `RunRecord`
+runs/NAME/ranks/         what capture wrote: rank records and traces
+store.h5, report/        derived from the above, and safe to delete
+"""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rankscope import atomic
+from rankscope.errors import RankscopeError
+
+FORMAT_VERSION = 1
+
+Mode = Literal["weak", "strong"]
+
+
+class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """One launch: a point of the matrix, one profiler, one repeat."""
+
+    name: str
+    config: str
+    """The user's own parameters as a label, such as `width=64`; `default` without any."""
+    parameters: dict[str, str] = {}
+    command: list[str]
+    ranks: int
+    nodes: int
+    profiler: str
+    repeat: int
+    mode: Mode | None = None
+    """As declared. Measured samples take precedence."""
+    samples_per_step: int | None = None
+    """As declared, over all ranks. Measured samples are used where nothing is declared."""
+    state: str = "pending"
+    """`pending`, `queued`, `running`, `completed`, `failed`, `cancelled` or `skipped`."""
+    cause: str | None = None
+    """The kind of failure in one word, such as `crash` or `timeout`."""
+    reason: str | None = None
+    """A sentence on why the run failed or fell short."""
+    last_lines: str | None = None
+    """The end of the first failing rank's output."""
+    job_id: str | None = None
+    cluster: str | None = None
+    site: str | None = None
+
+
+def is_campaign(folder: Path) -> bool:
+    return (folder / "campaign.json").is_file() and (folder / "runs").is_dir()
+
+
+def run_folder(folder: Path, name: str) -> Path:
+    return folder / "runs" / name
+
+
+def ranks_folder(folder: Path, name: str) -> Path:
+    return run_folder(folder, name) / "ranks"
+
+
+def write_run(folder: Path, run: RunRecord) -> None:
+    run_folder(folder, run.name).mkdir(parents=True, exist_ok=True)
+    atomic.write_bytes(run_folder(folder, run.name) / "run.json", msgspec.json.encode(run))
+
+
+def read_runs(folder: Path) -> list[RunRecord]:
+    runs = []
+    for path in folder.glob("runs/*/run.json"):
+        try:
+            runs.append(msgspec.json.decode(path.read_bytes(), type=RunRecord))
+        except (OSError, msgspec.DecodeError) as error:
+            raise RankscopeError(f"{path}: unreadable run record ({error}).") from error
+    return sorted(runs, key=lambda run: (run.config, run.ranks, run.profiler, run.repeat))

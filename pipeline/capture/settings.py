@@ -1,0 +1,37 @@
+"""What a launcher tells the ranks, through one environment variable."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+VARIABLE = "RANKSCOPE_CAPTURE"
+
+
+@dataclass(frozen=True)
+class Settings:
+    out_dir: str
+    """Where every rank leaves its record and its trace."""
+    profiler: str = "torch"
+    """`torch`, or `none` to time steps only."""
+    warmup_steps: int | None = None
+    """None: until step time is steady."""
+    timed_steps: int | None = None
+    """None: until the estimate of step time is tight enough."""
+    profiled_steps: int = 5
+    stop: bool = True
+    """End the job after the window."""
+    traced_ranks: list[int] | None = None
+    """None: all. The other ranks are timed only."""
+    staging_dir: str | None = None
+    """Node-local storage, with `$VARIABLES` expanded on the node. None: the temporary folder."""
+    record_shapes: bool = True
+    with_stack: bool = False
+    profile_memory: bool = False
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def decode(cls, text: str) -> Settings:
+        return cls(**json.loads(text))

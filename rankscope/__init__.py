@@ -1,0 +1,1 @@
+"""Profile distributed training on Slurm, rank by rank, and explain how it scales."""
