@@ -28,6 +28,12 @@ class Settings:
     record_shapes: bool = True
     with_stack: bool = False
     profile_memory: bool = False
+    step_source: str = "auto"
+    """`auto`, or one of `optimizer`, `module`, `marker` and `whole` to rule the others out."""
+    peer_timeout_s: float = 300.0
+    """The longest that a rank waits for the others, to agree on the window and again to stop."""
+    whole_limit_s: float = 30.0
+    """A script without steps is profiled for at most this long."""
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

@@ -1,0 +1,67 @@
+"""How many samples reached the model in a step. Where the calls allow two readings: None."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+_MOST_ITEMS = 32
+_MOST_CHANNELS = 4
+
+
+class Entry(NamedTuple):
+    """A top-level call of a model with data, as opposed to another module's output."""
+
+    module: int
+    size: int | None
+    backward: int
+    """The number of backward passes before it, which tells micro-batches apart."""
+    update: int
+    """The number of optimizer calls before it."""
+
+
+def tensors_in(value: Any, tensor_type: Any, depth: int = 4) -> Iterator[Any]:
+    if isinstance(value, tensor_type):
+        if value.dim() and not value.is_nested:
+            yield value
+    elif depth and isinstance(value, (Mapping, list, tuple)):
+        items = value.values() if isinstance(value, Mapping) else value
+        for item in islice(items, _MOST_ITEMS):
+            yield from tensors_in(item, tensor_type, depth - 1)
+
+
+def batch_size(tensors: Sequence[Any], time_major: bool, loader_size: int | None) -> int | None:
+    """The batch size of one call. `loader_size` is what the latest DataLoader was set to."""
+    if not tensors:
+        return None
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    first = shapes[0]
+    if all(len(shape) == 1 for shape in shapes) and tensors[0].is_floating_point():
+        return None  # One sample's features look like this too.
+    if len(shapes) > 1 and all(len(s) == 3 and s[0] <= _MOST_CHANNELS for s in shapes):
+        return None  # So does a list of images.
+    if first[0] == loader_size:
+        return loader_size
+    if len(first) > 1 and first[1] == loader_size:
+        return loader_size if time_major else None
+    if time_major or any(shape[0] != first[0] for shape in shapes):
+        return None
+    return int(first[0])
+
+
+def count_samples(entries: Sequence[Entry], loaded: Sequence[int]) -> int | None:
+    """`loaded` holds the sizes of the batches that DataLoaders gave during the step."""
+    sizes = [entry.size for entry in entries if entry.size is not None]
+    if not entries or len(sizes) < len(entries):
+        return None
+    passes = [list(calls) for _, calls in groupby(entries, key=lambda entry: entry.backward)]
+    modules = [[entry.module for entry in calls] for calls in passes]
+    if (
+        len({entry.update for entry in entries}) == 1
+        and all(called == modules[0] and len(set(called)) == len(called) for called in modules)
+        and all(len({entry.size for entry in calls}) == 1 for calls in passes)
+    ):
+        return sum(calls[0].size or 0 for calls in passes)
+    # A GAN or a Siamese network may see the same samples twice. Only the loader can tell.
+    return sum(loaded) if set(sizes) == set(loaded) else None

@@ -1,0 +1,69 @@
+"""Agreement between ranks through a shared folder, which leaves their process groups alone."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .files import hidden_sibling
+from .identity import Place
+
+
+def poll_interval_s(size: int) -> float:
+    """Grows with the job, which bounds the load on the file system's metadata server."""
+    return 0.05 + 0.002 * size
+
+
+class Board:
+    """Ranks post numbers on a topic, and the first decision on a topic binds them all."""
+
+    def __init__(self, folder: Path, place: Place, timeout_s: float) -> None:
+        self._folder, self._place, self._timeout_s = folder, place, timeout_s
+        self._posted: set[str] = set()
+
+    def post(self, topic: str, number: int = 0) -> None:
+        if topic not in self._posted:
+            self._posted.add(topic)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / f"{topic}.{self._place.rank}.{number}").touch()
+
+    def decision(self, topic: str) -> Any:
+        return self._read(topic) if topic in self._names() else None
+
+    def decide(self, topic: str, value: Any) -> Any:
+        """Returns `value`, or what another rank decided first."""
+        # Renaming onto a folder that has a file in it fails, atomically, on NFS and Lustre too.
+        draft = hidden_sibling(self._folder / topic)
+        draft.mkdir(parents=True)
+        (draft / "value").write_text(json.dumps(value))
+        try:
+            draft.rename(self._folder / topic)
+        except OSError:
+            (draft / "value").unlink()
+            draft.rmdir()
+        return self._read(topic)
+
+    def settle(self, topic: str, rule: Callable[[list[int], bool], Any]) -> Any:
+        """Wait for every rank's post, or the time-out, and decide by `rule(posts, complete)`."""
+        deadline = time.monotonic() + self._timeout_s
+        while topic not in (names := self._names()):
+            posts = [name.split(".") for name in names if name.startswith(topic + ".")]
+            complete = len({rank for _, rank, _ in posts}) >= self._place.size
+            if complete or time.monotonic() > deadline:
+                return self.decide(topic, rule([int(number) for *_, number in posts], complete))
+            time.sleep(poll_interval_s(self._place.size))
+        return self._read(topic)
+
+    def _names(self) -> list[str]:
+        # NFS remembers that a name was missing, whereas a listing is checked with the server.
+        try:
+            return os.listdir(self._folder)  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+
+    def _read(self, topic: str) -> Any:
+        return json.loads((self._folder / topic / "value").read_text())

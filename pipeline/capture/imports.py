@@ -1,0 +1,56 @@
+"""Act on a module once the user's program has imported it, without importing it ourselves."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+Action = Callable[[Any], None]
+
+
+def after_import(actions: dict[str, Action]) -> None:
+    loaded = [name for name in actions if name in sys.modules]
+    sys.meta_path.insert(0, _Finder({k: v for k, v in actions.items() if k not in loaded}))
+    for name in loaded:
+        actions[name](sys.modules[name])
+
+
+class _Finder:
+    def __init__(self, actions: dict[str, Action]) -> None:
+        self._actions = actions
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        # Other import hooks also ask every finder, this one included.
+        if name not in self._actions or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            loader: Any = _Loader(spec.loader, self._actions)
+            spec.loader = loader
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any, actions: dict[str, Action]) -> None:
+        self._loader = loader
+        self._actions = actions
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if name in self._actions:
+            self._actions.pop(name)(module)

@@ -1,0 +1,279 @@
+"""Capture in one Python process, which may turn out to be a rank, a launcher or a helper."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import identity, script, stop, worlds
+from .board import poll_interval_s
+from .identity import Place
+from .imports import after_import
+from .rank import Rank, is_traced, kineto_for
+from .settings import VARIABLE, Settings
+from .spans import Spans
+from .steps import StepEnd, StepFinder
+from .torch_hooks import TorchHooks, watch_profilers
+from .whole import Whole
+from .window import Rival
+
+_NO_STEPS = (
+    "No steps were seen, so the script was timed as a whole. "
+    "For a trace, add the step marker or set step_source to whole."
+)
+
+
+def start() -> None:
+    if not hasattr(sys, "rankscope_step") and not identity.descends_from_rank():
+        Process(Settings.decode(os.environ[VARIABLE])).install()
+
+
+class Process:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._hooks: TorchHooks | None = None
+        self._spans = Spans()
+        self._off = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._finder = StepFinder(self._settings.step_source, self._step_ended)
+        self._plain_child = identity.is_plain_child()
+        self._pid = os.getpid()
+        self._joined: Place | None = None
+        self._rank: Rank | None = None
+        self._whole = Whole(self._settings)
+        self._ended = self._tending = self._launches = False
+        self._script_profiles = self._disturbed = False
+
+    def install(self) -> None:
+        identity.announce_process()
+        vars(sys)["rankscope_step"] = self._marker
+        atexit.register(self._at_exit)
+        os.register_at_fork(after_in_child=self._forked)
+        actions: dict[str, Callable[[Any], None]] = {
+            "torch": self._torch_imported,
+            "torch._dynamo": lambda dynamo: self._hooks.hide_from(dynamo) if self._hooks else None,
+            "horovod.torch": self._horovod_imported,
+            "mpi4py.MPI": lambda _: self._look_for_mpi(),
+            "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
+        }
+        after_import({name: self._guarded(action) for name, action in actions.items()})
+
+    def _guard(self, function: Callable[..., None], *arguments: Any) -> None:
+        """A fault in capture ends capture, and never the training."""
+        if self._off:
+            return
+        try:
+            function(*arguments)
+        except Exception as error:
+            self._off = True
+            reason = f"Capture failed ({type(error).__name__}: {error})."
+            with suppress(Exception):
+                sys.stderr.write(f"rankscope: {reason} The program runs on.\n")
+            with suppress(Exception):
+                self._whole.abandon()
+            with suppress(Exception):
+                if self._rank:
+                    self._rank.note(reason)
+                    self._rank.finish("running")
+
+    def _guarded(self, function: Callable[..., None]) -> Callable[..., None]:
+        return lambda *arguments: self._guard(function, *arguments)
+
+    def _torch_imported(self, torch: Any) -> None:
+        self._hooks = TorchHooks(torch, self._current_finder, self._guard)
+        self._hooks.install()
+        watch_profilers(torch, self._guarded(self._profiler_switched))
+        worlds.watch_torch(torch, self._guarded(self._join))
+        self._spans.watch_checkpoints(torch)
+        if not self._plain_child:
+            self._begin_whole()
+
+    def _horovod_imported(self, horovod: Any) -> None:
+        worlds.watch_horovod(horovod, self._guarded(self._join))
+
+    def _current_finder(self) -> StepFinder:
+        if self._whole.kineto and self._settings.step_source == "auto" and self._has_steps():
+            self._whole.abandon()
+        return self._finder
+
+    def _has_steps(self) -> bool:
+        return bool(self._hooks and (self._hooks.has_model or self._hooks.has_optimizer))
+
+    def _marker(self, samples: int | None = None) -> None:
+        if self._hooks:
+            self._hooks.outside_compiler(self._marked, samples)
+        else:
+            self._guard(self._marked, samples)
+
+    def _marked(self, samples: Any) -> None:
+        torch = sys.modules.get("torch")
+        gpu = torch is not None and torch.cuda.is_initialized()
+        device = torch.device("cuda", torch.cuda.current_device()) if torch and gpu else None
+        self._finder.marked(None if samples is None else int(samples), device)
+
+    def _look_for_mpi(self) -> None:
+        world = worlds.mpi_world()
+        if world and self._joined is None:
+            # A world of one may be a launcher's, or a library's that merely imports mpi4py.
+            if world.size > 1:
+                self._join(world)
+            elif self._rank:
+                self._rank.world_size = 1
+
+    def _join(self, world: Place) -> None:
+        if self._joined and self._joined.size >= world.size:
+            return
+        self._joined = world
+        if self._rank and self._rank.place != identity.place(world):
+            self._finder = StepFinder(self._settings.step_source, self._step_ended)
+            if self._rank.window:
+                self._rank.window.drop_recorders(keep=False)
+            self._rank = None
+        if rank := self._become_rank():
+            rank.world_size = world.size
+            rank.write()
+            if world.size > 1:
+                identity.announce_rank()
+            # Forked ranks leave through os._exit, past atexit.
+            if worlds.is_multiprocessing_child():
+                finalize = sys.modules["multiprocessing.util"].Finalize
+                finalize(None, self._at_exit, exitpriority=100)
+            self._begin_whole()
+
+    def _become_rank(self) -> Rank | None:
+        if self._rank is None:
+            rank = Rank(self._settings, identity.place(self._joined), self._spans)
+            if rank.file.holds_training():
+                self._whole.abandon()
+                self._off = True
+                return None
+            self._rank = rank
+            self._spans.watch_collections()
+            self._start_tending()
+        return self._rank
+
+    def _step_ended(self, step: StepEnd) -> None:
+        if self._rank is None or self._rank.window is None or self._rank.window.source == "module":
+            self._whole.abandon()
+            helper = worlds.is_multiprocessing_child() or step.source == "module"
+            if self._plain_child and helper and self._joined is None:
+                return
+            if not self._become_rank():
+                return
+            self._look_for_mpi()
+            if step.source != "module":
+                identity.announce_rank()
+        if self._rank:
+            rival = Rival(during_step=self._disturbed, now=self._script_profiles)
+            self._disturbed = self._script_profiles
+            self._rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
+
+    def _may_open(self, source: str) -> bool:
+        if source != "module" or self._settings.step_source == "module":
+            return True
+        return not (self._hooks and self._hooks.has_optimizer) and not script.expects_optimizer()
+
+    def _profiler_switched(self, on: bool) -> None:
+        kinetos = [self._whole.kineto, self._rank and self._rank.kineto]
+        if any(kineto and kineto.calling for kineto in kinetos):
+            return
+        self._script_profiles = on
+        if on:
+            self._disturbed = True
+            self._whole.abandon()
+            if self._rank:
+                self._rank.yield_profiler()
+
+    def _begin_whole(self) -> None:
+        """Again on joining a group, which leaves the rendezvous out."""
+        if self._rank and self._rank.window:
+            return
+        wanted, rank = self._settings.step_source, identity.place(self._joined).rank
+        guessed = wanted == "auto" and not self._has_steps() and script.looks_stepless()
+        asked = wanted == "whole" and not worlds.is_launcher()
+        traced = (
+            (asked or guessed) and is_traced(self._settings, rank) and not self._script_profiles
+        )
+        self._whole.begin(kineto_for(self._settings, rank) if traced else None)
+        if traced:
+            self._start_tending()
+
+    def _child_started(self) -> None:
+        self._launches = True
+        self._guard(self._start_tending)
+
+    def _start_tending(self) -> None:
+        # Unknown to `threading`, so a script that joins all its threads does not wait for it.
+        if not self._tending:
+            self._tending = True
+            _thread.start_new_thread(self._tend, ())
+
+    def _tend(self) -> None:
+        while not self._off and not self._ended:
+            rank = self._rank
+            with suppress(Exception):  # The file system may be back next time.
+                self._whole.enforce_limits(self._guarded(self._whole.cut_short))
+                if self._launches and self._joined is None:
+                    stop.follow_children(Path(self._settings.out_dir))
+                if rank:
+                    rank.tend()
+            time.sleep(poll_interval_s(rank.place.size if rank else 1))
+
+    def _forked(self) -> None:
+        self._off = self._off or identity.descends_from_rank()
+        self._spans.close()
+        if not self._off:
+            self._spans.reopen()
+            self._reset()
+
+    def _at_exit(self) -> None:
+        if self._ended:
+            return
+        error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+        crashed = error is not None and not isinstance(error, SystemExit)
+        outcome = "crashed" if crashed else "finished"
+        self._guard(self._finder.flush)
+        self._ended = True
+        if self._off and self._rank and os.getpid() == self._pid:
+            with suppress(Exception):
+                self._rank.finish(outcome)
+        self._guard(self._conclude, outcome, type(error).__name__)
+
+    def _conclude(self, outcome: str, error: str) -> None:
+        if self._joined is None:
+            helper = self._plain_child or worlds.is_launcher()
+            rank = None if helper and not self._rank else self._become_rank()
+            if rank is None or rank.file.holds_a_rank():
+                self._whole.abandon()
+                return
+            self._look_for_mpi()
+        rank = self._rank
+        assert rank is not None
+        if outcome == "crashed":
+            rank.note(f"The script raised {error}.")
+        if rank.window is None:
+            self._conclude_without_steps(rank, outcome)
+        rank.finish(outcome)
+
+    def _conclude_without_steps(self, rank: Rank, outcome: str) -> None:
+        asked = self._settings.step_source == "whole"
+        trains = self._hooks is not None and self._hooks.has_optimizer
+        if not asked and (trains or outcome == "crashed" or self._settings.step_source != "auto"):
+            self._whole.abandon()
+            rank.note("The script ended before its first step.")
+            return
+        self._whole.end()
+        rank.whole = self._whole
+        if self._whole.reason:
+            rank.note(self._whole.reason)
+        elif not self._whole.kineto and is_traced(self._settings, rank.place.rank):
+            rank.note(_NO_STEPS)

@@ -1,0 +1,38 @@
+"""What the main script's own names suggest, before it has shown what it does.
+
+A wrong hint costs a trace, and the record says how to get it. It never gives a wrong number.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import tokenize
+from pathlib import Path
+
+_OPTIMIZER_NAMES = {"optim", "optimizer", "Trainer", "deepspeed"}
+_MODEL_NAMES = {"nn", "model", "net", "train", "fit", *_OPTIMIZER_NAMES}
+
+
+def expects_optimizer() -> bool:
+    """Such a script may evaluate for a long time before it trains."""
+    return bool(_names() & _OPTIMIZER_NAMES)
+
+
+def looks_stepless() -> bool:
+    """A profiler cannot be started in hindsight, nor on every job, as CUPTI slows it for good."""
+    names = _names()
+    return "torch" in names and not names & _MODEL_NAMES
+
+
+@functools.cache
+def _names() -> frozenset[str]:
+    file = getattr(sys.modules["__main__"], "__file__", None) or ""
+    if not file.endswith(".py") or "site-packages" in file or not Path(file).is_file():
+        return frozenset()
+    try:
+        with tokenize.open(file) as source:
+            tokens = list(tokenize.generate_tokens(source.readline))
+    except (OSError, SyntaxError, UnicodeError, tokenize.TokenError):
+        return frozenset()
+    return frozenset(token.string for token in tokens if token.type == tokenize.NAME)

@@ -1,0 +1,73 @@
+"""Stretches of time that the profiler cannot see, on the wall clock that its traces use."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import io
+import time
+from collections import deque
+from typing import Any
+
+MOST_SPANS = 2000
+SHORTEST_COLLECTION_NS = 100_000
+
+
+class Spans:
+    """Keeps the latest of each kind until the window closes, so the window's own are kept."""
+
+    def __init__(self) -> None:
+        self.collectives: list[dict[str, Any]] = []
+        self._collections: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
+        self._checkpoints: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
+        self._collecting_since = 0
+        self._open = True
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [*self.collectives, *self._collections.copy(), *self._checkpoints.copy()]
+
+    def close(self) -> None:
+        self._open = False
+        if self._collection in gc.callbacks:
+            gc.callbacks.remove(self._collection)
+
+    def reopen(self) -> None:
+        self._open = True
+        self.collectives.clear()
+        self._collections.clear()
+        self._checkpoints.clear()
+
+    def watch_collections(self) -> None:
+        if self._collection not in gc.callbacks:
+            gc.callbacks.append(self._collection)
+
+    def watch_checkpoints(self, owner: Any, function: str = "save") -> None:
+        save = getattr(owner, function)
+        name = f"{owner.__name__}.{function}"
+
+        @functools.wraps(save)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            start_ns = time.time_ns()
+            try:
+                return save(*args, **kwargs)
+            finally:
+                if self._open and not _into_memory(args):
+                    self._checkpoints.append(_span("checkpoint", name, start_ns))
+
+        setattr(owner, function, wrapper)
+
+    def _collection(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            self._collecting_since = time.time_ns()
+        elif 0 < self._collecting_since <= time.time_ns() - SHORTEST_COLLECTION_NS:
+            name = f"generation {info['generation']}"
+            self._collections.append(_span("gc", name, self._collecting_since))
+
+
+def _into_memory(arguments: tuple[Any, ...]) -> bool:
+    """Pickling a tensor, as every object collective does, calls torch.save on a BytesIO."""
+    return len(arguments) > 1 and isinstance(arguments[1], io.BytesIO)
+
+
+def _span(kind: str, name: str, start_ns: int) -> dict[str, Any]:
+    return {"kind": kind, "name": name, "start_ns": start_ns, "end_ns": time.time_ns()}

@@ -1,0 +1,169 @@
+"""Turn calls of models, optimizers and the marker into steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .batches import Entry, batch_size, count_samples, tensors_in
+from .clock import Mark, mark
+from .cycle import Cycle
+
+_PRECEDENCE = ("module", "optimizer", "marker")
+_MOST_ENTRIES = 4096
+
+
+class StepEnd(NamedTuple):
+    source: str
+    began: Mark
+    """The start of this source's first step."""
+    ended: Mark
+    samples: int | None
+    late: bool = False
+    """The program has moved on since, so this is no place to start a profiler or to stop."""
+
+
+class _Tally:
+    """The step in progress, as one source of steps sees it."""
+
+    def __init__(self, source: str, emit: Callable[[StepEnd], None]) -> None:
+        self._source, self._emit = source, emit
+        self._cycle = Cycle()
+        self._began: Mark | None = None
+        self._candidate: tuple[Mark, int, int] | None = None
+        self.entries: list[Entry] = []
+        self.loaded: list[int] = []
+
+    def begin(self, device: Any) -> None:
+        if self._began is None:
+            self._began = mark(device)
+
+    def add(self, entry: Entry) -> None:
+        if len(self.entries) < _MOST_ENTRIES:
+            self.entries.append(entry)
+
+    def load(self, size: int) -> None:
+        if len(self.loaded) < _MOST_ENTRIES:
+            self.loaded.append(size)
+
+    def call(self, caller: int, after_work: bool, device: Any) -> None:
+        verdict = self._cycle.feed(caller, after_work)
+        if verdict.ended_before:
+            self.flush()
+        if verdict.ends:
+            self.end(device)
+        elif self._cycle.learning:
+            self._candidate = (mark(device), len(self.entries), len(self.loaded))
+
+    def end(self, device: Any, declared: int | None = None) -> None:
+        ended = mark(device)
+        measured = self._take(len(self.entries), len(self.loaded))
+        samples = measured if declared is None else declared
+        self._emit(StepEnd(self._source, self._began or ended, ended, samples))
+
+    def flush(self) -> None:
+        if self._candidate:
+            (ended, entries, loaded), self._candidate = self._candidate, None
+            samples = self._take(entries, loaded)
+            self._emit(StepEnd(self._source, self._began or ended, ended, samples, late=True))
+
+    def _take(self, entries: int, loaded: int) -> int | None:
+        whole = max(entries, loaded) < _MOST_ENTRIES
+        samples = count_samples(self.entries[:entries], self.loaded[:loaded]) if whole else None
+        del self.entries[:entries], self.loaded[:loaded]
+        return samples
+
+
+class StepFinder:
+    """Follows every source of steps until a better one has shown itself."""
+
+    def __init__(self, wanted: str, emit: Callable[[StepEnd], None]) -> None:
+        self._emit = emit
+        self._tallies = {s: _Tally(s, self._ended) for s in _PRECEDENCE if wanted in ("auto", s)}
+        self._time_major: dict[tuple[int, type], bool] = {}
+        self._loader_size: int | None = None
+        self._backwards = self._updates = 0
+        self._worked = False
+        self._closure_began: int | None = None
+        self.device: Any = None
+        if "marker" in self._tallies:
+            self._tallies["marker"].begin(None)
+
+    def model_called(self, torch: Any, module: Any, device: Any, arguments: Any) -> None:
+        self._use(device)
+        self._work()
+        tensors = list(tensors_in(arguments, torch.Tensor))
+        if any(tensor.grad_fn is not None for tensor in tensors):
+            return
+        if self._closure_began not in (None, self._backwards):
+            return  # L-BFGS evaluates the same batch again and again.
+        size = batch_size(tensors, self._is_time_major(module), self._loader_size)
+        entry = Entry(id(module), size, self._backwards, self._updates)
+        for source, tally in self._tallies.items():
+            if (
+                torch.is_grad_enabled()
+                or source == "module"
+                or (source == "marker" and not self._backwards)
+            ):
+                tally.add(entry)
+
+    def model_returned(self, module: Any) -> None:
+        if "module" in self._tallies:
+            self._tallies["module"].call(id(module), True, self.device)
+
+    def batch_loaded(self, torch: Any, batch: Any, loader_size: int | None) -> None:
+        self._loader_size = loader_size
+        first = next(tensors_in(batch, torch.Tensor), None)
+        if loader_size and first is not None and first.shape[0] <= loader_size:
+            for source, tally in list(self._tallies.items()):
+                if torch.is_grad_enabled() or source == "module":
+                    tally.load(first.shape[0])
+
+    def backward_ran(self) -> None:
+        self._backwards += 1
+        self._work()
+
+    def optimizer_called(self) -> None:
+        self._closure_began = self._backwards
+
+    def optimizer_returned(self, optimizer: int, device: Any) -> None:
+        self._use(device)
+        self._closure_began = None
+        self._updates += 1
+        worked, self._worked = self._worked, False
+        if "optimizer" in self._tallies:
+            self._tallies["optimizer"].call(optimizer, worked, self.device)
+
+    def marked(self, samples: int | None, device: Any) -> None:
+        if self.device is None:
+            self.device = device
+        if "marker" in self._tallies:
+            self._tallies["marker"].end(self.device, samples)
+
+    def flush(self) -> None:
+        """At exit, a first step need wait no longer for the second."""
+        for tally in reversed(list(self._tallies.values())):
+            tally.flush()
+
+    def _ended(self, step: StepEnd) -> None:
+        if step.source in self._tallies:
+            for worse in _PRECEDENCE[: _PRECEDENCE.index(step.source)]:
+                self._tallies.pop(worse, None)
+            self._emit(step)
+
+    def _use(self, device: Any) -> None:
+        # With offloading, some parameters are on the CPU while the GPU does the work.
+        if device is not None and (self.device is None or self.device.type != "cuda"):
+            self.device = device
+
+    def _work(self) -> None:
+        self._worked = True
+        for tally in self._tallies.values():
+            tally.begin(self.device)
+
+    def _is_time_major(self, module: Any) -> bool:
+        key = (id(module), type(module))
+        if key not in self._time_major:
+            flags = (vars(part).get("batch_first") for part in module.modules())
+            self._time_major[key] = any(flag is False for flag in flags)
+        return self._time_major[key]

@@ -1,0 +1,106 @@
+"""Leave the process without unwinding it, so that no `finally: save()` overwrites a good model."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+_GRACE_S = 30.0
+
+
+def exit_now(last_words: Callable[[], None], out_dir: Path) -> NoReturn:
+    try:
+        with suppress(ValueError):
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        with suppress(Exception):
+            last_words()
+        _thread.start_new_thread(_exit_after_grace, ())
+        for task in (_end_workers, _leave_mpi, flush_output):
+            with suppress(Exception):
+                task()
+        _take_parent_along(out_dir)
+    finally:
+        os._exit(0)
+
+
+def expect_stop(out_dir: Path) -> None:
+    """Before the ranks agree to stop, so that a parent knows how many to wait for."""
+    flush_output()
+    if parent := _parent():
+        _children(out_dir, parent.pid).mkdir(parents=True, exist_ok=True)
+        (_children(out_dir, parent.pid) / f"{os.getpid()}.busy").touch()
+
+
+def follow_children(out_dir: Path) -> None:
+    """In a parent such as mp.spawn's, which would unwind, or wait for results for ever."""
+    if {path.suffix for path in _children(out_dir, os.getpid()).glob("*")} == {".done"}:
+        try:
+            flush_output()
+        finally:
+            os._exit(0)
+
+
+def _take_parent_along(out_dir: Path) -> None:
+    if parent := _parent():
+        busy = _children(out_dir, parent.pid) / f"{os.getpid()}.busy"
+        busy.rename(busy.with_suffix(".done"))
+        parent.join(_GRACE_S)
+
+
+def _parent() -> Any:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing and multiprocessing.parent_process()
+
+
+def _children(out_dir: Path, parent: int) -> Path:
+    return out_dir / ".sync" / f"parent.{socket.gethostname()}.{parent}"
+
+
+def _exit_after_grace() -> None:
+    time.sleep(_GRACE_S)
+    os._exit(0)
+
+
+def flush_output() -> None:
+    streams = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
+    handlers = getattr(sys.modules.get("logging"), "_handlerList", [])
+    for stream in [*(reference() for reference in handlers), *streams]:
+        with suppress(Exception):
+            stream.flush()
+    if ctypes := sys.modules.get("ctypes"):
+        ctypes.CDLL(None).fflush(None)
+
+
+def _end_workers() -> None:
+    if "multiprocessing" not in sys.modules:
+        return
+    # torch's handler would raise "DataLoader worker is killed" in the training thread.
+    with suppress(ValueError):
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    workers = sys.modules["multiprocessing"].active_children()
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.join(1)
+
+
+def _leave_mpi() -> None:
+    """mpirun and srun count an exit without MPI_Finalize as a failure."""
+    horovod = sys.modules.get("horovod.torch")
+    if horovod and horovod.is_initialized():
+        horovod.shutdown()
+    distributed = sys.modules.get("torch.distributed")
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.Finalize()
+    elif distributed and distributed.is_initialized() and distributed.get_backend() == "mpi":
+        # torch finalises MPI only in a C exit handler, but loads the library globally.
+        sys.modules["ctypes"].CDLL(None).MPI_Finalize()

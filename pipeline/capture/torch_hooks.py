@@ -1,0 +1,190 @@
+"""Wrappers around the few places in torch where a step shows.
+
+torch's global module hooks would not do: they put every layer on a slow path, and torch.compile
+warns about them and traces them. Hooks on single modules would be pickled into checkpoints.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .steps import StepFinder
+
+Guard = Callable[..., None]
+"""Calls a function with arguments, and keeps its failure from the training."""
+
+
+class TorchHooks:
+    def __init__(self, torch: Any, finder: Callable[[], StepFinder], guard: Guard) -> None:
+        self.has_model = False
+        self.has_optimizer = False
+        self._torch, self._finder, self._guard = torch, finder, guard
+        self._nested = False
+        """Inside a model or a backward pass, where recomputation calls modules again."""
+        self._in_optimizer = False
+        self._deferred: list[Any] = []
+        self._set_eval_frame: Callable[[Any], Any] = lambda _: None
+        self._wrappers: list[Any] = []
+        compiler = getattr(torch, "compiler", None)
+        self._is_compiling = getattr(compiler, "is_compiling", lambda: False)
+
+    def install(self) -> None:
+        torch = self._torch
+        torch.nn.Module.__call__ = self._wrap_module(torch.nn.Module.__call__)
+        torch.autograd.backward = self._wrap_backward(torch.autograd.backward)
+        iterator = torch.utils.data.dataloader._BaseDataLoaderIter
+        iterator.__next__ = self._wrap_loader(iterator.__next__)
+
+        # Outside torch's own wrapper, so that the `Optimizer.step` range ends within its step.
+        add_range = torch.optim.Optimizer.profile_hook_step
+
+        def profile_hook_step(step: Any) -> Any:
+            self.has_optimizer = True
+            return self._wrap_step(add_range(step), position=0)
+
+        torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+        # On an overflow the scaler leaves the optimizer out, but the step was taken all the same.
+        scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        scaler.step = self._wrap_step(scaler.step, position=1)
+
+    def hide_from(self, dynamo: Any) -> None:
+        """Keep torch.compile from compiling the wrappers as frames of their own."""
+        frames = self._torch._C._dynamo.eval_frame
+        self._set_eval_frame = frames.set_eval_frame
+        if not hasattr(getattr(self._torch, "compiler", None), "is_compiling"):
+            self._is_compiling = dynamo.is_compiling
+        for function in [*self._wrappers, TorchHooks.outside_compiler]:
+            dynamo.eval_frame.skip_code(function.__code__)
+
+    def outside_compiler(self, function: Callable[..., None], *arguments: Any) -> None:
+        compiler = self._set_eval_frame(None)
+        try:
+            self._guard(function, *arguments)
+        finally:
+            self._set_eval_frame(compiler)
+
+    def _wraps(self, original: Any, wrapper: Any) -> Any:
+        self._wrappers.append(wrapper)
+        return functools.wraps(original)(wrapper)
+
+    def _wrap_module(self, call: Any) -> Any:
+        def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self._is_compiling() or self._nested:
+                return call(module, *args, **kwargs)
+            models: list[Any] = []
+            self.outside_compiler(self._module_called, module, (args, kwargs), models)
+            if not models:
+                return call(module, *args, **kwargs)
+            self._nested = True
+            try:
+                result = call(module, *args, **kwargs)
+            finally:
+                self._nested = False
+            self.outside_compiler(self._model_returned, module)
+            return result
+
+        return self._wraps(call, wrapper)
+
+    def _wrap_backward(self, backward: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self._is_compiling():
+                return backward(*args, **kwargs)
+            nested, self._nested = self._nested, True
+            try:
+                result = backward(*args, **kwargs)
+            finally:
+                self._nested = nested
+            if not nested:
+                self.outside_compiler(self._backward_returned)
+            return result
+
+        return self._wraps(backward, wrapper)
+
+    def _wrap_step(self, step: Any, position: int) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            # Horovod's optimizer, and any subclass that calls `super().step()`, come here twice.
+            if self._is_compiling() or self._in_optimizer:
+                return step(*args, **kwargs)
+            self.outside_compiler(self._optimizer_called)
+            self._in_optimizer = True
+            try:
+                result = step(*args, **kwargs)
+            finally:
+                self._in_optimizer = False
+            optimizer = args[position] if len(args) > position else kwargs.get("optimizer")
+            self.outside_compiler(self._optimizer_returned, optimizer)
+            return result
+
+        return self._wraps(step, wrapper)
+
+    def _wrap_loader(self, fetch: Any) -> Any:
+        def wrapper(iterator: Any) -> Any:
+            batch = fetch(iterator)
+            if not self._is_compiling():
+                self.outside_compiler(self._batch_loaded, iterator, batch)
+            return batch
+
+        return self._wraps(fetch, wrapper)
+
+    def _module_called(self, module: Any, arguments: Any, models: list[Any]) -> None:
+        # Losses and image transforms are modules too, but have no parameters.
+        parameter = next(self._torch.nn.Module.parameters(module), None)
+        if parameter is not None and parameter.device.type != "meta" and self._really_runs():
+            self.has_model = True
+            self._finder().model_called(self._torch, module, parameter.device, arguments)
+            models.append(module)
+
+    def _model_returned(self, module: Any) -> None:
+        self._finder().model_returned(module)
+        self._run_deferred()
+
+    def _backward_returned(self) -> None:
+        if self._really_runs():
+            self._finder().backward_ran()
+            self._run_deferred()
+
+    def _optimizer_called(self) -> None:
+        self._finder().optimizer_called()
+
+    def _optimizer_returned(self, optimizer: Any) -> None:
+        if self._really_runs():
+            self._deferred.append(optimizer)
+            # An optimizer that steps inside the backward pass does so on autograd's thread.
+            if not self._nested:
+                self._run_deferred()
+
+    def _run_deferred(self) -> None:
+        optimizers, self._deferred = self._deferred, []
+        for optimizer in optimizers:
+            parameters = (p for group in optimizer.param_groups for p in group["params"])
+            device = getattr(next(parameters, None), "device", None)
+            self._finder().optimizer_returned(id(optimizer), device)
+
+    def _batch_loaded(self, iterator: Any, batch: Any) -> None:
+        size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
+        self._finder().batch_loaded(self._torch, batch, size if isinstance(size, int) else None)
+
+    def _really_runs(self) -> bool:
+        """Not so while TorchScript or a CUDA graph is recording the calls for later."""
+        torch = self._torch
+        capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        return not capturing and not torch._C._get_tracing_state()
+
+
+def watch_profilers(torch: Any, switched: Callable[[bool], None]) -> None:
+    """Every kind of torch profiler, NVTX ranges included, goes through these functions."""
+
+    def announce(name: str, on: bool) -> None:
+        original = getattr(torch.autograd.profiler, name)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            switched(on)
+            return original(*args, **kwargs)
+
+        setattr(torch.autograd.profiler, name, wrapper)
+
+    announce("_prepare_profiler", True)
+    announce("_enable_profiler", True)
+    announce("_disable_profiler", False)

@@ -1,0 +1,72 @@
+"""Notice when a program joins a world of ranks, or starts one."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .identity import Place
+
+_LAUNCHERS = (
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate.commands.launch",
+    "deepspeed.launcher.launch",
+    "horovod.runner.launch",
+)
+_LAUNCHER_PROGRAMS = ("torchrun", "accelerate", "deepspeed", "horovodrun")
+
+
+def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
+    # Frameworks keep their own references to init_process_group, but all end up here.
+    if torch.distributed.is_available():
+        c10d = torch.distributed.distributed_c10d
+
+        def updated() -> None:
+            group = c10d.GroupMember.WORLD
+            if hasattr(group, "rank"):
+                joined(Place(group.rank(), group.size()))
+
+        _call_after(c10d, "_update_default_pg", updated)
+
+
+def watch_horovod(horovod: Any, joined: Callable[[Place], None]) -> None:
+    basics = sys.modules["horovod.common.basics"].HorovodBasics
+    _call_after(basics, "init", lambda: joined(Place(horovod.rank(), horovod.size())))
+
+
+def watch_children(process_module: Any, started: Callable[[], None]) -> None:
+    _call_after(process_module.BaseProcess, "start", started)
+
+
+def mpi_world() -> Place | None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        return Place(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size())
+    return None
+
+
+def is_multiprocessing_child() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
+
+
+def is_launcher() -> bool:
+    main = sys.modules["__main__"]
+    module = getattr(getattr(main, "__spec__", None), "name", "")
+    program = getattr(main, "__file__", "").rpartition("/")[2]
+    return module in _LAUNCHERS or program in _LAUNCHER_PROGRAMS
+
+
+def _call_after(owner: Any, name: str, action: Callable[[], None]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        action()
+        return result
+
+    setattr(owner, name, wrapper)
