@@ -1,1 +1,9 @@
-"""Profile distributed training on Slurm, rank by rank, and explain how it scales."""
+"""Profile distributed training on Slurm, rank by rank, and explain how it scales.
+
+`rankscope.open(source).table(name)` is the whole Python API. The modules below are internal.
+"""
+
+from rankscope.api import Profile, open
+from rankscope.errors import RankscopeError
+
+__all__ = ["Profile", "RankscopeError", "open"]

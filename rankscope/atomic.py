@@ -8,13 +8,17 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a hidden path beside `target`, which takes its place if the block succeeds."""
+def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a hidden path beside `target`, which takes its place if the block succeeds.
+
+    A `durable` file is on disk before it gets its name, and so outlasts a crash of the machine.
+    """
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,8 +1,33 @@
 """The record that capture keeps for each rank, beside its trace, as `rankN.record.json`."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
+
+from rankscope.pipeline.readers.stream import Content, Unreadable
+from rankscope.pipeline.readers.strings import StringTable
+from rankscope.pipeline.store.schema import (
+    EVENT_COLUMNS,
+    HOROVOD_GROUP,
+    NONE,
+    Batch,
+    Capture,
+    Header,
+    Kind,
+    Timing,
+)
+
+RECORD_VERSION = 1
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_KINDS = {
+    "collective": Kind.COMM_SPAN,
+    "gc": Kind.GARBAGE_COLLECTION,
+    "checkpoint": Kind.CHECKPOINT,
+}
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -15,10 +40,23 @@ class Step(msgspec.Struct, frozen=True):
     """What reached the model on this rank; None where that could not be measured."""
 
 
+class Span(msgspec.Struct, frozen=True):
+    """Something that the profiler cannot see, on the wall clock."""
+
+    kind: Literal["collective", "gc", "checkpoint"]
+    name: str
+    start_ns: _Count
+    end_ns: _Count
+    op: str | None = None
+    bytes: _Count | None = None
+    process_set: int = 0
+    """Horovod's number for the ranks that take part; 0 is all of them."""
+
+
 class RankRecord(msgspec.Struct, frozen=True, kw_only=True):
     rankscope_rank_record: int
     """The format's version, 1. It is the first key, by which the file is recognised."""
-    rank: int
+    rank: _Count
     world_size: int | None = None
     """What the program really got from torch.distributed, Horovod or MPI."""
     host: str
@@ -33,5 +71,57 @@ class RankRecord(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Step] = []
     trace: str | None = None
     """The trace's file name, once it is whole."""
+    spans: list[Span] = []
+    gloo_threads: list[int] = []
+    """The ids of gloo's workers: two for each process group, in the order of the groups."""
     context: dict[str, Any] = {}
     """Versions, affinity, allow-listed variables and samplers' series. Stored as it is."""
+
+
+def recognises(head: bytes) -> bool:
+    return b'"rankscope_rank_record"' in head[:64]
+
+
+def read(path: Path) -> Iterator[Batch | Header]:
+    try:
+        record = msgspec.json.decode(b"".join(Content(path)), type=RankRecord)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Unreadable(f"a damaged rank record: {error}") from error
+    if record.rankscope_rank_record > RECORD_VERSION:
+        raise Unreadable("a rank record of a newer rankscope; upgrade to read it")
+    yield _batch([span for span in record.spans if span.end_ns >= span.start_ns])
+    yield Header(
+        format="rank_record",
+        is_trace=False,
+        rank=record.rank,
+        world_size=record.world_size,
+        host=record.host,
+        pid=str(record.pid),
+        base_ns=0,
+        capture=Capture(
+            step_source=record.step_source,
+            steady=record.steady,
+            reason=record.reason,
+            trace=record.trace,
+            timings=[Timing(s.step, s.phase, s.duration_ns, s.samples) for s in record.steps],
+            gloo_threads=record.gloo_threads,
+            context=msgspec.Raw(msgspec.json.encode(record.context)),
+        ),
+    )
+
+
+def _batch(spans: list[Span]) -> Batch:
+    strings = StringTable()
+    columns = {name: np.full(len(spans), NONE, dtype) for name, dtype in EVENT_COLUMNS.items()}
+    columns["thread"][:] = strings.code("capture")
+    for row, span in enumerate(spans):
+        name = span.name
+        if span.kind == "collective":
+            name = f"horovod:{span.op}"
+            group = f"{HOROVOD_GROUP}/{span.process_set}" if span.process_set else HOROVOD_GROUP
+            detail = {"group": group, "tag": span.name, "bytes": span.bytes}
+            columns["detail"][row] = strings.code(msgspec.json.encode(detail).decode())
+        columns["kind"][row], columns["name"][row] = _KINDS[span.kind], strings.code(name)
+        columns["start_ns"][row] = span.start_ns
+        columns["duration_ns"][row] = span.end_ns - span.start_ns
+    return Batch(columns, strings.take_new())

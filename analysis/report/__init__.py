@@ -1,0 +1,1 @@
+"""Tables as people and their scripts read them: text, CSV, JSON and the HTML report."""

@@ -1,0 +1,87 @@
+"""What a report is made of. Sections build these; the template draws them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.report.formats import as_rows
+from rankscope.wording import counted
+
+MOST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    template = "paragraph"
+
+
+@dataclass(frozen=True)
+class Output:
+    """A program's own output."""
+
+    title: str
+    text: str
+    template = "output"
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    figure: dict[str, Any]
+    """In Plotly's schema."""
+    template = "chart"
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    footnote: str
+    template = "grid"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """What concerns one run. It can be folded."""
+
+    title: str
+    blocks: list["Block"]
+    is_open: bool
+    template = "panel"
+
+
+Block = Paragraph | Output | Chart | Grid | Panel
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+
+Column = tuple[str, Callable[[Any], str]]
+"""A heading, and how a value reads."""
+
+
+def grid(table: pd.DataFrame, columns: Mapping[str, Column], most_rows: int = MOST_ROWS) -> Grid:
+    """Columns without any value are left out."""
+    shown = {name: column for name, column in columns.items() if table[name].notna().any()}
+    more = len(table) - most_rows
+    return Grid(
+        headings=[heading for heading, _ in shown.values()],
+        numeric=[pd.api.types.is_numeric_dtype(table[name]) for name in shown],
+        rows=[
+            [
+                "\N{EN DASH}" if row[name] is None else text(row[name])
+                for name, (_, text) in shown.items()
+            ]
+            for row in as_rows(table[list(shown)].head(most_rows))
+        ],
+        footnote=f"{counted(more, 'more row')} left out; report.json has all the data."
+        if more > 0
+        else "",
+    )

@@ -1,0 +1,73 @@
+"""All the tables of a store, and the runs that a report shows in detail."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from rankscope.analysis.report.page import Block, Panel
+from rankscope.analysis.tables.registry import TABLES
+from rankscope.analysis.tables.steps import PARTS
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Store
+from rankscope.wording import counted
+
+MOST_RUNS_IN_DETAIL = 40
+
+
+@dataclass(frozen=True)
+class Results:
+    store: Store
+    tables: dict[str, pd.DataFrame]
+
+    def of_run(self, table: str, run: str) -> pd.DataFrame:
+        rows = self.tables[table]
+        return rows[rows["run"] == run]
+
+    @cached_property
+    def traced(self) -> pd.DataFrame:
+        """One row of `runs` for each configuration and size: a completed one if there is any."""
+        runs = self.tables["runs"]
+        with_data = pd.concat(
+            [self.tables[name]["run"] for name in ("kernels", "steps", "horovod")]
+        )
+        runs = runs[runs["run"].isin(with_data)]
+        best = runs.sort_values("state", key=lambda state: state != "completed", kind="stable")
+        return best.drop_duplicates(["config", "ranks", "nodes"]).sort_index()
+
+    @cached_property
+    def main_run(self) -> str | None:
+        """The largest, where scaling is hardest."""
+        runs = self.traced.assign(
+            completed=self.traced["state"] == "completed",
+            found=self.traced["run"].map(self.tables["ranks"]["run"].value_counts()),
+        ).sort_values(["completed", "found"], ascending=False, kind="stable")
+        return str(runs["run"].iloc[0]) if len(runs) else None
+
+    def label(self, run: str) -> str:
+        (info,) = (found.info for found in self.store.runs if found.info.name == run)
+        if info.campaign is None or info.ranks is None:
+            return run
+        size = counted(info.ranks, "rank")
+        size += f" on {info.nodes} nodes" if info.nodes and info.nodes > 1 else ""
+        return size if self.tables["runs"]["config"].nunique() == 1 else f"{info.config}, {size}"
+
+    def mean_step(self, run: str) -> "pd.Series[float]":
+        return self.of_run("steps", run)[["step_us", *PARTS]].mean()
+
+    def per_run(self, blocks_of: Callable[["Results", str], list[Block]]) -> list[Block]:
+        """A panel for each run that has something to show, or its bare blocks if it is alone."""
+        runs = list(self.traced["run"])
+        runs = [
+            run for at, run in enumerate(runs) if at < MOST_RUNS_IN_DETAIL or run == self.main_run
+        ]
+        found = {run: blocks for run in runs if (blocks := blocks_of(self, run))}
+        if len(runs) == 1:
+            return found.get(runs[0], [])
+        opened = self.main_run if self.main_run in found else next(iter(found), None)
+        return [Panel(self.label(run), blocks, run == opened) for run, blocks in found.items()]
+
+
+def analyse(store: Store, engine: Engine) -> Results:
+    return Results(store, {name: analysis(store, engine) for name, analysis in TABLES.items()})

@@ -1,0 +1,154 @@
+"""The report's opening, in plain words. Every sentence rests on a table below it."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.report.results import Results
+from rankscope.wording import counted, duration, percent, printable, rounded
+
+_PART_PHRASES = {
+    "compute_us": "computing",
+    "wait_us": "waiting for other ranks",
+    "transfer_us": "moving data between ranks",
+    "copy_us": "copying memory",
+    "input_us": "fetching input",
+    "host_us": "on the host (Python, launches, anything else)",
+}
+_WORTH_SAYING = 0.02
+_HIGH_OVERHEAD = 0.1
+_MOST_CONFIGS = 6
+
+
+def summarise(results: Results) -> list[str]:
+    sentences = [*_failures(results), *_scaling(results)]
+    if run := results.main_run:
+        prefix = f"{results.label(run)}: " if len(results.tables["runs"]) > 1 else ""
+        about_run = [*_time(results, run), *_waiting(results, run), *_top_kernel(results, run)]
+        sentences += [prefix + text if prefix else text[0].upper() + text[1:] for text in about_run]
+    sentences += _doubts(results)
+    return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
+
+
+def _failures(results: Results) -> Iterator[str]:
+    runs = results.tables["runs"]
+    short = runs[runs["state"] != "completed"]
+    if len(short):
+        states = short["cause"].fillna(short["state"])
+        named = [f"{run} ({state})" for run, state in zip(short["run"], states, strict=True)]
+        rest = " and more" if len(named) > 5 else ""
+        yield f"{len(short)} of {counted(len(runs), 'run')} did not complete: {', '.join(named[:5])}{rest}."
+
+
+def _scaling(results: Results) -> Iterator[str]:
+    configs = results.tables["scaling"].groupby("config", sort=False)
+    for config, sizes in list(configs)[:_MOST_CONFIGS]:
+        prefix = f"{config}: " if len(configs) > 1 else ""
+        first, last = sizes.iloc[0], sizes.iloc[-1]
+        if len(sizes) == 1:
+            rate = last["samples_per_s"]
+            speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
+            yield (
+                f"{prefix}A step takes {duration(last['step_us'])} on {_size(last)}{speed}. "
+                "Scaling needs a second size."
+            )
+            continue
+        change = (
+            f"{prefix}From {_size(first)} to {_size(last)}, a step goes from "
+            f"{duration(first['step_us'])} to {duration(last['step_us'])}"
+        )
+        if pd.isna(last["efficiency"]):
+            yield (
+                f"{change}. The samples per step could not be measured, so there is no speed-up: "
+                "declare the batch size, or weak or strong scaling, in the campaign."
+            )
+            continue
+        mode = f"{last['mode']}-scaling " if last["mode"] in ("weak", "strong") else ""
+        yield (
+            f"{change}: {last['speedup']:.2f} times the throughput, "
+            f"a {mode}efficiency of {percent(last['efficiency'])}."
+        ).replace(" a efficiency", " an efficiency")
+
+
+def _size(row: "pd.Series[float]") -> str:
+    nodes = row["nodes"]
+    on_nodes = f" on {nodes} nodes" if not pd.isna(nodes) and nodes > 1 else ""
+    return counted(int(row["ranks"]), "rank") + on_nodes
+
+
+def _time(results: Results, run: str) -> Iterator[str]:
+    mean, devices = results.mean_step(run), results.of_run("device_time", run)
+    if mean["step_us"] > 0:
+        phrases = dict(_PART_PHRASES)
+        if results.of_run("collectives", run)["wait_us"].isna().any():
+            phrases["transfer_us"] = "in collectives (where waiting cannot be told from transfer)"
+        shares = (mean[list(phrases)] / mean["step_us"]).sort_values(ascending=False)
+        parts = [f"{percent(v)} {phrases[str(k)]}" for k, v in shares.items() if v >= _WORTH_SAYING]
+        yield f"a profiled step takes {duration(mean['step_us'])}, spent {_listed(parts)}."
+    elif (span := devices["span_us"].sum()) > 0:
+        compute, comm, idle = (
+            devices[c].sum() / span for c in ("compute_us", "exposed_comm_us", "idle_us")
+        )
+        yield (
+            f"from its first work to its last, the GPU computes for {percent(compute)} of the time, "
+            f"only communicates for {percent(comm)} and is idle for {percent(idle)}."
+        )
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def _waiting(results: Results, run: str) -> Iterator[str]:
+    collectives, steps = results.of_run("collectives", run), results.of_run("steps", run)
+    compared = collectives[collectives["lead_us"].notna() & (collectives["op"] != "send")]
+    caused = compared.groupby("last_rank")["wait_us"].sum()
+    if not len(caused) or steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum():
+        return
+    late, ranks = int(caused.idxmax()), len(results.of_run("ranks", run))
+    # Chance alone gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern.
+    if caused.max() < (1 + 1 / ranks) / 2 * compared["wait_us"].sum():
+        yield "no single rank causes most of the waiting."
+        return
+    others = steps[steps["rank"] != late]
+    cost = (
+        f", which keeps each of them from computing for {duration(others['wait_us'].mean())} a step"
+        if len(others)
+        else ""
+    )
+    times = int((compared["last_rank"] == late).sum())
+    yield (
+        f"the other ranks wait for rank {late}: it arrives last in {times:,} of "
+        f"{counted(len(compared), 'collective')}{cost}."
+    )
+
+
+def _top_kernel(results: Results, run: str) -> Iterator[str]:
+    kernels = results.of_run("kernels", run)
+    compute = kernels[kernels["kind"] == "compute"]
+    if compute["total_us"].sum() > 0:
+        top, noun = (
+            compute.iloc[0],
+            "kernel" if len(results.of_run("device_time", run)) else "operator",
+        )
+        name = top["name"] if len(top["name"]) <= 60 else top["name"][:59] + "…"
+        share = percent(top["total_us"] / compute["total_us"].sum())
+        yield f"the costliest {noun} is {name}, with {share} of compute time."
+
+
+def _doubts(results: Results) -> Iterator[str]:
+    runs, notes = results.tables["runs"], results.tables["notes"]
+    if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
+        yield (
+            f"The profiler itself takes up to {percent(overhead)} of a profiled step, which "
+            "inflates host time. Scaling figures come from unprofiled steps and are not affected."
+        )
+    if (results.tables["scaling"]["basis"] == "warmup").any():
+        yield "A script ended during its warm-up, so its step time is from warm-up steps and may be high."
+    elif unsteady := int(runs["steady"].eq(False).sum()):
+        yield f"Step time did not settle in {counted(unsteady, 'run')}: mind the intervals."
+    done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
+    for run, reason in list(zip(done["run"], done["reason"], strict=True))[:3]:
+        yield f"{run}: {reason}"
+    if warnings := int((notes["level"] == "warning").sum()):
+        yield f"The data has gaps or repairs: see the {counted(warnings, 'warning')} under Measurement."

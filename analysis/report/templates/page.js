@@ -1,0 +1,11 @@
+// A chart in a folded panel has no width yet, so it is drawn when the panel opens.
+function drawVisibleCharts() {
+  for (const chart of document.querySelectorAll(".chart:not(.js-plotly-plot)")) {
+    if (chart.closest("details:not([open])")) continue;
+    const figure = JSON.parse(chart.nextElementSibling.textContent);
+    chart.style.height = `${figure.layout.height}px`;
+    Plotly.newPlot(chart, figure.data, figure.layout, { responsive: true, displayModeBar: false });
+  }
+}
+document.addEventListener("toggle", drawVisibleCharts, true);
+drawVisibleCharts();

@@ -1,0 +1,55 @@
+"""Writes `index.html`, which needs nothing but a browser, and `report.json`."""
+
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rankscope import atomic
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.results import Results
+from rankscope.analysis.report.sections.communication import communication
+from rankscope.analysis.report.sections.kernels import kernels
+from rankscope.analysis.report.sections.measurement import measurement
+from rankscope.analysis.report.sections.scaling import scaling
+from rankscope.analysis.report.sections.steps import steps
+from rankscope.errors import RankscopeError
+
+SECTIONS = (scaling, steps, communication, kernels, measurement)
+REPORT_VERSION = 1
+
+
+def write_report(results: Results, summary: list[str], out: Path) -> Path:
+    """Returns the page's path."""
+    tables = {name: as_rows(table) for name, table in results.tables.items()}
+    data = {"format_version": REPORT_VERSION, "summary": summary, "tables": tables}
+    page = _render(results, summary)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        atomic.write_bytes(out / "report.json", msgspec.json.encode(data))
+        atomic.write_bytes(out / "index.html", page.encode())
+    except OSError as error:
+        raise RankscopeError(
+            f"{out}: the report could not be written: {error.strerror}. Choose another --out."
+        ) from error
+    return out / "index.html"
+
+
+def _render(results: Results, summary: list[str]) -> str:
+    environment = Environment(
+        loader=PackageLoader("rankscope.analysis.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    names = dict.fromkeys(run.info.campaign or run.info.name for run in results.store.runs)
+    return environment.get_template("page.html.j2").render(
+        title=", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),
+        summary=summary,
+        sections=[section for build in SECTIONS if (section := build(results)).blocks],
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+        version=version("rankscope"),
+    )

@@ -1,0 +1,1 @@
+"""Pure functions from a store to a pandas table. docs/tables.md defines the columns."""

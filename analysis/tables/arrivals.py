@@ -1,0 +1,31 @@
+"""When each rank reached each collective, on one clock."""
+
+import numpy as np
+import pandas as pd
+
+from rankscope.pipeline.store.reader import Run
+
+
+def arrivals(run: Run) -> pd.DataFrame:
+    """The run's calls, with for each:
+
+    - `comparable`: every rank of its group was found, on clocks that can be compared;
+    - `early_ns`: how long before the last rank it arrived (0 where not comparable);
+    - `clock` and `error_ns`: those of its rank.
+    """
+    calls = pd.DataFrame(run.table("calls"))
+    ranks = pd.DataFrame(run.table("ranks")).set_index("rank").loc[calls["rank"]]
+    clock = {name: ranks[name].to_numpy() for name in ranks}
+    start = calls["start_ns"].to_numpy()
+    drifted = np.rint(clock["drift"] * (start - clock["pivot_ns"])).astype(np.int64)
+    calls = calls.assign(
+        arrival_ns=start - clock["offset_ns"] - drifted,
+        **{name: clock[name] for name in ("clock", "island", "error_ns")},
+    )
+    together = calls.groupby("collective")
+    group_size = run.table("collectives")["group_size"][calls["collective"]]
+    comparable = (together["rank"].transform("size") == group_size) & (
+        together["island"].transform("min") == together["island"].transform("max")
+    )
+    early = together["arrival_ns"].transform("max") - calls["arrival_ns"]
+    return calls.assign(comparable=comparable, early_ns=early.where(comparable, 0))

@@ -1,0 +1,50 @@
+"""What all tables share: typed columns, and work split by run and rank."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import NONE, Array
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+Schema = Mapping[str, str]
+"""Column names and pandas types. `Int64` and `boolean` are the ones that may be null."""
+
+TEXT = "object"
+_SMALL_STORE_BYTES = 4 << 20
+
+
+def frame(schema: Schema, pieces: Iterable[Mapping[str, Any] | pd.DataFrame]) -> pd.DataFrame:
+    """Stacks pieces, whose values are columns or constants, into a table of exactly that schema."""
+    columns: dict[str, list[Array]] = {name: [] for name in schema}
+    for piece in pieces:
+        values = [np.asarray(piece[name], object) for name in schema]
+        for name, column in zip(
+            schema, np.broadcast_arrays(*map(np.atleast_1d, values)), strict=True
+        ):
+            columns[name].append(column)
+    table = {}
+    for name, dtype in schema.items():
+        stacked = np.concatenate([np.empty(0, object), *columns[name]])
+        table[name] = pd.Series(np.where(pd.isna(stacked), None, stacked), dtype=dtype)
+    return pd.DataFrame(table)
+
+
+def or_null(counts: Array) -> Array:
+    return np.where(counts == NONE, None, counts)  # type: ignore[call-overload, no-any-return]
+
+
+def every_rank(store: Store) -> list[tuple[Run, Rank]]:
+    return [(run, rank) for run in store.runs for rank in run.ranks()]
+
+
+def map_ranks(
+    store: Store, engine: Engine, task: Callable[[Job], Result], jobs: Sequence[Job]
+) -> list[Result]:
+    return engine.map(task, jobs, small=store.path.stat().st_size < _SMALL_STORE_BYTES)

@@ -1,0 +1,22 @@
+"""Every repair, gap and assumption behind the other tables."""
+
+import msgspec
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Store
+
+SCHEMA = {
+    "run": TEXT,
+    "rank": "Int64",
+    "file": TEXT,
+    "level": TEXT,
+    "code": TEXT,
+    "count": "int64",
+    "message": TEXT,
+}
+
+
+def notes(store: Store, engine: Engine) -> pd.DataFrame:
+    return frame(SCHEMA, ({"run": run} | msgspec.structs.asdict(note) for run, note in store.notes))

@@ -1,0 +1,49 @@
+"""Every run, with what became of it."""
+
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.analysis.tables.timings import overhead_share, step_times
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+
+SCHEMA = {
+    **dict.fromkeys(("run", "config", "profiler"), TEXT),
+    "repeat": "int64",
+    **dict.fromkeys(("state", "reason", "job_id", "step_source"), TEXT),
+    "overhead_share": "float64",
+    "ranks": "Int64",
+    "nodes": "Int64",
+    "step_us": "float64",
+    "steady": "boolean",
+    "cause": TEXT,
+    "cluster": TEXT,
+}
+
+
+def runs(store: Store, engine: Engine) -> pd.DataFrame:
+    return frame(SCHEMA, map(_of_run, store.runs))
+
+
+def node_count(run: Run) -> int | None:
+    """Hosts count only if every rank is there to name its own."""
+    hosts = run.table("ranks")["host"].tolist()
+    whole = len(hosts) == run.info.ranks and None not in hosts
+    return run.info.nodes or (len(set(hosts)) if whole else None)
+
+
+def _of_run(run: Run) -> dict[str, Any]:
+    ranks, times = run.table("ranks"), step_times(run)
+    steady = [bool(value) for value in ranks["steady"] if value >= 0]
+    return msgspec.structs.asdict(run.info) | {
+        "run": run.info.name,
+        "reason": run.info.reason or next(filter(None, ranks["reason"]), None),
+        "step_source": next(filter(None, ranks["step_source"]), None),
+        "overhead_share": overhead_share(run),
+        "nodes": node_count(run),
+        "step_us": times.steps_us.mean() if times and times.basis == "unprofiled" else None,
+        "steady": all(steady) if steady else None,
+    }

@@ -1,0 +1,126 @@
+"""Each profiled step of each rank, split into six parts that add up to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.tables.arrivals import arrivals
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks
+from rankscope.engine import Engine
+from rankscope.pipeline.store.events import Events, launches_of
+from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Columns, Kind
+
+PARTS = ("compute_us", "wait_us", "transfer_us", "copy_us", "input_us", "host_us")
+SCHEMA = {"run": TEXT, "rank": "int64", "step": "int64"} | dict.fromkeys(
+    ("step_us", *PARTS), "float64"
+)
+
+_NEVER = np.iinfo(np.int64).min
+
+
+@dataclass(frozen=True)
+class _Job:
+    run: str
+    rank: Rank
+    marks: Columns
+    waiting: Intervals
+
+
+def steps(store: Store, engine: Engine) -> pd.DataFrame:
+    jobs = [job for run in store.runs for job in _jobs(run)]
+    results = map_ranks(store, engine, _of_rank, jobs)
+    return frame(
+        SCHEMA,
+        (
+            {"run": job.run, "rank": job.rank.number} | columns
+            for job, columns in zip(jobs, results, strict=True)
+        ),
+    )
+
+
+def _jobs(run: Run) -> list[_Job]:
+    marks, ranks, calls = run.table("steps"), run.table("ranks"), arrivals(run)
+    blind = set(ranks["rank"][(ranks["launches"] > 0) & (ranks["device_events"] == 0)].tolist())
+    start, end = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
+    last_arrival = np.minimum(start + calls["early_ns"].to_numpy(), end)
+    own_marks = pd.Series(marks["rank"]).groupby(marks["rank"]).indices
+    own_calls = calls.groupby("rank").indices
+    jobs = []
+    for rank in run.ranks():
+        if rank.number in own_marks and rank.number not in blind:
+            own = {name: column[own_marks[rank.number]] for name, column in marks.items()}
+            rows = own_calls.get(rank.number, np.empty(0, int))
+            jobs.append(_Job(run.info.name, rank, own, cover(start[rows], last_arrival[rows])))
+    return jobs
+
+
+def _of_rank(job: _Job) -> Columns:
+    with job.rank.events() as events:
+        work = events.load(DEVICE_WORK, "correlation")
+        host = events.load((Kind.INPUT, Kind.COMM_SPAN))
+        compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(events)
+        starts, ends = _bounds(job.marks, work, events.load(RUNTIME_CALLS, "correlation"))
+    communicating = during(work, Kind.COMM_KERNEL) | during(host, Kind.COMM_SPAN)
+    claims = (
+        compute,
+        job.waiting & communicating,
+        communicating,
+        during(work, Kind.COPY, Kind.MEMSET),
+        during(host, Kind.INPUT),
+        cover(starts, ends),
+    )
+    columns = {"step": job.marks["step"], "step_us": (ends - starts) / 1000}
+    left = claims[-1]
+    for name, claim in zip(PARTS, claims, strict=True):
+        columns[name] = (left & claim).length_within(starts, ends) / 1000
+        left -= claim
+    return columns
+
+
+def _computing_on_cpu(events: Events) -> Intervals:
+    """Operators, but not while their own thread is loading data or communicating."""
+    elsewhere = (Kind.INPUT, Kind.COMM_CALL, Kind.COMM_SPAN)
+    host = events.load((Kind.OPERATOR, *elsewhere), "thread")
+    computing = during(host[:0])
+    for thread in np.unique(host["thread"]):
+        own = host[host["thread"] == thread]
+        computing |= during(own, Kind.OPERATOR) - during(own, *elsewhere)
+    return computing
+
+
+def _bounds(marks: Columns, work: Array, runtime_calls: Array) -> tuple[Array, Array]:
+    """A step lasts until the device has done what the host launched up to the step's end."""
+    launched_ns = _launch_times(work, runtime_calls)
+    order = np.argsort(launched_ns, kind="stable")
+    finished_ns = np.append(_NEVER, np.maximum.accumulate(work["end_ns"][order]))
+
+    def caught_up(host_ns: Array) -> Array:
+        device_ns = finished_ns[np.searchsorted(launched_ns[order], host_ns)]
+        return np.maximum(host_ns, device_ns)  # type: ignore[no-any-return]
+
+    follows = (np.diff(marks["step"]) == 1) & (np.diff(marks["window"]) == 0)
+    ends = np.maximum.accumulate(caught_up(marks["end_ns"]))
+    starts = caught_up(marks["start_ns"])
+    starts[1:] = np.where(follows, ends[:-1], np.maximum(starts[1:], ends[:-1]))
+    return starts, ends
+
+
+def _launch_times(work: Array, runtime_calls: Array) -> Array:
+    """Correlation ids rise with time, which places work whose launch is not in the trace."""
+    rows = launches_of(work, runtime_calls)
+    # With nothing to go by, work belongs to the step that it starts in.
+    times: Array = work["start_ns"].copy()
+    times[rows != NONE] = runtime_calls["start_ns"][rows[rows != NONE]]
+    for window in np.unique(work["window"]):
+        calls = runtime_calls[
+            (runtime_calls["window"] == window) & (runtime_calls["correlation"] != NONE)
+        ]
+        unlinked = (work["window"] == window) & (rows == NONE) & (work["correlation"] > 0)
+        if len(calls) and unlinked.any():
+            calls = np.sort(calls, order="correlation")
+            before = np.searchsorted(calls["correlation"], work["correlation"][unlinked]) - 1
+            times[unlinked] = np.where(before < 0, _NEVER, calls["start_ns"][before])
+    return times

@@ -1,0 +1,83 @@
+"""Keeps the store of the sources last asked about, so that no question reads them twice."""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rankscope.engine import Engine
+from rankscope.pipeline.campaign.folder import is_campaign
+from rankscope.pipeline.merge.merge import check_replaceable, merge
+from rankscope.pipeline.merge.sources import Sources, discover
+from rankscope.pipeline.store.reader import Store, open_store
+
+MAX_CACHE_BYTES = 4 << 30
+_IN_USE_S = 3600
+
+
+def load(paths: Sequence[Path], engine: Engine) -> Store:
+    """The store for any sources: the one given, a campaign's own, or one in the user's cache."""
+    sources = discover(paths)
+    if len(sources.stores) == 1 and not sources.units:
+        return open_store(sources.stores[0].location)
+    if len(sources.given) == 1 and _is_own_campaign(sources.given[0]):
+        return merge(sources, sources.given[0] / "store.h5", engine)
+    path = _cached(sources.given)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError:  # Compute nodes may mount the home folder read-only.
+        path = Path(tempfile.mkdtemp(prefix="rankscope-")) / path.name
+        atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    store = merge(sources, path, engine, _earlier_stores(sources))
+    with suppress(OSError):
+        path.touch()
+        _trim(path.parent)
+    return store
+
+
+def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
+    out = out.resolve()
+    check_replaceable(out)
+    sources = discover(paths, ignore=out)
+    store = merge(sources, out, engine, _earlier_stores(sources))
+    # A later question about the same sources finds this store through the link.
+    with suppress(OSError):
+        link = _cached(sources.given).with_suffix(".link")
+        link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(out)
+    return store
+
+
+def _is_own_campaign(path: Path) -> bool:
+    return is_campaign(path) and path.stat().st_uid == os.getuid() and os.access(path, os.W_OK)
+
+
+def _cached(given: Sequence[Path]) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("RANKSCOPE_CACHE") or home / "rankscope" / "stores").absolute()
+    name = hashlib.blake2b(ascii(list(map(str, given))).encode(), digest_size=12).hexdigest()
+    return folder / f"rankscope-{name}.h5"
+
+
+def _earlier_stores(sources: Sources) -> list[Path]:
+    cached = [_cached(sources.given), *(_cached([path]) for path in sources.given)]
+    links = [path.with_suffix(".link") for path in cached]
+    campaigns = [path / "store.h5" for path in sources.given if is_campaign(path)]
+    return list(dict.fromkeys([*cached, *links, *campaigns]))
+
+
+def _trim(folder: Path) -> None:
+    """Drops the stores used longest ago, but none that another command may be reading."""
+    stores = sorted((path.stat().st_mtime, path) for path in folder.glob("rankscope-*.h5"))
+    total = 0
+    for used, path in reversed(stores):
+        total += path.stat().st_size
+        if total > MAX_CACHE_BYTES and time.time() - used > _IN_USE_S:
+            path.unlink()

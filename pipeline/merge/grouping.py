@@ -1,0 +1,208 @@
+"""Decides which parts make up a run, and which rank each is."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from rankscope.pipeline.merge.sources import Unit
+from rankscope.pipeline.store.runs import Placed, RunPlan
+from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile
+from rankscope.wording import counted
+
+_RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE)
+_SAME_JOB_NS = 600 * 10**9
+"""Folders whose traces lie further apart than any clock skew come from different jobs."""
+
+
+@dataclass
+class _Draft:
+    unit: Unit
+    name: str
+    world_size: int | None
+    ranks: dict[int, list[Placed]] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    is_numbered: bool = True
+    """False if its ranks were made up."""
+
+    @property
+    def parts(self) -> list[Placed]:
+        return [placed for _, parts in sorted(self.ranks.items()) for placed in parts]
+
+
+def plan_runs(
+    units: Sequence[Unit],
+    parts: Mapping[SourceFile, list[Placed]],
+    skipped: Mapping[SourceFile, Note],
+) -> tuple[list[RunPlan], list[Note]]:
+    """The runs, and the notes on files that belong to none."""
+    drafts: list[_Draft] = []
+    siblings: dict[tuple[Path, int | None], list[_Draft]] = defaultdict(list)
+    loose: list[Note] = []
+    for unit in units:
+        notes = [skipped[file] for file in unit.files if file in skipped]
+        found = _split(unit, [placed for file in unit.files for placed in parts.get(file, [])])
+        (found[0].notes if found else loose).extend(notes)
+        for draft in found:
+            others = siblings[unit.path.parent, draft.world_size]
+            whole = next((other for other in others if _completes(other, draft)), None)
+            if whole is None:
+                drafts.append(draft)
+                others.append(draft)
+                continue
+            for rank, own in draft.ranks.items():
+                whole.ranks.setdefault(rank, []).extend(own)
+            whole.notes += draft.notes
+            whole.name = draft.name.rpartition("/")[0] or unit.path.parent.name
+    return list(map(_plan, drafts)), loose
+
+
+def with_unique_names(plans: Sequence[RunPlan]) -> list[RunPlan]:
+    """Campaigns that are read side by side keep their runs and configurations apart."""
+    several = len({plan.info.campaign for plan in plans} - {None}) > 1
+    taken: Counter[str] = Counter()
+    renamed = []
+    for plan in plans:
+        info = plan.info
+        name, config = info.name, info.config
+        if several and info.campaign and not name.startswith(f"{info.campaign}/"):
+            name, config = f"{info.campaign}/{name}", f"{info.campaign}/{config}"
+        taken[name] += 1
+        if taken[name] > 1:
+            name, config = (f"{text} ({taken[name]})" for text in (name, config))
+        renamed.append(RunPlan(msgspec.structs.replace(info, name=name, config=config), plan.parts))
+    return renamed
+
+
+def _split(unit: Unit, parts: list[Placed]) -> list[_Draft]:
+    """One run, but for traces that cannot be from the same job."""
+    drafts = [_Draft(unit, unit.name, None)] if parts or unit.run else []
+    if not parts:
+        return drafts
+    first = drafts[0]
+    parts = _with_bases(list(_without_copies(parts, first.notes)))
+    for placed in sorted(_with_ranks(parts, first), key=_span):
+        world_size = placed.part.header.world_size
+        draft = first if unit.run else next((d for d in drafts if _has_room(d, placed)), None)
+        if draft is None:
+            draft = _Draft(unit, unit.name, None, is_numbered=first.is_numbered)
+            message = "cannot be from the same job as the files beside it, and is a run of its own"
+            draft.notes.append(Note("separate_run", message, file=placed.part.source.path))
+            drafts.append(draft)
+        draft.world_size = draft.world_size or world_size
+        draft.ranks.setdefault(placed.rank, []).append(placed)
+    return drafts
+
+
+def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
+    seen: dict[tuple[object, ...], Path] = {}
+    for placed in parts:
+        header, path = placed.part.header, Path(placed.part.source.path)
+        rank = header.rank if header.rank is not None else _rank_in_name(path)
+        original = seen.setdefault((header.checksum or path, rank, _span(placed)), path)
+        if original == path:
+            yield placed
+        else:
+            notes.append(Note("skipped", f"skipped: a copy of {original.name}", file=str(path)))
+
+
+def _with_bases(parts: list[Placed]) -> list[Placed]:
+    """A file that was cut off before its time base takes that of the traces beside it."""
+    headers = [placed.part.header for placed in parts]
+    usual = next((header.base_ns for header in headers if header.is_trace and header.base_ns), 0)
+    return [
+        replace(placed, base_ns=usual * _is_cut(placed) if h.base_ns is None else h.base_ns)
+        for placed, h in zip(parts, headers, strict=True)
+    ]
+
+
+def _is_cut(placed: Placed) -> bool:
+    return any(note.code in ("cut_short", "corrupt") for note in placed.part.header.notes)
+
+
+def _rank_in_name(path: Path) -> int | None:
+    found = _RANK_IN_NAME.search(path.name) or _RANK_IN_NAME.fullmatch(path.parent.name)
+    return int(found[1]) if found else None
+
+
+def _with_ranks(parts: list[Placed], draft: _Draft) -> Iterator[Placed]:
+    """From capture's record, the header or the file's name. Failing that, the lowest free ones."""
+    headers = [placed.part.header for placed in parts]
+    recorded = {h.capture.trace: h.rank for h in headers if h.capture}
+    ranks = []
+    for placed, header in zip(parts, headers, strict=True):
+        path = Path(placed.part.source.path)
+        known = (recorded.get(path.name), header.rank, _rank_in_name(path))
+        ranks.append(next((rank for rank in known if rank is not None), None))
+    taken = set(ranks) - {None}
+    free = (rank for rank in count() if rank not in taken)
+    given: dict[int, list[Placed]] = {}
+    for placed, rank in zip(parts, ranks, strict=True):
+        if rank is None:
+            windows = (r for r, own in given.items() if _is_another_window(own, placed))
+            rank = next(windows, None)
+            rank = next(free) if rank is None else rank
+            given.setdefault(rank, []).append(placed)
+        yield replace(placed, rank=rank)
+    draft.is_numbered = not given
+    if given and len(taken) + len(given) > 1:
+        message = (
+            f"{counted(len(given), 'trace')} without a rank, numbered in the order of the file "
+            "names; name them rank0.json, rank1.json and so on to choose"
+        )
+        draft.notes.append(Note("assumed_ranks", message, len(given)))
+
+
+def _span(placed: Placed) -> tuple[int, int]:
+    part = placed.part
+    return (part.first_ns or 0) + placed.base_ns, (part.last_ns or 0) + placed.base_ns
+
+
+def _overlap(first: Placed, second: Placed) -> bool:
+    """Judged at the middles: neighbouring windows may share their edges."""
+    (a, b), (c, d) = _span(first), _span(second)
+    return a <= (c + d) // 2 <= b or c <= (a + b) // 2 <= d
+
+
+def _is_another_window(own: list[Placed], placed: Placed) -> bool:
+    first, header = own[0].part.header, placed.part.header
+    same_process = (first.host, first.pid) == (header.host, header.pid)
+    return same_process and not any(_overlap(other, placed) for other in own)
+
+
+def _has_room(draft: _Draft, placed: Placed) -> bool:
+    header = placed.part.header
+    if len({draft.world_size, header.world_size} - {None}) > 1:
+        return False
+    return not any(
+        other.part.header.is_trace and header.is_trace and _overlap(other, placed)
+        for other in draft.ranks.get(placed.rank, [])
+    )
+
+
+def _completes(whole: _Draft, draft: _Draft) -> bool:
+    if whole.unit.run or draft.unit.run or whole.unit is draft.unit:
+        return False
+    if not (whole.is_numbered and draft.is_numbered):
+        return False
+    are_files = not (whole.unit.path.is_dir() or draft.unit.path.is_dir())
+    if are_files:
+        # As a shell's `*` gives them. A rank that comes again must be the same process, later.
+        return all(
+            rank not in whole.ranks or all(_is_another_window(whole.ranks[rank], p) for p in own)
+            for rank, own in draft.ranks.items()
+        )
+    starts = [min(_span(p) for p in next(iter(d.ranks.values())))[0] for d in (whole, draft)]
+    return whole.ranks.keys().isdisjoint(draft.ranks) and abs(starts[0] - starts[1]) < _SAME_JOB_NS
+
+
+def _plan(draft: _Draft) -> RunPlan:
+    parts = draft.parts
+    formats = [placed.part.header.format for placed in parts if placed.part.header.is_trace]
+    name = draft.name.encode(errors="replace").decode() or "root"
+    info = draft.unit.run or RunInfo(name=name, config=name, profiler=next(iter(formats), "none"))
+    return RunPlan(msgspec.structs.replace(info, notes=draft.notes), parts)

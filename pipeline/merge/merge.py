@@ -1,0 +1,161 @@
+"""Reads what is new among the sources, in parallel, and assembles the store."""
+
+import errno
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from rankscope.engine import Engine
+from rankscope.errors import RankscopeError
+from rankscope.pipeline import readers, store
+from rankscope.pipeline.merge.grouping import plan_runs, with_unique_names
+from rankscope.pipeline.merge.sources import Sources, is_hdf5
+from rankscope.pipeline.merge.workspace import SHARD_SUFFIX, workspace
+from rankscope.pipeline.readers import registry
+from rankscope.pipeline.readers.stream import Unreadable
+from rankscope.pipeline.store import hdf
+from rankscope.pipeline.store.reader import Store, open_store, read_parts, reading
+from rankscope.pipeline.store.runs import Placed, RunPlan
+from rankscope.pipeline.store.schema import Manifest, Note, RunInfo, SourceFile
+from rankscope.pipeline.store.shard import write_shard
+from rankscope.pipeline.store.writer import write_store
+
+_SMALL_BYTES = 1 << 20
+"""Even gzipped, this much is read in less time than workers would save."""
+
+
+def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = ()) -> Store:
+    """Parts that `out` or one of the `others` already holds are copied instead of read again."""
+    inputs = _digest((sources.stores, [(u.name, u.files, u.run) for u in sources.units]))
+    current = next(_reusable([out]), None)
+    if current and current.manifest.inputs == inputs:
+        return current
+    stores = [open_store(file.location) for file in sources.stores]
+    parts: dict[SourceFile, list[Placed]] = {}
+    for old in _reusable(list(dict.fromkeys([out, *others]))):
+        with suppress(RankscopeError):
+            parts = _parts_by_source(old.path) | parts
+    with _explaining_write_errors(out), workspace(out) as folder:
+        new = [file for file in sources.files if file not in parts]
+        shards = {file: folder / f"{_digest((_made_by(), file))}{SHARD_SUFFIX}" for file in new}
+        skipped = _read_files(shards, engine)
+        for file in shards.keys() - skipped.keys():
+            parts |= _parts_by_source(shards[file])
+        plans, notes = plan_runs(sources.units, parts, skipped)
+        plans = [plan for old in stores for plan in _plans_of(old)] + plans
+        if not plans:
+            raise RankscopeError(_nothing_usable(sources, notes))
+        notes += [note for old in stores for note in old.manifest.notes]
+        manifest = Manifest(made_by=_made_by(), inputs=inputs, notes=notes)
+        draft = folder / "store.h5"
+        write_store(draft, manifest, with_unique_names(plans))
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(out)
+    return open_store(out)
+
+
+def check_replaceable(out: Path) -> None:
+    """Only a store that this release understands is ever overwritten."""
+    if out.is_dir():
+        raise RankscopeError(f"{out}: a folder. Give --out the name of a file, such as store.h5.")
+    if not out.exists() or (out.is_file() and not out.stat().st_size):
+        return
+    if not is_hdf5(out):
+        raise RankscopeError(f"{out}: exists and is not a store. Choose another --out.")
+    open_store(out)
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+@cache
+def _made_by() -> str:
+    folders = [Path(module.__file__ or "").parent for module in (readers, store)]
+    files = [file for folder in (*folders, Path(__file__).parent) for file in folder.rglob("*.py")]
+    code = hashlib.blake2b(b"".join(map(Path.read_bytes, sorted(files))), digest_size=6)
+    return f"rankscope {version('rankscope')} ({code.hexdigest()})"
+
+
+def _reusable(paths: Sequence[Path]) -> Iterator[Store]:
+    for path in filter(is_hdf5, paths):
+        with suppress(RankscopeError):
+            if (old := open_store(path)).manifest.made_by == _made_by():
+                yield old
+
+
+def _parts_by_source(path: Path) -> dict[SourceFile, list[Placed]]:
+    found = defaultdict(list)
+    for group, part in read_parts(path).items():
+        found[part.source].append(Placed(path, group, part))
+    return found
+
+
+def _read_files(shards: dict[SourceFile, Path], engine: Engine) -> dict[SourceFile, Note]:
+    """Writes the shards, largest file first. Returns a note for each file that gave none."""
+    files = sorted((f for f in shards if not shards[f].exists()), key=lambda file: -file.size)
+    small = sum(file.size for file in files) < _SMALL_BYTES and len(files) < 16
+    causes = engine.map(_read_file, [(file, shards[file]) for file in files], small=small)
+    return {
+        file: Note("skipped", f"skipped: {cause}", file=file.path)
+        for file, cause in zip(files, causes, strict=True)
+        if cause is not None
+    }
+
+
+def _read_file(job: tuple[SourceFile, Path]) -> str | None:
+    file, shard = job
+    try:
+        write_shard(shard, file, registry.read(file.location))
+    except Unreadable as error:
+        return str(error)
+    except (ArithmeticError, LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
+        # Content that no reader foresaw costs that file, not the merge.
+        return f"its content could not be interpreted ({type(error).__name__}: {error})"
+    return None
+
+
+def _plans_of(old: Store) -> Iterator[RunPlan]:
+    parts = read_parts(old.path)
+    for run in old.runs:
+        with reading(old.path) as file:
+            given = hdf.read_document(file[f"runs/{run.number}"], "given", RunInfo)
+        yield RunPlan(
+            given,
+            [
+                Placed(old.path, f"parts/{part}", parts[f"parts/{part}"], rank.number, base_ns)
+                for rank in run.ranks()
+                for part, base_ns in zip(rank.parts, rank.bases_ns, strict=True)
+            ],
+        )
+
+
+def _nothing_usable(sources: Sources, notes: list[Note]) -> str:
+    causes = [f"{note.file}: {note.message.removeprefix('skipped: ')}" for note in notes]
+    remedy = "Give traces of torch.profiler, a campaign folder or a store."
+    if len(causes) == 1:
+        return f"{causes[0]}. {remedy}"
+    where = ", ".join(map(str, sources.given))
+    more = [f"and {len(causes) - 10:,} more"] if len(causes) > 10 else []
+    return "\n  ".join([f"{where}: no usable trace found. {remedy}", *causes[:10], *more])
+
+
+@contextmanager
+def _explaining_write_errors(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        code = getattr(error, "errno", None)
+        cause = os.strerror(code) if code in errno.errorcode else str(error)
+        raise RankscopeError(
+            f"{out}: the store could not be written: {cause}. Any earlier store is unchanged. "
+            "Free some space, or choose another place with `merge --out` or RANKSCOPE_CACHE."
+        ) from error

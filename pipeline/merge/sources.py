@@ -1,0 +1,143 @@
+"""Finds the stores, campaigns and folders of files that the user's sources stand for."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import folder as campaign
+from rankscope.pipeline.store.schema import RunInfo, SourceFile
+
+MAX_FILES = 200_000
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_REPORT = ("index.html", "report.json")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Files that belong to one run, unless their content says otherwise."""
+
+    path: Path
+    name: str
+    files: list[SourceFile]
+    run: RunInfo | None = None
+    """What a campaign knows of the run."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    given: list[Path]
+    stores: list[SourceFile]
+    units: list[Unit]
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return list(dict.fromkeys(file for unit in self.units for file in unit.files))
+
+
+def discover(paths: Sequence[Path], ignore: Path | None = None) -> Sources:
+    """`ignore` is the store about to be written, which may lie among its own sources."""
+    given = list({path.resolve(): _existing(path) for path in paths}.values())
+    stores: list[SourceFile] = []
+    units: list[Unit] = []
+    for path in given:
+        if path.is_dir():
+            found = list(_walk(path))
+            kept = [_without_stores(unit) for unit in found]
+            if not any(unit.files or unit.run for unit in kept):
+                # Stores beside traces were made from them. Alone, they are what was meant.
+                files = (file for unit in found for file in unit.files)
+                stores += [file for file in files if file.location != ignore]
+            units += [unit for unit in kept if unit.files or unit.run]
+        elif is_hdf5(path):
+            stores.append(_described(path))
+        else:
+            units.append(Unit(path, _stem(path), [_described(path)]))
+    return Sources(given, stores, units)
+
+
+def is_hdf5(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_HDF5)) == _HDF5
+    except OSError:
+        return False
+
+
+def _existing(path: Path) -> Path:
+    try:
+        usable = path.is_dir() or path.is_file()
+        if not usable and path.exists():
+            raise RankscopeError(f"{path}: a pipe or device. Save the trace to a file first.")
+    except OSError as error:
+        raise RankscopeError(f"{path}: {error.strerror}.") from error
+    if not usable:
+        raise RankscopeError(
+            f"{path}: no such file or folder. Give a store, a campaign folder or traces."
+        )
+    return Path(os.path.abspath(path))  # noqa: PTH100  (`resolve` would lose a link's own name)
+
+
+def _stem(path: Path) -> str:
+    name = path.name
+    for suffix in (".gz", ".json", ".trace", ".pt"):
+        name = name.removesuffix(suffix)
+    return name or path.name
+
+
+def _described(path: Path) -> SourceFile:
+    # A broken link is kept, for the reader to report.
+    status, raw = path.stat() if path.exists() else path.lstat(), os.fsencode(path)
+    return SourceFile(raw.decode(errors="replace"), status.st_size, status.st_mtime_ns, raw)
+
+
+def _without_stores(unit: Unit) -> Unit:
+    files = [
+        f for f in unit.files if not (f.path.endswith((".h5", ".hdf5")) and is_hdf5(f.location))
+    ]
+    return Unit(unit.path, unit.name, files, unit.run)
+
+
+def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
+    """Visible files and folders. Hidden ones are drafts, or another program's business."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        folders = [path for path in paths if path.is_dir()]
+        files = [path for path in paths if path.is_file() or not path.exists()]
+    except OSError as error:
+        raise RankscopeError(f"{folder}: {error.strerror}.") from error
+    if {path.name for path in files}.issuperset(_REPORT):
+        files = [path for path in files if path.name not in _REPORT]
+    return list(map(_described, files)), folders
+
+
+def _walk(top: Path) -> Iterator[Unit]:
+    pending, most_files = [(top, top.name)], MAX_FILES
+    seen: set[Path] = set()
+    while pending:
+        folder, name = pending.pop()
+        if folder.resolve() in seen:
+            continue
+        seen.add(folder.resolve())
+        if campaign.is_campaign(folder):
+            yield from _campaign_units(folder, name)
+            continue
+        files, folders = _entries(folder)
+        if (most_files := most_files - len(files)) < 0:
+            raise RankscopeError(
+                f"{top}: more than the limit of {MAX_FILES:,} files. Name the folder of the traces."
+            )
+        yield Unit(folder, name, files)
+        pending += [(sub, f"{name}/{sub.name}") for sub in reversed(folders)]
+
+
+def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
+    for record in campaign.read_runs(folder):
+        ranks = campaign.ranks_folder(folder, record.name)
+        run = msgspec.convert(record, RunInfo, from_attributes=True)
+        run = msgspec.structs.replace(run, campaign=name)
+        yield Unit(ranks, record.name, _entries(ranks)[0] if ranks.is_dir() else [], run)

@@ -1,0 +1,1 @@
+"""One reader for each format, recognised by content. All yield the same columns."""

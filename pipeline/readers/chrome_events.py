@@ -1,0 +1,70 @@
+"""The fields of a Chrome trace event that rankscope keeps. The decoder skips all others."""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+_ABSENT = Raw(b"")
+
+
+class Args(Struct, gc=False):
+    """Profilers disagree on these values' types. `Raw` ones are copied without being decoded."""
+
+    correlation: Any = None
+    device: Any = None
+    bytes: Any = None
+    name: Any = None
+    epoch_us: Any = field(name="start_time_since_epoch_in_micros", default=None)
+
+    shapes: Raw = field(name="Input Dims", default=_ABSENT)
+    old_shapes: Raw = field(name="Input dims", default=_ABSENT)
+    dtypes: Raw = field(name="Input type", default=_ABSENT)
+    strides: Raw = field(name="Input Strides", default=_ABSENT)
+    values: Raw = field(name="Concrete Inputs", default=_ABSENT)
+
+    grid: Raw = _ABSENT
+    block: Raw = _ABSENT
+    registers: Raw = field(name="registers per thread", default=_ABSENT)
+    shared_bytes: Raw = field(name="shared memory", default=_ABSENT)
+
+    op: Raw = field(name="Collective name", default=_ABSENT)
+    dtype: Raw = _ABSENT
+    elements: Raw = field(name="In msg nelems", default=_ABSENT)
+    out_elements: Raw = field(name="Out msg nelems", default=_ABSENT)
+    group: Raw = field(name="Process Group Name", default=_ABSENT)
+    members: Raw = field(name="Process Group Ranks", default=_ABSENT)
+    group_size: Raw = field(name="Group size", default=_ABSENT)
+    seq: Raw = field(name="Seq", default=_ABSENT)
+    source: Raw = field(name="Src Rank", default=_ABSENT)
+    destination: Raw = field(name="Dst Rank", default=_ABSENT)
+
+
+NO_ARGS = Args()
+
+OPERATOR_DETAIL = ("shapes", "old_shapes", "dtypes", "strides", "values")
+KERNEL_DETAIL = ("grid", "block", "registers", "shared_bytes")
+COLLECTIVE_DETAIL = (
+    *OPERATOR_DETAIL,
+    *KERNEL_DETAIL,
+    *("op", "dtype", "elements", "out_elements", "group", "members", "group_size", "seq"),
+    *("source", "destination"),
+)
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = math.nan
+    dur: float = math.nan
+    args: Args | None = None
+
+
+class ExactEvent(Event, gc=False):
+    """For fractions of epoch microseconds, which a float resolves only to a quarter."""
+
+    ts: Decimal = Decimal("NaN")  # type: ignore[assignment]

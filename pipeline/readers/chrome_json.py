@@ -1,0 +1,200 @@
+"""Streams the events out of a Chrome-format JSON file of any size, damaged or not.
+
+A stretch of the file between two events is decoded in one call. That it decodes proves that it was
+cut between events. Where it does not, the stretch shrinks until one event is left, which is parsed
+and repaired by slower means, and then grows again.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from rankscope.pipeline.readers.chrome_events import Event, ExactEvent
+from rankscope.pipeline.readers.chrome_repair import LENIENT, as_clean_json, parse_damaged
+from rankscope.pipeline.readers.stream import BLOCK_BYTES, Unreadable
+
+MAX_EVENT_BYTES = 16 << 20
+MAX_HEADER_BYTES = 64 << 20
+MAX_NESTING = 500
+"""Decoders give up at the interpreter's recursion limit, which is above this."""
+
+_BATCH_EVENTS = 1 << 14
+_BATCH_BYTES = 16 << 20
+_SMALL_STRETCH = 1 << 12
+
+_ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
+_BETWEEN_EVENTS = re.compile(rb"\}\s*,\s*(?=\{)")
+_SEPARATORS = re.compile(rb"[\s,]*")
+_EPOCH_FRACTION = re.compile(rb'"ts"\s*:\s*"?\d{14,}\.\d*[1-9]')
+_EVENT_START = r'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id)"\s*:'
+_AFTER_DAMAGE = re.compile(
+    rf'(?<=\}})\s*\]\s*(?:,\s*"\w+"\s*:|\}}?\s*\Z)|(?<=[}},])\s*{_EVENT_START}'
+)
+
+
+class EventArray:
+    """Iterate it once for lists of events. Afterwards the counts and `header` are complete."""
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._blocks = iter(blocks)
+        self._buffer, self._at = b"", 0
+        self._outside = ""
+        self.is_bare = False
+        self.is_closed = False
+        self.ends_inside_event = False
+        self.repaired = 0
+        self.unreadable = 0
+        self._find_start()
+        self._fill(BLOCK_BYTES)
+        exact = _EPOCH_FRACTION.search(self._buffer, self._at, self._at + (1 << 16))
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+            list[ExactEvent] if exact else list[Event], strict=False
+        )
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        batch: list[Event] = []
+        size = 0
+        try:
+            for events, stretch in self._stretches():
+                batch += events
+                size += stretch
+                if len(batch) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        except RecursionError:
+            raise Unreadable(f"nested deeper than the limit of {MAX_NESTING} levels") from None
+        yield batch
+
+    def header(self, key: str) -> Any:
+        """A value from before or after the events. Each is parsed alone, as others may be broken."""
+        for found in re.finditer(rf'"{key}"\s*:\s*', self._outside):
+            try:
+                return LENIENT.raw_decode(self._outside, found.end())[0]
+            except (ValueError, RecursionError):
+                continue
+        return None
+
+    def _fill(self, size: int) -> bool:
+        """Have `size` bytes ahead in the buffer. False if the file ends sooner."""
+        have = len(self._buffer) - self._at
+        if have < size:
+            pieces = [self._buffer[self._at :]]
+            while have < size and (block := next(self._blocks, None)) is not None:
+                pieces.append(block)
+                have += len(block)
+            self._buffer, self._at = b"".join(pieces), 0
+        return have >= size
+
+    def _find_start(self) -> None:
+        size = BLOCK_BYTES
+        while True:
+            more = self._fill(size)
+            if found := _ARRAY_START.search(self._buffer):
+                break
+            if not more:
+                raise Unreadable('JSON without "traceEvents": not a trace, or cut off before them')
+            if size >= MAX_HEADER_BYTES:
+                raise Unreadable(f'no "traceEvents" within the limit of {size >> 20} MiB')
+            size *= 4
+        self.is_bare = b"traceEvents" not in found[0]
+        self._outside = self._buffer[: found.start()].decode(errors="replace")
+        self._at = found.end()
+
+    def _stretches(self) -> Iterator[tuple[list[Event], int]]:
+        size = BLOCK_BYTES
+        while True:
+            self._fill(size)
+            cut = self._last_cut(size)
+            events = self._decode(self._buffer, self._at, cut.start() + 1) if cut else None
+            if cut and events is not None:
+                yield events, cut.end() - self._at
+                self._at = cut.end()
+                size = min(2 * size, BLOCK_BYTES)
+            elif size > _SMALL_STRETCH:
+                size //= 4
+            elif self._at_event():
+                yield self._one_event()
+            else:
+                return
+
+    def _last_cut(self, size: int) -> re.Match[bytes] | None:
+        end = min(self._at + size, len(self._buffer))
+        for start in (max(self._at, end - _SMALL_STRETCH), self._at):
+            if cuts := list(_BETWEEN_EVENTS.finditer(self._buffer, start, end)):
+                return cuts[-1]
+        return None
+
+    def _decode(self, text: bytes, start: int = 0, end: int | None = None) -> list[Event] | None:
+        try:
+            events: list[Event] = self._decoder.decode(
+                b"".join((b"[", memoryview(text)[start:end], b"]"))
+            )
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        return events
+
+    def _at_event(self) -> bool:
+        """Pass the separators. False at the end of the array or of the file."""
+        skipped = 0
+        while self._fill(1):
+            found = _SEPARATORS.match(self._buffer, self._at)
+            assert found
+            skipped += found.end() - self._at
+            _check_event_size(skipped)
+            self._at = found.end()
+            if self._at == len(self._buffer):
+                continue
+            if self._buffer[self._at] != ord("]"):
+                return True
+            self.is_closed = True
+            self._fill(MAX_HEADER_BYTES)
+            self._outside += self._buffer[self._at :].decode(errors="replace")
+            break
+        return False
+
+    def _one_event(self) -> tuple[list[Event], int]:
+        size = _SMALL_STRETCH
+        while True:
+            more = self._fill(size + 1)
+            text = self._buffer[self._at : self._at + size].decode(errors="surrogateescape")
+            if found := _first_event(text, more):
+                break
+            _check_event_size(size + 1)
+            size = min(8 * size, MAX_EVENT_BYTES)
+        event, end = found
+        raw = text[:end].encode(errors="surrogateescape")
+        self._at += len(raw)
+        if isinstance(event, dict):
+            if intact := self._decode(raw):
+                return intact, len(raw)
+            if mended := self._decode(as_clean_json(event)):
+                self.repaired += 1
+                return mended, len(raw)
+        if end == len(text) and not more:
+            self.ends_inside_event = True
+        else:
+            self.unreadable += 1
+        return [], len(raw)
+
+
+def _first_event(text: str, more: bool) -> tuple[object, int] | None:
+    """The value that starts `text` (None if beyond repair) and its end. None if more is needed."""
+    try:
+        return LENIENT.raw_decode(text)
+    except ValueError as error:
+        damage_at = getattr(error, "pos", 0)
+    after = _AFTER_DAMAGE.search(text, max(damage_at, 1))
+    if more and (after is None or after.end() == len(text)):
+        return None
+    if after is None:
+        # The file ends here. Only a separator shows that the event was written to its end.
+        whole = re.fullmatch(r"(.*\})\s*,\s*", text, re.DOTALL)
+        return parse_damaged(whole[1]) if whole else None, len(text)
+    return parse_damaged(text[: after.start()].rstrip(", \t\r\n")), after.start()
+
+
+def _check_event_size(size: int) -> None:
+    if size > MAX_EVENT_BYTES:
+        raise Unreadable(f"an event is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB")

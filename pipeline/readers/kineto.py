@@ -1,0 +1,69 @@
+"""Traces of torch.profiler, and other Chrome-format traces as far as their events allow."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rankscope.pipeline.readers import chrome
+from rankscope.pipeline.readers.kineto_kinds import interpret
+from rankscope.pipeline.store.schema import Batch, Header, ProcessGroup
+from rankscope.wording import spans
+
+MAX_RANKS = 1 << 22
+_EPOCH_US = 1e15
+
+recognises = chrome.looks_like_json
+
+
+def read(path: Path) -> Iterator[Batch | Header]:
+    summary = yield from chrome.read_batches(path, interpret)
+    header = summary.array.header
+    distributed = header("distributedInfo")
+    distributed = distributed if isinstance(distributed, dict) else {}
+    rank, world_size = (_whole(distributed.get(key), MAX_RANKS) for key in ("rank", "world_size"))
+    host = header("host_name")
+    is_epoch = _EPOCH_US < summary.builder.earliest_us < float("inf")
+    yield Header(
+        format="torch" if distributed or header("schemaVersion") else "chrome",
+        rank=rank,
+        world_size=world_size or None,
+        host=_printable(host) if isinstance(host, str) and host else None,
+        pid=summary.builder.pid,
+        base_ns=0 if is_epoch else _whole(header("baseTimeNanoseconds"), 2**62),
+        checksum=summary.checksum,
+        groups=list(_groups(distributed.get("pg_config"), rank)),
+        devices=[
+            {_printable(k): _printable(v) if isinstance(v, str) else v for k, v in device.items()}
+            for device in _objects(header("deviceProperties"))
+        ],
+        notes=summary.notes,
+    )
+
+
+def _groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
+    """The groups that this rank is in, in the order of their creation."""
+    for group in _objects(config):
+        ranks = group.get("ranks")
+        ranks = [r for r in ranks if isinstance(r, int)] if isinstance(ranks, list) else []
+        size = _whole(group.get("pg_size"), MAX_RANKS) or len(ranks)
+        # Some versions leave the list empty for the group of all ranks.
+        if size and (not ranks or rank in ranks):
+            yield ProcessGroup(
+                name=_printable(str(group.get("pg_name"))),
+                size=size,
+                members=",".join(spans(ranks or range(size))),
+                uses_gloo="gloo" in str(group.get("backend_config")),
+            )
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _whole(value: Any, limit: int) -> int | None:
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isascii() and text.isdigit() and int(text[:20]) <= limit else None
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""The HDF5 store: its schema, its writer and its reader."""

@@ -1,0 +1,216 @@
+"""Joins the events that one collective leaves on one rank into a `Call`.
+
+With NCCL, nested host events (`c10d::*`, `record_param_comms`, `nccl:*`) enclose the launch of a
+kernel. Which of them has the sizes depends on the PyTorch version. With gloo, a `c10d::*` call
+queues work that a worker thread records as `gloo:*`.
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rankscope.pipeline.store.events import Events, launches_of
+from rankscope.pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
+from rankscope.pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Call, Kind
+
+_OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
+_RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    start_ns: int
+    end_ns: int
+    name: str
+    thread: str
+    detail_json: str | None
+
+    @property
+    def detail(self) -> dict[str, Any]:
+        return _decoded(self.detail_json)
+
+
+_Request = list[_Event]
+"""Nested host events, outermost first."""
+
+
+def find_calls(events: Events) -> list[Call]:
+    """In the order in which the program issued them."""
+    requests = _requests(_objects(events, _rows(events, Kind.COMM_CALL)))
+    spans = _objects(events, _rows(events, Kind.COMM_SPAN))
+    calls = [*_device_calls(events, requests), *_host_calls(spans, requests)]
+    return sorted(calls, key=lambda call: (call.issue_ns, call.start_ns))
+
+
+def _rows(events: Events, kind: Kind) -> Array:
+    rows = events.load([kind], "name", "thread", "detail", "correlation")
+    return rows[np.lexsort((-rows["end_ns"], rows["start_ns"]))]
+
+
+def _objects(events: Events, rows: Array) -> list[_Event]:
+    times = (rows[column].tolist() for column in ("start_ns", "end_ns"))
+    texts = (events.text(rows[column]) for column in ("name", "thread", "detail"))
+    return list(map(_Event, *times, *texts))
+
+
+@lru_cache(maxsize=1024)
+def _decoded(detail: str | None) -> dict[str, Any]:
+    return msgspec.json.decode(detail, type=dict) if detail else {}
+
+
+def _requests(host_events: list[_Event]) -> dict[str, list[_Request]]:
+    by_thread: dict[str, list[_Request]] = defaultdict(list)
+    for event in host_events:
+        requests = by_thread[event.thread]
+        if requests and event.start_ns < requests[-1][0].end_ns:
+            requests[-1].append(event)
+        else:
+            requests.append([event])
+    return by_thread
+
+
+def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[Call]:
+    rows = _rows(events, Kind.COMM_KERNEL)
+    if not len(rows):
+        return []
+    runtime = events.load(RUNTIME_CALLS, "thread", "correlation")
+    launch_rows = launches_of(rows, runtime)
+    launches = runtime[launch_rows[launch_rows != NONE]]
+    launched = zip(launches["start_ns"].tolist(), events.text(launches["thread"]), strict=True)
+
+    found: dict[int, tuple[int, list[_Event], _Request]] = {}
+    # A kernel whose launch is not in the trace was launched before the window, or its record was
+    # lost: it keeps its place behind the kernel that ran before it.
+    begun = (rows, runtime, events.load([Kind.STEP]))
+    issue_ns = int(min(some["start_ns"].min(initial=2**62) for some in begun)) - 1
+    for kernel, launch_row in zip(_objects(events, rows), launch_rows, strict=True):
+        request: _Request = []
+        if launch_row != NONE:
+            issue_ns, thread = next(launched)
+            request = _enclosing(requests.get(thread, []), issue_ns)
+        elif not len(runtime):
+            issue_ns = kernel.start_ns
+        found.setdefault(id(request or kernel), (issue_ns, [], request))[1].append(kernel)
+
+    calls = [_call(*parts, on_device=True) for parts in found.values()]
+    return _with_groups_of_streams(calls, [kernels[0] for _, kernels, _ in found.values()])
+
+
+def _enclosing(requests: list[_Request], time_ns: int) -> _Request:
+    at = bisect_right(requests, time_ns, key=lambda request: request[0].start_ns) - 1
+    return requests[at] if at >= 0 and time_ns <= requests[at][0].end_ns else []
+
+
+def _with_groups_of_streams(calls: list[Call], kernels: list[_Event]) -> list[Call]:
+    """An NCCL kernel without a request belongs to the process group that alone uses its stream."""
+    users: dict[str, dict[str | None, Call]] = defaultdict(dict)
+    for call, kernel in zip(calls, kernels, strict=True):
+        if call.group is not None:
+            users[kernel.thread][call.group] = call
+    for at, (call, kernel) in enumerate(zip(calls, kernels, strict=True)):
+        if call.group is None and "ccl" in kernel.name and len(users[kernel.thread]) == 1:
+            (known,) = users[kernel.thread].values()
+            calls[at] = msgspec.structs.replace(
+                call, group=known.group, members=known.members, group_size=known.group_size
+            )
+    return calls
+
+
+def _host_calls(spans: list[_Event], requests: dict[str, list[_Request]]) -> Iterator[Call]:
+    """Workers start in any order, so a span goes to the oldest waiting call of its op and size."""
+    waiting: dict[str, deque[_Request]] = defaultdict(deque)
+    plain = [r for thread in requests.values() for r in thread if r[-1].name.startswith("c10d::")]
+    for request in sorted(plain, key=lambda request: request[0].start_ns):
+        op = operation(request[0].name)
+        waiting[_RUN_BY_GLOO_AS.get(op, op)].append(request)
+    for span in spans:
+        op = operation(span.name)
+        queue = waiting[_RUN_BY_GLOO_AS.get(op, op)]
+        request = [] if "tag" in span.detail else _take(queue, span)
+        issue_ns = request[0].start_ns if request else span.start_ns
+        yield _call(issue_ns, [span], request, on_device=False)
+
+
+def _take(queue: deque[_Request], span: _Event) -> _Request:
+    elements = _input(span)[0]
+    for at, request in enumerate(queue):
+        if request[0].start_ns > span.start_ns:
+            break
+        asked = _input(request[0])[0]
+        if elements is None or asked is None or elements == asked:
+            del queue[at]
+            return request
+    return []
+
+
+def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool) -> Call:
+    facts: dict[str, Any] = {}
+    for event in (*request, work[0]):
+        if event.detail.get("op") != "wait":
+            facts |= event.detail
+    names = [str(facts.get("op", "")), *(event.name for event in request), work[0].name]
+    op = next((op for op in map(operation, names) if op != UNKNOWN), UNKNOWN)
+    size = element_bytes(str(facts.get("dtype")))
+    sizes = [_count(facts.get("bytes")), _times(_count(facts.get("elements")), size)]
+    sizes += (_times(*_input(event)) for event in (work[0], *reversed(request)))
+    on_worker = not on_device and work[0].name.startswith("gloo:") and op not in POINT_TO_POINT
+    return Call(
+        op=op,
+        issue_ns=issue_ns,
+        start_ns=work[0].start_ns,
+        end_ns=max(event.end_ns for event in work),
+        on_device=on_device,
+        payload=next((size for size in sizes if size is not None), None),
+        group=_text(facts.get("group")),
+        members=_text(facts.get("members")),
+        group_size=_count(facts.get("group_size")) or None,
+        seq=_count(facts.get("seq")),
+        tag=_text(facts.get("tag")),
+        peer=_peer(op, facts, request, on_device),
+        thread=_count(work[0].thread.rpartition("/")[2]) if on_worker else None,
+    )
+
+
+def _peer(op: str, facts: dict[str, Any], request: _Request, on_device: bool) -> int | None:
+    if op not in POINT_TO_POINT:
+        return None
+    if on_device or not request:
+        return _count(facts.get("destination" if op == "send" else "source"))
+    # c10d::send and c10d::recv_ take (tensors, group, peer, tag).
+    values = request[0].detail.get("values")
+    return _count(values[2]) if isinstance(values, list) and len(values) == 4 else None
+
+
+def _input(event: _Event) -> tuple[int | None, int | None]:
+    """Elements, and bytes for each, of the tensors that go into the collective."""
+    shapes, dtypes = event.detail.get("shapes"), event.detail.get("dtypes")
+    at = int(event.name.startswith("c10d::") and operation(event.name) in _OUTPUT_COMES_FIRST)
+    try:
+        shape, dtype = shapes[at], dtypes[at]  # type: ignore[index]
+        size = element_bytes(dtype)
+        if shape and isinstance(shape[0], list):
+            return _count(sum(map(math.prod, shape))), size
+        # An empty shape is a scalar tensor, or an argument that is no tensor.
+        return (_count(math.prod(shape)) if shape or size else None), size
+    except (TypeError, LookupError, AttributeError):
+        return None, None
+
+
+def _times(count: int | None, size: int | None) -> int | None:
+    return None if count is None or size is None else _count(count * size)
+
+
+def _count(value: object) -> int | None:
+    text = str(value)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 16 else None
+
+
+def _text(value: object) -> str | None:
+    return None if value is None or value == "" else str(value)

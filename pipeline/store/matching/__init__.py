@@ -1,0 +1,1 @@
+"""Finds which calls on different ranks are the same collective."""

@@ -1,0 +1,57 @@
+"""Gives a process group to the calls whose events name none."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rankscope.pipeline.store.operations import POINT_TO_POINT
+from rankscope.pipeline.store.schema import HOROVOD_GROUP, Call, ProcessGroup
+
+ASSUMED = "default"
+"""All ranks, where the trace leaves open that there were smaller groups."""
+
+_WORKERS_PER_GROUP = 2
+
+
+def with_groups(
+    calls: list[Call],
+    rank: int,
+    world_size: int | None,
+    groups: Sequence[ProcessGroup],
+    gloo_threads: Sequence[int],
+) -> list[Call]:
+    """Calls whose group cannot be known keep None, and are matched with nothing."""
+    used = sorted({call.thread for call in calls if call.thread is not None})
+    by_thread = _gloo_groups(sorted(gloo_threads), groups) or _gloo_groups(used, groups)
+    only_world = all(group.size in (1, world_size) for group in groups)
+    world = next((group for group in groups if group.size == world_size), None)
+
+    def completed(call: Call) -> Call:
+        if call.op in POINT_TO_POINT:
+            # gloo numbers the peer within the group, NCCL within the job.
+            peer = call.peer if call.on_device or only_world else None
+            call = replace(call, peer=1 - rank if world_size == 2 else peer)
+        if call.group is not None:
+            return replace(call, group_size=world_size) if call.group == HOROVOD_GROUP else call
+        # Groups of the same ranks are one sequence: a rank that issued their collectives in
+        # another order than its peers would deadlock.
+        group = world if only_world else None
+        if call.thread in by_thread and not (group and by_thread[call.thread].size == group.size):
+            group = by_thread[call.thread]
+        if group is not None:
+            return replace(call, group=group.name, members=group.members, group_size=group.size)
+        if not groups or (call.thread is not None and len(used) <= _WORKERS_PER_GROUP):
+            return replace(call, group=ASSUMED, group_size=world_size)
+        return call
+
+    return list(map(completed, calls))
+
+
+def _gloo_groups(
+    threads: list[int], groups: Sequence[ProcessGroup]
+) -> dict[int | None, ProcessGroup]:
+    """gloo starts two workers for each group as it is made, so their ids rise in pairs."""
+    gloo = [group for group in groups if group.uses_gloo]
+    if len(threads) != _WORKERS_PER_GROUP * len(gloo):
+        return {}
+    return {thread: gloo[at // _WORKERS_PER_GROUP] for at, thread in enumerate(threads)}

@@ -1,0 +1,229 @@
+"""What readers hand over and what the store keeps. docs/store.md describes the file."""
+
+import os
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_NAME = "rankscope-store"
+FORMAT_VERSION = 1
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+
+NONE = -1
+"""In a column of counts, ids or codes: not recorded."""
+
+HOROVOD_GROUP = "horovod"
+"""The process group of Horovod's collectives among all ranks."""
+
+
+class Kind(IntEnum):
+    """What an event is. The tens give its layer. The numbers are part of the format."""
+
+    PYTHON = 0
+    ANNOTATION = 1
+    STEP = 2
+    INPUT = 3
+    OPTIMIZER = 4
+    GARBAGE_COLLECTION = 5
+    CHECKPOINT = 6
+    OTHER = 9
+    OPERATOR = 10
+    WRAPPER = 11
+    """An operator that encloses others or blocks, and computes nothing itself."""
+    BACKWARD = 12
+    """The wrapper in which autograd runs one node."""
+    RUNTIME = 20
+    LAUNCH = 21
+    """A runtime call that must lead to a kernel."""
+    SYNC_RECORD = 22
+    KERNEL = 30
+    COMM_KERNEL = 31
+    COPY = 32
+    MEMSET = 33
+    COMM_CALL = 40
+    """The host asks for a collective, which runs elsewhere."""
+    COMM_SPAN = 41
+    """A collective runs on the host."""
+    HOROVOD_PHASE = 42
+
+
+DEVICE_WORK = (Kind.KERNEL, Kind.COMM_KERNEL, Kind.COPY, Kind.MEMSET)
+RUNTIME_CALLS = (Kind.RUNTIME, Kind.LAUNCH)
+
+EVENT_COLUMNS: dict[str, type[np.generic]] = {
+    "start_ns": np.int64,
+    "duration_ns": np.int64,
+    "kind": np.int8,
+    "name": np.int32,
+    "thread": np.int32,
+    "device": np.int32,
+    "correlation": np.int64,
+    "bytes": np.int64,
+    "detail": np.int32,
+}
+"""`name`, `thread` and `detail` (a JSON object) are codes into the part's strings. Device work
+shares its `correlation` with the runtime call that launched it."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some events of one process, with the strings that they use for the first time."""
+
+    columns: Columns
+    new_strings: list[str]
+
+
+class Note(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A repair, a gap or an assumption."""
+
+    code: str
+    message: str
+    count: int = 1
+    file: str | None = None
+    rank: int | None = None
+    level: Literal["warning", "info"] = "warning"
+
+
+class Timing(msgspec.Struct, frozen=True, array_like=True):
+    """A step as capture timed it, under the profiler or not."""
+
+    step: int
+    phase: str
+    duration_ns: int
+    samples: int | None
+
+
+class Capture(msgspec.Struct, frozen=True):
+    """What capture knows of a rank, beyond its trace."""
+
+    step_source: str | None
+    steady: bool | None
+    reason: str | None
+    trace: str | None
+    timings: list[Timing]
+    gloo_threads: list[int]
+    context: msgspec.Raw
+    """A JSON object, left undecoded because it may be large."""
+
+
+class ProcessGroup(msgspec.Struct, frozen=True):
+    name: str
+    size: int
+    members: str
+    uses_gloo: bool
+
+
+class Header(msgspec.Struct, frozen=True, kw_only=True):
+    """Who recorded the batches before it. A reader yields one for each process in its file."""
+
+    format: str
+    is_trace: bool = True
+    """False for a file that accompanies a trace, over the same time."""
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    pid: str | None = None
+    base_ns: int | None = None
+    """Added to `start_ns`, it gives the host's wall clock."""
+    checksum: int | None = None
+    groups: list[ProcessGroup] = []
+    devices: list[dict[str, Any]] = []
+    capture: Capture | None = None
+    notes: list[Note] = []
+
+
+class SourceFile(msgspec.Struct, frozen=True):
+    path: str
+    """For people to read: bytes that are no UTF-8 are replaced."""
+    size: int
+    modified_ns: int
+    path_bytes: bytes
+
+    @property
+    def location(self) -> Path:
+        return Path(os.fsdecode(self.path_bytes))
+
+
+class StepMark(msgspec.Struct, frozen=True, array_like=True):
+    """A step as the host saw it."""
+
+    step: int
+    start_ns: int
+    end_ns: int
+
+
+class Part(msgspec.Struct, frozen=True, kw_only=True):
+    """One process in one file. Its times, like its events', leave out `header.base_ns`."""
+
+    source: SourceFile
+    header: Header
+    kinds: dict[int, int]
+    """Number of events by `Kind`."""
+    first_ns: int | None
+    last_ns: int | None
+    step_source: str | None
+    steps: list[StepMark]
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One rank's share in a collective, a send or a receive."""
+
+    op: str
+    issue_ns: int
+    start_ns: int
+    end_ns: int
+    on_device: bool
+    payload: int | None = None
+    """Bytes that this rank put in."""
+    group: str | None = None
+    members: str | None = None
+    group_size: int | None = None
+    seq: int | None = None
+    tag: str | None = None
+    """A name that the collective has on every rank."""
+    peer: int | None = None
+    thread: int | None = None
+    """The gloo worker that ran it."""
+    step: int | None = None
+
+
+class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A run's provenance. Traces that came without a campaign have little more than a name."""
+
+    name: str
+    config: str
+    profiler: str
+    campaign: str | None = None
+    state: str = "completed"
+    repeat: int = 0
+    parameters: dict[str, str] = {}
+    command: list[str] = []
+    ranks: int | None = None
+    nodes: int | None = None
+    mode: str | None = None
+    samples_per_step: int | None = None
+    cause: str | None = None
+    reason: str | None = None
+    last_lines: str | None = None
+    job_id: str | None = None
+    cluster: str | None = None
+    site: str | None = None
+    notes: list[Note] = []
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """What a store was made from, by which an unchanged source is recognised."""
+
+    made_by: str
+    """The release and a digest of its code: parts are reused only by the code that read them."""
+    inputs: str
+    """A digest of the sources, their files and their run records."""
+    notes: list[Note] = []
+    """Of files that belong to no run."""

@@ -1,0 +1,38 @@
+"""The one writer, which assembles a store from parts that lie in shards or in other stores."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from rankscope.pipeline.store import hdf
+from rankscope.pipeline.store.runs import RunPlan, describe
+from rankscope.pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest
+
+
+def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> None:
+    with hdf.open_file(path, "w") as store:
+        store.attrs["format"], store.attrs["format_version"] = FORMAT_NAME, FORMAT_VERSION
+        hdf.write_document(store, "manifest", manifest)
+        parts, runs = store.create_group("parts"), store.create_group("runs")
+        numbers: dict[tuple[Path, str], int] = {}
+        for number, plan in enumerate(plans):
+            calls = {}
+            for file, in_file in groupby(plan.parts, lambda placed: placed.file):
+                with hdf.open_file(file) as source:
+                    for placed in in_file:
+                        key = (file, placed.group)
+                        calls[key] = hdf.read_document(source[placed.group], "calls", list[Call])
+                        if key not in numbers:
+                            numbers[key] = len(numbers)
+                            source.copy(placed.group, parts, str(numbers[key]))
+            info, tables = describe(plan, calls)
+            rows = [(p.rank, numbers[p.file, p.group], p.base_ns) for p in plan.parts]
+            columns = np.array(rows, np.int64).reshape(-1, 3).T
+            tables["parts"] = dict(zip(("rank", "part", "base_ns"), columns, strict=True))
+            run = runs.create_group(str(number))
+            hdf.write_document(run, "given", plan.info)
+            hdf.write_document(run, "info", info)
+            for name, table in tables.items():
+                hdf.write_table(run, name, table)

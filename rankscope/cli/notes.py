@@ -1,0 +1,20 @@
+"""Prints a store's warnings, without flooding the terminal."""
+
+from collections import Counter
+
+from rankscope.cli.terminal import warn
+from rankscope.pipeline.store.reader import Store
+from rankscope.wording import printable
+
+_MOST_OF_A_KIND = 10
+
+
+def warn_of_gaps(store: Store) -> None:
+    seen: Counter[str] = Counter()
+    for run, note in store.notes:
+        if note.level == "warning":
+            seen[note.code] += 1
+            if seen[note.code] <= _MOST_OF_A_KIND:
+                warn(printable(f"{note.file or run}: {note.message}"))
+    if more := sum(max(0, count - _MOST_OF_A_KIND) for count in seen.values()):
+        warn(f"{more:,} more of these kinds: see `rankscope table notes`")

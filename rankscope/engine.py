@@ -1,0 +1,143 @@
+"""Where independent tasks run: this process, local cores, a Dask cluster or Slurm jobs."""
+
+import multiprocessing
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from rankscope.errors import RankscopeError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+LOGIN_NODE_CORES = 4
+
+
+class Engine(Protocol):
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+    ) -> list[Result]:
+        """Results in the order of `items`. `small` work is not worth starting workers for."""
+
+
+def on_login_node() -> bool:
+    return shutil.which("sbatch") is not None and "SLURM_JOB_ID" not in os.environ
+
+
+def default_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, LOGIN_NODE_CORES) if on_login_node() else cores
+
+
+def _compute(task: Callable[[Item], Result], items: Sequence[Item], **options: Any) -> list[Result]:
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    # Binding the item keeps Dask from searching it for tasks of its own.
+    tasks = [delayed(_Bound(task, item), pure=False)() for item in items]
+    return list(compute(*tasks, optimize_graph=False, **options))  # type: ignore[no-untyped-call]
+
+
+class _Bound:
+    def __init__(self, task: Callable[[Any], Any], item: Any) -> None:
+        self.task, self.item = task, item
+
+    def __call__(self) -> Any:
+        return self.task(self.item)
+
+
+@dataclass(frozen=True)
+class LocalEngine:
+    cores: int | None = None
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+    ) -> list[Result]:
+        cores = min(self.cores or default_cores(), len(items))
+        if small or cores <= 1 or multiprocessing.current_process().daemon:
+            return _compute(task, items, scheduler="synchronous")
+        # Forked workers start at once, and do not import the caller's script again as spawned
+        # ones do. Forking is safe on Linux only.
+        if sys.platform != "linux":
+            return _compute(task, items, scheduler="threads", num_workers=cores)
+        try:
+            with ProcessPoolExecutor(
+                cores, multiprocessing.get_context("fork"), initializer=_die_with_parent
+            ) as pool:
+                return _compute(task, items, scheduler="processes", pool=pool, chunksize=1)
+        except BrokenExecutor as error:
+            raise RankscopeError(
+                "a worker process was killed, most likely for lack of memory. "
+                "Use fewer --workers, or run inside a job."
+            ) from error
+
+
+def _die_with_parent() -> None:
+    """A pool's workers otherwise outlive a parent that is killed, and wait for ever."""
+    import ctypes
+    import signal
+
+    set_parent_death_signal = 1  # PR_SET_PDEATHSIG, prctl(2)
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+class ClusterEngine:
+    """Runs on a Dask cluster whose workers see the same files. Connects at first need."""
+
+    def __init__(self, connect: Callable[[], Any], *, already_running: bool) -> None:
+        self._connect, self._already_running = connect, already_running
+        self._client: Any = None
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+    ) -> list[Result]:
+        if not items or (small and not self._already_running and self._client is None):
+            return _compute(task, items, scheduler="synchronous")
+        self._client = self._client or self._connect()
+        return _compute(task, items, scheduler=self._client)
+
+    def close(self) -> None:
+        if self._client is not None:
+            cluster = self._client.cluster
+            self._client.close()
+            if cluster is not None:
+                cluster.close()
+
+
+@contextmanager
+def open_engine(
+    workers: int | None = None,
+    scheduler: str | None = None,
+    slurm_jobs: int | None = None,
+    sbatch: Sequence[str] = (),
+) -> Iterator[Engine]:
+    if scheduler and slurm_jobs:
+        raise RankscopeError("--scheduler and --slurm-jobs exclude each other: give one of them.")
+    if sbatch and not slurm_jobs:
+        raise RankscopeError("--sbatch applies to the jobs of --slurm-jobs: give that too.")
+    if not scheduler and not slurm_jobs:
+        yield LocalEngine(workers)
+        return
+    try:
+        from rankscope import clusters
+    except ImportError as error:
+        raise RankscopeError(
+            f"Dask clusters need {error.name}: install rankscope with its `cluster` extra."
+        ) from error
+    engine = ClusterEngine(
+        lambda: (
+            clusters.connect(scheduler)
+            if scheduler
+            else clusters.start_slurm_jobs(slurm_jobs or 1, workers, sbatch)
+        ),
+        already_running=bool(scheduler),
+    )
+    try:
+        yield engine
+    finally:
+        engine.close()

@@ -1,0 +1,53 @@
+"""Numbers and lists of ranks as they read in a sentence."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def spans(numbers: Iterable[int]) -> list[str]:
+    """[0, 1, 2, 5, 6] -> ['0-2', '5', '6']"""
+    found = []
+    for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        found += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
+    return found
+
+
+def named_ranks(ranks: Iterable[int], most: int = 12) -> str:
+    """'rank 2', or 'ranks 0-2, 5', cut short after `most` pieces."""
+    distinct = set(ranks)
+    pieces = spans(distinct)
+    rest = f" and more ({len(distinct):,} in all)" if len(pieces) > most else ""
+    return f"{'rank' if len(distinct) == 1 else 'ranks'} {', '.join(pieces[:most])}{rest}"
+
+
+def duration(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if abs(microseconds) >= size:
+            return f"{rounded(microseconds / size)} {unit}"
+    return f"{rounded(microseconds)} µs"
+
+
+def rounded(number: float) -> str:
+    """Three significant digits or the whole part, never an exponent for large numbers."""
+    return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
+
+
+def byte_size(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{rounded(count / size)} {unit}"
+    return f"{count:.0f} B"
