@@ -1,13 +1,20 @@
 """The campaign folder, which is a campaign's only state.
 
-campaign.json            marks the folder, with its `format_version`
+campaign.json            marks the folder, with its `format_version` and the plan
+capture/                 the code that runs inside the ranks
 runs/NAME/run.json       a `RunRecord`
 runs/NAME/ranks/         what capture wrote: rank records and traces
+runs/NAME/output/        the command's {run_dir}
+runs/NAME/attempts/N/    scripts and logs; once it is repeated, its ranks/ and output/ too
 store.h5, report/        derived from the above, and safe to delete
 """
 
+import errno
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -15,6 +22,7 @@ from rankscope import atomic
 from rankscope.errors import RankscopeError
 
 FORMAT_VERSION = 1
+_ENOTSUPP = 524  # the kernel's own code, which Cray's DVS lets through
 
 Mode = Literal["weak", "strong"]
 
@@ -46,6 +54,27 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     job_id: str | None = None
     cluster: str | None = None
     site: str | None = None
+    gpus: int | None = None
+    """As asked of Slurm, over all nodes."""
+    link_gb_s: float | None = None
+    """What one node can send, as the site states it."""
+    attempt: int = 0
+    """The number of the latest attempt, from 1."""
+    retried: list[str] = []
+    """The faults of the machine after which the run was repeated unasked."""
+    elapsed_s: float = 0.0
+    """Over all attempts that have ended."""
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state != "pending" and not self.is_active
+
+    def but(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
 
 
 def is_campaign(folder: Path) -> bool:
@@ -58,6 +87,24 @@ def run_folder(folder: Path, name: str) -> Path:
 
 def ranks_folder(folder: Path, name: str) -> Path:
     return run_folder(folder, name) / "ranks"
+
+
+def capture_folder(folder: Path) -> Path:
+    return folder / "capture"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with other shells. The kernel frees the lock of a process that is killed."""
+    with (folder / ".lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            # Some parallel file systems have no locks. An attempt still runs only once there,
+            # because its job claims it.
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, _ENOTSUPP):
+                raise
+        yield
 
 
 def write_run(folder: Path, run: RunRecord) -> None:

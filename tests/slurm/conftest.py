@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.campaign.project import Project
+
 SANDBOX = Path(__file__).parents[2] / "tools" / "slurm-sandbox"
 
 
@@ -70,3 +72,10 @@ def slurm(sandbox, monkeypatch):
     for skew in (sandbox.folder / "skew").iterdir():
         skew.unlink()
     sandbox.wait_until_idle()
+
+
+@pytest.fixture
+def project(slurm, tmp_path, monkeypatch):
+    """A user's folder on the cluster."""
+    monkeypatch.delenv("RANKSCOPE_SITE", raising=False)
+    return Project.at(tmp_path)

@@ -1,0 +1,118 @@
+"""One attempt at a run: the files through which a job and any shell talk to each other.
+
+order.json      what the supervisor must do            (written before submission)
+launch.sh       starts the tasks; task.sh is one task
+claim           the job that took the attempt          (so that no other does)
+job.log, logs/  output of Slurm and the launcher; of each task, with its exit status
+cancel          asks the supervisor to stop
+outcome.json    how it ended
+"""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rankscope import atomic
+from rankscope.pipeline.campaign.folder import RunRecord, run_folder
+
+Where = Literal["batch", "allocation", "local"]
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    where: Where
+    host: str
+    """Where it was submitted, and where the supervisor runs unless it is a batch job."""
+    ranks: int
+    limit_s: float | None
+    patience_s: float | None
+    stops_early: bool
+
+
+class Outcome(msgspec.Struct, frozen=True, kw_only=True):
+    state: Literal["completed", "failed", "cancelled"]
+    cause: str | None = None
+    reason: str | None = None
+    last_lines: str | None = None
+    elapsed_s: float | None = None
+
+
+def failure(cause: str, reason: str, last_lines: str | None = None) -> Outcome:
+    return Outcome(state="failed", cause=cause, reason=reason, last_lines=last_lines)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    folder: Path
+
+    @classmethod
+    def of(cls, campaign: Path, run: RunRecord) -> "Attempt":
+        return cls(run_folder(campaign, run.name) / "attempts" / str(run.attempt))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Names the attempt even where the campaign folder is mounted under another path."""
+        return self.folder.parts[-3:]
+
+    @property
+    def ranks(self) -> Path:
+        return self.folder.parents[1] / "ranks"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def job_log(self) -> Path:
+        return self.folder / "job.log"
+
+    @property
+    def launch_script(self) -> Path:
+        return self.folder / "launch.sh"
+
+    @property
+    def task_script(self) -> Path:
+        return self.folder / "task.sh"
+
+    @property
+    def hostfile(self) -> Path:
+        return self.folder / "hostfile"
+
+    @property
+    def cancel_request(self) -> Path:
+        return self.folder / "cancel"
+
+    @property
+    def claim_file(self) -> Path:
+        return self.folder / "claim"
+
+    def claim(self, job_id: str) -> bool:
+        try:
+            with self.claim_file.open("x") as file:
+                file.write(job_id)
+        except FileExistsError:
+            return False
+        return True
+
+    def claimant(self) -> str | None:
+        return self.claim_file.read_text() or None if self.claim_file.exists() else None
+
+    def order(self) -> Order:
+        return msgspec.json.decode((self.folder / "order.json").read_bytes(), type=Order)
+
+    def outcome(self) -> Outcome | None:
+        # NFS remembers that a name was missing, whereas a listing is checked with the server.
+        if "outcome.json" not in os.listdir(self.folder):  # noqa: PTH208
+            return None
+        return msgspec.json.decode((self.folder / "outcome.json").read_bytes(), type=Outcome)
+
+    def write(self, content: Order | Outcome) -> None:
+        name = "order.json" if isinstance(content, Order) else "outcome.json"
+        atomic.write_bytes(self.folder / name, msgspec.json.encode(content))
+
+
+def this_host() -> str:
+    return socket.gethostname()

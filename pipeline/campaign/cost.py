@@ -1,0 +1,65 @@
+"""The most that runs can cost, and whether a budget allows it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rankscope.pipeline.campaign import slurm
+from rankscope.pipeline.campaign.folder import RunRecord
+from rankscope.pipeline.campaign.plan import Plan
+
+
+@dataclass(frozen=True)
+class Cost:
+    node_hours: float
+    gpu_hours: float
+
+    def __str__(self) -> str:
+        return f"{_figure(self.node_hours)} node-hours and {_figure(self.gpu_hours)} GPU-hours"
+
+
+def _figure(hours: float) -> str:
+    return f"{hours:.3f}".rstrip("0").rstrip(".")
+
+
+def at_most(plan: Plan, ahead: Iterable[RunRecord], behind: Iterable[RunRecord] = ()) -> Cost:
+    """One more attempt at each run `ahead`, to its time limit, and what those `behind` used."""
+    limit_h = slurm.minutes(plan.site.time) / 60 if plan.site.time else 0.0
+    spans = [(run, limit_h) for run in ahead] + [(run, run.elapsed_s / 3600) for run in behind]
+    return Cost(
+        node_hours=sum(run.nodes * hours for run, hours in spans),
+        gpu_hours=sum((run.gpus or 0) * hours for run, hours in spans),
+    )
+
+
+def excess(plan: Plan, cost: Cost) -> str | None:
+    budget = plan.campaign.budget
+    for unit, allowed, needed in (
+        ("node-hours", budget.node_hours, cost.node_hours),
+        ("GPU-hours", budget.gpu_hours, cost.gpu_hours),
+    ):
+        if allowed and not plan.is_local and needed > allowed + 1e-9:
+            return f"could use {_figure(needed)} {unit}, and its budget is {allowed:g}"
+    return None
+
+
+def statement(plan: Plan, runs: list[RunRecord]) -> str:
+    count = f"{len(runs)} run{'s' * (len(runs) != 1)}"
+    if plan.is_local:
+        return f"{count} on this machine, one at a time."
+    cost, site, retries = at_most(plan, runs), plan.site, plan.campaign.retries
+    text = f"{count} on {site.name}, costing at most {cost}"
+    if site.charge_per_node_hour:
+        text += f" (charged as {_figure(cost.node_hours * site.charge_per_node_hour)}"
+        text += f" {site.charge_unit})"
+    if retries:
+        within = ", within the budget" if plan.campaign.budget.model_dump(exclude_none=True) else ""
+        text += f". A node failure or pre-emption repeats a run, up to {retries} times{within}"
+    return f"{text}."
+
+
+def follow_up_statement(plan: Plan) -> str:
+    hours = _figure(slurm.minutes(plan.site.follow_up.time) / 60)
+    return (
+        f"Each wave of runs is followed by a job of one task, which adds at most {hours} "
+        "node-hours outside the budget. All but the last end within seconds."
+    )

@@ -1,0 +1,181 @@
+"""What became of an attempt, from its records, its logs and Slurm's word."""
+
+import re
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rankscope.pipeline.campaign import logs
+from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope.pipeline.readers.rank_record import RankRecord
+
+Stop = Literal["timeout", "hang", "no_capture", "cancelled"]
+"""Why the supervisor ended a run."""
+
+MACHINE_FAULTS = ("node_failure", "preempted")
+
+CANCELLED = Outcome(state="cancelled", cause="cancelled", reason="The run was cancelled.")
+_TIMEOUT = failure("timeout", "The run reached its time limit. Raise `time`, or shorten `window`.")
+_NODE_FAILURE = failure("node_failure", "A node of the job failed.")
+_BY_SLURM_STATE = {
+    "TIMEOUT": _TIMEOUT,
+    "DEADLINE": _TIMEOUT,
+    "NODE_FAIL": _NODE_FAILURE,
+    "BOOT_FAIL": _NODE_FAILURE,
+    "PREEMPTED": failure("preempted", "Slurm pre-empted the job for one of higher priority."),
+    "OUT_OF_MEMORY": failure(
+        "out_of_memory", "The job ran out of memory. Raise `memory`, or use a smaller batch."
+    ),
+    "CANCELLED": CANCELLED,
+}
+# What slurmstepd and srun write to the job's log, for clusters without accounting.
+_STATE_IN_LOG = {
+    "NODE_FAIL": r"DUE TO NODE FAILURE|Node failure on",
+    "PREEMPTED": r"DUE TO PREEMPTION",
+    "TIMEOUT": r"DUE TO TIME LIMIT",
+    "OUT_OF_MEMORY": r"oom[-_]kill|Out Of Memory|[Ee]xceeded (job |step )?memory limit",
+    "CANCELLED": r"\*\*\* JOB \d+ ON \S+ CANCELLED",
+}
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc"
+)
+_CLEANED = (
+    "Capture starts through PYTHONPATH, in Python 3.9 or later: do not replace that variable, "
+    "clean the environment (env -i, --cleanenv) or start Python with -E, -I or -S."
+)
+
+
+def read_record(path: Path) -> RankRecord | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=RankRecord)
+    return None
+
+
+def read_records(ranks: Path) -> list[RankRecord]:
+    found = map(read_record, ranks.glob("rank*.record.json"))
+    return sorted((record for record in found if record), key=lambda record: record.rank)
+
+
+def all_stopped(records: Iterable[RankRecord], ranks: int) -> bool:
+    return {record.rank for record in records if record.outcome == "stopped"} >= set(range(ranks))
+
+
+def of_records(records: list[RankRecord], ranks: int) -> Outcome:
+    """Whether a program that ended well measured what it was meant to."""
+    if not records:
+        return failure("no_capture", f"The program ran, but capture never started. {_CLEANED}")
+    sizes = {record.world_size for record in records}
+    if wrong := sizes - {ranks, None}:
+        return failure(
+            "world_size",
+            f"The program got a world size of {min(size or 0 for size in wrong)}, not {ranks}. "
+            "An MPI program needs `launcher: mpi` and the `mpi` plug-in of its library; one that "
+            "starts its own ranks needs `launcher: node`; any other must read WORLD_SIZE.",
+        )
+    if missing := sorted(set(range(ranks)) - {record.rank for record in records}):
+        return failure(
+            "no_capture" if ranks in sizes else "world_size",
+            f"Only {ranks - len(missing)} of {ranks} ranks were captured; rank {missing[0]} was "
+            f"not. Check that the command starts them all. {_CLEANED}",
+        )
+    notes = [record.reason for record in records if record.reason]
+    if not any(record.steps for record in records):
+        return failure("no_steps", " ".join(["No step was measured.", *notes[:1]]))
+    if ranks > 1 and sizes == {None}:
+        alone = f"The {ranks} ranks never joined a process group, and ran as separate copies."
+        if any(record.step_source == "optimizer" for record in records):
+            remedy = "Call init_process_group() or hvd.init(), or run on one rank."
+            return failure("world_size", f"{alone} {remedy}")
+        notes.insert(0, alone)
+    return Outcome(state="completed", reason=" ".join(notes[:1]) or None)
+
+
+def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
+    """The supervisor's verdict. `status` is the launch script's."""
+    order, records = attempt.order(), read_records(attempt.ranks)
+    crashed = [record.rank for record in records if record.outcome == "crashed"]
+    # A launcher may take the early stop for a failure.
+    if all_stopped(records, order.ranks) or (status == 0 and not stop and not crashed):
+        outcome = of_records(records, order.ranks)
+    elif stop == "cancelled":
+        return CANCELLED
+    elif _state_in_log(attempt) == "OUT_OF_MEMORY":
+        outcome = _BY_SLURM_STATE["OUT_OF_MEMORY"]
+    elif witness := logs.first_to_fail(attempt.logs, crashed):
+        return of_failed_task(witness)
+    elif stop:
+        outcome = _of_stop(stop, order.patience_s)
+    else:
+        said = logs.last_lines(logs.tail(attempt.job_log))
+        return failure("crash", f"The launch ended with status {status}.", said or None)
+    return outcome if outcome.state == "completed" else _with_last_lines(outcome, attempt)
+
+
+def _of_stop(stop: Stop, patience_s: float | None) -> Outcome:
+    if stop == "timeout":
+        return _TIMEOUT
+    remedy = "If it only needs longer, raise `hang_after`."
+    if stop == "no_capture":
+        return failure(stop, f"The program ran on, but no rank was captured. {_CLEANED} {remedy}")
+    return failure(stop, f"The run hung: no step and no output for {patience_s:g} s. {remedy}")
+
+
+def of_failed_task(witness: logs.Witness) -> Outcome:
+    said, status = witness.last_lines or None, witness.status
+    if _OUT_OF_MEMORY.search(witness.last_lines):
+        reason = f"{witness.who} ran out of memory. Use a smaller batch, or more memory."
+        return failure("out_of_memory", reason, said)
+    how = f"exited with status {status}" if status else "raised an exception"
+    if status and status - 128 in list(signal.Signals):
+        how = f"was killed by {signal.Signals(status - 128).name}"
+        how += ", which is often the system's answer to a lack of memory" * (status == 137)
+    errors = re.findall(r"[\w.]+(?:Error|Exception)\b.*", witness.last_lines)
+    detail = f" ({errors[-1][:200]})" if errors and status != 137 else ""
+    return failure("crash", f"{witness.who} {how}{detail}.", said)
+
+
+def _with_last_lines(outcome: Outcome, attempt: Attempt) -> Outcome:
+    witness = logs.last_to_speak(attempt.logs)
+    return msgspec.structs.replace(outcome, last_lines=witness.last_lines if witness else None)
+
+
+def _state_in_log(attempt: Attempt) -> str | None:
+    text = logs.tail(attempt.job_log)
+    return next((state for state, sign in _STATE_IN_LOG.items() if re.search(sign, text)), None)
+
+
+def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
+    """Slurm knows best why it ended a job, and a killed supervisor leaves no verdict at all."""
+    own = attempt.outcome()
+    if own and own.state == "completed":
+        return own
+    if attempt.cancel_request.exists() and not own:
+        return CANCELLED
+    state = slurm_state if slurm_state in _BY_SLURM_STATE else _state_in_log(attempt)
+    if own and (state is None or (state == "CANCELLED" and own.cause == "out_of_memory")):
+        return own
+    if state is None:
+        return _without_verdict(attempt, slurm_state)
+    outcome = msgspec.structs.replace(_BY_SLURM_STATE[state], elapsed_s=own and own.elapsed_s)
+    return outcome if state == "CANCELLED" else _with_last_lines(outcome, attempt)
+
+
+def _without_verdict(attempt: Attempt, slurm_state: str | None) -> Outcome:
+    ranks, records = attempt.order().ranks, read_records(attempt.ranks)
+    if all_stopped(records, ranks):
+        return of_records(records, ranks)
+    said = logs.last_lines(logs.tail(attempt.job_log)) or None
+    if attempt.claim_file.exists():
+        if slurm_state is None and attempt.order().where == "batch":
+            reason = "The job vanished without a word, as it does when its first node fails."
+            return _with_last_lines(failure("node_failure", reason), attempt)
+        return failure("lost", "The process that supervised the run was killed.", said)
+    reason = (
+        "The job left the queue without starting the run. Unless it was cancelled, check that the "
+        "nodes see the campaign folder and rankscope's Python."
+    )
+    return failure("lost", reason, said)

@@ -1,0 +1,175 @@
+"""Reading a YAML file of settings, so that every mistake gets its file, line and key.
+
+Scalars stay text until the model gives them a type. YAML's own guesses would turn `1:30:00` into
+5400, `no` into False and `010` into 8.
+"""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from rankscope.errors import RankscopeError
+
+Key = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_PASTED_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
+_PASTED_SPACE = re.compile(r"(?<=[:,-])\u00a0")
+
+
+@dataclass(frozen=True)
+class Document:
+    """Settings as typed, and where each was typed."""
+
+    name: str
+    values: dict[str, Any]
+    places: dict[Key, str] = field(default_factory=dict)
+
+    def mistake(self, key: Key, message: str) -> RankscopeError:
+        known = (key[:end] for end in range(len(key), 0, -1) if key[:end] in self.places)
+        place = self.places.get(next(known, ()), self.name)
+        dotted = ".".join(part for part in key if isinstance(part, str))
+        named = dotted and not place.startswith("--")
+        return RankscopeError(f"{place}: {dotted}: {message}" if named else f"{place}: {message}")
+
+    def validate(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate(self.values)
+        except ValidationError as error:
+            # A misspelt key also makes the right one missing, and the spelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise self.mistake(first["loc"], _explain(first, model)) from error
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1, cutoff)), None)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    match = nearest(word, known)
+    return f"Did you mean `{match}`?" if match else f"Choose from: {', '.join(known)}."
+
+
+def read(path: Path) -> Document:
+    text = _PASTED_INDENT.sub(lambda indent: " " * len(indent[0]), _text(path))
+    text = _PASTED_SPACE.sub(" ", text)
+    text = re.sub(r"[ \t]+$", "", text, flags=re.MULTILINE)
+    try:
+        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
+    except yaml.YAMLError as error:
+        raise _syntax_mistake(path, text, error) from error
+    if len(roots) != 1 or not isinstance(roots[0], yaml.MappingNode):
+        raise RankscopeError(f"{path}: expected one set of `key: value` lines.")
+    document = Document(str(path), {})
+    try:
+        document.values.update(_mapping(roots[0], (), document))
+    except RecursionError as error:
+        raise RankscopeError(f"{path}: an alias refers to itself. Write the value out.") from error
+    return document
+
+
+def _text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise RankscopeError(f"{path}: {error.strerror}. Check the path.") from error
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _syntax_mistake(path: Path, text: str, error: yaml.YAMLError) -> RankscopeError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return RankscopeError(f"{path}: not a text file. Save it as UTF-8.")
+    problem = error.problem or ""
+    # An unclosed bracket or quote is noticed lines after it was opened.
+    unclosed = re.search("flow|quoted|simple key", error.context or "")
+    mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
+    remedy = "Check the indentation and brackets, and quote a value that holds `: ` or ` #`."
+    if "\\t" in problem:
+        remedy = "Use spaces in place of tabs."
+    line = "".join(text.split("\n")[mark.line : mark.line + 1]).strip()
+    return RankscopeError(f"{path}:{mark.line + 1}: not valid YAML ({problem}): `{line}`. {remedy}")
+
+
+def _value(node: yaml.Node, key: Key, document: Document) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            document.places[*key, index] = f"{document.name}:{item.start_mark.line + 1}"
+        return [_value(item, (*key, index), document) for index, item in enumerate(node.value)]
+    if not isinstance(node, yaml.MappingNode):
+        return node.value
+    if node.flow_style and len(node.value) == 1 and node.value[0][1].value == "":
+        return f"{{{node.value[0][0].value}}}"  # an unquoted placeholder, such as {run_dir}
+    return _mapping(node, key, document)
+
+
+def _mapping(node: yaml.MappingNode, key: Key, document: Document) -> dict[str, Any]:
+    inherited: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    lines: dict[str, int] = {}
+    for name_node, child in node.value:
+        name, line = str(name_node.value), name_node.start_mark.line + 1
+        document.places[*key, name] = f"{document.name}:{line}"
+        if name in lines:
+            raise document.mistake((*key, name), f"already set on line {lines[name]}. Keep one.")
+        lines[name] = line
+        if name_node.tag == _MERGE and isinstance(child, yaml.MappingNode):
+            inherited = _mapping(child, key, document)
+        elif child.tag != _NULL:
+            own[name] = _value(child, (*key, name), document)
+    return inherited | own
+
+
+def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
+    return {
+        name: kind
+        for name, info in model.model_fields.items()
+        for kind in (info.annotation, *get_args(info.annotation))
+        if isinstance(kind, type) and issubclass(kind, BaseModel)
+    }
+
+
+def _unknown_key(key: Key, model: type[BaseModel]) -> str:
+    name, parent = str(key[-1]), model
+    for part in key[:-1]:
+        parent = _sections(parent)[str(part)]
+    if name in model.model_fields:
+        return "belongs at the top level. Remove its indentation."
+    for section, kind in _sections(model).items():
+        if name in kind.model_fields:
+            return f"belongs under `{section}:`. Move it there, indented."
+    return f"unknown key. {suggestion(name, parent.model_fields)}"
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    kind, typed = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return _unknown_key(error["loc"], model)
+    if kind == "missing":
+        return "is missing. `rankscope init` writes an example."
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        return f"`{typed}` is not known. {suggestion(str(typed), choices)}"
+    if kind in ("model_type", "dict_type"):
+        return f"expected indented `key: value` lines, not `{typed}`."
+    if kind == "string_type":
+        return f"expected text, not `{typed}`. Put it in quotes."
+    expected = error["msg"].removeprefix("Input ").partition(", unable")[0]
+    return f"{expected}, not `{typed}`."

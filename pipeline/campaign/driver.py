@@ -1,0 +1,215 @@
+"""Moving a campaign forward. Every action starts from the folder, so any process can carry on."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from rankscope import atomic
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import cost, inherited, pilot, processes, scripts, slurm, tracking
+from rankscope.pipeline.campaign import plan as plans
+from rankscope.pipeline.campaign.attempt import Attempt, Order, Where, this_host
+from rankscope.pipeline.campaign.folder import (
+    RunRecord,
+    capture_folder,
+    locked,
+    ranks_folder,
+    read_runs,
+    run_folder,
+    write_run,
+)
+from rankscope.pipeline.campaign.plan import Plan
+from rankscope.pipeline.capture import deploy
+
+Tell = Callable[[RunRecord], None]
+
+_LONGEST_PAUSE_S = 30
+_GIVE_UP_ON_SLURM_S = 900
+
+
+def create(folder: Path, plan: Plan) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            if (folder / "campaign.json").exists():
+                raise RankscopeError(
+                    f"{folder}: already holds a campaign. Finish it with `rankscope resume "
+                    f"{folder}`, or choose another --out."
+                )
+            if any((folder / name).exists() for name in ("runs", "capture", "report")):
+                raise RankscopeError(f"{folder}: holds other files. Choose another --out.")
+            plans.save(folder, plan)
+            _lay_out(folder, plan)
+    except OSError as error:
+        raise RankscopeError(f"{folder}: {error.strerror}. Choose another --out.") from error
+
+
+def _lay_out(folder: Path, plan: Plan) -> None:
+    if not (capture_folder(folder) / "sitecustomize.py").exists():
+        deploy.deploy(capture_folder(folder))
+    for run in plans.expand(folder, plan):
+        if not (run_folder(folder, run.name) / "run.json").exists():
+            write_run(folder, run)
+
+
+def reopen(folder: Path, plan: Plan) -> None:
+    """Make pending again every run that ended without a result."""
+    with locked(folder):
+        plans.save(folder, plan)
+        _lay_out(folder, plan)
+        for run in _refresh(folder, plan):
+            if run.has_ended and run.state != "completed":
+                fresh = run.but(cause=None, reason=None, last_lines=None, retried=[])
+                write_run(folder, fresh.but(state="pending"))
+
+
+def refresh(folder: Path, plan: Plan) -> list[RunRecord]:
+    with locked(folder):
+        return _refresh(folder, plan)
+
+
+def _refresh(folder: Path, plan: Plan) -> list[RunRecord]:
+    before, found = read_runs(folder), tracking.survey(folder, plan)
+    hopeless = {job.id: job.reason for job in found.queue if job.never_starts}
+    slurm.cancel(list(hopeless))
+    for old, run in zip(before, found.runs, strict=True):
+        if run.is_active and run.job_id in hopeless:
+            refusal = tracking.refusal(f"it would wait for ever: {hopeless[run.job_id]}")
+            run = tracking.conclude(run, refusal, Attempt.of(folder, run), plan)
+        if run != old:
+            write_run(folder, run)
+    return read_runs(folder)
+
+
+def advance(folder: Path, plan: Plan, where: Where, reserved: int = 0) -> list[RunRecord]:
+    """Start all that may start now, leaving `reserved` places in the queue for other jobs."""
+    with locked(folder):
+        runs = {run.name: run for run in _refresh(folder, plan)}
+        room = max(1, (plan.site.max_queued or 10**6) - reserved) if where == "batch" else 1
+        # Repeats go last, which spreads each configuration's runs over time.
+        for run in sorted(runs.values(), key=lambda run: (run.repeat, run.ranks)):
+            others = list(runs.values())
+            if run.state != "pending" or sum(other.is_active for other in others) >= room:
+                continue
+            awaited = pilot.holding_back(run, others) if plan.campaign.pilot else None
+            if awaited and not awaited.has_ended:
+                continue
+            try:
+                runs[run.name] = _skipped(plan, run, others, awaited) or _start(
+                    folder, plan, run, where
+                )
+            except slurm.RefusedError:
+                write_run(folder, run.but(reason="Waiting for room in the queue."))
+                break
+            write_run(folder, runs[run.name])
+        return read_runs(folder)
+
+
+def _skipped(
+    plan: Plan, run: RunRecord, runs: list[RunRecord], failed_pilot: RunRecord | None
+) -> RunRecord | None:
+    if failed_pilot:
+        reason = f"Not started, because its pilot {failed_pilot.name} did not complete."
+        return run.but(state="skipped", cause="pilot", reason=reason)
+    ahead = [run, *(other for other in runs if other.is_active)]
+    if excess := cost.excess(plan, cost.at_most(plan, ahead, runs)):
+        reason = f"Not started: the campaign {excess}. `rankscope resume --budget` raises it."
+        return run.but(state="skipped", cause="budget", reason=reason)
+    return None
+
+
+def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
+    attempt = Attempt.of(folder, run)
+    previous = Attempt.of(folder, run.but(attempt=run.attempt - 1)).folder
+    for current in (ranks_folder(folder, run.name), plans.output_folder(folder, run.name)):
+        # Earlier output would be merged with the new, or be resumed from by the script.
+        if current.exists() and previous.exists() and not (previous / current.name).exists():
+            current.rename(previous / current.name)
+        current.mkdir(exist_ok=True)
+    attempt.logs.mkdir(parents=True, exist_ok=True)
+    for path, text in scripts.render(folder, plan, run, where).items():
+        atomic.write_bytes(path, text.encode(errors="surrogateescape"))
+    limit, patience = plan.site.time, plan.campaign.patience
+    attempt.write(
+        Order(
+            where=where,
+            host=this_host(),
+            ranks=run.ranks,
+            limit_s=limit.total_seconds() if limit else None,
+            patience_s=patience.total_seconds() if patience else None,
+            stops_early=plan.campaign.window.stop,
+        )
+    )
+
+
+def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
+    run = run.but(state="queued", attempt=run.attempt + 1, job_id=None, reason=None)
+    run = run.but(cluster=None if where == "local" else slurm.cluster_name())
+    attempt = Attempt.of(folder, run)
+    _prepare(folder, plan, run, where)
+    # Before the job exists, so that whoever comes after a kill knows to look for one.
+    write_run(folder, run)
+    if where != "batch":
+        env = inherited.outside_any_job() if where == "local" else None
+        command = scripts.supervisor_command(attempt)
+        return run.but(state="running", job_id=processes.start(command, attempt.job_log, env))
+    try:
+        return run.but(job_id=slurm.submit(scripts.run_request(folder, plan, run)))
+    except slurm.RefusedError as refused:
+        if refused.for_now:
+            raise
+        return tracking.conclude(run, tracking.refusal(str(refused)), attempt, plan)
+
+
+def wait(folder: Path, plan: Plan, where: Where, tell: Tell) -> list[RunRecord]:
+    """Advance until every run has ended, telling of each change."""
+    told = {run.name: run for run in read_runs(folder)}
+    pause_s, answered_at = 1.0, time.monotonic()
+    while True:
+        try:
+            runs, answered_at = advance(folder, plan, where), time.monotonic()
+        except slurm.UnreachableError:
+            if time.monotonic() - answered_at > _GIVE_UP_ON_SLURM_S:
+                raise
+            runs = read_runs(folder)
+        for run in runs:
+            if (run.state, run.reason) != (told[run.name].state, told[run.name].reason):
+                told[run.name], pause_s = run, 1.0
+                tell(run)
+        if all(run.has_ended for run in runs):
+            return runs
+        _pause(folder, runs, pause_s)
+        pause_s = min(_LONGEST_PAUSE_S, pause_s * 1.3)
+
+
+def _pause(folder: Path, runs: list[RunRecord], seconds: float) -> None:
+    """Files cost the controller nothing, so watch those between the questions to it."""
+    attempts = [Attempt.of(folder, run) for run in runs if run.is_active]
+    awaited = [attempt for attempt in attempts if not attempt.outcome()]
+    deadline = time.monotonic() + (seconds if awaited == attempts else min(seconds, 2))
+    while time.monotonic() < deadline and not any(attempt.outcome() for attempt in awaited):
+        time.sleep(0.2 + 0.05 * len(awaited))
+
+
+def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
+    """End every run that has not ended, and wait for its job to go."""
+    with locked(folder):
+        _lay_out(folder, plan)
+        if not plan.is_local:
+            slurm.cancel(live_jobs(scripts.follow_up_name(plan)))
+        for run in _refresh(folder, plan):
+            if run.is_active:
+                Attempt.of(folder, run).cancel_request.touch()
+            elif not run.has_ended:
+                reason = "The run was cancelled before it started."
+                write_run(folder, run.but(state="cancelled", cause="cancelled", reason=reason))
+        if not plan.is_local:
+            slurm.cancel(live_jobs(plan.job_name))
+    deadline = time.monotonic() + patience_s
+    while any(run.is_active for run in refresh(folder, plan)) and time.monotonic() < deadline:
+        time.sleep(1)
+    return read_runs(folder)
+
+
+def live_jobs(name: str) -> list[str]:
+    return [job.id for job in slurm.jobs(name) if not job.has_ended]

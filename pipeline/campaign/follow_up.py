@@ -1,0 +1,85 @@
+"""Carrying on with nobody logged in: a small job that waits for the runs and takes the next step.
+
+It releases what waited for a pilot, a retry or room in the queue, and submits its own successor.
+The last one writes the report.
+"""
+
+import dataclasses
+import os
+import time
+from pathlib import Path
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import driver, inherited, processes, scripts, slurm
+from rankscope.pipeline.campaign.folder import RunRecord
+from rankscope.pipeline.campaign.plan import Plan
+
+_LARGEST_MERGE_ON_A_LOGIN_NODE_BYTES = 500 << 20
+"""Of compressed traces, which is some 5 GB of JSON."""
+_RESERVED_PLACES = 2
+"""A follow-up job and its successor count against a cap on queued jobs."""
+_PAUSE_S = 20
+
+
+def log(folder: Path) -> Path:
+    return folder / "follow-up" / "job.log"
+
+
+def is_too_big_for_a_login_node(folder: Path) -> bool:
+    size = sum(path.stat().st_size for path in folder.glob("runs/*/ranks/rank*"))
+    return size > _LARGEST_MERGE_ON_A_LOGIN_NODE_BYTES
+
+
+def advance(folder: Path, plan: Plan) -> list[RunRecord]:
+    """Nobody would come back after a controller's bad minute, so sit that out."""
+    while True:
+        try:
+            driver.advance(folder, plan, "batch", _RESERVED_PLACES)
+            time.sleep(1)  # a job that can never start gets its reason just after submission
+            runs = driver.advance(folder, plan, "batch", _RESERVED_PLACES)
+            if any(run.is_active for run in runs) or all(run.has_ended for run in runs):
+                return runs
+        except slurm.UnreachableError:
+            if "SLURM_JOB_ID" not in os.environ:
+                raise
+        time.sleep(_PAUSE_S)
+
+
+def start_here(folder: Path) -> str:
+    log(folder).parent.mkdir(exist_ok=True)
+    command = scripts.follow_up_command(folder)
+    return processes.start(command, log(folder), inherited.outside_any_job())
+
+
+def submit(folder: Path, plan: Plan) -> str:
+    """Submit a follow-up behind the runs' jobs, in the place of any that is waiting."""
+    log(folder).parent.mkdir(exist_ok=True)
+    name = scripts.follow_up_name(plan)
+    while True:
+        slurm.cancel([job.id for job in slurm.jobs(name) if job.state == "PENDING"])
+        request = scripts.follow_up_request(folder, plan, driver.live_jobs(plan.job_name))
+        try:
+            return _submit(request, plan)
+        except slurm.RefusedError as refused:
+            if not refused.for_now:
+                raise RankscopeError(
+                    f"Slurm refused the follow-up job ({refused}). Set `follow_up` in the site. "
+                    f"Runs in the queue go on, and `rankscope resume {folder}` finishes the rest."
+                ) from refused
+        time.sleep(_PAUSE_S)
+
+
+def _submit(request: slurm.Request, plan: Plan) -> str:
+    try:
+        return slurm.submit(request)
+    except slurm.RefusedError as refused:
+        if refused.for_now or not plan.site.gpus or plan.site.gpus_by_option:
+            raise
+    # Many GPU partitions take no job without a GPU.
+    options = request.options | {"gpus-per-node": "1"}
+    return slurm.submit(dataclasses.replace(request, options=options))
+
+
+def wait(plan: Plan) -> None:
+    while driver.live_jobs(scripts.follow_up_name(plan)):
+        time.sleep(_PAUSE_S / 4)

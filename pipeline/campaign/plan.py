@@ -1,0 +1,143 @@
+"""The plan: a campaign with everything decided, saved as `campaign.json`, and its runs."""
+
+import hashlib
+import itertools
+import math
+import re
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rankscope import atomic
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import placeholders
+from rankscope.pipeline.campaign.folder import FORMAT_VERSION, RunRecord, is_campaign, run_folder
+from rankscope.pipeline.campaign.sites import Site
+from rankscope.pipeline.campaign.spec import Campaign
+from rankscope.pipeline.campaign.values import Section
+
+
+class Plan(Section):
+    format_version: int = FORMAT_VERSION
+    campaign: Campaign
+    site: Site
+    """With the campaign's own resources laid over it."""
+    workdir: Path
+    ranks_per_node: int
+    """On a full node."""
+    variables: dict[str, str]
+    """Taken from the shell that started the campaign."""
+    job_name: str
+    """Shared by all the campaign's jobs, by which any later shell finds them."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.site.scheduler == "local"
+
+    @property
+    def templates(self) -> list[str]:
+        """Every text that may hold placeholders."""
+        return [*self.campaign.command, *self.site.env.values()]
+
+    @property
+    def one_at_a_time(self) -> bool:
+        if self.campaign.parallel is None:
+            return "run_dir" not in placeholders.used(self.templates)
+        return not self.campaign.parallel
+
+    @property
+    def cpus_per_rank(self) -> int | None:
+        """The same in every run, or step times would not be comparable."""
+        if self.site.cpus_per_task or not self.site.cpus_per_node:
+            return self.site.cpus_per_task
+        sharing = self.sizes[-1][0] if self.is_local else self.ranks_per_node
+        return max(1, self.site.cpus_per_node // sharing)
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Ranks and nodes."""
+        matrix = self.campaign.matrix
+        counts = matrix.ranks or [nodes * self.ranks_per_node for nodes in matrix.nodes or []]
+        if self.is_local:
+            return [(ranks, 1) for ranks in sorted(counts)]
+        return [(ranks, math.ceil(ranks / self.ranks_per_node)) for ranks in sorted(counts)]
+
+
+def save(folder: Path, plan: Plan) -> None:
+    atomic.write_bytes(folder / "campaign.json", plan.model_dump_json(indent=2).encode())
+
+
+def is_recording(folder: Path) -> bool:
+    """`record` leaves a campaign folder with runs and no plan."""
+    return is_campaign(folder) and b'"campaign"' not in (folder / "campaign.json").read_bytes()
+
+
+def load(folder: Path) -> Plan:
+    path = folder / "campaign.json"
+    try:
+        return Plan.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise RankscopeError(
+            f"{folder}: not a campaign folder ({path.name}: {error.strerror}). "
+            "Give the folder that `rankscope run` printed."
+        ) from error
+    except ValidationError as error:
+        raise RankscopeError(
+            f"{path}: holds no plan that this version can run. "
+            f"`rankscope report {folder}` still reads the results."
+        ) from error
+
+
+def output_folder(folder: Path, name: str) -> Path:
+    return run_folder(folder, name) / "output"
+
+
+def placeholder_values(folder: Path, plan: Plan, run: RunRecord) -> dict[str, str]:
+    values = {
+        "run_dir": str(output_folder(folder, run.name)),
+        "nodes": str(run.nodes),
+        "ranks": str(run.ranks),
+        "ranks_per_node": str(run.ranks // run.nodes),
+    }
+    if run.samples_per_step:
+        values["batch_size"] = str(run.samples_per_step // run.ranks)
+    return values | run.parameters
+
+
+def expand(folder: Path, plan: Plan) -> list[RunRecord]:
+    campaign, runs = plan.campaign, []
+    varied = campaign.matrix.parameters
+    mode = campaign.scaling or ("weak" if campaign.batch_size else None)
+    points = [dict(zip(varied, row, strict=True)) for row in itertools.product(*varied.values())]
+    for parameters, (ranks, nodes), profiler, repeat in itertools.product(
+        points, plan.sizes, campaign.profilers, range(campaign.repeats)
+    ):
+        config = ", ".join(f"{name}={value}" for name, value in parameters.items()) or "default"
+        samples = campaign.batch_size and campaign.batch_size * (ranks if mode == "weak" else 1)
+        run = RunRecord(
+            name=f"{_stem(parameters)}r{ranks}-{profiler}-{repeat}",
+            config=config,
+            parameters=parameters,
+            command=[],
+            ranks=ranks,
+            nodes=nodes,
+            profiler=profiler,
+            repeat=repeat,
+            mode=mode,
+            samples_per_step=samples,
+            site=plan.site.name,
+            gpus=nodes * plan.site.gpus or None,
+            link_gb_s=plan.site.link_gb_s,
+        )
+        values = placeholder_values(folder, plan, run)
+        runs.append(run.but(command=[placeholders.fill(w, values) for w in campaign.command]))
+    return runs
+
+
+def _stem(parameters: dict[str, str]) -> str:
+    """The parameters as part of a file name. A digest keeps apart those that had to be changed."""
+    typed = "".join(f"{name}={value}-" for name, value in parameters.items())
+    if len(typed) <= 80 and all(re.fullmatch(r"[a-z0-9_.+-]*", v) for v in parameters.values()):
+        return typed
+    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", typed)[:60].rstrip("-")
+    return f"{readable}-{hashlib.sha256(repr(parameters).encode()).hexdigest()[:6]}-"

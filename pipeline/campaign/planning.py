@@ -1,0 +1,210 @@
+"""From what the user typed to a plan, refusing what would waste an allocation."""
+
+import hashlib
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import inherited, launchers, placeholders, sites, slurm
+from rankscope.pipeline.campaign.documents import Document, nearest
+from rankscope.pipeline.campaign.plan import Plan
+from rankscope.pipeline.campaign.sites import Resources, Site
+from rankscope.pipeline.campaign.spec import Budget, Campaign, SettingError
+from rankscope.pipeline.campaign.values import VARIABLE_NAME
+
+DEFAULT_TIME = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Draft:
+    folder: Path
+    plan: Plan
+    notes: list[str]
+    """What the user should know before anything runs."""
+
+
+def draft(document: Document, home: Path, out: Path | None, in_allocation: bool) -> Draft:
+    """`home` is the folder against which the document's relative paths are read."""
+    try:
+        campaign = _lift_assignments(document.validate(Campaign))
+        site = _site(campaign, home)
+        folder = _folder(out, campaign, site)
+        notes: list[str] = []
+        plan = Plan(
+            campaign=campaign,
+            site=site,
+            workdir=(home / Path(campaign.workdir or ".").expanduser()).resolve(),
+            ranks_per_node=_ranks_per_node(campaign, site, in_allocation),
+            variables=_variables(campaign, site, notes),
+            job_name=f"rankscope-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}",
+        )
+        _check_placeholders(plan)
+        _check_sizes(plan)
+        _check_command(plan)
+        if site.needs_account and not (site.account or "account" in site.sbatch or in_allocation):
+            raise SettingError((), f"{site.name} needs an account. Give one with --account.")
+    except SettingError as error:
+        raise document.mistake(error.key, str(error)) from error
+    return Draft(folder, plan, notes + _notes(plan, in_allocation))
+
+
+class _Corrections(Resources):
+    budget: Budget = Budget()
+
+
+def corrected(plan: Plan, flags: Document) -> Plan:
+    """A saved plan with what `resume` may change: where the jobs go, and what they may cost."""
+    changes = flags.validate(_Corrections)
+    budget = plan.campaign.budget.model_copy(update=changes.budget.model_dump(exclude_none=True))
+    campaign = plan.campaign.model_copy(update={"budget": budget})
+    return plan.model_copy(update={"site": sites.overlay(plan.site, changes), "campaign": campaign})
+
+
+def _lift_assignments(campaign: Campaign) -> Campaign:
+    """Move a leading NAME=value to `env`, where a PYTHONPATH cannot displace capture's."""
+    command, env = list(campaign.command), dict(campaign.env)
+    if command[0] == "env" and "=" in "".join(command[1:2]):
+        del command[0]
+    while len(command) > 1 and re.match(f"{VARIABLE_NAME.pattern}=", command[0]):
+        name, _, value = command.pop(0).partition("=")
+        env[name] = value
+    return campaign.model_copy(update={"command": command, "env": env})
+
+
+def _site(campaign: Campaign, home: Path) -> Site:
+    try:
+        path = sites.find(campaign.site or sites.default_name(), home)
+    except ValueError as error:
+        raise SettingError(("site",), str(error)) from error
+    site = sites.overlay(sites.load(path), campaign)
+    if site.scheduler == "slurm":
+        return site.model_copy(update={"time": site.time or DEFAULT_TIME})
+    if site.container and site.container.kind == "pyxis":
+        raise SettingError(("container",), "Pyxis is part of srun. Use apptainer on this machine.")
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    count = site.cpus_per_node or (len(cpus) if cpus else os.cpu_count())
+    return site.model_copy(update={"cpus_per_node": count})
+
+
+def _folder(out: Path | None, campaign: Campaign, site: Site) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", campaign.name or "run")
+    folder = (out or Path(f"rankscope-{name}-{datetime.now():%Y%m%d-%H%M%S}")).resolve()
+    # PYTHONPATH cannot hold a colon, and Slurm reads % and \ in the path of a log as patterns.
+    if found := re.search(r"[:\n]" if site.scheduler == "local" else r"[:\n%\\]", str(folder)):
+        raise RankscopeError(f"{folder}: jobs cannot use a path with {found[0]!r}. Change --out.")
+    return folder
+
+
+def _ranks_per_node(campaign: Campaign, site: Site, in_allocation: bool) -> int:
+    matrix = campaign.matrix
+    if site.scheduler == "local":
+        return campaign.ranks_per_node or site.gpus or 1
+    allocated = slurm.allocation() if in_allocation else None
+    if chosen := campaign.ranks_per_node or site.gpus or (allocated and allocated.ranks_per_node):
+        return chosen
+    if not matrix.ranks:
+        return 1
+    cpus = allocated.cpus if allocated else site.cpus_per_node or slurm.cpus_per_node(site)
+    fitting = max(1, cpus // (site.cpus_per_task or 1)) if cpus else max(matrix.ranks)
+    return min(fitting, max(matrix.ranks))
+
+
+def _variables(campaign: Campaign, site: Site, notes: list[str]) -> dict[str, str]:
+    variables, own = inherited.pinned(), inherited.own_programs()
+    path = [entry for entry in variables.get("PATH", os.defpath).split(":") if entry]
+    by_path = "/" in campaign.command[0] and launchers.script(campaign.command)
+    if not (by_path or _brings_software(site)) and inherited.prefers_own_python():
+        notes.append(f"`python` on PATH has no PyTorch, so programs in {own} come first.")
+        path.insert(0, own)
+    return variables | {"PATH": ":".join(dict.fromkeys([*path, own]))}
+
+
+def _brings_software(site: Site) -> bool:
+    return bool(site.modules or site.prologue or site.container or "PATH" in site.env)
+
+
+def _check_placeholders(plan: Plan) -> None:
+    campaign, used = plan.campaign, placeholders.used(plan.templates)
+    varied = campaign.matrix.parameters
+    built_in = {*placeholders.PER_RUN, *placeholders.ON_THE_NODE}
+    if not campaign.batch_size:
+        built_in.remove("batch_size")
+        if "batch_size" in used - set(varied):
+            raise SettingError(("command",), "uses {batch_size}. Set `batch_size` as well.")
+    for name in sorted(used - built_in - set(varied)):
+        match = nearest(name, built_in | set(varied), cutoff=0.75)
+        if match and name not in ("rank", "node"):  # commonly a script's own templates
+            raise SettingError(("command",), f"{{{name}}} is not known. Did you mean {{{match}}}?")
+    for name in varied:
+        if name in built_in:
+            raise SettingError(("matrix", name), "rankscope sets this itself. Rename it.")
+        if name not in used:
+            setting = f" The setting `{name}` goes unindented." * (name in Campaign.model_fields)
+            raise SettingError(
+                ("matrix", name),
+                f"is never used, so its runs would not differ. Put {{{name}}} in the command or "
+                f"in `env`.{setting}",
+            )
+
+
+def _check_sizes(plan: Plan) -> None:
+    campaign = plan.campaign
+    for ranks, nodes in plan.sizes:
+        if ranks % nodes:
+            raise SettingError(
+                ("matrix", "ranks"),
+                f"{ranks} ranks do not spread evenly over {nodes} nodes that hold "
+                f"{plan.ranks_per_node} each. Change the size, or set `ranks_per_node`.",
+            )
+        if campaign.scaling == "strong" and (campaign.batch_size or 0) % ranks:
+            raise SettingError(
+                ("batch_size",),
+                f"{campaign.batch_size} samples do not divide among {ranks} ranks, as strong "
+                "scaling needs. Choose a multiple of every size.",
+            )
+        sizes = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes}
+        if conflict := launchers.conflict(campaign.command, sizes):
+            raise SettingError(("command",), conflict)
+
+
+def _check_command(plan: Plan) -> None:
+    if not plan.workdir.is_dir():
+        raise SettingError(("workdir",), f"there is no folder {plan.workdir}. Check the path.")
+    if _brings_software(plan.site):
+        return
+    program, script = plan.campaign.command[0], launchers.script(plan.campaign.command)
+    if "/" in program:
+        program = str(plan.workdir / program)
+    if not placeholders.used([program]) and not shutil.which(program, path=plan.variables["PATH"]):
+        raise SettingError(
+            ("command",),
+            f"`{program}` is not a program that can be run here. Activate its environment, give "
+            "its path, or load it with `modules` or `prologue`.",
+        )
+    if script and not placeholders.used([script]) and not (plan.workdir / script).exists():
+        raise SettingError(
+            ("command",), f"there is no {script} in {plan.workdir}. Check it, or set `workdir`."
+        )
+
+
+def _notes(plan: Plan, in_allocation: bool) -> list[str]:
+    site, campaign, notes = plan.site, plan.campaign, []
+    if site.untested:
+        notes.append(f"the site {site.name} follows its guide, and has never been run there.")
+    if campaign.parallel is None and plan.one_at_a_time:
+        notes.append(
+            "the command has no {run_dir}, so the runs share the script's output folder and go "
+            "one at a time."
+        )
+    if not (plan.is_local or in_allocation or site.gpus or site.gpus_per_node == 0):
+        notes.append("the jobs ask for no GPUs. Give --gpus-per-node if they need any.")
+    if plan.is_local and max(campaign.matrix.nodes or [1]) > 1:
+        notes.append("this machine is one node, so it takes the ranks of all the nodes.")
+    names = {n for text in plan.templates for n in re.findall(r"\$\{?(\w+)", text)}
+    if (known := sorted(names & set(os.environ))) and "-c" not in campaign.command:
+        notes.append(f"${known[0]} reaches the program as typed. To expand it, use `bash -c`.")
+    return notes

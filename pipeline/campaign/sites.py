@@ -1,0 +1,191 @@
+"""Sites: what a machine needs in a job. One YAML file each."""
+
+import os
+import re
+import shutil
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt
+
+from rankscope import slurm_templates
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import documents
+from rankscope.pipeline.campaign.values import (
+    Amount,
+    Count,
+    Duration,
+    Line,
+    Lines,
+    SbatchOptions,
+    Section,
+    Variables,
+    Words,
+)
+
+TEMPLATES = Path(slurm_templates.__file__).parent
+
+
+class Container(Section):
+    kind: Literal["apptainer", "singularity", "shifter", "pyxis"]
+    """The runtime. The image needs /bin/sh, and neither rankscope nor submitit."""
+    image: Line
+    """A file, or a name that the runtime understands."""
+    mounts: Lines = []
+    """`PATH` or `HOST:INSIDE`, besides the working folder and the campaign's."""
+    options: Words = []
+    """Further options of the runtime."""
+
+
+class FollowUp(Section):
+    """The small job that releases waiting runs and writes the report of a detached campaign."""
+
+    time: Duration = timedelta(minutes=30)
+    """Its time limit."""
+    cpus: Count | None = None
+    """For the merge. By default as many as one rank has."""
+    sbatch: SbatchOptions | None = None
+    """Its partition and the like. By default it goes where the runs go."""
+
+
+class Resources(Section):
+    """What a site sets, and a campaign may add to or override."""
+
+    account: Line | None = None
+    """The project that is charged."""
+    partition: Line | None = None
+    """Slurm's --partition."""
+    qos: Line | None = None
+    """Slurm's --qos."""
+    constraint: Line | None = None
+    """Slurm's --constraint."""
+    time: Duration | None = None
+    """The limit on one run."""
+    gpus_per_node: NonNegativeInt | None = None
+    """GPUs to ask for on every node."""
+    cpus_per_task: Count | None = None
+    """CPUs for one rank."""
+    memory: Line | None = None
+    """Memory per node, such as 64G."""
+    sbatch: SbatchOptions = {}
+    """Further options of sbatch."""
+    srun: Words = []
+    """Further options of srun."""
+    cpu_bind: Line | None = None
+    """srun's --cpu-bind, for runs with one task per rank."""
+    mpi: Line | None = None
+    """srun's --mpi. By default it is chosen to suit the program's MPI library."""
+    modules: Lines = []
+    """Loaded before the prologue."""
+    prologue: Lines = []
+    """Shell lines, run once before the ranks start. The only text that a shell interprets."""
+    env: Variables = {}
+    """Variables for every rank, taken as typed."""
+    container: Container | None = None
+    """The image in which the command runs."""
+    max_queued: Count | None = None
+    """The most jobs that the campaign has in the queue at once."""
+    follow_up: FollowUp = FollowUp()
+    """The job that carries on a detached campaign."""
+
+
+class Site(Resources):
+    name: Line = ""
+    """Shown in reports. By default the file's name."""
+    extends: Line | None = None
+    """The site that this one adds to."""
+    scheduler: Literal["slurm", "local"] = "slurm"
+    """`local` starts processes on this machine."""
+    source: Lines = []
+    """Where the figures come from."""
+    untested: bool = False
+    """Written from a guide and never run there, which users are told."""
+    needs_account: bool = False
+    """Refuse a campaign that names no account."""
+    cpus_per_node: Count | None = None
+    """CPUs that jobs may use, as Slurm counts them. They are shared out among the ranks."""
+    container_gpu_options: Words = ["--nv"]
+    """What makes Apptainer show the GPUs."""
+    staging_dir: Line | None = None
+    """Node-local storage for traces, with $VARIABLES expanded on the node."""
+    link_gb_s: Amount | None = None
+    """What one node can send, in GB/s."""
+    charge_per_node_hour: Amount | None = None
+    """In `charge_unit`."""
+    charge_unit: Line = "units"
+    """What the centre bills in."""
+
+    @property
+    def gpus_by_option(self) -> int | None:
+        """GPUs per node, where `sbatch` asks for them in the cluster's own words."""
+        typed = f"{self.sbatch.get('gres', '')},gpu:{self.sbatch.get('gpus-per-node', '0')}"
+        counts = [
+            int(count or 1)
+            for count in re.findall(r"(?:^|,)gpu(?::(?!\d+(?:,|$))[^:,]+)?(?::(\d+))?", typed)
+        ]
+        return sum(counts) or None
+
+    @property
+    def gpus(self) -> int:
+        return self.gpus_by_option or self.gpus_per_node or 0
+
+
+def overlay(site: Site, upper: Resources) -> Site:
+    """Lists are joined and mappings merged; any other setting of `upper` replaces the site's."""
+    changes: dict[str, Any] = {}
+    for name in upper.model_fields_set & set(Site.model_fields) - {"name"}:
+        old, new = getattr(site, name), getattr(upper, name)
+        if isinstance(new, dict):
+            new = old | new
+        elif isinstance(new, list) and name in Resources.model_fields:
+            new = old + new
+        changes[name] = new
+    return site.model_copy(update=changes)
+
+
+def known() -> dict[str, Path]:
+    """Sites by name. A user's own hide a centre's, and a centre's hide those that we ship."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    centre = [Path(entry) for entry in os.environ.get("RANKSCOPE_SITES", "").split(":") if entry]
+    folders = [TEMPLATES, *reversed(centre), config / "rankscope" / "sites"]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+
+
+def default_name() -> str:
+    return os.environ.get("RANKSCOPE_SITE") or ("slurm" if shutil.which("sbatch") else "local")
+
+
+def as_typed_here(name: str) -> str:
+    """A file named by a flag is relative to the working folder, not to the campaign file."""
+    is_file = name not in known() and ("." in name or "/" in name or Path(name).is_file())
+    return str(Path(name).expanduser().absolute()) if is_file else name
+
+
+def find(name: str, beside: Path) -> Path:
+    path = beside / Path(name).expanduser()
+    sites = known()
+    if name in sites:
+        return sites[name]
+    if path.is_file():
+        return path
+    if path.suffix or "/" in name:
+        raise ValueError(f"there is no site file {path}. Check the path.")
+    raise ValueError(f"`{name}` is not a known site. {documents.suggestion(name, sites)}")
+
+
+def load(path: Path, descendants: tuple[Path, ...] = ()) -> Site:
+    document = documents.read(path)
+    site = document.validate(Site)
+    name = site.name or path.stem
+    if site.extends:
+        try:
+            parent = find(site.extends, path.parent)
+        except ValueError as error:
+            raise document.mistake(("extends",), str(error)) from error
+        if parent == path:  # a user's perlmutter.yaml that extends ours
+            parent = TEMPLATES / f"{path.stem}.yaml"
+        if parent.resolve() in descendants or not parent.is_file():
+            raise RankscopeError(f"{path}: `extends` leads in a circle. Remove one of them.")
+        site = overlay(load(parent, (*descendants, path.resolve())), site)
+    return site.model_copy(update={"name": name})

@@ -1,0 +1,203 @@
+"""A campaign as the user states it, in a file or in flags."""
+
+import re
+import shlex
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    field_validator,
+    model_validator,
+)
+
+from rankscope.pipeline.campaign.documents import Document, Key, nearest
+from rankscope.pipeline.campaign.folder import Mode
+from rankscope.pipeline.campaign.sites import Resources
+from rankscope.pipeline.campaign.values import (
+    VARIABLE_NAME,
+    Amount,
+    Choices,
+    Count,
+    Duration,
+    Line,
+    Section,
+    Texts,
+    split_words,
+)
+
+Launcher = Literal["tasks", "mpi", "node", "once"]
+Profiler = Literal["torch", "none"]
+
+_FLAGS = {"profilers": "--profiler", "node_hours": "--budget"}
+_SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?(&\d)?|<")
+_WORD_PROCESSED = re.compile("(?:^|[ =])[\u2018\u201c]|(?:^| )[\u2013\u2014]\\w|\u00a0")
+
+
+def _command(typed: Any) -> Any:
+    if not isinstance(typed, str):
+        return typed
+    if found := _WORD_PROCESSED.search(typed):
+        raise ValueError(
+            f"`{found[0].strip(' ')}` holds a word processor's quote, dash or space. Retype it, "
+            "or write the command as a list if you mean it."
+        )
+    words = split_words(typed)
+    lexer = shlex.shlex(typed, posix=False)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if any(map(_SHELL_OPERATOR.fullmatch, words)) and any(map(_SHELL_OPERATOR.fullmatch, lexer)):
+        raise ValueError(
+            "no shell reads the command, so `&&`, `|`, `;` and `>` would reach the program as "
+            "arguments. Move the set-up to `prologue`, or use `bash -c '...'`."
+        )
+    return words
+
+
+class Matrix(Section):
+    """The sizes to run, and under any other key the values of one of the user's parameters."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Texts] = Field(init=False)
+
+    ranks: Choices[Count] | None = None
+    """Total numbers of ranks."""
+    nodes: Choices[Count] | None = None
+    """Numbers of nodes, each with `ranks_per_node` ranks."""
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        return self.__pydantic_extra__
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_size(self) -> Self:
+        if self.ranks and self.nodes:
+            raise ValueError("give `ranks` or `nodes`, not both. `ranks_per_node` links them.")
+        for name in self.parameters:
+            if not (self.ranks or self.nodes) and (size := nearest(name, ["ranks", "nodes"])):
+                raise SettingError(("matrix", name), f"unknown size. Did you mean `{size}`?")
+            if not VARIABLE_NAME.fullmatch(name.replace("-", "_")):
+                raise SettingError(("matrix", name), "name it with letters, digits, `_` and `-`.")
+        if not (self.ranks or self.nodes):
+            raise ValueError("needs the sizes to run, such as `ranks: [1, 2, 4]`.")
+        return self
+
+
+class SettingError(Exception):
+    """A mistake that shows only when settings are taken together, and the key to blame."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Window(Section):
+    warmup: NonNegativeInt | None = None
+    """Steps to let pass. By default, until step time is steady."""
+    timed: Count | None = None
+    """Steps timed with no profiler. By default, until the estimate is tight."""
+    profiled: Count = 5
+    """Steps traced."""
+    stop: bool = True
+    """End the job after the window."""
+    step_source: Literal["auto", "optimizer", "module", "marker", "whole"] = "auto"
+    """What marks the end of a step."""
+    record_shapes: bool = True
+    """Record the shapes of operators' inputs."""
+    with_stack: bool = False
+    """Record Python stacks, which slows the traced steps."""
+    profile_memory: bool = False
+    """Record allocations."""
+    horovod_timeline: bool = False
+    """Also record Horovod's own timeline, which keeps a core of rank 0 busy."""
+
+
+class Budget(Section):
+    node_hours: Amount | None = None
+    """The most that the runs may use, retries and resumes included."""
+    gpu_hours: Amount | None = None
+    """Likewise."""
+
+
+class Campaign(Resources):
+    name: Line | None = None
+    """Names the default output folder."""
+    command: Annotated[list[str], BeforeValidator(_command), Field(min_length=1)]
+    """What every rank runs, with {placeholders}. No shell interprets it."""
+    workdir: Line | None = None
+    """Where the command runs. By default the campaign file's folder."""
+    matrix: Matrix
+    """Every combination is run."""
+    ranks_per_node: Count | None = None
+    """By default one for each GPU."""
+    profilers: Choices[Profiler] = ["torch"]
+    """Each gets a run of its own."""
+    repeats: Count = 1
+    """Runs of each combination."""
+    window: Window = Window()
+    """Which steps are measured."""
+    batch_size: Count | None = None
+    """Samples in a step: of one rank under weak scaling, of all ranks under strong scaling."""
+    scaling: Mode | None = None
+    """By default it follows from the measured samples, or is weak if `batch_size` is given."""
+    launcher: Launcher | None = None
+    """How the command is started. By default it follows from the command."""
+    site: Line | None = None
+    """A site's name or file."""
+    budget: Budget = Budget()
+    """Nothing is submitted that could go past it."""
+    pilot: bool = True
+    """Hold back each configuration's larger runs until its smallest has worked."""
+    parallel: bool | None = None
+    """Let jobs run at the same time. By default only if each has its own {run_dir}."""
+    retries: NonNegativeInt = 2
+    """Further attempts after a node failure or pre-emption."""
+    hang_after: Duration | None = None
+    """A run with neither a step nor output for this long is ended."""
+    max_traced_ranks: Count = 64
+    """Larger runs time every rank and trace this many."""
+    trackers: bool = False
+    """Leave experiment trackers on."""
+
+    @field_validator("command")
+    @classmethod
+    def _is_not_srun(cls, command: list[str]) -> list[str]:
+        if command[0] in ("srun", "sbatch"):
+            raise ValueError(
+                f"rankscope calls {command[0]} itself, so give only the program. To profile a job "
+                "script that you already have, put `rankscope record` in it."
+            )
+        return command
+
+    @property
+    def patience(self) -> timedelta | None:
+        """A training that runs to its end may be silent for long, so by default it is let be."""
+        return self.hang_after or (timedelta(minutes=10) if self.window.stop else None)
+
+
+def _sbatch_lines(typed: Any) -> list[Any]:
+    if isinstance(typed, dict):
+        return [shlex.quote(f"{name}={value}") for name, value in typed.items()]
+    return typed if isinstance(typed, list) else [typed]
+
+
+def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
+    """Lay flags over a campaign file, or over an empty document for the flag form."""
+    values, places = dict(document.values), dict(document.places)
+    for key, typed in flags.items():
+        if typed is None:
+            continue
+        name = str(key[-1])
+        if name == "sbatch" and name in values:
+            values[name] = _sbatch_lines(values[name]) + typed
+        elif len(key) == 1:
+            values[name] = typed
+        elif isinstance(section := values.get(str(key[0]), {}), dict):
+            # Either flag for the sizes replaces the file's sizes.
+            kept = {k: v for k, v in section.items() if k not in ("ranks", "nodes")}
+            values[str(key[0])] = kept | {name: typed}
+        places = {old: place for old, place in places.items() if old[: len(key)] != key}
+        places[key] = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    return Document(document.name, values, places)

@@ -1,0 +1,153 @@
+"""Runs one attempt, in a batch job or on this machine, and ends it when it stops being useful."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from rankscope.pipeline.campaign import diagnosis, inherited
+from rankscope.pipeline.campaign.attempt import Attempt, Order
+from rankscope.pipeline.campaign.diagnosis import Stop
+from rankscope.pipeline.readers.rank_record import RankRecord
+
+_LINGER_S = 10
+"""How long a launch may outlive the crash of one rank, or the early stop of all."""
+_KILL_AFTER_S = 5
+
+
+class _Activity:
+    """What the ranks have written. Only changes count, since the nodes' clocks may differ."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._folders = (attempt.ranks, attempt.logs)
+        self._seen: dict[Path, tuple[int, int]] = {}
+        self.records: dict[Path, RankRecord] = {}
+        self.changed_at = time.monotonic()
+
+    def look(self) -> None:
+        for path in (path for folder in self._folders for path in folder.iterdir()):
+            if path.name.endswith((".progress", ".log", ".record.json")) and self._changed(path):
+                # A sampler keeps the record of a hung rank fresh, so that is no sign of life.
+                if path.suffix != ".json" or path not in self.records:
+                    self.changed_at = time.monotonic()
+                if path.suffix == ".json" and (record := diagnosis.read_record(path)):
+                    self.records[path] = msgspec.structs.replace(record, steps=[], context={})
+
+    def _changed(self, path: Path) -> bool:
+        with suppress(OSError):
+            status = path.stat()
+            before, self._seen[path] = self._seen.get(path), (status.st_mtime_ns, status.st_size)
+            return before != self._seen[path]
+        return False
+
+    def is_over(self, ranks: int) -> bool:
+        records = self.records.values()
+        crashed = any(record.outcome == "crashed" for record in records)
+        return crashed or diagnosis.all_stopped(records, ranks)
+
+
+def _free_port() -> int:
+    """Below the range from which outgoing connections get theirs."""
+    for port in random.sample(range(20000, 30000), 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            break
+    return port
+
+
+def _reason_to_stop(order: Order, activity: _Activity, elapsed_s: float) -> Stop | None:
+    if order.limit_s and elapsed_s > order.limit_s:
+        return "timeout"
+    if order.patience_s and time.monotonic() - activity.changed_at > order.patience_s:
+        return "hang"
+    # Without capture nothing would stop the training, which would use up the time limit.
+    overdue = order.stops_early and order.patience_s and elapsed_s > 2 * order.patience_s
+    return "no_capture" if overdue and not activity.records else None
+
+
+def _watch(
+    attempt: Attempt, launch: subprocess.Popen[bytes], family: set[psutil.Process]
+) -> Stop | None:
+    order, activity, signalled = attempt.order(), _Activity(attempt), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: signalled.set())
+    began, over_at = time.monotonic(), None
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            launch.wait(timeout=1 + order.ranks / 100)  # gentle on a shared file system
+        if signalled.is_set() or attempt.cancel_request.exists():
+            return "cancelled"
+        if launch.returncode is not None:
+            return None
+        with suppress(psutil.Error):
+            family.update(psutil.Process(launch.pid).children(recursive=True))
+        with suppress(OSError):  # a file system's hiccup must not end the run
+            attempt.claim_file.touch()
+            activity.look()
+        now = time.monotonic()
+        over_at = (over_at or now) if activity.is_over(order.ranks) else None
+        if over_at and now - over_at > _LINGER_S:
+            return None
+        if stop := _reason_to_stop(order, activity, now - began):
+            return stop
+
+
+def _end(launch: subprocess.Popen[bytes], family: set[psutil.Process]) -> None:
+    """torchrun and mpirun put ranks in sessions of their own, so the group is not enough."""
+    for process in [*family]:
+        with suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+    # srun must live to pass the end on to the nodes. Ranks get no SIGTERM, on which many save a
+    # checkpoint over a good one.
+    if launch.poll() is None and psutil.Process(launch.pid).name() == "srun":
+        launch.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            launch.wait(_KILL_AFTER_S)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(launch.pid, signal.SIGKILL)
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+    launch.wait()
+
+
+def supervise(attempt: Attempt) -> int:
+    in_batch = attempt.order().where == "batch"
+    if not attempt.claim(os.environ["SLURM_JOB_ID"] if in_batch else str(os.getpid())):
+        print("rankscope: another job has already taken this run.")
+        return 0
+    began = time.monotonic()
+    launch = subprocess.Popen(
+        ["bash", attempt.launch_script],
+        stdin=subprocess.DEVNULL,
+        env=os.environ | {"MASTER_PORT": str(_free_port())},
+        process_group=0,
+    )
+    family: set[psutil.Process] = set()
+    try:
+        stop = _watch(attempt, launch, family)
+        status = launch.returncode
+    finally:
+        _end(launch, family)
+    outcome = diagnosis.of_attempt(attempt, status, stop)
+    outcome = msgspec.structs.replace(
+        outcome,
+        elapsed_s=time.monotonic() - began,
+        reason=inherited.without_secrets(outcome.reason, os.environ),
+        last_lines=inherited.without_secrets(outcome.last_lines, os.environ),
+    )
+    attempt.write(outcome)
+    return 0 if outcome.state == "completed" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(supervise(Attempt(Path(sys.argv[1]))))

@@ -1,0 +1,84 @@
+"""Bringing the run records up to date with what their jobs have done."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankscope.pipeline.campaign import diagnosis, inherited, processes, slurm
+from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope.pipeline.campaign.folder import RunRecord, read_runs
+from rankscope.pipeline.campaign.plan import Plan
+
+
+@dataclass(frozen=True)
+class Survey:
+    runs: list[RunRecord]
+    queue: list[slurm.Job]
+    """The jobs of its runs that Slurm still has to run or finish."""
+
+
+def survey(folder: Path, plan: Plan) -> Survey:
+    """Changes nothing, on disk or in Slurm."""
+    runs = read_runs(folder)
+    attempts = {run.name: Attempt.of(folder, run) for run in runs if run.is_active}
+    in_batch = {name for name, attempt in attempts.items() if attempt.order().where == "batch"}
+    jobs = slurm.jobs(plan.job_name) if in_batch else []
+    queue = [job for job in jobs if not job.has_ended]
+    states = {job.id: job.state for job in jobs}
+    # Read after the queue, so that a job is in one or the other however fast it ran.
+    ids = {run.name: attempts[run.name].claimant() or run.job_id for run in runs if run.is_active}
+    states |= slurm.accounted_states([i for n in in_batch if (i := ids[n]) and i not in states])
+
+    def updated(run: RunRecord) -> RunRecord:
+        if not run.is_active:
+            return run
+        attempt, job_id = attempts[run.name], ids[run.name]
+        if run.name in in_batch:
+            own = [job for job in queue if Attempt(job.folder).key == attempt.key]
+            if own:
+                return _in_queue(run.but(job_id=job_id or own[0].id), own[0])
+        elif job_id and processes.is_alive(attempt, job_id):
+            return run.but(state="running")
+        if job_id is None and not attempt.cancel_request.exists():
+            # Its submitter died before it submitted, so the same attempt is still to be made.
+            return run.but(state="pending", attempt=run.attempt - 1)
+        outcome = diagnosis.of_ended_job(attempt, states.get(job_id or ""))
+        ended = run.but(job_id=job_id) if run.name in in_batch else run.but(job_id=None)
+        return conclude(ended, outcome, attempt, plan)
+
+    return Survey([updated(run) for run in runs], queue)
+
+
+def _in_queue(run: RunRecord, job: slurm.Job) -> RunRecord:
+    if job.state != "PENDING":
+        return run.but(state="running", reason=None)
+    waiting = job.reason not in ("None", "")
+    return run.but(state="queued", reason=f"Waiting in Slurm: {job.reason}." if waiting else None)
+
+
+def refusal(complaint: str) -> Outcome:
+    remedy = "Check the account, partition, time and size; `rankscope resume` takes corrections."
+    return failure("refused", f"Slurm refused the job ({complaint}). {remedy}")
+
+
+def conclude(run: RunRecord, outcome: Outcome, attempt: Attempt, plan: Plan) -> RunRecord:
+    run = run.but(elapsed_s=run.elapsed_s + _elapsed_s(outcome, attempt))
+    retry = outcome.cause in diagnosis.MACHINE_FAULTS and not attempt.cancel_request.exists()
+    if retry and outcome.cause and len(run.retried) < plan.campaign.retries:
+        again = f"{outcome.reason} It will be tried again."
+        return run.but(state="pending", reason=again, retried=[*run.retried, outcome.cause])
+    earlier = f"Repeated after: {', '.join(run.retried)}." if run.retried else None
+    secrets = inherited.outside_any_job() | plan.site.env
+    reason = " ".join(filter(None, [outcome.reason, earlier])) or None
+    return run.but(
+        state=outcome.state,
+        cause=outcome.cause,
+        reason=inherited.without_secrets(reason, secrets),
+        last_lines=inherited.without_secrets(outcome.last_lines, secrets),
+    )
+
+
+def _elapsed_s(outcome: Outcome, attempt: Attempt) -> float:
+    """An attempt that was cut off unseen counts with its whole limit, to be safe with a budget."""
+    if outcome.elapsed_s is not None or not attempt.claim_file.exists():
+        return outcome.elapsed_s or 0.0
+    return attempt.order().limit_s or 0.0

@@ -1,0 +1,3 @@
+from rankscope.cli.main import main
+
+main()

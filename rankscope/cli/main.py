@@ -1,0 +1,52 @@
+"""The `rankscope` command. Commands import their machinery when called, to keep `--help` quick."""
+
+import sys
+
+import typer
+
+from rankscope.cli import (
+    cancel,
+    demo,
+    doctor,
+    init,
+    merge,
+    record,
+    report,
+    resume,
+    run,
+    status,
+    table,
+)
+from rankscope.cli.terminal import say
+from rankscope.errors import RankscopeError
+
+COMMANDS = (
+    demo.demo,
+    init.init,
+    run.run,
+    record.record,
+    status.status,
+    cancel.cancel,
+    resume.resume,
+    merge.merge,
+    report.report,
+    table.table,
+    doctor.doctor,
+)
+
+app = typer.Typer(
+    help="Profile distributed training rank by rank, and explain how it scales.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in COMMANDS:
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="rankscope")
+    except RankscopeError as error:
+        say(f"error: {error}")
+        sys.exit(2)

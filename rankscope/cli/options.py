@@ -1,0 +1,28 @@
+"""Options that several launching commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The campaign's folder. By default a new one here.")
+]
+Site = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="Where to run; `local` is this machine.")
+]
+Detach = Annotated[
+    bool, Option("--detach", help="Return at once. The report appears with nobody logged in.")
+]
+Account = Annotated[str | None, Option(metavar="A", help="The project to charge.")]
+Partition = Annotated[str | None, Option(metavar="P", help="Slurm's partition.")]
+Time = Annotated[
+    str | None, Option(metavar="T", help="The limit on one run: 20m, 1:30:00. On Slurm, 30m.")
+]
+Sbatch = Annotated[
+    list[str] | None, Option(metavar="OPTION", help="A further option of sbatch. Repeatable.")
+]
+Budget = Annotated[
+    str | None, Option(metavar="NODE_HOURS", help="Submit nothing that could go past this.")
+]

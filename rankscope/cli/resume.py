@@ -1,0 +1,37 @@
+from typing import Annotated
+
+from typer import Option
+
+from rankscope.cli import options
+
+
+def resume(
+    folder: options.Folder,
+    detach: options.Detach = False,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    time: options.Time = None,
+    sbatch: options.Sbatch = None,
+    budget: options.Budget = None,
+    follow_up: Annotated[bool, Option("--follow-up", hidden=True)] = False,
+) -> None:
+    """Finish a campaign: wait for its jobs, repeat the runs that have no result, and report."""
+    from rankscope.cli import conduct
+    from rankscope.pipeline.campaign import documents, driver, plan, planning, spec
+
+    folder = folder.resolve()
+    saved = plan.load(folder)
+    if follow_up:
+        conduct.follow(folder, saved)
+        return
+    flags: dict[documents.Key, object] = {
+        ("account",): account,
+        ("partition",): partition,
+        ("time",): time,
+        ("sbatch",): sbatch,
+        ("budget", "node_hours"): budget,
+    }
+    corrections = spec.with_flags(documents.Document("the command line", {}), flags)
+    corrected = planning.corrected(saved, corrections)
+    driver.reopen(folder, corrected)
+    conduct.carry_on(folder, corrected, detach)

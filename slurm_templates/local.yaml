@@ -1,0 +1,2 @@
+# Processes on this machine, one run at a time.
+scheduler: local

@@ -1,0 +1,91 @@
+"""Real training programs on a real Slurm, each started in its own way."""
+
+import json
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.campaign.project import SHORT_WINDOW, USER_SCRIPTS
+
+WORKFLOWS = Path(__file__).parents[2] / "workflows"
+needs_horovod = pytest.mark.skipif(not find_spec("horovod"), reason="run tools/install-horovod")
+
+
+def test_the_demos_campaign_file_runs_on_two_nodes(project):
+    done = project.cli("run", WORKFLOWS / "demo.yaml", "--out", "out", "--ranks-per-node", "1")
+    assert done.stdout.splitlines()[-1] == str(project.out / "report" / "index.html")
+    assert [(row["ranks"], row["nodes"]) for row in project.table("scaling")] == [(1, 1), (2, 2)]
+    hosts = {row["host"] for row in project.table("ranks") if row["run"] == "r2-torch-0"}
+    assert len(hosts) == 2
+
+
+@needs_horovod
+def test_a_detached_campaign_of_ddp_and_horovod_reports_with_nobody_there(project, slurm):
+    shipped = yaml.safe_load((WORKFLOWS / "horovod_vs_ddp.yaml").read_text())
+    project.write(**shipped | {"workdir": str(WORKFLOWS), "batch_size": 2, "window": SHORT_WINDOW})
+    report = Path(project.run("--detach").stdout.strip())
+    assert not report.exists()
+    slurm.wait_until_idle(seconds=900)
+
+    assert report.exists(), (project.out / "follow-up" / "job.log").read_text()
+    found = [(row["config"], row["nodes"]) for row in project.table("scaling")]
+    assert found == [(f"framework={name}", n) for name in ("ddp", "horovod") for n in (1, 2, 4)]
+
+
+@needs_horovod
+def test_a_slow_horovod_rank_is_the_last_rank(project):
+    command = [sys.executable, str(USER_SCRIPTS / "horovod_slow_rank.py")]
+    project.write(command=command, matrix={"nodes": [2]}, window=SHORT_WINDOW | {"profiled": 5})
+    project.run()
+    last = [row["last_rank"] for row in project.table("collectives")]
+    assert last.count(1) > len(last) / 2
+
+
+def test_the_wrong_mpi_plugin_is_caught_before_larger_runs_start(project):
+    command = [sys.executable, str(USER_SCRIPTS / "mpi_solver.py")]
+    project.write(command=command, matrix={"nodes": [2, 4]}, mpi="none")
+    assert "world size of 1, not 2" in project.run(status=1).stderr
+    assert list(project.verdicts().values()) == ["world_size", "pilot"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "script", "samples"),
+    [
+        (["python"], ["fsdp.py"], 6),
+        (["torchrun"], ["ddp.py"], 4),
+        (["python"], ["lightning_trainer.py", "{ranks_per_node}", "{nodes}"], 12),
+        (["python"], ["hugging_face_trainer.py"], 6),
+    ],
+    ids=["FSDP", "torchrun", "Lightning", "Trainer"],
+)
+def test_steps_and_samples_are_right(project, launcher, script, samples):
+    command = [*launcher, str(USER_SCRIPTS / script[0]), *script[1:]]
+    project.write(command=command, matrix={"nodes": [2]})
+    project.run()
+    [row] = project.table("scaling")
+    assert (row["ranks"], row["steps"], row["samples_per_step"]) == (2, 3, 2 * samples)
+    steps = sorted((row["rank"], row["step"]) for row in project.table("steps"))
+    assert steps == [(0, 6), (0, 7), (1, 6), (1, 7)]
+
+
+def test_record_in_a_plain_job_script_lets_the_training_finish(project, slurm):
+    record = project.command("record", "--out", "out", "--", sys.executable)
+    training = shlex.join([*record, str(USER_SCRIPTS / "ddp.py"), "--steps", "100"])
+    (project.folder / "job.sh").write_text(f"""#!/bin/bash
+#SBATCH --nodes=2
+export MASTER_ADDR=$(hostname) MASTER_PORT=29517 WORLD_SIZE=2 OMP_NUM_THREADS=1
+srun bash -c 'RANK=$SLURM_PROCID exec "$@"' bash {training}
+""")
+    job = slurm.ask("sbatch", "--parsable", f"--chdir={project.folder}", project.folder / "job.sh")
+    slurm.wait_until_idle()
+
+    [run] = project.runs().values()
+    assert (run.state, run.job_id, run.ranks, run.nodes) == ("completed", job, 2, 2)
+    assert (project.folder / "checkpoint.pt").exists()
+    assert project.table("scaling")[0]["samples_per_step"] == 8
+    record = project.out / "runs" / run.name / "ranks" / "rank1.record.json"
+    assert json.loads(record.read_text())["outcome"] == "finished"
