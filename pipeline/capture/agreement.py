@@ -16,12 +16,13 @@ from .pacing import Plan
 
 # Rank 0 may have no steps, as a parameter server does not.
 _LEADER_GRACE_S = 60.0
+_BID_TIMEOUT_S = 60.0
 
 
 class Agreement:
-    def __init__(self, board: Board, leads: bool) -> None:
+    def __init__(self, board: Board, leads: bool, timeout_s: float) -> None:
         self.plan: Plan | None = None
-        self._board, self._leads = board, leads
+        self._board, self._leads, self._timeout_s = board, leads, timeout_s
         self._lock = threading.Lock()
         self._next_step = 0
         self._bid: int | None = None
@@ -40,13 +41,15 @@ class Agreement:
             self._accept(Plan(*self._board.decide("plan", proposal)), ahead=0)
         if self._bid is None or next_step < self._bid:
             return None
-        opens: int = self._board.settle("open", lambda bids, _: max([next_step, *bids]))
+        opens: int = self._board.settle(
+            "open", lambda bids, _: max([next_step, *bids]), min(_BID_TIMEOUT_S, self._timeout_s)
+        )
         return opens
 
     def all_stop(self) -> bool:
         """True only if every rank waits here or has ended, so that none sees its peers vanish."""
         self._board.post("stop")
-        return bool(self._board.settle("stop", lambda _, complete: complete))
+        return bool(self._board.settle("stop", lambda _, complete: complete, self._timeout_s))
 
     def leave(self, ended: bool) -> None:
         """Spare the others a wait for this rank. If it trains on, they must too."""

@@ -21,9 +21,17 @@ def poll_interval_s(size: int) -> float:
 class Board:
     """Ranks post numbers on a topic, and the first decision on a topic binds them all."""
 
-    def __init__(self, folder: Path, place: Place, timeout_s: float) -> None:
-        self._folder, self._place, self._timeout_s = folder, place, timeout_s
+    def __init__(self, folder: Path, place: Place) -> None:
+        self._folder, self._place = folder, place
         self._posted: set[str] = set()
+
+    def clear(self) -> None:
+        """Remove what this rank left in an earlier program, or before a restart."""
+        for name in self._names():
+            if name.split(".")[1:2] == [str(self._place.rank)]:
+                (self._folder / name).unlink(missing_ok=True)
+            elif self._place.rank == 0 and "." not in name:
+                (self._folder / name).rename(hidden_sibling(self._folder / name))
 
     def post(self, topic: str, number: int = 0) -> None:
         if topic not in self._posted:
@@ -47,9 +55,9 @@ class Board:
             draft.rmdir()
         return self._read(topic)
 
-    def settle(self, topic: str, rule: Callable[[list[int], bool], Any]) -> Any:
+    def settle(self, topic: str, rule: Callable[[list[int], bool], Any], timeout_s: float) -> Any:
         """Wait for every rank's post, or the time-out, and decide by `rule(posts, complete)`."""
-        deadline = time.monotonic() + self._timeout_s
+        deadline = time.monotonic() + timeout_s
         while topic not in (names := self._names()):
             posts = [name.split(".") for name in names if name.startswith(topic + ".")]
             complete = len({rank for _, rank, _ in posts}) >= self._place.size

@@ -16,7 +16,6 @@ PACKAGE = "_rankscope_capture"
 def deploy(folder: Path) -> None:
     """Leave a `sitecustomize.py` and one uniquely named package in `folder`."""
     source = Path(__file__).parent
-    (folder / PACKAGE).mkdir(parents=True, exist_ok=True)
     for path in source.glob("*.py"):
         if path.name not in ("deploy.py", "startup.py"):
             _copy(path, folder / PACKAGE / path.name)

@@ -17,6 +17,7 @@ def hidden_sibling(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden file to write, which becomes `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = hidden_sibling(path)
     try:
         yield temporary

@@ -12,6 +12,7 @@ ALWAYS_WARMUP = 2
 BLOCK = 3
 STEADY_WITHIN = 0.05
 MOST_WARMUP = 30
+MOST_DRAINING = 64
 FEWEST_TIMED, FEWEST_TIMED_IF_SLOW, MOST_TIMED = 15, 5, 50
 TARGET_ERROR = 0.02
 PHASE_BUDGET_NS = 60 * 10**9
@@ -31,13 +32,16 @@ class Pacer:
         self.timed_from = settings.warmup_steps
         self.steady: bool | None = None if settings.warmup_steps is not None else False
 
-    def plan(self, durations_ns: Sequence[int]) -> Plan | None:
+    def plan(self, durations_ns: Sequence[int], prefetch_depth: int = 0) -> Plan | None:
         """Called after each step, until it gives a plan."""
         count = len(durations_ns)
         if self.timed_from is None:
-            if is_steady(durations_ns):
+            # Batches fetched during the slow first step hide a slow loader, evenly. A loader at
+            # half the model's speed takes twice their number of steps to run dry.
+            drained = min(2 * prefetch_depth, MOST_DRAINING)
+            if count - BLOCK >= drained and is_steady(durations_ns):
                 self.timed_from, self.steady = count - BLOCK, True
-            elif count >= MOST_WARMUP or _spent(durations_ns[ALWAYS_WARMUP:], 2 * BLOCK):
+            elif count >= MOST_WARMUP + drained or _spent(durations_ns[ALWAYS_WARMUP:], 2 * BLOCK):
                 self.timed_from = count
             else:
                 return None

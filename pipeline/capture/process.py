@@ -12,11 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import identity, script, stop, worlds
+from . import horovod_timeline, identity, script, stop, worlds
 from .board import poll_interval_s
 from .identity import Place
 from .imports import after_import
+from .kineto import Kineto
 from .rank import Rank, is_traced, kineto_for
+from .record import RecordFile
 from .settings import VARIABLE, Settings
 from .spans import Spans
 from .steps import StepEnd, StepFinder
@@ -45,24 +47,29 @@ class Process:
 
     def _reset(self) -> None:
         self._finder = StepFinder(self._settings.step_source, self._step_ended)
-        self._plain_child = identity.is_plain_child()
+        self._inherited_place = identity.is_plain_child()
         self._pid = os.getpid()
         self._joined: Place | None = None
+        self._framework_size: int | None = None
+        self._mpi_size: int | None = None
         self._rank: Rank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = self._launches = False
         self._script_profiles = self._disturbed = False
 
     def install(self) -> None:
-        identity.announce_process()
+        if not worlds.is_launcher():
+            identity.announce_process()
         vars(sys)["rankscope_step"] = self._marker
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._forked)
         actions: dict[str, Callable[[Any], None]] = {
             "torch": self._torch_imported,
-            "torch._dynamo": lambda dynamo: self._hooks.hide_from(dynamo) if self._hooks else None,
+            "torch._dynamo": self._dynamo_imported,
             "horovod.torch": self._horovod_imported,
-            "mpi4py.MPI": lambda _: self._look_for_mpi(),
+            "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guarded(self._mpi_joined)),
+            "safetensors.torch": lambda owner: self._spans.watch_checkpoints(owner, "save_file"),
+            "torch.distributed.checkpoint": self._spans.watch_checkpoints,
             "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
         after_import({name: self._guarded(action) for name, action in actions.items()})
@@ -92,13 +99,21 @@ class Process:
         self._hooks = TorchHooks(torch, self._current_finder, self._guard)
         self._hooks.install()
         watch_profilers(torch, self._guarded(self._profiler_switched))
-        worlds.watch_torch(torch, self._guarded(self._join))
+        worlds.watch_torch(torch, self._guarded(self._framework_joined))
         self._spans.watch_checkpoints(torch)
-        if not self._plain_child:
+        if dynamo := sys.modules.get("torch._dynamo"):
+            self._dynamo_imported(dynamo)
+        if not self._is_plain_child() and not script.starts_processes():
             self._begin_whole()
 
+    def _dynamo_imported(self, dynamo: Any) -> None:
+        if self._hooks:
+            self._hooks.hide_from(dynamo, Spans.on_collection)
+
     def _horovod_imported(self, horovod: Any) -> None:
-        worlds.watch_horovod(horovod, self._guarded(self._join))
+        worlds.watch_horovod(horovod, self._guarded(self._framework_joined))
+        if self._settings.horovod_timeline:
+            horovod_timeline.enable()
 
     def _current_finder(self) -> StepFinder:
         if self._whole.kineto and self._settings.step_source == "auto" and self._has_steps():
@@ -120,26 +135,25 @@ class Process:
         device = torch.device("cuda", torch.cuda.current_device()) if torch and gpu else None
         self._finder.marked(None if samples is None else int(samples), device)
 
-    def _look_for_mpi(self) -> None:
-        world = worlds.mpi_world()
-        if world and self._joined is None:
-            # A world of one may be a launcher's, or a library's that merely imports mpi4py.
-            if world.size > 1:
-                self._join(world)
-            elif self._rank:
-                self._rank.world_size = 1
+    def _mpi_joined(self, world: Place) -> None:
+        self._mpi_size = world.size
+        # A world of one may be a launcher's, or a library's that merely imports mpi4py.
+        if world.size > 1:
+            self._join(world)
+
+    def _framework_joined(self, world: Place) -> None:
+        self._framework_size = max(world.size, self._framework_size or 0)
+        self._join(world)
 
     def _join(self, world: Place) -> None:
-        if self._joined and self._joined.size >= world.size:
-            return
-        self._joined = world
-        if self._rank and self._rank.place != identity.place(world):
-            self._finder = StepFinder(self._settings.step_source, self._step_ended)
+        if self._joined is None or world.size > self._joined.size:
+            self._joined = world
+        if self._rank and self._rank.place != identity.place(self._joined):
             if self._rank.window:
                 self._rank.window.drop_recorders(keep=False)
+            self._finder = StepFinder(self._settings.step_source, self._step_ended)
             self._rank = None
         if rank := self._become_rank():
-            rank.world_size = world.size
             rank.write()
             if world.size > 1:
                 identity.announce_rank()
@@ -149,42 +163,50 @@ class Process:
                 finalize(None, self._at_exit, exitpriority=100)
             self._begin_whole()
 
-    def _become_rank(self) -> Rank | None:
+    def _become_rank(self, for_want_of_another: bool = False) -> Rank | None:
         if self._rank is None:
             rank = Rank(self._settings, identity.place(self._joined), self._spans)
-            if rank.file.holds_training():
+            if rank.file.holds_a_rank() if for_want_of_another else rank.file.holds_training():
                 self._whole.abandon()
                 self._off = True
                 return None
+            rank.clear_earlier_attempt(keep_trace=any(kineto.saved for kineto in self._kinetos()))
             self._rank = rank
             self._spans.watch_collections()
-            self._start_tending()
+            if not self._ended:
+                self._start_tending()
+        self._rank.world_size = self._framework_size or self._mpi_size
         return self._rank
 
+    def _is_plain_child(self) -> bool:
+        unplaced = self._inherited_place or worlds.is_multiprocessing_child()
+        return unplaced and self._joined is None
+
     def _step_ended(self, step: StepEnd) -> None:
-        if self._rank is None or self._rank.window is None or self._rank.window.source == "module":
+        rank = self._rank
+        if rank is None or rank.window is None or rank.window.source != step.source:
             self._whole.abandon()
-            helper = worlds.is_multiprocessing_child() or step.source == "module"
-            if self._plain_child and helper and self._joined is None:
+            # A wrapper script's child that trains is the job. One that only infers is a helper.
+            helps = step.source == "module" or worlds.is_multiprocessing_child()
+            if (helps and self._is_plain_child()) or not (rank := self._become_rank()):
                 return
-            if not self._become_rank():
-                return
-            self._look_for_mpi()
             if step.source != "module":
                 identity.announce_rank()
-        if self._rank:
-            rival = Rival(during_step=self._disturbed, now=self._script_profiles)
-            self._disturbed = self._script_profiles
-            self._rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
+        rival = Rival(during_step=self._disturbed, now=self._script_profiles)
+        self._disturbed = self._script_profiles
+        rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
 
     def _may_open(self, source: str) -> bool:
         if source != "module" or self._settings.step_source == "module":
             return True
         return not (self._hooks and self._hooks.has_optimizer) and not script.expects_optimizer()
 
+    def _kinetos(self) -> list[Kineto]:
+        kinetos = [self._whole.kineto, self._rank.kineto if self._rank else None]
+        return [kineto for kineto in kinetos if kineto]
+
     def _profiler_switched(self, on: bool) -> None:
-        kinetos = [self._whole.kineto, self._rank and self._rank.kineto]
-        if any(kineto and kineto.calling for kineto in kinetos):
+        if any(kineto.calling for kineto in self._kinetos()):
             return
         self._script_profiles = on
         if on:
@@ -203,6 +225,7 @@ class Process:
         traced = (
             (asked or guessed) and is_traced(self._settings, rank) and not self._script_profiles
         )
+        traced = traced and not RecordFile(Path(self._settings.out_dir), rank).holds_training()
         self._whole.begin(kineto_for(self._settings, rank) if traced else None)
         if traced:
             self._start_tending()
@@ -222,7 +245,7 @@ class Process:
             rank = self._rank
             with suppress(Exception):  # The file system may be back next time.
                 self._whole.enforce_limits(self._guarded(self._whole.cut_short))
-                if self._launches and self._joined is None:
+                if self._launches and not identity.descends_from_rank():
                     stop.follow_children(Path(self._settings.out_dir))
                 if rank:
                     rank.tend()
@@ -231,6 +254,9 @@ class Process:
     def _forked(self) -> None:
         self._off = self._off or identity.descends_from_rank()
         self._spans.close()
+        # A loader's worker would go on filling its copy of the profiler's buffers.
+        if any(kineto.active for kineto in self._kinetos()):
+            sys.modules["torch"].autograd._enable_record_function(False)
         if not self._off:
             self._spans.reopen()
             self._reset()
@@ -239,7 +265,7 @@ class Process:
         if self._ended:
             return
         error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-        crashed = error is not None and not isinstance(error, SystemExit)
+        crashed = bool(error.code) if isinstance(error, SystemExit) else error is not None
         outcome = "crashed" if crashed else "finished"
         self._guard(self._finder.flush)
         self._ended = True
@@ -249,15 +275,11 @@ class Process:
         self._guard(self._conclude, outcome, type(error).__name__)
 
     def _conclude(self, outcome: str, error: str) -> None:
-        if self._joined is None:
-            helper = self._plain_child or worlds.is_launcher()
-            rank = None if helper and not self._rank else self._become_rank()
-            if rank is None or rank.file.holds_a_rank():
-                self._whole.abandon()
-                return
-            self._look_for_mpi()
-        rank = self._rank
-        assert rank is not None
+        helper = self._rank is None and (self._is_plain_child() or worlds.is_launcher())
+        rank = None if helper else self._become_rank(for_want_of_another=True)
+        if rank is None or (self._joined is None and rank.file.holds_a_rank()):
+            self._whole.abandon()
+            return
         if outcome == "crashed":
             rank.note(f"The script raised {error}.")
         if rank.window is None:

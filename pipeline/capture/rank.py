@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import context, stop
+from . import context, horovod_timeline, stop
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
@@ -19,11 +19,12 @@ from .record import RecordFile
 from .sampler import Sampler
 from .settings import Settings
 from .spans import Spans
-from .steps import StepEnd
+from .steps import SOURCES, StepEnd
 from .whole import Whole
 from .window import Recorder, Rival, Window
 
-_REPORT_EVERY_S = 3.0
+REPORT_EVERY_S = 3.0
+_RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."
 
 
 def is_traced(settings: Settings, rank: int) -> bool:
@@ -53,6 +54,12 @@ class Rank:
         self._written_phase: str | None = None
         self._reported_count, self._reported_at = 0, float("-inf")
 
+    def clear_earlier_attempt(self, keep_trace: bool) -> None:
+        if not keep_trace:
+            kineto_for(self._settings, self.place.rank).target.unlink(missing_ok=True)
+        for source in SOURCES:
+            self._board(source).clear()
+
     def note(self, reason: str) -> None:
         if reason not in self._reasons:
             self._reasons.append(reason)
@@ -78,9 +85,9 @@ class Rank:
         window = self.window
         if window is None:
             return
-        if not window.closed:
+        if not window.closed and self.place.size > 1:
             window.agreement.poll()
-        due = time.monotonic() - self._reported_at >= _REPORT_EVERY_S
+        due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
         advanced = due and window.count != self._reported_count
         if advanced:
             self._reported_count, self._reported_at = window.count, time.monotonic()
@@ -94,19 +101,21 @@ class Rank:
         try:
             if window and not window.closed:
                 self.note(self._shortfall(window))
+                if window.disturbed:
+                    self.note(_RIVAL)
                 window.close(self._device)
         finally:
             self._sampler.sample()
             self.outcome = outcome
             self.write()
-            if self.place.size > 1:
-                agreement = window.agreement if window else self._agreement("optimizer")
-                agreement.leave(ended=outcome != "running")
+            if self.place.size > 1 and (window or self.world_size):
+                for source in SOURCES:
+                    self._agreement(source).leave(ended=outcome != "running")
 
     def write(self) -> None:
         with self._writing:
             window, whole = self.window, self.whole
-            self._written_phase = window and window.phase
+            self._written_phase = window.phase if window else None
             kineto = whole.kineto if whole else self.kineto
             self.file.write(
                 {
@@ -118,7 +127,8 @@ class Rank:
                     "steps": window.steps() if window else whole.steps() if whole else [],
                     "trace": kineto.target.name if kineto and kineto.saved else None,
                     "gloo_threads": kineto.gloo_threads if kineto else [],
-                    "spans": self._spans.rows(),
+                    # Encoding thousands of spans would hold up a timed step.
+                    "spans": [] if window and not window.closed else self._spans.rows(),
                     "context": {**self._context, "samples": self._sampler.columns()},
                 }
             )
@@ -139,12 +149,17 @@ class Rank:
             recorders.append(self.kineto)
             if "horovod.torch" in sys.modules:
                 recorders.append(Collectives(self._spans))
+        if self._settings.horovod_timeline and self.place.rank == 0 and horovod_timeline.is_ours():
+            recorders.append(horovod_timeline.Timeline(self._settings))
+            self.note("Horovod's timeline kept one core busy, also during the timed steps.")
         self.window = Window(self._settings, step, self._agreement(step.source), recorders)
+        self.write()
 
     def _agreement(self, source: str) -> Agreement:
-        folder = Path(self._settings.out_dir, ".sync", source)
-        board = Board(folder, self.place, self._settings.peer_timeout_s)
-        return Agreement(board, leads=self.place.rank == 0)
+        return Agreement(self._board(source), self.place.rank == 0, self._settings.peer_timeout_s)
+
+    def _board(self, source: str) -> Board:
+        return Board(Path(self._settings.out_dir, ".sync", source), self.place)
 
     def _close(self, window: Window, may_stop: bool) -> None:
         try:
@@ -156,18 +171,24 @@ class Rank:
         if window.missed:
             self.note("This rank learnt of the profiled window too late to trace it.")
         if window.disturbed:
-            self.note("Steps under the script's own profiler are neither timed nor traced.")
+            self.note(_RIVAL)
+        if self._settings.stop:
+            if may_stop and not window.overran:
+                self._stop_together(window.agreement)
+            window.agreement.leave(ended=False)
+            self.note("Not every rank reached the end of the window, so the job was left to run.")
         self.write()
-        if not self._settings.stop:
-            return
-        if may_stop and not window.overran:
-            stop.expect_stop(Path(self._settings.out_dir))
-            if window.agreement.all_stop():
-                self.outcome = "stopped"
-                stop.exit_now(self.write, Path(self._settings.out_dir))
-        window.agreement.leave(ended=False)
-        self.note("Not every rank reached the end of the window, so the job was left to run.")
+
+    def _stop_together(self, agreement: Agreement) -> None:
+        """Returns only if the others do not stop."""
+        out_dir = Path(self._settings.out_dir)
+        # In advance, since the first rank to leave may take the others with it.
+        self.outcome = "stopped"
         self.write()
+        stop.expect_stop(out_dir)
+        if agreement.all_stop():
+            stop.exit_now(out_dir)
+        self.outcome = "running"
 
     def _shortfall(self, window: Window) -> str:
         steps = f"{window.count} step{'s' * (window.count != 1)}"

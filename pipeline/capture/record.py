@@ -20,7 +20,6 @@ class RecordFile:
 
     def write(self, fields: dict[str, Any]) -> None:
         record = {"rankscope_rank_record": FORMAT_VERSION, **self._owner, **fields}
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self._path) as temporary:
             temporary.write_text(json.dumps(record))
 

@@ -25,6 +25,10 @@ def looks_stepless() -> bool:
     return "torch" in names and not names & _MODEL_NAMES
 
 
+def starts_processes() -> bool:
+    return "multiprocessing" in _names()
+
+
 @functools.cache
 def _names() -> frozenset[str]:
     file = getattr(sys.modules["__main__"], "__file__", None) or ""

@@ -30,8 +30,10 @@ class Settings:
     profile_memory: bool = False
     step_source: str = "auto"
     """`auto`, or one of `optimizer`, `module`, `marker` and `whole` to rule the others out."""
+    horovod_timeline: bool = False
+    """Also record Horovod's timeline, which keeps a core of rank 0 busy from the start."""
     peer_timeout_s: float = 300.0
-    """The longest that a rank waits for the others, to agree on the window and again to stop."""
+    """The longest that a rank waits for the others, to stop together."""
     whole_limit_s: float = 30.0
     """A script without steps is profiled for at most this long."""
 

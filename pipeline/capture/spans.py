@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import io
+import sys
 import time
 from collections import deque
 from typing import Any
@@ -28,8 +29,8 @@ class Spans:
 
     def close(self) -> None:
         self._open = False
-        if self._collection in gc.callbacks:
-            gc.callbacks.remove(self._collection)
+        if self.on_collection in gc.callbacks:
+            gc.callbacks.remove(self.on_collection)
 
     def reopen(self) -> None:
         self._open = True
@@ -38,8 +39,8 @@ class Spans:
         self._checkpoints.clear()
 
     def watch_collections(self) -> None:
-        if self._collection not in gc.callbacks:
-            gc.callbacks.append(self._collection)
+        if self.on_collection not in gc.callbacks:
+            gc.callbacks.append(self.on_collection)
 
     def watch_checkpoints(self, owner: Any, function: str = "save") -> None:
         save = getattr(owner, function)
@@ -54,9 +55,11 @@ class Spans:
                 if self._open and not _into_memory(args):
                     self._checkpoints.append(_span("checkpoint", name, start_ns))
 
+        # pickle insists on finding a function where it says that it was defined.
+        setattr(sys.modules[save.__module__], save.__name__, wrapper)
         setattr(owner, function, wrapper)
 
-    def _collection(self, phase: str, info: dict[str, int]) -> None:
+    def on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
             self._collecting_since = time.time_ns()
         elif 0 < self._collecting_since <= time.time_ns() - SHORTEST_COLLECTION_NS:

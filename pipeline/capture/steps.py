@@ -9,7 +9,8 @@ from .batches import Entry, batch_size, count_samples, tensors_in
 from .clock import Mark, mark
 from .cycle import Cycle
 
-_PRECEDENCE = ("module", "optimizer", "marker")
+SOURCES = ("module", "optimizer", "marker")
+"""From the worst to the best."""
 _MOST_ENTRIES = 4096
 
 
@@ -21,6 +22,8 @@ class StepEnd(NamedTuple):
     samples: int | None
     late: bool = False
     """The program has moved on since, so this is no place to start a profiler or to stop."""
+    prefetch_depth: int = 0
+    """The most batches that any DataLoader keeps ready."""
 
 
 class _Tally:
@@ -79,10 +82,10 @@ class StepFinder:
 
     def __init__(self, wanted: str, emit: Callable[[StepEnd], None]) -> None:
         self._emit = emit
-        self._tallies = {s: _Tally(s, self._ended) for s in _PRECEDENCE if wanted in ("auto", s)}
+        self._tallies = {s: _Tally(s, self._ended) for s in SOURCES if wanted in ("auto", s)}
         self._time_major: dict[tuple[int, type], bool] = {}
         self._loader_size: int | None = None
-        self._backwards = self._updates = 0
+        self._backwards = self._updates = self._prefetch_depth = 0
         self._worked = False
         self._closure_began: int | None = None
         self.device: Any = None
@@ -99,25 +102,20 @@ class StepFinder:
             return  # L-BFGS evaluates the same batch again and again.
         size = batch_size(tensors, self._is_time_major(module), self._loader_size)
         entry = Entry(id(module), size, self._backwards, self._updates)
-        for source, tally in self._tallies.items():
-            if (
-                torch.is_grad_enabled()
-                or source == "module"
-                or (source == "marker" and not self._backwards)
-            ):
-                tally.add(entry)
+        for tally in self._counting(torch):
+            tally.add(entry)
 
     def model_returned(self, module: Any) -> None:
         if "module" in self._tallies:
             self._tallies["module"].call(id(module), True, self.device)
 
-    def batch_loaded(self, torch: Any, batch: Any, loader_size: int | None) -> None:
+    def batch_loaded(self, torch: Any, batch: Any, loader_size: int | None, depth: int) -> None:
+        self._prefetch_depth = max(self._prefetch_depth, depth)
         self._loader_size = loader_size
         first = next(tensors_in(batch, torch.Tensor), None)
         if loader_size and first is not None and first.shape[0] <= loader_size:
-            for source, tally in list(self._tallies.items()):
-                if torch.is_grad_enabled() or source == "module":
-                    tally.load(first.shape[0])
+            for tally in self._counting(torch):
+                tally.load(first.shape[0])
 
     def backward_ran(self) -> None:
         self._backwards += 1
@@ -147,9 +145,16 @@ class StepFinder:
 
     def _ended(self, step: StepEnd) -> None:
         if step.source in self._tallies:
-            for worse in _PRECEDENCE[: _PRECEDENCE.index(step.source)]:
+            for worse in SOURCES[: SOURCES.index(step.source)]:
                 self._tallies.pop(worse, None)
-            self._emit(step)
+            self._emit(step._replace(prefetch_depth=self._prefetch_depth))
+
+    def _counting(self, torch: Any) -> list[_Tally]:
+        """In a script that trains, what runs without gradients is validation."""
+        if torch.is_grad_enabled():
+            return list(self._tallies.values())
+        trains = {"optimizer": True, "module": False, "marker": self._backwards > 0}
+        return [tally for source, tally in list(self._tallies.items()) if not trains[source]]
 
     def _use(self, device: Any) -> None:
         # With offloading, some parameters are on the CPU while the GPU does the work.

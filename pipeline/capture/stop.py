@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,12 +15,11 @@ from typing import Any, NoReturn
 _GRACE_S = 30.0
 
 
-def exit_now(last_words: Callable[[], None], out_dir: Path) -> NoReturn:
+def exit_now(out_dir: Path) -> NoReturn:
     try:
+        # mp.spawn's ranks are sent SIGINT when their parent ends.
         with suppress(ValueError):
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-        with suppress(Exception):
-            last_words()
         _thread.start_new_thread(_exit_after_grace, ())
         for task in (_end_workers, _leave_mpi, flush_output):
             with suppress(Exception):
@@ -70,7 +68,7 @@ def _exit_after_grace() -> None:
 
 
 def flush_output() -> None:
-    streams = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
+    streams: list[Any] = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
     handlers = getattr(sys.modules.get("logging"), "_handlerList", [])
     for stream in [*(reference() for reference in handlers), *streams]:
         with suppress(Exception):

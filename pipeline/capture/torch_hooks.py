@@ -6,6 +6,7 @@ warns about them and traces them. Hooks on single modules would be pickled into 
 
 from __future__ import annotations
 
+import _thread
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,8 @@ class TorchHooks:
         self._torch, self._finder, self._guard = torch, finder, guard
         self._nested = False
         """Inside a model or a backward pass, where recomputation calls modules again."""
-        self._in_optimizer = False
+        self._in_backward = self._in_optimizer = False
+        self._training_thread = _thread.get_ident()
         self._deferred: list[Any] = []
         self._set_eval_frame: Callable[[Any], Any] = lambda _: None
         self._wrappers: list[Any] = []
@@ -49,13 +51,13 @@ class TorchHooks:
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         scaler.step = self._wrap_step(scaler.step, position=1)
 
-    def hide_from(self, dynamo: Any) -> None:
+    def hide_from(self, dynamo: Any, *callbacks: Any) -> None:
         """Keep torch.compile from compiling the wrappers as frames of their own."""
         frames = self._torch._C._dynamo.eval_frame
         self._set_eval_frame = frames.set_eval_frame
         if not hasattr(getattr(self._torch, "compiler", None), "is_compiling"):
             self._is_compiling = dynamo.is_compiling
-        for function in [*self._wrappers, TorchHooks.outside_compiler]:
+        for function in [*self._wrappers, *callbacks, TorchHooks.outside_compiler]:
             dynamo.eval_frame.skip_code(function.__code__)
 
     def outside_compiler(self, function: Callable[..., None], *arguments: Any) -> None:
@@ -89,15 +91,14 @@ class TorchHooks:
 
     def _wrap_backward(self, backward: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._is_compiling():
+            if self._is_compiling() or self._in_backward:
                 return backward(*args, **kwargs)
-            nested, self._nested = self._nested, True
+            nested, self._nested, self._in_backward = self._nested, True, True
             try:
                 result = backward(*args, **kwargs)
             finally:
-                self._nested = nested
-            if not nested:
-                self.outside_compiler(self._backward_returned)
+                self._nested, self._in_backward = nested, False
+            self.outside_compiler(self._backward_returned)
             return result
 
         return self._wraps(backward, wrapper)
@@ -129,6 +130,8 @@ class TorchHooks:
         return self._wraps(fetch, wrapper)
 
     def _module_called(self, module: Any, arguments: Any, models: list[Any]) -> None:
+        if _thread.get_ident() != self._training_thread:
+            return
         # Losses and image transforms are modules too, but have no parameters.
         parameter = next(self._torch.nn.Module.parameters(module), None)
         if parameter is not None and parameter.device.type != "meta" and self._really_runs():
@@ -138,10 +141,10 @@ class TorchHooks:
 
     def _model_returned(self, module: Any) -> None:
         self._finder().model_returned(module)
-        self._run_deferred()
 
     def _backward_returned(self) -> None:
         if self._really_runs():
+            self._training_thread = _thread.get_ident()
             self._finder().backward_ran()
             self._run_deferred()
 
@@ -152,7 +155,7 @@ class TorchHooks:
         if self._really_runs():
             self._deferred.append(optimizer)
             # An optimizer that steps inside the backward pass does so on autograd's thread.
-            if not self._nested:
+            if not self._in_backward:
                 self._run_deferred()
 
     def _run_deferred(self) -> None:
@@ -164,7 +167,9 @@ class TorchHooks:
 
     def _batch_loaded(self, iterator: Any, batch: Any) -> None:
         size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
-        self._finder().batch_loaded(self._torch, batch, size if isinstance(size, int) else None)
+        size = size if isinstance(size, int) else None
+        depth = getattr(iterator, "_num_workers", 0) * getattr(iterator, "_prefetch_factor", 0)
+        self._finder().batch_loaded(self._torch, batch, size, depth)
 
     def _really_runs(self) -> bool:
         """Not so while TorchScript or a CUDA graph is recording the calls for later."""

@@ -55,7 +55,7 @@ class Window:
         self.overran = False
         """It had even passed its end."""
         self.held_back = False
-        self.disturbed: set[int] = set()
+        self._disturbed: set[int] = set()
         self.profiled: list[int] = []
         self._settings = settings
         self._recorders = list(recorders)
@@ -72,6 +72,11 @@ class Window:
             return "closed" if self.closed else "open"
         return "warmup" if self.count < (self._pacer.timed_from or self.count + 1) else "timed"
 
+    @property
+    def disturbed(self) -> bool:
+        """Whether the script's own profiler was on after the warm-up."""
+        return max(self._disturbed, default=-1) >= self.plan().timed_from
+
     def end_step(self, step: StepEnd, device: Any, may_open: bool, rival: Rival) -> bool:
         """Returns True when this step closes the window."""
         self.count += 1
@@ -85,10 +90,10 @@ class Window:
             self._samples.append(step.samples)
             self._stopwatch.lap(step.ended)
             if rival.during_step:
-                self.disturbed.add(self.count - 1)
+                self._disturbed.add(self.count - 1)
         self.held_back = not may_open
         if self._opens is None and may_open and not step.late:
-            self._opens = self._opening()
+            self._opens = self._opening(step.prefetch_depth)
             self.missed = self._opens is not None and self._opens < self.count
         return self._opens is not None and self._advance(self._opens, device, rival)
 
@@ -128,15 +133,17 @@ class Window:
     def _label(self, step: int, plan: Plan) -> str:
         if step < plan.timed_from:
             return "warmup"
-        if step < plan.timed_until and step not in self.disturbed:
+        if step < plan.timed_until and step not in self._disturbed:
             return "timed"
         return "profiled" if step in self.profiled else "transition"
 
-    def _opening(self) -> int | None:
+    def _opening(self, prefetch_depth: int) -> int | None:
         if self._fixed:
             opens = max(_EARLIEST_OPENING, self._fixed.timed_until)
             return opens if self.count >= opens else None
-        self._proposal = self._proposal or self._pacer.plan(self._stopwatch.durations_ns)
+        self._proposal = self._proposal or self._pacer.plan(
+            self._stopwatch.durations_ns, prefetch_depth
+        )
         return self.agreement.opening(self.count, self._proposal)
 
     def _advance(self, opens: int, device: Any, rival: Rival) -> bool:

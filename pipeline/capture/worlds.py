@@ -41,11 +41,15 @@ def watch_children(process_module: Any, started: Callable[[], None]) -> None:
     _call_after(process_module.BaseProcess, "start", started)
 
 
-def mpi_world() -> Place | None:
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-        return Place(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size())
-    return None
+def watch_mpi(mpi: Any, joined: Callable[[Place], None]) -> None:
+    def initialized() -> None:
+        joined(Place(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()))
+
+    if not mpi.Is_initialized():
+        _call_after(mpi, "Init", initialized)
+        _call_after(mpi, "Init_thread", initialized)
+    elif not mpi.Is_finalized():
+        initialized()
 
 
 def is_multiprocessing_child() -> bool:
@@ -54,9 +58,8 @@ def is_multiprocessing_child() -> bool:
 
 
 def is_launcher() -> bool:
-    main = sys.modules["__main__"]
-    module = getattr(getattr(main, "__spec__", None), "name", "")
-    program = getattr(main, "__file__", "").rpartition("/")[2]
+    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
+    program = sys.argv[0].rpartition("/")[2] if sys.argv else ""
     return module in _LAUNCHERS or program in _LAUNCHER_PROGRAMS
 
 

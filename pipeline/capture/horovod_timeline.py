@@ -1,0 +1,56 @@
+"""Horovod's own timeline of the window, from rank 0.
+
+It must be enabled before `hvd.init()`, and from then on its writer thread spins on a core,
+whether it records or not. That would bias the timed steps, so it is recorded only when asked for.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .files import copy, staging_folder
+from .settings import Settings
+
+FILE_NAME = "horovod.timeline.json"
+
+
+def enable() -> None:
+    """On every rank, since it changes the length of what they negotiate with."""
+    os.environ.setdefault("HOROVOD_TIMELINE", "DYNAMIC")
+
+
+def is_ours() -> bool:
+    """Not so if the user has named a file for it."""
+    horovod = sys.modules.get("horovod.torch")
+    dynamic = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
+    return dynamic and horovod is not None and horovod.is_initialized()
+
+
+class Timeline:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._horovod = sys.modules["horovod.torch"]
+        self._staging: Any = None
+
+    def prepare(self, device: Any) -> None:
+        pass
+
+    def begin_step(self, step: int) -> None:
+        if self._staging is None:
+            self._staging = staging_folder(self._settings.staging_dir)
+            self._horovod.start_timeline(str(Path(self._staging.name, FILE_NAME)))
+
+    def end_step(self) -> None:
+        pass
+
+    def finish(self, keep: bool) -> None:
+        if self._staging is None:
+            return
+        with self._staging as folder:
+            if self._horovod.is_initialized():
+                self._horovod.stop_timeline()
+            if keep:
+                copy(Path(folder, FILE_NAME), Path(self._settings.out_dir, FILE_NAME))
