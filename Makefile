@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.ready
 	$(BIN)/rankscope demo
 
-test: .venv/.ready
+test: .venv/.ready .venv/.frameworks
 	$(BIN)/pytest
 
 lint: .venv/.ready
@@ -19,4 +19,8 @@ lint: .venv/.ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.venv/.frameworks: requirements-frameworks.txt .venv/.ready
+	$(BIN)/pip install --quiet --requirement requirements-frameworks.txt
 	touch $@

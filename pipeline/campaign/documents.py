@@ -24,6 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _PASTED_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
+_PASTED_LITTER = re.compile(r"[ \t]+$|^```\w*$", re.MULTILINE)
 _PASTED_SPACE = re.compile(r"(?<=[:,-])\u00a0")
 
 
@@ -63,8 +64,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def read(path: Path) -> Document:
     text = _PASTED_INDENT.sub(lambda indent: " " * len(indent[0]), _text(path))
-    text = _PASTED_SPACE.sub(" ", text)
-    text = re.sub(r"[ \t]+$", "", text, flags=re.MULTILINE)
+    text = _PASTED_LITTER.sub("", _PASTED_SPACE.sub(" ", text))
     try:
         roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
     except yaml.YAMLError as error:

@@ -70,12 +70,12 @@ def refresh(folder: Path, plan: Plan) -> list[RunRecord]:
 
 def _refresh(folder: Path, plan: Plan) -> list[RunRecord]:
     before, found = read_runs(folder), tracking.survey(folder, plan)
-    hopeless = {job.id: job.reason for job in found.queue if job.never_starts}
-    slurm.cancel(list(hopeless))
+    queue = {job.id: job for job in found.queue}
     for old, run in zip(before, found.runs, strict=True):
-        if run.is_active and run.job_id in hopeless:
-            refusal = tracking.refusal(f"it would wait for ever: {hopeless[run.job_id]}")
-            run = tracking.conclude(run, refusal, Attempt.of(folder, run), plan)
+        job = queue.get(run.job_id or "") if run.is_active else None
+        if job and (outcome := tracking.hopeless(run, job)):
+            slurm.cancel([job.id])
+            run = tracking.conclude(run, outcome, Attempt.of(folder, run), plan, may_retry=False)
         if run != old:
             write_run(folder, run)
     return read_runs(folder)
@@ -163,7 +163,7 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
 
 def wait(folder: Path, plan: Plan, where: Where, tell: Tell) -> list[RunRecord]:
     """Advance until every run has ended, telling of each change."""
-    told = {run.name: run for run in read_runs(folder)}
+    told = {run.name: (run.state, run.reason) for run in read_runs(folder) if not run.is_active}
     pause_s, answered_at = 1.0, time.monotonic()
     while True:
         try:
@@ -173,8 +173,8 @@ def wait(folder: Path, plan: Plan, where: Where, tell: Tell) -> list[RunRecord]:
                 raise
             runs = read_runs(folder)
         for run in runs:
-            if (run.state, run.reason) != (told[run.name].state, told[run.name].reason):
-                told[run.name], pause_s = run, 1.0
+            if (run.state, run.reason) != told.get(run.name):
+                told[run.name], pause_s = (run.state, run.reason), 1.0
                 tell(run)
         if all(run.has_ended for run in runs):
             return runs

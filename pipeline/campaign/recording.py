@@ -12,6 +12,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from rankscope import atomic
 from rankscope.pipeline.campaign import diagnosis, logs
 from rankscope.pipeline.campaign.attempt import Outcome, this_host
@@ -40,12 +42,17 @@ def _run_name(tasks: int) -> str:
     if restarts := env.get("SLURM_RESTART_COUNT"):
         job += f"-restart{restarts}"
     if tasks == 1:
-        return f"{job}-{os.getpid()}"
+        return f"{job}-{_birth(os.getpid())}"
     if "OMPI_COMM_WORLD_RANK" in env and (world := env.get("PMIX_NAMESPACE")):
         return f"mpi-{hashlib.sha256(world.encode()).hexdigest()[:8]}"
     if int(env.get("SLURM_STEP_ID", _NO_STEP)) < _NO_STEP:
         return f"{job}.{env['SLURM_STEP_ID']}"
-    return f"{job}-{os.getppid()}"
+    return f"{job}-{_birth(os.getppid())}"
+
+
+def _birth(pid: int) -> str:
+    """An id alone would come round again, in a container every time."""
+    return f"{pid}-{psutil.Process(pid).create_time():.0f}"
 
 
 def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRecord:

@@ -182,6 +182,8 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
     srun_options, prefix = _container(folder, plan)
     capture = _capture_variables(folder, plan, run)
     env = ({} if plan.campaign.trackers else _TRACKERS_OFF) | plan.site.env
+    # An image may lack bash. Elsewhere dash would drop exported functions, such as `module`.
+    shell = "/bin/sh" if plan.site.container else "bash"
     facts = {
         "plan": plan,
         "run": run,
@@ -195,7 +197,7 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
         "capture": capture,
         "needs_hostfile": str(attempt.hostfile) in command,
         "srun": shlex.join([*_srun(plan, run, where), *srun_options]),
-        "task": shlex.join([*prefix, "/bin/sh", str(attempt.task_script)]),
+        "task": shlex.join([*prefix, shell, str(attempt.task_script)]),
     }
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),

@@ -51,6 +51,7 @@ class Job:
     id: str
     state: str
     reason: str
+    partition: str
     folder: Path
 
     @property
@@ -60,6 +61,11 @@ class Job:
     @property
     def never_starts(self) -> bool:
         return self.state == "PENDING" and bool(_NEVER_STARTS.fullmatch(self.reason))
+
+    @property
+    def lacks_nodes(self) -> bool:
+        """Perhaps only until a maintenance or another partition's job is over."""
+        return self.state == "PENDING" and bool(re.search("ReqNodeNotAvail|DOWN", self.reason))
 
 
 @dataclass(frozen=True)
@@ -164,11 +170,15 @@ def _ask(*command: str) -> str:
 
 def jobs(name: str) -> list[Job]:
     """From the controller, which needs no accounting and remembers ended jobs for minutes."""
-    listing = _ask(
-        "squeue", "--noheader", "--all", "--states=all", f"--name={name}", "--format=%A|%T|%r|%Z"
-    )
-    rows = (line.split("|", 3) for line in listing.splitlines())
-    return [Job(row[0], row[1], row[2], Path(row[3])) for row in rows if len(row) == 4]
+    listing = _ask("squeue", "-h", "--all", "--states=all", f"--name={name}", "-o%A|%T|%r|%P|%Z")
+    rows = (line.split("|", 4) for line in listing.splitlines())
+    return [Job(row[0], row[1], row[2], row[3], Path(row[4])) for row in rows if len(row) == 5]
+
+
+def nodes_up(partition: str) -> int:
+    """Drained nodes count, as they are expected back."""
+    rows = map(str.split, _ask("sinfo", "-h", f"--partition={partition}", "-o%D %T").splitlines())
+    return sum(int(count) for count, state in rows if not state.startswith("down"))
 
 
 def accounted_states(job_ids: list[str]) -> dict[str, str]:

@@ -60,10 +60,24 @@ def refusal(complaint: str) -> Outcome:
     return failure("refused", f"Slurm refused the job ({complaint}). {remedy}")
 
 
-def conclude(run: RunRecord, outcome: Outcome, attempt: Attempt, plan: Plan) -> RunRecord:
+def hopeless(run: RunRecord, job: slurm.Job) -> Outcome | None:
+    """Why a waiting job should be given up, so that it does not hold back the report."""
+    if job.never_starts:
+        return refusal(f"it would wait for ever: {job.reason}")
+    # With no node up at all there is an outage, which a job sits out.
+    if job.lacks_nodes and 0 < (up := slurm.nodes_up(job.partition)) < run.nodes:
+        reason = f"The run needs {run.nodes} nodes, and all but {up} of the partition's are down."
+        return failure("node_failure", f"{reason} Resume when they are back.")
+    return None
+
+
+def conclude(
+    run: RunRecord, outcome: Outcome, attempt: Attempt, plan: Plan, may_retry: bool = True
+) -> RunRecord:
     run = run.but(elapsed_s=run.elapsed_s + _elapsed_s(outcome, attempt))
-    retry = outcome.cause in diagnosis.MACHINE_FAULTS and not attempt.cancel_request.exists()
-    if retry and outcome.cause and len(run.retried) < plan.campaign.retries:
+    wanted = may_retry and not attempt.cancel_request.exists()
+    retry = wanted and len(run.retried) < plan.campaign.retries
+    if retry and outcome.cause and outcome.cause in diagnosis.MACHINE_FAULTS:
         again = f"{outcome.reason} It will be tried again."
         return run.but(state="pending", reason=again, retried=[*run.retried, outcome.cause])
     earlier = f"Repeated after: {', '.join(run.retried)}." if run.retried else None

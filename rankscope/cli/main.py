@@ -1,5 +1,6 @@
 """The `rankscope` command. Commands import their machinery when called, to keep `--help` quick."""
 
+import io
 import sys
 
 import typer
@@ -45,6 +46,8 @@ for command in COMMANDS:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's locale may be ASCII
     try:
         app(prog_name="rankscope")
     except RankscopeError as error:

@@ -50,7 +50,8 @@ def run(
     words = words or []
     if ranks and nodes:
         raise RankscopeError("Give --ranks or --nodes, not both. --ranks-per-node links them.")
-    if len(words) == 1 and (Path(words[0]).suffix in (".yaml", ".yml") or not (ranks or nodes)):
+    suffix = Path(words[0]).suffix if len(words) == 1 else None
+    if suffix in (".yaml", ".yml") or (suffix not in (None, ".py", ".sh") and not (ranks or nodes)):
         document, home = documents.read(Path(words[0])), Path(words[0]).parent
     elif words and (ranks or nodes):
         document, home = documents.Document("the command line", {"command": words}), Path()

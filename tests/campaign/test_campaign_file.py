@@ -106,6 +106,7 @@ def test_yaml_guesses_no_types_for_the_users_own_values(draft):
         BASE.replace("\n", "\t\n").encode(),
         BASE.replace("[1, 2]", "2, 1").encode(),
         BASE.replace("python", "|\n  python \\\n   ").encode(),
+        f"```yaml\n{BASE}```\n".encode(),
         f"---\n{BASE}window:\n...\n".encode(),
     ],
 )

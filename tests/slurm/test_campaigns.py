@@ -101,6 +101,13 @@ def test_a_lost_first_node_and_pre_emption_are_retried_without_accounting(
     assert project.runs()["r1-torch-0"].retried == ["node_failure", "preempted"]
 
 
+def test_a_size_that_a_down_node_rules_out_does_not_hold_back_the_report(project, slurm):
+    slurm.ask("scontrol", "update", "nodename=n4", "state=down", "reason=test")
+    project.write(matrix={"nodes": [1, 4]})
+    assert "all but 3 of the partition's are down" in project.run(status=1).stderr
+    assert list(project.verdicts().values()) == ["completed", "node_failure"]
+
+
 def test_running_out_of_memory_is_named(project):
     project.write("greedy", memory="300M")
     project.run(status=1)
