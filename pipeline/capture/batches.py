@@ -52,6 +52,8 @@ def batch_size(tensors: Sequence[Any], time_major: bool, loader_size: int | None
 
 def count_samples(entries: Sequence[Entry], loaded: Sequence[int]) -> int | None:
     """`loaded` holds the sizes of the batches that DataLoaders gave during the step."""
+    if len(entries) == 1:
+        return entries[0].size
     sizes = [entry.size for entry in entries if entry.size is not None]
     if not entries or len(sizes) < len(entries):
         return None

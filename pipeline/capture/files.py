@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -31,13 +31,18 @@ def copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, temporary)
 
 
-def staging_folder(staging_dir: str | None) -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def staging_folder(staging_dir: str | None) -> Iterator[Path]:
     """Node-local storage, or the temporary folder where the node lacks what the site promised."""
+    # A TemporaryDirectory would remove itself at exit, before capture has saved what is in it.
+    folder = None
     wanted = os.path.expandvars(staging_dir or "")
     if wanted and "$" not in wanted:
-        try:
+        with suppress(OSError):
             Path(wanted).mkdir(parents=True, exist_ok=True)
-            return tempfile.TemporaryDirectory(prefix="rankscope-", dir=wanted)
-        except OSError:
-            pass
-    return tempfile.TemporaryDirectory(prefix="rankscope-")
+            folder = tempfile.mkdtemp(prefix="rankscope-", dir=wanted)
+    folder = folder or tempfile.mkdtemp(prefix="rankscope-")
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

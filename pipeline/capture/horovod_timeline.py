@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -33,24 +34,24 @@ class Timeline:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._horovod = sys.modules["horovod.torch"]
-        self._staging: Any = None
+        self._staging = ExitStack()
+        self._file: Path | None = None
 
     def prepare(self, device: Any) -> None:
         pass
 
     def begin_step(self, step: int) -> None:
-        if self._staging is None:
-            self._staging = staging_folder(self._settings.staging_dir)
-            self._horovod.start_timeline(str(Path(self._staging.name, FILE_NAME)))
+        if self._file is None:
+            folder = self._staging.enter_context(staging_folder(self._settings.staging_dir))
+            self._file = folder / FILE_NAME
+            self._horovod.start_timeline(str(self._file))
 
     def end_step(self) -> None:
         pass
 
     def finish(self, keep: bool) -> None:
-        if self._staging is None:
-            return
-        with self._staging as folder:
-            if self._horovod.is_initialized():
+        with self._staging:
+            if self._file and self._horovod.is_initialized():
                 self._horovod.stop_timeline()
-            if keep:
-                copy(Path(folder, FILE_NAME), Path(self._settings.out_dir, FILE_NAME))
+            if self._file and keep:
+                copy(self._file, Path(self._settings.out_dir, FILE_NAME))

@@ -97,7 +97,7 @@ class Kineto:
 
     def _save(self, profile: Any, unfinished: str | None) -> None:
         with staging_folder(self._settings.staging_dir) as folder:
-            plain, packed = Path(folder, "trace.json"), Path(folder, "trace.json.gz")
+            plain, packed = folder / "trace.json", folder / "trace.json.gz"
             profile.export_chrome_trace(str(plain))
             with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=3) as sink:
                 while block := source.read(_BLOCK_BYTES) + source.readline():

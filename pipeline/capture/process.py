@@ -192,9 +192,15 @@ class Process:
                 return
             if step.source != "module":
                 identity.announce_rank()
+            # Only the thread that started a profiler can stop it.
+            worlds.watch_thread(self._guarded(self._thread_ended))
         rival = Rival(during_step=self._disturbed, now=self._script_profiles)
         self._disturbed = self._script_profiles
         rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
+
+    def _thread_ended(self) -> None:
+        if self._rank:
+            self._rank.cut_window_short("The training thread ended.")
 
     def _may_open(self, source: str) -> bool:
         if source != "module" or self._settings.step_source == "module":
@@ -213,7 +219,8 @@ class Process:
             self._disturbed = True
             self._whole.abandon()
             if self._rank:
-                self._rank.yield_profiler()
+                # Two torch profilers at once both record nothing, so the script's goes first.
+                self._rank.cut_window_short("The script's own profiler cut the window short.")
 
     def _begin_whole(self) -> None:
         """Again on joining a group, which leaves the rendezvous out."""

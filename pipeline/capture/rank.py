@@ -73,10 +73,9 @@ class Rank:
         if window.end_step(step, device, may_open, rival):
             self._close(window, may_open)
 
-    def yield_profiler(self) -> None:
-        """Two torch profilers at once both record nothing, so the script's own goes first."""
+    def cut_window_short(self, reason: str) -> None:
         if self.window and self.kineto and self.kineto.active:
-            self.note("The script started a profiler of its own, which cut the window short.")
+            self.note(reason)
             self.window.drop_recorders()
 
     def tend(self) -> None:

@@ -39,14 +39,13 @@ class TorchHooks:
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
         iterator.__next__ = self._wrap_loader(iterator.__next__)
 
-        # Outside torch's own wrapper, so that the `Optimizer.step` range ends within its step.
-        add_range = torch.optim.Optimizer.profile_hook_step
+        patch_step = torch.optim.Optimizer._patch_step_function
 
-        def profile_hook_step(step: Any) -> Any:
-            self.has_optimizer = True
-            return self._wrap_step(add_range(step), position=0)
+        def patch_step_function(optimizer: Any) -> None:
+            patch_step(optimizer)
+            self._guard(self._optimizer_made, type(optimizer))
 
-        torch.optim.Optimizer.profile_hook_step = staticmethod(profile_hook_step)
+        torch.optim.Optimizer._patch_step_function = patch_step_function
         # On an overflow the scaler leaves the optimizer out, but the step was taken all the same.
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         scaler.step = self._wrap_step(scaler.step, position=1)
@@ -73,7 +72,7 @@ class TorchHooks:
 
     def _wrap_module(self, call: Any) -> Any:
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._is_compiling() or self._nested:
+            if self._nested or self._is_compiling():
                 return call(module, *args, **kwargs)
             models: list[Any] = []
             self.outside_compiler(self._module_called, module, (args, kwargs), models)
@@ -129,11 +128,18 @@ class TorchHooks:
 
         return self._wraps(fetch, wrapper)
 
+    def _optimizer_made(self, kind: Any) -> None:
+        self.has_optimizer = True
+        # Outside torch's own wrapper, so that the `Optimizer.step` range ends within its step.
+        # Twice, because the first compilation in torch 2.1 takes one wrapper off.
+        if kind.step not in self._wrappers:
+            kind.step = self._wrap_step(self._wrap_step(kind.step, position=0), position=0)
+
     def _module_called(self, module: Any, arguments: Any, models: list[Any]) -> None:
         if _thread.get_ident() != self._training_thread:
             return
         # Losses and image transforms are modules too, but have no parameters.
-        parameter = next(self._torch.nn.Module.parameters(module), None)
+        parameter = _first_parameter(module)
         if parameter is not None and parameter.device.type != "meta" and self._really_runs():
             self.has_model = True
             self._finder().model_called(self._torch, module, parameter.device, arguments)
@@ -176,6 +182,17 @@ class TorchHooks:
         torch = self._torch
         capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         return not capturing and not torch._C._get_tracing_state()
+
+
+def _first_parameter(module: Any) -> Any:
+    """Several times faster than `module.parameters()`, and this runs in every timed step."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter
+    for child in module._modules.values():
+        if child is not None and (parameter := _first_parameter(child)) is not None:
+            return parameter
+    return None
 
 
 def watch_profilers(torch: Any, switched: Callable[[bool], None]) -> None:

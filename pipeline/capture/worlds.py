@@ -1,9 +1,11 @@
-"""Notice when a program joins a world of ranks, or starts one."""
+"""Notice when a program joins a world of ranks, starts processes or ends a thread."""
 
 from __future__ import annotations
 
 import functools
 import sys
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ _LAUNCHERS = (
     "horovod.runner.launch",
 )
 _LAUNCHER_PROGRAMS = ("torchrun", "accelerate", "deepspeed", "horovodrun")
+_THREAD = threading.local()
 
 
 def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
@@ -35,6 +38,13 @@ def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
 def watch_horovod(horovod: Any, joined: Callable[[Place], None]) -> None:
     basics = sys.modules["horovod.common.basics"].HorovodBasics
     _call_after(basics, "init", lambda: joined(Place(horovod.rank(), horovod.size())))
+
+
+def watch_thread(ended: Callable[[], None]) -> None:
+    """`ended` runs on the calling thread as that ends, unless it is the main one."""
+    if threading.current_thread() is not threading.main_thread():
+        _THREAD.sentinel = threading.Event()
+        weakref.finalize(_THREAD.sentinel, ended).atexit = False
 
 
 def watch_children(process_module: Any, started: Callable[[], None]) -> None:

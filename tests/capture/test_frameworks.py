@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 
 FOREIGN_PYTHON = Path(__file__).parents[2] / ".venv-foreign" / "bin" / "python"
+needs_foreign_python = pytest.mark.skipif(
+    not FOREIGN_PYTHON.exists(), reason="needs tools/install-foreign-python"
+)
 
 
 def needs(package, remedy):
@@ -63,13 +66,19 @@ def test_hugging_face_trainer_with_accumulation(capture):
     assert job.record()["world_size"] == 2
 
 
-@pytest.mark.skipif(not FOREIGN_PYTHON.exists(), reason="needs tools/install-foreign-python")
+@needs_foreign_python
 def test_python_3_9_with_torch_but_without_rankscope(capture, tmp_path):
     attempt = [FOREIGN_PYTHON, "-c", "import rankscope"]
     assert subprocess.run(attempt, cwd=tmp_path, capture_output=True).returncode == 1
     job = capture("ddp.py", "--spawn=spawn", launcher=[FOREIGN_PYTHON])
     assert_stopped_after_eight_steps(job, ranks=2, samples=4)
     assert job.record()["context"]["versions"]["python"].startswith("3.9.")
+
+
+@needs_foreign_python
+def test_compiling_in_an_old_torch_keeps_the_optimizer_in_sight(capture):
+    job = capture("single.py", "compiled", launcher=[FOREIGN_PYTHON])
+    assert (job.record()["step_source"], job.samples()) == ("optimizer", [4] * 8)
 
 
 @needs("horovod", "run tools/install-horovod")

@@ -107,6 +107,12 @@ def test_a_scripts_own_profiler_still_records(capture, begins, timed, profiled):
     assert "profiler" in job.record()["reason"]
 
 
+def test_a_training_thread_may_end_inside_the_window(capture):
+    job = capture("single.py", "threaded")
+    assert (job.codes, job.stdout) == ([0], "trained\n")
+    assert job.ranges() == [6]
+
+
 def test_an_unwritable_folder_does_not_stop_the_program(capture, tmp_path):
     (tmp_path / "file").touch()
     deploy(tmp_path)

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 
 import torch
 
@@ -12,6 +13,8 @@ if variant == "evaluates_first":
         for _ in range(40):
             model(torch.randn(16, 8))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+if variant == "compiled":
+    model = torch.compile(model, backend="aot_eager")
 
 
 def train(steps):
@@ -30,5 +33,10 @@ if variant == "profiles":
     with torch.profiler.profile() as profile:
         train(2)
     print(sum(event.name == "aten::addmm" for event in profile.events()), "products")
-train(12)
+if variant == "threaded":
+    thread = threading.Thread(target=train, args=[7])
+    thread.start()
+    thread.join()
+else:
+    train(12)
 print("trained")
