@@ -77,9 +77,10 @@ class Kineto:
 
     def _start(self) -> None:
         if not self._started:
+            # First, since it may be running although starting it failed.
+            self._started = True
             with self._calling():
                 self._profile.start_trace()
-            self._started = True
             self.gloo_threads = gloo_threads()
 
     @contextmanager

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-import resource
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .gpu_sampler import GpuSampler
+
+# torch does not import it, so a script may have a `resource.py` of its own, which must be found.
+_known = "resource" in sys.modules
+resource = importlib.import_module("resource")
+if not _known:
+    del sys.modules["resource"]
 
 MOST_SAMPLES = 1000
 _IO_COLUMNS = {

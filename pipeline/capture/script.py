@@ -1,6 +1,6 @@
 """What the main script's own names suggest, before it has shown what it does.
 
-A wrong hint costs a trace, and the record says how to get it. It never gives a wrong number.
+Where in doubt, a hint costs a trace, and the record says how to get it.
 """
 
 from __future__ import annotations
@@ -11,7 +11,17 @@ import tokenize
 from pathlib import Path
 
 _OPTIMIZER_NAMES = {"optim", "optimizer", "Trainer", "deepspeed"}
-_MODEL_NAMES = {"nn", "model", "net", "train", "fit", *_OPTIMIZER_NAMES}
+_MODEL_NAMES = {
+    "nn",
+    "model",
+    "net",
+    "train",
+    "fit",
+    "transformers",
+    "timm",
+    "torchvision",
+    *_OPTIMIZER_NAMES,
+}
 
 
 def expects_optimizer() -> bool:
@@ -22,11 +32,20 @@ def expects_optimizer() -> bool:
 def looks_stepless() -> bool:
     """A profiler cannot be started in hindsight, nor on every job, as CUPTI slows it for good."""
     names = _names()
-    return "torch" in names and not names & _MODEL_NAMES
+    if "torch" not in names or names & _MODEL_NAMES:
+        return False
+    # The model may be in a module beside the script.
+    main = Path(sys.modules["__main__"].__file__ or "").resolve()
+    named = (path for path in main.parent.iterdir() if path.stem in names and path != main)
+    return not any(map(_is_code, named))
 
 
 def starts_processes() -> bool:
     return "multiprocessing" in _names()
+
+
+def _is_code(path: Path) -> bool:
+    return path.suffix == ".py" or (not path.suffix and any(path.glob("*.py")))
 
 
 @functools.cache

@@ -92,6 +92,8 @@ def _end_workers() -> None:
 
 def _leave_mpi() -> None:
     """mpirun and srun count an exit without MPI_Finalize as a failure."""
+    if _parent():
+        return  # Whatever MPI a forked rank has is its parent's.
     horovod = sys.modules.get("horovod.torch")
     if horovod and horovod.is_initialized():
         horovod.shutdown()

@@ -23,16 +23,20 @@ _THREAD = threading.local()
 
 
 def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
-    # Frameworks keep their own references to init_process_group, but all end up here.
-    if torch.distributed.is_available():
-        c10d = torch.distributed.distributed_c10d
-
-        def updated() -> None:
-            group = c10d.GroupMember.WORLD
-            if hasattr(group, "rank"):
-                joined(Place(group.rank(), group.size()))
-
-        _call_after(c10d, "_update_default_pg", updated)
+    distributed = torch.distributed
+    if not distributed.is_available():
+        return
+    original, c10d = distributed.init_process_group, distributed.distributed_c10d
+    _call_after(
+        c10d, "init_process_group", lambda: joined(Place(c10d.get_rank(), c10d.get_world_size()))
+    )
+    # Such as device_mesh, which joins by itself.
+    for name, module in list(sys.modules.items()):
+        if (
+            name.startswith("torch.distributed")
+            and vars(module).get("init_process_group") is original
+        ):
+            vars(module)["init_process_group"] = c10d.init_process_group
 
 
 def watch_horovod(horovod: Any, joined: Callable[[Place], None]) -> None:

@@ -49,14 +49,16 @@ def test_torchrun_with_a_cap_on_traces_and_a_window_found_by_itself(capture):
 
 
 def test_fsdp(capture):
-    assert_stopped_after_eight_steps(capture("fsdp.py", ranks=2), ranks=2, samples=6)
+    job = capture("fsdp.py", ranks=2)
+    assert_stopped_after_eight_steps(job, ranks=2, samples=6)
+    assert job.record()["world_size"] == 2
 
 
 @needs("lightning", "run make")
-@pytest.mark.parametrize("devices", [1, 2])
-def test_lightning_with_accumulation_and_validation(capture, devices):
-    job = capture("lightning_trainer.py", devices, launcher=[sys.executable])
-    assert_stopped_after_eight_steps(job, ranks=devices, samples=12)
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
+def test_lightning_with_accumulation_and_validation(capture, strategy):
+    job = capture("lightning_trainer.py", 2, launcher=[sys.executable], env={"STRATEGY": strategy})
+    assert_stopped_after_eight_steps(job, ranks=2, samples=12)
 
 
 @needs("transformers", "run make")

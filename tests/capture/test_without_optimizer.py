@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from rankscope.pipeline.capture import script
 from rankscope.pipeline.capture.identity import Place, launched_as
 
 
@@ -25,11 +26,11 @@ def test_the_marker_is_harmless_without_capture(capture):
 
 
 def test_a_script_without_steps_is_profiled_whole(capture):
-    job = capture("stepless.py")
-    assert (job.codes, job.stdout) == ([0], "solved\n")
+    job = capture("stepless.py", ranks=2)
+    assert (job.codes, job.stdout) == ([0, 0], "solved\n" * 2)
     assert (job.record()["step_source"], job.record()["reason"]) == ("whole", None)
     assert job.ranges() == job.steps("profiled") == [0]
-    assert len(job.events("aten::mm")) == 7
+    assert len(job.events("aten::mm")) == len(job.events("gloo:all_reduce", rank=1)) == 7
 
 
 def test_a_whole_profile_is_bounded_while_the_script_runs_on(capture):
@@ -37,6 +38,24 @@ def test_a_whole_profile_is_bounded_while_the_script_runs_on(capture):
     assert (job.codes, job.stdout) == ([0], "solved\n")
     assert job.ranges() == [0]
     assert "only its first" in job.record()["reason"]
+
+
+@pytest.mark.parametrize(
+    ("source", "stepless"),
+    [
+        ("import torch  # no model here", True),
+        ("import torch\ntorch.nn.Linear(1, 1)", False),
+        ("import torch, experiment", False),
+    ],
+)
+def test_only_a_script_with_no_sign_of_a_model_is_profiled_from_its_start(
+    tmp_path, monkeypatch, source, stepless
+):
+    (tmp_path / "experiment.py").touch()
+    (tmp_path / "main.py").write_text(source)
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(tmp_path / "main.py"))
+    monkeypatch.setattr(script, "_names", script._names.__wrapped__)
+    assert script.looks_stepless() == stepless
 
 
 def test_an_mpi_program_without_torch_records_its_world(capture):

@@ -1,12 +1,13 @@
-"""FSDP2, 6 samples a step on each rank."""
+"""FSDP2, whose device mesh joins the group, 6 samples a step on each rank."""
+
+import os
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-dist.init_process_group("gloo")
-mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+mesh = init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),))
 model = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(3)))
 for part in [*model, model]:
     fully_shard(part, mesh=mesh)

@@ -3,6 +3,7 @@
 `lightning_trainer.py [DEVICES [NODES]]`. Without a launcher, Lightning starts the other ranks.
 """
 
+import os
 import sys
 
 import lightning
@@ -30,7 +31,7 @@ trainer = lightning.Trainer(
     accelerator="cpu",
     devices=devices,
     num_nodes=nodes,
-    strategy="ddp" if devices * nodes > 1 else "auto",
+    strategy=os.environ.get("STRATEGY", "ddp") if devices * nodes > 1 else "auto",
     max_steps=300,
     accumulate_grad_batches=3,
     val_check_interval=9,

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import resource
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch
 import analysis
 import pipeline
 
-random.seed(1)
+random.seed(resource.SEED)
 np.random.seed(2)
 torch.manual_seed(3)
 model = torch.nn.Sequential(torch.nn.Linear(6, 16), torch.nn.Dropout(), torch.nn.Linear(16, 1))

@@ -1,0 +1,3 @@
+"""Has the name of a standard module that capture uses."""
+
+SEED = 1
