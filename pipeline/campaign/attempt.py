@@ -8,8 +8,10 @@ cancel          asks the supervisor to stop
 outcome.json    how it ended
 """
 
+import math
 import os
 import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -99,6 +101,13 @@ class Attempt:
 
     def claimant(self) -> str | None:
         return self.claim_file.read_text() or None if self.claim_file.exists() else None
+
+    def silent_s(self) -> float:
+        """A supervisor keeps touching its claim."""
+        try:
+            return time.time() - self.claim_file.stat().st_mtime
+        except FileNotFoundError:
+            return math.inf
 
     def order(self) -> Order:
         return msgspec.json.decode((self.folder / "order.json").read_bytes(), type=Order)

@@ -1,5 +1,6 @@
 """Moving a campaign forward. Every action starts from the folder, so any process can carry on."""
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -143,8 +144,10 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
 
 
 def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
-    run = run.but(state="queued", attempt=run.attempt + 1, job_id=None, reason=None)
-    run = run.but(cluster=None if where == "local" else slurm.cluster_name())
+    run = run.but(state="queued", attempt=run.attempt + 1, job_id=None, pid=None, reason=None)
+    if where != "local":
+        job_id = os.environ["SLURM_JOB_ID"] if where == "allocation" else None
+        run = run.but(cluster=slurm.cluster_name(), job_id=job_id)
     attempt = Attempt.of(folder, run)
     _prepare(folder, plan, run, where)
     # Before the job exists, so that whoever comes after a kill knows to look for one.
@@ -152,7 +155,7 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
     if where != "batch":
         env = inherited.outside_any_job() if where == "local" else None
         command = scripts.supervisor_command(attempt)
-        return run.but(state="running", job_id=processes.start(command, attempt.job_log, env))
+        return run.but(state="running", pid=processes.start(command, attempt.job_log, env))
     try:
         return run.but(job_id=slurm.submit(scripts.run_request(folder, plan, run)))
     except slurm.RefusedError as refused:

@@ -60,6 +60,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What one node can send, as the site states it."""
     attempt: int = 0
     """The number of the latest attempt, from 1."""
+    pid: str | None = None
+    """Of its supervisor, where that is a plain process and not a batch job."""
     retried: list[str] = []
     """The faults of the machine after which the run was repeated unasked."""
     elapsed_s: float = 0.0

@@ -30,8 +30,12 @@ def is_too_big_for_a_login_node(folder: Path) -> bool:
     return size > _LARGEST_MERGE_ON_A_LOGIN_NODE_BYTES
 
 
+def _is_attended() -> bool:
+    """A job must sit out a controller's bad minutes, since nobody would come back after them."""
+    return "SLURM_JOB_ID" not in os.environ
+
+
 def advance(folder: Path, plan: Plan) -> list[RunRecord]:
-    """Nobody would come back after a controller's bad minute, so sit that out."""
     while True:
         try:
             driver.advance(folder, plan, "batch", _RESERVED_PLACES)
@@ -40,7 +44,7 @@ def advance(folder: Path, plan: Plan) -> list[RunRecord]:
             if any(run.is_active for run in runs) or all(run.has_ended for run in runs):
                 return runs
         except slurm.UnreachableError:
-            if "SLURM_JOB_ID" not in os.environ:
+            if _is_attended():
                 raise
         time.sleep(_PAUSE_S)
 
@@ -56,10 +60,13 @@ def submit(folder: Path, plan: Plan) -> str:
     log(folder).parent.mkdir(exist_ok=True)
     name = scripts.follow_up_name(plan)
     while True:
-        slurm.cancel([job.id for job in slurm.jobs(name) if job.state == "PENDING"])
-        request = scripts.follow_up_request(folder, plan, driver.live_jobs(plan.job_name))
         try:
-            return _submit(request, plan)
+            slurm.cancel([job.id for job in slurm.jobs(name) if job.state == "PENDING"])
+            after = driver.live_jobs(plan.job_name)
+            return _submit(scripts.follow_up_request(folder, plan, after), plan)
+        except slurm.UnreachableError:
+            if _is_attended():
+                raise
         except slurm.RefusedError as refused:
             if not refused.for_now:
                 raise RankscopeError(

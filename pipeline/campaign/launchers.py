@@ -6,7 +6,23 @@ from pathlib import Path
 from rankscope.pipeline.campaign.spec import Launcher
 
 _PYTHON = re.compile(r"python[\d.]*")
-_IMPORTS_MPI = re.compile(r"^\s*(?:import|from)\s+(?:horovod|mpi4py)\b", re.MULTILINE)
+_WRAPPERS = (
+    "apptainer", "conda", "env", "mamba", "micromamba", "nice", "numactl", "pixi", "poetry",
+    "singularity", "stdbuf", "taskset", "time", "uv",
+)  # fmt: skip
+_IN_COMMAND_POSITION = r"^\s*(?:exec\s+|\w+=\S*\s+)*"
+_SIGNS: dict[str, dict[Launcher, str]] = {
+    ".py": {
+        # A script that offers DDP as well runs under MPI in either case: it also gets RANK.
+        "mpi": r"^\s*(?:import|from)\s+(?:horovod|mpi4py)\b",
+        # It spawns its ranks, and never asks which rank it is itself.
+        "node": r"\A(?![\s\S]*(?:RANK|SLURM_PROCID)['\"])[\s\S]*\bspawn\([\s\S]*nprocs",
+    },
+    ".sh": {
+        "once": _IN_COMMAND_POSITION + r"(?:srun|mpirun|mpiexec|horovodrun)\s",
+        "node": _IN_COMMAND_POSITION + r"(?:torchrun|deepspeed|accelerate launch)\s",
+    },
+}
 _MODULES = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
@@ -39,25 +55,26 @@ _OPTIONS: dict[str, list[tuple[tuple[str, ...], str]]] = {
 
 def tool(command: list[str]) -> tuple[str, int] | None:
     """The launcher that the command is, and the position of its first option."""
+    is_wrapped = Path(command[0]).name in _WRAPPERS
     for index, word in enumerate(command):
         name = Path(word).name
-        if command[index - 1 : index] == ["-m"] and word in _MODULES:
-            return _MODULES[word], index + 1
-        if name == "accelerate" and command[index + 1 : index + 2] == ["launch"]:
-            return name, index + 2
-        if name in _OPTIONS and name != "accelerate":
-            return name, index + 1
+        if command[index - 1 : index] == ["-m"]:
+            return (_MODULES[word], index + 1) if word in _MODULES else None
         if word.endswith((".py", ".sh")) or word == "-c":
             break
+        if name in _OPTIONS and (index == 0 or is_wrapped):
+            if name != "accelerate":
+                return name, index + 1
+            return (name, index + 2) if command[index + 1 : index + 2] == ["launch"] else None
     return None
 
 
 def script(command: list[str]) -> str | None:
     """The file that `python FILE.py` or a launcher runs."""
-    if not (tool(command) or _PYTHON.fullmatch(Path(command[0]).name)):
+    found = tool(command)
+    if not (found or _PYTHON.fullmatch(Path(command[0]).name)):
         return None
-    start = found[1] if (found := tool(command)) else 1
-    for word in command[start:]:
+    for word in command[found[1] if found else 1 :]:
         if word in ("-m", "-c", "--module"):
             break
         if word.endswith(".py") and not word.startswith("-"):
@@ -66,14 +83,18 @@ def script(command: list[str]) -> str | None:
 
 
 def style(command: list[str], workdir: Path) -> Launcher:
+    """A wrong guess shows as a wrong world size, whose message names `launcher`."""
     if found := tool(command):
         return "once" if _OPTIONS[found[0]] == [_RANKS] else "node"
     if any(re.search(r"(?:^|=)(?:horovod|mpi4py)$", word) for word in command):
         return "mpi"
-    path = workdir / (script(command) or command[0])
-    source = path.read_text(errors="replace") if path.suffix == ".py" and path.is_file() else ""
-    # A script that offers both frameworks runs under MPI in either case: it gets RANK as well.
-    return "mpi" if _IMPORTS_MPI.search(source) else "tasks"
+    name = next((word for word in command if word.endswith((".py", ".sh"))), "")
+    try:
+        source = (workdir / name).read_text(errors="replace")
+    except OSError:
+        return "tasks"
+    signs = _SIGNS[Path(name).suffix].items()
+    return next((kind for kind, sign in signs if re.search(sign, source, re.M)), "tasks")
 
 
 def _given(command: list[str], start: int) -> dict[str, str]:

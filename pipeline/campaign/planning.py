@@ -205,6 +205,8 @@ def _notes(plan: Plan, in_allocation: bool) -> list[str]:
     if plan.is_local and max(campaign.matrix.nodes or [1]) > 1:
         notes.append("this machine is one node, so it takes the ranks of all the nodes.")
     names = {n for text in plan.templates for n in re.findall(r"\$\{?(\w+)", text)}
-    if (known := sorted(names & set(os.environ))) and "-c" not in campaign.command:
-        notes.append(f"${known[0]} reaches the program as typed. To expand it, use `bash -c`.")
+    unexpanded = [f"${name}" for name in sorted(names & set(os.environ))]
+    unexpanded += [text for text in plan.templates if text.startswith("~/")]
+    if unexpanded and "-c" not in campaign.command:
+        notes.append(f"{unexpanded[0]} reaches the program as typed, since no shell expands it.")
     return notes

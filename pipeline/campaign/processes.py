@@ -1,7 +1,6 @@
 """Supervisors that run as processes here, not as batch jobs. They outlive whoever starts them."""
 
 import subprocess
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -30,8 +29,7 @@ def is_alive(attempt: Attempt, pid: str) -> bool:
     if attempt.outcome():
         return False
     if attempt.order().host != this_host():
-        claim = attempt.claim_file  # which a supervisor keeps touching
-        return claim.exists() and time.time() - claim.stat().st_mtime < _HEARTBEAT_S
+        return attempt.silent_s() < _HEARTBEAT_S
     with suppress(psutil.Error):
         # Process ids are reused, so look at what this one is running.
         process = psutil.Process(int(pid))

@@ -29,6 +29,7 @@ from rankscope.pipeline.campaign.scripts import traced_ranks
 from rankscope.pipeline.capture import deploy
 from rankscope.pipeline.capture.identity import launched_as
 from rankscope.pipeline.capture.settings import Settings
+from rankscope.pipeline.readers.rank_record import RankRecord
 
 _WAIT_FOR_RANKS_S = 30
 _NO_STEP = 0xFFFFFFF0
@@ -84,7 +85,8 @@ def variables(folder: Path, run: RunRecord, max_traced_ranks: int) -> dict[str, 
         out_dir=str(ranks_folder(folder, run.name)),
         profiler=run.profiler,
         stop=False,
-        traced_ranks=traced_ranks(run.ranks, max_traced_ranks),
+        # A launcher's ranks cannot be counted beforehand, so the first ones are traced.
+        traced_ranks=traced_ranks(run.ranks, max_traced_ranks) or [*range(max_traced_ranks)],
     )
     return deploy.environment(capture_folder(folder), settings, os.environ)
 
@@ -102,30 +104,41 @@ def execute(command: list[str], extra: dict[str, str]) -> int:
     return status if status >= 0 else 128 - status
 
 
+def _size(records: list[RankRecord], tasks: int) -> int:
+    """A task may be a launcher, whose number of ranks only they know."""
+    return max([tasks, *(record.world_size or record.rank + 1 for record in records)])
+
+
+def _outcome(records: list[RankRecord], ranks: int, status: int, task: int) -> Outcome:
+    measured = diagnosis.of_records(records, ranks)
+    if not status:
+        return measured
+    timed = all(any(step.phase == "timed" for step in record.steps) for record in records)
+    # The usual end of a long training is its time limit, hours after the measurement.
+    if status - 128 in (signal.SIGTERM, signal.SIGINT) and timed and not measured.cause:
+        return Outcome(state="completed", reason="The job was stopped after steps had been timed.")
+    return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, ""))
+
+
 def finish(folder: Path, run: RunRecord, status: int) -> Outcome | None:
     """The first task to fail writes the verdict, or else task 0. The others return None."""
-    rank, ranks = launched_as(os.environ).rank, ranks_folder(folder, run.name)
-    if rank and not status:
+    task, verdict = launched_as(os.environ).rank, run_folder(folder, run.name) / "verdict"
+    if (task and not status) or verdict.exists():
         return None
     deadline = time.monotonic() + (0 if status else _WAIT_FOR_RANKS_S)
-    verdict = run_folder(folder, run.name) / "verdict"
     while True:
-        records = diagnosis.read_records(ranks)
+        records = diagnosis.read_records(ranks_folder(folder, run.name))
+        ranks = _size(records, run.ranks)
         ended = sum(record.outcome != "running" for record in records)
-        if not records or ended >= run.ranks or verdict.exists() or time.monotonic() > deadline:
+        if not records or ended >= ranks or verdict.exists() or time.monotonic() > deadline:
             break
-        time.sleep(0.2 + run.ranks / 100)
-    if run.ranks == 1:  # the command may have been a launcher, whose sizes only the ranks know
-        sizes = [record.world_size or record.rank + 1 for record in records]
-        hosts = {record.host for record in records}
-        run = run.but(ranks=max(sizes, default=1), nodes=len(hosts) or 1)
-    if status:
-        witness = logs.Witness(f"Task {rank} on {this_host()}", status, "")
-        outcome = diagnosis.of_failed_task(witness)
-    else:
-        outcome = diagnosis.of_records(records, run.ranks)
+        time.sleep(0.2 + ranks / 100)
+    outcome = _outcome(records, ranks, status, task)
+    run = run.but(ranks=ranks, state=outcome.state, cause=outcome.cause, reason=outcome.reason)
+    if len(records) == ranks:
+        run = run.but(nodes=len({record.host for record in records}))
     with suppress(FileExistsError):
         verdict.touch(exist_ok=False)
-        write_run(folder, run.but(state=outcome.state, cause=outcome.cause, reason=outcome.reason))
+        write_run(folder, run)
         return outcome
     return None

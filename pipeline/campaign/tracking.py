@@ -8,6 +8,8 @@ from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope.pipeline.campaign.folder import RunRecord, read_runs
 from rankscope.pipeline.campaign.plan import Plan
 
+_COMPLETING_S = 120
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -20,32 +22,37 @@ def survey(folder: Path, plan: Plan) -> Survey:
     """Changes nothing, on disk or in Slurm."""
     runs = read_runs(folder)
     attempts = {run.name: Attempt.of(folder, run) for run in runs if run.is_active}
-    in_batch = {name for name, attempt in attempts.items() if attempt.order().where == "batch"}
-    jobs = slurm.jobs(plan.job_name) if in_batch else []
+    batch = [run for run in runs if run.is_active and attempts[run.name].order().where == "batch"]
+    jobs = slurm.jobs(plan.job_name) if batch else []
     queue = [job for job in jobs if not job.has_ended]
-    states = {job.id: job.state for job in jobs}
-    # Read after the queue, so that a job is in one or the other however fast it ran.
-    ids = {run.name: attempts[run.name].claimant() or run.job_id for run in runs if run.is_active}
-    states |= slurm.accounted_states([i for n in in_batch if (i := ids[n]) and i not in states])
+    queued = {Attempt(job.folder).key: job for job in queue if not _is_stuck(job)}
+    # Claims are read after the queue, so that a job is in one or the other however fast it ran.
+    ids = {run.name: attempts[run.name].claimant() or run.job_id for run in batch}
+    states = {job.id: job.state for job in jobs if job.has_ended}
+    states |= slurm.accounted_states([i for i in ids.values() if i and i not in states])
 
     def updated(run: RunRecord) -> RunRecord:
-        if not run.is_active:
-            return run
-        attempt, job_id = attempts[run.name], ids[run.name]
-        if run.name in in_batch:
-            own = [job for job in queue if Attempt(job.folder).key == attempt.key]
-            if own:
-                return _in_queue(run.but(job_id=job_id or own[0].id), own[0])
-        elif job_id and processes.is_alive(attempt, job_id):
-            return run.but(state="running")
-        if job_id is None and not attempt.cancel_request.exists():
+        attempt, state = attempts[run.name], None
+        if run.name in ids:
+            run = run.but(job_id=ids[run.name])
+            if job := queued.get(attempt.key):
+                return _in_queue(run.but(job_id=run.job_id or job.id), job)
+            started, state = run.job_id, states.get(run.job_id or "")
+        else:
+            started = attempt.claimant() or run.pid
+            if started and processes.is_alive(attempt, started):
+                return run.but(state="running")
+        if not started and not attempt.cancel_request.exists():
             # Its submitter died before it submitted, so the same attempt is still to be made.
             return run.but(state="pending", attempt=run.attempt - 1)
-        outcome = diagnosis.of_ended_job(attempt, states.get(job_id or ""))
-        ended = run.but(job_id=job_id) if run.name in in_batch else run.but(job_id=None)
-        return conclude(ended, outcome, attempt, plan)
+        return conclude(run, diagnosis.of_ended_job(attempt, state), attempt, plan)
 
-    return Survey([updated(run) for run in runs], queue)
+    return Survey([updated(run) if run.is_active else run for run in runs], queue)
+
+
+def _is_stuck(job: slurm.Job) -> bool:
+    """A sick node can keep a job completing for hours after its supervisor has gone."""
+    return job.state == "COMPLETING" and Attempt(job.folder).silent_s() > _COMPLETING_S
 
 
 def _in_queue(run: RunRecord, job: slurm.Job) -> RunRecord:

@@ -120,7 +120,7 @@ def follow(folder: Path, plan: Plan) -> None:
 
 
 def _tell(run: RunRecord) -> None:
-    job = f" (job {run.job_id})" if run.job_id and run.cluster else ""
+    job = f" (job {run.job_id})" if run.job_id else ""
     say(f"{run.name}: {run.state}{job}{f'. {run.reason}' if run.reason else ''}")
 
 

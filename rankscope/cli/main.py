@@ -1,5 +1,6 @@
 """The `rankscope` command. Commands import their machinery when called, to keep `--help` quick."""
 
+import errno
 import io
 import sys
 
@@ -35,6 +36,8 @@ COMMANDS = (
     doctor.doctor,
 )
 
+_STORAGE_FAULTS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
+
 app = typer.Typer(
     help="Profile distributed training rank by rank, and explain how it scales.",
     no_args_is_help=True,
@@ -52,4 +55,9 @@ def main() -> None:
         app(prog_name="rankscope")
     except RankscopeError as error:
         say(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in _STORAGE_FAULTS:
+            raise
+        say(f"error: {error.filename or 'a file'}: {error.strerror}. Mend that, and try again.")
         sys.exit(2)

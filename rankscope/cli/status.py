@@ -68,9 +68,10 @@ def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
 
     counts = ", ".join(f"{n} {state}" for state, n in Counter(run.state for run in runs).items())
     report = folder / "report" / "index.html"
-    if not any(run.is_active for run in runs):
-        done = all(run.has_ended for run in runs) and report.exists()
-        counts += f". Report: {report}" if done else ". `rankscope resume` carries on."
+    if all(run.has_ended for run in runs):
+        counts += f". Report: {report}" if report.exists() else ". There is no report yet."
+    elif not any(run.is_active for run in runs):
+        counts += ". Unless a follow-up job is in the queue, `rankscope resume` carries on."
     table = Table("run", *_COLUMNS, box=None, caption=Text(counts), caption_justify="left")
     for run in runs:
         cells = [run.name, *(getattr(run, key) or "" for key in _COLUMNS)]

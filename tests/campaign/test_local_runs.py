@@ -127,10 +127,11 @@ def test_an_mpi_program_gets_one_world(project, launcher):
     assert [row["world_size"] for row in project.table("ranks")] == [2, 2]
 
 
-def test_under_torchrun_the_ranks_own_error_is_shown(project):
-    script = [str(USER_SCRIPTS / "ddp.py"), "--crash-in", "3"]
-    project.write(command=["torchrun", *script], matrix={"ranks": [2]})
+def test_under_a_wrapped_torchrun_the_ranks_own_error_is_shown(project):
+    (project.folder / "train.sh").write_text('torchrun "$@" --crash-in 3')
+    project.write(command=["sh", "train.sh", str(USER_SCRIPTS / "ddp.py")], matrix={"ranks": [2]})
     project.run(status=1)
+    assert len(list(project.out.glob("runs/*/ranks/rank*.record.json"))) == 2
     run = project.runs()["r2-torch-0"]
     assert run.reason.startswith("Rank 0")
     assert "ChildFailedError" not in run.last_lines
@@ -143,6 +144,16 @@ def test_record_under_mpirun_makes_one_run_and_lets_it_finish(project):
     program = [sys.executable, USER_SCRIPTS / "mpi_solver.py"]
     subprocess.run([*mpirun, *record, *program], cwd=project.folder, check=True, timeout=300)
     assert [(run.ranks, run.state) for run in project.runs().values()] == [(2, "completed")]
+
+
+def test_a_recording_that_meets_its_time_limit_keeps_its_measurement(project):
+    program = [sys.executable, USER_SCRIPTS / "marked.py", "100000", "0.01"]
+    with project.running("record", "--out", "out", "--", *program) as process:
+        records = "runs/*/ranks/rank0.record.json"
+        until(lambda: any('"timed"' in path.read_text() for path in project.out.glob(records)))
+        process.terminate()
+        assert process.wait(300) == 128 + signal.SIGTERM
+    assert list(project.verdicts().values()) == ["completed"]
 
 
 def test_record_keeps_the_commands_status_and_runs_it_even_without_a_folder(project):

@@ -158,6 +158,9 @@ def test_torchrun_gets_one_task_per_node_with_all_its_cpus(draft):
     ("typed", "style", "completed"),
     [
         ("python t.py torchrun", "tasks", "python t.py torchrun"),
+        ("python -m pkg --strategy deepspeed", "tasks", "python -m pkg --strategy deepspeed"),
+        ("trainer --with mpirun", "tasks", "trainer --with mpirun"),
+        ("uv run --frozen mpiexec prog", "once", "uv run --frozen mpiexec -np {ranks} prog"),
         ("python -m pkg --use horovod", "mpi", "python -m pkg --use horovod"),
         ("mpirun python t.py -n 5", "once", "mpirun -np {ranks} python t.py -n 5"),
         ("horovodrun -np {ranks} python t.py", "once", "horovodrun -np {ranks} python t.py"),
@@ -185,6 +188,23 @@ def test_torchrun_gets_one_task_per_node_with_all_its_cpus(draft):
 def test_a_launcher_is_recognised_and_told_about_the_run(tmp_path, typed, style, completed):
     assert launchers.style(typed.split(), tmp_path) == style
     assert launchers.complete(typed.split(), 2, Path("hosts")) == completed.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "style"),
+    [
+        ("t.py", "def main():\n    from mpi4py import MPI", "mpi"),
+        ("t.py", "# import horovod", "tasks"),
+        ("t.py", "mp.spawn(train,\n  nprocs=2)", "node"),
+        ("t.py", "if 'RANK' not in os.environ:\n  mp.spawn(train, nprocs=2)", "tasks"),
+        ("t.sh", "A=1 torchrun t.py", "node"),
+        ("t.sh", "# not torchrun t.py\npython t.py --deepspeed x", "tasks"),
+        ("t.sh", "srun torchrun t.py", "once"),
+    ],
+)
+def test_a_script_that_starts_its_own_ranks_is_started_less_often(tmp_path, name, source, style):
+    (tmp_path / name).write_text(source)
+    assert launchers.style(["interpreter", name], tmp_path) == style
 
 
 def test_above_the_cap_the_traced_ranks_are_spread_out():

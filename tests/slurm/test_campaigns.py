@@ -169,6 +169,26 @@ def test_a_limit_on_submitted_jobs_delays_runs_and_fails_none(project, slurm):
         slurm.ask(*limit, "MaxSubmitJobs=-1")
 
 
+def test_a_detached_campaign_keeps_to_its_cap(project, slurm, monkeypatch):
+    shim(project, monkeypatch, "sbatch", f'"$real" "$@" && squeue -h | wc -l >>{project.folder}/n')
+    project.write("{run_dir}", repeats=4, pilot=False, max_queued=4)
+    report = project.run("--detach").stdout.strip()
+    slurm.wait_until_idle()
+    assert set(project.verdicts().values()) == {"completed"}
+    assert max(map(int, (project.folder / "n").read_text().split())) <= 4
+    assert report in (project.out / "follow-up" / "job.log").read_text()
+
+
+def test_large_traces_are_merged_in_a_job(project):
+    project.write()
+    project.run()
+    with (project.out / "runs" / "r1-torch-0" / "ranks" / "rank0.sparse").open("w") as file:
+        file.truncate(501 << 20)
+    done = project.cli("resume", "out")
+    assert "merges them" in done.stderr
+    assert done.stdout.endswith("index.html\n")
+
+
 def test_resume_stays_within_the_budget(project):
     project.write("crash", time="1m", budget={"node_hours": 0.0167})
     project.run(status=1)
@@ -181,7 +201,8 @@ def test_inside_an_allocation_no_job_is_submitted(project):
     project.write(matrix={"ranks": [1, 2]})
     run = project.command("run", "campaign.yaml", "--out", "out")
     subprocess.run(["salloc", "--nodes=2", *run], cwd=project.folder, check=True, timeout=600)
-    assert len({start["env"]["SLURM_JOB_ID"] for start in project.starts()}) == 1
+    [job] = {start["env"]["SLURM_JOB_ID"] for start in project.starts()}
+    assert [run.job_id for run in project.runs().values()] == [job, job]
     assert len({start["host"] for start in project.starts()}) == 2
 
 

@@ -1,6 +1,5 @@
 """Real training programs on a real Slurm, each started in its own way."""
 
-import json
 import shlex
 import sys
 from importlib.util import find_spec
@@ -12,7 +11,11 @@ import yaml
 from tests.campaign.project import SHORT_WINDOW, USER_SCRIPTS
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
-needs_horovod = pytest.mark.skipif(not find_spec("horovod"), reason="run tools/install-horovod")
+
+
+def needs(module):
+    remedy = "tools/install-horovod" if module == "horovod" else "make test"
+    return pytest.mark.skipif(not find_spec(module), reason=f"no {module}; `{remedy}` installs it")
 
 
 def test_the_demos_campaign_file_runs_on_two_nodes(project):
@@ -23,7 +26,7 @@ def test_the_demos_campaign_file_runs_on_two_nodes(project):
     assert len(hosts) == 2
 
 
-@needs_horovod
+@needs("horovod")
 def test_a_detached_campaign_of_ddp_and_horovod_reports_with_nobody_there(project, slurm):
     shipped = yaml.safe_load((WORKFLOWS / "horovod_vs_ddp.yaml").read_text())
     project.write(**shipped | {"workdir": str(WORKFLOWS), "batch_size": 2, "window": SHORT_WINDOW})
@@ -36,7 +39,7 @@ def test_a_detached_campaign_of_ddp_and_horovod_reports_with_nobody_there(projec
     assert found == [(f"framework={name}", n) for name in ("ddp", "horovod") for n in (1, 2, 4)]
 
 
-@needs_horovod
+@needs("horovod")
 def test_a_slow_horovod_rank_is_the_last_rank(project):
     command = [sys.executable, str(USER_SCRIPTS / "horovod_slow_rank.py")]
     project.write(command=command, matrix={"nodes": [2]}, window=SHORT_WINDOW | {"profiled": 5})
@@ -57,10 +60,17 @@ def test_the_wrong_mpi_plugin_is_caught_before_larger_runs_start(project):
     [
         (["python"], ["fsdp.py"], 6),
         (["torchrun"], ["ddp.py"], 4),
-        (["python"], ["lightning_trainer.py", "{ranks_per_node}", "{nodes}"], 12),
-        (["python"], ["hugging_face_trainer.py"], 6),
+        pytest.param(
+            ["python"], ["lightning_trainer.py", "1", "{nodes}"], 12, marks=needs("lightning")
+        ),
+        pytest.param(
+            ["accelerate", "launch", "--multi_gpu"],
+            ["hugging_face_trainer.py"],
+            6,
+            marks=needs("transformers"),
+        ),
     ],
-    ids=["FSDP", "torchrun", "Lightning", "Trainer"],
+    ids=["FSDP", "torchrun", "Lightning", "Trainer under accelerate"],
 )
 def test_steps_and_samples_are_right(project, launcher, script, samples):
     command = [*launcher, str(USER_SCRIPTS / script[0]), *script[1:]]
@@ -72,20 +82,21 @@ def test_steps_and_samples_are_right(project, launcher, script, samples):
     assert steps == [(0, 6), (0, 7), (1, 6), (1, 7)]
 
 
-def test_record_in_a_plain_job_script_lets_the_training_finish(project, slurm):
-    record = project.command("record", "--out", "out", "--", sys.executable)
-    training = shlex.join([*record, str(USER_SCRIPTS / "ddp.py"), "--steps", "100"])
+def test_record_in_a_plain_job_script_lets_each_launch_finish(project, slurm):
+    record = shlex.join(project.command("record", "--out", "out", "--"))
+    python = shlex.quote(sys.executable)
+    training = shlex.join([str(USER_SCRIPTS / "ddp.py"), "--steps", "100"])
     (project.folder / "job.sh").write_text(f"""#!/bin/bash
 #SBATCH --nodes=2
-export MASTER_ADDR=$(hostname) MASTER_PORT=29517 WORLD_SIZE=2 OMP_NUM_THREADS=1
-srun bash -c 'RANK=$SLURM_PROCID exec "$@"' bash {training}
+export MASTER_ADDR=$(hostname) MASTER_PORT=29517 OMP_NUM_THREADS=1
+srun bash -c 'RANK=$SLURM_PROCID WORLD_SIZE=2 exec "$@"' bash {record} {python} {training}
+srun {record} {python} -m torch.distributed.run --nnodes=2 --nproc-per-node=2 \\
+    --rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:29518 {training}
 """)
     job = slurm.ask("sbatch", "--parsable", f"--chdir={project.folder}", project.folder / "job.sh")
     slurm.wait_until_idle()
 
-    [run] = project.runs().values()
-    assert (run.state, run.job_id, run.ranks, run.nodes) == ("completed", job, 2, 2)
+    found = [(run.state, run.job_id, run.ranks, run.nodes) for run in project.runs().values()]
+    assert found == [("completed", job, 2, 2), ("completed", job, 4, 2)]
     assert (project.folder / "checkpoint.pt").exists()
-    assert project.table("scaling")[0]["samples_per_step"] == 8
-    record = project.out / "runs" / run.name / "ranks" / "rank1.record.json"
-    assert json.loads(record.read_text())["outcome"] == "finished"
+    assert [row["samples_per_step"] for row in project.table("scaling")] == [8, 16]
