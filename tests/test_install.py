@@ -5,9 +5,11 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,6 +18,13 @@ def call(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def test_the_conda_environment_has_every_dependency():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    renamed = [str(entry).replace("-core", "").removeprefix("python-") for entry in listed]
+    assert [entry for entry in needed if entry not in renamed] == []
 
 
 @pytest.fixture(scope="module")

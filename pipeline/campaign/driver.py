@@ -22,8 +22,6 @@ from rankscope.pipeline.campaign.folder import (
 from rankscope.pipeline.campaign.plan import Plan
 from rankscope.pipeline.capture import deploy
 
-Tell = Callable[[RunRecord], None]
-
 _LONGEST_PAUSE_S = 30
 _GIVE_UP_ON_SLURM_S = 900
 
@@ -164,21 +162,27 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
         return tracking.conclude(run, tracking.refusal(str(refused)), attempt, plan)
 
 
-def wait(folder: Path, plan: Plan, where: Where, tell: Tell) -> list[RunRecord]:
+def news(run: RunRecord) -> str:
+    job = f" (job {run.job_id})" if run.job_id else ""
+    return f"{run.name}: {run.state}{job}{f'. {run.reason}' if run.reason else ''}"
+
+
+def wait(folder: Path, plan: Plan, where: Where, say: Callable[[str], None]) -> list[RunRecord]:
     """Advance until every run has ended, telling of each change."""
     told = {run.name: (run.state, run.reason) for run in read_runs(folder) if not run.is_active}
     pause_s, answered_at = 1.0, time.monotonic()
     while True:
         try:
             runs, answered_at = advance(folder, plan, where), time.monotonic()
-        except slurm.UnreachableError:
+        except slurm.UnreachableError as error:
             if time.monotonic() - answered_at > _GIVE_UP_ON_SLURM_S:
                 raise
-            runs = read_runs(folder)
+            say(f"{error} Trying again.")
+            runs, pause_s = read_runs(folder), _LONGEST_PAUSE_S
         for run in runs:
             if (run.state, run.reason) != told.get(run.name):
                 told[run.name], pause_s = (run.state, run.reason), 1.0
-                tell(run)
+                say(news(run))
         if all(run.has_ended for run in runs):
             return runs
         _pause(folder, runs, pause_s)

@@ -1,6 +1,7 @@
 """Submitting to Slurm through submitit, and asking Slurm what became of the jobs."""
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -195,6 +196,7 @@ def cancel(job_ids: list[str]) -> None:
         _ask("scancel", "--quiet", *job_ids)
 
 
+@functools.cache
 def cluster_name() -> str | None:
     with contextlib.suppress(UnreachableError):
         if found := re.search(r"^ClusterName\s*= (\S+)", _ask("scontrol", "show", "config"), re.M):

@@ -18,7 +18,7 @@ from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import cost, driver, follow_up, planning, scripts, slurm
 from rankscope.pipeline.campaign.attempt import Attempt, Where
 from rankscope.pipeline.campaign.documents import Document
-from rankscope.pipeline.campaign.folder import RunRecord, read_runs, run_folder
+from rankscope.pipeline.campaign.folder import RunRecord, read_runs
 from rankscope.pipeline.campaign.plan import Plan, expand
 
 INTERRUPTED = 130
@@ -84,7 +84,7 @@ def carry_on(folder: Path, plan: Plan, detach: bool) -> None:
         if detach:
             _detach(folder, plan)
             return
-        runs = driver.wait(folder, plan, where, _tell)
+        runs = driver.wait(folder, plan, where, say)
         if where == "batch" and on_login_node() and follow_up.is_too_big_for_a_login_node(folder):
             say(f"The traces are large, so job {follow_up.submit(folder, plan)} merges them.")
             follow_up.wait(plan)
@@ -99,7 +99,7 @@ def _detach(folder: Path, plan: Plan) -> None:
     else:
         runs = follow_up.advance(folder, plan)
         for run in runs:
-            _tell(run)
+            say(driver.news(run))
         if all(run.cause in ("refused", "pilot", "budget") for run in runs):
             raise typer.Exit(1)
         say(f"Job {follow_up.submit(folder, plan)} carries on when these have ended.")
@@ -110,7 +110,7 @@ def _detach(folder: Path, plan: Plan) -> None:
 def follow(folder: Path, plan: Plan) -> None:
     """What the follow-up job, or the background process, does."""
     if plan.is_local:
-        runs = driver.wait(folder, plan, "local", _tell)
+        runs = driver.wait(folder, plan, "local", say)
     else:
         runs = follow_up.advance(folder, plan)
     if all(run.has_ended for run in runs):
@@ -119,16 +119,11 @@ def follow(folder: Path, plan: Plan) -> None:
         say(f"Job {follow_up.submit(folder, plan)} carries on.")
 
 
-def _tell(run: RunRecord) -> None:
-    job = f" (job {run.job_id})" if run.job_id else ""
-    say(f"{run.name}: {run.state}{job}{f'. {run.reason}' if run.reason else ''}")
-
-
 def _report(folder: Path, runs: list[RunRecord]) -> None:
     unfinished = [run for run in runs if run.state != "completed"]
     for run in unfinished:
         if run.state == "failed":
-            logs = run_folder(folder, run.name) / "attempts" / str(run.attempt)
+            logs = Attempt.of(folder, run).folder
             said = textwrap.indent(f"{run.last_lines}\n", "  | ") if run.last_lines else ""
             say(f"\n{run.name} failed ({run.cause}). {run.reason}\n{said}  Logs: {logs}")
     if unfinished:
@@ -155,7 +150,7 @@ def _interruptible(folder: Path, plan: Plan, where: Where) -> Iterator[None]:
         active, quoted = [run for run in runs if run.is_active], shlex.quote(str(folder))
         say(f"\nInterrupted. {'Still going:' if active else 'Nothing is still running.'}")
         for run in active:
-            _tell(run)
+            say(driver.news(run))
         say(f"To carry on: rankscope resume {quoted}")
         if active:
             say(f"To stop it:  rankscope cancel {quoted}")

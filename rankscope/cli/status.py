@@ -44,7 +44,7 @@ def status(
         Console(width=None if sys.stdout.isatty() else 400).print(_table(folder, runs))
     else:
         with Live(_table(folder, runs), auto_refresh=False) as live:
-            while any(run.is_active for run in runs):
+            while not all(run.has_ended for run in runs):
                 time.sleep(_REFRESH_S)
                 runs = _current(folder)
                 live.update(_table(folder, runs), refresh=True)
