@@ -40,8 +40,9 @@ class Intervals:
         if not len(self.starts):
             return np.zeros(len(times), np.int64)
         begun = np.searchsorted(self.starts, times)
-        total = np.append(0, np.cumsum(self.ends - self.starts))[begun]
-        return total - np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
+        total: Array = np.append(0, np.cumsum(self.ends - self.starts))[begun]
+        total -= np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
+        return total
 
 
 def cover(starts: Array, ends: Array) -> Intervals:

@@ -36,7 +36,7 @@ def connect(address: str) -> Any:
 
 def start_slurm_jobs(jobs: int, workers_per_job: int | None, sbatch: Sequence[str]) -> Any:
     """Settings under `jobqueue.slurm` in the user's Dask configuration apply too."""
-    from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.slurm import SLURMCluster
 
     if shutil.which("sbatch") is None:
         raise RankscopeError("--slurm-jobs needs Slurm, and there is no sbatch on PATH.")
@@ -63,5 +63,5 @@ def start_slurm_jobs(jobs: int, workers_per_job: int | None, sbatch: Sequence[st
         silence_logs=logging.CRITICAL,
     )
     weakref.finalize(cluster, shutil.rmtree, shared, ignore_errors=True)
-    cluster.scale(jobs=jobs)
+    cluster.scale(jobs=jobs)  # type: ignore[no-untyped-call]
     return Client(cluster, set_as_default=False)  # type: ignore[no-untyped-call]

@@ -4,10 +4,12 @@ import multiprocessing
 import os
 import shutil
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from rankscope.errors import RankscopeError
@@ -34,21 +36,19 @@ def default_cores() -> int:
     return min(cores, LOGIN_NODE_CORES) if on_login_node() else cores
 
 
-def _compute(task: Callable[[Item], Result], items: Sequence[Item], **options: Any) -> list[Result]:
-    from dask.base import compute
-    from dask.delayed import delayed
+def _compute(
+    task: Callable[[Item], Result], items: Sequence[Item], get: Callable[..., Any] | None = None
+) -> list[Result]:
+    """Runs a graph on one of Dask's schedulers; by default, on that of this thread.
 
-    # Binding the item keeps Dask from searching it for tasks of its own.
-    tasks = [delayed(_Bound(task, item), pure=False)() for item in items]
-    return list(compute(*tasks, optimize_graph=False, **options))  # type: ignore[no-untyped-call]
+    `dask.compute` would import `distributed`, which takes longer than a small analysis.
+    """
+    from dask.local import get_sync
 
-
-class _Bound:
-    def __init__(self, task: Callable[[Any], Any], item: Any) -> None:
-        self.task, self.item = task, item
-
-    def __call__(self) -> Any:
-        return self.task(self.item)
+    name = f"{task.__name__}-{uuid.uuid4().hex}"
+    # Binding an item keeps Dask from searching it for tasks of its own.
+    graph = {(name, at): (partial(task, item),) for at, item in enumerate(items)}
+    return list((get or get_sync)(graph, list(graph))) if graph else []
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,21 @@ class LocalEngine:
     ) -> list[Result]:
         cores = min(self.cores or default_cores(), len(items))
         if small or cores <= 1 or multiprocessing.current_process().daemon:
-            return _compute(task, items, scheduler="synchronous")
+            return _compute(task, items)
         # Forked workers start at once, and do not import the caller's script again as spawned
         # ones do. Forking is safe on Linux only.
         if sys.platform != "linux":
-            return _compute(task, items, scheduler="threads", num_workers=cores)
+            from dask.threaded import get as on_threads
+
+            return _compute(task, items, partial(on_threads, num_workers=cores))
+        from dask.multiprocessing import get as on_processes
+
         try:
             with ProcessPoolExecutor(
                 cores, multiprocessing.get_context("fork"), initializer=_die_with_parent
             ) as pool:
-                return _compute(task, items, scheduler="processes", pool=pool, chunksize=1)
+                options = {"pool": pool, "chunksize": 1, "optimize_graph": False}
+                return _compute(task, items, partial(on_processes, **options))
         except BrokenExecutor as error:
             raise RankscopeError(
                 "a worker process was killed, most likely for lack of memory. "
@@ -97,9 +102,9 @@ class ClusterEngine:
         self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
     ) -> list[Result]:
         if not items or (small and not self._already_running and self._client is None):
-            return _compute(task, items, scheduler="synchronous")
+            return _compute(task, items)
         self._client = self._client or self._connect()
-        return _compute(task, items, scheduler=self._client)
+        return _compute(task, items, self._client.get)
 
     def close(self) -> None:
         if self._client is not None:

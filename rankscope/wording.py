@@ -10,7 +10,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def spans(numbers: Iterable[int]) -> list[str]:
     """[0, 1, 2, 5, 6] -> ['0-2', '5', '6']"""
-    found = []
+    found: list[str] = []
     for _, pairs in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         found += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)

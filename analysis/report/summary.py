@@ -16,6 +16,8 @@ _PART_PHRASES = {
     "host_us": "on the host (Python, launches, anything else)",
 }
 _WORTH_SAYING = 0.02
+_MOST_STEPS = 0.8
+_NOISY = 1.25
 _HIGH_OVERHEAD = 0.1
 _MOST_CONFIGS = 6
 
@@ -24,7 +26,8 @@ def summarise(results: Results) -> list[str]:
     sentences = [*_failures(results), *_scaling(results)]
     if run := results.main_run:
         prefix = f"{results.label(run)}: " if len(results.tables["runs"]) > 1 else ""
-        about_run = [*_time(results, run), *_waiting(results, run), *_top_kernel(results, run)]
+        topics = (_time, _waiting, _top_kernel, _top_horovod_phase)
+        about_run = [text for topic in topics for text in topic(results, run)]
         sentences += [prefix + text if prefix else text[0].upper() + text[1:] for text in about_run]
     sentences += _doubts(results)
     return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
@@ -36,8 +39,8 @@ def _failures(results: Results) -> Iterator[str]:
     if len(short):
         states = short["cause"].fillna(short["state"])
         named = [f"{run} ({state})" for run, state in zip(short["run"], states, strict=True)]
-        rest = " and more" if len(named) > 5 else ""
-        yield f"{len(short)} of {counted(len(runs), 'run')} did not complete: {', '.join(named[:5])}{rest}."
+        listed = ", ".join(named[:5]) + (" and more" if len(named) > 5 else "")
+        yield f"{len(short)} of {counted(len(runs), 'run')} did not complete: {listed}."
 
 
 def _scaling(results: Results) -> Iterator[str]:
@@ -90,7 +93,7 @@ def _time(results: Results, run: str) -> Iterator[str]:
             devices[c].sum() / span for c in ("compute_us", "exposed_comm_us", "idle_us")
         )
         yield (
-            f"from its first work to its last, the GPU computes for {percent(compute)} of the time, "
+            f"while in use, the GPU computes for {percent(compute)} of the time, "
             f"only communicates for {percent(comm)} and is idle for {percent(idle)}."
         )
 
@@ -102,24 +105,25 @@ def _listed(parts: list[str]) -> str:
 def _waiting(results: Results, run: str) -> Iterator[str]:
     collectives, steps = results.of_run("collectives", run), results.of_run("steps", run)
     compared = collectives[collectives["lead_us"].notna() & (collectives["op"] != "send")]
-    caused = compared.groupby("last_rank")["wait_us"].sum()
-    if not len(caused) or steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum():
+    caused, waited = compared.groupby("last_rank")["wait_us"].sum(), compared["wait_us"].sum()
+    is_slight = steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum()
+    if is_slight or not caused.sum() > waited / 2:
         return
-    late, ranks = int(caused.idxmax()), len(results.of_run("ranks", run))
-    # Chance alone gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern.
-    if caused.max() < (1 + 1 / ranks) / 2 * compared["wait_us"].sum():
-        yield "no single rank causes most of the waiting."
+    late, ranks = int(caused.index[caused.argmax()]), len(results.of_run("ranks", run))
+    # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern,
+    # unless it comes from a hiccup in a step or two.
+    own = compared["wait_us"].where(compared["last_rank"].eq(late).fillna(False), 0)
+    by_step = compared.assign(own=own).groupby("step", dropna=False)[["own", "wait_us"]].sum()
+    regular = (by_step["own"] > by_step["wait_us"] / 2).mean() >= _MOST_STEPS
+    if not regular or caused.max() < (1 + 1 / ranks) / 2 * waited:
+        yield "no single rank is late step after step."
         return
     others = steps[steps["rank"] != late]
-    cost = (
-        f", which keeps each of them from computing for {duration(others['wait_us'].mean())} a step"
-        if len(others)
-        else ""
-    )
+    cost = f" They wait {duration(others['wait_us'].mean())} a step." if len(others) else ""
     times = int((compared["last_rank"] == late).sum())
     yield (
         f"the other ranks wait for rank {late}: it arrives last in {times:,} of "
-        f"{counted(len(compared), 'collective')}{cost}."
+        f"{counted(len(compared), 'collective')}.{cost}"
     )
 
 
@@ -136,6 +140,12 @@ def _top_kernel(results: Results, run: str) -> Iterator[str]:
         yield f"the costliest {noun} is {name}, with {share} of compute time."
 
 
+def _top_horovod_phase(results: Results, run: str) -> Iterator[str]:
+    phases = results.of_run("horovod", run).nlargest(1, "total_us")
+    for phase, total_us in zip(phases["phase"], phases["total_us"], strict=True):
+        yield f"the longest phase in Horovod's timeline is {phase}, with {duration(total_us)}."
+
+
 def _doubts(results: Results) -> Iterator[str]:
     runs, notes = results.tables["runs"], results.tables["notes"]
     if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
@@ -143,12 +153,17 @@ def _doubts(results: Results) -> Iterator[str]:
             f"The profiler itself takes up to {percent(overhead)} of a profiled step, which "
             "inflates host time. Scaling figures come from unprofiled steps and are not affected."
         )
+    if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
+        yield (
+            f"In {', '.join(noisy['run'].head(3))}, steps were much slower without the profiler "
+            "than with it, so step time varies a lot: repeat the run before relying on it."
+        )
     if (results.tables["scaling"]["basis"] == "warmup").any():
-        yield "A script ended during its warm-up, so its step time is from warm-up steps and may be high."
+        yield "A script ended early, so its step time is from warm-up steps and may be high."
     elif unsteady := int(runs["steady"].eq(False).sum()):
         yield f"Step time did not settle in {counted(unsteady, 'run')}: mind the intervals."
     done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
     for run, reason in list(zip(done["run"], done["reason"], strict=True))[:3]:
         yield f"{run}: {reason}"
     if warnings := int((notes["level"] == "warning").sum()):
-        yield f"The data has gaps or repairs: see the {counted(warnings, 'warning')} under Measurement."
+        yield f"The data has gaps or repairs: see {counted(warnings, 'warning')} under Measurement."

@@ -32,12 +32,15 @@ def frame(schema: Schema, pieces: Iterable[Mapping[str, Any] | pd.DataFrame]) ->
     table = {}
     for name, dtype in schema.items():
         stacked = np.concatenate([np.empty(0, object), *columns[name]])
-        table[name] = pd.Series(np.where(pd.isna(stacked), None, stacked), dtype=dtype)
+        stacked[pd.isna(stacked)] = None
+        table[name] = pd.Series(stacked, dtype=dtype)
     return pd.DataFrame(table)
 
 
 def or_null(counts: Array) -> Array:
-    return np.where(counts == NONE, None, counts)  # type: ignore[call-overload, no-any-return]
+    values = counts.astype(object)
+    values[counts == NONE] = None
+    return values
 
 
 def every_rank(store: Store) -> list[tuple[Run, Rank]]:

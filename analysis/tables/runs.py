@@ -6,7 +6,7 @@ import msgspec
 import pandas as pd
 
 from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.timings import overhead_share, step_times
+from rankscope.analysis.tables.timings import step_times, with_and_without_profiler
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
 
@@ -18,6 +18,7 @@ SCHEMA = {
     "ranks": "Int64",
     "nodes": "Int64",
     "step_us": "float64",
+    "profiled_step_us": "float64",
     "steady": "boolean",
     "cause": TEXT,
     "cluster": TEXT,
@@ -36,13 +37,14 @@ def node_count(run: Run) -> int | None:
 
 
 def _of_run(run: Run) -> dict[str, Any]:
-    ranks, times = run.table("ranks"), step_times(run)
+    ranks, times, both = run.table("ranks"), step_times(run), with_and_without_profiler(run)
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
     return msgspec.structs.asdict(run.info) | {
         "run": run.info.name,
         "reason": run.info.reason or next(filter(None, ranks["reason"]), None),
         "step_source": next(filter(None, ranks["step_source"]), None),
-        "overhead_share": overhead_share(run),
+        "overhead_share": both and max(0.0, 1 - both[1] / both[0]),
+        "profiled_step_us": both and both[0],
         "nodes": node_count(run),
         "step_us": times.steps_us.mean() if times and times.basis == "unprofiled" else None,
         "steady": all(steady) if steady else None,

@@ -33,12 +33,13 @@ def step_times(run: Run) -> StepTimes | None:
     return None
 
 
-def overhead_share(run: Run) -> float | None:
-    """The share of a profiled step that is the profiler's, from the median steps."""
+def with_and_without_profiler(run: Run) -> tuple[float, float] | None:
+    """The mean step of the traced ranks, in microseconds. Loader workers make steps come in
+    bursts, so medians would mislead."""
     timings = run.table("timings")
     profiled, timed = (timings["phase"] == phase for phase in ("profiled", "timed"))
     timed &= np.isin(timings["rank"], timings["rank"][profiled])
-    if not profiled.any() or not timed.any():
+    if not timings["duration_ns"][profiled].any() or not timed.any():
         return None
-    with_profiler, without = (np.median(timings["duration_ns"][rows]) for rows in (profiled, timed))
-    return max(0.0, float(1 - without / with_profiler)) if with_profiler else None
+    steps_us = timings["duration_ns"] / 1000
+    return float(steps_us[profiled].mean()), float(steps_us[timed].mean())

@@ -1,8 +1,8 @@
 """Reads what is new among the sources, in parallel, and assembles the store."""
 
-import errno
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -153,8 +153,9 @@ def _explaining_write_errors(out: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
-        code = getattr(error, "errno", None)
-        cause = os.strerror(code) if code in errno.errorcode else str(error)
+        # HDF5 buries the system's error in a long message.
+        code = re.search(r"[Ee]rrno (?:= )?(\d+)", str(error))
+        cause = os.strerror(int(code[1])) if code else str(error)
         raise RankscopeError(
             f"{out}: the store could not be written: {cause}. Any earlier store is unchanged. "
             "Free some space, or choose another place with `merge --out` or RANKSCOPE_CACHE."

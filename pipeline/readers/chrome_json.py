@@ -7,6 +7,8 @@ and repaired by slower means, and then grows again.
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -28,10 +30,10 @@ _ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb"\}\s*,\s*(?=\{)")
 _SEPARATORS = re.compile(rb"[\s,]*")
 _EPOCH_FRACTION = re.compile(rb'"ts"\s*:\s*"?\d{14,}\.\d*[1-9]')
-_EVENT_START = r'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id)"\s*:'
-_AFTER_DAMAGE = re.compile(
-    rf'(?<=\}})\s*\]\s*(?:,\s*"\w+"\s*:|\}}?\s*\Z)|(?<=[}},])\s*{_EVENT_START}'
-)
+# Objects inside an event's arguments look much like events, but have no phase.
+_EVENT_START = re.compile(r'\{(?=\s*")(?:[^{}]|\{[^{}]{0,4096}\}){0,4096}?"ph"\s*:\s*"\w"')
+_ARRAY_END = re.compile(r"(?<=\})\s*(?:\]|,\s*\Z)")
+_MOST_ENDS_TRIED = 16
 
 
 class EventArray:
@@ -68,7 +70,7 @@ class EventArray:
         yield batch
 
     def header(self, key: str) -> Any:
-        """A value from before or after the events. Each is parsed alone, as others may be broken."""
+        """A value from before or after the events. It is parsed alone: others may be broken."""
         for found in re.finditer(rf'"{key}"\s*:\s*', self._outside):
             try:
                 return LENIENT.raw_decode(self._outside, found.end())[0]
@@ -148,17 +150,23 @@ class EventArray:
                 continue
             if self._buffer[self._at] != ord("]"):
                 return True
+            self._fill(_SMALL_STRETCH)
+            if _EVENT_START.search(self._ahead(_SMALL_STRETCH)):
+                return True  # The bracket is damage, since events follow it.
             self.is_closed = True
             self._fill(MAX_HEADER_BYTES)
-            self._outside += self._buffer[self._at :].decode(errors="replace")
+            self._outside += self._ahead(MAX_HEADER_BYTES)
             break
         return False
+
+    def _ahead(self, size: int) -> str:
+        return self._buffer[self._at : self._at + size].decode(errors="surrogateescape")
 
     def _one_event(self) -> tuple[list[Event], int]:
         size = _SMALL_STRETCH
         while True:
             more = self._fill(size + 1)
-            text = self._buffer[self._at : self._at + size].decode(errors="surrogateescape")
+            text = self._ahead(size)
             if found := _first_event(text, more):
                 break
             _check_event_size(size + 1)
@@ -174,6 +182,7 @@ class EventArray:
                 return mended, len(raw)
         if end == len(text) and not more:
             self.ends_inside_event = True
+            self._outside += text
         else:
             self.unreadable += 1
         return [], len(raw)
@@ -181,18 +190,18 @@ class EventArray:
 
 def _first_event(text: str, more: bool) -> tuple[object, int] | None:
     """The value that starts `text` (None if beyond repair) and its end. None if more is needed."""
-    try:
-        return LENIENT.raw_decode(text)
-    except ValueError as error:
-        damage_at = getattr(error, "pos", 0)
-    after = _AFTER_DAMAGE.search(text, max(damage_at, 1))
-    if more and (after is None or after.end() == len(text)):
+    with suppress(ValueError):
+        if text.startswith("{"):
+            return LENIENT.raw_decode(text)
+    if following := _EVENT_START.search(text, 1):
+        return parse_damaged(text[: following.start()].rstrip(", \t\r\n")), following.start()
+    if more:
         return None
-    if after is None:
-        # The file ends here. Only a separator shows that the event was written to its end.
-        whole = re.fullmatch(r"(.*\})\s*,\s*", text, re.DOTALL)
-        return parse_damaged(whole[1]) if whole else None, len(text)
-    return parse_damaged(text[: after.start()].rstrip(", \t\r\n")), after.start()
+    # This is the last event. Only what follows it shows that it was written to its end.
+    for end in islice(_ARRAY_END.finditer(text), _MOST_ENDS_TRIED):
+        if event := parse_damaged(text[: end.start()]):
+            return event, end.start()
+    return None, len(text)
 
 
 def _check_event_size(size: int) -> None:

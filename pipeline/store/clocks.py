@@ -48,7 +48,7 @@ class _Presence(NamedTuple):
 def align(
     collectives: Iterable[Collective], clock_of: Mapping[int, int], middles_ns: Mapping[int, int]
 ) -> dict[int, Clock]:
-    """`clock_of` maps ranks to clock numbers; `middles_ns` has the middle of each clock's traces."""
+    """`clock_of` maps ranks to clocks; `middles_ns` has the middle of each clock's traces."""
     shared: list[tuple[bool, dict[int, _Presence]]] = []
     seen_by: dict[int, list[int]] = defaultdict(list)
     for collective in collectives:

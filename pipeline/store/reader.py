@@ -78,7 +78,7 @@ def open_store(path: Path) -> Store:
     with reading(path) as file:
         if file.attrs.get("format") != FORMAT_NAME:
             raise RankscopeError(
-                f"{path}: an HDF5 file, but not a rankscope store. Give traces or a campaign folder."
+                f"{path}: an HDF5 file, but not a rankscope store. Give traces or a campaign."
             )
         if (version := file.attrs["format_version"]) > FORMAT_VERSION:
             raise RankscopeError(

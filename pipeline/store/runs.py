@@ -104,7 +104,10 @@ def describe(
     own = {rank.number: _calls_of(rank, calls, world_size) for rank in ranks}
     collectives, notes = match({rank: c for rank, c in own.items() if c}, clock_of)
     clocks = align(collectives, clock_of, _middles(ranks, clock_of))
-    gaps = [*_gaps(ranks, world_size, clocks, clock_of), *_wrong_samples(plan.info, ranks)]
+    gaps = [
+        *_gaps(ranks, world_size, clocks, clock_of),
+        *_doubts_on_samples(plan.info, ranks, collectives),
+    ]
     notes = [*plan.info.notes, *gaps, *notes]
     info = replace(plan.info, ranks=plan.info.ranks or world_size, notes=notes)
     return info, {
@@ -193,20 +196,33 @@ def _gaps(
         yield Note("no_steps", message, level="info")
 
 
-def _wrong_samples(info: RunInfo, ranks: list[_Rank]) -> Iterator[Note]:
+def _doubts_on_samples(
+    info: RunInfo, ranks: list[_Rank], collectives: list[Collective]
+) -> Iterator[Note]:
     counts = [
         [t.samples for t in rank.capture.timings if t.phase == "timed" and t.samples]
         for rank in ranks
         if rank.capture
     ]
-    if info.samples_per_step and len(counts) == info.ranks and all(counts):
-        measured = sum(map(max, counts))
-        if measured != info.samples_per_step:
-            message = (
-                f"the campaign declares {info.samples_per_step:,} samples per step, which scaling "
-                f"uses, but {measured:,} were seen to reach the model"
-            )
-            yield Note("samples_differ", message)
+    if len(counts) != info.ranks or not all(counts):
+        return
+    measured = sum(map(max, counts))
+    if info.samples_per_step not in (None, measured):
+        message = (
+            f"the campaign declares {info.samples_per_step:,} samples per step, which scaling "
+            f"uses, but {measured:,} were seen to reach the model"
+        )
+        yield Note("samples_differ", message)
+    in_subgroups = (
+        c.op in ("send", "recv", "send_recv") or 1 < (c.size or 0) < len(counts)
+        for c in collectives
+    )
+    if info.samples_per_step is None and any(in_subgroups):
+        message = (
+            "some ranks communicate apart from the others: if they share a batch, as in tensor or "
+            "pipeline parallelism, samples are counted more than once; declare the batch size"
+        )
+        yield Note("samples_shared", message)
 
 
 def _columns(rows: Sequence[tuple[Any, ...]], **dtypes: type) -> Columns:

@@ -88,7 +88,9 @@ def _late_ranks(table: pd.DataFrame) -> dict[str, Any]:
         "showlegend": False,
     }
     labels = [f"rank {rank}, {times:,} of {len(table):,}" for rank, times in late["size"].items()]
-    return charts.bars(labels, [trace], "wait in the collectives it ended (ms)")
+    return charts.bars(
+        labels, [trace], "wait that it caused over the trace, mean of all ranks (ms)"
+    )
 
 
 def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:

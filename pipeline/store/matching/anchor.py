@@ -1,7 +1,8 @@
 """Finds one collective that two ranks certainly share, though their windows and clocks differ.
 
-Training repeats itself, so operations and sizes agree at every shift by a whole step. Each shift
-is tried on a short run of synchronising collectives. One that has a rank finish before the other
+Training repeats itself, so operations and sizes agree at every shift by a whole step. Kernels of
+one collective end together, so on GPUs the ends vote for an offset. Where that settles nothing, and
+on CPUs, each shift is tried on a short run of calls. One that has a rank finish before the other
 starts is impossible. Among the rest, clocks, step numbers and the timing of the ends decide.
 """
 
@@ -20,6 +21,8 @@ SLACK_NS = {True: 50_000, False: 1_000_000}
 
 _RUN_LENGTHS = (32, 6)
 _TIGHT_NS = 30_000
+_LOOSE_NS = 1_000_000
+_LEAST_VOTES = 4
 _OPS = sorted(SYNCHRONISING)
 
 
@@ -67,12 +70,40 @@ def find_anchor(first: Timeline, second: Timeline, same_clock: bool) -> Anchor |
     if not first.synchronising or not second.synchronising:
         return None
     on_device = first.calls[first.synchronising[0]].on_device
+    a, b = first.columns, second.columns
+    if on_device and (anchor := _by_vote(a, b, same_clock, 2 * _TIGHT_NS)):
+        return anchor
     for length in _RUN_LENGTHS:
         for from_end in (False, True):
-            shifts = _try_shifts(first.columns, second.columns, length, from_end, on_device)
-            if choice := _choose(shifts, on_device, same_clock):
+            if choice := _choose(
+                _try_shifts(a, b, length, from_end, on_device), on_device, same_clock
+            ):
                 best, basis = choice
                 return Anchor(int(best["first"]), int(best["second"]), int(best["offset"]), basis)
+    return _by_vote(a, b, same_clock, _LOOSE_NS) if on_device else None
+
+
+def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> Anchor | None:
+    """However many records are lost, the ends of the true pairs lie one and the same time apart."""
+    first, second = np.nonzero(_alike(a[:, None], b[None, : _RUN_LENGTHS[0]]))
+    apart = b["end"][second] - a["end"][first]
+    unskewed = np.abs(apart) <= width_ns // 2
+    same_step = (a["step"][first] == b["step"][second]) & (a["step"][first] != NONE)
+    # A job as regular as clockwork votes for many shifts. Then clocks or step numbers decide.
+    for basis, voters, margin in (
+        ("timing", np.ones(len(apart), bool), 2),
+        ("clock", np.abs(apart) <= _TIGHT_NS, 1),
+        ("step", same_step, 1),
+    ):
+        order = np.flatnonzero(voters)[np.argsort(apart[voters])]
+        votes = np.searchsorted(apart[order], apart[order] + width_ns) - np.arange(len(order))
+        if votes.max(initial=0) < _LEAST_VOTES:
+            continue
+        best = order[votes.argmax() + votes.max() // 2]
+        rivals = votes[np.abs(apart[order] - apart[best]) > 2 * width_ns]
+        if votes.max() > margin * rivals.max(initial=0) and (unskewed[best] or not same_clock):
+            basis = "clock" if unskewed[best] else basis
+            return Anchor(int(first[best]), int(second[best]), int(apart[best]), basis)
     return None
 
 
@@ -105,13 +136,14 @@ def _try_shifts(a: Array, b: Array, length: int, from_end: bool, on_device: bool
     scatter = np.maximum(np.abs(apart - median[:, None]) - drift, 0)
     x0, y0 = x[:, 0], y[:, 0]
     same_place = (x0["from_start"] == y0["from_start"]) | (x0["from_end"] == y0["from_end"])
-    same_steps = (x0["step"] == y0["step"]) & same_place
+    same_steps = ((x["step"] == y["step"]) | ~in_run).all(axis=1) & same_place
     first = np.take_along_axis(at, typical, axis=1)[:, 0]
     slack = SLACK_NS[on_device]
     columns = {
         "first": first,
         "second": first - shift[:, 0],
         "count": count,
+        "unbroken": count == inside.sum(axis=1),
         "offset": median if on_device else median.clip(earliest, latest),
         "scatter": ranked(scatter, count * 3 // 4),
         "possible": earliest <= latest + slack,
@@ -119,7 +151,10 @@ def _try_shifts(a: Array, b: Array, length: int, from_end: bool, on_device: bool
         "same_steps": same_steps & (x0["step"] != NONE),
         "same_order": same_steps & (shift[:, 0] == 0) & (len(a) == len(b)),
     }
-    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+    shifts = np.empty(len(count), [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        shifts[name] = values
+    return shifts
 
 
 def _alike(x: Array, y: Array) -> Array:
@@ -135,11 +170,12 @@ def _choose(shifts: Array, on_device: bool, same_clock: bool) -> tuple[Array, st
         shifts = shifts[~_outdone(shifts)]
     tight = on_device & (shifts["scatter"] <= _TIGHT_NS)
     long = shifts["count"] >= enough
-    by_timing = tight & (shifts["count"] >= 4)
+    by_timing = tight & (shifts["count"] >= _LEAST_VOTES)
+    stands_alone = by_timing.sum() == 1 and not (tight & shifts["same_steps"] & ~by_timing).any()
     for basis, fits in (
         ("clock", tight & (np.abs(shifts["offset"]) <= _TIGHT_NS)),
         ("clock", shifts["same_steps"] & same_clock),
-        ("timing", by_timing & (by_timing.sum() == 1) & ~(tight & shifts["same_steps"]).any()),
+        ("timing", by_timing & shifts["unbroken"] & (shifts["count"] >= 8) & stands_alone),
         ("step", shifts["same_steps"]),
         ("clock", shifts["possible_unskewed"] & (long | same_clock)),
         ("order", shifts["same_order"] & long),

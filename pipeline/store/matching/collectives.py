@@ -62,7 +62,8 @@ def match(
         if call.op in POINT_TO_POINT:
             label = "{}->{}".format(*_ends(rank, call))
         found = list(_match_channel(by_rank, clocks, label))
-        if call.group == ASSUMED and not _is_one_group(found, by_rank):
+        all_there = len(by_rank) == call.group_size
+        if call.group == ASSUMED and all_there and not _is_one_group(found, by_rank):
             found = [_unknown_group(rank, c) for rank, own in by_rank.items() for c in own]
         collectives += found
     return collectives, _notes(collectives, len(calls))
@@ -164,7 +165,7 @@ def _notes(collectives: list[Collective], ranks_with_calls: int) -> list[Note]:
             "matched_by_step",
             "info",
             sum(c.basis == "step" for c in collectives),
-            "{} matched across ranks by step number and order",
+            "{} matched across ranks by order, assuming that all ranks number their steps alike",
         ),
         (
             "assumed_group",

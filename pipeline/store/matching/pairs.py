@@ -85,7 +85,10 @@ def _follow(first: Timeline, second: Timeline, anchor: Anchor, way: int) -> Iter
             _alike(p, q) and 4 * abs(q.end_ns - offset - p.end_ns) + 10_000 < abs(late_ns)
             for p, q in (*((p, y) for p in a[i + 1 : i + 2]), *((x, q) for q in b[j + 1 : j + 2]))
         )
-        if _alike(x, y) and _overlap(x, y, offset, slack) and not nearer:
+        # Kernels of one collective end together, at worst a whole transfer apart.
+        transfer_ns = min(x.end_ns - x.start_ns, y.end_ns - y.start_ns)
+        together = not x.on_device or abs(late_ns) <= transfer_ns + slack
+        if _alike(x, y) and _overlap(x, y, offset, slack) and together and not nearer:
             yield rows_a[i], rows_b[j]
             recent.append(y.end_ns - x.end_ns)
             offset = median_low(recent) if x.on_device else _possible_offset(x, y, offset)

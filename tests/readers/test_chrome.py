@@ -1,0 +1,104 @@
+import io
+import json
+import tarfile
+
+import pytest
+
+import rankscope
+from rankscope.pipeline.readers import strings
+from tests.traces import Trace, table, values
+
+
+def written(tmp_path, content):
+    path = tmp_path / "trace"
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def test_begin_and_end_events_are_paired_by_thread(tmp_path):
+    events = [
+        {"ph": "B", "name": "main", "pid": 1, "tid": 1, "ts": 0},
+        {"ph": "B", "name": "work", "pid": 1, "tid": 1, "ts": 10},
+        {"ph": "B", "name": "other", "pid": 1, "tid": 2, "ts": 15},
+        {"ph": "E", "pid": 1, "tid": 1, "ts": 40},
+        {"ph": "E", "pid": 1, "tid": 2, "ts": 70},
+        {"ph": "E", "pid": 1, "tid": 1, "ts": 100},
+        {"ph": "B", "name": "never ended", "pid": 1, "tid": 1, "ts": 110},
+    ]
+    path = written(tmp_path, events)
+    assert values(table("kernels", path), "name", "total_us") == [
+        ("main", 70),
+        ("other", 55),
+        ("work", 30),
+    ]
+    assert ("unpaired_events", 1) in values(table("notes", path), "code", "count")
+
+
+def test_torch_without_kineto(tmp_path):
+    spans = [("ProfilerStep#0", 0, 100), ("aten::mm", 10, 30), ("c10d::allreduce_", 50, 1)]
+    spans += [("gloo:all_reduce", 55, 25)]
+    events = [
+        {
+            "name": name,
+            "ph": "X",
+            "ts": ts,
+            "dur": dur,
+            "tid": 1,
+            "pid": "CPU functions",
+            "args": {},
+        }
+        for name, ts, dur in spans
+    ]
+    steps = table("steps", written(tmp_path, events))
+    assert values(steps, "step_us", "compute_us", "transfer_us") == [(100, 30, 25)]
+
+
+def test_fields_of_unusual_types_are_read_or_left_out_and_counted(tmp_path):
+    kernel = {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "dur": 5}
+    events = [
+        kernel | {"ts": "100.5", "dur": "5"},
+        kernel | {"ts": 200, "name": 12, "tid": None, "args": []},
+        kernel | {"ts": 300, "args": {"correlation": "x", "device": {}, "bytes": 1e99}},
+        *(kernel | {"ts": ts} for ts in (None, "soon", 1e300)),
+    ]
+    events.insert(1, None)
+    path = written(tmp_path, {"traceEvents": events, "distributedInfo": {"rank": "two"}})
+    assert values(table("device_time", path), "span_us", "compute_us") == [(204.5, 15)]
+    counts = dict(values(table("notes", path), "code", "count"))
+    assert (counts["bad_times"], counts["unreadable_events"]) == (3, 1)
+
+
+def test_names_survive_the_string_table_forgetting_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(strings, "_MOST_REMEMBERED", 3)
+    trace = Trace()
+    for at in range(40_000):
+        trace.operator(f"aten::op{at % 10}", at, at + 0.5, **{"Input Dims": [[at % 7]]})
+    rows = values(table("kernels", trace.write(tmp_path)), "name", "calls")
+    assert rows == [(f"aten::op{at}", 4000) for at in range(10)]
+
+
+def test_fused_tensors_count_once_in_a_horovod_timeline(tmp_path):
+    events = [
+        {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": f"w{pid}"}}
+        for pid in (1, 2)
+    ]
+    for pid, ready in ((1, 10), (2, 30)):
+        events += [
+            {"ph": "B", "name": "NEGOTIATE_ALLREDUCE", "ts": ready, "pid": pid},
+            {"ph": "E", "ts": 50, "pid": pid},
+            {"ph": "B", "name": "MEMCPY_IN_FUSION_BUFFER", "ts": 60, "pid": pid},
+            {"ph": "E", "ts": 75, "pid": pid},
+        ]
+    path = written(tmp_path, json.dumps(events)[:-1] + ",\n")
+    assert values(table("horovod", path), "phase", "calls", "tensors", "total_us") == [
+        ("NEGOTIATE_ALLREDUCE", 2, 2, 40),
+        ("MEMCPY_IN_FUSION_BUFFER", 2, 2, 15),
+    ]
+    assert set(table("notes", path)["level"]) == {"info"}
+
+
+def test_an_archive_is_named_as_such(tmp_path):
+    with tarfile.open(tmp_path / "traces.tgz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("rank0.json"), io.BytesIO())
+    with pytest.raises(rankscope.RankscopeError, match="tar archive; unpack it"):
+        rankscope.open(tmp_path / "traces.tgz")

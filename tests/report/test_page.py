@@ -1,0 +1,122 @@
+"""The report, in a real browser."""
+
+import json
+import shutil
+
+import pytest
+
+from rankscope.cli.report import publish
+from tests.traces import DAMAGED, Trace, write_all, write_campaign
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens the report on a source offline, with every panel unfolded."""
+    context, trouble = browser.new_context(offline=True), []
+
+    def opened(source):
+        publish([source], tmp_path / "report")
+        page, address = context.new_page(), (tmp_path / "report" / "index.html").as_uri()
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url != address and trouble.append(request.url))
+        page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(panel => panel.open = true)")
+        page.wait_for_function(
+            "[...document.querySelectorAll('.chart')].every(chart => chart.querySelector('svg'))"
+        )
+        return page
+
+    yield opened
+    context.close()
+    assert trouble == []
+
+
+def summary(tmp_path, source):
+    publish([source], tmp_path / "report")
+    return " ".join(json.loads((tmp_path / "report" / "report.json").read_text())["summary"])
+
+
+def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus):
+    page = show(corpus / "torch" / "resnet_ddp_rccl_4_ranks")
+    assert "The other ranks wait for rank 3" in page.inner_text("#summary")
+    assert page.locator(".chart svg .point").count() > 30
+
+
+def test_every_job_of_the_corpus_draws(show, corpus):
+    assert show(corpus / "torch").locator("details").count() > 40
+
+
+def test_a_half_failed_campaign(show, tmp_path):
+    failure = {"state": "failed", "cause": "crash", "reason": MARKUP, "last_lines": MARKUP}
+    runs = {
+        "one": {"steps_ms": [[99, 101]], "samples": 8, "config": MARKUP},
+        "two": {"steps_ms": [[124, 126]] * 2, "samples": 8, "config": MARKUP},
+        "four": {"ranks": 4, **failure},
+    }
+    page = show(write_campaign(tmp_path / "campaign", runs))
+    text = page.inner_text("#summary")
+    assert "1 of 3 runs did not complete: four (crash)" in text
+    assert "1.60 times the throughput, a weak-scaling efficiency of 80%" in text
+    assert page.locator("h2").all_inner_texts() == ["Summary", "Scaling", "Measurement"]
+    assert page.inner_text("pre") == MARKUP
+    assert page.locator("main img, main b").count() == 0
+
+
+def test_markup_in_a_name_stays_text(show):
+    page, name = show(DAMAGED / "markup_in_name.json"), "=1+1 gemm<float></script><b>bold</b>"
+    assert name in page.locator("td.name").all_inner_texts()
+    assert name in [text.strip() for text in page.locator(".ytick text").all_text_contents()]
+
+
+def test_many_ranks_stand_side_by_side(show, tmp_path):
+    traces = [
+        Trace(rank, 40, "a").step(1, 0, 900).nccl("allreduce", 9 + rank, 800) for rank in range(40)
+    ]
+    page = show(write_all(tmp_path / "job", traces))
+    assert page.locator(".chart").first.locator(".xtitle").text_content() == "rank"
+
+
+def test_ranks_that_are_late_in_turns_are_not_blamed(tmp_path):
+    traces = [Trace(rank, 2, "a").step(1, 0, 4000) for rank in range(2)]
+    for at in range(4):
+        for trace in traces:
+            trace.nccl(
+                "allreduce", 1000 * at + (600 if at % 2 == trace.rank else 10), 1000 * at + 900
+            )
+    text = summary(tmp_path, write_all(tmp_path / "job", traces))
+    assert "No single rank" in text
+    assert "wait for rank" not in text
+
+
+def test_one_hiccup_does_not_make_a_straggler(tmp_path):
+    traces = [Trace(rank, 2, "a") for rank in range(2)]
+    for step in range(5):
+        for trace in traces:
+            late_us = (5, 800 if step == 2 else 0)[trace.rank]
+            trace.step(step, 1000 * step, 1000 * step + 1000)
+            trace.nccl("allreduce", 1000 * step + 10 + late_us, 1000 * step + 900)
+    assert "No single rank" in summary(tmp_path, write_all(tmp_path / "job", traces))
+
+
+def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):
+    run = {"steps_ms": [[300, 100]], "phases": ["timed", "profiled"]}
+    assert "repeat the run" in summary(tmp_path, write_campaign(tmp_path / "c", {"one": run}))
+
+
+def test_with_a_rank_missing_the_summary_does_not_call_it_transfer(tmp_path):
+    text = summary(tmp_path, DAMAGED / "minified_rank_2_missing")
+    assert "30% in collectives (where waiting cannot be told from transfer)" in text
