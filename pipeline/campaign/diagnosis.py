@@ -64,6 +64,10 @@ def all_stopped(records: Iterable[RankRecord], ranks: int) -> bool:
     return {record.rank for record in records if record.outcome == "stopped"} >= set(range(ranks))
 
 
+def _all_ended(records: list[RankRecord], ranks: int) -> bool:
+    return sum(record.outcome != "running" for record in records) >= ranks
+
+
 def of_records(records: list[RankRecord], ranks: int) -> Outcome:
     """Whether a program that ended well measured what it was meant to."""
     if not records:
@@ -98,8 +102,9 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     """The supervisor's verdict. `status` is the launch script's."""
     order, records = attempt.order(), read_records(attempt.ranks)
     crashed = [record.rank for record in records if record.outcome == "crashed"]
-    # A launcher may take the early stop for a failure.
-    if all_stopped(records, order.ranks) or (status == 0 and not stop and not crashed):
+    # srun can exit with 0 when its node fails, and a launcher with 1 after the early stop.
+    cut_off = _state_in_log(attempt) and not _all_ended(records, order.ranks)
+    if all_stopped(records, order.ranks) or (status == 0 and not (stop or crashed or cut_off)):
         outcome = of_records(records, order.ranks)
     elif stop == "cancelled":
         return CANCELLED
@@ -151,7 +156,8 @@ def _state_in_log(attempt: Attempt) -> str | None:
 def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
     """Slurm knows best why it ended a job, and a killed supervisor leaves no verdict at all."""
     own = attempt.outcome()
-    if own and own.state == "completed":
+    completed = own is not None and own.state == "completed"
+    if own and completed and _all_ended(read_records(attempt.ranks), attempt.order().ranks):
         return own
     if attempt.cancel_request.exists() and not own:
         return CANCELLED

@@ -56,6 +56,17 @@ def test_an_early_stop_is_a_success_whatever_the_launcher_makes_of_it(attempt):
 
 
 @pytest.mark.parametrize(
+    ("state", "job_log"), [(None, "srun: error: Node failure on n1"), ("NODE_FAIL", "")]
+)
+def test_srun_exiting_with_zero_as_its_node_fails_is_no_success(attempt, state, job_log):
+    record(attempt, 0, outcome="running")
+    record(attempt, 1, outcome="running")
+    attempt.job_log.write_text(job_log)
+    attempt.write(diagnosis.of_attempt(attempt, 0, None))
+    assert diagnosis.of_ended_job(attempt, state).cause == "node_failure"
+
+
+@pytest.mark.parametrize(
     ("ranks", "fields", "cause"),
     [
         ([], {}, "no_capture"),
