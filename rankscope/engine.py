@@ -7,9 +7,9 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 from rankscope.errors import RankscopeError
@@ -73,8 +73,8 @@ class LocalEngine:
             with ProcessPoolExecutor(
                 cores, multiprocessing.get_context("fork"), initializer=_die_with_parent
             ) as pool:
-                options = {"pool": pool, "chunksize": 1, "optimize_graph": False}
-                return _compute(task, items, partial(on_processes, **options))
+                get = partial(on_processes, pool=pool, chunksize=1, optimize_graph=False)
+                return _compute(task, items, get)
         except BrokenExecutor as error:
             raise RankscopeError(
                 "a worker process was killed, most likely for lack of memory. "
@@ -91,27 +91,19 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
+@dataclass(frozen=True)
 class ClusterEngine:
-    """Runs on a Dask cluster whose workers see the same files. Connects at first need."""
+    """Runs on a Dask cluster whose workers see the same files."""
 
-    def __init__(self, connect: Callable[[], Any], *, already_running: bool) -> None:
-        self._connect, self._already_running = connect, already_running
-        self._client: Any = None
+    scheduler: Callable[[], Callable[..., Any]]
+    """Called at need, so that nothing is started for a source that is already merged."""
+    is_running: bool
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
     ) -> list[Result]:
-        if not items or (small and not self._already_running and self._client is None):
-            return _compute(task, items)
-        self._client = self._client or self._connect()
-        return _compute(task, items, self._client.get)
-
-    def close(self) -> None:
-        if self._client is not None:
-            cluster = self._client.cluster
-            self._client.close()
-            if cluster is not None:
-                cluster.close()
+        here = not items or (small and not self.is_running)
+        return _compute(task, items, None if here else self.scheduler())
 
 
 @contextmanager
@@ -134,15 +126,10 @@ def open_engine(
         raise RankscopeError(
             f"Dask clusters need {error.name}: install rankscope with its `cluster` extra."
         ) from error
-    engine = ClusterEngine(
-        lambda: (
-            clusters.connect(scheduler)
-            if scheduler
-            else clusters.start_slurm_jobs(slurm_jobs or 1, workers, sbatch)
-        ),
-        already_running=bool(scheduler),
+    cluster = (
+        clusters.running_cluster(scheduler)
+        if scheduler
+        else clusters.slurm_cluster(slurm_jobs or 1, workers, sbatch)
     )
-    try:
-        yield engine
-    finally:
-        engine.close()
+    with ExitStack() as stack:
+        yield ClusterEngine(cache(lambda: stack.enter_context(cluster)), bool(scheduler))

@@ -109,7 +109,7 @@ def _waiting(results: Results, run: str) -> Iterator[str]:
     is_slight = steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum()
     if is_slight or not caused.sum() > waited / 2:
         return
-    late, ranks = int(caused.index[caused.argmax()]), len(results.of_run("ranks", run))
+    late, ranks = int(caused.index[int(caused.argmax())]), len(results.of_run("ranks", run))
     # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern,
     # unless it comes from a hiccup in a step or two.
     own = compared["wait_us"].where(compared["last_rank"].eq(late).fillna(False), 0)

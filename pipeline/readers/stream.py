@@ -52,7 +52,7 @@ class Content:
             pending = pending or file.read(self._block_bytes // 16)
             try:
                 block = inflater.decompress(pending, self._block_bytes)
-            except isal_zlib.IsalError:  # type: ignore[attr-defined]
+            except isal_zlib.error:  # type: ignore[misc]
                 # The block that was being inflated is lost with the error.
                 if total < BLOCK_BYTES:
                     raise Unreadable("the gzip data is corrupt; copy the file again") from None

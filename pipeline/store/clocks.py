@@ -20,6 +20,9 @@ from rankscope.pipeline.store.schema import Array
 # is at least a fixed time, and at least a share of the transfer: on a device (True) and on a host.
 _LEAST_ERROR_NS = {True: 10_000, False: 2_000_000}
 _LEAST_SHARE_OF_TRANSFER = {True: 0.01, False: 0.1}
+# Behind a slow link, some of gloo's ranks leave a whole stage of the ring before the others, which
+# looks like an offset. Only ends that coincide as they are speak against both.
+_SHARE_OF_TRANSFER_IF_APART = {True: 0.01, False: 0.5}
 _MOST_POINTS_IN_FIT = 128
 _MOST_DRIFT_BELIEVED = 5 * MAX_DRIFT
 
@@ -103,6 +106,8 @@ def _estimate(rows: Array, island: int, middle_ns: int) -> Clock:
         _LEAST_ERROR_NS[on_device] * (1 if len(apart) > 2 else 2),
         _LEAST_SHARE_OF_TRANSFER[on_device] * transfer,
     )
+    if abs(bulk_ns + offset) > error:
+        error = max(error, _SHARE_OF_TRANSFER_IF_APART[on_device] * transfer)
     low, high = offset - error, offset + error
     earliest = float(np.max(start - known_end - drift * time))
     latest = float(np.min(end - known_start - drift * time))

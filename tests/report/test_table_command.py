@@ -13,7 +13,8 @@ from tests.traces import DAMAGED, Trace, write_campaign
 PROMISED = {
     "runs": "config profiler repeat state reason job_id step_source overhead_share",
     "ranks": "rank host world_size clock_offset_us clock_error_us",
-    "device_time": "rank device span_us compute_us comm_us exposed_comm_us exposed_memory_us idle_us",
+    "device_time": "rank device span_us compute_us comm_us exposed_comm_us exposed_memory_us "
+    "idle_us",
     "steps": "rank step step_us compute_us wait_us transfer_us copy_us input_us host_us",
     "kernels": "name kind calls total_us mean_us max_us",
     "collectives": "step group seq op bytes group_size last_rank wait_us transfer_us busbw_gb_s",

@@ -87,6 +87,17 @@ def test_gloo_ends_that_differ_by_a_millisecond_are_no_offset(tmp_path):
     assert values(table("collectives", tmp_path), "last_rank") == [1] * 6
 
 
+def test_a_slow_link_that_lets_one_rank_leave_early_is_no_offset(tmp_path):
+    traces = [Trace(rank, 2, f"n{rank}") for rank in range(2)]
+    for step in range(6):
+        for trace in traces:
+            start = 500_000 * step
+            trace.step(step, start, start + 500_000)
+            end = start + (400_000, 310_000)[trace.rank]
+            trace.gloo("allreduce_", "all_reduce", start + 5, start + 10, end, floats=9)
+    assert values(table("ranks", write_all(tmp_path, traces)), "clock_offset_us") == [0, 0]
+
+
 def test_plain_h5py_gets_the_raw_times_back(tmp_path, cli):
     traces = [Trace(0, 2), Trace(1, 2, ahead_us=1e6).operator("aten::mm", 12.345, 20)]
     cli("merge", write_all(tmp_path / "job", all_reduces(traces)), "--out", tmp_path / "s.h5")

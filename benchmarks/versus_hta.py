@@ -1,0 +1,61 @@
+"""`rankscope table device_time`, cold, against Holistic Trace Analysis on 16 large ranks.
+
+HTA needs pandas 2, so it gets an environment of its own: made here, or given as its Python.
+
+    python benchmarks/versus_hta.py [HTA_PYTHON]
+"""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from harness import DIFFUSION, load_trace, measure, rankscope, scratch, verdict, write_rank
+
+RANKS = 16
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+table = TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
+print(table.to_json(orient="records"))
+"""
+
+
+def install_hta(folder: Path) -> Path:
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    packages = ["holistictraceanalysis==0.5.0", "pandas<3"]
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True)
+    return folder / "bin" / "python"
+
+
+def main() -> bool:
+    with scratch() as folder:
+        hta_python = sys.argv[1] if len(sys.argv) > 1 else install_hta(folder / "hta")
+        trace = load_trace(DIFFUSION)
+        events = gzip.compress(json.dumps(trace.pop("traceEvents")).encode(), 6)
+        for rank in range(RANKS):
+            trace["distributedInfo"] = {"backend": "nccl", "rank": rank, "world_size": RANKS}
+            write_rank(folder / "job" / f"rank{rank}.json.gz", trace, events)
+
+        question = ("table", "device_time", folder / "job", "--format=json")
+        cold = [rankscope(*question, cache=folder / f"cache{at}") for at in range(2)]
+        peer = measure(hta_python, "-c", HTA, folder / "job")
+        cold.append(rankscope(*question, cache=folder / "cache"))
+        again = rankscope(*question, cache=folder / "cache")
+
+    ours, theirs = json.loads(again.output), json.loads(peer.output.splitlines()[-1])
+    assert len(ours) == len(theirs) == RANKS
+    print(f"HTA: {peer}", *(f"rankscope, cold: {cost}" for cost in cold), sep="\n")
+    print(f"rankscope, asked again: {again}")
+    print(f"compute on rank 0: {ours[0]['compute_us']} us; HTA {theirs[0]['compute_time(us)']} us")
+    wall = peer.wall_s / median(cost.wall_s for cost in cold)
+    cpu = peer.cpu_s / median(cost.cpu_s for cost in cold)
+    return verdict(
+        f"at least 8 times faster ({wall:.1f} in wall time, {cpu:.1f} in CPU)", wall >= 8
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
