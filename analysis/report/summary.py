@@ -104,19 +104,22 @@ def _listed(parts: list[str]) -> str:
 
 def _waiting(results: Results, run: str) -> Iterator[str]:
     collectives, steps = results.of_run("collectives", run), results.of_run("steps", run)
-    compared = collectives[collectives["lead_us"].notna() & (collectives["op"] != "send")]
+    shared = collectives[(collectives["op"] != "send") & (collectives["group_size"].fillna(2) > 1)]
+    compared = shared[shared["lead_us"].notna()]
     caused, waited = compared.groupby("last_rank")["wait_us"].sum(), compared["wait_us"].sum()
     is_slight = steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum()
-    if is_slight or not caused.sum() > waited / 2:
+    if is_slight or len(compared) < len(shared) / 2 or not caused.sum() > waited / 2:
         return
     late, ranks = int(caused.index[int(caused.argmax())]), len(results.of_run("ranks", run))
-    # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern,
-    # unless it comes from a hiccup in a step or two.
-    own = compared["wait_us"].where(compared["last_rank"].eq(late).fillna(False), 0)
-    by_step = compared.assign(own=own).groupby("step", dropna=False)[["own", "wait_us"]].sum()
-    regular = (by_step["own"] > by_step["wait_us"] / 2).mean() >= _MOST_STEPS
-    if not regular or caused.max() < (1 + 1 / ranks) / 2 * waited:
-        yield "no single rank is late step after step."
+    named = compared.dropna(subset="last_rank").fillna({"step": -1})
+    by_step = named.groupby(["step", "last_rank"], as_index=False)[["wait_us"]].sum()
+    leaders = by_step.sort_values("wait_us").groupby("step")["last_rank"].last()
+    if (leaders == late).mean() < _MOST_STEPS:
+        yield "the rank that the others wait for changes from step to step."
+        return
+    # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern.
+    if (share := caused.max() / waited) < (1 + 1 / ranks) / 2:
+        yield f"rank {late} causes more of the waiting than any other: {percent(share)}."
         return
     others = steps[steps["rank"] != late]
     cost = f" They wait {duration(others['wait_us'].mean())} a step." if len(others) else ""

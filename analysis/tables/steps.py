@@ -42,15 +42,14 @@ def steps(store: Store, engine: Engine) -> pd.DataFrame:
 
 
 def _jobs(run: Run) -> list[_Job]:
-    marks, ranks, calls = run.table("steps"), run.table("ranks"), arrivals(run)
-    blind = set(ranks["rank"][(ranks["launches"] > 0) & (ranks["device_events"] == 0)].tolist())
+    marks, calls = run.table("steps"), arrivals(run)
     start, end = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
     last_arrival = np.minimum(start + calls["early_ns"].to_numpy(), end)
     own_marks = pd.Series(marks["rank"]).groupby(marks["rank"]).indices
     own_calls = calls.groupby("rank").indices
     jobs = []
     for rank in run.ranks():
-        if rank.number in own_marks and rank.number not in blind:
+        if rank.number in own_marks:
             own = {name: column[own_marks[rank.number]] for name, column in marks.items()}
             rows = own_calls.get(rank.number, np.empty(0, int))
             jobs.append(_Job(run.info.name, rank, own, cover(start[rows], last_arrival[rows])))

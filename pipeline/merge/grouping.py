@@ -1,5 +1,6 @@
 """Decides which parts make up a run, and which rank each is."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +11,17 @@ from pathlib import Path
 import msgspec
 
 from rankscope.pipeline.merge.sources import Unit
-from rankscope.pipeline.store.runs import Placed, RunPlan
+from rankscope.pipeline.store.plans import Placed, RunPlan
 from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile
 from rankscope.wording import counted
 
-_RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE)
+_RANK_IN_NAME = [
+    re.compile(rf"(?<![a-z]){word}[-_ ]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
+    for word in ("rank", "worker")
+]
+_FOLDER_OF_ONE_RANK = re.compile(
+    r"(?<![^/])(?:rank|worker|node|gpu)[-_ ]?\d+(?![^/])", re.IGNORECASE
+)
 _SAME_JOB_NS = 600 * 10**9
 """Folders whose traces lie further apart than any clock skew come from different jobs."""
 
@@ -41,14 +48,14 @@ def plan_runs(
 ) -> tuple[list[RunPlan], list[Note]]:
     """The runs, and the notes on files that belong to none."""
     drafts: list[_Draft] = []
-    siblings: dict[tuple[Path, int | None], list[_Draft]] = defaultdict(list)
+    siblings: dict[tuple[str, int | None], list[_Draft]] = defaultdict(list)
     loose: list[Note] = []
     for unit in units:
         notes = [skipped[file] for file in unit.files if file in skipped]
         found = _split(unit, [placed for file in unit.files for placed in parts.get(file, [])])
         (found[0].notes if found else loose).extend(notes)
         for draft in found:
-            others = siblings[unit.path.parent, draft.world_size]
+            others = siblings[_FOLDER_OF_ONE_RANK.sub("*", str(unit.path.parent)), draft.world_size]
             whole = next((other for other in others if _completes(other, draft)), None)
             if whole is None:
                 drafts.append(draft)
@@ -57,7 +64,8 @@ def plan_runs(
             for rank, own in draft.ranks.items():
                 whole.ranks.setdefault(rank, []).extend(own)
             whole.notes += draft.notes
-            whole.name = draft.name.rpartition("/")[0] or unit.path.parent.name
+            shared = Path(os.path.commonpath([whole.unit.path, unit.path])).name
+            whole.name = os.path.commonpath([whole.name, draft.name]) or shared
     return list(map(_plan, drafts)), loose
 
 
@@ -115,18 +123,17 @@ def _with_bases(parts: list[Placed]) -> list[Placed]:
     headers = [placed.part.header for placed in parts]
     usual = next((header.base_ns for header in headers if header.is_trace and header.base_ns), 0)
     return [
-        replace(placed, base_ns=usual * _is_cut(placed) if h.base_ns is None else h.base_ns)
+        replace(placed, base_ns=usual * h.is_cut if h.base_ns is None else h.base_ns)
         for placed, h in zip(parts, headers, strict=True)
     ]
 
 
-def _is_cut(placed: Placed) -> bool:
-    return any(note.code in ("cut_short", "corrupt") for note in placed.part.header.notes)
-
-
 def _rank_in_name(path: Path) -> int | None:
-    found = _RANK_IN_NAME.search(path.name) or _RANK_IN_NAME.fullmatch(path.parent.name)
-    return int(found[1]) if found else None
+    for pattern in _RANK_IN_NAME:
+        in_folders = (pattern.fullmatch(folder) for folder in path.parts[-2:-4:-1])
+        if found := pattern.search(path.name) or next(filter(None, in_folders), None):
+            return int(found[1])
+    return None
 
 
 def _with_ranks(parts: list[Placed], draft: _Draft) -> Iterator[Placed]:
@@ -178,10 +185,17 @@ def _has_room(draft: _Draft, placed: Placed) -> bool:
     header = placed.part.header
     if len({draft.world_size, header.world_size} - {None}) > 1:
         return False
-    return not any(
-        other.part.header.is_trace and header.is_trace and _overlap(other, placed)
-        for other in draft.ranks.get(placed.rank, [])
+    others = [other for other in draft.ranks.get(placed.rank, []) if other.part.header.is_trace]
+    return not header.is_trace or not any(
+        _overlap(other, placed) or _is_a_rerun(other, placed) for other in others
     )
+
+
+def _is_a_rerun(first: Placed, second: Placed) -> bool:
+    """Another process, which does not simply carry on with the next steps."""
+    a, b = first.part, second.part
+    goes_on = a.steps and b.steps and a.steps[-1].step < b.steps[0].step
+    return None not in (a.header.pid, b.header.pid) and a.header.pid != b.header.pid and not goes_on
 
 
 def _completes(whole: _Draft, draft: _Draft) -> bool:

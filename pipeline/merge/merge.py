@@ -21,8 +21,8 @@ from rankscope.pipeline.merge.workspace import SHARD_SUFFIX, workspace
 from rankscope.pipeline.readers import registry
 from rankscope.pipeline.readers.stream import Unreadable
 from rankscope.pipeline.store import hdf
+from rankscope.pipeline.store.plans import Placed, RunPlan
 from rankscope.pipeline.store.reader import Store, open_store, read_parts, reading
-from rankscope.pipeline.store.runs import Placed, RunPlan
 from rankscope.pipeline.store.schema import Manifest, Note, RunInfo, SourceFile
 from rankscope.pipeline.store.shard import write_shard
 from rankscope.pipeline.store.writer import write_store

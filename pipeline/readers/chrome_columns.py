@@ -36,7 +36,8 @@ from rankscope.pipeline.store.schema import (
 
 _LATEST_US = 4e15
 """The year 2096. The sum of two such times in nanoseconds still fits 64 bits."""
-_REAL_TIME_US = 1e6
+_REAL_TIME_US = (1e4, 1e6)
+"""Zero is no real time if all else starts this late; in between, if ten spans later."""
 _REAL_TIME_OF_ANY_TRACE_US = 86_400e6
 _MOST_HELD_BACK = 1 << 16
 _SKIPPED, _BEGIN_OR_END = -1, -2
@@ -86,7 +87,7 @@ class ColumnBuilder:
         self._open: dict[tuple[int | str, int | str], list[Event]] = defaultdict(list)
         self._at_zero: list[Event] = []
         self._forget()
-        self.earliest_us = math.inf
+        self.earliest_us, self._latest_us = math.inf, 0.0
         self.epoch_us: int | None = None
         self.pid: str | None = None
         self.kept = self.bad_times = self.unpaired = 0
@@ -109,6 +110,7 @@ class ColumnBuilder:
         self.bad_times += len(at_zero[room:])
         rows = np.flatnonzero(wanted & sound & (start != 0))
         self.earliest_us = start[rows].min(initial=self.earliest_us)
+        self._latest_us = (start + duration)[rows].max(initial=self._latest_us)
         return self._batch(events, rows, sites[rows], start[rows], duration[rows])
 
     def finish(self) -> Batch:
@@ -117,7 +119,8 @@ class ColumnBuilder:
         events = self._at_zero
         sites = self._look_up(events)
         # Outside PyTorch, a trace in relative time may open with one long event.
-        limit = np.where(sites[:, 0] == Kind.OTHER, _REAL_TIME_OF_ANY_TRACE_US, _REAL_TIME_US)
+        far_us = np.clip(10 * (self._latest_us - self.earliest_us), *_REAL_TIME_US)
+        limit = np.where(sites[:, 0] == Kind.OTHER, _REAL_TIME_OF_ANY_TRACE_US, far_us)
         rows = np.flatnonzero((self.earliest_us < limit) | math.isinf(self.earliest_us))
         self.bad_times += len(events) - len(rows)
         duration = _floats([e.dur for e in events])[rows]
@@ -162,13 +165,19 @@ class ColumnBuilder:
         return meaning.kind, self._strings.code(meaning.name), thread, meaning.device
 
     def _pair(self, events: list[Event]) -> list[Event]:
-        """An end closes the innermost open event of its thread."""
+        """An end closes the innermost open event of its thread, or that of its name."""
+        timed = [event for event in events if math.isfinite(event.ts)]
+        self.bad_times += len(events) - len(timed)
         whole = []
-        for event in events:
+        for event in sorted(timed, key=attrgetter("ts")):
             stack = self._open[event.pid, event.tid]
             if event.ph == "B":
                 stack.append(event)
             elif stack:
+                if event.name and any(begin.name == event.name for begin in reversed(stack)):
+                    while stack[-1].name != event.name:
+                        stack.pop()
+                        self.unpaired += 1
                 begin = stack.pop()
                 begin.ph, begin.dur = "X", float(event.ts - begin.ts)
                 begin.args = begin.args or event.args

@@ -78,6 +78,13 @@ class EventArray:
                 continue
         return None
 
+    def header_number(self, parent: str, key: str) -> str | None:
+        """A number in an object of the header, even if something else in that object is broken."""
+        found = re.search(
+            rf'"{parent}"\s*:\s*\{{[^{{}}]*?"{key}"\s*:\s*(\d+)\s*[,}}]', self._outside
+        )
+        return found and found[1]
+
     def _fill(self, size: int) -> bool:
         """Have `size` bytes ahead in the buffer. False if the file ends sooner."""
         have = len(self._buffer) - self._at
@@ -169,6 +176,9 @@ class EventArray:
             text = self._ahead(size)
             if found := _first_event(text, more):
                 break
+            if size >= BLOCK_BYTES and _is_garbage(text):
+                found = None, len(text) - _SMALL_STRETCH
+                break
             _check_event_size(size + 1)
             size = min(8 * size, MAX_EVENT_BYTES)
         event, end = found
@@ -202,6 +212,16 @@ def _first_event(text: str, more: bool) -> tuple[object, int] | None:
         if event := parse_damaged(text[: end.start()]):
             return event, end.start()
     return None, len(text)
+
+
+def _is_garbage(text: str) -> bool:
+    """As opposed to the start of one huge event. A killed writer may leave a run of NULs."""
+    try:
+        LENIENT.raw_decode(text)
+    except ValueError as error:
+        goes_on = "Unterminated" in str(error) or getattr(error, "pos", 0) > len(text) - 64
+        return "\0" in text or not goes_on
+    return True
 
 
 def _check_event_size(size: int) -> None:

@@ -20,11 +20,14 @@ def read(path: Path) -> Iterator[Batch | Header]:
     header = summary.array.header
     distributed = header("distributedInfo")
     distributed = distributed if isinstance(distributed, dict) else {}
-    rank, world_size = (_whole(distributed.get(key), MAX_RANKS) for key in ("rank", "world_size"))
+    rank, world_size = (
+        _whole(distributed.get(key, summary.array.header_number("distributedInfo", key)), MAX_RANKS)
+        for key in ("rank", "world_size")
+    )
     host = header("host_name")
     is_epoch = _EPOCH_US < summary.builder.earliest_us < float("inf")
     yield Header(
-        format="torch" if distributed or header("schemaVersion") else "chrome",
+        format="torch" if distributed or rank is not None or header("schemaVersion") else "chrome",
         rank=rank,
         world_size=world_size or None,
         host=_printable(host) if isinstance(host, str) and host else None,

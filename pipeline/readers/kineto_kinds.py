@@ -37,7 +37,7 @@ _HOST_NAMES = tuple(
         (r"enumerate\(Data(Loader|Pipe)\)", Kind.INPUT),
         (r"Optimizer\.step#", Kind.OPTIMIZER),
         (r"(gloo|mpi):\w", Kind.COMM_SPAN),
-        (r"(nccl|rccl|xccl):\w|c10d::|record_param_comms$", Kind.COMM_CALL),
+        (r"(nccl|rccl|xccl):\w|c10d::|record_param_comms$|_?c10d_functional::wait", Kind.COMM_CALL),
         (r"autograd::engine::evaluate_function", Kind.BACKWARD),
     )
 )

@@ -10,16 +10,16 @@ from rankscope.pipeline.store.schema import Kind, StepMark
 _WORK = (Kind.OPERATOR, Kind.LAUNCH, Kind.COMM_CALL)
 
 
-def find_steps(events: Events) -> tuple[str | None, list[StepMark]]:
+def find_steps(events: Events, is_cut: bool) -> tuple[str | None, list[StepMark]]:
     """The steps, and what they were taken from."""
-    if marked := _marked_steps(events):
+    if marked := _marked_steps(events, is_cut):
         return "profiler", marked
     if updates := _steps_between_updates(events):
         return "optimizer", updates
     return None, []
 
 
-def _marked_steps(events: Events) -> list[StepMark]:
+def _marked_steps(events: Events, is_cut: bool) -> list[StepMark]:
     marks = np.sort(events.load([Kind.STEP], "name"), order="start_ns")
     steps: list[StepMark] = []
     for mark, name in zip(marks, events.text(marks["name"]), strict=True):
@@ -27,7 +27,7 @@ def _marked_steps(events: Events) -> list[StepMark]:
         if not steps or step.step != steps[-1].step:
             steps.append(step)
     # A profiler that stops right after `step()` leaves a last range with nothing in it.
-    if len(steps) > 1:
+    if len(steps) > 1 and not is_cut:
         work = events.load(_WORK)["start_ns"]
         if len(work) and work.max() < steps[-1].start_ns:
             steps.pop()

@@ -1,6 +1,7 @@
 """What readers hand over and what the store keeps. docs/store.md describes the file."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -138,6 +139,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     capture: Capture | None = None
     notes: list[Note] = []
 
+    @property
+    def is_cut(self) -> bool:
+        return any(note.code in ("cut_short", "corrupt") for note in self.notes)
+
 
 class SourceFile(msgspec.Struct, frozen=True):
     path: str
@@ -170,6 +175,9 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     last_ns: int | None
     step_source: str | None
     steps: list[StepMark]
+
+    def count(self, kinds: Iterable[Kind] = Kind) -> int:
+        return sum(self.kinds.get(kind, 0) for kind in kinds)
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

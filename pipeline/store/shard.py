@@ -12,19 +12,19 @@ from rankscope import atomic
 from rankscope.pipeline.store import hdf
 from rankscope.pipeline.store.calls import find_calls
 from rankscope.pipeline.store.events import Events
+from rankscope.pipeline.store.holes import without_spoilt_steps
 from rankscope.pipeline.store.marks import find_steps
 from rankscope.pipeline.store.schema import (
     DEVICE_WORK,
     EVENT_COLUMNS,
     NONE,
+    Array,
     Batch,
     Header,
     Kind,
-    Note,
     Part,
     SourceFile,
 )
-from rankscope.wording import counted
 
 
 def write_shard(target: Path, source: SourceFile, content: Iterable[Batch | Header]) -> None:
@@ -50,7 +50,7 @@ class _PartWriter:
         self._strings = hdf.StringsWriter(group.create_group("strings"))
         self._kinds: Counter[int] = Counter()
         self._edges_ns: list[int] = []
-        self._launches = [np.empty(0, np.int64)]
+        self._launches = [np.empty((2, 0), np.int64)]
         self._launched = [np.empty(0, np.int64)]
 
     def append(self, batch: Batch) -> None:
@@ -61,20 +61,23 @@ class _PartWriter:
         if len(kind):
             self._kinds.update({k: n for k, n in enumerate(np.bincount(kind).tolist()) if n})
             self._edges_ns += [int(start.min()), int((start + batch.columns["duration_ns"]).max())]
-            self._launches.append(batch.columns["correlation"][kind == Kind.LAUNCH])
-            self._launched.append(batch.columns["correlation"][np.isin(kind, DEVICE_WORK)])
+            ids, launches = batch.columns["correlation"], kind == Kind.LAUNCH
+            self._launches.append(np.stack([ids[launches], start[launches]]))
+            self._launched.append(ids[np.isin(kind, DEVICE_WORK)])
 
     def close(self, source: SourceFile, header: Header) -> None:
         self._strings.close()
         for writer in self._columns.values():
             writer.close()
         events = Events([self._group], [0])
-        step_source, steps = find_steps(events)
+        step_source, steps = find_steps(events, header.is_cut)
+        lost_ns, work_ns = self._lost_and_found(events, header.is_cut)
+        steps, notes = without_spoilt_steps(steps, lost_ns, work_ns, header.is_cut)
         communicates = self._kinds[Kind.COMM_KERNEL] or self._kinds[Kind.COMM_SPAN]
         hdf.write_document(self._group, "calls", find_calls(events) if communicates else [])
         part = Part(
             source=source,
-            header=msgspec.structs.replace(header, notes=header.notes + self._lost_kernels()),
+            header=msgspec.structs.replace(header, notes=header.notes + notes),
             kinds=dict(self._kinds),
             first_ns=min(self._edges_ns, default=None),
             last_ns=max(self._edges_ns, default=None),
@@ -83,13 +86,10 @@ class _PartWriter:
         )
         hdf.write_document(self._group, "info", part)
 
-    def _lost_kernels(self) -> list[Note]:
-        launches = np.concatenate(self._launches)
-        lost = int(
-            np.isin(launches[launches != NONE], np.concatenate(self._launched), invert=True).sum()
-        )
-        message = (
-            f"{counted(lost, 'launch', 'launches')} without a kernel: the profiler lost records, "
-            "so idle time is overstated"
-        )
-        return [Note("lost_kernels", message, lost)] if lost else []
+    def _lost_and_found(self, events: Events, is_cut: bool) -> tuple[Array, Array]:
+        """The times of the launches that have no kernel, and of the work that is there."""
+        ids, times_ns = np.concatenate(self._launches, axis=1)
+        lost = (ids != NONE) & ~np.isin(ids, np.concatenate(self._launched))
+        if is_cut and not len(ids):
+            return times_ns, events.load([Kind.OPERATOR, *DEVICE_WORK])["start_ns"]
+        return times_ns[lost], times_ns[~lost]

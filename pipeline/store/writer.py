@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.runs import RunPlan, describe
+from rankscope.pipeline.store.plans import RunPlan
+from rankscope.pipeline.store.runs import describe
 from rankscope.pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest
 
 

@@ -101,7 +101,7 @@ def test_launches_without_kernels_are_counted(tmp_path):
         trace.kernel("gemm", start + 1, start + 5, launch=start)
     del trace.events[4]
     notes = table("notes", trace.write(tmp_path))
-    assert values(notes, "code", "count") == [("lost_kernels", 1)]
+    assert values(notes, "code", "count") == [("lost_kernels", 1), ("spoilt_steps", 1)]
 
 
 def test_a_gpu_trace_that_lost_all_its_kernels_is_not_taken_for_a_cpu_run(tmp_path):
@@ -118,3 +118,43 @@ def test_fractions_of_epoch_microseconds_are_kept(tmp_path):
     path = tmp_path / "trace.json"
     path.write_text(json.dumps({"traceEvents": ["A"]}).replace('"A"', ",".join(events)))
     assert values(table("device_time", path), "span_us") == [3.103]
+
+
+def test_waiting_inside_compiled_code_is_not_compute(tmp_path):
+    trace = Trace().step(1, 0, 1000).operator("Torch-Compiled Region: 0/0", 0, 1000)
+    trace.operator("_c10d_functional::wait_tensor", 200, 900)
+    trace.gloo("allreduce_", "all_reduce", 199, 200, 900, floats=10)
+    assert values(table("steps", trace.write(tmp_path)), "compute_us", "transfer_us") == [
+        (299, 700)
+    ]
+
+
+def three_steps(rank=0, world_size=1):
+    """In Kineto's order: the host's events first, then launches with their kernels."""
+    trace = Trace(rank, world_size)
+    for step in range(3):
+        trace.step(step, 100 * step, 100 * step + 100).operator(
+            "aten::mm", 100 * step, 100 * step + 90
+        )
+    for start in range(1, 300, 10):
+        trace.kernel("gemm", start + 1, start + 5, launch=start)
+    return trace
+
+
+@pytest.mark.parametrize(
+    ("kernels", "steps"), [(0, []), (4, []), (15, [0]), (22, [0, 1]), (29, [0, 1, 2])]
+)
+def test_steps_that_a_cut_has_emptied_are_left_out(tmp_path, kernels, steps):
+    cut = three_steps(1, 2)
+    del cut.events[6 + 2 * kernels :]
+    three_steps(0, 2).write(tmp_path)
+    (tmp_path / "cut.json").write_text(cut.text()[:-2])
+    found = table("steps", tmp_path)
+    assert values(found[found["rank"] == 1], "step") == steps
+    assert ("spoilt_steps" in note_codes(tmp_path)) == (0 < kernels < 29)
+
+
+def test_a_step_that_lost_most_of_its_kernels_is_left_out(tmp_path):
+    trace = three_steps()
+    del trace.events[6 + 21 : 6 + 37 : 2]
+    assert values(table("steps", trace.write(tmp_path)), "step") == [0, 2]

@@ -102,3 +102,15 @@ def test_an_archive_is_named_as_such(tmp_path):
         archive.addfile(tarfile.TarInfo("rank0.json"), io.BytesIO())
     with pytest.raises(rankscope.RankscopeError, match="tar archive; unpack it"):
         rankscope.open(tmp_path / "traces.tgz")
+
+
+def test_an_end_finds_its_beginning_by_time_and_by_name(tmp_path):
+    rows = [("E", "outer", 110), ("B", "outer", 10), ("B", "never ended", 20)]
+    path = written(tmp_path, [{"ph": ph, "name": name, "ts": ts} for ph, name, ts in rows])
+    assert values(table("kernels", path), "name", "total_us") == [("outer", 100)]
+
+
+@pytest.mark.parametrize(("others_us", "span_us"), [(500_000, 100), (400, 500)])
+def test_zero_is_a_real_time_only_near_the_others(tmp_path, others_us, span_us):
+    events = [{"ph": "X", "cat": "kernel", "ts": ts, "dur": 100} for ts in (0, others_us)]
+    assert values(table("device_time", written(tmp_path, events)), "span_us") == [span_us]

@@ -145,13 +145,20 @@ def test_a_damaged_argument_costs_no_event(argument):
 
 
 @pytest.mark.parametrize(
-    "garbage", [bytes(5000), b"Segmentation fault\n", b"]", b'{"ph": "X", "ca']
+    "garbage",
+    [
+        bytes(5000),
+        pytest.param(bytes(17 << 20), id="17 MiB of NULs"),
+        b"Segmentation fault\n",
+        b"]",
+        b'{"ph": "X", "ca',
+    ],
 )
 def test_garbage_between_events_costs_nothing_else(garbage):
     event = b'{"ph": "X", "cat": "kernel", "name": "k50"'
     names, array = read([numbered(100).replace(event, garbage + event)])
     assert names == [f"k{at}" for at in range(100)]
-    assert array.unreadable == 1
+    assert array.unreadable >= 1
 
 
 @pytest.mark.parametrize("indent", [None, 1])
@@ -206,7 +213,7 @@ def test_a_flipped_bit_in_a_gzip_is_reported(tmp_path):
 
 
 def test_a_broken_header_value_does_not_hide_the_rank(tmp_path):
-    text = Trace(3, 4).kernel("k", 0, 5).text()
+    text = Trace(3, 4).kernel("k", 0, 5).text().replace('{"rank"', '{"backend": "a"b", "rank"')
     path = tmp_path / "trace.json"
     path.write_text(text[:-1] + ', "traceName": "C:\\users\\x", "deviceProperties": [{}, {')
     assert values(table("ranks", path), "rank", "world_size") == [(3, 4)]

@@ -91,14 +91,15 @@ def test_many_ranks_stand_side_by_side(show, tmp_path):
 
 
 def test_ranks_that_are_late_in_turns_are_not_blamed(tmp_path):
-    traces = [Trace(rank, 2, "a").step(1, 0, 4000) for rank in range(2)]
+    traces = [Trace(rank, 2, "a") for rank in range(2)]
     for at in range(4):
         for trace in traces:
+            trace.step(at, 1000 * at, 1000 * at + 1000)
             trace.nccl(
                 "allreduce", 1000 * at + (600 if at % 2 == trace.rank else 10), 1000 * at + 900
             )
     text = summary(tmp_path, write_all(tmp_path / "job", traces))
-    assert "No single rank" in text
+    assert "changes from step to step" in text
     assert "wait for rank" not in text
 
 
@@ -109,7 +110,7 @@ def test_one_hiccup_does_not_make_a_straggler(tmp_path):
             late_us = (5, 800 if step == 2 else 0)[trace.rank]
             trace.step(step, 1000 * step, 1000 * step + 1000)
             trace.nccl("allreduce", 1000 * step + 10 + late_us, 1000 * step + 900)
-    assert "No single rank" in summary(tmp_path, write_all(tmp_path / "job", traces))
+    assert "changes from step to step" in summary(tmp_path, write_all(tmp_path / "job", traces))
 
 
 def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):

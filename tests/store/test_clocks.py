@@ -108,3 +108,9 @@ def test_plain_h5py_gets_the_raw_times_back(tmp_path, cli):
         assert base_ns + part["events/start_ns"][0] == (EPOCH_US + 1_000_012) * 1000 + 345
         ends, code = part["strings/lengths"][:].cumsum(), part["events/name"][0]
         assert part["strings/utf8"][ends[code - 1] : ends[code]].tobytes() == b"aten::mm"
+
+
+def test_one_host_name_does_not_outweigh_clocks_that_plainly_differ(tmp_path):
+    write_all(tmp_path, all_reduces([Trace(0, 2, "a"), Trace(1, 2, "a", ahead_us=3e6)]))
+    assert values(table("ranks", tmp_path), "clock_offset_us")[1] == pytest.approx(3e6, abs=3)
+    assert "host_clocks_differ" in note_codes(tmp_path)

@@ -154,12 +154,14 @@ def gloo_pairs(workers):
 
 
 def test_gloo_groups_are_told_from_their_worker_threads(tmp_path):
-    collectives = table("collectives", write_all(tmp_path, gloo_pairs([101, 102, 105, 108])))
+    collectives = table(
+        "collectives", write_all(tmp_path, gloo_pairs([101, 103, 105, 106, 111, 108]))
+    )
     rows = values(collectives, "group", "last_rank")
-    assert rows == [("0", 3), ("0", 3), ("1", 1), ("2", 3), ("3", 2), ("4", 3)]
+    assert rows == [("0", 3)] * 2 + [("1", 1), ("2", 3)] * 2 + [("3", 2), ("4", 3)] * 2
 
 
 def test_gloo_groups_that_cannot_be_told_are_not_guessed(tmp_path):
-    collectives = table("collectives", write_all(tmp_path, gloo_pairs([105, 106, 108])))
+    collectives = table("collectives", write_all(tmp_path, gloo_pairs([105, 107, 111])))
     assert set(values(collectives, "group", "wait_us", "ranks_found")) == {(None, None, 1)}
     assert "unmatched_collectives" in note_codes(tmp_path)

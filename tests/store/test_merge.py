@@ -71,7 +71,7 @@ def test_a_copy_is_not_counted_twice_and_another_job_is_not_mixed_in(tmp_path):
 
 def test_ranks_come_from_file_names_or_else_are_numbered_aloud(tmp_path):
     for folder, names in (
-        ("named", ["rank_3.json", "rank10.json"]),
+        ("named", ["worker-8_rank_3.json", "rank10.json"]),
         ("bare", ["x.json", "y.json"]),
     ):
         for at, name in enumerate(names):
@@ -210,3 +210,18 @@ def test_hdf5s_own_filters_read_the_chunks_that_we_compress(tmp_path, rows):
         writer.close()
     with h5py.File(tmp_path / "f.h5") as file:
         assert np.array_equal(file["column"][:], numbers)
+
+
+def test_a_rerun_into_the_same_folder_is_a_run_of_its_own(tmp_path):
+    for pid, start in ((41, 0), (77, 60e6)):
+        for rank in range(2):
+            trace = busy(rank, 2, start=start)
+            trace.events[0]["pid"] = pid + rank
+            trace.write(tmp_path / "log", f"{pid + rank}.json")
+    assert layout(tmp_path / "log") == [("log", 0), ("log", 1), ("log (2)", 0), ("log (2)", 1)]
+
+
+def test_ranks_may_lie_deeper_in_folders_of_their_own(tmp_path):
+    for rank in range(2):
+        busy(rank, 2).write(tmp_path / "job" / f"rank{rank}" / "traces")
+    assert layout(tmp_path / "job") == [("job", 0), ("job", 1)]

@@ -177,7 +177,8 @@ def _choose(shifts: Array, on_device: bool, same_clock: bool) -> tuple[Array, st
         ("clock", shifts["same_steps"] & same_clock),
         ("timing", by_timing & shifts["unbroken"] & (shifts["count"] >= 8) & stands_alone),
         ("step", shifts["same_steps"]),
-        ("clock", shifts["possible_unskewed"] & (long | same_clock)),
+        ("clock", shifts["possible_unskewed"] & same_clock),
+        ("overlap", shifts["possible_unskewed"] & long),
         ("order", shifts["same_order"] & long),
     ):
         if fits.any():

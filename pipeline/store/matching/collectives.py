@@ -140,6 +140,7 @@ def _is_one_group(found: list[Collective], by_rank: dict[int, list[Call]]) -> bo
 def _notes(collectives: list[Collective], ranks_with_calls: int) -> list[Note]:
     ungrouped = sum(c.size is None or c.group is None for c in collectives)
     partial = sum(c.group is not None and len(c.calls) < (c.size or 0) for c in collectives)
+    assumed = [c for c in collectives if c.group == ASSUMED and (c.size or 0) > 1]
     counts = (
         (
             "unmatched_collectives",
@@ -162,6 +163,19 @@ def _notes(collectives: list[Collective], ranks_with_calls: int) -> list[Note]:
             "{} matched across ranks by order alone, assuming that the windows start together",
         ),
         (
+            "matched_by_overlap",
+            "warning",
+            sum(c.basis == "overlap" for c in collectives),
+            "{} matched across ranks by time alone, assuming that clocks agree to within a step",
+        ),
+        (
+            "step_numbers_differ",
+            "warning",
+            sum(len({c.step for c in one.calls.values()} - {None}) > 1 for one in collectives),
+            "{} matched across ranks lie in differently numbered steps: either the profilers "
+            "started in different steps, or clocks are off by a whole step",
+        ),
+        (
             "matched_by_step",
             "info",
             sum(c.basis == "step" for c in collectives),
@@ -169,8 +183,8 @@ def _notes(collectives: list[Collective], ranks_with_calls: int) -> list[Note]:
         ),
         (
             "assumed_group",
-            "info",
-            sum(c.group == ASSUMED and (c.size or 0) > 1 for c in collectives),
+            "info" if all(c.basis in (None, "clock", "timing") for c in assumed) else "warning",
+            len(assumed),
             "the traces name no process group for {}, which are taken to span all ranks",
         ),
     )

@@ -1,7 +1,6 @@
 """Gives a process group to the calls whose events name none."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
@@ -53,10 +52,7 @@ def _gloo_groups(
 ) -> dict[int | None, ProcessGroup]:
     """gloo starts two workers for each group as it is made, so their ids rise in pairs."""
     gloo = [group for group in groups if group.uses_gloo]
-    if len(threads) == _WORKERS_PER_GROUP * len(gloo):
-        return {thread: gloo[at // _WORKERS_PER_GROUP] for at, thread in enumerate(threads)}
-    # Some were idle. Another thread starts between two groups, so neighbours share a group.
-    places = list(accumulate((b - a > 1 for a, b in pairwise(threads)), initial=0))
-    if not threads or places[-1] + 1 != len(gloo):
+    # With any of them idle, and so not in the trace, there is no telling whose the others are.
+    if len(threads) != _WORKERS_PER_GROUP * len(gloo):
         return {}
-    return {thread: gloo[place] for thread, place in zip(threads, places, strict=True)}
+    return {thread: gloo[at // _WORKERS_PER_GROUP] for at, thread in enumerate(threads)}

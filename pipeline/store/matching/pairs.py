@@ -22,7 +22,7 @@ from rankscope.pipeline.store.schema import Call
 
 Pair = tuple[int, int]
 
-BASES = ("sequence", "clock", "timing", "step", "order")
+BASES = ("sequence", "clock", "timing", "step", "overlap", "order")
 """What a match can rest on, from proof to assumption."""
 
 

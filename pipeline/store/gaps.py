@@ -1,0 +1,83 @@
+"""What a run as a whole lacks, or leaves in doubt."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from rankscope.pipeline.store.clocks import Clock
+from rankscope.pipeline.store.matching.collectives import Collective
+from rankscope.pipeline.store.plans import RankParts
+from rankscope.pipeline.store.schema import (
+    Note,
+    RunInfo,
+)
+from rankscope.wording import named_ranks
+
+
+def gaps(
+    ranks: list[RankParts],
+    world_size: int | None,
+    clocks: Mapping[int, Clock],
+    clock_of: Mapping[int, int],
+) -> Iterator[Note]:
+    for rank in ranks:
+        for placed in rank.parts:
+            for note in placed.part.header.notes:
+                yield replace(note, file=placed.part.source.path, rank=rank.number)
+    traced = [rank for rank in ranks if rank.traces]
+    if ranks and (missing := set(range(world_size or 0)) - {rank.number for rank in ranks}):
+        verb = "is" if len(missing) == 1 else "are"
+        message = f"{named_ranks(missing)} {verb} missing, of {world_size:,}"
+        yield Note("missing_ranks", message, len(missing))
+    if traced and (untraced := [r.number for r in ranks if r.capture and not r.traces]):
+        yield Note("untraced_ranks", f"no trace of {named_ranks(untraced)}", len(untraced))
+    islands = {rank.number: clocks[clock_of[rank.number]].island for rank in traced}
+    if apart := [rank for rank, island in islands.items() if island != min(islands.values())]:
+        message = (
+            f"nothing to align the clock of {named_ranks(apart)} on: "
+            f"no synchronising collective links it with rank {traced[0].number}"
+        )
+        yield Note("unaligned_clocks", message, len(apart))
+    if blind := [r.number for r in traced if any(map(r.lacks_gpu_work, r.traces))]:
+        message = f"a trace of {named_ranks(blind)} holds no GPU work, so its steps are left out"
+        yield Note("no_device_work", message, len(blind))
+    if again := [r.number for r in traced if len({step[2] for step in r.steps}) < len(r.steps)]:
+        message = (
+            f"step numbers repeat on {named_ranks(again)}: if these traces are from several jobs, "
+            "give each job a folder of its own"
+        )
+        yield Note("repeated_steps", message, len(again))
+    if traced and not any(placed.part.step_source for rank in traced for placed in rank.traces):
+        message = (
+            "the traces mark no whole step: call the profiler's step(), or use `rankscope run`"
+        )
+        yield Note("no_steps", message, level="info")
+
+
+def doubts_on_samples(
+    info: RunInfo, ranks: list[RankParts], collectives: list[Collective]
+) -> Iterator[Note]:
+    counts = [
+        [t.samples for t in rank.capture.timings if t.phase == "timed" and t.samples]
+        for rank in ranks
+        if rank.capture
+    ]
+    if len(counts) != info.ranks or not all(counts):
+        return
+    measured = sum(map(max, counts))
+    if info.samples_per_step not in (None, measured):
+        message = (
+            f"the campaign declares {info.samples_per_step:,} samples per step, which scaling "
+            f"uses, but {measured:,} were seen to reach the model"
+        )
+        yield Note("samples_differ", message)
+    in_subgroups = (
+        c.op in ("send", "recv", "send_recv") or 1 < (c.size or 0) < len(counts)
+        for c in collectives
+    )
+    if info.samples_per_step is None and any(in_subgroups):
+        message = (
+            "some ranks communicate apart from the others: if they share a batch, as in tensor or "
+            "pipeline parallelism, samples are counted more than once; declare the batch size"
+        )
+        yield Note("samples_shared", message)

@@ -1,0 +1,92 @@
+"""Which parts make up a run, and each of its ranks."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rankscope.pipeline.store.schema import (
+    DEVICE_WORK,
+    Capture,
+    Kind,
+    Part,
+    RunInfo,
+)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A part, where it lies now, and its place in a run."""
+
+    file: Path
+    group: str
+    part: Part
+    rank: int = 0
+    base_ns: int = 0
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    info: RunInfo
+    parts: list[Placed]
+
+
+@dataclass(frozen=True)
+class RankParts:
+    number: int
+    parts: list[Placed]
+    job_uses_gpus: bool
+
+    @cached_property
+    def traces(self) -> list[Placed]:
+        return [placed for placed in self.parts if placed.part.header.is_trace]
+
+    @cached_property
+    def capture(self) -> Capture | None:
+        return next(filter(None, (placed.part.header.capture for placed in self.parts)), None)
+
+    def says(self, field: str) -> Any:
+        """Capture's record overrides the trace's header."""
+        headers = sorted((p.part.header for p in self.parts), key=lambda h: h.capture is None)
+        return next(filter(None, (getattr(header, field) for header in headers)), None)
+
+    def events(self, kinds: Iterable[Kind] = Kind) -> int:
+        return sum(placed.part.count(kinds) for placed in self.traces)
+
+    @cached_property
+    def steps(self) -> list[tuple[int, int, int, int]]:
+        """Start, end, number and window. Capture knows which ranges are whole steps."""
+        timings = self.capture.timings if self.capture else None
+        whole = None if timings is None else {t.step for t in timings if t.phase == "profiled"}
+        return sorted(
+            (step.start_ns + placed.base_ns, step.end_ns + placed.base_ns, step.step, window)
+            for window, placed in enumerate(self.parts)
+            for step in placed.part.steps
+            if (whole is None or step.step in whole) and not self.lacks_gpu_work(placed)
+        )
+
+    def lacks_gpu_work(self, placed: Placed) -> bool:
+        """Such a trace would pass for a run on a CPU, with launches for computation."""
+        part = placed.part
+        was_on_gpu = self.job_uses_gpus or (part.header.is_cut and bool(part.header.devices))
+        return was_on_gpu and not part.count(DEVICE_WORK)
+
+    def step_at(self, time_ns: int) -> int | None:
+        at = bisect_right(self.steps, time_ns, key=lambda step: step[0]) - 1
+        inside = at >= 0 and (time_ns <= self.steps[at][1] or self._is_followed(at))
+        return self.steps[at][2] if inside else None
+
+    def _is_followed(self, at: int) -> bool:
+        _, _, number, window = self.steps[at]
+        return at + 1 < len(self.steps) and self.steps[at + 1][2:] == (number + 1, window)
+
+
+def ranks_of(plan: RunPlan) -> list[RankParts]:
+    by_rank = defaultdict(list)
+    for placed in plan.parts:
+        by_rank[placed.rank].append(placed)
+    uses_gpus = any(placed.part.count((Kind.LAUNCH, *DEVICE_WORK)) for placed in plan.parts)
+    return [RankParts(number, parts, uses_gpus) for number, parts in sorted(by_rank.items())]
