@@ -31,7 +31,7 @@ def test_warm_up_outlasts_a_deep_queue_behind_which_steps_look_steady():
 
 
 def test_steps_that_never_settle_are_bounded_and_flagged():
-    assert plan_for([10, 30] * 99) == Plan(30, 80, steady=False)
+    assert plan_for([10, 30] * 99) == Plan(20, 50, steady=False)
 
 
 def test_steps_of_a_minute_are_few():
