@@ -33,7 +33,9 @@ def duration(microseconds: float) -> str:
 
 
 def rounded(number: float) -> str:
-    """Three significant digits or the whole part, never an exponent for large numbers."""
+    """Three significant digits or the whole part, never an exponent."""
+    if 0 < abs(number) < 0.001:
+        return "<0.001"
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 

@@ -25,10 +25,13 @@ _MOST_CONFIGS = 6
 def summarise(results: Results) -> list[str]:
     sentences = [*_failures(results), *_scaling(results)]
     if run := results.main_run:
-        prefix = f"{results.label(run)}: " if len(results.tables["runs"]) > 1 else ""
         topics = (_time, _waiting, _top_kernel, _top_horovod_phase)
         about_run = [text for topic in topics for text in topic(results, run)]
-        sentences += [prefix + text if prefix else text[0].upper() + text[1:] for text in about_run]
+        if len(results.tables["runs"]) > 1:
+            about_run = [
+                f"in the run of {results.label(run)}, {text}" for text in about_run[:1]
+            ] + about_run[1:]
+        sentences += [text[0].upper() + text[1:] for text in about_run]
     sentences += _doubts(results)
     return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
 
@@ -153,8 +156,8 @@ def _doubts(results: Results) -> Iterator[str]:
     runs, notes = results.tables["runs"], results.tables["notes"]
     if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
         yield (
-            f"The profiler itself takes up to {percent(overhead)} of a profiled step, which "
-            "inflates host time. Scaling figures come from unprofiled steps and are not affected."
+            f"Up to {percent(overhead)} of a profiled step is the profiler's overhead, which inflates "
+            "its parts. Scaling figures come from unprofiled steps and are not affected."
         )
     if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
         yield (

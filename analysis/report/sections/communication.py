@@ -88,9 +88,7 @@ def _late_ranks(table: pd.DataFrame) -> dict[str, Any]:
         "showlegend": False,
     }
     labels = [f"rank {rank}, {times:,} of {len(table):,}" for rank, times in late["size"].items()]
-    return charts.bars(
-        labels, [trace], "wait that it caused over the trace, mean of all ranks (ms)"
-    )
+    return charts.bars(labels, [trace], "wait caused, per rank (ms)")
 
 
 def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:

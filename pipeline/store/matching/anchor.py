@@ -23,6 +23,8 @@ _RUN_LENGTHS = (32, 6)
 _TIGHT_NS = 30_000
 _LOOSE_NS = 1_000_000
 _LEAST_VOTES = 4
+_MOST_SHIFT = 8192
+"""Calls by which two windows may start apart. It bounds the memory."""
 _OPS = sorted(SYNCHRONISING)
 
 
@@ -109,7 +111,7 @@ def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> Anchor | No
 
 def _try_shifts(a: Array, b: Array, length: int, from_end: bool, on_device: bool) -> Array:
     """One record for each shift at which the first pair of calls is alike."""
-    shift = np.arange(1 - len(b), len(a))
+    shift = np.arange(1 - min(len(b), _MOST_SHIFT), min(len(a), _MOST_SHIFT))
     low, high = np.maximum(shift, 0), np.minimum(len(a), len(b) + shift)
     edge = high - 1 if from_end else low
     alike = _alike(a[edge], b[edge - shift])
