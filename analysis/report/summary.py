@@ -156,8 +156,8 @@ def _doubts(results: Results) -> Iterator[str]:
     runs, notes = results.tables["runs"], results.tables["notes"]
     if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
         yield (
-            f"Up to {percent(overhead)} of a profiled step is the profiler's overhead, which inflates "
-            "its parts. Scaling figures come from unprofiled steps and are not affected."
+            f"Up to {percent(overhead)} of a profiled step is the profiler's overhead, which "
+            "inflates its parts. Scaling figures come from unprofiled steps and are not affected."
         )
     if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
         yield (

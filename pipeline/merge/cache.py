@@ -13,8 +13,8 @@ from pathlib import Path
 from rankscope.engine import Engine
 from rankscope.pipeline.campaign.folder import is_campaign
 from rankscope.pipeline.merge.merge import check_replaceable, merge
-from rankscope.pipeline.merge.sources import Sources, discover
-from rankscope.pipeline.store.reader import Store, open_store
+from rankscope.pipeline.merge.sources import Sources, discover, is_hdf5
+from rankscope.pipeline.store.reader import Store, open_store, read_parts
 
 MAX_CACHE_BYTES = 4 << 30
 _IN_USE_S = 3600
@@ -26,7 +26,7 @@ def load(paths: Sequence[Path], engine: Engine) -> Store:
     if len(sources.stores) == 1 and not sources.units:
         return open_store(sources.stores[0].location)
     if len(sources.given) == 1 and _is_own_campaign(sources.given[0]):
-        return merge(sources, sources.given[0] / "store.h5", engine)
+        return _campaign_store(sources, engine)
     path = _cached(sources.given)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -53,6 +53,15 @@ def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
         link.unlink(missing_ok=True)
         link.symlink_to(out)
     return store
+
+
+def _campaign_store(sources: Sources, engine: Engine) -> Store:
+    """Traces may have been deleted to save space. A store that is their only copy is set aside."""
+    path = sources.given[0] / "store.h5"
+    with suppress(RankscopeError, OSError):
+        if is_hdf5(path) and len(read_parts(path)) > len(sources.files):
+            path.rename(path.with_name(f"store-{int(path.stat().st_mtime)}.h5"))
+    return merge(sources, path, engine)
 
 
 def _is_own_campaign(path: Path) -> bool:

@@ -16,7 +16,7 @@ from rankscope.engine import LocalEngine
 from rankscope.pipeline.merge.cache import merge_into
 from rankscope.pipeline.readers import registry
 from rankscope.pipeline.store import hdf
-from tests.traces import DAMAGED, Trace, note_codes, table, values, write_all
+from tests.traces import DAMAGED, Trace, note_codes, table, values, write_all, write_campaign
 
 
 def busy(rank=0, world_size=1, kernels=1, start=0):
@@ -225,3 +225,13 @@ def test_ranks_may_lie_deeper_in_folders_of_their_own(tmp_path):
     for rank in range(2):
         busy(rank, 2).write(tmp_path / "job" / f"rank{rank}" / "traces")
     assert layout(tmp_path / "job") == [("job", 0), ("job", 1)]
+
+
+def test_a_campaigns_store_outlives_the_traces_that_it_was_made_from(tmp_path):
+    folder = write_campaign(tmp_path / "campaign", {"one": {"steps_ms": [[100]]}})
+    trace = busy().write(folder / "runs" / "one" / "ranks")
+    assert len(table("kernels", folder)) == 1
+    trace.unlink()
+    assert table("kernels", folder).empty
+    (kept,) = folder.glob("store-*.h5")
+    assert len(table("kernels", kept)) == 1
