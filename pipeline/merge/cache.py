@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope.engine import Engine
+from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign.folder import is_campaign
 from rankscope.pipeline.merge.merge import check_replaceable, merge
 from rankscope.pipeline.merge.sources import Sources, discover, is_hdf5
