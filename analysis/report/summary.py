@@ -18,6 +18,7 @@ _PART_PHRASES = {
 _WORTH_SAYING = 0.02
 _MOST_STEPS = 0.8
 _NOISY = 1.25
+_TOO_GOOD = 1.15
 _HIGH_OVERHEAD = 0.1
 _MOST_CONFIGS = 6
 
@@ -156,15 +157,26 @@ def _doubts(results: Results) -> Iterator[str]:
     runs, notes = results.tables["runs"], results.tables["notes"]
     if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
         yield (
-            f"Up to {percent(overhead)} of a profiled step is the profiler's overhead, which "
-            "inflates its parts. Scaling figures come from unprofiled steps and are not affected."
+            f"Profiled steps took up to {percent(overhead / (1 - overhead))} longer than "
+            "unprofiled ones, which inflates their parts. Scaling figures use only the latter."
+        )
+    scaling = results.tables["scaling"]
+    if (scaling["efficiency"] > _TOO_GOOD).any():
+        yield (
+            "An efficiency well above 100% usually means that samples were miscounted, as when "
+            "the first dimension of the input is not the batch: declare the batch size."
+        )
+    if len(scaling):
+        yield (
+            f"Step times rest on as few as {counted(int(scaling['steps'].min()), 'step')}. "
+            "Rarer pauses, such as checkpoints or validation, are not in them."
         )
     if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
         yield (
             f"In {', '.join(noisy['run'].head(3))}, steps were much slower without the profiler "
             "than with it, so step time varies a lot: repeat the run before relying on it."
         )
-    if (results.tables["scaling"]["basis"] == "warmup").any():
+    if (scaling["basis"] == "warmup").any():
         yield "A script ended early, so its step time is from warm-up steps and may be high."
     elif unsteady := int(runs["steady"].eq(False).sum()):
         yield f"Step time did not settle in {counted(unsteady, 'run')}: mind the intervals."

@@ -211,8 +211,17 @@ def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
                 reason = "The run was cancelled before it started."
                 write_run(folder, run.but(state="cancelled", cause="cancelled", reason=reason))
         if not plan.is_local:
-            slurm.cancel(live_jobs(plan.job_name))
-    deadline = time.monotonic() + patience_s
+            slurm.cancel([job.id for job in slurm.jobs(plan.job_name) if job.state == "PENDING"])
+    # scancel sends the ranks SIGTERM, on which many save a checkpoint over a good one. So the
+    # supervisors get the first turn.
+    _await_the_end(folder, plan, patience_s / 2)
+    if not plan.is_local:
+        slurm.cancel(live_jobs(plan.job_name))
+    return _await_the_end(folder, plan, patience_s / 2)
+
+
+def _await_the_end(folder: Path, plan: Plan, seconds: float) -> list[RunRecord]:
+    deadline = time.monotonic() + seconds
     while any(run.is_active for run in refresh(folder, plan)) and time.monotonic() < deadline:
         time.sleep(1)
     return read_runs(folder)

@@ -5,10 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
-_SECRET = re.compile("TOKEN|SECRET|PASS|CREDENTIAL|AUTH|KEY", re.IGNORECASE)
+from rankscope.pipeline.campaign.redaction import SECRET_VARIABLE
+
 _SHAPES_A_RUN = re.compile(
     r"PATH|PYTHONPATH|LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_PREFIX"
     r"|(NCCL|RCCL|GLOO|HOROVOD|OMP|MKL|OPENBLAS|FI|UCX|TORCH|PYTORCH)_\w+"
@@ -28,7 +28,7 @@ def pinned() -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(os.environ.items())
-        if _SHAPES_A_RUN.fullmatch(name) and not _SECRET.search(name)
+        if _SHAPES_A_RUN.fullmatch(name) and not SECRET_VARIABLE.search(name)
     }
 
 
@@ -61,10 +61,3 @@ def outside_any_job() -> dict[str, str]:
 def for_sbatch() -> dict[str, str]:
     unwanted = _OF_A_NODE if "SLURM_JOB_ID" in os.environ else ()
     return {name: value for name, value in outside_any_job().items() if name not in unwanted}
-
-
-def without_secrets(text: str | None, variables: Mapping[str, str]) -> str | None:
-    for name, value in variables.items():
-        if text and _SECRET.search(name) and len(value) >= 8:
-            text = text.replace(value, f"<{name}>")
-    return text

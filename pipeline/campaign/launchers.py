@@ -14,7 +14,7 @@ _IN_COMMAND_POSITION = r"^\s*(?:exec\s+|\w+=\S*\s+)*"
 _SIGNS: dict[str, dict[Launcher, str]] = {
     ".py": {
         # A script that offers DDP as well runs under MPI in either case: it also gets RANK.
-        "mpi": r"^\s*(?:import|from)\s+(?:horovod|mpi4py)\b",
+        "mpi": r"(?:^|;)\s*(?:import(?:[ \t][\w., \t]*,)?|from)\s*\b(?:horovod|mpi4py)\b",
         # It spawns its ranks, and never asks which rank it is itself.
         "node": r"\A(?![\s\S]*(?:RANK|SLURM_PROCID)['\"])[\s\S]*\bspawn\([\s\S]*nprocs",
     },

@@ -15,13 +15,15 @@ from pathlib import Path
 import psutil
 
 from rankscope import atomic
-from rankscope.pipeline.campaign import diagnosis, logs
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import diagnosis, logs, redaction
 from rankscope.pipeline.campaign.attempt import Outcome, this_host
 from rankscope.pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
     capture_folder,
     ranks_folder,
+    read_runs,
     run_folder,
     write_run,
 )
@@ -56,12 +58,26 @@ def _birth(pid: int) -> str:
     return f"{pid}-{psutil.Process(pid).create_time():.0f}"
 
 
+def _program(command: list[str]) -> str:
+    scripts = (word for word in command if word.endswith((".py", ".sh")))
+    return Path(next(scripts, command[0])).name
+
+
+def _config(folder: Path, command: list[str], given: str) -> str:
+    """Another script is another configuration, or the two would be pooled as repeats."""
+    with suppress(RankscopeError):
+        programs = {_program(run.command) for run in read_runs(folder) if run.config == given}
+        if given == "default" and programs - {_program(command)}:
+            return _program(command)
+    return given
+
+
 def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRecord:
     env, place = os.environ, launched_as(os.environ)
     run = RunRecord(
         name=_run_name(place.size),
-        config=config,
-        command=command,
+        config=_config(folder, command, config) if place.rank == 0 else config,
+        command=redaction.redacted_command(command, env),
         ranks=place.size,
         nodes=int(env.get("SLURM_STEP_NUM_NODES") or env.get("SLURM_JOB_NUM_NODES") or 1),
         profiler=profiler,

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from rankscope.pipeline.campaign import diagnosis, inherited
+from rankscope.pipeline.campaign import diagnosis, redaction
 from rankscope.pipeline.campaign.attempt import Attempt, Order
 from rankscope.pipeline.campaign.diagnosis import Stop
 from rankscope.pipeline.readers.rank_record import RankRecord
@@ -142,8 +142,8 @@ def supervise(attempt: Attempt) -> int:
     outcome = msgspec.structs.replace(
         outcome,
         elapsed_s=time.monotonic() - began,
-        reason=inherited.without_secrets(outcome.reason, os.environ),
-        last_lines=inherited.without_secrets(outcome.last_lines, os.environ),
+        reason=redaction.without_secrets(outcome.reason, os.environ),
+        last_lines=redaction.without_secrets(outcome.last_lines, os.environ),
     )
     attempt.write(outcome)
     return 0 if outcome.state == "completed" else 1

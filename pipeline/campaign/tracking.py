@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope.pipeline.campaign import diagnosis, inherited, processes, slurm
+from rankscope.pipeline.campaign import diagnosis, inherited, processes, redaction, slurm
 from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope.pipeline.campaign.folder import RunRecord, read_runs
 from rankscope.pipeline.campaign.plan import Plan
@@ -88,13 +88,14 @@ def conclude(
         again = f"{outcome.reason} It will be tried again."
         return run.but(state="pending", reason=again, retried=[*run.retried, outcome.cause])
     earlier = f"Repeated after: {', '.join(run.retried)}." if run.retried else None
-    secrets = inherited.outside_any_job() | plan.site.env
+    typed = redaction.secrets_in([*run.command, *plan.site.prologue])
+    secrets = inherited.outside_any_job() | plan.site.env | typed
     reason = " ".join(filter(None, [outcome.reason, earlier])) or None
     return run.but(
         state=outcome.state,
         cause=outcome.cause,
-        reason=inherited.without_secrets(reason, secrets),
-        last_lines=inherited.without_secrets(outcome.last_lines, secrets),
+        reason=redaction.without_secrets(reason, secrets),
+        last_lines=redaction.without_secrets(outcome.last_lines, secrets),
     )
 
 

@@ -12,6 +12,7 @@ from .cycle import Cycle
 SOURCES = ("module", "optimizer", "marker")
 """From the worst to the best."""
 _MOST_ENTRIES = 4096
+_RECURRENT_CELLS = ("RNNCell", "LSTMCell", "GRUCell")
 
 
 class StepEnd(NamedTuple):
@@ -170,5 +171,7 @@ class StepFinder:
         key = (id(module), type(module))
         if key not in self._time_major:
             flags = (vars(part).get("batch_first") for part in module.modules())
-            self._time_major[key] = any(flag is False for flag in flags)
+            # A recurrent cell is stepped through by the model, over either dimension.
+            cells = any(type(part).__name__ in _RECURRENT_CELLS for part in module.modules())
+            self._time_major[key] = cells or any(flag is False for flag in flags)
         return self._time_major[key]

@@ -12,7 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .settings import VARIABLE
+
 _GRACE_S = 30.0
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 
 
 def exit_now(out_dir: Path) -> NoReturn:
@@ -21,7 +24,7 @@ def exit_now(out_dir: Path) -> NoReturn:
         with suppress(ValueError):
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         _thread.start_new_thread(_exit_after_grace, ())
-        for task in (_end_workers, _leave_mpi, flush_output):
+        for task in (_end_workers, _leave_mpi, flush_output, _end_wrapper_scripts):
             with suppress(Exception):
                 task()
         _take_parent_along(out_dir)
@@ -88,6 +91,19 @@ def _end_workers() -> None:
         worker.kill()
     for worker in workers:
         worker.join(1)
+
+
+def _end_wrapper_scripts() -> None:
+    """A shell script around the training would go on as if it had finished, and publish its model.
+
+    The user's shells were started with capture's variable. The launch's own only set it later.
+    """
+    pid = os.getppid()
+    while f"\0{VARIABLE}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
+        parent = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+        if Path(f"/proc/{pid}/exe").resolve().name in _SHELLS:
+            os.kill(pid, signal.SIGKILL)
+        pid = parent
 
 
 def _leave_mpi() -> None:

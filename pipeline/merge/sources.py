@@ -9,6 +9,7 @@ import msgspec
 
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import folder as campaign
+from rankscope.pipeline.campaign.redaction import redacted_command
 from rankscope.pipeline.store.schema import RunInfo, SourceFile
 
 MAX_FILES = 200_000
@@ -139,5 +140,7 @@ def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
     for record in campaign.read_runs(folder):
         ranks = campaign.ranks_folder(folder, record.name)
         run = msgspec.convert(record, RunInfo, from_attributes=True)
-        run = msgspec.structs.replace(run, campaign=name)
+        run = msgspec.structs.replace(
+            run, campaign=name, command=redacted_command(run.command, os.environ)
+        )
         yield Unit(ranks, record.name, _entries(ranks)[0] if ranks.is_dir() else [], run)

@@ -21,6 +21,8 @@ Path("starts").mkdir(exist_ok=True)
 draft = Path("starts", uuid.uuid4().hex)
 draft.write_text(json.dumps(start))
 draft.rename(draft.with_suffix(".json"))
+if fault == "wait":
+    signal.signal(signal.SIGTERM, lambda *_: (Path("saved on SIGTERM").touch(), os._exit(143)))
 
 for step in range(10_000):
     if step == 2 and rank == size - 1:
@@ -29,6 +31,8 @@ for step in range(10_000):
             raise ValueError("planted")
         if fault == "leak":
             sys.exit(f"cannot log in with {os.environ['HUB_TOKEN']}")
+        if fault == "echo":
+            sys.exit(f"bad login: {sys.argv} {os.environ['MY_TOKEN']} {os.environ['DB']}")
         if fault == "segfault":
             os.kill(os.getpid(), signal.SIGSEGV)
         if fault == "greedy":

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rankscope.pipeline.store.reader import open_store
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 
 
@@ -175,3 +176,34 @@ def test_doctor_tells_what_works_from_what_is_missing(project, monkeypatch):
     lines = [line.split(maxsplit=2) for line in project.cli("doctor").stdout.splitlines()]
     verdicts = {name: verdict for verdict, name, _ in lines}
     assert (verdicts["PyTorch"], verdicts["Slurm"]) == ("ok", "missing")
+
+
+def test_a_wrapper_script_does_not_carry_on_after_the_early_stop(tmp_path):
+    project = Project.at(tmp_path)
+    (tmp_path / "job.sh").write_text(f"set -e\n'{sys.executable}' solver.py\ntouch published\n")
+    project.write(command=["bash", "job.sh"], matrix={"ranks": [2]})
+    project.run()
+    assert list(project.verdicts().values()) == ["completed"]
+    assert not (tmp_path / "published").exists()
+
+
+def test_secrets_typed_into_a_campaign_reach_neither_store_nor_report(tmp_path, monkeypatch):
+    project = Project.at(tmp_path)
+    monkeypatch.setenv("DB", "postgres://me:hunter2-one@db/x")
+    words = ["--hf-token", "hunter2-two", "--password=hunter2-three", "--tokenizer", "bert-base"]
+    project.write("echo", *words, prologue="export MY_TOKEN='hunter2-four'")
+    project.run(status=1)
+    (run,) = open_store(project.out / "store.h5").runs
+    assert "bert-base" in run.info.command
+    assert "bad login" in run.info.last_lines
+    assert "hunter2" not in repr(run.info)
+    assert not any("hunter2" in file.read_text() for file in (project.out / "report").iterdir())
+
+
+def test_record_keeps_different_scripts_apart(tmp_path):
+    project = Project.at(tmp_path)
+    for script in ("a.py", "b.py", "a.py"):
+        (tmp_path / script).write_text("import sys\nfor _ in range(9): sys.rankscope_step()\n")
+        project.cli("record", "--out", "out", "--", sys.executable, script)
+    rows = project.table("scaling")
+    assert [(row["config"], row["repeats"]) for row in rows] == [("b.py", 1), ("default", 2)]

@@ -121,3 +121,11 @@ def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):
 def test_with_a_rank_missing_the_summary_does_not_call_it_transfer(tmp_path):
     text = summary(tmp_path, DAMAGED / "minified_rank_2_missing")
     assert "30% in collectives (where waiting cannot be told from transfer)" in text
+
+
+def test_an_efficiency_too_good_to_be_true_is_doubted(tmp_path):
+    runs = {
+        "one": {"steps_ms": [[100]], "samples": 35},
+        "two": {"steps_ms": [[55]] * 2, "samples": 35},
+    }
+    assert "miscounted" in summary(tmp_path, write_campaign(tmp_path / "c", runs))

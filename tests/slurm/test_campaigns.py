@@ -157,6 +157,7 @@ def test_ctrl_c_leaves_the_jobs_for_status_and_cancel(project, slurm):
 
     assert project.cli("cancel", "out").stdout == "3 of 3 runs are cancelled.\n"
     assert not queue(slurm)
+    assert not (project.folder / "saved on SIGTERM").exists()
 
 
 def test_a_limit_on_submitted_jobs_delays_runs_and_fails_none(project, slurm):
