@@ -126,7 +126,7 @@ def write_campaign(folder, runs):
         ranks = folder / "runs" / name / "ranks"
         ranks.mkdir(parents=True)
         steps_ms, samples = run.pop("steps_ms", []), run.pop("samples", None)
-        phases = run.pop("phases", None)
+        phases, shape = run.pop("phases", None), run.pop("input_shape", [])
         for rank, times in enumerate(steps_ms):
             steps = [
                 {"step": at, "phase": phase, "duration_ns": round(ms * 1e6), "samples": samples}
@@ -135,6 +135,7 @@ def write_campaign(folder, runs):
                 )
             ]
             record = {"rankscope_rank_record": 1, "rank": rank, "world_size": len(steps_ms)}
+            record["input_shape"] = shape
             record |= {"host": "n1", "pid": 1, "outcome": "stopped", "steps": steps}
             (ranks / f"rank{rank}.record.json").write_text(json.dumps(record))
         usual = {"config": "default", "command": ["train"], "ranks": len(steps_ms), "nodes": 1}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,18 @@ def _pooled(ranks: int, nodes: int, found: list[tuple[Run, StepTimes]]) -> _Size
     return _Size(ranks, nodes or None, [run for run, _ in best], [times for _, times in best])
 
 
+def _without_doubtful_samples(sizes: list[_Size]) -> list[_Size]:
+    """Where the input's second dimension is what the ranks share out, the first may be time."""
+    widths = [int(size.runs[0].table("ranks")["second_dimension"][0]) for size in sizes]
+    totals = [width * size.ranks for width, size in zip(widths, sizes, strict=True)]
+    is_shared_out = max(totals) - min(totals) < sizes[-1].ranks  # but for rounding
+    if min(widths) < 1 or len(set(widths)) == 1 or not is_shared_out:
+        return sizes
+    return [replace(size, times=[replace(t, samples=None) for t in size.times]) for size in sizes]
+
+
 def _of_config(sizes: list[_Size]) -> Iterator[dict[str, Any]]:
+    sizes = _without_doubtful_samples(sizes)
     mode, base = _mode(sizes), sizes[0]
     for size in sizes:
         low_us, high_us = mean_interval([times.steps_us for times in size.times])

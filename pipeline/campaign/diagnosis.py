@@ -12,6 +12,7 @@ import msgspec
 from rankscope.pipeline.campaign import logs
 from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope.pipeline.readers.rank_record import RankRecord
+from rankscope.wording import named_ranks
 
 Stop = Literal["timeout", "hang", "no_capture", "cancelled"]
 """Why the supervisor ended a run."""
@@ -111,13 +112,22 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     elif _state_in_log(attempt) == "OUT_OF_MEMORY":
         outcome = _BY_SLURM_STATE["OUT_OF_MEMORY"]
     elif witness := logs.first_to_fail(attempt.logs, crashed):
-        return of_failed_task(witness)
+        return _with_early_leavers(of_failed_task(witness), records)
     elif stop:
         outcome = _of_stop(stop, order.patience_s)
     else:
         said = logs.last_lines(logs.tail(attempt.job_log))
         return failure("crash", f"The launch ended with status {status}.", said or None)
     return outcome if outcome.state == "completed" else _with_last_lines(outcome, attempt)
+
+
+def _with_early_leavers(outcome: Outcome, records: list[RankRecord]) -> Outcome:
+    """A rank that returns early fails nothing itself, but its peers lose their connection."""
+    left = [record.rank for record in records if record.outcome == "finished"]
+    if not left or len(left) == len(records) or not logs.lost_its_peer(outcome.last_lines or ""):
+        return outcome
+    reason = f"{outcome.reason} The script had already ended on {named_ranks(left)}."
+    return msgspec.structs.replace(outcome, reason=reason)
 
 
 def _of_stop(stop: Stop, patience_s: float | None) -> Outcome:

@@ -66,6 +66,10 @@ def _witnesses(log: Path) -> list[Witness]:
     return found or [Witness(_name(log) + place, status, last_lines(own_words))]
 
 
+def lost_its_peer(said: str) -> bool:
+    return _ECHO.search(said) is not None
+
+
 def first_to_fail(logs: Path, crashed_ranks: list[int]) -> Witness | None:
     """`crashed_ranks` raised an exception, though they may still hang in MPI's exit handler."""
     failed = sorted(logs.glob("*.failed"), key=lambda path: path.stat().st_mtime_ns)
@@ -74,7 +78,7 @@ def first_to_fail(logs: Path, crashed_ranks: list[int]) -> Witness | None:
         own = [path for rank in crashed_ranks if (path := logs / f"rank{rank}.log").exists()]
         paths += own or sorted(logs.glob("*.log"))
     witnesses = [witness for path in dict.fromkeys(paths) for witness in _witnesses(path)]
-    return min(witnesses, key=lambda found: bool(_ECHO.search(found.last_lines)), default=None)
+    return min(witnesses, key=lambda found: lost_its_peer(found.last_lines), default=None)
 
 
 def last_to_speak(logs: Path) -> Witness | None:

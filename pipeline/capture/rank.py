@@ -125,6 +125,7 @@ class Rank:
                     "steady": window.plan().steady if window else None,
                     "steps": window.steps() if window else whole.steps() if whole else [],
                     "trace": kineto.target.name if kineto and kineto.saved else None,
+                    "input_shape": window.input_shape if window else (),
                     "gloo_threads": kineto.gloo_threads if kineto else [],
                     # Encoding thousands of spans would hold up a timed step.
                     "spans": [] if window and not window.closed else self._spans.rows(),

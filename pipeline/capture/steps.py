@@ -25,6 +25,8 @@ class StepEnd(NamedTuple):
     """The program has moved on since, so this is no place to start a profiler or to stop."""
     prefetch_depth: int = 0
     """The most batches that any DataLoader keeps ready."""
+    input_shape: tuple[int, ...] = ()
+    """Of the latest input whose first dimension was taken for the batch, with no loader to ask."""
 
 
 class _Tally:
@@ -87,6 +89,7 @@ class StepFinder:
         self._time_major: dict[tuple[int, type], bool] = {}
         self._loader_size: int | None = None
         self._backwards = self._updates = self._prefetch_depth = 0
+        self._input_shape: tuple[int, ...] = ()
         self._worked = False
         self._closure_began: int | None = None
         self.device: Any = None
@@ -102,6 +105,8 @@ class StepFinder:
         if self._closure_began not in (None, self._backwards):
             return  # L-BFGS evaluates the same batch again and again.
         size = batch_size(tensors, self._is_time_major(module), self._loader_size)
+        if size and size != self._loader_size:
+            self._input_shape = tuple(tensors[0].shape)
         entry = Entry(id(module), size, self._backwards, self._updates)
         for tally in self._counting(torch):
             tally.add(entry)
@@ -148,7 +153,9 @@ class StepFinder:
         if step.source in self._tallies:
             for worse in SOURCES[: SOURCES.index(step.source)]:
                 self._tallies.pop(worse, None)
-            self._emit(step._replace(prefetch_depth=self._prefetch_depth))
+            self._emit(
+                step._replace(prefetch_depth=self._prefetch_depth, input_shape=self._input_shape)
+            )
 
     def _counting(self, torch: Any) -> list[_Tally]:
         """In a script that trains, what runs without gradients is validation."""

@@ -46,6 +46,7 @@ class Window:
         recorders: Sequence[Recorder],
     ) -> None:
         self.source = first.source
+        self.input_shape = first.input_shape
         self.agreement = agreement
         self.count = 0
         """Steps so far, which is also the number of the one in progress."""

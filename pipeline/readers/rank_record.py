@@ -71,6 +71,8 @@ class RankRecord(msgspec.Struct, frozen=True, kw_only=True):
     steps: list[Step] = []
     trace: str | None = None
     """The trace's file name, once it is whole."""
+    input_shape: list[_Count] = []
+    """Of the model's input, where samples were counted from its first dimension alone."""
     spans: list[Span] = []
     gloo_threads: list[int] = []
     """The ids of gloo's workers: two for each process group, in the order of the groups."""
@@ -104,6 +106,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
             reason=record.reason,
             trace=record.trace,
             timings=[Timing(s.step, s.phase, s.duration_ns, s.samples) for s in record.steps],
+            input_shape=record.input_shape,
             gloo_threads=record.gloo_threads,
             context=msgspec.Raw(msgspec.json.encode(record.context)),
         ),

@@ -143,6 +143,7 @@ def _rank_table(
                 *(rank.events(), rank.events(DEVICE_WORK)),
                 next(filter(None, sources), None),
                 *(capture and capture.steady, capture and capture.reason),
+                next(iter(capture.input_shape[1:]), None) if capture else None,
                 *(clock_of[rank.number], clock.island, clock.offset_ns, clock.pivot_ns),
                 *(clock.drift, clock.error_ns),
             )
@@ -151,7 +152,7 @@ def _rank_table(
         rows,
         **{"rank": int, "host": object, "world_size": int, "device_name": object},
         **{"events": int, "device_events": int},
-        **{"step_source": object, "steady": int, "reason": object},
+        **{"step_source": object, "steady": int, "reason": object, "second_dimension": int},
         **{"clock": int, "island": int, "offset_ns": int, "pivot_ns": int},
         **{"drift": float, "error_ns": int},
     )

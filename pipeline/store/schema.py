@@ -109,6 +109,7 @@ class Capture(msgspec.Struct, frozen=True):
     reason: str | None
     trace: str | None
     timings: list[Timing]
+    input_shape: list[int]
     gloo_threads: list[int]
     context: msgspec.Raw
     """A JSON object, left undecoded because it may be large."""

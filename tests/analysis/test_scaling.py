@@ -85,3 +85,15 @@ def test_campaigns_side_by_side_are_not_pooled(tmp_path):
     after = write_campaign(tmp_path / "after", {"one": {"steps_ms": [[50]]}})
     rows = values(table("scaling", before, after), "run", "config", "step_us")
     assert rows == [("before/one", "before/default", 1e5), ("after/one", "after/default", 5e4)]
+
+
+@pytest.mark.parametrize(("width", "efficiency"), [(10, None), (20, 2), (17, 2)])
+def test_a_first_dimension_is_not_the_batch_if_the_second_is_shared_out(
+    tmp_path, width, efficiency
+):
+    rows = scaling(
+        tmp_path,
+        one={"steps_ms": [[100]], "samples": 35, "input_shape": [35, 20]},
+        two={"steps_ms": [[50]] * 2, "samples": 35, "input_shape": [35, width]},
+    )
+    assert values(rows, "efficiency")[1] == efficiency

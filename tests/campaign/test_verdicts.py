@@ -43,6 +43,13 @@ def test_the_rank_that_only_lost_its_peer_is_not_blamed_for_exiting_first(attemp
     assert outcome.last_lines == "30%\nKeyError: 'label'"
 
 
+def test_a_rank_that_left_early_is_named_beside_the_one_that_missed_it(attempt):
+    fail(attempt, "rank0", "RuntimeError: Connection closed by peer")
+    record(attempt, 0, outcome="crashed")
+    record(attempt, 1, outcome="finished")
+    assert diagnosis.of_attempt(attempt, 1, None).reason.endswith("had already ended on rank 1.")
+
+
 def test_a_gpu_out_of_memory_is_named(attempt):
     fail(attempt, "rank0", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB")
     assert diagnosis.of_attempt(attempt, 1, None).cause == "out_of_memory"
