@@ -6,20 +6,20 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - dask-core>=2024.8
-  - h5py>=3.10
+  - h5py>=3.12
   - jinja2>=3.1
   - msgspec>=0.18.6
   - numpy>=1.26
   - pandas>=2.2
   - plotly>=5.20
   - psutil>=5.9
-  - pydantic>=2.7
+  - pydantic>=2.8
   - python-isal>=1.6
   - pyyaml>=6
   - rich>=13
   - scipy>=1.11
   - submitit>=1.5.2,<2
-  - typer>=0.15
+  - typer>=0.16
   # For the demo and the workflows. On a GPU machine, write pytorch-gpu.
   - pytorch-cpu>=2.5
   - pillow>=10
