@@ -123,7 +123,8 @@ def _waiting(results: Results, run: str) -> Iterator[str]:
         return
     # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern.
     if (share := caused.max() / waited) < (1 + 1 / ranks) / 2:
-        yield f"rank {late} causes more of the waiting than any other: {percent(share)}."
+        if share >= 2 / ranks:
+            yield f"rank {late} causes more of the waiting than any other: {percent(share)}."
         return
     others = steps[steps["rank"] != late]
     cost = f" They wait {duration(others['wait_us'].mean())} a step." if len(others) else ""

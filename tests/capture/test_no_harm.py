@@ -142,9 +142,14 @@ def test_a_folder_that_pythonpath_cannot_hold_is_refused(tmp_path):
 
 
 def test_later_and_earlier_programs_of_the_job_leave_the_training_its_record(capture):
-    job = capture(
-        "marked.py", launcher=["sh", "-c", 'python "$0" 0; python "$0" 20; python "$0" 30']
-    )
+    script = 'python "$0" 0; python "$0" 20 & echo "trainer $!"; wait; python "$0" 30'
+    programs = ["sh", "-c", script]
+    job = capture("marked.py", launcher=programs, stop=False)
+    assert job.record()["outcome"] == "finished"
+    assert f"trainer {job.record()['pid']}\n" in job.stdout
+    assert "rank 0 step 29" in job.stdout
+
+    job = capture("marked.py", launcher=programs)
     assert job.record()["outcome"] == "stopped"
     assert len(job.samples()) == 8
-    assert "rank 0 step 29" in job.stdout
+    assert job.stdout.endswith("rank 0 step 7\n")
