@@ -1,7 +1,7 @@
 """What a report is made of. Sections build these; the template draws them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -60,7 +60,7 @@ Block = Paragraph | Output | Chart | Grid | Panel
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Block]
 
 
 Column = tuple[str, Callable[[Any], str]]

@@ -1,7 +1,6 @@
 """Keeps the store of the sources last asked about, so that no question reads them twice."""
 
 import atexit
-import hashlib
 import os
 import shutil
 import tempfile
@@ -13,9 +12,9 @@ from pathlib import Path
 from rankscope.engine import Engine
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign.folder import is_campaign
-from rankscope.pipeline.merge.merge import check_replaceable, merge
+from rankscope.pipeline.merge.merge import check_replaceable, digest, merge
 from rankscope.pipeline.merge.sources import Sources, discover, is_hdf5
-from rankscope.pipeline.store.reader import Store, open_store, read_parts
+from rankscope.pipeline.store.reader import Store, count_parts, open_store
 
 MAX_CACHE_BYTES = 4 << 30
 _IN_USE_S = 3600
@@ -60,7 +59,7 @@ def _campaign_store(sources: Sources, engine: Engine) -> Store:
     """Traces may have been deleted to save space. A store that is their only copy is set aside."""
     path = sources.given[0] / "store.h5"
     with suppress(RankscopeError, OSError):
-        if is_hdf5(path) and len(read_parts(path)) > len(sources.files):
+        if is_hdf5(path) and count_parts(path) > len(sources.files):
             path.rename(path.with_name(f"store-{int(path.stat().st_mtime)}.h5"))
     return merge(sources, path, engine)
 
@@ -72,8 +71,7 @@ def _is_own_campaign(path: Path) -> bool:
 def _cached(given: Sequence[Path]) -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("RANKSCOPE_CACHE") or home / "rankscope" / "stores").absolute()
-    name = hashlib.blake2b(ascii(list(map(str, given))).encode(), digest_size=12).hexdigest()
-    return folder / f"rankscope-{name}.h5"
+    return folder / f"rankscope-{digest(list(map(str, given)))}.h5"
 
 
 def _earlier_stores(sources: Sources) -> list[Path]:

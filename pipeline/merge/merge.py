@@ -33,7 +33,7 @@ _SMALL_BYTES = 1 << 20
 
 def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = ()) -> Store:
     """Parts that `out` or one of the `others` already holds are copied instead of read again."""
-    inputs = _digest((sources.stores, [(u.name, u.files, u.run) for u in sources.units]))
+    inputs = digest((sources.stores, [(u.name, u.files, u.run) for u in sources.units]))
     current = next(_reusable([out]), None)
     if current and current.manifest.inputs == inputs:
         return current
@@ -44,7 +44,7 @@ def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = 
             parts = _parts_by_source(old.path) | parts
     with _explaining_write_errors(out), workspace(out) as folder:
         new = [file for file in sources.files if file not in parts]
-        shards = {file: folder / f"{_digest((_made_by(), file))}{SHARD_SUFFIX}" for file in new}
+        shards = {file: folder / f"{digest((_made_by(), file))}{SHARD_SUFFIX}" for file in new}
         skipped = _read_files(shards, engine)
         for file in shards.keys() - skipped.keys():
             parts |= _parts_by_source(shards[file])
@@ -73,7 +73,7 @@ def check_replaceable(out: Path) -> None:
     open_store(out)
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
