@@ -24,7 +24,7 @@ class Profile:
         from rankscope.engine import open_engine
 
         with open_engine(self._workers, self._scheduler) as engine:
-            return analysis_for(name)(self._store, engine)
+            return analysis_for(name)(self._store, engine).copy()
 
     def __repr__(self) -> str:
         return f"<rankscope.Profile of {', '.join(run.info.name for run in self._store.runs)}>"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.analysis.tables.frames import TEXT, frame, or_null
+from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, or_null
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
 from rankscope.pipeline.store.schema import HOROVOD_GROUP, Array
@@ -35,6 +35,7 @@ _RING_PASSES = {"all_reduce": 2} | dict.fromkeys(
 _FACTOR_ONE = ("broadcast", "reduce")
 
 
+@once_per_store
 def collectives(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, map(_of_run, store.runs))
 

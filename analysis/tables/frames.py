@@ -1,5 +1,6 @@
 """What all tables share: typed columns, and work split by run and rank."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ Schema = Mapping[str, str]
 """Column names and pandas types. `Int64` and `boolean` are the ones that may be null."""
 
 TEXT = "object"
+MOST_RANKS_IN_DEPTH = 8
 _SMALL_STORE_BYTES = 4 << 20
 
 
@@ -45,6 +47,30 @@ def or_null(counts: Array) -> Array:
 
 def every_rank(store: Store) -> list[tuple[Run, Rank]]:
     return [(run, rank) for run in store.runs for rank in run.ranks()]
+
+
+def ranks_in_depth(run: Run) -> list[Rank]:
+    """For analyses of every operator: an even sample of the ranks that have a trace."""
+    table = run.table("ranks")
+    traced = set(table["rank"][table["events"] > 0].tolist())
+    ranks = [rank for rank in run.ranks() if rank.number in traced]
+    chosen = np.linspace(0, len(ranks) - 1, min(len(ranks), MOST_RANKS_IN_DEPTH))
+    return [ranks[round(at)] for at in chosen]
+
+
+def once_per_store(
+    analysis: Callable[[Store, Engine], Result],
+) -> Callable[[Store, Engine], Result]:
+    """For an analysis that others build on. They must leave its result unchanged."""
+
+    @functools.wraps(analysis)
+    def remembered(store: Store, engine: Engine) -> Result:
+        if analysis not in store.derived:
+            store.derived[analysis] = analysis(store, engine)
+        result: Result = store.derived[analysis]
+        return result
+
+    return remembered
 
 
 def map_ranks(

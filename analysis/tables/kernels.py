@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.nesting import self_times_ns
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Run, Store
 from rankscope.pipeline.store.schema import DEVICE_WORK, Kind
@@ -28,6 +28,7 @@ _OPERATORS = (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL)
 _RANKS_AT_ONCE = 256
 
 
+@once_per_store
 def kernels(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, (_of_run(store, engine, run) for run in store.runs if run.ranks()))
 

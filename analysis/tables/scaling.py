@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.confidence import mean_interval
-from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.analysis.tables.runs import node_count
 from rankscope.analysis.tables.timings import StepTimes, step_times
 from rankscope.engine import Engine
@@ -48,6 +48,7 @@ class _Size:
         return float(np.mean(measured)) if measured and not declared else declared
 
 
+@once_per_store
 def scaling(store: Store, engine: Engine) -> pd.DataFrame:
     configs: dict[str, dict[tuple[int, int], list[tuple[Run, StepTimes]]]] = defaultdict(dict)
     for run in store.runs:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rankscope.analysis.intervals import Intervals, cover, during
 from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
 from rankscope.engine import Engine
 from rankscope.pipeline.store.events import Events, launches_of
 from rankscope.pipeline.store.reader import Rank, Run, Store
@@ -29,6 +29,7 @@ class _Job:
     waiting: Intervals
 
 
+@once_per_store
 def steps(store: Store, engine: Engine) -> pd.DataFrame:
     jobs = [job for run in store.runs for job in _jobs(run)]
     results = map_ranks(store, engine, _of_rank, jobs)

@@ -58,6 +58,11 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """As asked of Slurm, over all nodes."""
     link_gb_s: float | None = None
     """What one node can send, as the site states it."""
+    charge_per_node_hour: float | None = None
+    charge_unit: str | None = None
+    peaks: dict[str, float] = {}
+    """The limits of one device, as the site states them."""
+    latency_limit_ms: float | None = None
     attempt: int = 0
     """The number of the latest attempt, from 1."""
     pid: str | None = None

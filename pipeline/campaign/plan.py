@@ -128,6 +128,10 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
             site=plan.site.name,
             gpus=nodes * plan.site.gpus or None,
             link_gb_s=plan.site.link_gb_s,
+            charge_per_node_hour=plan.site.charge_per_node_hour,
+            charge_unit=plan.site.charge_unit if plan.site.charge_per_node_hour else None,
+            peaks=plan.site.peaks.model_dump(exclude_none=True),
+            latency_limit_ms=campaign.latency_limit_ms,
         )
         values = placeholder_values(folder, plan, run)
         runs.append(run.but(command=[placeholders.fill(w, values) for w in campaign.command]))

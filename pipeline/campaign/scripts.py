@@ -172,6 +172,7 @@ def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
         with_stack=window.with_stack,
         profile_memory=window.profile_memory,
         horovod_timeline=window.horovod_timeline,
+        probe=plan.campaign.probe,
     )
     return deploy.environment(capture_folder(folder), settings, {})
 

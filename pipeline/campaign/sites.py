@@ -49,6 +49,25 @@ class FollowUp(Section):
     """Its partition and the like. By default it goes where the runs go."""
 
 
+class Peaks(Section):
+    """The limits of what one rank computes on. Rates are for dense matrices."""
+
+    fp64_tflop_s: Amount | None = None
+    """Double precision."""
+    fp32_tflop_s: Amount | None = None
+    """Single precision, without matrix units."""
+    tf32_tflop_s: Amount | None = None
+    """Single precision on matrix units."""
+    fp16_tflop_s: Amount | None = None
+    """Half precision."""
+    bf16_tflop_s: Amount | None = None
+    """bfloat16."""
+    fp8_tflop_s: Amount | None = None
+    """8-bit floats."""
+    memory_gb_s: Amount | None = None
+    """Memory bandwidth."""
+
+
 class Resources(Section):
     """What a site sets, and a campaign may add to or override."""
 
@@ -111,6 +130,8 @@ class Site(Resources):
     """Node-local storage for traces, with $VARIABLES expanded on the node."""
     link_gb_s: Amount | None = None
     """What one node can send, in GB/s."""
+    peaks: Peaks = Peaks()
+    """For the roofline. They take precedence over rankscope's own table of GPUs."""
     charge_per_node_hour: Amount | None = None
     """In `charge_unit`."""
     charge_unit: Line = "units"

@@ -158,6 +158,10 @@ class Campaign(Resources):
     """A run with neither a step nor output for this long is ended."""
     max_traced_ranks: Count = 64
     """Larger runs time every rank and trace this many."""
+    probe: bool = False
+    """After the window, time collectives of several sizes on the same nodes."""
+    latency_limit_ms: Amount | None = None
+    """For inference: the longest that a batch may take."""
     trackers: bool = False
     """Leave experiment trackers on."""
 

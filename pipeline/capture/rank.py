@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import context, horovod_timeline, stop
+from . import context, horovod_timeline, probes, stop
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
@@ -187,6 +188,9 @@ class Rank:
         self.write()
         stop.expect_stop(out_dir)
         if agreement.all_stop():
+            with suppress(Exception):
+                self._context |= probes.run(self._settings, self._device, self._board("probes"))
+                self.write()
             stop.exit_now(out_dir)
         self.outcome = "running"
 

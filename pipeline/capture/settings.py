@@ -32,6 +32,8 @@ class Settings:
     """`auto`, or one of `optimizer`, `module`, `marker` and `whole` to rule the others out."""
     horovod_timeline: bool = False
     """Also record Horovod's timeline, which keeps a core of rank 0 busy from the start."""
+    probe: bool = False
+    """Time collectives of several sizes before the early stop."""
     peer_timeout_s: float = 300.0
     """The longest that a rank waits for the others, to stop together."""
     whole_limit_s: float = 30.0

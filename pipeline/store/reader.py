@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import h5py
 import msgspec
@@ -66,6 +67,8 @@ class Store:
     path: Path
     manifest: Manifest
     runs: list[Run]
+    derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What analyses have worked out from it, for others to build on."""
 
     @property
     def notes(self) -> list[tuple[str | None, Note]]:

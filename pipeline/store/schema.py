@@ -34,6 +34,8 @@ class Kind(IntEnum):
     OPTIMIZER = 4
     GARBAGE_COLLECTION = 5
     CHECKPOINT = 6
+    MODULE = 7
+    """A call of an `nn.Module`."""
     OTHER = 9
     OPERATOR = 10
     WRAPPER = 11
@@ -53,6 +55,10 @@ class Kind(IntEnum):
     COMM_SPAN = 41
     """A collective runs on the host."""
     HOROVOD_PHASE = 42
+    OS_CALL = 50
+    """A thread is inside the C library or the kernel, such as in `poll` or `read`."""
+    ALLOCATION = 60
+    RELEASE = 61
 
 
 DEVICE_WORK = (Kind.KERNEL, Kind.COMM_KERNEL, Kind.COPY, Kind.MEMSET)
@@ -224,6 +230,12 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     job_id: str | None = None
     cluster: str | None = None
     site: str | None = None
+    gpus: int | None = None
+    link_gb_s: float | None = None
+    charge_per_node_hour: float | None = None
+    charge_unit: str | None = None
+    peaks: dict[str, float] = {}
+    latency_limit_ms: float | None = None
     notes: list[Note] = []
 
 
