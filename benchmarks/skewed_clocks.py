@@ -1,48 +1,33 @@
 """How well planted clock offsets come back from real gloo runs on the Slurm sandbox. Needs root."""
 
-import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 from harness import scratch, verdict
+from sandbox import ROOT, Cluster, cluster, rows, run_campaign
 
-ROOT = Path(__file__).resolve().parents[1]
-SANDBOX = ROOT / "tools" / "slurm-sandbox"
 SKEWS = {"n1": (0.4, 0), "n2": (2.5, 100), "n3": (-4.25, -100)}
 """Seconds ahead, and drift in ppm."""
 LINKS = {
-    "unlimited": ["off"],
-    "all at 200 Mbit/s": ["200mbit"],
-    "one at 100 Mbit/s": ["100mbit", "2"],
+    "unlimited": ("off", None),
+    "all at 200 Mbit/s": ("200mbit", None),
+    "one at 100 Mbit/s": ("100mbit", 2),
 }
 WIDTH = 896
 """3.2 MB of gradients."""
 
 
-def rankscope(*arguments: object) -> str:
-    command = [sys.executable, "-m", "rankscope", *map(str, arguments)]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-def trial(folder: Path, cluster: Path, link: list[str]) -> list[tuple[float, float]]:
+def trial(folder: Path, nodes: Cluster, link: tuple[str, int | None]) -> list[tuple[float, float]]:
     """The miss and the stated bound for each rank but the first, in microseconds."""
-    for rate in (["off"], link):
-        subprocess.run([SANDBOX, "rate", cluster, *rate], check=True)
+    nodes.rate("off")
+    nodes.rate(*link)
     since = int(time.time())
     for node, (seconds, ppm) in SKEWS.items():
-        (cluster / "skew" / node).write_text(f"{seconds} {ppm} {since}\n")
-    folder.mkdir()
-    campaign = {
-        "command": [sys.executable, str(ROOT / "tests/slurm/late_rank.py"), str(WIDTH)],
-        "matrix": {"nodes": [len(SKEWS)]},
-        "window": {"warmup": 3, "timed": 3, "profiled": 10},
-    }
-    (folder / "campaign.yaml").write_text(json.dumps(campaign))
-    rankscope("run", folder / "campaign.yaml", "--out", folder / "out")
-    first, *others = json.loads(rankscope("table", "ranks", folder / "out", "--format=json"))
+        (nodes.folder / "skew" / node).write_text(f"{seconds} {ppm} {since}\n")
+    command = [sys.executable, str(ROOT / "tests/slurm/late_rank.py"), str(WIDTH)]
+    run_campaign(folder, command, [len(SKEWS)], window={"warmup": 3, "timed": 3, "profiled": 10})
+    first, *others = rows("table", "ranks", folder)
     # The traces end about a second before they are written: 0.2 ms of drift at most.
     elapsed = next(folder.rglob("rank0.trace.json.gz")).stat().st_mtime - since - 1
     ahead_us = {node: 1e6 * seconds + ppm * elapsed for node, (seconds, ppm) in SKEWS.items()}
@@ -57,21 +42,12 @@ def trial(folder: Path, cluster: Path, link: list[str]) -> list[tuple[float, flo
 
 def main() -> bool:
     results = []
-    with scratch() as folder:
-        folder.chmod(0o755)
-        cluster = folder / "slurm"
-        subprocess.run([SANDBOX, "up", cluster, str(len(SKEWS))], check=True)
-        os.environ["SLURM_CONF"] = str(cluster / "slurm.conf")
-        try:
-            for at, (name, link) in enumerate(LINKS.items()):
-                found = trial(folder / str(at), cluster, link)
-                print(
-                    f"{name}:",
-                    "; ".join(f"{a / 1e3:.1f} ms off, bound {b / 1e3:.1f}" for a, b in found),
-                )
-                results += found
-        finally:
-            subprocess.run([SANDBOX, "down", cluster], check=True)
+    with scratch() as folder, cluster(len(SKEWS)) as nodes:
+        for at, (name, link) in enumerate(LINKS.items()):
+            found = trial(folder / str(at), nodes, link)
+            misses = (f"{miss / 1e3:.1f} ms off, bound {bound / 1e3:.1f}" for miss, bound in found)
+            print(f"{name}:", "; ".join(misses))
+            results += found
     return verdict("every offset within its bound", all(miss <= bound for miss, bound in results))
 
 
