@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rankscope.pipeline.readers import horovod_timeline, kineto, rank_record
 from rankscope.pipeline.readers.stream import Unreadable, head_of
-from rankscope.pipeline.store.schema import Batch, Header
+from rankscope.pipeline.store.schema import Batch, Header, Hotspots
 
 READERS = (rank_record, horovod_timeline, kineto)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
@@ -22,12 +22,12 @@ _OTHER_CONTENT = {
 }
 
 
-def read(path: Path) -> Iterator[Batch | Header]:
+def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
     """Raises `Unreadable`, at once or while yielding, if the file holds nothing usable."""
     head = head_of(path)
     for reader in READERS:
         if reader.recognises(head):
-            content: Iterator[Batch | Header] = reader.read(path)
+            content: Iterator[Batch | Hotspots | Header] = reader.read(path)
             return content
     if not head.strip(b" \t\r\n\0"):
         raise Unreadable("the file is empty; the job may have been killed before it was written")

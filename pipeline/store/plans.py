@@ -48,6 +48,10 @@ class RankParts:
     def capture(self) -> Capture | None:
         return next(filter(None, (placed.part.header.capture for placed in self.parts)), None)
 
+    @property
+    def has_hotspots(self) -> bool:
+        return any(placed.part.profile for placed in self.parts)
+
     def says(self, field: str) -> Any:
         """Capture's record overrides the trace's header."""
         headers = sorted((p.part.header for p in self.parts), key=lambda h: h.capture is None)

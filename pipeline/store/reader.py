@@ -13,10 +13,12 @@ import msgspec
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.store import hdf
 from rankscope.pipeline.store.events import Events
+from rankscope.pipeline.store.hotspots import read_hotspots
 from rankscope.pipeline.store.schema import (
     FORMAT_NAME,
     FORMAT_VERSION,
     Columns,
+    Hotspots,
     Manifest,
     Note,
     Part,
@@ -35,6 +37,11 @@ class Rank:
     def events(self) -> Iterator[Events]:
         with reading(self.path) as file:
             yield Events([file[f"parts/{part}"] for part in self.parts], self.bases_ns)
+
+    def hotspots(self, *, with_calls: bool = True) -> Hotspots | None:
+        """None if it has none. Without calls, `arcs` and `stacks` are left empty."""
+        with reading(self.path) as file:
+            return read_hotspots([file[f"parts/{part}"] for part in self.parts], with_calls)
 
     def infos(self) -> list[Part]:
         with reading(self.path) as file:

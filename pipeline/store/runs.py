@@ -140,7 +140,7 @@ def _rank_table(
         rows.append(
             (
                 *(rank.number, rank.says("host"), world_size, ", ".join(sorted(devices)) or None),
-                *(rank.events(), rank.events(DEVICE_WORK)),
+                *(rank.events(), rank.events(DEVICE_WORK), rank.has_hotspots),
                 next(filter(None, sources), None),
                 *(capture and capture.steady, capture and capture.reason),
                 next(iter(capture.input_shape[1:]), None) if capture else None,
@@ -151,7 +151,7 @@ def _rank_table(
     return _columns(
         rows,
         **{"rank": int, "host": object, "world_size": int, "device_name": object},
-        **{"events": int, "device_events": int},
+        **{"events": int, "device_events": int, "has_hotspots": int},
         **{"step_source": object, "steady": int, "reason": object, "second_dimension": int},
         **{"clock": int, "island": int, "offset_ns": int, "pivot_ns": int},
         **{"drift": float, "error_ns": int},

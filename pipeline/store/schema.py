@@ -87,6 +87,31 @@ class Batch:
     new_strings: list[str]
 
 
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    """What a set of untimed costs is."""
+
+    unit: str
+    """`s` or `instructions`; otherwise the tool's own word, such as `samples`."""
+    total: float | None
+    """The cost of the whole process, which is more than its functions' if some are not listed."""
+    view: Literal["functions", "tree", "summary"] = "functions"
+    """A tool may report one measurement in several views. The earliest in this list counts."""
+
+
+@dataclass(frozen=True)
+class Hotspots:
+    """The untimed costs of one process. `readers.tally.Tally` builds them."""
+
+    profile: Profile
+    functions: Columns
+    """`function`, `module`, `file`, `line`, `self_cost`, `inclusive_cost` and `calls`. What was
+    not recorded is None in text, NaN in a cost and `NONE` in a count."""
+    arcs: Columns
+    """`caller` and `callee` (rows of `functions`), `calls` and the inclusive `cost` of those."""
+    stacks: Columns
+    """A measured call tree: `parent` (an earlier row, or `NONE`), `function` and `self_cost`."""
+
+
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     """A repair, a gap or an assumption."""
 
@@ -133,7 +158,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
     format: str
     is_trace: bool = True
-    """False for a file that accompanies a trace, over the same time."""
+    """False for a file that accompanies a trace, over the same time, or has only hotspots."""
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
@@ -182,6 +207,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     last_ns: int | None
     step_source: str | None
     steps: list[StepMark]
+    profile: Profile | None = None
+    """Of its hotspots, if it has any."""
 
     def count(self, kinds: Iterable[Kind] = Kind) -> int:
         return sum(self.kinds.get(kind, 0) for kind in kinds)

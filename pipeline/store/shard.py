@@ -13,6 +13,7 @@ from rankscope.pipeline.store import hdf
 from rankscope.pipeline.store.calls import find_calls
 from rankscope.pipeline.store.events import Events
 from rankscope.pipeline.store.holes import without_spoilt_steps
+from rankscope.pipeline.store.hotspots import write_hotspots
 from rankscope.pipeline.store.marks import find_steps
 from rankscope.pipeline.store.schema import (
     DEVICE_WORK,
@@ -21,13 +22,17 @@ from rankscope.pipeline.store.schema import (
     Array,
     Batch,
     Header,
+    Hotspots,
     Kind,
     Part,
+    Profile,
     SourceFile,
 )
 
 
-def write_shard(target: Path, source: SourceFile, content: Iterable[Batch | Header]) -> None:
+def write_shard(
+    target: Path, source: SourceFile, content: Iterable[Batch | Hotspots | Header]
+) -> None:
     with atomic.replacing(target, durable=False) as draft, hdf.open_file(draft, "w") as file:
         parts = file.create_group("parts")
         writer = None
@@ -35,6 +40,8 @@ def write_shard(target: Path, source: SourceFile, content: Iterable[Batch | Head
             writer = writer or _PartWriter(parts.create_group(str(len(parts))))
             if isinstance(item, Batch):
                 writer.append(item)
+            elif isinstance(item, Hotspots):
+                writer.keep(item)
             else:
                 writer.close(source, item)
                 writer = None
@@ -52,6 +59,11 @@ class _PartWriter:
         self._edges_ns: list[int] = []
         self._launches = [np.empty((2, 0), np.int64)]
         self._launched = [np.empty(0, np.int64)]
+        self._profile: Profile | None = None
+
+    def keep(self, hotspots: Hotspots) -> None:
+        write_hotspots(self._group, hotspots)
+        self._profile = hotspots.profile
 
     def append(self, batch: Batch) -> None:
         self._strings.append(batch.new_strings)
@@ -83,6 +95,7 @@ class _PartWriter:
             last_ns=max(self._edges_ns, default=None),
             step_source=step_source,
             steps=steps,
+            profile=self._profile,
         )
         hdf.write_document(self._group, "info", part)
 

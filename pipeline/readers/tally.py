@@ -1,0 +1,132 @@
+"""Adds up one process's untimed costs: by function, by caller and callee, and by stack."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from rankscope.pipeline.readers.stream import Unreadable
+from rankscope.pipeline.store.hotspots import ARC_COLUMNS, STACK_COLUMNS
+from rankscope.pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
+
+MAX_ROWS = 2_000_000
+"""Of functions, of arcs and of nodes in the call tree, each."""
+
+
+class Tally:
+    """Give costs either by `add` and `add_arc`, or by `add_stack` or `add_node`."""
+
+    def __init__(self) -> None:
+        self._functions: dict[tuple[str, str | None, str | None, int], int] = {}
+        self._self: dict[int, float] = defaultdict(float)
+        self._inclusive: dict[int, float] = defaultdict(float)
+        self._calls: Counter[int] = Counter()
+        self._arcs: dict[tuple[int, int], tuple[int, float]] = {}
+        self._nodes: dict[tuple[int, int], int] = {}
+        self._node_costs: dict[int, float] = defaultdict(float)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def function(
+        self, name: str, module: str | None = None, file: str | None = None, line: int = NONE
+    ) -> int:
+        """The function's number, which the other methods take."""
+        key = (name, module or None, file or None, line)
+        return _within_limit(self._functions.setdefault(key, len(self._functions)))
+
+    def add(
+        self,
+        function: int,
+        self_cost: float,
+        inclusive_cost: float | None = None,
+        calls: int | None = None,
+    ) -> None:
+        self._self[function] += self_cost
+        if inclusive_cost is not None:
+            self._inclusive[function] += inclusive_cost
+        if calls is not None:
+            self._calls[function] += calls
+
+    def add_arc(self, caller: int, callee: int, calls: int, cost: float = math.nan) -> None:
+        """`cost` is what the callee, with all below it, took in those calls."""
+        calls_before, cost_before = self._arcs.get((caller, callee), (0, 0.0))
+        self._arcs[caller, callee] = (calls_before + calls, cost_before + cost)
+        _within_limit(len(self._arcs))
+
+    def add_node(self, parent: int, function: int, self_cost: float) -> int:
+        """A place in the call tree, below the node `parent`, or at the top if that is `NONE`."""
+        node = _within_limit(self._nodes.setdefault((parent, function), len(self._nodes)))
+        self._node_costs[node] += self_cost
+        self._self[function] += self_cost
+        return node
+
+    def add_stack(self, outermost_first: Iterable[int], cost: float) -> None:
+        *callers, leaf = outermost_first
+        node = NONE
+        for function in callers:
+            node = self.add_node(node, function, 0.0)
+        self.add_node(node, leaf, cost)
+
+    def finish(
+        self,
+        unit: str,
+        *,
+        view: Literal["functions", "tree", "summary"] = "functions",
+        unlisted: float | None = 0.0,
+    ) -> Hotspots:
+        """`unlisted` is the cost that belongs to no listed function; None if it is unknown."""
+        rows = range(len(self._functions))
+        inclusive = self._inclusive_from_tree() | self._inclusive
+        functions = _columns(
+            self._functions, {"function": object, "module": object, "file": object, "line": int}
+        ) | {
+            "self_cost": np.array([self._self[row] for row in rows], float),
+            "inclusive_cost": np.array([inclusive.get(row, math.nan) for row in rows], float),
+            "calls": np.array([self._calls.get(row, NONE) for row in rows], np.int64),
+        }
+        total = math.fsum(self._self.values())
+        if not math.isfinite(total + (unlisted or 0)):
+            raise Unreadable("a cost is not a finite number; the file is damaged")
+        return Hotspots(
+            Profile(unit=unit, total=None if unlisted is None else total + unlisted, view=view),
+            functions,
+            _columns(((*ends, *sums) for ends, sums in self._arcs.items()), ARC_COLUMNS),
+            _columns(((*at, self._node_costs[n]) for at, n in self._nodes.items()), STACK_COLUMNS),
+        )
+
+    def _inclusive_from_tree(self) -> dict[int, float]:
+        """A function that is on a stack several times counts where it is outermost."""
+        nodes, below = list(self._nodes), defaultdict(float, self._node_costs)
+        children = defaultdict(list)
+        for node, (parent, _) in reversed(list(enumerate(nodes))):
+            below[parent] += below[node]
+            children[parent].append(node)
+        inclusive: dict[int, float] = defaultdict(float)
+        depth: Counter[int] = Counter()
+        pending = [(node, 1) for node in children[NONE]]
+        while pending:
+            node, direction = pending.pop()
+            function = nodes[node][1]
+            if direction > 0:
+                inclusive[function] += 0 if depth[function] else below[node]
+                pending += [(node, -1), *((child, 1) for child in children.get(node, ()))]
+            depth[function] += direction
+        return inclusive
+
+
+def _within_limit(count: int) -> int:
+    if count > MAX_ROWS:
+        raise Unreadable(f"more than the limit of {MAX_ROWS:,} functions, calls or stack frames")
+    return count
+
+
+def _columns(rows: Iterable[tuple[object, ...]], dtypes: dict[str, type]) -> Columns:
+    values: Iterable[tuple[object, ...]] = list(zip(*rows, strict=True)) or [()] * len(dtypes)
+    columns: dict[str, Array] = {
+        name: np.array(column, dtype)
+        for (name, dtype), column in zip(dtypes.items(), values, strict=True)
+    }
+    return columns
