@@ -20,6 +20,7 @@ from rankscope.pipeline.readers.chrome_events import (
     KERNEL_DETAIL,
     NO_ARGS,
     OPERATOR_DETAIL,
+    STREAM_DETAIL,
     Args,
     Event,
 )
@@ -31,6 +32,7 @@ from rankscope.pipeline.store.schema import (
     RUNTIME_CALLS,
     Array,
     Batch,
+    Columns,
     Kind,
 )
 
@@ -41,9 +43,11 @@ _REAL_TIME_US = (1e4, 1e6)
 _REAL_TIME_OF_ANY_TRACE_US = 86_400e6
 _MOST_HELD_BACK = 1 << 16
 _SKIPPED, _BEGIN_OR_END = -1, -2
+_INSTANTS = (("i", "[memory]"), ("I", "[memory]"))
 _DETAILS = (
     ((Kind.OPERATOR,), OPERATOR_DETAIL),
     ((Kind.KERNEL,), KERNEL_DETAIL),
+    ((*RUNTIME_CALLS, Kind.SYNC_RECORD), STREAM_DETAIL),
     ((Kind.COMM_CALL, Kind.COMM_SPAN, Kind.COMM_KERNEL), COLLECTIVE_DETAIL),
 )
 
@@ -55,6 +59,8 @@ class Site(NamedTuple):
     tid: int | str
     process: str
     """The name that metadata gave the pid, if any."""
+    is_instant: bool
+    """Of the events without a duration, only those of PyTorch's allocators are interpreted."""
 
 
 class Meaning(NamedTuple):
@@ -100,6 +106,7 @@ class ColumnBuilder:
             paired = self._pair([events[row] for row in ends])
             events, sites = events + paired, np.concatenate([sites, self._look_up(paired)])
         start, duration = _floats([e.ts for e in events]), _floats([e.dur for e in events])
+        duration[sites[:, 0] == Kind.ALLOCATION] = 0
         wanted = sites[:, 0] >= 0
         sound = (np.abs(start) < _LATEST_US) & (duration >= 0) & (duration < _LATEST_US)
         self.bad_times += int((wanted & ~sound).sum())
@@ -123,7 +130,7 @@ class ColumnBuilder:
         limit = np.where(sites[:, 0] == Kind.OTHER, _REAL_TIME_OF_ANY_TRACE_US, far_us)
         rows = np.flatnonzero((self.earliest_us < limit) | math.isinf(self.earliest_us))
         self.bad_times += len(events) - len(rows)
-        duration = _floats([e.dur for e in events])[rows]
+        duration = np.nan_to_num(_floats([e.dur for e in events])[rows])
         return self._batch(events, rows, sites[rows], np.zeros(len(rows)), duration)
 
     def _forget(self) -> None:
@@ -156,8 +163,9 @@ class ColumnBuilder:
     ) -> tuple[int, int, int, int]:
         if phase in ("B", "E"):
             return _BEGIN_OR_END, NONE, NONE, NONE
-        site = Site(category, name, pid, tid, self._processes.get(pid, ""))
-        if phase != "X" or (meaning := self._interpret(site)) is None:
+        is_instant = (phase, name) in _INSTANTS
+        site = Site(category, name, pid, tid, self._processes.get(pid, ""), is_instant)
+        if not (phase == "X" or is_instant) or (meaning := self._interpret(site)) is None:
             return _SKIPPED, NONE, NONE, NONE
         if self.pid is None and meaning.kind in (Kind.OPERATOR, Kind.STEP, Kind.LAUNCH):
             self.pid = str(pid)
@@ -202,9 +210,11 @@ class ColumnBuilder:
             chosen = np.flatnonzero(np.isin(columns["kind"], kinds))
             return chosen, [events[row].args or NO_ARGS for row in rows[chosen].tolist()]
 
-        chosen, args = args_of(RUNTIME_CALLS + DEVICE_WORK)
+        chosen, args = args_of((*RUNTIME_CALLS, *DEVICE_WORK, Kind.SYNC_RECORD))
         columns["correlation"][chosen] = _integers([a.correlation for a in args])
-        chosen, args = args_of(DEVICE_WORK)
+        chosen, args = args_of((Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD))
+        columns["correlation"][chosen] = _integers([a.sequence for a in args])
+        chosen, args = args_of((*DEVICE_WORK, Kind.SYNC_RECORD))
         device = _integers([a.device for a in args])
         columns["device"][chosen] = np.where(device >= 0, device, columns["device"][chosen])
         chosen, args = args_of((Kind.COPY, Kind.MEMSET))
@@ -212,8 +222,35 @@ class ColumnBuilder:
         for kinds, fields in _DETAILS:
             chosen, args = args_of(kinds)
             columns["detail"][chosen] = self._detail_codes(args, fields)
+        chosen, args = args_of((Kind.ALLOCATION,))
+        if args:
+            for name, values in self._memory(args, columns["start_ns"][chosen]).items():
+                columns[name][chosen] = values
         self.kept += len(rows)
         return Batch(columns, self._strings.take_new())
+
+    def _memory(self, args: list[Args], start_ns: Array) -> Columns:
+        """The totals follow from the sizes, so a batch keeps only their first and their highest."""
+        change = _integers([a.signed_bytes or 0 for a in args])
+        on_host = _integers([a.device_type for a in args]) <= 0
+        device = np.where(on_host, NONE, _integers([a.device_id for a in args]).clip(min=0))
+        allocated = _integers([a.allocated for a in args])
+        reserved = _integers([a.reserved for a in args])
+        detail = np.full(len(args), NONE)
+        for number in np.unique(device[allocated >= 0]):
+            own = np.flatnonzero((device == number) & (allocated >= 0))
+            for row in own[
+                [start_ns[own].argmin(), allocated[own].argmax(), reserved[own].argmax()]
+            ]:
+                totals = f'{{"allocated":{allocated[row]},"reserved":{reserved[row]}}}'
+                detail[row] = self._strings.code(totals)
+        return {
+            "kind": np.where(change < 0, Kind.RELEASE, Kind.ALLOCATION),
+            "bytes": np.abs(change),
+            "device": device,
+            "correlation": _integers([a.address for a in args]),
+            "detail": detail,
+        }
 
     def _detail_codes(self, args: list[Args], fields: Sequence[str]) -> Array:
         seen, string_codes = self._details[fields]
@@ -258,6 +295,6 @@ def _nanoseconds(microseconds: Array) -> Array:
 def _detached(event: Event) -> Event:
     """Raw arguments keep alive the whole stretch of the file that they were decoded from."""
     if event.args is not None:
-        for name in COLLECTIVE_DETAIL:
+        for name in COLLECTIVE_DETAIL + STREAM_DETAIL:
             setattr(event.args, name, getattr(event.args, name).copy())
     return event

@@ -16,6 +16,7 @@ class Args(Struct, gc=False):
     device: Any = None
     bytes: Any = None
     name: Any = None
+    sequence: Any = field(name="Sequence number", default=-1)
     epoch_us: Any = field(name="start_time_since_epoch_in_micros", default=None)
 
     shapes: Raw = field(name="Input Dims", default=_ABSENT)
@@ -28,6 +29,18 @@ class Args(Struct, gc=False):
     block: Raw = _ABSENT
     registers: Raw = field(name="registers per thread", default=_ABSENT)
     shared_bytes: Raw = field(name="shared memory", default=_ABSENT)
+
+    stream: Raw = _ABSENT
+    wait_on_stream: Raw = _ABSENT
+    record: Raw = field(name="wait_on_cuda_event_record_corr_id", default=_ABSENT)
+    event: Raw = field(name="wait_on_cuda_event_id", default=_ABSENT)
+
+    signed_bytes: Any = field(name="Bytes", default=0)
+    address: Any = field(name="Addr", default=-1)
+    device_type: Any = field(name="Device Type", default=0)
+    device_id: Any = field(name="Device Id", default=-1)
+    allocated: Any = field(name="Total Allocated", default=-1)
+    reserved: Any = field(name="Total Reserved", default=-1)
 
     op: Raw = field(name="Collective name", default=_ABSENT)
     dtype: Raw = _ABSENT
@@ -45,6 +58,7 @@ NO_ARGS = Args()
 
 OPERATOR_DETAIL = ("shapes", "old_shapes", "dtypes", "strides", "values")
 KERNEL_DETAIL = ("grid", "block", "registers", "shared_bytes")
+STREAM_DETAIL = ("stream", "wait_on_stream", "record", "event")
 COLLECTIVE_DETAIL = (
     *OPERATOR_DETAIL,
     *KERNEL_DETAIL,

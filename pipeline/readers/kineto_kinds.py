@@ -55,6 +55,8 @@ def interpret(site: Site) -> Meaning | None:
     name, thread = site.name, f"{site.pid}/{site.tid}"
     if site.category == "Op":
         return _tensorflow(site, thread)
+    if site.is_instant:
+        return Meaning(Kind.ALLOCATION, name, thread)
     # A PyTorch without Kineto writes no categories.
     default = Kind.OPERATOR if site.pid == "CPU functions" else Kind.OTHER
     kind = _CATEGORIES.get(site.category.lower(), default)
@@ -64,7 +66,9 @@ def interpret(site: Site) -> Meaning | None:
         kind = Kind.COMM_KERNEL if kind == Kind.KERNEL and is_communication(name) else kind
         pid = str(site.pid)
         return Meaning(kind, name, thread, int(pid) if re.fullmatch(r"[0-9]{1,9}", pid) else 0)
-    if kind == Kind.PYTHON:
+    if kind in (Kind.PYTHON, Kind.ANNOTATION, Kind.OPERATOR) and name.startswith("nn.Module: "):
+        kind = Kind.MODULE
+    elif kind == Kind.PYTHON:
         name = _OBJECT_ADDRESS.sub("", name)
     elif kind == Kind.RUNTIME and is_launch(name):
         kind = Kind.LAUNCH

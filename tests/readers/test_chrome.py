@@ -1,11 +1,13 @@
 import io
 import json
 import tarfile
+from itertools import accumulate
 
 import pytest
 
 import rankscope
-from rankscope.pipeline.readers import strings
+from rankscope.pipeline.readers import kineto, strings
+from rankscope.pipeline.store.schema import Kind
 from tests.traces import Trace, table, values
 
 
@@ -114,3 +116,61 @@ def test_an_end_finds_its_beginning_by_time_and_by_name(tmp_path):
 def test_zero_is_a_real_time_only_near_the_others(tmp_path, others_us, span_us):
     events = [{"ph": "X", "cat": "kernel", "ts": ts, "dur": 100} for ts in (0, others_us)]
     assert values(table("device_time", written(tmp_path, events)), "span_us") == [span_us]
+
+
+def read_rows(path, *columns):
+    """The reader's own rows, with `detail` decoded."""
+    *batches, _ = kineto.read(path)
+    texts = [text for batch in batches for text in batch.new_strings]
+    rows = [
+        tuple(
+            (json.loads(texts[value]) if value >= 0 else None) if name == "detail" else value
+            for name, value in zip(columns, row, strict=True)
+        )
+        for batch in batches
+        for row in zip(*(batch.columns[name].tolist() for name in columns), strict=True)
+    ]
+    return rows, texts
+
+
+def test_sequence_numbers_and_modules_are_kept(tmp_path):
+    trace = Trace().add("python_function", "nn.Module: Linear_0", 0, 9)
+    trace.add("user_annotation", "nn.Module: head", 0, 9)
+    trace.operator("aten::mm", 1, 2, **{"Sequence number": 0}).operator("aten::t", 3, 4)
+    trace.operator("autograd::engine::evaluate_function: MmBackward0", 10, 20)
+    trace.events[-1]["args"] = {"Sequence number": 7}
+    assert read_rows(trace.write(tmp_path), "kind", "correlation")[0] == [
+        (Kind.MODULE, -1),
+        (Kind.MODULE, -1),
+        (Kind.OPERATOR, 0),
+        (Kind.OPERATOR, -1),
+        (Kind.BACKWARD, 7),
+    ]
+
+
+def test_synchronisation_records_and_runtime_calls_keep_their_streams(tmp_path):
+    waits = {"stream": 20, "wait_on_stream": 7}
+    args = waits | {"wait_on_cuda_event_record_corr_id": 4, "correlation": 5, "device": 1}
+    trace = Trace().add("cuda_sync", "Stream Wait Event", 0, 1, **args)
+    trace.add("cuda_runtime", "hipMemcpyWithStream", 2, 3, stream="0x0")
+    assert read_rows(trace.write(tmp_path), "kind", "correlation", "device", "detail")[0] == [
+        (Kind.SYNC_RECORD, 5, 1, waits | {"record": 4}),
+        (Kind.RUNTIME, -1, -1, {"stream": "0x0"}),
+    ]
+
+
+def test_memory_events_keep_the_peak_without_a_string_for_each(tmp_path):
+    changes = [8] * 1000 + [-1] * 1000
+    events = [
+        {"ph": "i", "name": "[memory]", "ts": 1 + at, "args": {"Bytes": change, "Addr": at}}
+        for at, change in enumerate(changes)
+    ]
+    for event, total in zip(events, accumulate(changes), strict=True):
+        event["args"] |= {"Device Type": 1, "Device Id": 2}
+        event["args"] |= {"Total Allocated": 100 + total, "Total Reserved": 9000}
+    rows, texts = read_rows(
+        written(tmp_path, events), "kind", "bytes", "device", "correlation", "detail"
+    )
+    assert rows[999] == (Kind.ALLOCATION, 8, 2, 999, {"allocated": 8100, "reserved": 9000})
+    assert rows[1000] == (Kind.RELEASE, 1, 2, 1000, None)
+    assert len(texts) == 4
