@@ -7,14 +7,26 @@ from rankscope.pipeline.store.schema import NONE, Array
 
 def parents(events: Array) -> Array:
     """For each event, the row of the innermost one of its thread that it starts in, or `NONE`."""
+    return _around(events, events["start_ns"])
+
+
+def holders(events: Array) -> Array:
+    """Like `parents`, but the outer event must last beyond the middle of the inner one.
+
+    A range may open inside a short call and outlive it, as a step opens inside `profiler.step()`.
+    """
+    return _around(events, events["start_ns"] + (events["end_ns"] - events["start_ns"]) // 2)
+
+
+def _around(events: Array, instants: Array) -> Array:
     order = np.lexsort((-events["end_ns"], events["start_ns"], events["thread"]))
-    start, end, thread = (events[column][order] for column in ("start_ns", "end_ns", "thread"))
+    instant, end, thread = instants[order], events["end_ns"][order], events["thread"][order]
     parent = np.arange(len(order)) - 1
     parent[1:][thread[1:] != thread[:-1]] = NONE
     # Each event starts from its predecessor, and moves outward while that has already ended.
     moving = np.flatnonzero(parent != NONE)
     while len(moving):
-        moving = moving[end[parent[moving]] <= start[moving]]
+        moving = moving[end[parent[moving]] <= instant[moving]]
         parent[moving] = parent[parent[moving]]
         moving = moving[parent[moving] != NONE]
     rows = np.empty_like(order)
@@ -22,12 +34,44 @@ def parents(events: Array) -> Array:
     return rows
 
 
-def self_times_ns(events: Array) -> Array:
+def self_times_ns(events: Array, parent: Array | None = None) -> Array:
     """Each event's duration less that of the events directly inside it."""
-    parent = parents(events)
+    parent = parents(events) if parent is None else parent
     children = np.flatnonzero(parent != NONE)
     owners = parent[children]
     inside = np.minimum(events["end_ns"][children], events["end_ns"][owners])
     own: Array = events["end_ns"] - events["start_ns"]
     np.subtract.at(own, owners, inside - events["start_ns"][children])
     return own.clip(min=0)
+
+
+def follow(column: Array, rows: Array) -> Array:
+    """`column[rows]`, with `NONE` where the row is `NONE`."""
+    values: Array = np.append(column, column.dtype.type(NONE))[rows]
+    return values
+
+
+def enclosing(parent: Array, chosen: Array, outermost: bool = False) -> Array:
+    """For each row, the innermost (or outermost) chosen row at or around it, or `NONE`."""
+    rows = np.arange(len(parent))
+    nearest = _ends_of_chains(np.where(chosen, rows, parent))
+    if not outermost:
+        return nearest
+    above = follow(nearest, parent)
+    return _ends_of_chains(np.where(chosen & (above != NONE), above, nearest))
+
+
+def depths(parent: Array) -> Array:
+    """How many events are around each."""
+    depth, above = (parent != NONE).astype(np.int32), parent.copy()
+    while len(moving := np.flatnonzero(above != NONE)):
+        depth[moving] += depth[above[moving]]
+        above[moving] = above[above[moving]]
+    return depth
+
+
+def _ends_of_chains(link: Array) -> Array:
+    """Follows links until they point to themselves or to `NONE`, doubling the stride each time."""
+    while not np.array_equal(further := follow(link, link), link):
+        link = further
+    return link

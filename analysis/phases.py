@@ -1,0 +1,134 @@
+"""Which part of training each host event belongs to, and which operator a backward node undoes."""
+
+import re
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.nesting import enclosing, follow
+from rankscope.pipeline.store.schema import NONE, Array, Kind
+
+# Before PyTorch 1.10 a node ran without the engine's wrapper, and only its name tells.
+_NODE = re.compile(r"(torch::autograd::.+|[\w:]*Backward\d*)$")
+_CLEARS_GRADIENTS = re.compile(r"Optimizer\.zero_grad#")
+_FINISHES_BACKWARD = re.compile(r"torch\.distributed\.ddp\.reducer::|torch::distributed::reducer")
+_GRAPH_LAUNCH = re.compile(r"\w+GraphLaunch")
+_EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+class Phase(IntEnum):
+    OTHER = 0
+    INPUT = 1
+    FORWARD = 2
+    BACKWARD = 3
+    OPTIMIZER = 4
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+def named(host: Array, names: Array, pattern: re.Pattern[str]) -> Array:
+    """Which events have a name that starts with the pattern."""
+    matches: Array = np.array([bool(pattern.match(name)) for name in names], bool)[host["name"]]
+    return matches
+
+
+def backward_nodes(host: Array, names: Array) -> Array:
+    """Which events are the run of one autograd node."""
+    wrapped: Array = host["kind"] == Kind.BACKWARD
+    if wrapped.any():
+        return wrapped
+    bare: Array = (host["kind"] == Kind.WRAPPER) & named(host, names, _NODE)
+    return bare
+
+
+def forward_operators(host: Array, names: Array) -> Array:
+    """For each event inside a backward node, the operator that made the node, or `NONE`.
+
+    An operator records the number that its thread will give to the next node, so of those with a
+    node's number the last one made it. Each thread counts for itself.
+    """
+    rows, node = np.arange(len(host)), host["node"]
+    numbered = host["correlation"] != NONE
+    is_node = node == rows
+    makers = numbered & np.isin(host["kind"], (Kind.OPERATOR, Kind.WRAPPER)) & ~is_node
+    makers &= ~((node != NONE) & named(host, names, _NODE))
+    outer = enclosing(host["parent"], is_node, outermost=True)
+    made_by = np.full(len(host), NONE)
+    # Reentrant checkpointing repeats the forward pass inside a node, and runs its nodes there.
+    nested = np.flatnonzero(is_node & numbered & (outer != rows))
+    made_by[nested] = _last_before(host, nested, np.flatnonzero(makers & (node != NONE)), outer)
+    # What autograd's own threads recompute is numbered apart, and would be mistaken.
+    makers &= np.isin(host["thread"], host["thread"][makers & (node == NONE)])
+    rest = np.flatnonzero(is_node & numbered & (made_by == NONE))
+    made_by[rest] = _last_before(host, rest, np.flatnonzero(makers), host["window"])
+    return follow(made_by, node)
+
+
+def _last_before(host: Array, nodes: Array, makers: Array, scope: Array) -> Array:
+    def table(rows: Array) -> pd.DataFrame:
+        columns = {name: host[name][rows] for name in ("start_ns", "correlation", "thread")}
+        return pd.DataFrame(columns | {"scope": scope[rows], "row": rows})
+
+    if not len(nodes) or not len(makers):
+        return np.full(len(nodes), NONE)
+    key, made = ["scope", "correlation"], table(makers)
+    # A number that two threads used, as under DataParallel, proves nothing.
+    made = made[made.groupby(key)["thread"].transform("nunique") == 1]
+    pairs = pd.merge_asof(
+        table(nodes).sort_values("start_ns"),
+        made.sort_values(["start_ns", "row"]),
+        on="start_ns",
+        by=key,
+        suffixes=("", "_made"),
+    )
+    return pairs.sort_values("row")["row_made"].fillna(NONE).to_numpy(np.int64)
+
+
+def phases(host: Array, names: Array) -> Array:
+    """The innermost of data loader, backward node and optimizer decides; elsewhere, the order."""
+    kind, is_node = host["kind"], host["node"] == np.arange(len(host))
+    marked = np.full(len(host), NONE, np.int8)
+    marked[kind == Kind.INPUT] = Phase.INPUT
+    marked[(kind == Kind.OPTIMIZER) | named(host, names, _CLEARS_GRADIENTS)] = Phase.OPTIMIZER
+    marked[is_node | named(host, names, _FINISHES_BACKWARD)] = Phase.BACKWARD
+    mark = enclosing(host["parent"], marked != NONE)
+    phase = follow(marked, mark)
+    # `optimizer.step(closure)`, which Lightning always uses, has both passes inside it.
+    updating = np.flatnonzero((follow(kind, mark) == Kind.OPTIMIZER) & (kind != Kind.OPTIMIZER))
+    next_node_ns = _next(host["start_ns"][is_node], host["start_ns"][updating])
+    phase[updating[next_node_ns < host["end_ns"][mark[updating]]]] = NONE
+    return np.where(phase == NONE, _unmarked(host, names, is_node), phase)
+
+
+def _unmarked(host: Array, names: Array, is_node: Array) -> Array:
+    kind, thread, start = host["kind"], host["thread"], host["start_ns"]
+    is_maker = np.zeros(len(host), bool)
+    is_maker[host["forward"][host["forward"] != NONE]] = True
+    is_maker &= host["node"] == NONE
+    # A replayed graph may hold any phase, and bare launches without operators tell nothing.
+    forward = np.isin(thread, thread[is_maker if is_maker.any() else kind == Kind.OPERATOR])
+    forward &= ~named(host, names, _GRAPH_LAUNCH) & ~np.isin(kind, (Kind.STEP, Kind.COMM_SPAN))
+    # Clipping, logging and the like follow a backward pass, and no other pass follows them.
+    steps, updates = host[kind == Kind.STEP], host["end_ns"][kind == Kind.OPTIMIZER]
+    after_backward = _previous(start[is_node], start) > _previous(steps["start_ns"], start)
+    close_ns = _next(np.append(steps["end_ns"], updates), start + 1)
+    forward &= ~(after_backward & (close_ns < _next(start[is_node], start)))
+    forward |= enclosing(host["parent"], is_maker | (kind == Kind.MODULE)) != NONE
+    of_autograd = np.isin(thread, np.setdiff1d(thread[is_node], thread[forward & is_maker]))
+    of_autograd &= is_maker.any() & ~np.isin(thread, steps["thread"])
+    return np.select([of_autograd, forward], [Phase.BACKWARD, Phase.FORWARD], Phase.OTHER)
+
+
+def _next(times: Array, instants: Array) -> Array:
+    times = np.sort(times)
+    found: Array = np.append(times, _LATEST)[np.searchsorted(times, instants)]
+    return found
+
+
+def _previous(times: Array, instants: Array) -> Array:
+    times = np.sort(times)
+    found: Array = np.append(_EARLIEST, times)[np.searchsorted(times, instants, side="right")]
+    return found

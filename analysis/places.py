@@ -1,0 +1,34 @@
+"""Python functions as profilers name them, and which of them are the user's."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.+)")
+_INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
+_CAPTURE = re.compile(r"(^|/)(pipeline/capture|_?rankscope_capture\w*)/|(^|/)sitecustomize\.py$")
+_MACHINERY = sys.stdlib_module_names | {"torch", "triton", "horovod", "typing_extensions"}
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})"
+
+    @property
+    def is_users(self) -> bool:
+        """Not Python's, PyTorch's or ours. A library of models counts as the user's."""
+        # torch.profiler strips the entries of sys.path from a file's name, and cProfile does not.
+        file = _INSTALLED.sub("", self.file)
+        package = file.partition("/")[0].removesuffix(".py")
+        return not (file.startswith(("<", "~")) or package in _MACHINERY or _CAPTURE.search(file))
+
+
+def place(frame: str) -> Place | None:
+    """Reads torch.profiler's `train.py(12): main`. A built-in function has no place."""
+    found = _FRAME.fullmatch(frame)
+    return Place(found["file"], int(found["line"]), found["function"]) if found else None
