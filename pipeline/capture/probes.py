@@ -1,13 +1,61 @@
-"""Measurements of the machine, taken once every rank has agreed to stop."""
+"""Measurements of the machine, taken once every rank has agreed to stop.
+
+The training is over by then, so they disturb nothing. One that fails or hangs is given up.
+"""
 
 from __future__ import annotations
 
+import socket
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from . import network_probe
 from .board import Board
 from .settings import Settings
+
+_GATHER_S = 5.0
+_CLOCK_LIMIT_S = 10.0
+_LINK_LIMIT_S = 90.0
 
 
 def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
     """What to add to the rank's context."""
-    return {}
+    found: dict[str, Any] = {}
+    # Other profilers watch the whole process, and would see the probes or slow them.
+    if settings.profiler not in ("torch", "none") or "torch" not in sys.modules:
+        return found
+    # A rank whose script has ended agrees to the stop as well, but would join no collective.
+    board.post("host", zlib.crc32(socket.gethostname().encode()))
+    hosts = board.settle("host", lambda posts, whole: whole * len(set(posts)), _GATHER_S)
+    is_traced = settings.profiler == "torch"
+    world = network_probe.world_of(device) if hosts else None
+    # NCCL's own collectives end together closely enough to compare clocks by.
+    if world and is_traced and hosts > 1 and not world.on_device:
+        found["clock_probe"] = _within(_CLOCK_LIMIT_S, lambda: network_probe.clock(world))
+    if world and settings.probe and None not in found.values():
+        found["link_probe"] = _within(_LINK_LIMIT_S, lambda: network_probe.links(world))
+    return {name: result for name, result in found.items() if result}
+
+
+def leave_together(board: Board) -> None:
+    """The first rank to leave may take the others with it, before they have saved their results."""
+    if board.decision("host"):
+        board.post("saved")
+        board.settle("saved", lambda *_: True, _GATHER_S)
+
+
+def _within(limit_s: float, probe: Callable[[], Any]) -> Any:
+    results = []
+
+    def attempt() -> None:
+        with suppress(Exception):
+            results.append(probe())
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(limit_s)
+    return results[0] if results else None

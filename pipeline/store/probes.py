@@ -1,0 +1,69 @@
+"""What capture measured of the network after a run, as each rank's context holds it."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from rankscope.pipeline.store.clocks import Clock
+from rankscope.pipeline.store.matching.anchor import MAX_DRIFT
+from rankscope.pipeline.store.schema import Capture
+
+
+class LinkProbe(msgspec.Struct, frozen=True):
+    all_reduce: list[tuple[int, int]] = []
+    """Bytes, and nanoseconds on the slowest rank."""
+    received: list[tuple[int, int, int]] = []
+    """The sender's rank, bytes and nanoseconds."""
+
+
+class Probes(msgspec.Struct, frozen=True):
+    clock_probe: list[tuple[int, int]] = []
+    """The wall clock on entering and leaving tiny all-reduces."""
+    link_probe: LinkProbe = LinkProbe()
+
+
+def probes_of(capture: Capture | None) -> Probes:
+    try:
+        return msgspec.json.decode(capture.context, type=Probes) if capture else Probes()
+    except msgspec.DecodeError:
+        return Probes()
+
+
+def tightened(
+    clocks: Mapping[int, Clock],
+    captures: Mapping[int, Capture | None],
+    middles_ns: Mapping[int, int],
+) -> dict[int, Clock]:
+    """Takes the probe's word for a clock wherever that is surer than the training's collectives.
+
+    `captures` is by rank, and a clock has the number of its lowest rank.
+    """
+    rounds = {number: probes_of(captures[number]).clock_probe for number in clocks}
+    root = min(clocks, default=0)
+    if not all(own and len(own) == len(rounds[root]) for own in rounds.values()):
+        return dict(clocks)
+    middle_ns = middles_ns.get(root)
+    if len(clocks) < 2 or not middle_ns:
+        return dict(clocks)
+    better = {root: clocks[root]}
+    for number in clocks.keys() - {root}:
+        probed, known = _probed(rounds[number], rounds[root], root, middle_ns), clocks[number]
+        is_surer = probed and (known.island != root or probed.error_ns < known.error_ns)
+        better[number] = probed if probed and is_surer else known
+    return better
+
+
+def _probed(
+    own: list[tuple[int, int]], reference: list[tuple[int, int]], island: int, middle_ns: int
+) -> Clock | None:
+    """No rank leaves an all-reduce before the other has entered, which bounds the offset."""
+    pairs = list(zip(own, reference, strict=True))
+    low = max(start - their_end for (start, _), (_, their_end) in pairs)
+    high = min(end - their_start for (_, end), (their_start, _) in pairs)
+    if low > high:
+        return None
+    # The probe runs after the trace, and the clocks may have drifted since.
+    drifted = round(MAX_DRIFT * abs(reference[-1][1] - middle_ns))
+    low, high = low - drifted, high + drifted
+    offset = 0 if low <= 0 <= high else (low + high) // 2
+    return Clock(island, offset, middle_ns + offset, error_ns=max(high - offset, offset - low))
