@@ -4,41 +4,25 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
+from rankscope.pipeline.merge.drafts import Draft, rank_in_name
+from rankscope.pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
 from rankscope.pipeline.merge.sources import Unit
 from rankscope.pipeline.store.plans import Placed, RunPlan
 from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile
 from rankscope.wording import counted
 
-_RANK_IN_NAME = [
-    re.compile(rf"(?<![a-z]){word}[-_ ]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
-    for word in ("rank", "worker")
-]
 _FOLDER_OF_ONE_RANK = re.compile(
     r"(?<![^/])(?:rank|worker|node|gpu)[-_ ]?\d+(?![^/])", re.IGNORECASE
 )
 _SAME_JOB_NS = 600 * 10**9
 """Folders whose traces lie further apart than any clock skew come from different jobs."""
-
-
-@dataclass
-class _Draft:
-    unit: Unit
-    name: str
-    world_size: int | None
-    ranks: dict[int, list[Placed]] = field(default_factory=dict)
-    notes: list[Note] = field(default_factory=list)
-    is_numbered: bool = True
-    """False if its ranks were made up."""
-
-    @property
-    def parts(self) -> list[Placed]:
-        return [placed for _, parts in sorted(self.ranks.items()) for placed in parts]
+_APART = "cannot be from the same job as the files beside it, and is a run of its own"
 
 
 def plan_runs(
@@ -47,15 +31,16 @@ def plan_runs(
     skipped: Mapping[SourceFile, Note],
 ) -> tuple[list[RunPlan], list[Note]]:
     """The runs, and the notes on files that belong to none."""
-    drafts: list[_Draft] = []
-    siblings: dict[tuple[str, int | None], list[_Draft]] = defaultdict(list)
+    drafts: list[Draft] = []
+    siblings: dict[tuple[object, ...], list[Draft]] = defaultdict(list)
     loose: list[Note] = []
-    for unit in units:
+    for unit in with_profiles_pooled(units, parts):
         notes = [skipped[file] for file in unit.files if file in skipped]
         found = _split(unit, [placed for file in unit.files for placed in parts.get(file, [])])
         (found[0].notes if found else loose).extend(notes)
         for draft in found:
-            others = siblings[_FOLDER_OF_ONE_RANK.sub("*", str(unit.path.parent)), draft.world_size]
+            place = _FOLDER_OF_ONE_RANK.sub("*", str(unit.path.parent))
+            others = siblings[place, draft.world_size, _tool(draft.profiler)]
             whole = next((other for other in others if _completes(other, draft)), None)
             if whole is None:
                 drafts.append(draft)
@@ -66,6 +51,9 @@ def plan_runs(
             whole.notes += draft.notes
             shared = Path(os.path.commonpath([whole.unit.path, unit.path])).name
             whole.name = os.path.commonpath([whole.name, draft.name]) or shared
+            whole.config = None
+            if len(found) > 1 and any(map(is_profile, draft.parts)):
+                whole.name, whole.config = f"{whole.name}/{draft.profiler}", whole.name
     return list(map(_plan, drafts)), loose
 
 
@@ -86,20 +74,32 @@ def with_unique_names(plans: Sequence[RunPlan]) -> list[RunPlan]:
     return renamed
 
 
-def _split(unit: Unit, parts: list[Placed]) -> list[_Draft]:
-    """One run, but for traces that cannot be from the same job."""
-    drafts = [_Draft(unit, unit.name, None)] if parts or unit.run else []
+def _split(unit: Unit, parts: list[Placed]) -> list[Draft]:
+    """One run, but for files that cannot be from the same job."""
+    notes: list[Note] = []
+    parts = list(_without_copies(parts, notes))
+    drafts = _of_traces(unit, [placed for placed in parts if not is_profile(placed)])
+    add_profiles(unit, list(filter(is_profile, parts)), drafts)
+    for first in drafts[:1]:
+        first.notes[:0] = notes
+    return drafts
+
+
+def _of_traces(unit: Unit, parts: list[Placed]) -> list[Draft]:
+    drafts = [Draft(unit, unit.name, None)] if parts or unit.run else []
     if not parts:
         return drafts
     first = drafts[0]
-    parts = _with_bases(list(_without_copies(parts, first.notes)))
+    parts = _with_bases(parts)
     for placed in sorted(_with_ranks(parts, first), key=_span):
         world_size = placed.part.header.world_size
         draft = first if unit.run else next((d for d in drafts if _has_room(d, placed)), None)
         if draft is None:
-            draft = _Draft(unit, unit.name, None, is_numbered=first.is_numbered)
-            message = "cannot be from the same job as the files beside it, and is a run of its own"
-            draft.notes.append(Note("separate_run", message, file=placed.part.source.path))
+            draft = Draft(unit, unit.name, None, is_numbered=first.is_numbered)
+            if any(_is_same_tool(other, placed) for other in drafts):
+                draft.notes.append(Note("separate_run", _APART, file=placed.part.source.path))
+            else:
+                draft.name, draft.config = f"{unit.name}/{placed.part.header.format}", unit.name
             drafts.append(draft)
         draft.world_size = draft.world_size or world_size
         draft.ranks.setdefault(placed.rank, []).append(placed)
@@ -110,7 +110,7 @@ def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
     seen: dict[tuple[object, ...], Path] = {}
     for placed in parts:
         header, path = placed.part.header, Path(placed.part.source.path)
-        rank = header.rank if header.rank is not None else _rank_in_name(path)
+        rank = header.rank if header.rank is not None else rank_in_name(path)
         original = seen.setdefault((header.checksum or path, rank, _span(placed)), path)
         if original == path:
             yield placed
@@ -128,22 +128,14 @@ def _with_bases(parts: list[Placed]) -> list[Placed]:
     ]
 
 
-def _rank_in_name(path: Path) -> int | None:
-    for pattern in _RANK_IN_NAME:
-        in_folders = (pattern.fullmatch(folder) for folder in path.parts[-2:-4:-1])
-        if found := pattern.search(path.name) or next(filter(None, in_folders), None):
-            return int(found[1])
-    return None
-
-
-def _with_ranks(parts: list[Placed], draft: _Draft) -> Iterator[Placed]:
+def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
     """From capture's record, the header or the file's name. Failing that, the lowest free ones."""
     headers = [placed.part.header for placed in parts]
     recorded = {h.capture.trace: h.rank for h in headers if h.capture}
     ranks = []
     for placed, header in zip(parts, headers, strict=True):
         path = Path(placed.part.source.path)
-        known = (recorded.get(path.name), header.rank, _rank_in_name(path))
+        known = (recorded.get(path.name), header.rank, rank_in_name(path))
         ranks.append(next((rank for rank in known if rank is not None), None))
     taken = set(ranks) - {None}
     free = (rank for rank in count() if rank not in taken)
@@ -159,7 +151,8 @@ def _with_ranks(parts: list[Placed], draft: _Draft) -> Iterator[Placed]:
     if given and len(taken) + len(given) > 1:
         message = (
             f"{counted(len(given), 'trace')} without a rank, numbered in the order of the file "
-            "names; name them rank0.json, rank1.json and so on to choose"
+            "names and of the processes in a file; name them rank0.json, rank1.json and so on to "
+            "choose"
         )
         draft.notes.append(Note("assumed_ranks", message, len(given)))
 
@@ -181,9 +174,19 @@ def _is_another_window(own: list[Placed], placed: Placed) -> bool:
     return same_process and not any(_overlap(other, placed) for other in own)
 
 
-def _has_room(draft: _Draft, placed: Placed) -> bool:
+def _tool(profiler: str | None) -> str:
+    """A trace that was cut off before its header is only known to be in Chrome's format."""
+    return "torch" if profiler in ("chrome", None) else str(profiler)
+
+
+def _is_same_tool(draft: Draft, placed: Placed) -> bool:
+    header, profiler = placed.part.header, draft.profiler
+    return not header.is_trace or profiler is None or _tool(profiler) == _tool(header.format)
+
+
+def _has_room(draft: Draft, placed: Placed) -> bool:
     header = placed.part.header
-    if len({draft.world_size, header.world_size} - {None}) > 1:
+    if len({draft.world_size, header.world_size} - {None}) > 1 or not _is_same_tool(draft, placed):
         return False
     others = [other for other in draft.ranks.get(placed.rank, []) if other.part.header.is_trace]
     return not header.is_trace or not any(
@@ -198,13 +201,13 @@ def _is_a_rerun(first: Placed, second: Placed) -> bool:
     return None not in (a.header.pid, b.header.pid) and a.header.pid != b.header.pid and not goes_on
 
 
-def _completes(whole: _Draft, draft: _Draft) -> bool:
+def _completes(whole: Draft, draft: Draft) -> bool:
     if whole.unit.run or draft.unit.run or whole.unit is draft.unit:
         return False
     if not (whole.is_numbered and draft.is_numbered):
         return False
     are_files = not (whole.unit.path.is_dir() or draft.unit.path.is_dir())
-    if are_files:
+    if are_files and not any(map(is_profile, draft.parts)):
         # As a shell's `*` gives them. A rank that comes again must be the same process, later.
         return all(
             rank not in whole.ranks or all(_is_another_window(whole.ranks[rank], p) for p in own)
@@ -214,9 +217,10 @@ def _completes(whole: _Draft, draft: _Draft) -> bool:
     return whole.ranks.keys().isdisjoint(draft.ranks) and abs(starts[0] - starts[1]) < _SAME_JOB_NS
 
 
-def _plan(draft: _Draft) -> RunPlan:
-    parts = draft.parts
-    formats = [placed.part.header.format for placed in parts if placed.part.header.is_trace]
-    name = draft.name.encode(errors="replace").decode() or "root"
-    info = draft.unit.run or RunInfo(name=name, config=name, profiler=next(iter(formats), "none"))
-    return RunPlan(msgspec.structs.replace(info, notes=draft.notes), parts)
+def _plan(draft: Draft) -> RunPlan:
+    name, config = (
+        text.encode(errors="replace").decode() or "root"
+        for text in (draft.name, draft.config or draft.name)
+    )
+    info = draft.unit.run or RunInfo(name=name, config=config, profiler=draft.profiler or "none")
+    return RunPlan(msgspec.structs.replace(info, notes=draft.notes), draft.parts)

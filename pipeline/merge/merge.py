@@ -140,12 +140,12 @@ def _plans_of(old: Store) -> Iterator[RunPlan]:
 
 def _nothing_usable(sources: Sources, notes: list[Note]) -> str:
     causes = [f"{note.file}: {note.message.removeprefix('skipped: ')}" for note in notes]
-    remedy = "Give traces of torch.profiler, a campaign folder or a store."
+    remedy = "Give a profiler's output, a campaign folder or a store."
     if len(causes) == 1:
         return f"{causes[0]}. {remedy}"
     where = ", ".join(map(str, sources.given))
     more = [f"and {len(causes) - 10:,} more"] if len(causes) > 10 else []
-    return "\n  ".join([f"{where}: no usable trace found. {remedy}", *causes[:10], *more])
+    return "\n  ".join([f"{where}: nothing usable was found. {remedy}", *causes[:10], *more])
 
 
 @contextmanager

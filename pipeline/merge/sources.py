@@ -85,7 +85,7 @@ def _existing(path: Path) -> Path:
 
 def _stem(path: Path) -> str:
     name = path.name
-    for suffix in (".gz", ".json", ".trace", ".pt"):
+    for suffix in (".gz", ".json", ".trace", ".pt", ".sqlite", ".nsys-rep"):
         name = name.removesuffix(suffix)
     return name or path.name
 

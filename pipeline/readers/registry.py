@@ -1,17 +1,38 @@
 """The formats that rankscope reads."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from types import ModuleType
 
-from rankscope.pipeline.readers import horovod_timeline, kineto, rank_record
-from rankscope.pipeline.readers.stream import Unreadable, head_of
+from rankscope.pipeline.readers import (
+    callgrind,
+    cprofile,
+    gprof,
+    horovod_timeline,
+    kineto,
+    rank_record,
+    vtune,
+)
+from rankscope.pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope.pipeline.store.schema import Batch, Header, Hotspots
 
-READERS = (rank_record, horovod_timeline, kineto)
+READERS = (rank_record, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
+_ALSO_IN_LOGS = (gprof, vtune)
+_SEARCHED_BLOCKS = 64
+_LONGEST_SIGN = 1024
+
 _OTHER_CONTENT = {
-    (b"PK\x03\x04",): "a zip archive or a PyTorch checkpoint; unpack an archive first",
+    (b"PK\x03\x04",): (
+        "a zip archive, a workbook or a PyTorch checkpoint; "
+        "unpack an archive first, and save a workbook as CSV"
+    ),
+    (b"gmon",): (
+        "gprof's raw samples, which name no function; "
+        "run `gprof -b PROGRAM gmon.out > gprof.txt` and give that report"
+    ),
     (
         b"BZh",
         b"\xfd7zXZ",
@@ -25,13 +46,29 @@ _OTHER_CONTENT = {
 def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
     """Raises `Unreadable`, at once or while yielding, if the file holds nothing usable."""
     head = head_of(path)
-    for reader in READERS:
-        if reader.recognises(head):
-            content: Iterator[Batch | Hotspots | Header] = reader.read(path)
-            return content
+    if reader := reader_for(head) or _reader_for_log(path, head):
+        content: Iterator[Batch | Hotspots | Header] = reader.read(path)
+        return content
     if not head.strip(b" \t\r\n\0"):
         raise Unreadable("the file is empty; the job may have been killed before it was written")
     if head[257:262] == b"ustar":
         raise Unreadable("a tar archive; unpack it first")
     known = (what for starts, what in _OTHER_CONTENT.items() if head.startswith(starts))
     raise Unreadable(next(known, "not a trace in a format that rankscope reads"))
+
+
+def reader_for(head: bytes) -> ModuleType | None:
+    return next((reader for reader in READERS if reader.recognises(head)), None)
+
+
+def _reader_for_log(path: Path, head: bytes) -> ModuleType | None:
+    """A report may come after any amount of a program's own output."""
+    if b"\0" in head or len(head) < HEAD_BYTES:
+        return None
+    before = b""
+    for block in islice(Content(path), _SEARCHED_BLOCKS):
+        for reader in _ALSO_IN_LOGS:
+            if reader.recognises(before + block):
+                return reader
+        before = block[-_LONGEST_SIGN:]
+    return None

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from heapq import nlargest
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,8 @@ from rankscope.pipeline.store.schema import NONE, Array, Columns, Hotspots, Prof
 
 MAX_ROWS = 2_000_000
 """Of functions, of arcs and of nodes in the call tree, each."""
+_COSTLIEST = 20
+_NAME_CHARACTERS = 200
 
 
 class Tally:
@@ -35,7 +38,7 @@ class Tally:
     ) -> int:
         """The function's number, which the other methods take."""
         key = (name, module or None, file or None, line)
-        return _within_limit(self._functions.setdefault(key, len(self._functions)))
+        return within_limit(self._functions.setdefault(key, len(self._functions)))
 
     def add(
         self,
@@ -54,11 +57,11 @@ class Tally:
         """`cost` is what the callee, with all below it, took in those calls."""
         calls_before, cost_before = self._arcs.get((caller, callee), (0, 0.0))
         self._arcs[caller, callee] = (calls_before + calls, cost_before + cost)
-        _within_limit(len(self._arcs))
+        within_limit(len(self._arcs))
 
     def add_node(self, parent: int, function: int, self_cost: float) -> int:
         """A place in the call tree, below the node `parent`, or at the top if that is `NONE`."""
-        node = _within_limit(self._nodes.setdefault((parent, function), len(self._nodes)))
+        node = within_limit(self._nodes.setdefault((parent, function), len(self._nodes)))
         self._node_costs[node] += self_cost
         self._self[function] += self_cost
         return node
@@ -76,6 +79,8 @@ class Tally:
         *,
         view: Literal["functions", "tree", "summary"] = "functions",
         unlisted: float | None = 0.0,
+        dump: str | None = None,
+        is_node_wide: bool = False,
     ) -> Hotspots:
         """`unlisted` is the cost that belongs to no listed function; None if it is unknown."""
         rows = range(len(self._functions))
@@ -87,11 +92,25 @@ class Tally:
             "inclusive_cost": np.array([inclusive.get(row, math.nan) for row in rows], float),
             "calls": np.array([self._calls.get(row, NONE) for row in rows], np.int64),
         }
-        total = math.fsum(self._self.values())
-        if not math.isfinite(total + (unlisted or 0)):
+        total = sum(self._self.values(), 0.0)
+        if (
+            not math.isfinite(total + (unlisted or 0))
+            or np.isinf(functions["inclusive_cost"]).any()
+        ):
             raise Unreadable("a cost is not a finite number; the file is damaged")
+        by_name: dict[str, float] = defaultdict(float)
+        for (name, *_), row in self._functions.items():
+            by_name[name[:_NAME_CHARACTERS]] += self._self[row]
+        profile = Profile(
+            unit=unit,
+            total=None if unlisted is None else total + unlisted,
+            view=view,
+            costliest=dict(nlargest(_COSTLIEST, by_name.items(), key=lambda item: item[1])),
+            dump=dump,
+            is_node_wide=is_node_wide,
+        )
         return Hotspots(
-            Profile(unit=unit, total=None if unlisted is None else total + unlisted, view=view),
+            profile,
             functions,
             _columns(((*ends, *sums) for ends, sums in self._arcs.items()), ARC_COLUMNS),
             _columns(((*at, self._node_costs[n]) for at, n in self._nodes.items()), STACK_COLUMNS),
@@ -117,7 +136,7 @@ class Tally:
         return inclusive
 
 
-def _within_limit(count: int) -> int:
+def within_limit(count: int) -> int:
     if count > MAX_ROWS:
         raise Unreadable(f"more than the limit of {MAX_ROWS:,} functions, calls or stack frames")
     return count

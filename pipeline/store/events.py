@@ -21,10 +21,11 @@ class Events:
     parts: Sequence[h5py.Group]
     bases_ns: Sequence[int]
 
-    def load(self, kinds: Collection[Kind], *columns: str) -> Array:
+    def load(self, kinds: Collection[Kind], *columns: str, before_ns: int | None = None) -> Array:
         """A record array of `start_ns`, `end_ns`, `kind`, `window` and the given columns.
 
-        Times are on the rank's own clock. `window` numbers the parts.
+        Times are on the rank's own clock. `window` numbers the parts. With `before_ns`, only
+        events that start earlier are kept.
         """
         fields = [("start_ns", np.int64), ("end_ns", np.int64), ("window", np.int32)]
         dtype = np.dtype(fields + [(name, EVENT_COLUMNS[name]) for name in ("kind", *columns)])
@@ -48,8 +49,23 @@ class Events:
                     if name in _CODED:
                         values[values != NONE] += self._first_codes[window]
                     piece[name] = values
-                pieces.append(piece)
+                pieces.append(piece if before_ns is None else piece[piece["start_ns"] < before_ns])
         return np.concatenate(pieces)
+
+    def start_of_nth(self, kinds: Collection[Kind], n: int) -> int | None:
+        """When the event starts that has `n` such events before it. None if there is none."""
+        if sum(len(part["events/kind"]) for part in self.parts) <= n:
+            return None
+        earliest = np.empty(0, np.int64)
+        for part, base_ns in zip(self.parts, self.bases_ns, strict=True):
+            table = part["events"]
+            for first in range(0, len(table["kind"]), _ROWS_AT_ONCE):
+                rows = slice(first, first + _ROWS_AT_ONCE)
+                if (wanted := np.isin(table["kind"][rows], list(kinds))).any():
+                    earliest = np.append(earliest, table["start_ns"][rows][wanted] + base_ns)
+                if len(earliest) > n:
+                    earliest = np.partition(earliest, n)[: n + 1]
+        return int(earliest.max()) if len(earliest) > n else None
 
     def text(self, codes: Array) -> Array:
         """The string for each code, and None for `NONE`."""

@@ -8,6 +8,7 @@ from rankscope.pipeline.store.clocks import Clock
 from rankscope.pipeline.store.matching.collectives import Collective
 from rankscope.pipeline.store.plans import RankParts
 from rankscope.pipeline.store.schema import (
+    Capture,
     Note,
     RunInfo,
 )
@@ -25,12 +26,17 @@ def gaps(
             for note in placed.part.header.notes:
                 yield replace(note, file=placed.part.source.path, rank=rank.number)
     traced = [rank for rank in ranks if rank.traces]
-    if ranks and (missing := set(range(world_size or 0)) - {rank.number for rank in ranks}):
+    # A rank's hotspots stand alone, whereas waiting can only be told from every rank's trace.
+    needs_all = bool(traced) or any(rank.capture for rank in ranks)
+    if needs_all and (missing := set(range(world_size or 0)) - {rank.number for rank in ranks}):
         verb = "is" if len(missing) == 1 else "are"
         message = f"{named_ranks(missing)} {verb} missing, of {world_size:,}"
         yield Note("missing_ranks", message, len(missing))
     if traced and (untraced := [r.number for r in ranks if r.capture and not r.traces]):
-        yield Note("untraced_ranks", f"no trace of {named_ranks(untraced)}", len(untraced))
+        message = f"no trace of {named_ranks(untraced)}"
+        # Ranks that were left out on purpose go through the window without a profiler.
+        is_lost = any(_was_profiled(r.capture) for r in ranks if r.capture and not r.traces)
+        yield Note("untraced_ranks", message, len(untraced), level="warning" if is_lost else "info")
     islands = {rank.number: clocks[clock_of[rank.number]].island for rank in traced}
     if apart := [rank for rank, island in islands.items() if island != min(islands.values())]:
         message = (
@@ -52,6 +58,11 @@ def gaps(
             "the traces mark no whole step: call the profiler's step(), or use `rankscope run`"
         )
         yield Note("no_steps", message, level="info")
+
+
+def _was_profiled(capture: Capture) -> bool:
+    phases = {timing.phase for timing in capture.timings}
+    return bool(capture.trace or capture.reason) or "profiled" in phases or "timed" not in phases
 
 
 def doubts_on_samples(

@@ -1,6 +1,7 @@
 """Keeps a part's untimed costs as columns, and loads those of a rank."""
 
 from collections.abc import Sequence
+from math import isclose
 from typing import get_args, get_type_hints
 
 import h5py
@@ -14,7 +15,9 @@ IDENTITY = ("function", "module", "file", "line")
 ARC_COLUMNS = {"caller": np.int32, "callee": np.int32, "calls": np.int64, "cost": np.float64}
 STACK_COLUMNS = {"parent": np.int32, "function": np.int32, "self_cost": np.float64}
 
-_VIEWS = get_args(get_type_hints(Profile)["view"])
+VIEWS = get_args(get_type_hints(Profile)["view"])
+SAME_TOTAL = 0.02
+"""The share by which two views of one measurement may differ."""
 
 
 def write_hotspots(part: h5py.Group, hotspots: Hotspots) -> None:
@@ -30,14 +33,28 @@ def read_hotspots(parts: Sequence[h5py.Group], with_calls: bool) -> Hotspots | N
     if not groups:
         return None
     profiles = [hdf.read_document(group, "profile", Profile) for group in groups]
-    first = min(profiles, key=lambda profile: _VIEWS.index(profile.view))
-    views: dict[str, list[Hotspots]] = {view: [] for view in _VIEWS}
+    first = min(profiles, key=lambda profile: VIEWS.index(profile.view))
+    views: dict[str, list[Hotspots]] = {view: [] for view in VIEWS}
     for group, profile in zip(groups, profiles, strict=True):
         if profile.unit == first.unit and profile.view in (first.view, "tree"):
             views[profile.view].append(_read(group, profile, with_calls))
     counted = _sum(views[first.view])
-    has_other_tree = first.view != "tree" and views["tree"]
-    return _with_tree(counted, _sum(views["tree"])) if has_other_tree else counted
+    if first.view == "tree" or not views["tree"]:
+        return counted
+    tree = _sum(views["tree"])
+    # A tree of the whole node says nothing of one rank.
+    is_alike = isclose(tree.profile.total or 0, counted.profile.total or 0, rel_tol=SAME_TOTAL)
+    return _with_tree(counted, tree) if is_alike else counted
+
+
+def in_cycles(count: int, callers: Array, callees: Array) -> Array:
+    """For each of `count` functions, whether it can reach itself through another."""
+    from scipy.sparse import coo_array, csgraph  # Slow to import.
+
+    graph = coo_array((np.ones(len(callers)), (callers, callees)), shape=(count, count))
+    _, component = csgraph.connected_components(graph, connection="strong")
+    is_shared: Array = np.bincount(component)[component] > 1
+    return is_shared
 
 
 def _read(group: h5py.Group, profile: Profile, with_calls: bool) -> Hotspots:

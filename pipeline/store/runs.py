@@ -14,6 +14,7 @@ from rankscope.pipeline.store.matching.collectives import Collective, match
 from rankscope.pipeline.store.matching.groups import with_groups
 from rankscope.pipeline.store.operations import SYNCHRONISING
 from rankscope.pipeline.store.plans import RankParts, RunPlan, ranks_of
+from rankscope.pipeline.store.probes import tightened
 from rankscope.pipeline.store.schema import (
     DEVICE_WORK,
     NONE,
@@ -30,12 +31,15 @@ def describe(
     """The run's info with all its notes, and its tables. `calls` has those of each part."""
     ranks = ranks_of(plan)
     world_size = max((rank.says("world_size") or 0 for rank in ranks), default=0) or None
-    if world_size is None and (plan.info.ranks or len(ranks) > 1):
+    # Profiles are often taken of a few ranks only, so the highest says nothing of the job's size.
+    has_several_traces = len(ranks) > 1 and any(rank.traces for rank in ranks)
+    if world_size is None and (plan.info.ranks or has_several_traces):
         world_size = plan.info.ranks or ranks[-1].number + 1
 
     own = {rank.number: _calls_of(rank, calls, world_size) for rank in ranks}
     clock_of, collectives, notes = _matched(own, _clock_numbers(ranks))
-    clocks = align(collectives, clock_of, _middles(ranks, clock_of))
+    middles, captures = _middles(ranks, clock_of), {rank.number: rank.capture for rank in ranks}
+    clocks = tightened(align(collectives, clock_of, middles), captures, middles)
     missing = [
         *gaps(ranks, world_size, clocks, clock_of),
         *doubts_on_samples(plan.info, ranks, collectives),

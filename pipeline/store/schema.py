@@ -76,7 +76,8 @@ EVENT_COLUMNS: dict[str, type[np.generic]] = {
     "detail": np.int32,
 }
 """`name`, `thread` and `detail` (a JSON object) are codes into the part's strings. Device work
-shares its `correlation` with the runtime call that launched it."""
+shares its `correlation` with the runtime call that launched it. For an operator that column holds
+autograd's sequence number, and for a memory event the address."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """The cost of the whole process, which is more than its functions' if some are not listed."""
     view: Literal["functions", "tree", "summary"] = "functions"
     """A tool may report one measurement in several views. The earliest in this list counts."""
+    costliest: dict[str, float] = {}
+    """A few functions and their self costs, by which a merge tells what belongs together."""
+    dump: str | None = None
+    """Which thread or stretch of the process this is, if the tool writes several files."""
+    is_node_wide: bool = False
+    """Whether it may cover every rank on the node, not only the one that it names."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +238,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     tag: str | None = None
     """A name that the collective has on every rank."""
     peer: int | None = None
+    group_rank: int | None = None
+    """This rank's number within the group, where `peer` is numbered that way too."""
     thread: int | None = None
     """The gloo worker that ran it."""
     step: int | None = None
@@ -263,6 +272,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     charge_unit: str | None = None
     peaks: dict[str, float] = {}
     latency_limit_ms: float | None = None
+    wall_s: float | None = None
+    output_bytes: int | None = None
     notes: list[Note] = []
 
 

@@ -1,0 +1,154 @@
+"""The cost of each function on each rank, from the profilers that keep no timeline."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, or_null
+from rankscope.engine import Engine
+from rankscope.pipeline.store.hotspots import IDENTITY
+from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import NONE, Array, Columns, Profile
+
+SCHEMA = {
+    "run": TEXT,
+    "rank": "int64",
+    **dict.fromkeys(("profiler", "function"), TEXT),
+    "self_cost": "float64",
+    "unit": TEXT,
+    "calls": "Int64",
+    **dict.fromkeys(("inclusive_cost", "share"), "float64"),
+    **dict.fromkeys(("min_cost", "median_cost", "max_cost"), "float64"),
+    "max_rank": "Int64",
+    "stands_out": "boolean",
+    **dict.fromkeys(("module", "file"), TEXT),
+    "line": "Int64",
+    "scope": TEXT,
+}
+
+MOST_ROWS = 50_000
+"""Of a run. Past that, each rank's cheapest functions share the row `REST`."""
+REST = "[other functions]"
+_LEAST_FUNCTIONS = 40
+
+_TIMES_THE_MEDIAN = 2
+_SHARE_OF_THE_RANK = 0.05
+_SAMPLING_NOISE = {"s": 0.05, "samples": 5}
+"""Five samples, at the 10 ms of gprof and VTune."""
+
+_Key = tuple[Any, ...]
+
+
+@once_per_store
+def hotspots(store: Store, engine: Engine) -> pd.DataFrame:
+    return frame(SCHEMA, filter(None, (_of_run(store, engine, run) for run in store.runs)))
+
+
+def profiled_ranks(run: Run) -> list[Rank]:
+    table = run.table("ranks")
+    numbers = set(table["rank"][table["has_hotspots"] > 0].tolist())
+    return [rank for rank in run.ranks() if rank.number in numbers] if numbers else []
+
+
+def _of_run(store: Store, engine: Engine, run: Run) -> dict[str, Any] | None:
+    if not (ranks := profiled_ranks(run)):
+        return None
+    most = max(_LEAST_FUNCTIONS, MOST_ROWS // len(ranks))
+    found = map_ranks(store, engine, _costliest, [(rank, most) for rank in ranks])
+    if any(len(functions["function"]) > most for _, functions in found):
+        # Every rank lists the same functions, or their spread could not be told.
+        chosen = _highest_anywhere([functions for _, functions in found], most)
+        found = map_ranks(store, engine, _chosen, [(rank, chosen) for rank in ranks])
+    profiles, tables = zip(*found, strict=True)
+    rows = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    at = np.repeat(np.arange(len(ranks)), [len(table["function"]) for table in tables])
+    totals = np.array([profile.total or np.nan for profile in profiles])
+    numbers = np.array([rank.number for rank in ranks])
+    return (
+        rows
+        | _spread(rows, at, numbers, profiles)
+        | {
+            "run": run.info.name,
+            "rank": numbers[at],
+            "profiler": run.info.profiler,
+            "unit": np.array([profile.unit for profile in profiles])[at],
+            "calls": or_null(rows["calls"]),
+            "line": or_null(rows["line"]),
+            "share": rows["self_cost"] / totals[at],
+            "scope": np.array(["node" if p.is_node_wide else "rank" for p in profiles])[at],
+        }
+    )
+
+
+def _functions(rank: Rank) -> tuple[Profile, Columns]:
+    """The costliest first."""
+    found = rank.hotspots(with_calls=False)
+    if found is None:
+        raise LookupError(f"rank {rank.number} has no hotspots")
+    order = np.argsort(-found.functions["self_cost"], kind="stable")
+    return found.profile, {name: values[order] for name, values in found.functions.items()}
+
+
+def _keys(functions: Columns) -> list[_Key]:
+    return list(zip(*(functions[name].tolist() for name in IDENTITY), strict=True))
+
+
+def _costliest(job: tuple[Rank, int]) -> tuple[Profile, Columns]:
+    """One more than asked for, to show that there are more."""
+    profile, functions = _functions(job[0])
+    return profile, {name: values[: job[1] + 1].copy() for name, values in functions.items()}
+
+
+def _highest_anywhere(tables: list[Columns], most: int) -> frozenset[_Key]:
+    keys = [key for table in tables for key in _keys(table)]
+    order = np.argsort(-np.concatenate([table["self_cost"] for table in tables]), kind="stable")
+    return frozenset(list(dict.fromkeys(keys[at] for at in order))[:most])
+
+
+def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[Profile, Columns]:
+    profile, functions = _functions(job[0])
+    kept = np.array([key in job[1] for key in _keys(functions)], bool)
+    rest: dict[str, Any] = {
+        **{"function": REST, "module": None, "file": None, "line": NONE, "calls": NONE},
+        **{"self_cost": functions["self_cost"][~kept].sum(), "inclusive_cost": np.nan},
+    }
+    return profile, {name: np.append(functions[name][kept], rest[name]) for name in functions}
+
+
+def _spread(
+    rows: Columns, at: Array, numbers: Array, profiles: tuple[Profile, ...]
+) -> dict[str, Any]:
+    """Over the ranks. `at` has the place of each row's rank among `numbers` and `profiles`."""
+    if len(numbers) == 1:
+        return dict.fromkeys(("min_cost", "median_cost", "max_cost", "max_rank", "stands_out"))
+    codes: dict[_Key, int] = {}
+    function = np.array([codes.setdefault(key, len(codes)) for key in _keys(rows)], int)
+    own = pd.DataFrame({"function": function, "cost": rows["self_cost"], "at": at})
+    # A function that a rank does not list cost it nothing, unless its list is only a part.
+    is_whole = np.array([p.total is not None and p.view != "summary" for p in profiles])
+    listed = np.bincount(function, minlength=len(codes))
+    zeros = is_whole.sum() - np.bincount(function[is_whole[at]], minlength=len(codes))
+    ordered = own.sort_values(["function", "cost", "at"], ascending=[True, True, False])
+    costs, ends = ordered["cost"].to_numpy(), np.cumsum(listed)
+
+    def nth(place: Array) -> Array:
+        """Of each row's function, its cost on the rank that is in that place from the lowest."""
+        values = np.where(place < zeros, 0, costs[ends - listed + np.maximum(place - zeros, 0)])
+        by_row: Array = np.where(listed + zeros > 1, values, np.nan)[function]
+        return by_row
+
+    # The lower of two middles, so that one rank of two can stand out.
+    median = nth((listed + zeros - 1) // 2)
+    totals = np.bincount(at, rows["self_cost"], len(numbers))[at]
+    least = np.maximum(_SHARE_OF_THE_RANK * totals, _SAMPLING_NOISE.get(profiles[0].unit, 0))
+    cost = rows["self_cost"]
+    stands_out = (cost >= _TIMES_THE_MEDIAN * median) & (cost - median > least)
+    highest = numbers[ordered["at"].to_numpy()[ends - 1]][function]
+    return {
+        "min_cost": nth(np.zeros_like(listed)),
+        "median_cost": median,
+        "max_cost": nth(listed + zeros - 1),
+        "max_rank": np.where(np.isnan(median), np.array(None), highest),
+        "stands_out": np.where(np.isnan(median), np.array(None), stands_out),
+    }

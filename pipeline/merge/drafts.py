@@ -1,0 +1,44 @@
+"""A run while its files are being sorted out."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rankscope.pipeline.merge.sources import Unit
+from rankscope.pipeline.store.plans import Placed
+from rankscope.pipeline.store.schema import Note
+
+_RANK_IN_NAME = [
+    re.compile(rf"(?<![a-z]){word}[-_ .]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
+    for word in ("rank", "worker")
+]
+
+
+@dataclass
+class Draft:
+    unit: Unit
+    name: str
+    world_size: int | None
+    ranks: dict[int, list[Placed]] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    is_numbered: bool = True
+    """False if its ranks were made up."""
+    config: str | None = None
+    """Where that is not its name, as when a folder holds the output of several profilers."""
+
+    @property
+    def parts(self) -> list[Placed]:
+        return [placed for _, parts in sorted(self.ranks.items()) for placed in parts]
+
+    @property
+    def profiler(self) -> str | None:
+        parts = (placed.part for own in self.ranks.values() for placed in own)
+        return next((p.header.format for p in parts if p.header.is_trace or p.profile), None)
+
+
+def rank_in_name(path: Path) -> int | None:
+    for pattern in _RANK_IN_NAME:
+        in_folders = (pattern.fullmatch(folder) for folder in path.parts[-2:-4:-1])
+        if found := pattern.search(path.name) or next(filter(None, in_folders), None):
+            return int(found[1])
+    return None

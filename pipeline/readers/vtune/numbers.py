@@ -1,0 +1,48 @@
+"""A column of costs, as VTune prints it or as a spreadsheet saves it in any locale."""
+
+import re
+from collections.abc import Sequence
+
+from rankscope.pipeline.readers.stream import Unreadable
+
+_CELL = re.compile(r"(-?[\d.,]*\d[.,]?)([eE][-+]?\d{1,2})?(s|sec|ms|msec|us|usec|µs)?")
+_SECONDS = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "usec": 1e-6, "µs": 1e-6}
+_GROUPING = re.compile(r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]")
+_WITH_MARK = {
+    mark: re.compile(rf"-?(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+
+
+def is_number(cell: str) -> bool:
+    return _parsed(cell) is not None
+
+
+def numbers(cells: Sequence[str], delimiter: str | None) -> list[float]:
+    """One decimal mark must fit all the cells, each of which `is_number`."""
+    found = list(filter(None, map(_parsed, cells)))
+    misfits = {
+        mark: next((cell[0] for cell in found if not pattern.fullmatch(cell[1])), None)
+        for mark, pattern in _WITH_MARK.items()
+    }
+    marks = [mark for mark, misfit in misfits.items() if misfit is None]
+    if not marks:
+        raise Unreadable(
+            f"a VTune report whose numbers have no common decimal mark ({misfits['.']} and "
+            f"{misfits[',']}): a spreadsheet may have mangled them. Give VTune's own file"
+        )
+    mark = marks[0]
+    if len(marks) > 1 and (doubtful := next((c[0] for c in found if "," in c[1]), None)):
+        # Spreadsheets separate by semicolons where the comma is the decimal mark.
+        if delimiter != ";":
+            raise Unreadable(
+                f"a VTune report in which {doubtful} may have a decimal comma or a thousands "
+                "separator. Save it with decimal points"
+            )
+        mark = ","
+    plain = str.maketrans({".": None, ",": None} | {mark: "."})
+    return [float(c[1].translate(plain) + (c[2] or "")) * _SECONDS.get(c[3], 1) for c in found]
+
+
+def _parsed(cell: str) -> re.Match[str] | None:
+    return _CELL.fullmatch(_GROUPING.sub("", cell).removeprefix("+")) if len(cell) < 100 else None
