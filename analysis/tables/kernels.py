@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from rankscope.analysis.hardware.families import family_of, library, uses_tensor_cores
 from rankscope.analysis.nesting import self_times_ns
 from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
 from rankscope.engine import Engine
@@ -15,6 +16,9 @@ SCHEMA = {
     "kind": TEXT,
     "calls": "int64",
     **dict.fromkeys(("total_us", "mean_us", "max_us", "share"), "float64"),
+    "family": TEXT,
+    "library": TEXT,
+    "tensor_cores": "boolean",
 }
 
 _LABELS = {
@@ -24,6 +28,7 @@ _LABELS = {
     **dict.fromkeys((Kind.WRAPPER, Kind.BACKWARD), "framework"),
     Kind.OTHER: "other",
 }
+_KINDS = {label: kind for kind, label in _LABELS.items()}
 _OPERATORS = (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL)
 _RANKS_AT_ONCE = 256
 
@@ -42,8 +47,13 @@ def _of_run(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
             for first in range(0, len(jobs), _RANKS_AT_ONCE)
         ]
     ).sort_values(["total_ns", "name"], ascending=[False, True])
+    names, computes = total["name"], total["kind"] == "compute"
+    kinds = total["kind"].map(_KINDS).mask(computes, Kind.KERNEL if on_device else Kind.OPERATOR)
     return total.assign(
         run=run.info.name,
+        family=list(map(family_of, names, kinds)),
+        library=names.map(library),
+        tensor_cores=names.map(uses_tensor_cores).where(computes, False) if on_device else None,
         total_us=total["total_ns"] / 1000,
         mean_us=total["total_ns"] / total["calls"] / 1000,
         max_us=total["max_ns"] / 1000,

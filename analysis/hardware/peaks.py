@@ -1,0 +1,160 @@
+"""The most that a run's device can do: from the site, from devices.yaml, or measured on a CPU."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+import numpy as np
+import yaml
+
+from rankscope.pipeline.store.reader import Rank, Run
+from rankscope.pipeline.store.schema import Kind, Part
+
+Properties = Mapping[str, Any]
+"""Of a GPU, under the names in Kineto's `deviceProperties`."""
+
+_SET_THEM = "give `peaks` in the site file"
+
+
+@dataclass(frozen=True)
+class Peaks:
+    device: str | None
+    on_gpu: bool
+    source: str | None = None
+    tflop_s: Mapping[str, float] = field(default_factory=dict)
+    """By precision: fp64, fp32, tf32, fp16, bf16, fp8, int8, and fp64_matrix and fp32_matrix."""
+    memory_gb_s: float | None = None
+    reason: str | None = None
+    """Why there are none."""
+    properties: Properties = field(default_factory=dict)
+
+    def rate(self, precision: str | None, matrix: bool) -> float | None:
+        """TFLOP/s. Outside matrix products, PyTorch computes small types in single precision."""
+        if matrix:
+            return self.tflop_s.get(f"{precision}_matrix") or self.tflop_s.get(precision or "")
+        return self.tflop_s.get("fp64" if precision == "fp64" else "fp32")
+
+
+class _Context(msgspec.Struct):
+    device: Any = None
+    device_name: Any = None
+    cpu_peaks: Any = None
+
+
+def peaks_of(run: Run, ranks: Iterable[Rank]) -> Peaks:
+    """Of one device of the given ranks."""
+    parts = {rank.number: (rank, rank.infos()) for rank in ranks}
+    every = [part for _, own in parts.values() for part in own]
+    contexts = [_context(part) for part in every]
+    if any(part.count([Kind.KERNEL]) for part in every):
+        used = [gpu for rank, own in parts.values() for gpu in _gpus(rank, own)]
+        found = _of_gpus(used)
+    elif any(part.count([Kind.LAUNCH]) for part in every) or any(c.device_name for c in contexts):
+        return Peaks(None, True, reason="the job used a GPU, but no kernel was recorded")
+    else:
+        found = _of_cpus([context.cpu_peaks for context in contexts])
+        if run.info.gpus:  # The site's peaks are those of the GPUs that stood idle.
+            return found
+    return _with_site(found, run.info.peaks)
+
+
+def listed(gpu: Properties) -> Peaks:
+    name = str(gpu.get("name") or "") or None
+    unknown = Peaks(name, True, properties=gpu)
+    if name is None:
+        return replace(unknown, reason=f"the trace does not name its GPU; {_SET_THEM}")
+    table = _table()
+    for entry in table["devices"]:
+        if _fits(entry, name, gpu):
+            source = f"{entry['model']}: {', '.join(table['sources'][s] for s in entry['source'])}"
+            return Peaks(name, True, source, entry["tflop_s"], entry["memory_gb_s"], None, gpu)
+    return replace(unknown, reason=f"no peaks are listed for this GPU or part of one; {_SET_THEM}")
+
+
+def _fits(entry: Mapping[str, Any], name: str, gpu: Properties) -> bool:
+    if "MIG" in name or not re.search(entry["pattern"], name[:200], re.IGNORECASE):
+        return False
+    if "sms" in entry and gpu.get("numSms") not in (None, entry["sms"]):
+        return False
+    if "memory_gib" in entry:
+        least, most = entry["memory_gib"]
+        return bool(least <= (_positive(gpu.get("totalGlobalMem")) or 0) / 2**30 <= most)
+    return True
+
+
+def _gpus(rank: Rank, parts: list[Part]) -> list[Properties]:
+    """A trace lists every GPU of its host, and one of them may only drive a screen."""
+    gpus: list[Properties] = [gpu for part in parts for gpu in part.header.devices]
+    if len({str(gpu.get("name")) for gpu in gpus}) > 1:
+        with rank.events() as events:
+            used = np.unique(events.load([Kind.KERNEL], "device")["device"]).tolist()
+        gpus = [gpu for gpu in gpus if gpu.get("id") in used]
+    named = [{"name": name} for part in parts if (name := _context(part).device_name)]
+    return gpus or list(named)
+
+
+def _of_gpus(gpus: list[Properties]) -> Peaks:
+    names = sorted({str(gpu.get("name")) for gpu in gpus})
+    found = [
+        listed(gpu)
+        for gpu in {(str(g.get("name")), str(g.get("numSms"))): g for g in gpus}.values()
+    ]
+    if len(found) > 1 and (len({peaks.source for peaks in found}) > 1 or not found[0].source):
+        return Peaks(", ".join(names), True, reason="the ranks ran on different GPUs")
+    return found[0] if found else listed({})
+
+
+def _of_cpus(measured: list[Any]) -> Peaks:
+    """The best of the ranks, since interference can only lower a measurement."""
+    best: dict[str, float] = {}
+    for rates in measured:
+        for key, value in rates.items() if isinstance(rates, dict) else ():
+            if (rate := _positive(value)) and key.endswith(("_tflop_s", "_gb_s")):
+                best[key] = max(rate, best.get(key, 0))
+    if not best:
+        reason = "a CPU's peaks are measured only when `rankscope run` stops a job early"
+        return Peaks("CPU", False, reason=reason)
+    return _with_rates(Peaks("CPU", False), best, "measured, with a rank's own threads")
+
+
+def _with_site(found: Peaks, site: Mapping[str, float]) -> Peaks:
+    if not site:
+        return found
+    kept = {
+        precision: rate
+        for precision, rate in found.tflop_s.items()
+        if precision != "fp64_matrix" or "fp64_tflop_s" not in site
+    }
+    source = "the site file" + (f", and for the rest {found.source}" if found.source else "")
+    return _with_rates(replace(found, tflop_s=kept), site, source)
+
+
+def _with_rates(peaks: Peaks, rates: Mapping[str, float], source: str) -> Peaks:
+    own = {k.removesuffix("_tflop_s"): rate for k, rate in rates.items() if k.endswith("_tflop_s")}
+    bandwidth = rates.get("memory_gb_s", peaks.memory_gb_s)
+    return replace(
+        peaks, source=source, tflop_s={**peaks.tflop_s, **own}, memory_gb_s=bandwidth, reason=None
+    )
+
+
+def _context(part: Part) -> _Context:
+    try:
+        capture = part.header.capture
+        return msgspec.json.decode(capture.context, type=_Context) if capture else _Context()
+    except msgspec.DecodeError:
+        return _Context()
+
+
+def _positive(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 < value < math.inf else None
+
+
+@cache
+def _table() -> Any:
+    text = files(__package__).joinpath("devices.yaml").read_text()
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))

@@ -1,0 +1,165 @@
+"""How each launch fills an NVIDIA GPU, what its shape costs, and the nearest better one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.hardware.families import MATRIX_FAMILIES, kernel_family
+from rankscope.analysis.hardware.launch_advice import (
+    LOW_WAVE_EFFICIENCY,
+    Loss,
+    crowded,
+    misaligned,
+    underfilled,
+)
+from rankscope.analysis.hardware.occupancy import (
+    Multiprocessors,
+    launch,
+    multiprocessors,
+    occupancy,
+)
+from rankscope.analysis.hardware.timing import Calls
+from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope.analysis.tables.operator_work import RunWork, operator_work
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import NONE, Kind
+
+SCHEMA = {
+    **dict.fromkeys(("run", "name", "op", "shapes", "phase"), TEXT),
+    "calls": "int64",
+    "total_us": "float64",
+    "problem": TEXT,
+    "at_stake_us": "float64",
+    **dict.fromkeys(("suggestion", "grid", "block"), TEXT),
+    **dict.fromkeys(("registers", "shared_bytes", "resident_blocks"), "Int64"),
+    **dict.fromkeys(("blocks_per_sm", "occupancy", "most_occupancy"), "float64"),
+    "limiter": TEXT,
+    "waves": "Int64",
+    **dict.fromkeys(("last_wave_share", "wave_efficiency"), "float64"),
+    **dict.fromkeys(("waves_us", "occupancy_us", "alignment_us"), "float64"),
+    "misaligned": TEXT,
+    **dict.fromkeys(("batch", "smaller_batch", "larger_batch"), "Int64"),
+    "ranks": "int64",
+}
+
+
+@dataclass
+class _Sum:
+    calls: int = 0
+    total_us: float = 0
+    headroom_us: float | None = None
+    """The kernel's part in its operator's time above the roofline."""
+    operator: Calls | None = None
+
+
+@once_per_store
+def launches(store: Store, engine: Engine) -> pd.DataFrame:
+    runs = (sorted(_rows(work), key=_most_at_stake) for work in operator_work(store, engine))
+    return frame(SCHEMA, (pd.DataFrame(rows, columns=list(SCHEMA), dtype=object) for rows in runs))
+
+
+def _most_at_stake(row: dict[str, Any]) -> tuple[float, float, str]:
+    return -(row["at_stake_us"] or 0), -row["total_us"], row["name"]
+
+
+def _rows(work: RunWork) -> Iterator[dict[str, Any]]:
+    sm, batch = multiprocessors(work.peaks.properties), _batch(work.run)
+    is_nvidia = sm is not None or any(
+        word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")
+    )
+    for (name, detail, op, phase, *_), total in _sums(work).items() if is_nvidia else ():
+        row = dict.fromkeys(SCHEMA) | {"name": name, "op": op, "phase": phase}
+        row |= {"run": work.run.info.name, "ranks": len(work.ranks)}
+        row |= {"calls": total.calls, "total_us": total.total_us}
+        losses = _shape(row, sm, detail, total.operator) if sm else {}
+        if operator := total.operator:
+            row["shapes"] = operator.signature.shapes
+            odd = misaligned(operator.signature, work.limit(operator).precision)
+            if odd and name == operator.kernel:
+                losses["alignment"], row["misaligned"] = odd, odd.dimensions
+        if losses or row["grid"]:
+            yield row | _stakes(row, losses, total) | _batches(losses.get("waves"), total, batch)
+
+
+def _sums(work: RunWork) -> dict[tuple[Any, ...], _Sum]:
+    sums: dict[tuple[Any, ...], _Sum] = defaultdict(_Sum)
+    for rank in work.ranks:
+        pieces = rank.timing.pieces
+        columns = ["name", "detail", "op", "phase", "group", "calls", "total_ns"]
+        for *key, group, calls, total_ns in pieces[pieces["kind"] == Kind.KERNEL][columns].values:
+            operator = rank.timing.calls[group] if group != NONE else None
+            total = sums[*key, operator and operator.signature]
+            total.calls += calls
+            total.total_us += total_ns / 1000
+            total.operator = operator
+            if operator and operator.total_ns and (least := work.limit(operator).bound):
+                above = max(1 - least.time_us * 1000 * operator.count / operator.total_ns, 0)
+                total.headroom_us = (total.headroom_us or 0) + above * total_ns / 1000
+    return sums
+
+
+def _shape(
+    row: dict[str, Any], sm: Multiprocessors, detail: str | None, operator: Calls | None
+) -> dict[str, Loss]:
+    """Fills in the row's columns on occupancy."""
+    shape = launch(detail)
+    if shape is None or (filled := occupancy(sm, shape)) is None:
+        return {}
+    row |= asdict(shape) | asdict(filled) | {"waves_us": 0.0, "occupancy_us": 0.0}
+    row |= {"grid": str(list(shape.grid)), "block": str(list(shape.block))}
+    grows = operator if operator and _grows_with_batch(operator, row["name"]) else None
+    losses = {"waves": underfilled(sm, shape, filled, row["name"], grows and grows.signature)}
+    # Matrix kernels give up occupancy on purpose, for larger tiles.
+    if kernel_family(row["name"]) not in MATRIX_FAMILIES:
+        losses["occupancy"] = crowded(sm, shape, filled)
+    return {problem: loss for problem, loss in losses.items() if loss}
+
+
+def _grows_with_batch(operator: Calls, kernel: str) -> bool:
+    """Not the grid of a weight's gradient, nor of a batch norm, which has a block per channel."""
+    own = operator.signature
+    by_sample = own.is_matrix or own.family in ("elementwise", "pooling") or "layer_norm" in own.op
+    return by_sample and operator.phase == "forward" and kernel == operator.kernel
+
+
+def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[str, Any]:
+    """No change of shape takes a kernel past its roofline."""
+    stakes: dict[str, float | None] = {}
+    for problem, loss in losses.items():
+        own_us = None if loss.share is None else loss.share * total.total_us
+        stakes[problem] = min(
+            (t for t in (own_us, total.headroom_us) if t is not None), default=None
+        )
+    found: dict[str, Any] = {f"{problem}_us": time_us for problem, time_us in stakes.items()}
+    if (row["wave_efficiency"] or 0) >= LOW_WAVE_EFFICIENCY:
+        stakes.pop("waves", None)
+    if not stakes:
+        return found | {"at_stake_us": 0.0}
+    worst = max(stakes, key=lambda problem: stakes[problem] or 0)
+    said = " ".join(losses[problem].suggestion for problem in sorted(stakes, key=worst.__ne__))
+    return found | {"problem": worst, "at_stake_us": stakes[worst], "suggestion": said}
+
+
+def _batches(loss: Loss | None, total: _Sum, measured: int | None) -> dict[str, Any]:
+    """The first dimension is a batch of images, or a multiple of the measured batch."""
+    if loss is None or not loss.size or total.operator is None:
+        return {}
+    own = total.operator.signature.family in ("convolution", "attention", "pooling")
+    batch = loss.size if own else measured
+    if not batch or loss.size % batch:
+        return {}
+    smaller, larger = ((size or 0) * batch // loss.size for size in (loss.smaller, loss.larger))
+    return {
+        "batch": batch,
+        "smaller_batch": smaller or None,
+        "larger_batch": larger if larger > batch else None,
+    }
+
+
+def _batch(run: Run) -> int | None:
+    samples = set(run.table("timings")["samples"].tolist()) - {NONE}
+    return samples.pop() if len(samples) == 1 else None

@@ -1,0 +1,96 @@
+"""The one pass over a sample of ranks from which the tables on kernels and their limits come."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankscope.analysis.hardware.bounds import Bound, bound, matrix_precision, precision
+from rankscope.analysis.hardware.peaks import Peaks, peaks_of
+from rankscope.analysis.hardware.timing import Calls, Timing, timing
+from rankscope.analysis.operators import view
+from rankscope.analysis.tables.frames import map_ranks, once_per_store, ranks_in_depth
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import Array, Kind
+
+_ALWAYS = np.array([[np.iinfo(np.int64).min, np.iinfo(np.int64).max]])
+
+
+@dataclass(frozen=True)
+class RankWork:
+    rank: int
+    timing: Timing
+    steps: list[int]
+    """Those whose calls were counted. Without any, all calls were."""
+    span_ns: int | None
+    """Of the operators and their kernels, in one window that was not cut."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    precision: str | None
+    tflop_s: float | None
+    bound: Bound | None
+    remark: str | None
+
+
+@dataclass(frozen=True)
+class RunWork:
+    run: Run
+    peaks: Peaks
+    ranks: list[RankWork]
+
+    def limit(self, calls: Calls) -> Limit:
+        cost, matrix = calls.signature.cost, calls.signature.is_matrix
+        used, remark = precision(cost.dtype), None
+        if matrix:
+            kernels = [calls.kernel] if calls.kernel else []
+            used, remark = matrix_precision(cost.dtype, kernels, self.peaks)
+        least = bound(cost, self.peaks, used, matrix)
+        return Limit(used, self.peaks.rate(used, matrix), least, remark)
+
+
+@once_per_store
+def operator_work(store: Store, engine: Engine) -> list[RunWork]:
+    runs = [(run, ranks) for run in store.runs if (ranks := _with_work(run))]
+    peaks = [peaks_of(run, ranks) for run, ranks in runs]
+    jobs = [
+        (rank, own.on_gpu, _marks(run, rank))
+        for (run, ranks), own in zip(runs, peaks, strict=True)
+        for rank in ranks
+    ]
+    results = iter(map_ranks(store, engine, _of_rank, jobs))
+    return [
+        RunWork(run, own, [next(results) for _ in ranks])
+        for (run, ranks), own in zip(runs, peaks, strict=True)
+    ]
+
+
+def _with_work(run: Run) -> list[Rank]:
+    return [
+        rank
+        for rank in ranks_in_depth(run)
+        if any(part.count([Kind.OPERATOR, Kind.KERNEL]) for part in rank.infos())
+    ]
+
+
+def _marks(run: Run, rank: Rank) -> Array:
+    steps = run.table("steps")
+    marks = np.column_stack([steps[name] for name in ("step", "start_ns", "end_ns")])
+    own: Array = marks[steps["rank"] == rank.number]
+    return own
+
+
+def _of_rank(job: tuple[Rank, bool, Array]) -> RankWork:
+    rank, on_gpu, marks = job
+    with rank.events() as events:
+        seen = view(events)
+    if seen.until_ns is not None:
+        marks = marks[marks[:, 2] <= seen.until_ns]
+    operators = seen.host[seen.host["kind"] == Kind.OPERATOR]
+    span_ns = None
+    if len(operators) and seen.until_ns is None and len(np.unique(operators["window"])) == 1:
+        last_ns = np.append(operators["end_ns"], seen.work["end_ns"]).max()
+        span_ns = int(last_ns - operators["start_ns"].min())
+    found = timing(seen, on_gpu, marks[:, 1:] if len(marks) else _ALWAYS)
+    return RankWork(rank.number, found, marks[:, 0].tolist(), span_ns)
