@@ -93,7 +93,7 @@ def _computing_on_cpu(events: Events) -> Intervals:
 
 def _bounds(marks: Columns, work: Array, runtime_calls: Array) -> tuple[Array, Array]:
     """A step lasts until the device has done what the host launched up to the step's end."""
-    launched_ns = _launch_times(work, runtime_calls)
+    launched_ns = launch_times(work, runtime_calls)
     order = np.argsort(launched_ns, kind="stable")
     finished_ns = np.append(_NEVER, np.maximum.accumulate(work["end_ns"][order]))
 
@@ -108,7 +108,7 @@ def _bounds(marks: Columns, work: Array, runtime_calls: Array) -> tuple[Array, A
     return starts, ends
 
 
-def _launch_times(work: Array, runtime_calls: Array) -> Array:
+def launch_times(work: Array, runtime_calls: Array) -> Array:
     """Correlation ids rise with time, which places work whose launch is not in the trace."""
     rows = launches_of(work, runtime_calls)
     # With nothing to go by, work belongs to the step that it starts in.

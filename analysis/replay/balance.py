@@ -1,0 +1,56 @@
+"""Each rank's own work against that of the middle rank, step by step, on host and device apart."""
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.replay.graph import Graph
+from rankscope.pipeline.store.schema import Array
+
+CELL = ["step", "on_device", "rank"]
+_WORK = ["activity", "name", "site"]
+
+
+def own_work(graph: Graph, own_ns: Array) -> pd.DataFrame:
+    """The nodes that neither wait nor transfer."""
+    return graph.nodes[[*CELL, *_WORK]].assign(own_ns=own_ns)[graph.is_own_work]
+
+
+def middle_ranks(work: pd.DataFrame) -> pd.DataFrame:
+    """For each cell its `own_ns`, and the `middle` rank of its step with its `usual_ns`. Of two
+    in the middle it is the quicker, so that one slow node of two stands out."""
+    cells = (
+        work.groupby(CELL, as_index=False)[["own_ns"]].sum().sort_values("own_ns", kind="stable")
+    )
+    peers = cells.groupby(CELL[:2])
+    middle = cells[peers.cumcount() == (peers["rank"].transform("size") - 1) // 2]
+    return cells.merge(middle.rename(columns={"rank": "middle", "own_ns": "usual_ns"}), on=CELL[:2])
+
+
+def levelled(graph: Graph, own_ns: Array) -> Array:
+    """Own times with which no rank works longer than the middle one.
+
+    A slower rank takes the middle one's time for each kind of work, so that its excess goes from
+    where it arose. Taking the lesser of the two instead would also remove ordinary noise.
+    """
+    work = own_work(graph, own_ns)
+    kind = work.groupby(_WORK, observed=True).ngroup()
+    rows = work[[*CELL, "own_ns"]].assign(kind=kind)
+    kinds = rows.groupby([*CELL, "kind"])["own_ns"].sum()
+    cells = middle_ranks(work).rename(columns={"own_ns": "cell_ns"})
+    rows = rows.merge(cells, on=CELL, how="left")
+
+    def time_of_kind(rank: str) -> Array:
+        keys = pd.MultiIndex.from_frame(rows[[*CELL[:2], rank, "kind"]])
+        return kinds.reindex(keys, fill_value=0).to_numpy()
+
+    rows["new_ns"] = rows["own_ns"] * time_of_kind("middle") / time_of_kind("rank").clip(min=1e-9)
+    # What only the middle rank does, as another stage of a pipeline would, is spread over the rest.
+    lacking = rows["usual_ns"] - rows.groupby(CELL)["new_ns"].transform("sum")
+    spare = (rows["own_ns"] - rows["new_ns"]).clip(lower=0)
+    all_spare = spare.groupby([rows[column] for column in CELL]).transform("sum")
+    rows["new_ns"] += lacking * spare / all_spare.clip(lower=1e-9)
+    result = own_ns.copy()
+    result[work.index] = np.where(
+        rows["cell_ns"] > rows["usual_ns"], rows["new_ns"], rows["own_ns"]
+    )
+    return result

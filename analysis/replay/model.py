@@ -1,0 +1,155 @@
+"""A run's graph, checked against its measured steps, and ready to answer "what if"."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.replay import simulate
+from rankscope.analysis.replay.build import assemble
+from rankscope.analysis.replay.changes import Change
+from rankscope.analysis.replay.graph import HOST_LANE, Graph
+from rankscope.analysis.replay.one_rank import rank_graph
+from rankscope.analysis.replay.sample import choose
+from rankscope.analysis.replay.simulate import Scenario
+from rankscope.analysis.tables.arrivals import arrivals
+from rankscope.analysis.tables.timings import step_times
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import NONE
+
+MOST_ERROR = 0.1
+"""A graph that misses the measured step by more lacks dependencies, and predicts nothing."""
+
+_EVENTS_IN_A_STORE, _EVENTS_IN_A_RUN = 1_600_000, (50_000, 400_000)
+_MOST_UNLINKED = 0.5
+# What recording one event can plausibly cost, and how much of a piece that can be.
+_MOST_OVERHEAD_NS, _MOST_OVERHEAD_SHARE = 10_000, 0.7
+# Below this share of a step, a fetch from workers is the cost of receiving a batch that was ready.
+_STARVED = 0.1
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    unprofiled_us: float | None
+    notes: list[str]
+    """What was left out, in sentences."""
+
+    @cached_property
+    def profiled_us(self) -> float:
+        """The mean of the replayed steps, as measured."""
+        return float(self.graph.bounds["measured_ns"].mean()) / 1000 / len(self.graph.steps)
+
+    @property
+    def measured_us(self) -> float:
+        return self.unprofiled_us or self.profiled_us
+
+    @cached_property
+    def error_share(self) -> float:
+        """The unchanged replay of the profiled steps over their measured time, less 1."""
+        graph = self.graph
+        ends = simulate.end_times(graph, simulate.as_measured(graph))[graph.last_nodes]
+        return float(
+            (ends - graph.bounds["start_ns"]).sum() / graph.bounds["measured_ns"].sum() - 1
+        )
+
+    @property
+    def is_sound(self) -> bool:
+        return abs(self.error_share) <= MOST_ERROR
+
+    @cached_property
+    def baseline(self) -> Scenario:
+        """Without the profiler's cost, which falls on the host in proportion to its records."""
+        graph, measured = self.graph, simulate.as_measured(self.graph)
+        if self.measured_us >= self.profiled_us:
+            return measured
+        events = graph.nodes["events"].to_numpy()
+
+        def relieved(cost_ns: float) -> Scenario:
+            saved = np.minimum(cost_ns * events, _MOST_OVERHEAD_SHARE * measured.own_ns)
+            return replace(measured, own_ns=measured.own_ns - saved)
+
+        wanted_ns = simulate.span_ns(graph, measured) * self.measured_us / self.profiled_us
+        costs = _MOST_OVERHEAD_NS * np.array([1, 0.5, 0.25, 0.1, 0])
+        spans = [simulate.span_ns(graph, relieved(cost)) for cost in costs]
+        return relieved(float(np.interp(wanted_ns, spans, costs)))
+
+    def step_us(self, *changes: Change) -> float:
+        """The predicted step, without the profiler if the run was also timed without it."""
+        scenario = self.baseline
+        for change in changes:
+            scenario = change.apply(self.graph, scenario)
+        span_ns = max(simulate.span_ns(self.graph, scenario), self._loader_bound_ns(scenario))
+        return self.measured_us * (1 + self.error_share) * span_ns / self._span_ns
+
+    def critical_path(self, as_profiled: bool = False) -> pd.DataFrame:
+        """Its segments: see `simulate.critical_path`. `as_profiled` keeps the trace's times."""
+        scenario = simulate.as_measured(self.graph) if as_profiled else self.baseline
+        return simulate.critical_path(self.graph, scenario)
+
+    def transfer_work_us(self) -> "pd.Series[float]":
+        """By row of the run's `collectives`: the mean over ranks, without waiting or sharing."""
+        nodes = self.graph.nodes
+        moving = nodes[(nodes["activity"] == "transfer") & (nodes["collective"] != NONE)]
+        return moving.groupby("collective")["own_ns"].mean() / 1000
+
+    def own_us(self) -> pd.DataFrame:
+        """For each `rank` and `step`, `host_us` and `device_us` outside waits and transfers."""
+        nodes = self.graph.nodes
+        own = np.where(self.graph.is_own_work, self.baseline.own_ns / 1000, 0)
+        sides = {"host_us": own * ~nodes["on_device"], "device_us": own * nodes["on_device"]}
+        return (
+            nodes[["rank", "step"]].assign(**sides).groupby(["rank", "step"], as_index=False).sum()
+        )
+
+    @cached_property
+    def _span_ns(self) -> float:
+        return max(simulate.span_ns(self.graph, self.baseline), 1.0)
+
+    @cached_property
+    def starved_ranks(self) -> list[int]:
+        """Those that wait for their loader's workers, which then set the pace of the job."""
+        waited = self._waits_for_workers(self.baseline)
+        return waited.index[waited > _STARVED * self._span_ns].tolist()
+
+    def _waits_for_workers(self, scenario: Scenario) -> "pd.Series[float]":
+        paced = self.graph.nodes["paced"].to_numpy() & self.graph.where("lane", HOST_LANE)
+        return (
+            pd.Series(scenario.own_ns[paced])
+            .groupby(self.graph.nodes["rank"].to_numpy()[paced])
+            .sum()
+        )
+
+    def _loader_bound_ns(self, scenario: Scenario) -> float:
+        """Workers deliver no faster for a quicker step: the wait for them grows instead."""
+        if not self.starved_ranks:
+            return 0.0
+        left = self._waits_for_workers(scenario) / self._waits_for_workers(self.baseline)
+        return self._span_ns * min(float(left[self.starved_ranks].max()), 1)
+
+
+def model_of(store: Store, run: Run) -> Model | str:
+    """Or, as a clause, why there is none."""
+    key = (model_of, run.number)
+    if key not in store.derived:
+        most_events = int(np.clip(_EVENTS_IN_A_STORE / len(store.runs), *_EVENTS_IN_A_RUN))
+        store.derived[key] = _build(run, most_events)
+    model: Model | str = store.derived[key]
+    return model
+
+
+def _build(run: Run, most_events: int) -> Model | str:
+    calls = arrivals(run)
+    sample = choose(run, calls, most_events)
+    if isinstance(sample, str):
+        return sample
+    parts = [rank_graph(job) for job in sample.jobs]
+    if max(part.unlinked_share for part in parts) > _MOST_UNLINKED:
+        return "most device work has no launch in the trace, so what it waited for is unknown"
+    graph = assemble(run, calls, parts, sample.jobs[0].marks["step"].tolist())
+    if not (graph.bounds["measured_ns"] > 0).all():
+        return "its steps launch nothing, and end before the device has done earlier work"
+    times = step_times(run)
+    is_timed = times is not None and times.basis == "unprofiled" and graph.steps != [NONE]
+    return Model(graph, float(times.steps_us.mean()) if times and is_timed else None, sample.notes)

@@ -1,0 +1,130 @@
+"""What one rank recorded during the steps that are replayed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from rankscope.analysis.intervals import during
+from rankscope.analysis.tables.steps import launch_times
+from rankscope.pipeline.store import hdf
+from rankscope.pipeline.store.events import Events, launches_of
+from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Call, Kind
+
+FROM_CAPTURE = (Kind.GARBAGE_COLLECTION, Kind.CHECKPOINT)
+HOST_KINDS = (
+    *(Kind.ANNOTATION, Kind.STEP, Kind.INPUT, Kind.OPTIMIZER, *FROM_CAPTURE),
+    *(Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL),
+)
+KINDS = (*HOST_KINDS, *RUNTIME_CALLS, *DEVICE_WORK, Kind.COMM_SPAN, Kind.SYNC_RECORD)
+
+_COLUMNS = ("name", "thread", "correlation", "detail")
+# How far a device may run behind its host: this long, and as long again as the steps take.
+_MOST_BACKLOG_NS = 1_000_000_000
+_MOST_OVERLAP_OF_TURNS = 0.1
+
+
+@dataclass(frozen=True)
+class Records:
+    """Arrays are sorted by start, and their `name` and `thread` index `texts`."""
+
+    start_ns: int
+    end_ns: int
+    texts: Array
+    host: Array
+    """Of the threads that take turns at running the program."""
+    calls: Array
+    """Runtime calls of all threads, and `in_program` for each."""
+    in_program: Array
+    work: Array
+    """Launched during the steps. For each, `call_of` has a row of `calls` or `NONE`."""
+    call_of: Array
+    launched_ns: Array
+    backlog: Array
+    """Launched before the steps, and finished after they began."""
+    spans: Array
+    """Collectives that ran on the host, each asked for at its `issued_ns`."""
+    issued_ns: Array
+    details: dict[int, Any]
+    """By their code, those of synchronisation records and of requests for host collectives."""
+    sync_records: Array
+
+
+def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
+    everything = events.load(KINDS, *_COLUMNS)
+    reach_ns = 2 * end_ns - start_ns + _MOST_BACKLOG_NS
+    everything = everything[
+        (everything["end_ns"] >= start_ns) & (everything["start_ns"] <= reach_ns)
+    ]
+    everything = everything[np.lexsort((-everything["end_ns"], everything["start_ns"]))]
+    texts = _recode(events, everything)
+
+    def of(*kinds: Kind, until_ns: int = end_ns) -> Array:
+        return everything[np.isin(everything["kind"], kinds) & (everything["start_ns"] < until_ns)]
+
+    work = of(*DEVICE_WORK, until_ns=reach_ns)
+    launched_ns = launch_times(work, of(*RUNTIME_CALLS, until_ns=reach_ns))
+    inside = (launched_ns >= start_ns) & (launched_ns < end_ns)
+    host, calls, spans = of(*HOST_KINDS), of(*RUNTIME_CALLS), of(Kind.COMM_SPAN)
+    issued_ns = _issue_times(events, spans)
+    threads = _program_threads(host, calls)
+    host = host[np.isin(host["thread"], threads) | np.isin(host["kind"], FROM_CAPTURE)]
+    described = [of(Kind.SYNC_RECORD), *([of(Kind.COMM_CALL)] if len(spans) else [])]
+    codes = np.setdiff1d(np.concatenate(described)["detail"], [NONE])
+    return Records(
+        start_ns=start_ns,
+        end_ns=end_ns,
+        texts=texts,
+        host=host,
+        calls=calls,
+        in_program=np.isin(calls["thread"], threads),
+        work=work[inside],
+        call_of=launches_of(work[inside], calls),
+        launched_ns=launched_ns[inside],
+        backlog=work[launched_ns < start_ns],
+        spans=spans,
+        issued_ns=issued_ns,
+        details=dict(
+            zip(codes.tolist(), map(msgspec.json.decode, events.text(codes)), strict=True)
+        ),
+        sync_records=described[0],
+    )
+
+
+def _recode(events: Events, rows: Array) -> Array:
+    """A string may have several codes in the store. Afterwards, equal texts have equal codes."""
+    codes, at = np.unique(np.append(rows["name"], rows["thread"]), return_inverse=True)
+    numbers: dict[str, int] = {}
+    new = np.array([numbers.setdefault(t or "", len(numbers)) for t in events.text(codes)], int)
+    rows["name"], rows["thread"] = np.split(new[at], 2)
+    return np.array(list(numbers), object)
+
+
+def _issue_times(events: Events, spans: Array) -> Array:
+    issued: dict[int, int] = {}
+    if len(spans):
+        for part, base_ns in zip(events.parts, events.bases_ns, strict=True):
+            for call in hdf.read_document(part, "calls", list[Call]):
+                issued[call.start_ns + base_ns] = call.issue_ns + base_ns
+    return np.array([issued.get(start, start) for start in spans["start_ns"].tolist()], np.int64)
+
+
+def _program_threads(host: Array, calls: Array) -> list[int]:
+    """The thread of the steps, and those to which it hands over, as it does to autograd's.
+
+    Threads that work at the same time as it, such as those that pin memory, are not among them.
+    """
+    busy = np.concatenate([host[host["kind"] == Kind.OPERATOR], calls])
+    marked = host[np.isin(host["kind"], (Kind.STEP, Kind.OPTIMIZER))]
+    evidence = next((some for some in (marked, busy, host) if len(some)), None)
+    if evidence is None:
+        return []
+    main = int(np.bincount(evidence["thread"]).argmax())
+    threads = {main, *host["thread"][host["kind"] == Kind.BACKWARD].tolist()}
+    taken = during(busy[np.isin(busy["thread"], list(threads))])
+    for thread in np.unique(host["thread"][host["kind"] == Kind.WRAPPER]).tolist():
+        own = during(busy[busy["thread"] == thread])
+        if (own & taken).length <= _MOST_OVERLAP_OF_TURNS * own.length:
+            threads.add(thread)
+    return sorted(threads)

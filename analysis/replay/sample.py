@@ -1,0 +1,112 @@
+"""Chooses the ranks and steps to replay, so that the work is bounded for any run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.replay.one_rank import Job
+from rankscope.analysis.replay.records import KINDS
+from rankscope.pipeline.store.reader import Rank, Run
+from rankscope.pipeline.store.schema import NONE, Columns
+from rankscope.wording import counted
+
+MOST_RANKS, FEWEST_RANKS = 32, 4
+MOST_STEPS, FEWEST_STEPS = 20, 3
+MOST_EVENTS_IN_A_STEP = 500_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    jobs: list[Job]
+    notes: list[str]
+
+
+def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
+    """Or why there is nothing to replay."""
+    table, marks = pd.DataFrame(run.table("ranks")), pd.DataFrame(run.table("steps"))
+    table = table[table["events"] > 0].set_index("rank")
+    ranks = {rank.number: rank for rank in run.ranks() if rank.number in table.index}
+    marks = marks[marks["rank"].isin(ranks)]
+    traced = sorted(set(marks["rank"])) or list(ranks)
+    if not traced:
+        return "no rank has a trace"
+    recorded = sum(part.count(KINDS) for part in ranks[traced[0]].infos())
+    per_step = max(recorded / max((marks["rank"] == traced[0]).sum(), 1), 1)
+    if not recorded:
+        return "the trace has neither operators nor device work"
+    if per_step > MOST_EVENTS_IN_A_STEP:
+        unit = "a step" if len(marks) else "the trace has no steps, and"
+        return f"{unit} holds more than the {MOST_EVENTS_IN_A_STEP:,} events that can be replayed"
+
+    steps = _common_steps(marks) if len(marks) else []
+    if len(marks) and not steps:
+        traced, steps = traced[:1], _common_steps(marks[marks["rank"] == traced[0]])
+    affordable = most_events / per_step
+    fewest_steps = int(np.clip(len(steps), 1, FEWEST_STEPS))
+    rank_count = int(np.clip(affordable / fewest_steps, FEWEST_RANKS, MOST_RANKS))
+    rank_count = min(rank_count, max(int(2 * MOST_EVENTS_IN_A_STEP / per_step), 1))
+    chosen = _telling_ranks(traced, calls, rank_count)
+    step_count = int(np.clip(affordable / len(chosen), 1, MOST_STEPS))
+
+    notes = []
+    if len(chosen) < len(ranks):
+        notes.append(
+            f"Replayed {len(chosen)} of {counted(len(ranks), 'traced rank')}, "
+            "among them those that wait least."
+        )
+    if not steps:
+        notes.append("The trace has no steps, so all of it counts as one.")
+        jobs = [Job(ranks[rank], _whole(ranks[rank])) for rank in chosen]
+        jobs = [job for job in jobs if job.marks["end_ns"][0] > job.marks["start_ns"][0]]
+        return Sample(jobs, notes) if jobs else "the trace covers no time"
+    # The first step of a window bears the profiler's start.
+    steps = steps[-step_count:]
+    if len(steps) < (profiled := marks["step"].nunique()):
+        notes.append(f"Replayed {len(steps)} of {counted(profiled, 'profiled step')}.")
+    marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]
+    marks = marks.drop_duplicates(["rank", "step"]).sort_values("step")
+    jobs = [
+        Job(ranks[rank], {name: marks[name][marks["rank"] == rank].to_numpy() for name in marks})
+        for rank in chosen
+    ]
+    if any(job.marks["end_ns"][-1] <= job.marks["start_ns"][0] for job in jobs):
+        return "its steps cover no time"
+    return Sample(jobs, notes)
+
+
+def _common_steps(marks: pd.DataFrame) -> list[int]:
+    """The longest series that every rank has within one profiling window."""
+    marks = marks.drop_duplicates(["rank", "step"]).sort_values(["rank", "step"])
+    follows = (marks["step"].diff() == 1) & (marks["window"].diff() == 0)
+    by_step = marks.assign(follows=follows & (marks["rank"].diff() == 0)).groupby("step")["follows"]
+    joined = by_step.all()[by_step.size() == marks["rank"].nunique()]
+    series = (~joined | (joined.index.to_series().diff() != 1)).cumsum()
+    return series.index[series == series.mode()[0]].tolist() if len(series) else []
+
+
+def _telling_ranks(traced: list[int], calls: pd.DataFrame, count: int) -> list[int]:
+    """Half are those that spend least time in collectives, which needs no common clock. The rest
+    are spread evenly, and show what is usual."""
+    if len(traced) <= count:
+        return traced
+    inside_ns = (calls["end_ns"] - calls["start_ns"]).groupby(calls["rank"]).sum()
+    suspects = inside_ns[inside_ns.index.isin(traced)].nsmallest((count - 1) // 2).index.tolist()
+    rest = np.setdiff1d(traced, suspects)
+    spread = rest[np.linspace(0, len(rest) - 1, count - len(suspects)).round().astype(int)]
+    return sorted({*suspects, *spread.tolist()})
+
+
+def _whole(rank: Rank) -> Columns:
+    """Of several windows, the first."""
+    with rank.events() as events:
+        rows = events.load(KINDS)
+    rows = rows[rows["window"] == rows["window"].min(initial=len(rank.parts))]
+    start_ns, end_ns = (rows["start_ns"].min(), rows["end_ns"].max()) if len(rows) else (0, 0)
+    host = rows[rows["kind"] // 10 != 3]
+    end_ns = host["end_ns"].max() if len(host) else end_ns
+    return {
+        "step": np.array([NONE]),
+        "start_ns": np.array([start_ns]),
+        "end_ns": np.array([end_ns]),
+    }

@@ -1,0 +1,87 @@
+"""Replays a graph: each node starts as soon as all that it depends on has ended."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.replay.graph import PART_OF, Graph
+from rankscope.pipeline.store.schema import NONE, Array
+
+_LATENCY = "launch latency"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """All that a change can alter."""
+
+    own_ns: Array
+    """For each node."""
+    alone: Array
+    """For each node, whether it is a transfer that no longer depends on other ranks."""
+    least_ns: float = 0.0
+    """A bound on the time of all the steps, whatever the dependencies."""
+
+
+def as_measured(graph: Graph) -> Scenario:
+    return Scenario(graph.nodes["own_ns"].to_numpy(), np.zeros(len(graph.nodes), bool))
+
+
+def end_times(graph: Graph, scenario: Scenario) -> Array:
+    starts = graph.nodes["earliest_ns"].tolist()
+    delays = _delays(graph, scenario).tolist()
+    for source, target, delay in zip(*graph.edge_lists, delays, strict=True):
+        if (start := starts[source] + delay) > starts[target]:
+            starts[target] = start
+    return np.asarray(np.array(starts) + scenario.own_ns)
+
+
+def _delays(graph: Graph, scenario: Scenario) -> Array:
+    """From the start of each edge's source to the earliest start of its target."""
+    edges = graph.edges
+    is_cut = edges["remote"] & scenario.alone[edges["target"]]
+    return np.where(is_cut, -np.inf, scenario.own_ns[edges["source"]] + edges["lag_ns"])
+
+
+def span_ns(graph: Graph, scenario: Scenario) -> float:
+    """From when the last rank begins its first step until the last rank ends its last.
+
+    A head start from before the window, such as a host's on its device, cannot be had in every
+    step. So the steps also take as long as their busiest lane works.
+    """
+    last_ns = end_times(graph, scenario)[graph.last_nodes].max()
+    return float(max(last_ns, busiest_ns(graph, scenario.own_ns), scenario.least_ns))
+
+
+def busiest_ns(graph: Graph, own_ns: Array) -> float:
+    return float(np.bincount(graph.lanes, own_ns)[1:].max(initial=0))
+
+
+def critical_path(graph: Graph, scenario: Scenario) -> pd.DataFrame:
+    """The chain of work that decides when the last step ends, as segments without gaps.
+
+    Columns: `rank`, `step`, `lane`, `activity`, `part`, `name`, and `start_ns` and `end_ns` as
+    replayed. Add the rank's `shift_ns` in `graph.bounds` for the run's common clock.
+    """
+    edges, ends = graph.edges, end_times(graph, scenario)
+    starts = ends - scenario.own_ns
+    offered = starts[edges["source"]] + _delays(graph, scenario)
+    decisive = np.flatnonzero(offered >= starts[edges["target"]] - 0.01)
+    cause = np.full(len(ends), NONE)
+    cause[edges["target"][decisive]] = edges["source"][decisive]
+    causes, path = cause.tolist(), [int(graph.last_nodes[ends[graph.last_nodes].argmax()])]
+    while causes[path[-1]] != NONE:
+        path.append(causes[path[-1]])
+    rows = np.array(path[::-1])
+
+    work = graph.nodes.iloc[rows][["rank", "step", "lane", "activity", "name"]]
+    work = work.astype(dict.fromkeys(("lane", "activity", "name"), object))
+    work = work.assign(start_ns=starts[rows], end_ns=ends[rows])
+    gaps = work.iloc[1:].assign(
+        activity="host", name=_LATENCY, start_ns=ends[rows[:-1]], end_ns=starts[rows[1:]]
+    )
+    segments = pd.concat([work, gaps], ignore_index=True)
+    segments["start_ns"] = segments["start_ns"].clip(lower=0)
+    segments = segments[segments["end_ns"] - segments["start_ns"] > 0.01]
+    segments = segments.assign(part=segments["activity"].map(PART_OF))
+    return segments.sort_values("start_ns", ignore_index=True)

@@ -1,0 +1,112 @@
+"""Where the program waits for a collective that runs on the host, as gloo's and Horovod's do.
+
+No profiler records that wait. It shows as a stretch without operators, and so does a sleep or
+plain Python. What tells them apart is that a wait ends when its collective does, every time.
+"""
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.intervals import cover, during
+from rankscope.analysis.replay.program import Needs, no_needs
+from rankscope.analysis.replay.records import Records
+from rankscope.pipeline.store.schema import NONE, Array, Kind
+
+_SHORTEST_WAIT_NS = 20_000
+# A worker wakes the program first and closes its record afterwards, so the record may end late.
+_LATE_RECORD_NS = 2_000_000
+# A thread wakes within a scheduler's time slice, or a small share of a long wait.
+_WAKING_NS, _WAKING_SHARE, _MOST_WAKING_SHARE = 3_000_000, 0.05, 0.25
+# The share of a site's time that must look like waiting. Autograd functions and loaders have
+# their own reasons to sleep, so they need more.
+_LEAST_VOTE, _LEAST_VOTE_IF_BUSY = 0.5, 0.9
+
+
+def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
+    """`rows` are those of `records.spans`."""
+    if not len(records.spans):
+        return no_needs()
+    gaps = outline[
+        ~outline["kind"].isin((Kind.OPERATOR, Kind.GARBAGE_COLLECTION))
+        & (outline["end_ns"] - outline["start_ns"] >= _SHORTEST_WAIT_NS)
+    ].reset_index(drop=True)
+    found = _ends_in_gaps(records, gaps)
+    # Nothing can be awaited before it is asked for, so a gap is blocked from its last request.
+    by_gap = found.groupby("gap").agg(
+        since_ns=("since_ns", "max"), until_ns=("until_ns", "max"), blocks=("blocks", "any")
+    )
+    by_gap = by_gap[_are_waits(gaps, by_gap)]
+    found = found[found["gap"].isin(by_gap.index)]
+    needed_ns = _deadlines(records)
+    needed_ns[found["span"]] = by_gap["until_ns"][found["gap"]]
+    rows = np.flatnonzero(needed_ns != NONE)
+    blocked = cover(by_gap["since_ns"].to_numpy(), by_gap["until_ns"].to_numpy())
+    return Needs(needed_ns[rows], rows, blocked)
+
+
+def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
+    """For each collective, the gap that its end would explain most of."""
+    starts, ends, after = (gaps[column].to_numpy() for column in ("start_ns", "end_ns", "after"))
+    span_ends = records.spans["end_ns"]
+    late_ns = np.minimum(_LATE_RECORD_NS, 0.1 * (span_ends - records.spans["start_ns"]))
+    first = np.searchsorted(ends, span_ends - late_ns.astype(np.int64))
+    last = np.searchsorted(starts, span_ends)
+    returned_ns = _returns_of_blocking_calls(records)
+    rows = []
+    for span in np.flatnonzero(last > first).tolist():
+        near = slice(first[span], last[span])
+        since = np.maximum(starts[near], records.issued_ns[span])
+        until = np.minimum(ends[near], span_ends[span])
+        best = int((until - since).argmax())
+        if until[best] > since[best]:
+            gap = first[span] + best
+            blocks = after[gap] == Kind.COMM_CALL and starts[gap] == returned_ns[span]
+            rows.append((span, gap, since[best], until[best], blocks))
+    columns = ["span", "gap", "since_ns", "until_ns", "blocks"]
+    return pd.DataFrame(np.array(rows, np.int64).reshape(-1, len(columns)), columns=columns)
+
+
+def _returns_of_blocking_calls(records: Records) -> Array:
+    """For each collective that Python waits for at once, when its c10d operator returned.
+
+    Since PyTorch 2.7 the operator's last boolean is `async_op`. Where that is not recorded, calls
+    outside the backward pass are taken to block, as they do by default.
+    """
+    requests = records.host[records.host["kind"] == Kind.COMM_CALL][::-1]
+    backward = during(records.host, Kind.BACKWARD)
+    in_backward = backward.length_within(requests["start_ns"], requests["end_ns"]) > 0
+    returned = {}
+    for request, is_hook in zip(requests, in_backward, strict=True):
+        values = records.details.get(request["detail"], {}).get("values")
+        flags = [v for v in values if v in ("True", "False")] if isinstance(values, list) else []
+        blocks = flags[-1] == "False" if flags else not is_hook
+        returned[request["start_ns"]] = request["end_ns"] if blocks else NONE
+    return np.array([returned.get(issued, NONE) for issued in records.issued_ns], np.int64)
+
+
+def _are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame) -> Array:
+    """A sleep now and then ends with a collective by chance, so the gaps of one site vote."""
+    waited = (by_gap["until_ns"] - by_gap["since_ns"]).to_numpy()
+    waking = gaps["end_ns"].to_numpy()[by_gap.index] - by_gap["until_ns"].to_numpy()
+    allowed = np.minimum(
+        _MOST_WAKING_SHARE * waited, np.maximum(_WAKING_NS, _WAKING_SHARE * waited)
+    )
+    length = (gaps["end_ns"] - gaps["start_ns"]).to_numpy().copy()
+    length[by_gap.index] = waited + waking
+    votes = np.zeros(len(gaps))
+    votes[by_gap.index] = np.where(waking <= allowed, waited + waking, 0)
+    site = pd.factorize(gaps["site"])[0]
+    share = (np.bincount(site, votes) / np.bincount(site, length))[site]
+    is_busy = gaps["kind"].isin((Kind.WRAPPER, Kind.INPUT)).to_numpy()
+    agreed = share >= np.where(is_busy, _LEAST_VOTE_IF_BUSY, _LEAST_VOTE)
+    return np.asarray(agreed[by_gap.index] | by_gap["blocks"].to_numpy(bool))
+
+
+def _deadlines(records: Records) -> Array:
+    """A collective that ended unseen was needed by the next update or end of a step, at the latest."""
+    host = records.host
+    marks = np.append(
+        host["start_ns"][host["kind"] == Kind.OPTIMIZER], host["end_ns"][host["kind"] == Kind.STEP]
+    )
+    marks = np.unique(np.append(marks, records.end_ns).clip(max=records.end_ns))
+    return np.append(marks, NONE)[np.searchsorted(marks, records.spans["end_ns"])]
