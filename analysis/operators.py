@@ -14,7 +14,7 @@ from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Ar
 
 __all__ = ["Argument", "Phase", "Place", "View", "arguments", "enclosing", "place", "view"]
 
-MOST_HOST_EVENTS = 400_000
+MOST_EVENTS = 400_000
 
 # From the outside in, which settles the nesting of events with the same start and end.
 _HOST = (
@@ -49,21 +49,16 @@ class View:
     names: Array
     details: Array
     """JSON objects, and None at the end for `NONE` to index."""
+    threads: dict[int, str]
+    """Of the host, as `PID/TID`."""
     until_ns: int | None
     """Where a trace with too many events was cut. Later work is there if launched before."""
 
 
-def view(events: Events, frames: bool = False, most: int = MOST_HOST_EVENTS) -> View:
-    """Of a huge trace, only the earliest `most` host events."""
+def view(events: Events, frames: bool = False, most: int = MOST_EVENTS) -> View:
+    """Of a huge trace, only the earliest `most` events."""
     kinds = (Kind.PYTHON, *_HOST) if frames else _HOST
-    host = events.load(kinds, "name", "thread", "correlation", "detail")
-    until_ns = int(np.partition(host["start_ns"], most)[most]) if len(host) > most else None
-    if until_ns is not None:
-        host = host[host["start_ns"] < until_ns]
-    work = events.load(DEVICE_WORK, "name", "thread", "device", "correlation", "bytes", "detail")
-    if until_ns is not None:
-        launched = launches_of(work, host[np.isin(host["kind"], RUNTIME_CALLS)]) != NONE
-        work = work[launched | (work["start_ns"] < until_ns)]
+    host, work, until_ns = _earliest(events, kinds, most)
     names, details = (_recode(events, column, host, work) for column in ("name", "detail"))
     if frames:
         places = map(place, names)
@@ -74,7 +69,23 @@ def view(events: Events, frames: bool = False, most: int = MOST_HOST_EVENTS) -> 
     keys = (outside_in[host["kind"]], -host["end_ns"], host["start_ns"], host["thread"])
     host = _linked_host(host[np.lexsort(keys)], names)
     work = _linked_work(work[np.argsort(work["start_ns"], kind="stable")], host)
-    return View(host, work, names, np.append(details, np.array([None])), until_ns)
+    codes = np.unique(host["thread"])
+    threads = dict(zip(codes.tolist(), events.text(codes), strict=True))
+    return View(host, work, names, np.append(details, np.array([None])), threads, until_ns)
+
+
+def _earliest(
+    events: Events, kinds: tuple[Kind, ...], most: int
+) -> tuple[Array, Array, int | None]:
+    until_ns = events.start_of_nth((*kinds, *DEVICE_WORK), most)
+    host = events.load(kinds, "name", "thread", "correlation", "detail", before_ns=until_ns)
+    columns = ("name", "thread", "device", "correlation", "bytes", "detail")
+    if until_ns is None:
+        return host, events.load(DEVICE_WORK, *columns), None
+    # The device runs behind its host, but not by as many events again.
+    work = events.load(DEVICE_WORK, *columns, before_ns=events.start_of_nth(DEVICE_WORK, 2 * most))
+    launched = launches_of(work, host[np.isin(host["kind"], RUNTIME_CALLS)]) != NONE
+    return host, work[launched | (work["start_ns"] < until_ns)], until_ns
 
 
 def _recode(events: Events, column: str, *tables: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.+)")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)/")
-_CAPTURE = re.compile(r"(^|/)(pipeline/capture|_?rankscope_capture\w*)/|(^|/)sitecustomize\.py$")
+_CAPTURE = re.compile(r"(^|/)(_rankscope_capture/|sitecustomize\.py$)")
 _MACHINERY = sys.stdlib_module_names | {"torch", "triton", "horovod", "typing_extensions"}
 
 
@@ -22,10 +22,17 @@ class Place:
     @property
     def is_users(self) -> bool:
         """Not Python's, PyTorch's or ours. A library of models counts as the user's."""
-        # torch.profiler strips the entries of sys.path from a file's name, and cProfile does not.
-        file = _INSTALLED.sub("", self.file)
+        file = self.shortened().file
         package = file.partition("/")[0].removesuffix(".py")
-        return not (file.startswith(("<", "~")) or package in _MACHINERY or _CAPTURE.search(file))
+        return not (file.startswith("<") or package in _MACHINERY or self.is_ours)
+
+    @property
+    def is_ours(self) -> bool:
+        return _CAPTURE.search(self.file) is not None
+
+    def shortened(self) -> "Place":
+        """torch.profiler strips the entries of `sys.path` from a file's name. cProfile does not."""
+        return Place(_INSTALLED.sub("", self.file), self.line, self.function)
 
 
 def place(frame: str) -> Place | None:

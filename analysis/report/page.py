@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -45,6 +45,37 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """A column of a tree, with a value for each of its rows."""
+
+    heading: str
+    values: list[float | None]
+    unit: Literal["us", "count"] = "us"
+    whole: float | None = None
+    """With it, each value has a bar of its share, and the tree can be sorted by the column."""
+    part: list[float | None] | None = None
+    """How much of each bar has the second colour."""
+    notes: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A tree that can be folded, sorted and searched. Parents come before their children."""
+
+    title: str
+    parents: list[int | None]
+    levels: list[str]
+    names: list[str]
+    measures: list[Measure]
+    footnote: str
+    template = "outline"
+
+    def as_data(self) -> dict[str, Any]:
+        rows = {"parents": self.parents, "levels": self.levels, "names": self.names}
+        return rows | {"measures": [vars(measure) for measure in self.measures]}
+
+
+@dataclass(frozen=True)
 class Panel:
     """What concerns one run. It can be folded."""
 
@@ -54,7 +85,7 @@ class Panel:
     template = "panel"
 
 
-Block = Paragraph | Output | Chart | Grid | Panel
+Block = Paragraph | Output | Chart | Grid | Outline | Panel
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import functools
 import re
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 _MOST_NAMES = 100_000
@@ -18,9 +19,10 @@ _UNSAFE = re.compile(r"[^\w.\-]")
 
 
 class ModuleRanges:
-    """A recorder. It needs torch.profiler or `emit_nvtx` to be on, and torch 2.2 or later."""
+    """A recorder. Its ranges go to torch's profiler, unless `new_range` makes others."""
 
-    def __init__(self) -> None:
+    def __init__(self, new_range: Callable[[str], Any] | None = None) -> None:
+        self._new_range = new_range
         self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._recording = False
         self._original: Any = None
@@ -30,7 +32,7 @@ class ModuleRanges:
         """The step before the window pays for finding the names."""
         torch = sys.modules.get("torch")
         # Unlike `record_function` this is no operator, so TorchScript does not trace it.
-        new_range = _attribute(torch, "_C._profiler._RecordFunctionFast")
+        new_range = self._new_range or _attribute(torch, "_C._profiler._RecordFunctionFast")
         is_compiling = _attribute(torch, "compiler.is_compiling")
         if torch is None or not new_range or not is_compiling or _has_compiled() or self._wrapper:
             return

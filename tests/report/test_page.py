@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from rankscope.cli.report import publish
+from tests.analysis.test_drilldown import joined_campaign
+from tests.analysis.test_operators import training
 from tests.traces import DAMAGED, Trace, write_all, write_campaign
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -80,6 +82,31 @@ def test_markup_in_a_name_stays_text(show):
     page, name = show(DAMAGED / "markup_in_name.json"), "=1+1 gemm<float></script><b>bold</b>"
     assert name in page.locator("td.name").all_inner_texts()
     assert name in [text.strip() for text in page.locator(".ytick text").all_text_contents()]
+
+
+def test_the_drilldown_folds_sorts_and_finds(show, tmp_path):
+    trace = training().operator(MARKUP, 870, 880)
+    tree = show(trace.write(tmp_path / "job")).locator(".outline")
+    names = tree.locator(".text").all_inner_texts
+    assert "Linear_0" in names()
+    assert "dgrad" not in names()
+    tree.get_by_text("Costliest: device").click()
+    assert tree.locator("tr", has_text="dgrad").inner_text().split()[-2:] == ["200", "µs"]
+    tree.get_by_text("Linear_0").click()
+    assert "dgrad" not in names()
+    tree.get_by_text("Fold all").click()
+    assert len(names()) == 2
+    tree.get_by_label("Find a name").fill("<IMG")
+    assert tree.locator(".found").all_inner_texts() == [MARKUP]
+    assert tree.locator("img, b").count() == 0
+
+
+def test_the_drilldown_joins_profilers_and_names_what_is_missing(show, tmp_path):
+    page = show(joined_campaign(tmp_path / "campaign"))
+    panel = page.locator("details", has_text="cProfile: time per step")
+    assert panel.locator("figcaption").last.inner_text() == "torch.profiler: time per step"
+    assert "Host (cProfile)" in panel.locator("th").all_inner_texts()
+    assert "Not in these profiles: operating-system calls (--profiler nsys)." in panel.inner_text()
 
 
 def test_many_ranks_stand_side_by_side(show, tmp_path):

@@ -1,0 +1,1 @@
+"""Trees of where the time goes, from Python function to kernel."""

@@ -1,0 +1,126 @@
+"""The trees of each configuration and size, one for each profiler that saw it."""
+
+import pandas as pd
+
+from rankscope.analysis.drilldown.timeline import OTHER_THREADS
+from rankscope.analysis.report.charts import numbers
+from rankscope.analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
+from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope.analysis.tables.drilldown import alike
+from rankscope.wording import counted
+
+_INTRODUCTION = (
+    "From Python function to module, operator, runtime call and kernel. A row's time is its own "
+    "(self) plus that of the rows under it. Backward work stands under the operator that caused "
+    "it, in orange. Profilers slow the host, so trust its shares more than its times."
+)
+_JOINED = (
+    "Each tree comes from a run of its own. A column that names another profiler holds that "
+    "one's time for the same function, or for the same path of modules and operators."
+)
+_OF_CPROFILE = (
+    "cProfile records callers but no paths, so a function with several callers stands under "
+    "the last one that all its calls passed through. Cumulative time includes every callee, "
+    "wherever that stands."
+)
+_OF_THREADS = "Other threads run beside the main one, and their times are summed."
+_OF_DEVICE = "Device time is that of the work launched, summed over streams."
+_TITLES = {"cprofile": "cProfile", "torch": "torch.profiler", "nsys": "Nsight Systems"}
+# A level of the table, its name, and what records it.
+_LEVELS = (
+    ("python", "Python functions", "--profiler cprofile, or window.with_stack for torch"),
+    ("module", "modules", "--profiler torch on uncompiled models, or with_stack"),
+    ("operator", "operators", "--profiler torch"),
+    ("runtime", "runtime calls", "--profiler torch or nsys, on a GPU"),
+    ("kernel", "kernels", "--profiler torch or nsys, on a GPU"),
+    ("os", "operating-system calls", "--profiler nsys"),
+)
+_OF_OTHERS = {
+    "cprofile_us": "Host (cProfile)",
+    "nsys_host_us": "Host (nsys)",
+    "nsys_device_us": "Device (nsys)",
+    "nsys_os_us": "In OS calls (nsys)",
+}
+_WIDEST_NAME = 300
+
+
+def drilldown(results: Results) -> Section:
+    tables = dict(list(results.tables["drilldown"].groupby("run", sort=False)))
+    panels = []
+    for group in alike(results.store):
+        names = [run.info.name for run in group]
+        is_main = results.main_run in names
+        first_of = {
+            run.info.profiler: tables[run.info.name]
+            for run in reversed(group)
+            if run.info.name in tables
+        }
+        if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
+            panels.append(Panel(results.label(names[0]), _of_group(first_of), is_main))
+    if not panels:
+        return Section("Drill-down", [])
+    blocks = panels[0].blocks if len(panels) == 1 else panels
+    return Section("Drill-down", [Paragraph(_INTRODUCTION), *blocks])
+
+
+def _of_group(tables: dict[str, pd.DataFrame]) -> list[Block]:
+    profilers = [*(name for name in _TITLES if name in tables), *sorted(tables.keys() - _TITLES)]
+    blocks: list[Block] = [Paragraph(_JOINED)] if len(tables) > 1 else []
+    blocks += [_outline(tables[profiler]) for profiler in profilers]
+    seen = {level for table in tables.values() for level in table["level"].unique()}
+    missing: dict[str, list[str]] = {}
+    for level, name, remedy in _LEVELS:
+        if level not in seen:
+            missing.setdefault(remedy, []).append(name)
+    if missing:
+        parts = (f"{' and '.join(names)} ({remedy})" for remedy, names in missing.items())
+        blocks.append(Paragraph(f"Not in these profiles: {'; '.join(parts)}."))
+    return blocks
+
+
+def _outline(table: pd.DataFrame) -> Outline:
+    first = table.iloc[0]
+    per = "in all" if pd.isna(first["steps"]) else "per step"
+    return Outline(
+        f"{_TITLES.get(first['profiler'], 'Trace')}: time {per}",
+        [None if pd.isna(parent) else int(parent) for parent in table["parent"]],
+        table["level"].tolist(),
+        [n if len(n) <= _WIDEST_NAME else n[: _WIDEST_NAME - 1] + "…" for n in table["name"]],
+        [measure for measure in _measures(table) if any(measure.values)],
+        _footnote(table),
+    )
+
+
+def _measures(table: pd.DataFrame) -> list[Measure]:
+    def barred(heading: str, column: str, whole: float) -> Measure:
+        backward = table[f"backward_{column}"]
+        part = numbers(backward) if backward.any() else None
+        return Measure(heading, numbers(table[column]), whole=numbers([whole])[0], part=part)
+
+    is_python = table["profiler"].iloc[0] == "cprofile"
+    others = {"cprofile_us": "Cumulative"} if is_python else _OF_OTHERS
+    ranks = ["" if pd.isna(rank) else f"rank {rank}" for rank in table["max_rank"]]
+    return [
+        Measure("Calls", numbers(table["calls"]), "count"),
+        barred("Host", "host_us", table["host_us"].iloc[0]),
+        Measure("Self", numbers(table["host_self_us"])),
+        barred("Device", "device_us", table["device_self_us"].sum()),
+        Measure("In OS calls", numbers(table["os_us"])),
+        *(Measure(heading, numbers(table[column])) for column, heading in others.items()),
+        Measure("Most on a rank", numbers(table["max_host_us"]), notes=ranks),
+    ]
+
+
+def _footnote(table: pd.DataFrame) -> str:
+    first = table.iloc[0]
+    ranks = str(first["ranks"]).replace(",", ", ")
+    whose = f"rank {ranks}" if ranks.isdigit() else f"mean of ranks {ranks}"
+    steps = "" if pd.isna(first["steps"]) else f", over {counted(first['steps'], 'step')}"
+    notes = {
+        f"Run {first['run']}, {whose}{steps}.": True,
+        "The trace is very long, and only its beginning is shown.": first["cut"],
+        _OF_CPROFILE: first["profiler"] == "cprofile",
+        _OF_DEVICE: table["device_us"].any(),
+        _OF_THREADS: (table["name"][table["level"] == "root"] == OTHER_THREADS).any(),
+    }
+    return " ".join(note for note, applies in notes.items() if applies)
