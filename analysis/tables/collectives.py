@@ -9,7 +9,7 @@ from rankscope.analysis.tables.arrivals import arrivals
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, or_null
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import HOROVOD_GROUP, Array
+from rankscope.pipeline.store.schema import HOROVOD_GROUP, NONE, Array
 
 SCHEMA = {
     "run": TEXT,
@@ -26,6 +26,7 @@ SCHEMA = {
     "lead_us": "float64",
     "ranks_found": "int64",
     "match": TEXT,
+    "nodes": "Int64",
 }
 
 # Bus bandwidth is bytes / time times a factor, as nccl-tests defines it (doc/PERFORMANCE.md).
@@ -59,7 +60,9 @@ def _of_run(run: Run) -> dict[str, Any]:
     measurable = (
         known.to_numpy() & (table["bytes"] > 0) & (table["group_size"] > 1) & (transfer_ns > 0)
     )
-    bandwidth = table["bytes"] * _factor(table["op"], table["group_size"]) / transfer_ns.clip(min=1)
+    bandwidth = (
+        table["bytes"] * bus_factor(table["op"], table["group_size"]) / transfer_ns.clip(min=1)
+    )
     return {
         "run": run.info.name,
         **table,
@@ -71,9 +74,22 @@ def _of_run(run: Run) -> dict[str, Any]:
         "busbw_gb_s": np.where(measurable & (table["group"] != HOROVOD_GROUP), bandwidth, np.nan),
         "lead_us": by_others["early_ns"].min().reindex(last.index).where(known) / 1000,
         "ranks_found": together.size(),
+        "nodes": _nodes(run, calls, table["group_size"]),
     }
 
 
-def _factor(ops: Array, sizes: Array) -> Array:
+def _nodes(run: Run, calls: pd.DataFrame, group_sizes: Array) -> Array:
+    """How many a collective spans: those of the job if it has all ranks, or else of its hosts."""
+    ranks = run.table("ranks")
+    hosts = calls["rank"].map(pd.Series(ranks["host"], ranks["rank"], object))
+    together = hosts.groupby(calls["collective"])
+    nodes = np.where(together.count() == group_sizes, together.nunique(), NONE)
+    if run.info.nodes:
+        nodes[(group_sizes == run.info.ranks) | (run.info.nodes == 1)] = run.info.nodes
+    return or_null(nodes)
+
+
+def bus_factor(ops: Array, sizes: Array) -> Array:
+    """The share of a collective's bytes that passes each link. NaN for sends."""
     passes = pd.Series(ops, dtype=object).map(_RING_PASSES).to_numpy(float)
-    return np.where(np.isin(ops, _FACTOR_ONE), 1.0, passes * (sizes - 1) / sizes)
+    return np.where(np.isin(ops, _FACTOR_ONE), 1.0, passes * (sizes - 1) / sizes.clip(min=1))

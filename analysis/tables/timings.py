@@ -8,11 +8,16 @@ import pandas as pd
 from rankscope.pipeline.store.reader import Run
 from rankscope.pipeline.store.schema import NONE, Array
 
+_ABSENT_UNTIL_THE_WINDOW = ("none", "torch", "cprofile")
+_NEVER_PAUSED = ("callgrind",)
+"""Valgrind runs the program on a simulated processor, whether it counts or not."""
+
 
 @dataclass(frozen=True)
 class StepTimes:
     basis: str
-    """`unprofiled`, or `warmup` where the script ended before any step was timed."""
+    """`unprofiled`; `paused` under a profiler that is loaded from the start; `warmup` where the
+    script ended before any step was timed."""
     steps_us: Array
     """Of the slowest rank, which sets the pace of the job."""
     samples: float | None
@@ -20,9 +25,12 @@ class StepTimes:
 
 
 def step_times(run: Run) -> StepTimes | None:
+    if run.info.profiler in _NEVER_PAUSED:
+        return None
+    timed = "unprofiled" if run.info.profiler in _ABSENT_UNTIL_THE_WINDOW else "paused"
     timings = pd.DataFrame(run.table("timings"))
     warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
-    for basis, rows in (("unprofiled", timings["phase"] == "timed"), ("warmup", warm)):
+    for basis, rows in ((timed, timings["phase"] == "timed"), ("warmup", warm)):
         if rows.any():
             chosen = timings[rows]
             by_rank = chosen.groupby("rank")

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import network_probe
+from . import cpu_peaks, network_probe
 from .board import Board
+from .clock import on_gpu
 from .settings import Settings
 
 _GATHER_S = 5.0
@@ -38,6 +39,8 @@ def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
         found["clock_probe"] = _within(_CLOCK_LIMIT_S, lambda: network_probe.clock(world))
     if world and settings.probe and None not in found.values():
         found["link_probe"] = _within(_LINK_LIMIT_S, lambda: network_probe.links(world))
+    if is_traced and not on_gpu(device):
+        found["cpu_peaks"] = cpu_peaks.measure()
     return {name: result for name, result in found.items() if result}
 
 

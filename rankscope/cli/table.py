@@ -1,10 +1,16 @@
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rankscope.cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
+from rankscope.cli.terminal import say
+from rankscope.wording import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Format(StrEnum):
@@ -17,7 +23,7 @@ def table(
     name: Annotated[
         str,
         typer.Argument(
-            help="runs, ranks, device_time, steps, kernels, collectives, scaling, horovod or notes."
+            help="Such as runs, scaling, losses, steps, collectives, kernels, roofline or hotspots."
         ),
     ],
     sources: Sources,
@@ -28,7 +34,6 @@ def table(
     sbatch: Sbatch = None,
 ) -> None:
     """Print one table."""
-    from rankscope.analysis.report.formats import FORMATS
     from rankscope.analysis.tables.registry import analysis_for
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.engine import open_engine
@@ -39,4 +44,16 @@ def table(
         store = load(sources, engine)
         warn_of_gaps(store)
         result = analysis(store, engine)
-    sys.stdout.buffer.write(FORMATS[format](result).encode())
+    show(result, format)
+
+
+def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:
+    """Conclusions follow a table that people read, and stay out of one that programs read."""
+    from rankscope.analysis.report.formats import FORMATS
+
+    sys.stdout.buffer.write(FORMATS[format](rows).encode())
+    sys.stdout.flush()
+    if conclusions and format is Format.TEXT:
+        print("", *map(printable, conclusions), sep="\n")
+    elif conclusions:
+        say("\n".join(map(printable, conclusions)))

@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
@@ -6,7 +7,7 @@ import pandas as pd
 from rankscope.analysis.report import charts
 from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
-from rankscope.wording import byte_size, duration, rounded
+from rankscope.wording import byte_size, duration, percent, rounded
 
 _EXPLANATION = (
     "A collective cannot finish before its last rank arrives. Wait is how long the ranks are "
@@ -25,6 +26,27 @@ _COLUMNS: dict[str, Column] = {
     "wait_us": ("Mean wait", duration),
     "transfer_us": ("Mean transfer", duration),
     "busbw_gb_s": ("Bus bandwidth (GB/s)", rounded),
+    "share_of_link": ("Of the link's speed", percent),
+}
+_FITS = (
+    "Transfer time as a latency plus bytes over a bandwidth. Collectives that are under way "
+    "together are timed together. Latency shows only where small messages were sent."
+)
+_PARTIAL_FITS = " With ranks missing, the times may hold waiting, and the network may be faster."
+_FIT_COLUMNS: dict[str, Column] = {
+    "source": ("From", str),
+    "group": ("Group", str),
+    "op": ("Collective", str),
+    "scope": ("Where", str),
+    "latency_us": ("Latency", duration),
+    "bandwidth_gb_s": ("Bandwidth (GB/s)", rounded),
+    "share_of_link": ("Of the link's speed", percent),
+}
+_PAIR_COLUMNS: dict[str, Column] = {
+    "sender": ("From", str),
+    "receiver": ("To", str),
+    "gb_s": ("GB/s", rounded),
+    "share_of_link": ("Of the link's speed", percent),
 }
 _HOROVOD_COLUMNS: dict[str, Column] = {
     "phase": ("Phase in Horovod's timeline", str),
@@ -43,38 +65,47 @@ def communication(results: Results) -> Section:
 def _of_run(results: Results, run: str) -> list[Block]:
     table, phases = results.of_run("collectives", run), results.of_run("horovod", run)
     table = table[table["group_size"].fillna(2) > 1]
-    blocks: list[Block] = []
+    blocks: list[Block] = [*_overlap(results.of_run("overlap", run))]
     if unsplit := int(table["wait_us"].isna().sum()):
         blocks.append(
             Paragraph(_UNSPLIT.format("all" if unsplit == len(table) else f"{unsplit:,}"))
         )
     if table["last_rank"].notna().any():
         blocks.append(Chart("Who arrives last", _late_ranks(table)))
-    if len(table):
-        sizes = _by_size(table)
-        if sizes["busbw_gb_s"].notna().sum() > 2:
-            blocks.append(Chart("Bus bandwidth by size", _bandwidth(sizes)))
-        blocks.append(grid(sizes, _COLUMNS))
+    sizes = results.of_run("bandwidth", run)
+    if sizes["busbw_gb_s"].notna().sum() > 2:
+        blocks.append(Chart("Bus bandwidth by size", _bandwidth(sizes)))
+    if len(traced := sizes[sizes["source"] == "trace"]):
+        blocks.append(grid(traced, _COLUMNS))
+    blocks += _fits(results.of_run("links", run), results.of_run("node_links", run))
     if len(phases := phases[phases["total_us"] > 0]):
         blocks.append(grid(phases.sort_values("total_us", ascending=False), _HOROVOD_COLUMNS))
     return blocks
 
 
-def _by_size(table: pd.DataFrame) -> pd.DataFrame:
-    """The costliest first."""
-    sizes = table.groupby(["op", "group_size", "bytes"], dropna=False, as_index=False).agg(
-        calls=("seq", "size"),
-        wait_us=("wait_us", "mean"),
-        transfer_us=("transfer_us", "mean"),
-        busbw_gb_s=("busbw_gb_s", _harmonic_mean),
-    )
-    cost = sizes["calls"] * (sizes["wait_us"].fillna(0) + sizes["transfer_us"])
-    return sizes.loc[cost.sort_values(ascending=False).index]
+def _overlap(rows: pd.DataFrame) -> Iterator[Paragraph]:
+    for _, row in rows.iterrows():
+        text = (
+            f"Collectives are open for {duration(row['comm_us'])} of a step, and compute hides "
+            f"{percent(row['overlap_share'])} of that."
+        )
+        if pd.notna(row["bytes_per_step"]):
+            text += f" A step reduces {byte_size(row['bytes_per_step'])}"
+            if pd.notna(count := row["buckets_per_step"]):
+                ends = (row["smallest_bucket_bytes"], row["largest_bucket_bytes"])
+                sizes = " to ".join(dict.fromkeys(map(byte_size, ends)))
+                text += f", in {rounded(count)} buckets of {sizes}" if count > 1 else " at once"
+            text += "."
+        yield Paragraph(text)
 
 
-def _harmonic_mean(rates: "pd.Series[float]") -> float:
-    """The rate of the mean time, so that a row's figures agree."""
-    return float(1 / (1 / rates).mean())
+def _fits(fits: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Block]:
+    if len(fits):
+        yield Paragraph(_FITS + ("" if fits["complete"].all() else _PARTIAL_FITS))
+        yield grid(fits, _FIT_COLUMNS)
+    if len(pairs):
+        yield Paragraph("What each node sent to its neighbours in the probe, the slowest first.")
+        yield grid(pairs.sort_values("gb_s"), _PAIR_COLUMNS, most_rows=8)
 
 
 def _late_ranks(table: pd.DataFrame) -> dict[str, Any]:
@@ -92,16 +123,16 @@ def _late_ranks(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:
-    by_op = sizes.dropna(subset="busbw_gb_s").groupby("op")
+    by_op = sizes.dropna(subset="busbw_gb_s").groupby(["source", "op"])
     traces = [
         {
-            "name": op,
+            "name": op if source == "trace" else "probe",
             "x": charts.numbers(rows["bytes"]),
             "y": charts.numbers(rows["busbw_gb_s"]),
-            "mode": "markers",
+            "mode": "markers" if source == "trace" else "lines+markers",
             "marker": {"color": colour, "size": 9},
         }
-        for (op, rows), colour in zip(by_op, cycle(charts.SERIES))
+        for ((source, op), rows), colour in zip(by_op, cycle(charts.SERIES))
     ]
     x = charts.titled("size (bytes)", type="log", exponentformat="SI", dtick=1)
     y = charts.titled("bus bandwidth (GB/s)", rangemode="tozero")

@@ -1,0 +1,130 @@
+"""A measured size, with what it takes to replay it as a job of another size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.forecast import growth
+from rankscope.analysis.forecast.growth import Algorithm, Shape
+from rankscope.analysis.replay import changes
+from rankscope.analysis.replay.model import Model, model_of
+from rankscope.analysis.tables.links import links
+from rankscope.analysis.tables.node_links import probes_of_rank
+from rankscope.analysis.tables.sizes import Size
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import HOROVOD_GROUP, Array
+
+_MOST_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Replayable:
+    """One traced run. The arrays have an entry for each of its collectives."""
+
+    run: Run
+    model: Model
+    algorithm: Algorithm
+    ops: Array
+    latency_share: Array
+
+    def added_us(
+        self,
+        algorithm: Algorithm,
+        start: Shape,
+        target: Shape,
+        batch_ratio: float,
+        own_ratio: float,
+    ) -> float:
+        """The replay decides how much of the longer transfers compute still hides."""
+        factors = self.latency_share * growth.latency_growth(algorithm, start, target)
+        traffic = growth.traffic_growth(algorithm, self.ops, start, target, batch_ratio)
+        factors += (1 - self.latency_share) * traffic
+        changed = (changes.transfers_scaled(factors), changes.own_work_scaled(own_ratio))
+        return self.model.step_us(*changed) - self.model.step_us()
+
+
+@dataclass(frozen=True)
+class Anchor:
+    size: Size
+    shape: Shape
+    repeats: list[Replayable]
+    own_us: float
+    """The step on a network that costs nothing."""
+    host_us: float
+    """What a GPU's host needs for a step, however small the batch. 0 without a GPU."""
+    jitter_us: float
+    """The deviation of one rank's own time from step to step, apart from what all ranks share."""
+    imbalance_us: float
+    """The deviation between the ranks' mean own times."""
+
+
+def anchor_of(size: Size, store: Store, engine: Engine) -> Anchor | str:
+    """Or why the size cannot be replayed."""
+    runs = [run for run in size.all_runs if run.info.profiler == "torch"] or size.all_runs
+    models = [(run, model_of(store, run)) for run in runs[:_MOST_REPEATS]]
+    fits = links(store, engine)
+    repeats = [
+        _replayable(run, model, fits[fits["run"] == run.info.name])
+        for run, model in models
+        if not isinstance(model, str) and model.is_sound
+    ]
+    if not repeats:
+        return (
+            why if isinstance(why := models[0][1], str) else "its replay misses the measured step"
+        )
+    first = repeats[0].model
+    own = first.own_us()
+    on_device = bool(own["device_us"].fillna(0).any())
+    times = own.pivot_table("device_us" if on_device else "host_us", "step", "rank").dropna()
+    free = [one.model.step_us(changes.ideal_network()) / one.model.step_us() for one in repeats]
+    own_us = size.step_us * float(np.mean(free))
+    return Anchor(
+        size=size,
+        shape=Shape(size.ranks, size.nodes or 1),
+        repeats=repeats,
+        own_us=own_us,
+        host_us=min(own_us, float(own["host_us"].mean())) if on_device else 0.0,
+        jitter_us=_jitter_us(times.to_numpy(), size),
+        imbalance_us=float(times.mean().std()) if times.size and len(times.columns) > 1 else 0.0,
+    )
+
+
+def _replayable(run: Run, model: Model, fits: pd.DataFrame) -> Replayable:
+    table = run.table("collectives")
+    algorithm = growth.GLOO
+    if any(
+        part.header.groups and not part.header.groups[0].uses_gloo
+        for part in run.ranks()[0].infos()
+    ):
+        algorithm = growth.MPI
+    if HOROVOD_GROUP in table["group"]:
+        algorithm = growth.MPI
+    if algorithm is growth.MPI and run.table("ranks")["device_events"].any():
+        algorithm = growth.NCCL
+    work_us = model.transfer_work_us().reindex(range(len(table["op"]))).to_numpy(float)
+    # Horovod pays the latency once for the tensors that it fuses, and those are not known.
+    latency_us = np.where(table["group"] == HOROVOD_GROUP, 0, _latency_us(run, fits))
+    share = np.divide(latency_us, work_us, out=np.zeros(len(work_us)), where=work_us > 0)
+    share[table["op"] == "barrier"] = 1
+    return Replayable(run, model, algorithm, table["op"], share.clip(max=1))
+
+
+def _latency_us(run: Run, fits: pd.DataFrame) -> float:
+    """Of one collective. The least that any measurement shows, since noise only adds to it."""
+    found = fits.loc[fits["op"] != "broadcast", "latency_us"].dropna().tolist()
+    if rounds := probes_of_rank(run.ranks()[0]).clock_probe:
+        found.append(float(np.median([end - start for start, end in rounds])) / 1000)
+    return float(min(found, default=0.0))
+
+
+def _jitter_us(times: Array, size: Size) -> float:
+    """From the few profiled steps, but no more than the unprofiled steps leave room for."""
+    timed = [one.steps_us.std(ddof=1) for one in size.times if len(one.steps_us) > 1]
+    room_us = float(np.mean(timed)) / growth.slowest_of(size.ranks)[1] if timed else np.inf
+    if min(times.shape) < 2:
+        return 0.0
+    rest = times - times.mean(axis=0) - times.mean(axis=1, keepdims=True) + times.mean()
+    freedom = (times.shape[0] - 1) * (times.shape[1] - 1)
+    return min(room_us, float(np.sqrt((rest**2).sum() / freedom)))

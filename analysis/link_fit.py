@@ -1,0 +1,48 @@
+"""Latency and bandwidth from timed messages: time = latency + bytes / bandwidth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rankscope.pipeline.store.schema import Array
+
+_SEPARABLE = 4.0
+"""Latency shows only between sizes this many times apart."""
+_VISIBLE = 0.2
+"""A term is reported if it makes up this much of the time of some size."""
+
+
+@dataclass(frozen=True)
+class LinkFit:
+    latency_us: float | None
+    """None if the sizes were too alike or too large to show it."""
+    bandwidth_gb_s: float | None
+    """None if all were too small to show it. Without a latency, it is what the messages reached."""
+    error_share: float | None
+    """The median miss of the fit, over the sizes."""
+
+
+def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
+    """Each sample is some messages that were under way together, and the time that they took."""
+    from scipy.optimize import nnls  # Slow to import, and most tables do without.
+
+    samples = pd.DataFrame({"messages": messages, "bytes": link_bytes, "time": times_us})
+    typical = samples.groupby(["messages", "bytes"], as_index=False)[["time"]].median()
+    each = typical["bytes"] / typical["messages"]
+    rows = typical.loc[each.sort_values().index].to_numpy(float)
+    if each.max() < _SEPARABLE * each.min():
+        return LinkFit(None, float(rows[:, 1].sum() / rows[:, 2].sum() / 1000), None)
+    # The line goes through the smallest and the largest third of the sizes (Bartlett, 1949).
+    # Libraries change their protocol in between, which would tilt a least-squares line.
+    third = max(1, len(rows) // 3)
+    ends = np.array([rows[:third].sum(axis=0), rows[-third:].sum(axis=0)])
+    terms = ends[:, :2] / ends[:, 2:]
+    shares, _ = nnls(terms / terms.max(axis=0), np.ones(2))
+    latency_us, us_per_byte = shares / terms.max(axis=0)
+    miss = np.median(np.abs(rows[:, :2] @ (latency_us, us_per_byte) / rows[:, 2] - 1))
+    return LinkFit(
+        float(latency_us) if shares[0] >= _VISIBLE else None,
+        float(1 / us_per_byte / 1000) if shares[1] >= _VISIBLE else None,
+        float(miss) if len(rows) > 2 else None,
+    )

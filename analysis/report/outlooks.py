@@ -1,0 +1,49 @@
+"""What `rankscope forecast` prints: the sizes asked for, and the conclusions."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from rankscope.analysis.forecast.choice import SCHEMA, Goal, outlook
+from rankscope.analysis.forecast.model import forecaster
+from rankscope.analysis.report.recommendation import recommendation, reliability
+from rankscope.analysis.tables.frames import frame
+from rankscope.analysis.tables.sizes import all_series
+from rankscope.engine import Engine
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.store.reader import Store
+from rankscope.wording import printable
+
+
+def outlooks(
+    store: Store,
+    engine: Engine,
+    goal: Goal,
+    ranks: Sequence[int],
+    nodes: Sequence[int],
+    ranks_per_node: int | None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Raises `RankscopeError` if it has nothing to say of any size asked for."""
+    every = all_series(store, engine)
+    if not every:
+        raise RankscopeError(
+            "a forecast needs the timed steps of completed runs at two or more sizes, and there "
+            "are none. Run: rankscope run --nodes 1,2,4 -- python train.py"
+        )
+    pieces, conclusions, refusals = [], [], []
+    for series in every:
+        if goal.samples and not series.sizes[0].samples:
+            raise RankscopeError("the samples in a step were not measured. Give --steps instead.")
+        model = forecaster(series, store, engine, ranks_per_node)
+        wanted = [*ranks, *(count * model.ranks_per_node for count in nodes)]
+        table = outlook(model, goal, wanted)
+        prefix = f"{series.config}: " if len(every) > 1 else ""
+        advice, doubts = recommendation(table, goal), list(reliability(table))
+        conclusions += [prefix + text for text in filter(None, (advice, *doubts))]
+        rows = table[table["ranks"].isin(wanted)] if wanted else table
+        if rows["step_us"].isna().all() or not (wanted or advice):
+            refusals.append(prefix + " ".join(doubts))
+        pieces.append(rows)
+    if len(refusals) == len(every):
+        raise RankscopeError(printable(" ".join(refusals)))
+    return frame(SCHEMA, pieces), conclusions

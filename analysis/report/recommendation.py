@@ -1,0 +1,85 @@
+"""A configuration's forecast in words, for the report and the terminal."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.forecast.choice import DOUBLINGS, Goal, shortfalls
+from rankscope.wording import counted, percent, rounded
+
+
+def size_of(row: "pd.Series[float]") -> str:
+    nodes = row["nodes"]
+    on_nodes = f" on {nodes:,} nodes" if not pd.isna(nodes) and nodes > 1 else ""
+    return counted(int(row["ranks"]), "rank") + on_nodes
+
+
+def recommendation(table: pd.DataFrame, goal: Goal) -> str | None:
+    """None if there was no choice to make."""
+    known = table[table["speedup"].notna()]
+    if len(known) < 2:
+        return None
+    if not known["recommended"].any():
+        return _nothing_fits(known, goal)
+    best = known[known["recommended"]].iloc[0]
+    limits = [
+        *([f"keeps {percent(goal.floor)} efficiency"] if goal.floor else []),
+        *([f"ends within {rounded(goal.deadline_h)} hours"] if goal.deadline_h else []),
+        *([f"stays within {rounded(goal.budget_node_h)} node-hours"] if goal.budget_node_h else []),
+    ]
+    which = "measured" if (known["basis"] == "measured").all() else "considered"
+    merit = "cheapest" if goal.deadline_h else "fastest"
+    text = f"Ask for {size_of(best)}: the {merit} size {which}"
+    text += f" that {' and '.join(limits)}" if limits else ""
+    if best["ranks"] > known["ranks"].min():
+        text += f" ({best['basis']}: {percent(best['efficiency'])} efficiency)"
+    text += "."
+    if pd.notna(best["hours"]):
+        hours, node_hours = rounded(best["hours"]), rounded(best["node_hours"])
+        text += f" It takes {hours} hours and {node_hours} node-hours."
+    if len(larger := known[known["ranks"] > best["ranks"]]):
+        step_up = larger.iloc[0]
+        text += (
+            f" With {size_of(step_up)} it is {step_up['speedup'] / best['speedup']:.2f} times as "
+            f"fast, at {percent(step_up['efficiency'])} efficiency."
+        )
+    return text
+
+
+def _nothing_fits(known: pd.DataFrame, goal: Goal) -> str:
+    broken = shortfalls(known, goal)
+    text = f"No size meets the {' and the '.join(broken.columns[broken.any()])}"
+    if known["hours"].isna().all():
+        return f"{text}."
+    fastest, cheapest = (known.nsmallest(1, name).iloc[0] for name in ("hours", "node_hours"))
+    return (
+        f"{text}, with room for its interval. The fastest is {size_of(fastest)}, with "
+        f"{rounded(fastest['hours'])} hours; the cheapest is {size_of(cheapest)}, with "
+        f"{rounded(cheapest['node_hours'])} node-hours."
+    )
+
+
+def reliability(table: pd.DataFrame) -> Iterator[str]:
+    """How far the forecast can be trusted, and why there is none where there is none."""
+    for note, rows in table.groupby("note", sort=False):
+        sizes = ", ".join(f"{ranks:,}" for ranks in rows["ranks"])
+        yield f"No forecast for {sizes} ranks. {note}"
+    predicted = table[table["basis"] == "forecast"]
+    if not len(predicted):
+        return
+    largest = table[table["basis"] == "measured"].iloc[-1]
+    if pd.isna(error := largest["check_error"]):
+        yield (
+            "The forecast is unchecked: the smaller runs cannot predict the largest. "
+            "One more size would test it."
+        )
+    else:
+        yield (
+            f"Forecast from the smaller runs alone, the step on {size_of(largest)} comes out "
+            f"{percent(abs(error))} too {'long' if error > 0 else 'short'}."
+        )
+    if predicted["ranks"].max() > largest["ranks"] << DOUBLINGS:
+        yield (
+            f"Beyond {1 << DOUBLINGS} times the largest run, switches and file systems that no "
+            "run has loaded may decide. Measure a larger size before you rely on it."
+        )

@@ -1,0 +1,88 @@
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.forecast.choice import USUAL_FLOOR, Goal
+from rankscope.analysis.report import charts
+from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope.analysis.report.recommendation import recommendation, reliability
+from rankscope.analysis.report.results import Results
+from rankscope.wording import duration, percent, rounded
+
+_EXPLANATION = (
+    "A size that was not run is forecast by replaying the nearest measured one with the traffic, "
+    "latency and slowest rank of that size. This predicts throughput, not convergence: a larger "
+    "total batch may need more samples. Cost is node-hours for the same samples, against the "
+    "smallest size. For a deadline or a budget, see `rankscope forecast --help`."
+)
+_COLUMNS: dict[str, Column] = {
+    "ranks": ("Ranks", "{:,}".format),
+    "nodes": ("Nodes", "{:,}".format),
+    "basis": ("Basis", str),
+    "step_us": ("Step", duration),
+    "low_us": ("From", duration),
+    "high_us": ("to", duration),
+    "samples_per_s": ("Samples/s", rounded),
+    "efficiency": ("Efficiency", percent),
+    "relative_cost": ("Cost", "{:.2f}".format),
+}
+_MOST_CONFIGS = 12
+
+
+def forecast(results: Results) -> Section:
+    table = results.tables["forecast"]
+    configs = [
+        (str(config), rows)
+        for config, rows in table.groupby("config", sort=False)
+        if rows["step_us"].count() > 1
+    ]
+    blocks: list[Block] = []
+    for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
+        own = _of_config(rows)
+        blocks += own if len(configs) == 1 else [Panel(config, own, at == 0)]
+    if (table["basis"] == "forecast").any():
+        blocks.append(Paragraph(_EXPLANATION))
+    return Section("How many nodes to ask for", blocks)
+
+
+def _of_config(rows: pd.DataFrame) -> list[Block]:
+    texts = filter(None, (recommendation(rows, Goal()), *reliability(rows)))
+    blocks: list[Block] = [Paragraph(text) for text in texts]
+    if (rows["basis"] == "forecast").any():
+        known = rows.dropna(subset="efficiency")
+        blocks += [Chart("Efficiency by size", _efficiency(known)), grid(known, _COLUMNS)]
+    return blocks
+
+
+def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
+    ranks = rows["ranks"].tolist()
+    traces: list[dict[str, Any]] = [
+        {
+            "name": str(basis),
+            "x": own["ranks"].tolist(),
+            "y": charts.numbers(own["efficiency"], 100),
+            "mode": "lines+markers",
+            "line": {"color": charts.BLUE, "dash": "solid" if basis == "measured" else "dot"},
+            "marker": {"size": 9, "symbol": "circle" if basis == "measured" else "circle-open"},
+            "error_y": {
+                "array": _points_apart(own, "low_us"),
+                "arrayminus": _points_apart(own, "high_us"),
+                "thickness": 1,
+            },
+            "hovertemplate": "%{x} ranks: %{y:.0f}%",
+        }
+        for basis, own in rows.groupby("basis", sort=False)
+    ]
+    floor = {
+        "name": "acceptable",
+        "x": [ranks[0], ranks[-1]],
+        "y": [100 * USUAL_FLOOR] * 2,
+        "mode": "lines",
+        "line": {"color": charts.GREY, "dash": "dash"},
+    }
+    x = charts.titled("ranks", type="log", tickvals=ranks)
+    return charts.figure([*traces, floor], x, charts.titled("efficiency (%)", rangemode="tozero"))
+
+
+def _points_apart(rows: pd.DataFrame, end: str) -> list[float | None]:
+    return charts.numbers((rows["efficiency"] * (rows["step_us"] / rows[end] - 1)).abs(), 100)

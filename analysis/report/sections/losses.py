@@ -1,0 +1,112 @@
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.report import charts
+from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope.analysis.report.recommendation import size_of
+from rankscope.analysis.report.results import Results
+from rankscope.wording import duration, percent
+
+_ACCOUNT = (
+    "With perfect scaling, a step would take the ideal time: that of the smallest size, for the "
+    "same samples on each rank. The rest is lost, and the parts below add up to it. A negative "
+    "part has become faster."
+)
+_EFFICIENCIES = (
+    "The POP efficiencies of the profiled steps; above 80% is acceptable. Parallel efficiency is "
+    "the share of the time that is useful work: compute kernels on a GPU, and on a CPU whatever "
+    "is not waiting for communication. It is the product of load balance, communication and, on a "
+    "GPU, orchestration (keeping it supplied with work). Transfer is what remains of the step on "
+    "a network that costs nothing. Computation scaling is below 100% where the same work takes "
+    "longer than at the smallest size, and global efficiency includes it."
+)
+_PHRASES = {
+    "compute": "more computing",
+    "wait": "waiting for other ranks",
+    "transfer": "moving data between ranks",
+    "copy": "memory copies",
+    "input": "fetching input",
+    "host": "the host",
+}
+_COLUMNS: dict[str, Column] = {
+    "size": ("Size", str),
+    "part": ("Part of the step", str),
+    "lost_us": ("Lost", duration),
+    "low_us": ("95% from", duration),
+    "high_us": ("to", duration),
+    "share": ("Share of the step", percent),
+}
+_POP_COLUMNS: dict[str, Column] = {
+    "label": ("Run", str),
+    **{
+        name: (name.replace("_", " ").capitalize(), percent)
+        for name in (
+            *("global", "computation_scaling", "parallel", "load_balance"),
+            *("communication", "orchestration", "transfer"),
+        )
+    },
+}
+_WORTH_SAYING = 0.02
+_WORTH_LISTING = 0.005
+_MOST_CONFIGS = 12
+
+
+def losses(results: Results) -> Section:
+    configs = list(results.tables["losses"].groupby("config", sort=False))
+    blocks: list[Block] = [Paragraph(_ACCOUNT)] if configs else []
+    for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
+        own = _account(rows)
+        blocks += own if len(configs) == 1 else [Panel(str(config), own, at == 0)]
+    pop = results.tables["efficiencies"]
+    pop = pop[pop["run"].isin(results.traced["run"])]
+    if (pop["ranks_traced"] > 1).any():
+        labelled = pop.assign(label=pop["run"].map(results.label))
+        blocks += [Paragraph(_EFFICIENCIES), grid(labelled, _POP_COLUMNS)]
+    return Section("Where scaling is lost" if configs else "Efficiency", blocks)
+
+
+def sentence(rows: pd.DataFrame) -> Iterator[str]:
+    """On the largest size among one configuration's rows."""
+    last = rows[rows["run"] == rows["run"].iloc[-1]] if len(rows) else rows
+    if not len(last) or last["share"].sum() < _WORTH_SAYING:
+        return
+    sure = last[(last["share"] >= _WORTH_SAYING) & (last["low_us"].fillna(1) > 0)]
+    sure = sure.sort_values("lost_us", ascending=False)
+    parts = [
+        f"{duration(lost_us)} to {_PHRASES[part]}"
+        for part, lost_us in zip(sure["part"], sure["lost_us"], strict=True)
+    ]
+    total = f"Against perfect scaling that loses {duration(last['lost_us'].sum())} a step"
+    yield f"{total}: {', '.join(parts)}." if parts else f"{total}, to no one part beyond the noise."
+
+
+def _account(rows: pd.DataFrame) -> list[Block]:
+    rows = rows.assign(size=[size_of(row) for _, row in rows.iterrows()])
+    listed = rows[rows["share"].abs() >= _WORTH_LISTING]
+    listed = listed.sort_values(["ranks", "lost_us"], ascending=False)
+    chart = Chart("The ideal step, and the time lost on top of it", _bars(rows))
+    return [chart, grid(listed, _COLUMNS, most_rows=60)] if len(listed) else [chart]
+
+
+def _bars(rows: pd.DataFrame) -> dict[str, Any]:
+    sizes = rows.drop_duplicates("size")
+    colours = {part.removesuffix("_us"): colour for part, colour in charts.PART_COLOURS.items()}
+    series = [("ideal step", sizes["ideal_us"], "#dadce0")] + [
+        (str(part), own["lost_us"], colours[str(part)])
+        for part, own in rows.groupby("part", sort=False)
+        if own["share"].abs().max() >= _WORTH_LISTING
+    ]
+    traces = [
+        {
+            "name": name,
+            "x": charts.numbers(times_us, 1e-3),
+            "marker": {"color": colour},
+            "hovertemplate": "%{x:.4g} ms",
+        }
+        for name, times_us, colour in series
+    ]
+    figure = charts.bars(sizes["size"].tolist(), traces, "time per step (ms)")
+    figure["layout"]["barmode"] = "relative"
+    return figure

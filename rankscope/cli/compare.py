@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.source_options import Workers
+from rankscope.cli.table import Format, show
+from rankscope.cli.terminal import warn
+from rankscope.errors import RankscopeError
+from rankscope.wording import printable
+
+
+def compare(
+    before: Annotated[Path, typer.Argument(help="A store, a campaign folder or traces.")],
+    after: Annotated[Path, typer.Argument(help="The same, after your change.")],
+    threshold: Annotated[
+        str,
+        typer.Option(metavar="SHARE", help="The least change of a step that counts: 0.05 or 5%."),
+    ] = "5%",
+    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    workers: Workers = None,
+) -> None:
+    """Show what changed between two runs or campaigns. Exits with 3 if a step became slower."""
+    from rankscope.analysis.comparison import changes
+    from rankscope.cli.notes import warn_of_gaps
+    from rankscope.cli.quantities import share
+    from rankscope.engine import open_engine
+    from rankscope.pipeline.merge.cache import load
+
+    least = share("--threshold", threshold)
+    with open_engine(workers) as engine:
+        stores = [load([source], engine) for source in (before, after)]
+        for store in stores:
+            warn_of_gaps(store)
+        try:
+            result = changes.compare(stores[0], stores[1], engine, least)
+        except RankscopeError as error:
+            raise RankscopeError(f"{before} and {after}: {error}") from error
+    for warning in result.warnings:
+        warn(printable(warning))
+    show(result.table, format, result.conclusions)
+    raise typer.Exit(3 if result.regressed else 1 if result.lost_runs else 0)

@@ -1,0 +1,65 @@
+"""Numbers in flags, as people type them."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign.values import Duration
+
+MOST_SIZES = 200
+LARGEST_SIZE = 1 << 20
+_MULTIPLES = {"k": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
+
+Value = TypeVar("Value")
+
+
+def optional(parse: Callable[[str, str], Value], flag: str, typed: str | None) -> Value | None:
+    return None if typed is None else parse(flag, typed)
+
+
+def share(flag: str, typed: str) -> float:
+    text = typed.strip().replace(",", ".")
+    value = _number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= value <= 1:
+        raise RankscopeError(f"{flag}: `{typed}` is no share. Write it as 0.05 or 5%.")
+    return value
+
+
+def amount(flag: str, typed: str) -> float:
+    text = typed.strip()
+    multiple = _MULTIPLES.get(text[-1:])
+    value = _number(text[:-1]) * multiple if multiple else _number(text)
+    if not 0 < value < 1e30:
+        raise RankscopeError(f"{flag}: `{typed}` is no amount. Write it as 2500, 2.5e3 or 2.5k.")
+    return value
+
+
+def hours(flag: str, typed: str) -> float:
+    try:
+        return TypeAdapter[timedelta](Duration).validate_python(typed) / timedelta(hours=1)
+    except ValidationError as error:
+        raise RankscopeError(f"{flag}: `{typed}` is no time. Write it as 36h or 2d.") from error
+
+
+def sizes(flag: str, typed: str) -> list[int]:
+    words = re.findall(r"[^\s,;]+", typed)
+    if not 0 < len(words) <= MOST_SIZES or not all(
+        re.fullmatch(r"[0-9]{1,9}", word) and 0 < int(word) <= LARGEST_SIZE for word in words
+    ):
+        raise RankscopeError(
+            f"{flag}: give up to {MOST_SIZES} whole numbers from 1 to {LARGEST_SIZE:,}, "
+            "such as 8,16."
+        )
+    return list(dict.fromkeys(map(int, words)))
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
