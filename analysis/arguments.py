@@ -95,7 +95,7 @@ def _value(text: Any) -> Value:
         return text == "True"
     for number in (int, float):
         try:
-            return number(text)  # type: ignore[no-any-return]
+            return number(text)
         except ValueError:
             continue
     return str(text)

@@ -63,7 +63,8 @@ def enclosing(parent: Array, chosen: Array, outermost: bool = False) -> Array:
 
 def depths(parent: Array) -> Array:
     """How many events are around each."""
-    depth, above = (parent != NONE).astype(np.int32), parent.copy()
+    depth: Array = (parent != NONE).astype(np.int32)
+    above = parent.copy()
     while len(moving := np.flatnonzero(above != NONE)):
         depth[moving] += depth[above[moving]]
         above[moving] = above[above[moving]]

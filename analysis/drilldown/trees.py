@@ -114,7 +114,7 @@ def _weights(tree: Tree) -> Array:
     """The larger of a path's shares of the first root's host time and of all device time."""
     host = tree["host_us"] / (tree["host_us"].iloc[0] or 1)
     device = tree["device_us"] / (tree["device_self_us"].sum() or 1)
-    return np.maximum(host.to_numpy(), device.to_numpy())  # type: ignore[no-any-return]
+    return np.maximum(host.to_numpy(), device.to_numpy())
 
 
 def _in_reading_order(tree: Tree) -> Tree:

@@ -38,7 +38,6 @@ class ModuleRanges:
             return
         call = self._original = torch.nn.Module._call_impl
 
-        @functools.wraps(call)
         def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling() or _has_compiled():
                 return call(module, *args, **kwargs)
@@ -52,7 +51,7 @@ class ModuleRanges:
         if skip_code := _attribute(torch, "_dynamo.eval_frame.skip_code"):
             for code in (wrapper.__code__, _has_compiled.__code__):
                 skip_code(code)
-        torch.nn.Module._call_impl = self._wrapper = wrapper
+        torch.nn.Module._call_impl = self._wrapper = functools.wraps(call)(wrapper)
 
     def begin_step(self, step: int) -> None:
         self._recording = True

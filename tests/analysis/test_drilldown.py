@@ -178,3 +178,19 @@ def test_device_time_is_that_of_the_kernels_table(corpus):
     source = corpus / "torch" / "alexnet_no_steps"
     total_us = table("kernels", source)["total_us"].sum()
     assert table("drilldown", source)["device_self_us"].sum() == pytest.approx(total_us)
+
+
+def test_nsys_figures_stand_beside_the_same_path_only(tmp_path):
+    runs = {name: {"steps_ms": [[1]], "profiler": name} for name in ("torch", "nsys")}
+    write_campaign(tmp_path, runs)
+    training().write(tmp_path / "runs/torch/ranks", "rank0.json")
+    other = Trace().step(1, 0, 500).add("user_annotation", "Optimizer.step#SGD.step", 100, 130)
+    other.operator("aten::add_", 110, 120).operator("aten::linear", 0, 50)
+    other.write(tmp_path / "runs/nsys/ranks", "rank0.json")
+    rows = table("drilldown", tmp_path)
+    joined = rows[rows["nsys_host_us"].notna()]
+    assert values(joined, "run", "name", "nsys_host_us", "nsys_device_us") == [
+        ("torch", MAIN, 500, None),
+        ("torch", "Optimizer.step#SGD.step", 30, None),
+        ("torch", "aten::add_", 10, None),
+    ]

@@ -46,7 +46,7 @@ _WIDEST_NAME = 300
 
 def drilldown(results: Results) -> Section:
     tables = dict(list(results.tables["drilldown"].groupby("run", sort=False)))
-    panels = []
+    panels: list[Panel] = []
     for group in alike(results.store):
         names = [run.info.name for run in group]
         is_main = results.main_run in names
