@@ -1,9 +1,155 @@
+"""What each profiler cost on the user's own job, and what it saw for that."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
+from rankscope.analysis.confidence import mean_interval
 from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.analysis.tables.hotspots import hotspots
 from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
+
+SCHEMA = {
+    **dict.fromkeys(("run", "config"), TEXT),
+    **dict.fromkeys(("ranks", "nodes"), "Int64"),
+    "profiler": TEXT,
+    **dict.fromkeys(("slowdown", "slowdown_low", "slowdown_high", "overhead_share"), "float64"),
+    **dict.fromkeys(("time_us", "baseline_us"), "float64"),
+    "basis": TEXT,
+    "output_bytes": "Int64",
+    **dict.fromkeys(("profiled_ranks", "repeats"), "int64"),
+    **dict.fromkeys(("layers", "reason"), TEXT),
+}
+
+BASELINE = "none"
+_LAYERS = {
+    "python": (Kind.PYTHON, Kind.MODULE),
+    "operator": (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD),
+    "runtime": RUNTIME_CALLS,
+    "device": DEVICE_WORK,
+    "communication": (Kind.COMM_KERNEL, Kind.COMM_CALL, Kind.COMM_SPAN, Kind.HOROVOD_PHASE),
+    "os": (Kind.OS_CALL,),
+    "memory": (Kind.ALLOCATION,),
+    "native": (),
+}
+
+
+@dataclass(frozen=True)
+class _Pace:
+    """The steps of the slowest rank in each repeat."""
+
+    repeats_us: list[Array]
+    step_source: str | None
+
+    @property
+    def mean_us(self) -> float:
+        return float(np.mean([steps.mean() for steps in self.repeats_us]))
+
+    @property
+    def margins(self) -> tuple[float, float] | None:
+        """From the mean to each end of its 95% interval, as shares of the mean."""
+        low, high = mean_interval(self.repeats_us)
+        if low is None or high is None:
+            return None
+        return 1 - low / self.mean_us, high / self.mean_us - 1
 
 
 def profilers(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame({"run": TEXT}, [])
+    sizes: dict[tuple[object, ...], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in store.runs:
+        info = run.info
+        sizes[info.config, info.ranks, info.nodes][info.profiler].append(run)
+    sampled = _layers_of_hotspots(hotspots(store, engine))
+    return frame(SCHEMA, (row for size in sizes.values() for row in _of_size(size, sampled)))
+
+
+def _layers_of_hotspots(table: pd.DataFrame) -> dict[str, set[str]]:
+    # cProfile names the native functions that Python calls, but cannot see into them.
+    is_python = (table["profiler"] == "cprofile") | table["file"].astype(str).str.endswith(".py")
+    layers = table[["run"]].assign(layer=np.where(is_python, "python", "native")).drop_duplicates()
+    return {str(run): set(own["layer"]) for run, own in layers.groupby("run")}
+
+
+def _of_size(
+    by_profiler: dict[str, list[Run]], sampled: dict[str, set[str]]
+) -> Iterator[dict[str, Any]]:
+    unprofiled = by_profiler.get(BASELINE, [])
+    baseline = _pace(unprofiled, "timed")
+    for profiler, all_runs in sorted(by_profiler.items(), key=lambda item: item[0] != BASELINE):
+        runs = _completed(all_runs) or all_runs
+        info, ranks = runs[0].info, runs[0].table("ranks")
+        pace = baseline if profiler == BASELINE else _pace(runs, "profiled")
+        kinds = {kind for run in runs for kind in run.info.kinds}
+        seen = {layer for run in runs for layer in sampled.get(run.info.name, ())}
+        layers = [name for name, own in _LAYERS.items() if name in seen or kinds & set(own)]
+        reason = _why_no_overhead(runs, pace, unprofiled, baseline)
+        yield {
+            **dict.fromkeys(SCHEMA),
+            **{"run": info.name, "config": info.config, "ranks": info.ranks, "nodes": info.nodes},
+            "profiler": profiler,
+            "time_us": pace and pace.mean_us,
+            "basis": pace and ("program" if pace.step_source == "whole" else "step"),
+            "output_bytes": round(np.mean([run.info.output_bytes or 0 for run in runs])),
+            "profiled_ranks": np.count_nonzero(ranks["events"] + ranks["has_hotspots"]),
+            "repeats": len(runs),
+            "layers": ", ".join(layers) or None,
+            "reason": reason,
+            **(_overhead(pace, baseline) if pace and baseline and not reason else {}),
+        }
+
+
+def _completed(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.info.state == "completed"]
+
+
+def _pace(runs: list[Run], phase: str) -> _Pace | None:
+    repeats, source = [], None
+    for run in _completed(runs):
+        timings = run.table("timings")
+        chosen = (timings["phase"] == phase) & (timings["duration_ns"] > 0)
+        if chosen.any():
+            ranks, steps_us = timings["rank"][chosen], timings["duration_ns"][chosen] / 1000
+            slowest = pd.Series(steps_us).groupby(ranks).mean().idxmax()
+            repeats.append(steps_us[ranks == slowest])
+            table = run.table("ranks")
+            source = table["step_source"][table["rank"] == slowest][0]
+    return _Pace(repeats, source) if repeats else None
+
+
+def _why_no_overhead(
+    runs: list[Run], pace: _Pace | None, unprofiled: list[Run], baseline: _Pace | None
+) -> str | None:
+    if not _completed(runs):
+        return f"the run did not complete ({runs[0].info.cause or runs[0].info.state})"
+    if pace is None and runs[0].info.campaign is None:
+        return "the files hold no step times: profile with `rankscope run`"
+    if pace is None:
+        return "no step was timed in this run"
+    if not unprofiled:
+        return "no run without a profiler: add `none` to --profiler"
+    if baseline is None:
+        return "the run without a profiler timed no step, or did not complete"
+    if pace.step_source != baseline.step_source:
+        return "steps were found in another way than in the run without a profiler"
+    return None
+
+
+def _overhead(pace: _Pace, baseline: _Pace) -> dict[str, float]:
+    slowdown = pace.mean_us / baseline.mean_us
+    row = {
+        "slowdown": slowdown,
+        "overhead_share": max(0.0, 1 - 1 / slowdown),
+        "baseline_us": baseline.mean_us,
+    }
+    if pace is not baseline and (own := pace.margins) and (base := baseline.margins):
+        # The two runs are independent, so their relative errors add in squares.
+        row["slowdown_low"] = slowdown * max(0.0, 1 - math.hypot(own[0], base[1]))
+        row["slowdown_high"] = slowdown * (1 + math.hypot(own[1], base[0]))
+    return row

@@ -1,6 +1,7 @@
 """Finds the stores, campaigns and folders of files that the user's sources stand for."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import folder as campaign
 from rankscope.pipeline.campaign.redaction import redacted_command
+from rankscope.pipeline.readers import nsys
 from rankscope.pipeline.store.schema import RunInfo, SourceFile
 
 MAX_FILES = 200_000
@@ -45,7 +47,7 @@ def discover(paths: Sequence[Path], ignore: Path | None = None) -> Sources:
     given = list({path.resolve(): _existing(path) for path in paths}.values())
     stores: list[SourceFile] = []
     units: list[Unit] = []
-    for path in given:
+    for path in _without_exported(given):
         if path.is_dir():
             found = list(_walk(path))
             kept = [_without_stores(unit) for unit in found]
@@ -113,7 +115,19 @@ def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
         raise RankscopeError(f"{folder}: {error.strerror}.") from error
     if {path.name for path in files}.issuperset(_REPORT):
         files = [path for path in files if path.name not in _REPORT]
-    return list(map(_described, files)), folders
+    return list(map(_described, _without_exported(files))), folders
+
+
+def _without_exported(files: list[Path]) -> list[Path]:
+    """A report of Nsight Systems holds the same as its export, which can be read without nsys."""
+    alike = defaultdict(list)
+    for path in files:
+        alike[path.parent, path.name.partition(".")[0]].append(path)
+    return [
+        path
+        for path in files
+        if not nsys.is_exported(path, alike[path.parent, path.name.partition(".")[0]])
+    ]
 
 
 def _walk(top: Path) -> Iterator[Unit]:

@@ -11,13 +11,14 @@ from rankscope.pipeline.readers import (
     gprof,
     horovod_timeline,
     kineto,
+    nsys,
     rank_record,
     vtune,
 )
 from rankscope.pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope.pipeline.store.schema import Batch, Header, Hotspots
 
-READERS = (rank_record, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
+READERS = (rank_record, nsys, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
 _ALSO_IN_LOGS = (gprof, vtune)
@@ -51,6 +52,11 @@ def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
         return content
     if not head.strip(b" \t\r\n\0"):
         raise Unreadable("the file is empty; the job may have been killed before it was written")
+    if path.suffix == ".qdstrm":
+        raise Unreadable(
+            "the raw stream of Nsight Systems, which was never made into a report; "
+            "run `QdstrmImporter -i FILE` from the same version of Nsight Systems"
+        )
     if head[257:262] == b"ustar":
         raise Unreadable("a tar archive; unpack it first")
     known = (what for starts, what in _OTHER_CONTENT.items() if head.startswith(starts))

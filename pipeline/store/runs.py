@@ -37,7 +37,7 @@ def describe(
         world_size = plan.info.ranks or ranks[-1].number + 1
 
     own = {rank.number: _calls_of(rank, calls, world_size) for rank in ranks}
-    clock_of, collectives, notes = _matched(own, _clock_numbers(ranks))
+    clock_of, collectives, notes = _matched(own, _clock_numbers(ranks), world_size)
     middles, captures = _middles(ranks, clock_of), {rank.number: rank.capture for rank in ranks}
     clocks = tightened(align(collectives, clock_of, middles), captures, middles)
     missing = [
@@ -45,7 +45,7 @@ def describe(
         *doubts_on_samples(plan.info, ranks, collectives),
     ]
     notes = [*plan.info.notes, *missing, *notes]
-    info = replace(plan.info, ranks=plan.info.ranks or world_size, notes=notes)
+    info = replace(_with_output(plan), ranks=plan.info.ranks or world_size, notes=notes)
     return info, {
         "ranks": _rank_table(ranks, world_size, clocks, clock_of),
         **_step_tables(ranks),
@@ -53,15 +53,23 @@ def describe(
     }
 
 
+def _with_output(plan: RunPlan) -> RunInfo:
+    """Capture's own records are no part of a profiler's output."""
+    parts = [placed.part for placed in plan.parts if not placed.part.header.capture]
+    size = sum(source.size for source in {part.source for part in parts})
+    kinds = sorted({kind for part in parts for kind in part.kinds})
+    return replace(plan.info, output_bytes=plan.info.output_bytes or size, kinds=kinds)
+
+
 def _matched(
-    calls: Mapping[int, list[Call]], clock_of: dict[int, int]
+    calls: Mapping[int, list[Call]], clock_of: dict[int, int], world_size: int | None
 ) -> tuple[dict[int, int], list[Collective], list[Note]]:
     """Cloned containers share a host name but no clock. Their collectives give them away."""
     calls = {rank: own for rank, own in calls.items() if own}
-    collectives, notes = match(calls, clock_of)
+    collectives, notes = match(calls, clock_of, world_size)
     if len(set(clock_of.values())) < len(clock_of) and _unlinked(collectives):
         apart = {rank: rank for rank in clock_of}
-        again, other_notes = match(calls, apart)
+        again, other_notes = match(calls, apart, world_size)
         if len(_unlinked(again)) < len(_unlinked(collectives)):
             message = "ranks name the same host, but their clocks differ and are aligned one by one"
             return apart, again, [Note("host_clocks_differ", message), *other_notes]

@@ -274,6 +274,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     latency_limit_ms: float | None = None
     wall_s: float | None = None
     output_bytes: int | None = None
+    kinds: list[int] = []
+    """Each `Kind` of event that its profiler recorded."""
     notes: list[Note] = []
 
 

@@ -1,6 +1,199 @@
-from rankscope.analysis.report.page import Section
-from rankscope.analysis.report.results import Results
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.call_tree import call_tree
+from rankscope.analysis.report import charts, flame
+from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope.analysis.tables.hotspots import REST, profiled_ranks
+from rankscope.pipeline.store.reader import Run
+from rankscope.wording import counted, named_ranks, percent
+
+_SEES = {
+    "cprofile": "cProfile measures elapsed time in Python functions, waiting included. It slows "
+    "every call, so small functions that are called often look dearer than they are.",
+    "gprof": "gprof samples processor time in code built with -pg, and sees neither shared "
+    "libraries nor waiting. It only guesses what a call costs, so no call tree is drawn.",
+    "callgrind": "callgrind counts instructions, not time: waiting for memory, a disk or a GPU "
+    "costs nothing here, and spinning for another rank does.",
+    "vtune": "VTune samples processor time, summed over threads. Spinning for another rank counts.",
+    "nsys": "Nsight Systems samples the processor, summed over threads. Spinning counts.",
+}
+_NODE_WIDE = (
+    "Under MPI, a summary of VTune's covers all ranks of a node and names just one of them. "
+    "These costs are listed under that rank."
+)
+_STANDS_OUT = (
+    "These cost one rank at least twice what they cost the median rank. A function that waits "
+    "stands out on the ranks that are early; the cause is on the rank that they wait for."
+)
+_FROM_ARCS = (
+    "This profiler records callers and callees, not whole stacks. Below a function with several "
+    "callers, its costs are shared out in proportion: those boxes are grey, and only estimates."
+)
+_FUNCTION = ["function", "module", "file", "line"]
+_MOST_BARS = 12
+_MOST_SENTENCES = 3
+_LONGEST_NAME = 60
 
 
 def hotspots(results: Results) -> Section:
-    return Section("", [])
+    runs = _shown_runs(results)[:MOST_RUNS_IN_DETAIL]
+    if len(runs) == 1:
+        return Section("Hot spots", _of_run(results, runs[0]))
+    panels: list[Block] = [
+        Panel(_title(results, run), _of_run(results, run), run is runs[0]) for run in runs
+    ]
+    return Section("Hot spots", panels)
+
+
+def opening(results: Results) -> Iterator[str]:
+    """For the report's summary: a sentence for each profiler, on its largest run."""
+    firsts: dict[str, Run] = {}
+    for run in _shown_runs(results):
+        firsts.setdefault(run.info.profiler, run)
+    for run in list(firsts.values())[:_MOST_SENTENCES]:
+        table = results.of_run("hotspots", run.info.name)
+        top, unusual = _pooled(table).iloc[0], _unusual(table)
+        where = run.info.profiler if len(results.store.runs) == 1 else _title(results, run)
+        share = "" if pd.isna(top["share"]) else f", {percent(top['share'])} of the total"
+        cost = flame.cost_text(top["self_cost"], top["unit"])
+        mean = " on the mean rank" if table["rank"].nunique() > 1 else ""
+        if top["self_cost"] > 0:
+            yield f"The costliest function ({where}) is {_short(top)}, with {cost}{mean}{share}."
+        if len(unusual) and not any(note.code == "assumed_ranks" for note in run.info.notes):
+            row = unusual.iloc[0]
+            own, usual = (
+                flame.cost_text(row[c], row["unit"]) for c in ("self_cost", "median_cost")
+            )
+            yield f"On rank {row['rank']}, {_short(row)} costs {own}, against {usual} as a rule."
+
+
+def _short(row: "pd.Series[Any]") -> str:
+    name = str(row["function"])
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
+def _shown_runs(results: Results) -> list[Run]:
+    """One for each configuration, size and profiler: completed ones first, then the largest."""
+    table = results.tables["hotspots"]
+    ranks = table.groupby("run")["rank"].nunique().to_dict()
+    runs = [run for run in results.store.runs if run.info.name in ranks]
+    runs.sort(key=lambda run: (run.info.state != "completed", -ranks[run.info.name]))
+    firsts: dict[object, Run] = {}
+    for run in runs:
+        firsts.setdefault((run.info.config, run.info.ranks, run.info.nodes, run.info.profiler), run)
+    return list(firsts.values())
+
+
+def _title(results: Results, run: Run) -> str:
+    label, profiler = results.label(run.info.name), run.info.profiler
+    return label if profiler in label else f"{profiler}, {label}"
+
+
+def _pooled(table: pd.DataFrame) -> pd.DataFrame:
+    """Each function's mean over the ranks, the costliest first."""
+    ranks, rows = table["rank"].nunique(), table[table["function"] != REST]
+    groups = rows.groupby(_FUNCTION, dropna=False, sort=False)
+    means = groups[["self_cost", "inclusive_cost", "calls"]].sum(min_count=1) / ranks
+    spread = groups[["unit", "min_cost", "median_cost", "max_cost", "max_rank"]].first()
+    pooled = pd.concat([means, spread], axis="columns").reset_index()
+    totals = (table["self_cost"] / table["share"]).groupby(table["rank"]).max()
+    pooled["share"] = pooled["self_cost"] / totals.mean(skipna=False)
+    return pooled.sort_values("self_cost", ascending=False, kind="stable")
+
+
+def _unusual(table: pd.DataFrame) -> pd.DataFrame:
+    """Extra work comes before waiting, since the usual rank waits a little but does none of it."""
+    rows = table[table["stands_out"].fillna(False) & (table["function"] != REST)]
+    excess = rows["self_cost"] - rows["median_cost"]
+    rows = rows.assign(is_new=rows["median_cost"] == 0, excess=excess)
+    return rows.sort_values(["is_new", "excess"], ascending=False, kind="stable")
+
+
+def _with_places(table: pd.DataFrame) -> pd.DataFrame:
+    def place(module: object, file: object, line: Any) -> str | None:
+        names = [flame.file_name(text) for text in (module, file) if isinstance(text, str)]
+        return (", ".join(names) + ("" if pd.isna(line) else f":{line:.0f}")) or None
+
+    places = map(place, table["module"], table["file"], table["line"])
+    return table.assign(place=pd.Series(list(places), table.index, object))
+
+
+def _of_run(results: Results, run: Run) -> list[Block]:
+    table = results.of_run("hotspots", run.info.name)
+    pooled, unusual, unit = _pooled(table), _unusual(table), str(table["unit"].iloc[0])
+    ranks = sorted(set(table["rank"]))
+
+    def cost(value: float) -> str:
+        return flame.cost_text(value, unit).removesuffix(" instructions")
+
+    remarks = [_SEES.get(run.info.profiler, ""), "Self cost leaves out what a function calls."]
+    remarks += [f"Figures are means over {named_ranks(ranks)}."] if len(ranks) > 1 else []
+    remarks += [_NODE_WIDE] if (table["scope"] == "node").any() else []
+    blocks: list[Block] = [Paragraph(" ".join(remarks).strip())]
+    if pooled["self_cost"].sum() > 0:
+        top = pooled[pooled["self_cost"] > 0].head(_MOST_BARS)
+        blocks.append(Chart("The costliest functions", _bars(top, unit, len(ranks))))
+    names: dict[str, Column] = {"function": ("Name", str), "place": ("Where", str)}
+    columns: dict[str, Column] = {
+        "self_cost": ("Self", cost),
+        "share": ("Share", percent),
+        "inclusive_cost": ("With callees", cost),
+        "calls": ("Calls", "{:,.0f}".format),
+        "min_cost": ("Least", cost),
+        "max_cost": ("Most", cost),
+        "max_rank": ("on rank", str),
+    }
+    blocks.append(grid(_with_places(pooled), names | columns))
+    if len(unusual):
+        own = {"rank": ("Rank", str), "self_cost": ("Self", cost), "share": ("Share", percent)}
+        usual = {"median_cost": ("On the median rank", cost)}
+        blocks += [Paragraph(_STANDS_OUT), grid(_with_places(unusual), names | own | usual, 10)]
+    busiest = table.groupby("rank")["self_cost"].sum().idxmax()
+    return blocks + _flame(run, int(unusual["rank"].iloc[0] if len(unusual) else busiest))
+
+
+def _bars(top: pd.DataFrame, unit: str, ranks: int) -> dict[str, Any]:
+    bar = {
+        "name": f"mean of {counted(ranks, 'rank')}" if ranks > 1 else "self cost",
+        "x": charts.numbers(top["self_cost"]),
+        "marker": {"color": charts.BLUE},
+        "customdata": list(map(charts.hover, top["function"])),
+        "hovertemplate": "%{customdata}<br>%{x:.4g}<extra></extra>",
+    }
+    ends = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": name,
+            "x": charts.numbers(top[column]),
+            "marker": {"color": colour, "size": 9, "symbol": "diamond"},
+            "hovertemplate": "%{x:.4g}",
+        }
+        for name, column, colour in (
+            ("lowest rank", "min_cost", charts.SKY),
+            ("highest rank", "max_cost", charts.RED),
+        )
+        if ranks > 1
+    ]
+    figure = charts.bars(list(top["function"]), [bar, *ends], f"self cost ({charts.label(unit)})")
+    figure["layout"]["showlegend"] = ranks > 1
+    return figure
+
+
+def _flame(run: Run, number: int) -> list[Block]:
+    ranks = profiled_ranks(run)
+    found = next(rank for rank in ranks if rank.number == number).hotspots()
+    if found is None or not found.functions["self_cost"].sum() > 0:
+        return []
+    which = f" on rank {number}" if len(ranks) > 1 else ""
+    if frames := call_tree(found):
+        chart = Chart(f"Who calls whom{which} (click to zoom)", flame.by_caller(found, frames))
+        has_estimates = any(frame.is_estimate for frame in frames)
+        return [chart, Paragraph(_FROM_ARCS)] if has_estimates else [chart]
+    if len(set(found.functions["module"])) > 1:
+        return [Chart(f"Functions by module{which} (no calls are known)", flame.by_module(found))]
+    return []

@@ -1,0 +1,106 @@
+"""One rank's hotspots as an icicle: each function below its caller, as wide as its cost."""
+
+from collections import defaultdict
+from pathlib import PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from rankscope.analysis.call_tree import MOST_FRAMES, Frame
+from rankscope.analysis.report import charts
+from rankscope.pipeline.store.schema import NONE, Hotspots
+from rankscope.wording import percent, rounded
+
+_PALE = ("#a8d3ee", "#f6cf85", "#93d9c3", "#e8bdd5", "#f2b08a", "#c3c6f0")
+_ESTIMATE = "#e3e5e8"
+_MOST_LEVELS_SHOWN = 24
+_LEVEL_PIXELS = 24
+_LEAST_SHARE = 0.003
+_PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3))
+
+_Box = tuple[str, str, int, float, str]
+"""A name, a remark, the parent's place, the cost and a colour."""
+
+
+def cost_text(cost: float, unit: str) -> str:
+    if unit == "s":
+        return f"{rounded(cost * 1e3)} ms" if 0 < cost < 1 else f"{rounded(cost)} s"
+    prefix, size = next(((f" {p}", size) for p, size in _PREFIXES if cost >= size), ("", 1))
+    return f"{rounded(cost / size)}{prefix} {unit}"
+
+
+def file_name(path: str) -> str:
+    return PureWindowsPath(path).name or path
+
+
+def by_caller(hotspots: Hotspots, frames: list[Frame]) -> dict[str, Any]:
+    """Functions of one module, or failing that of one file, share a colour."""
+    functions, boxes = hotspots.functions, []
+    colours: dict[str, str] = {}
+    for frame in frames:
+        place = file_name(
+            functions["module"][frame.function] or functions["file"][frame.function] or ""
+        )
+        colour = colours.setdefault(place, _PALE[len(colours) % len(_PALE)])
+        if frame.is_estimate:
+            place, colour = f"{place} (estimated)".strip(), _ESTIMATE
+        name = functions["function"][frame.function]
+        boxes.append((name, place, frame.parent, frame.cost, colour))
+    return _icicle(boxes, hotspots)
+
+
+def by_module(hotspots: Hotspots) -> dict[str, Any]:
+    functions, costs = hotspots.functions, hotspots.functions["self_cost"]
+    modules = defaultdict(list)
+    for row in np.argsort(-costs, kind="stable").tolist():
+        modules[functions["module"][row] or "unknown module"].append(row)
+    boxes: list[_Box] = []
+    least = _LEAST_SHARE * costs.sum()
+    for number, (module, rows) in enumerate(modules.items()):
+        colour, parent = _PALE[number % len(_PALE)], len(boxes)
+        if costs[rows].sum() > least:
+            boxes.append((file_name(module), "", NONE, float(costs[rows].sum()), colour))
+            shown = (row for row in rows if costs[row] > least)
+            boxes += [(functions["function"][row], "", parent, costs[row], colour) for row in shown]
+    return _icicle(boxes[:MOST_FRAMES], hotspots)
+
+
+def _icicle(boxes: list[_Box], hotspots: Hotspots) -> dict[str, Any]:
+    top = sum(cost for _, _, parent, cost, _ in boxes if parent == NONE)
+    total, unit = max(top, hotspots.profile.total or 0), hotspots.profile.unit
+    boxes = [("all", "", NONE, total, "#d5d8dc"), *((*b[:2], b[2] + 1, *b[3:]) for b in boxes)]
+    names, remarks, parents, costs, colours = zip(*boxes, strict=True)
+    # Plotly draws nothing if rounding lifts the parts above a stated whole, so it gets the rest.
+    rest, depths = list(costs), [1]
+    for parent, cost in zip(parents[1:], costs[1:], strict=True):
+        rest[parent] -= cost
+        depths.append(depths[parent] + 1)
+    levels = min(max(depths), _MOST_LEVELS_SHOWN)
+    trace = {
+        "type": "icicle",
+        "ids": [str(at) for at in range(len(boxes))],
+        "parents": ["", *map(str, parents[1:])],
+        "labels": [charts.label(name, 60) for name in names],
+        "values": charts.numbers(np.maximum(rest, 0)),
+        "branchvalues": "remainder",
+        "hovertext": [
+            f"{charts.hover(name)}<br>{charts.label(remark, 80)}{'<br>' * bool(remark)}"
+            f"{charts.label(cost_text(cost, unit))}, {percent(cost / total)}"
+            for name, remark, cost in zip(names, remarks, costs, strict=True)
+        ],
+        "hoverinfo": "text",
+        "marker": {"colors": colours, "line": {"width": 1, "color": "#fff"}},
+        "tiling": {"orientation": "v"},
+        "leaf": {"opacity": 1},
+        "textposition": "middle left",
+        "textfont": {"size": 12, "color": "#202124"},
+        "maxdepth": levels,
+    }
+    return charts.figure(
+        [trace],
+        {},
+        {},
+        height=40 + _LEVEL_PIXELS * max(levels, 4),
+        margin={"l": 0, "r": 0, "t": 28, "b": 4},
+        uniformtext={"minsize": 9, "mode": "hide"},
+    )
