@@ -13,6 +13,7 @@ from tests.traces import Trace, table, values, write_all, write_campaign
 
 MAIN = "Main thread and autograd"
 STEP = "step (train.py:3)"
+_PROFILED = {"steps_ms": [[1, 1]], "phases": ["profiled"] * 2}
 
 
 def by_path(rows, *columns):
@@ -149,10 +150,7 @@ def test_a_shared_function_is_not_shared_out_by_guess(tmp_path):
 
 
 def joined_campaign(folder):
-    runs = {
-        name: {"steps_ms": [[1, 1]], "phases": ["profiled"] * 2, "profiler": name}
-        for name in ("torch", "cprofile")
-    }
+    runs = {name: _PROFILED | {"profiler": name} for name in ("torch", "cprofile")}
     runs["larger"] = runs["torch"] | {"ranks": 2}
     write_campaign(folder, runs)
     for name in ("torch", "larger"):
@@ -181,7 +179,7 @@ def test_device_time_is_that_of_the_kernels_table(corpus):
 
 
 def test_nsys_figures_stand_beside_the_same_path_only(tmp_path):
-    runs = {name: {"steps_ms": [[1]], "profiler": name} for name in ("torch", "nsys")}
+    runs = {name: _PROFILED | {"profiler": name} for name in ("torch", "nsys")}
     write_campaign(tmp_path, runs)
     training().write(tmp_path / "runs/torch/ranks", "rank0.json")
     other = Trace().step(1, 0, 500).add("user_annotation", "Optimizer.step#SGD.step", 100, 130)
