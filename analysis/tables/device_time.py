@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import cover, during
+from rankscope.analysis.intervals import Intervals, cover, during
 from rankscope.analysis.tables.frames import TEXT, every_rank, frame, map_ranks
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Store
@@ -37,12 +37,17 @@ def _of_rank(rank: Rank) -> list[dict[str, Any]]:
     ]
 
 
-def _breakdown(work: Array) -> dict[str, float]:
+def span_of(work: Array) -> Intervals:
+    """From the first to the last of the work, in each profiling window."""
     windows = [work[work["window"] == window] for window in np.unique(work["window"])]
-    span = cover(
+    return cover(
         np.array([window["start_ns"].min() for window in windows]),
         np.array([window["end_ns"].max() for window in windows]),
     )
+
+
+def _breakdown(work: Array) -> dict[str, float]:
+    span = span_of(work)
     compute, comm = during(work, Kind.KERNEL), during(work, Kind.COMM_KERNEL)
     memory = during(work, Kind.COPY, Kind.MEMSET)
     busy = compute | comm

@@ -34,7 +34,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
         pid=summary.builder.pid,
         base_ns=0 if is_epoch else _whole(header("baseTimeNanoseconds"), 2**62),
         checksum=summary.checksum,
-        groups=list(_groups(distributed.get("pg_config"), rank)),
+        groups=list(process_groups(distributed.get("pg_config"), rank)),
         devices=[
             {_printable(k): _printable(v) if isinstance(v, str) else v for k, v in device.items()}
             for device in _objects(header("deviceProperties"))
@@ -43,7 +43,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
     )
 
 
-def _groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
+def process_groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
     """The groups that this rank is in, in the order of their creation."""
     for group in _objects(config):
         ranks = group.get("ranks")

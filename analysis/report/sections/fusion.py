@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+
+from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import byte_size, counted, duration, percent
+
+_MOST_NAMED = 12
+
+
+def _operators(ops: str) -> str:
+    names = ops.replace("aten::", "").split(" > ")
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return " \N{RIGHTWARDS ARROW} ".join(names[:_MOST_NAMED]) + more
+
+
+_COLUMNS: dict[str, Column] = {
+    "chain": ("No.", str),
+    "ops": ("Operators", _operators),
+    "pattern": ("Looks like", str),
+    "module": ("In module", str),
+    "phase": ("Phase", str),
+    "calls": ("Calls", "{:,}".format),
+    "time_share": ("Of compute time", percent),
+    "bytes_removed": ("Traffic removed", byte_size),
+    "launches_removed": ("Launches removed", "{:,}".format),
+    "saving_us": ("Saving", duration),
+    "saving_share": ("Saving, of compute", percent),
+}
+_EXPLANATION = (
+    "Operators in a row that each read and write memory, alone or after a matrix product or "
+    "convolution. One kernel could replace them. A trace does not prove that one operator feeds "
+    "the next: that is inferred from matching shapes and types. The saving also assumes that "
+    "nothing else needs the intermediate results, so measure it: rankscope fuse SOURCE."
+)
+_NO_SHAPES = (
+    "This trace has no shapes. These chains rest on the order of their operators alone, and their "
+    "saving is unknown. Record with record_shapes."
+)
+_OPTIMIZER = "For chains in the optimizer, first try its own fused=True or foreach=True."
+_WORTH_SAYING = 0.05
+_MOST_ROWS = 10
+
+
+def fusion(results: Results) -> Section:
+    blocks = results.per_run(_of_run)
+    return Section("Operators to fuse", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    chains = results.of_run("fusion", run)
+    if len(chains) and (top := chains.iloc[0])["saving_share"] >= _WORTH_SAYING:
+        what = top["pattern"] or f"a chain of {counted(top['ops'].count('>') + 1, 'operator')}"
+        yield (
+            f"fusing {what} could save about {percent(top['saving_share'])} of compute time; "
+            "`rankscope fuse` measures it."
+        )
+
+
+def _of_run(results: Results, run: str) -> list[Block]:
+    chains = results.of_run("fusion", run)
+    if not len(chains):
+        return []
+    blocks: list[Block] = [Paragraph(_NO_SHAPES)] if chains["saving_us"].isna().all() else []
+    blocks.append(grid(chains, _COLUMNS, _MOST_ROWS))
+    if (chains["phase"].head(_MOST_ROWS) == "optimizer").any():
+        blocks.append(Paragraph(_OPTIMIZER))
+    return blocks

@@ -1,0 +1,111 @@
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.report import charts
+from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import duration, percent
+
+_CAUSES = {
+    "launch_bound": ("launching is too slow", "Larger batches, fusion or CUDA graphs."),
+    "host_sync": ("synchronising calls", "Keep values on the GPU, and read them less often."),
+    "pageable_copy": ("copies from pageable memory", "pin_memory=True with non_blocking=True."),
+    "allocation": ("memory allocation", "Keep shapes steady, and do not empty the cache."),
+    "input_pipeline": ("waiting for input", "More DataLoader workers."),
+    "garbage_collection": ("garbage collection", "Collect on all ranks in the same step."),
+    "checkpoint_io": ("checkpoints", "Save in the background, or less often."),
+    "host_communication": ("collectives on the host", "Use NCCL or RCCL."),
+    "host_work": ("other work on the host", "Record Python stacks to see what runs."),
+    "queued": ("launched, but not yet started", "Fewer kernels, or fewer waits between streams."),
+    "lost_records": ("records lost: may not be idle", "Profile fewer steps."),
+    "unknown": ("launch not in the trace", None),
+}
+_UNEXPLAINED = ("lost_records", "unknown")
+_COLUMNS: dict[str, Column] = {
+    "phrase": ("Cause", str),
+    "idle_us": ("Idle, mean for a GPU", duration),
+    "share": ("Of idle time", percent),
+    "span_share": ("Of the trace", percent),
+    "remedy": ("What helps", str),
+}
+_CALL_COLUMNS: dict[str, Column] = {
+    "call": ("Blocking call", str),
+    "operator": ("Operator", str),
+    "module": ("Module", str),
+    "place": ("In function", str),
+    "calls": ("Calls", "{:,.0f}".format),
+    "blocked_us": ("Host held up", duration),
+    "idle_us": ("GPU idle", duration),
+}
+_EXPLANATION = (
+    "The time between a GPU's first and last work in which nothing ran on it, for up to eight "
+    "ranks. A blocking call answers for the idle time that follows it, up to the lead over the GPU "
+    "that it cost the host. Profiling slows the host, so an unprofiled run idles less."
+)
+_NO_PLACES = "For their places in the code, record with `window: {with_stack: true}`."
+_WORTH_SAYING = 0.1
+
+
+def idle(results: Results) -> Section:
+    blocks = results.per_run(_of_run)
+    return Section("Why the GPU is idle", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    causes = _by_cause(results, run)
+    causes = causes[~causes["cause"].isin(_UNEXPLAINED)]
+    if (share := causes["span_share"].sum()) >= _WORTH_SAYING:
+        top, calls = causes.iloc[0], _by_call(results.of_run("idle", run))
+        calls = calls[calls["cause"] == top["cause"]].dropna(subset="operator")
+        where = f", above all in {calls['operator'].iloc[0]}" if len(calls) else ""
+        yield (
+            f"the GPU is idle for {percent(share)} of the trace. The largest cause, with "
+            f"{percent(top['span_share'])}: {top['phrase']}{where}."
+        )
+
+
+def _by_cause(results: Results, run: str) -> pd.DataFrame:
+    rows, devices = results.of_run("idle", run), results.of_run("device_time", run)
+    devices = devices[devices["rank"].isin(rows["rank"])]
+    idle_us = rows.groupby("cause")["idle_us"].sum().sort_values(ascending=False)
+    return pd.DataFrame(
+        {
+            "phrase": [_CAUSES[cause][0] for cause in idle_us.index],
+            "idle_us": idle_us / len(devices),
+            "share": idle_us / idle_us.sum(),
+            "span_share": idle_us / devices["span_us"].sum(),
+            "remedy": [_CAUSES[cause][1] for cause in idle_us.index],
+        }
+    ).reset_index()
+
+
+def _by_call(rows: pd.DataFrame) -> pd.DataFrame:
+    site = ["cause", "call", "operator", "module", "place"]
+    sites = rows.dropna(subset="call").groupby(site, dropna=False)
+    totals = sites[["calls", "blocked_us", "idle_us"]].sum().reset_index()
+    return totals.sort_values("idle_us", ascending=False)
+
+
+def _of_run(results: Results, run: str) -> list[Block]:
+    rows = results.of_run("idle", run)
+    if not len(rows):
+        return []
+    causes, calls = _by_cause(results, run), _by_call(rows)
+    trace = {
+        "x": charts.numbers(causes["idle_us"], 1e-3),
+        "marker": {
+            "color": [charts.GREY if c in _UNEXPLAINED else charts.BLUE for c in causes["cause"]]
+        },
+        "showlegend": False,
+        "hovertemplate": "%{x:.4g} ms<extra></extra>",
+    }
+    figure = charts.bars(list(causes["phrase"]), [trace], "idle time, mean for a GPU (ms)")
+    blocks: list[Block] = [Chart("Idle time by cause", figure), grid(causes, _COLUMNS)]
+    if len(calls):
+        hint = f" {_NO_PLACES}" if calls["place"].isna().all() else ""
+        blocks += [
+            Paragraph(f"The calls that made the host wait, summed over ranks.{hint}"),
+            grid(calls, _CALL_COLUMNS, most_rows=10),
+        ]
+    return blocks

@@ -1,0 +1,132 @@
+"""Recurring chains of operators that one kernel could replace, the largest saving first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.chains.finding import Found, Tally, find_chains
+from rankscope.analysis.chains.wiring import Chain
+from rankscope.analysis.operators import view
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Rank, Run, Store
+
+SCHEMA = {
+    "run": TEXT,
+    "chain": "int64",
+    **dict.fromkeys(("kind", "pattern", "phase"), TEXT),
+    "calls": "int64",
+    **dict.fromkeys(("total_us", "time_share", "saving_us", "saving_share"), "float64"),
+    **dict.fromkeys(("most_saving_us", "bytes", "bytes_removed"), "float64"),
+    **dict.fromkeys(("launches", "launches_removed"), "Int64"),
+    "host_saving_us": "float64",
+    "ranks": "int64",
+    "variants": "int64",
+    **dict.fromkeys(("evidence", "module", "ops", "shapes", "place"), TEXT),
+}
+
+MOST_CHAINS = 50
+BY_SHAPES, BY_ORDER = "unproven: shapes and types match", "unproven: order only"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A row of the table, and the chain in the shapes that would save the most."""
+
+    row: dict[str, Any]
+    best: Tally
+
+
+def fusion(store: Store, engine: Engine) -> pd.DataFrame:
+    return frame(SCHEMA, (candidate.row for candidate in candidates(store, engine)))
+
+
+@once_per_store
+def candidates(store: Store, engine: Engine) -> list[Candidate]:
+    ranks = [(run, rank) for run in store.runs for rank in ranks_in_depth(run)]
+    results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
+    found = defaultdict(list)
+    for (run, _), result in zip(ranks, results, strict=True):
+        found[run.number].append(result)
+    return [candidate for run in store.runs for candidate in _ranked(run, found[run.number])]
+
+
+def _of_rank(rank: Rank) -> Found:
+    with rank.events() as events:
+        return find_chains(view(events, frames=True))
+
+
+def _ranked(run: Run, ranks: list[Found]) -> list[Candidate]:
+    if not any(found.tallies for found in ranks):
+        return []
+    families: dict[object, dict[Chain, Tally]] = defaultdict(dict)
+    recurring = set()
+    # What a single step does once, the next will do again.
+    least = 2 if len(set(run.table("steps")["step"].tolist())) > 1 else 1
+    for found in ranks:
+        calls: dict[object, int] = defaultdict(int)
+        for tally in found.tallies:
+            key = tally.phase, tally.chain.has_shapes, *(link.name for link in tally.chain.links)
+            earlier = families[key].get(tally.chain)
+            families[key][tally.chain] = _sum([earlier, tally]) if earlier else tally
+            calls[key] += tally.calls
+        recurring |= {key for key, count in calls.items() if count >= least}
+    compute_ns = max(1, sum(found.compute_ns for found in ranks))
+    ranked = sorted(
+        (
+            _candidate(list(of.values()), compute_ns)
+            for key, of in families.items()
+            if key in recurring
+        ),
+        key=lambda candidate: (-(candidate.row["saving_us"] or 0), -candidate.row["total_us"]),
+    )
+    whose = {"run": run.info.name, "ranks": len(ranks)}
+    return [
+        replace(candidate, row=candidate.row | whose | {"chain": number})
+        for number, candidate in enumerate(ranked[:MOST_CHAINS], start=1)
+    ]
+
+
+def _sum(tallies: list[Tally]) -> Tally:
+    def total(values: Iterable[Any]) -> Any:
+        known = [value for value in values if value is not None]
+        return sum(known) if known else None
+
+    amounts = ("calls", "total_ns", "saving_ns", "most_saving_ns", "launches", "host_saving_ns")
+    return replace(tallies[0], **{a: total(getattr(t, a) for t in tallies) for a in amounts})
+
+
+def _candidate(variants: list[Tally], compute_ns: int) -> Candidate:
+    best, total = max(variants, key=lambda tally: tally.saving_ns or 0), _sum(variants)
+    chain = best.chain
+    row = dict.fromkeys(SCHEMA) | {
+        "kind": "epilogue" if chain.is_epilogue else "chain",
+        "pattern": chain.pattern,
+        "phase": best.phase,
+        "calls": total.calls,
+        "total_us": total.total_ns / 1000,
+        "time_share": total.total_ns / compute_ns,
+        "variants": len(variants),
+        "evidence": BY_SHAPES if chain.has_shapes else BY_ORDER,
+        "module": best.module,
+        "ops": " > ".join(link.name for link in chain.links),
+        "place": best.place,
+    }
+    if total.launches is not None and total.host_saving_ns is not None:
+        row["launches"], row["launches_removed"] = total.launches, total.launches - total.calls
+        row["host_saving_us"] = total.host_saving_ns / 1000
+    if total.saving_ns is not None and total.most_saving_ns is not None:
+        now, fused = (sum(t.calls * t.chain.traffic[at] for t in variants) for at in (0, 1))
+        row["bytes"], row["bytes_removed"] = now, max(0, now - fused)
+        row["saving_us"], row["saving_share"] = total.saving_ns / 1000, total.saving_ns / compute_ns
+        row["most_saving_us"] = total.most_saving_ns / 1000
+        row["shapes"] = _listed(chain)
+    return Candidate(row, best)
+
+
+def _listed(chain: Chain) -> str:
+    inputs = Counter(f"{t.dtype}{list(t.shape)}" for t in chain.inputs if t.shape)
+    return ", ".join(text if count == 1 else f"{count} x {text}" for text, count in inputs.items())

@@ -1,0 +1,217 @@
+"""Why each device stood idle. Its rows add up to `idle_us` of `device_time`."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
+from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.operators import view
+from rankscope.analysis.origins import origins, rows_at
+from rankscope.analysis.tables.device_time import span_of
+from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope.engine import Engine
+from rankscope.pipeline.store.events import Events, launches_of
+from rankscope.pipeline.store.reader import Rank, Store
+from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+
+_SITE = ("call", "operator", "module", "place")
+SCHEMA = {
+    "run": TEXT,
+    "rank": "int64",
+    "device": "int64",
+    "cause": TEXT,
+    **dict.fromkeys(("idle_us", "share", "span_share"), "float64"),
+    **dict.fromkeys(_SITE, TEXT),
+    "calls": "Int64",
+    "blocked_us": "float64",
+}
+
+LONG_PAUSE_NS = 1_000_000
+"""No operator takes this long to launch, so the host was doing something else."""
+
+_CAUSES = {Block.SYNC: "host_sync", Block.PAGEABLE: "pageable_copy", Block.ALLOCATION: "allocation"}
+_ELSEWHERE = {
+    Kind.GARBAGE_COLLECTION: "garbage_collection",
+    Kind.CHECKPOINT: "checkpoint_io",
+    Kind.INPUT: "input_pipeline",
+}
+_GRAPH_LAUNCH = re.compile("GraphLaunch")
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class _Host:
+    calls: Array
+    block: Array
+    lost_ns: Array
+    """When launches were made whose work is not in the trace."""
+    spans: Array
+
+
+@once_per_store
+def idle(store: Store, engine: Engine) -> pd.DataFrame:
+    ranks = [
+        (run, rank)
+        for run in store.runs
+        if run.table("ranks")["device_events"].any()
+        for rank in ranks_in_depth(run)
+    ]
+    results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
+    return frame(
+        SCHEMA,
+        (
+            dict.fromkeys(SCHEMA) | {"run": run.info.name, "rank": rank.number} | row
+            for (run, rank), rows in zip(ranks, results, strict=True)
+            for row in rows
+        ),
+    )
+
+
+def _of_rank(rank: Rank) -> list[dict[str, Any]]:
+    with rank.events() as events:
+        devices, blocking = _split(events)
+        sites = _by_site(events, blocking) if len(blocking) else []
+    rows = []
+    for device, (span_ns, causes) in devices.items():
+        own = [{"cause": cause, "idle_ns": ns} for cause, ns in causes.items()]
+        own += [site for site in sites if site["device"] == device]
+        total_ns = sum(row["idle_ns"] for row in own)
+        rows += [
+            row
+            | {"device": device, "idle_us": row["idle_ns"] / 1000}
+            | {"share": row["idle_ns"] / total_ns, "span_share": row["idle_ns"] / span_ns}
+            for row in sorted(own, key=lambda row: -row["idle_ns"])
+            if row["idle_ns"]
+        ]
+    return rows
+
+
+def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:
+    """Each device's span and its idle time by cause, and apart from those the blocking calls'."""
+    work = events.load(DEVICE_WORK, "device", "correlation", "name")
+    calls = events.load(RUNTIME_CALLS, "correlation", "thread", "name")
+    launch = launches_of(work, calls)
+    copies = work["kind"] == Kind.COPY
+    launches = (calls["kind"] == Kind.LAUNCH) | named(events, calls, _GRAPH_LAUNCH)
+    # By id and not by row: the driver's call inside a runtime call has the same id.
+    lost = calls[launches & (calls["correlation"] != NONE)]
+    host = _Host(
+        calls,
+        blocks_of(events, calls, work[copies], launch[copies]),
+        lost["start_ns"][launches_of(lost, work) == NONE],
+        events.load((*_ELSEWHERE, Kind.COMM_SPAN), "thread"),
+    )
+    devices, blocking = {}, [pd.DataFrame()]
+    for device in np.unique(work["device"]).tolist():
+        own = work["device"] == device
+        causes, charged = _of_device(work[own], launch[own], host)
+        devices[device] = span_of(work[own]).length, causes
+        blocking += [charged.assign(device=device)] if charged["idle_ns"].any() else []
+    return devices, pd.concat(blocking[1:] or blocking, ignore_index=True)
+
+
+def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int], pd.DataFrame]:
+    busy = during(work)
+    gaps = span_of(work) - busy
+    ended_by = _launches_ending(gaps, work, launch)
+    is_lost = _may_hold_lost_work(work, launch, host).length_within(gaps.starts, gaps.ends) > 0
+    is_known = ~is_lost & (ended_by != NONE)
+    starts, ends = gaps.starts[is_known], gaps.ends[is_known]
+    submitted = host.calls["end_ns"][ended_by[is_known]].clip(starts, ends)
+    lengths = gaps.ends - gaps.starts
+    causes = {
+        "lost_records": int(lengths[is_lost].sum()),
+        "unknown": int(lengths[~is_lost & ~is_known].sum()),
+        "queued": int((ends - submitted).sum()),
+    }
+    starved = cover(starts, submitted)
+    is_long = submitted - starts > LONG_PAUSE_NS
+    pauses = cover(starts[is_long], submitted[is_long])
+
+    # A thread that only prefetches may wait as it likes.
+    kernel_calls = launch[(work["kind"] == Kind.KERNEL) & (launch != NONE)]
+    feeding = np.unique(host.calls["thread"][kernel_calls])
+    spans = host.spans[(host.spans["kind"] != Kind.INPUT) | np.isin(host.spans["thread"], feeding)]
+    for kind, cause in _ELSEWHERE.items():
+        left = starved - during(spans, kind)
+        causes[cause], starved = starved.length - left.length, left
+    rows = np.flatnonzero((host.block != Block.NOT) & np.isin(host.calls["thread"], feeding))
+    charged, starved = _charge(rows, host, starved, busy, np.unique(launch[launch != NONE]))
+    paused = starved & pauses
+    causes["host_communication"] = (paused & during(spans, Kind.COMM_SPAN)).length
+    causes["host_work"] = paused.length - causes["host_communication"]
+    causes["launch_bound"] = starved.length - paused.length
+    return causes, charged
+
+
+def _launches_ending(gaps: Intervals, work: Array, launch: Array) -> Array:
+    order = np.argsort(work["start_ns"], kind="stable")
+    rows: Array = launch[order[np.searchsorted(work["start_ns"][order], gaps.ends)]]
+    return rows
+
+
+def _may_hold_lost_work(work: Array, launch: Array, host: _Host) -> Intervals:
+    """A lost kernel ran after its launch, between the work launched before and after it."""
+    launched_ns = host.calls["start_ns"][launch[launch != NONE]]
+    order = np.argsort(launched_ns, kind="stable")
+    began_ns = np.concatenate([[-_NEVER], work["start_ns"][launch != NONE][order], [_NEVER]])
+    after = np.searchsorted(launched_ns[order], host.lost_ns) + 1
+    # On different streams the two may have run in either order.
+    earlier = np.minimum(began_ns[after - 1], began_ns[after])
+    later = np.maximum(began_ns[after - 1], began_ns[after])
+    last_ns = work["end_ns"].max()
+    return cover(np.maximum(host.lost_ns, earlier), np.minimum(later, last_ns))
+
+
+def _charge(
+    rows: Array, host: _Host, starved: Intervals, busy: Intervals, launches: Array
+) -> tuple[pd.DataFrame, Intervals]:
+    """The idle time that each blocking call answers for, and what is left."""
+    rows = rows[np.argsort(host.calls["start_ns"][rows], kind="stable")]
+    calls, block = host.calls[rows], host.block[rows]
+    # Where calls overlap, as the driver's does inside the runtime's, the first has the time.
+    ends = np.maximum.accumulate(calls["end_ns"])
+    starts = np.maximum(calls["start_ns"], np.append(calls["start_ns"][:1], ends[:-1]))
+    idle_ns = starved.length_within(starts, ends)
+    starved -= cover(starts, ends)
+    leads_ns = busy.length_within(starts, ends)
+    lapses_ns = _lapses(calls, host.calls[launches])
+    owners, first, last = lost_lead(starved, ends, leads_ns, lapses_ns)
+    np.add.at(idle_ns, owners, starved.length_within(first, last))
+    charged = pd.DataFrame(
+        {name: calls[name] for name in ("name", "thread", "start_ns")}
+        | {"block": block, "idle_ns": idle_ns, "blocked_us": (ends - starts) / 1000}
+    )
+    return charged, starved - cover(first, last)
+
+
+def _lapses(calls: Array, launches: Array) -> Array:
+    """When the launch queue would have been full, or the profiling window was over."""
+    lapses_ns: Array = calls["end_ns"].copy()
+    for window in np.intersect1d(calls["window"], launches["window"]):
+        own = calls["window"] == window
+        times_ns = np.sort(launches["end_ns"][launches["window"] == window])
+        full = np.searchsorted(times_ns, calls["end_ns"][own]) + QUEUE_DEPTH
+        lapses_ns[own] = times_ns[full.clip(max=len(times_ns) - 1)]
+    return lapses_ns
+
+
+def _by_site(events: Events, blocking: pd.DataFrame) -> list[dict[str, Any]]:
+    seen = view(events, frames=True)
+    rows = rows_at(seen, blocking["thread"].to_numpy(), blocking["start_ns"].to_numpy())
+    sites = blocking.assign(
+        **origins(seen, rows),
+        call=events.text(blocking["name"].to_numpy()),
+        cause=blocking["block"].map(_CAUSES),
+    )
+    totals = sites.groupby(["device", "cause", *_SITE], dropna=False).agg(
+        idle_ns=("idle_ns", "sum"), calls=("idle_ns", "size"), blocked_us=("blocked_us", "sum")
+    )
+    return [
+        {str(name): value for name, value in row.items()}
+        for row in totals.reset_index().to_dict("records")
+    ]

@@ -1,0 +1,166 @@
+"""Latency and throughput of runs that only evaluate a model, over a sweep of batch sizes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.confidence import mean_interval
+from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
+from rankscope.analysis.tables.timings import StepTimes, step_times
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import Array, Kind
+
+PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99}
+SCHEMA = {
+    **dict.fromkeys(("run", "config", "sweep"), TEXT),
+    "ranks": "int64",
+    "batch": "float64",
+    "steps": "int64",
+    **dict.fromkeys(("mean_us", "low_us", "high_us", *PERCENTILES, "max_us"), "float64"),
+    **dict.fromkeys(("samples_per_s", "limit_us"), "float64"),
+    "judged_by": TEXT,
+    **dict.fromkeys(("within_limit", "best"), "boolean"),
+    "basis": TEXT,
+}
+
+_TAILS = ("p99_us", "p95_us", "p90_us", "max_us")
+
+
+class _Context(msgspec.Struct):
+    backward_passes: int = 0
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One configuration at one size, with its repeats."""
+
+    run: Run
+    times: list[StepTimes]
+
+    @property
+    def samples(self) -> float | None:
+        measured = [times.samples for times in self.times if times.samples]
+        return self.run.info.samples_per_step or (float(np.mean(measured)) if measured else None)
+
+    @property
+    def batch(self) -> float | None:
+        return self.samples and self.samples / (self.run.info.ranks or 1)
+
+
+@once_per_store
+def inference(store: Store, engine: Engine) -> pd.DataFrame:
+    sizes: dict[object, list[_Point]] = defaultdict(list)
+    for point in _points(store):
+        info = point.run.info
+        sizes[info.campaign, info.ranks, info.nodes].append(point)
+    rows = [
+        row | {"sweep": name}
+        for points in sizes.values()
+        for name, sweep in _sweeps(points).items()
+        for row in _judged(sweep)
+    ]
+    return frame(SCHEMA, rows)
+
+
+def percentile(steps_us: Array, percent: int) -> float | None:
+    """By nearest rank. None with so few steps that it would be the slowest of them."""
+    rank = -(-len(steps_us) * percent // 100)
+    return float(np.sort(steps_us)[rank - 1]) if rank < len(steps_us) else None
+
+
+def _points(store: Store) -> Iterator[_Point]:
+    repeats: dict[object, list[Run]] = defaultdict(list)
+    for run in store.runs:
+        if run.info.state == "completed" and run.info.ranks:
+            repeats[run.info.campaign, run.info.config, run.info.ranks, run.info.nodes].append(run)
+    for runs in repeats.values():
+        if _only_evaluates(runs):
+            found = [(run, times) for run in runs if (times := step_times(run))]
+            found = [pair for pair in found if pair[1].basis == "unprofiled"] or found
+            if found:
+                traced = max((run for run, _ in found), key=lambda run: bool(ranks_in_depth(run)))
+                yield _Point(traced, [times for _, times in found])
+
+
+def _only_evaluates(runs: list[Run]) -> bool:
+    """A loop may train without an optimizer, and a marker may stand in a loop without a model."""
+    sources = {source for run in runs for source in run.table("ranks")["step_source"] if source}
+    if not sources or not sources <= {"module", "marker"}:
+        return False
+    ranks = [rank for run in runs for rank in ranks_in_depth(run) or run.ranks()[:1]]
+    parts = [part for rank in ranks for part in rank.infos()]
+    if any(part.count((Kind.BACKWARD, Kind.OPTIMIZER)) for part in parts) or any(
+        _backward_passes(part.header.capture.context) for part in parts if part.header.capture
+    ):
+        return False
+    has_model = "module" in sources or any(part.count((Kind.OPERATOR,)) for part in parts)
+    return has_model or runs[0].info.latency_limit_ms is not None
+
+
+def _backward_passes(context: msgspec.Raw) -> int:
+    try:
+        return msgspec.json.decode(context, type=_Context).backward_passes
+    except msgspec.DecodeError:
+        return 0
+
+
+def _sweeps(points: list[_Point]) -> dict[str, list[_Point]]:
+    """Only points that differ in nothing but the parameter that sets the batch are rivals."""
+    swept = _batch_parameter([point for point in points if point.batch])
+    sweeps = defaultdict(list)
+    for point in sorted(points, key=lambda point: point.batch or np.inf):
+        parameters = point.run.info.parameters
+        others = ", ".join(f"{key}={value}" for key, value in parameters.items() if key != swept)
+        sweeps[others if swept else point.run.info.config].append(point)
+    return sweeps
+
+
+def _batch_parameter(points: list[_Point]) -> str | None:
+    """The one whose values put the measured batches in separate ranges."""
+    for name in points[0].run.info.parameters if points else ():
+        batches = defaultdict(list)
+        for point in points:
+            batches[point.run.info.parameters.get(name)].append(point.batch or 0.0)
+        ranges = np.array(sorted((min(found), max(found)) for found in batches.values()))
+        if len(ranges) > 1 and (ranges[1:, 0] > ranges[:-1, 1]).all():
+            return name
+    return None
+
+
+def _judged(sweep: list[_Point]) -> list[dict[str, Any]]:
+    rows = [_measured(point) for point in sweep]
+    limit_ms = sweep[0].run.info.latency_limit_ms
+    tail = next(name for name in _TAILS if all(row[name] is not None for row in rows))
+    for row in rows:
+        row["limit_us"] = limit_ms and limit_ms * 1000
+        row["judged_by"] = tail.removesuffix("_us") if limit_ms else None
+        row["within_limit"] = row[tail] <= row["limit_us"] if limit_ms else None
+    rivals = [row for row in rows if row["samples_per_s"] and row["within_limit"] is not False]
+    best = max(rivals, key=lambda row: row["samples_per_s"], default=None)
+    return [row | {"best": row is best if row["samples_per_s"] else None} for row in rows]
+
+
+def _measured(point: _Point) -> dict[str, Any]:
+    repeats = [times.steps_us for times in point.times]
+    steps_us, mean_us = np.concatenate(repeats), float(np.mean([r.mean() for r in repeats]))
+    low_us, high_us = mean_interval(repeats)
+    return {
+        "run": point.run.info.name,
+        "config": point.run.info.config,
+        "ranks": point.run.info.ranks,
+        "batch": point.batch,
+        "steps": len(steps_us),
+        "mean_us": mean_us,
+        "low_us": low_us,
+        "high_us": high_us,
+        **{name: percentile(steps_us, percent) for name, percent in PERCENTILES.items()},
+        "max_us": steps_us.max(),
+        "samples_per_s": point.samples / mean_us * 1e6 if point.samples and mean_us else None,
+        "basis": point.times[0].basis,
+    }

@@ -1,0 +1,131 @@
+"""Generates the fused kernel of one chain, checks it, and times it."""
+
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+
+import torch
+from torch._inductor.utils import run_and_get_code
+
+from rankscope.analysis.chains.wiring import Chain
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.fusing import checking
+from rankscope.pipeline.fusing.rebuilding import (
+    DTYPES,
+    CannotRebuild,
+    Limits,
+    Rebuilt,
+    first_line,
+    random_inputs,
+    rebuild,
+)
+from rankscope.pipeline.fusing.timing import Comparison, compare, interleave
+from rankscope.wording import counted
+
+_MOST_FLOPS = {"cpu": 5e9, "cuda": 1e13}
+_GENERATED = re.compile(r"async_compile\.(cpp|triton)")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    """That of the comparison, or `wrong`, `failed` or `not tried`."""
+    notes: tuple[str, ...]
+    comparison: Comparison | None = None
+    source: str | None = None
+
+
+def choose_device(wanted: str | None) -> str:
+    """ROCm's devices are also called `cuda`."""
+    device = wanted or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise RankscopeError("PyTorch sees no GPU here. Run on a GPU node, or give --device cpu.")
+    if device == "cuda" and not importlib.util.find_spec("triton"):
+        raise RankscopeError("torch.compile needs Triton on a GPU. Install it: pip install triton.")
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if device == "cpu" and not shutil.which(compiler):
+        raise RankscopeError(
+            f"torch.compile needs a C++ compiler, and {compiler} was not found. "
+            "Install one or load its module, and name it in CXX."
+        )
+    return device
+
+
+def describe(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    return counted(torch.get_num_threads(), "CPU thread")
+
+
+def try_chain(chain: Chain, device: str, most_bytes: float) -> Outcome:
+    limits = Limits(most_bytes, _MOST_FLOPS[device])
+    with torch.no_grad():
+        try:
+            rebuilt = rebuild(chain, limits)
+            inputs, expected = _telling_inputs(rebuilt, device)
+        except CannotRebuild as reason:
+            return Outcome("not tried", (str(reason),))
+        try:
+            return _measure(chain, limits, rebuilt, inputs, expected, device)
+        except Exception as error:  # Compilers fail in many ways, and the next chain may work.
+            return Outcome("failed", (f"torch.compile failed: {first_line(error)}",))
+
+
+def _telling_inputs(rebuilt: Rebuilt, device: str) -> tuple[list[torch.Tensor], checking.Results]:
+    """Both signs if the chain can take them, since on positive numbers a ReLU does nothing."""
+    for positive in (False, True):
+        try:
+            inputs = random_inputs(rebuilt, device, positive=positive)
+            results = rebuilt.function(*inputs)
+        except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+            raise CannotRebuild(f"it does not run here: {first_line(error)}") from None
+        if checking.is_telling(results):
+            return inputs, results
+    raise CannotRebuild("on random inputs it gives mostly NaN or infinity, so it cannot be checked")
+
+
+def _measure(
+    chain: Chain,
+    limits: Limits,
+    rebuilt: Rebuilt,
+    inputs: list[torch.Tensor],
+    expected: checking.Results,
+    device: str,
+) -> Outcome:
+    # Only with autotuning does Inductor write a product of its own, which can take an epilogue.
+    tunes = chain.is_epilogue and device == "cuda"
+    torch.compiler.reset()
+    fused = torch.compile(
+        rebuilt.function,
+        fullgraph=True,
+        dynamic=False,
+        mode="max-autotune-no-cudagraphs" if tunes else None,
+    )
+    results, sources = run_and_get_code(fused, *inputs)
+    generated, notes = "\n".join(sources), rebuilt.notes
+    if not generated:
+        return Outcome("failed", ("torch.compile generated nothing: is it switched off?",))
+    if not _GENERATED.search(generated):
+        notes += ("the compiler kept the library's kernels",)
+    elif chain.is_epilogue and not tunes:
+        notes += ("on a CPU the product stays the library's, and only what follows it is fused",)
+    source = f"# Eager:\n{rebuilt.function.code.strip()}\n\n# Fused:\n{generated}"
+
+    def exact() -> checking.Results:
+        doubles = [tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs]
+        wide: checking.Results = rebuild(chain, limits, widened=True).function(*doubles)
+        return wide
+
+    tensors = (*rebuilt.inputs, *(link.result for link in chain.links if link.result))
+    within = checking.tolerance(DTYPES[tensor.dtype] for tensor in tensors)
+    if tunes:  # Either side may multiply in TF32, which has the digits of a half.
+        within = max(within, checking.tolerance([torch.float16]))
+    if not checking.agree(expected, results, within, exact):
+        return Outcome("wrong", ("its results differ from the eager ones", *notes), None, source)
+    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
+    eager = rebuilt.function.forward
+    comparison = compare(*interleave(lambda: eager(*inputs), lambda: fused(*inputs), finish))
+    return Outcome(comparison.verdict, notes, comparison, source)

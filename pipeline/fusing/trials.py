@@ -1,0 +1,93 @@
+"""Tries the best chains of a store, and sets what was measured beside what was predicted."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from rankscope import atomic
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.analysis.tables.fusion import Candidate
+from rankscope.errors import RankscopeError
+
+if TYPE_CHECKING:
+    from rankscope.pipeline.fusing.trial import Outcome
+
+SCHEMA = {
+    "run": TEXT,
+    "chain": "int64",
+    "verdict": TEXT,
+    **dict.fromkeys(("predicted_speedup", "measured_speedup"), "float64"),
+    **dict.fromkeys(("speedup_low", "speedup_high"), "float64"),
+    "correct": "boolean",
+    **dict.fromkeys(("recorded_us", "eager_us", "fused_us"), "float64"),
+    **dict.fromkeys(("recorded_on", "measured_on", "pattern", "ops", "shapes"), TEXT),
+    **dict.fromkeys(("evidence", "note"), TEXT),
+}
+
+
+def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Repeats and sizes of a campaign hold the same chains, and each is tried once."""
+    ranked = sorted(candidates, key=lambda candidate: -(candidate.row["saving_share"] or 0))
+    first: dict[object, Candidate] = {}
+    for candidate in ranked:
+        first.setdefault(candidate.best.chain, candidate)
+    return list(first.values())
+
+
+def trials(
+    candidates: Sequence[Candidate],
+    *,
+    top: int,
+    device: str | None,
+    most_bytes: float,
+    out: Path | None,
+    say: Callable[[str], None],
+) -> pd.DataFrame:
+    """Chains that cannot be rebuilt are listed with the reason, and do not count towards `top`."""
+    if not candidates:
+        return frame(SCHEMA, [])
+    if not importlib.util.find_spec("torch"):
+        raise RankscopeError(
+            "fusing needs PyTorch, which is not installed: pip install 'rankscope[torch]'. "
+            "`rankscope table fusion` lists the chains without it."
+        )
+    from rankscope.pipeline.fusing import trial
+
+    device = trial.choose_device(device)
+    rows: list[dict[str, Any]] = []
+    for candidate in best_first(candidates):
+        if sum(row["verdict"] != "not tried" for row in rows) == top:
+            break
+        say(f"chain {candidate.row['chain']}: {len(candidate.best.chain.links)} operators")
+        outcome = trial.try_chain(candidate.best.chain, device, most_bytes)
+        rows.append(_row(candidate, outcome, device, trial.describe(device)))
+        if out and outcome.source:
+            out.mkdir(parents=True, exist_ok=True)
+            atomic.write_bytes(out / f"row{len(rows)}.txt", outcome.source.encode())
+    return frame(SCHEMA, rows)
+
+
+def _row(candidate: Candidate, outcome: "Outcome", device: str, described: str) -> dict[str, Any]:
+    best, notes, timed = candidate.best, outcome.notes, outcome.comparison
+    recorded_on = "CPU" if best.launches is None else "GPU"
+    here = "CPU" if device == "cpu" else "GPU"
+    if timed and recorded_on != here:
+        notes = (f"recorded on a {recorded_on} but timed on a {here}, whose gain differs", *notes)
+    left_ns = None if best.saving_ns is None else best.total_ns - best.saving_ns
+    return candidate.row | {
+        "verdict": outcome.verdict,
+        "predicted_speedup": best.total_ns / left_ns if left_ns else None,
+        "measured_speedup": timed and timed.speedup,
+        "speedup_low": timed and timed.low,
+        "speedup_high": timed and timed.high,
+        "correct": True if timed else False if outcome.verdict == "wrong" else None,
+        "recorded_us": best.total_ns / best.calls / 1000,
+        "eager_us": timed and timed.eager_us,
+        "fused_us": timed and timed.fused_us,
+        "recorded_on": recorded_on,
+        "measured_on": described if timed else None,
+        "note": "; ".join(notes) or None,
+    }

@@ -1,0 +1,58 @@
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankscope.cli.source_options import Sources, Workers
+from rankscope.cli.table import Format, show
+from rankscope.cli.terminal import say
+
+
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+def fuse(
+    sources: Sources,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="Chains to try.")] = 3,
+    device: Annotated[Device | None, typer.Option(help="Default: a GPU if there is one.")] = None,
+    max_gb: Annotated[
+        str, typer.Option(metavar="GB", help="Skip chains whose tensors take more.")
+    ] = "2",
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Keep the generated code.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    workers: Workers = None,
+) -> None:
+    """Generate fused kernels for the best chains of operators, check them and time them."""
+    from contextlib import redirect_stdout
+
+    from rankscope.analysis.report.fused import as_sentences
+    from rankscope.analysis.tables.fusion import candidates
+    from rankscope.cli.notes import warn_of_gaps
+    from rankscope.cli.quantities import amount
+    from rankscope.engine import open_engine
+    from rankscope.pipeline.fusing.trials import trials
+    from rankscope.pipeline.merge.cache import load
+
+    most_bytes = amount("--max-gb", max_gb) * 1e9
+    with open_engine(workers, None) as engine:
+        store = load(sources, engine)
+        warn_of_gaps(store)
+        found = candidates(store, engine)
+    if not found:
+        say("No chain to fuse was found. It takes a trace with PyTorch's operators.")
+    with redirect_stdout(sys.stderr):  # The compiler's autotuning prints.
+        result = trials(
+            found, top=top, device=device and device.value, most_bytes=most_bytes, out=out, say=say
+        )
+    if format is Format.TEXT:
+        print(as_sentences(result), end="")
+    else:
+        show(result, format)
+    if result["verdict"].isin(("failed", "wrong")).any():
+        raise typer.Exit(1)

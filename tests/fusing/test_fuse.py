@@ -1,0 +1,99 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from rankscope.pipeline.fusing.timing import compare
+from tests.traces import DAMAGED, Trace
+
+torch = pytest.importorskip("torch")
+from rankscope.pipeline.fusing import checking  # noqa: E402
+
+
+@pytest.mark.parametrize(
+    ("eager_us", "verdict"),
+    [
+        ([30, 31, 29, 30], "gain"),
+        ([10, 10.1, 9.9, 10], "no gain"),
+        ([10.2, 10.2, 10.21, 10.2], "no gain"),
+        ([5, 5, 6, 5], "no gain"),
+        ([5, 40, 8, 30], "inconclusive"),
+    ],
+)
+def test_a_gain_must_be_clear_and_worth_having(eager_us, verdict):
+    assert compare(eager_us, [10] * 4).verdict == verdict
+
+
+def test_the_interval_is_students_on_the_ratios_of_pairs():
+    found = compare([20, 400, 8], [10, 100, 1])
+    # The ratios 2, 4 and 8 are one doubling apart, and t(0.975, 2) = 4.303.
+    factor = 2 ** (4.303 / 3**0.5)
+    assert (found.low, found.speedup, found.high) == pytest.approx(
+        (4 / factor, 4, 4 * factor), 1e-3
+    )
+
+
+def test_one_wrong_element_fails_the_check_but_better_rounding_passes():
+    exact = torch.linspace(1, 2, 100_000, dtype=torch.float64)
+    eager, wrong = exact.float(), exact.float()
+    wrong[777] *= 1.5
+    assert checking.agree([eager], [eager * (1 + 1e-6)], 1e-4, lambda: [exact])
+    assert not checking.agree([eager], [wrong], 1e-4, lambda: [exact])
+    assert not checking.agree([eager], [eager * torch.nan], 1e-4, lambda: [exact])
+    assert not checking.agree([eager], [exact], 1e-4, lambda: [exact])
+    assert checking.agree([eager * 1.01], [eager], 1e-4, lambda: [exact])
+
+
+@pytest.fixture(scope="module")
+def long_chain(tmp_path_factory):
+    x = torch.randn(256, 256)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        y = x
+        for _ in range(4):
+            y = (y * 1.5 - 0.25).abs().sqrt()
+    path = tmp_path_factory.mktemp("chain") / "trace.json"
+    profile.export_chrome_trace(str(path))
+    return path
+
+
+def test_a_long_chain_becomes_one_correct_kernel(cli, long_chain, tmp_path):
+    done = cli("fuse", long_chain, "--device", "cpu", "--format", "json", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    (row,) = json.loads(done.stdout)
+    assert row["correct"] is True
+    assert row["ops"].count("aten::") == 16
+    assert row["predicted_speedup"] > 1
+    assert row["speedup_low"] < row["measured_speedup"] < row["speedup_high"]
+    assert (tmp_path / "row1.txt").read_text().count("= async_compile.cpp") == 1
+
+
+def test_a_chain_from_a_gpu_says_that_it_was_timed_on_a_cpu(cli, tmp_path):
+    trace = Trace()
+    for at, name in ((10, "aten::exp"), (30, "aten::neg")):
+        trace.operator(name, at, at + 5, **{"Input Dims": [[8]], "Input type": ["float"]})
+        trace.kernel("k", at + 6, at + 9, launch=at + 1)
+    printed = " ".join(cli("fuse", trace.write(tmp_path), "--device", "cpu").stdout.split())
+    assert "recorded on a GPU but timed on a CPU" in printed
+    assert "data flow unproven" in printed
+
+
+def test_a_missing_compiler_is_named(cli, long_chain):
+    done = cli("fuse", long_chain, "--device", "cpu", env=os.environ | {"CXX": "absent++"})
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "absent++ was not found" in done.stderr
+
+
+def test_missing_torch_is_named(long_chain):
+    program = "import sys; sys.modules['torch'] = None; from rankscope.cli.main import main; main()"
+    command = [sys.executable, "-c", program, "fuse", str(long_chain)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "needs PyTorch" in done.stderr
+
+
+def test_a_trace_without_chains_gives_no_rows(cli):
+    done = cli("fuse", DAMAGED / "clean.json", "--format", "json")
+    assert (done.returncode, json.loads(done.stdout)) == (0, [])
+    assert "No chain" in done.stderr

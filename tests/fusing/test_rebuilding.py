@@ -1,0 +1,111 @@
+"""Chains that PyTorch recorded, rebuilt and compared with the code that they came from."""
+
+import json
+
+import pytest
+
+import rankscope
+from rankscope.analysis.chains.catalogue import OPERATORS, Role
+from rankscope.analysis.tables.fusion import candidates
+from rankscope.engine import open_engine
+from tests.traces import Trace
+
+torch = pytest.importorskip("torch")
+from rankscope.pipeline.fusing import rebuilding  # noqa: E402
+
+F = torch.nn.functional
+LIMITS = rebuilding.Limits(1e8, 1e9)
+
+
+def chains_in(path):
+    with open_engine(1, None) as engine:
+        return [c.best.chain for c in candidates(rankscope.open(path, workers=1)._store, engine)]
+
+
+def recorded(tmp_path, function, *inputs):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        function(*inputs)
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    return chains_in(tmp_path / "trace.json")
+
+
+def rms(x, weight):
+    wide = x.float()
+    # Constants are not recorded, so these tests use the stand-in.
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 0.75)).to(x.dtype)
+
+
+X, ROW = (4, 6), (6,)
+CASES = {
+    "rms": (rms, [X, ROW], torch.bfloat16),
+    "in place": (lambda x, y: x.exp().add_(y, alpha=3).clamp_(max=2.5).relu_(), [X, ROW]),
+    "softmax": (lambda x: F.softmax(F.leaky_relu(x, 0.3), 0).log(), [X]),
+    "mask": (lambda x, y, z: torch.where(x > 0.1, y, z).sum(1), [X, ROW, (4, 1)]),
+    "linear": (lambda b, x, w: F.gelu(F.linear(x.view(2, 2, 6), w.t(), b)), [(3,), X, (6, 3)]),
+    "layer norm": (lambda x, w, b: F.layer_norm(F.silu(x), ROW, w, b, 0.1), [X, ROW, ROW]),
+    "convolution": (
+        lambda x, w, mean, var: F.batch_norm(F.conv2d(x, w, None, 2, 1), mean, var).relu(),
+        [(2, 3, 9, 8), (5, 3, 3, 3), (5,), (5,)],
+    ),
+    "transposed": (
+        lambda x, w: F.conv_transpose1d(x, w, None, 2, 1, 1).tanh(),
+        [(2, 3, 9), (3, 5, 3)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rebuilt_chain_computes_what_the_original_did(tmp_path, case):
+    function, shapes, *dtype = CASES[case]
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).to(*dtype or [torch.float32]) for shape in shapes]
+    inputs[-1] = inputs[-1].abs() if case == "convolution" else inputs[-1]
+    (chain,) = recorded(tmp_path, function, *inputs)
+    (result,) = rebuilding.rebuild(chain, LIMITS).function(*inputs)
+    torch.testing.assert_close(result, function(*inputs))
+
+
+def test_the_catalogue_agrees_with_the_schemas_of_aten():
+    for op in set(OPERATORS.values()):
+        if op.can_rebuild and op.role != Role.COPY:
+            packet = getattr(torch.ops.aten, op.name)
+            forms = [getattr(packet, name)._schema.arguments for name in packet.overloads()]
+            assert any(
+                sum(not argument.kwarg_only for argument in form) == op.positional
+                and [a.name for a in form if a.kwarg_only][: len(op.keywords)] == [*op.keywords]
+                for form in forms
+            ), op.name
+
+
+def test_inputs_keep_their_recorded_layout(tmp_path):
+    image = torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    spread = torch.ones(3, 1, 1).expand(2, 3, 4, 5)
+    (chain,) = recorded(tmp_path, lambda x, y: x.exp() * y, image, spread)
+    made = rebuilding.random_inputs(rebuilding.rebuild(chain, LIMITS), "cpu", positive=False)
+    assert [tensor.stride() for tensor in made] == [image.stride(), spread.stride()]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "exponent", "reason"),
+    [
+        ([10**6, 10**6], "float", "2", "over the limit of 100 MB"),
+        ([4], "c10::complex<float>", "2", "not supported"),
+        ([4], "float", "print('text')", "not a number"),
+        ([4], "float", "", "values of scalars were not recorded"),
+        ([4], "float", "[1, 2]", "PyTorch refuses"),
+    ],
+)
+def test_unusable_records_are_refused_with_the_reason(tmp_path, shape, dtype, exponent, reason):
+    trace = Trace().operator("aten::neg", 1, 2, **{"Input Dims": [shape], "Input type": [dtype]})
+    power = {"Input Dims": [shape, []], "Input type": [dtype, "Scalar"]}
+    trace.operator("aten::pow", 3, 4, **power, **{"Concrete Inputs": ["", exponent]})
+    (chain,) = chains_in(trace.write(tmp_path))
+    with pytest.raises(rebuilding.CannotRebuild, match=reason):
+        rebuilding.rebuild(chain, LIMITS)
+
+
+def test_operators_outside_the_catalogue_are_in_no_chain(tmp_path):
+    recorded(tmp_path, lambda x: x.exp().cos().sin(), torch.ones(4))
+    content = json.loads((tmp_path / "trace.json").read_text().replace("aten::cos", "aten::save"))
+    (tmp_path / "other.json").write_text(json.dumps(content))
+    assert chains_in(tmp_path / "other.json") == []
