@@ -104,4 +104,4 @@ def _signature(view: View, row: int, kernel: int) -> Signature | None:
         for argument in inputs
         if argument.shape is not None or argument.shapes
     ]
-    return found and Signature(op, str(tensors), operator_family(op), found)
+    return Signature(op, str(tensors), operator_family(op), found) if found else None

@@ -18,6 +18,7 @@ _PRECISIONS = {
 _ROCM = re.compile(r"Cijk_|igemm_|(?i:miopen)|naive_conv|^_ZN\d+ck|\bck(_tile)?::")
 _ROCM_TF32 = re.compile(r"_MX_|[xt]f32")
 _HALVED = re.compile(r"[hs]884|fp16|\d(b?f16)gemm")
+_WINOGRAD = re.compile(r"(?i:winograd)|miopenSp3AsmConv")
 _UNSURE = "the kernel's name does not tell TF32 from FP32, so the bound is TF32's"
 
 
@@ -48,11 +49,24 @@ def matrix_precision(
     return ("fp32", None) if told or "tf32" not in peaks.tflop_s else ("tf32", _UNSURE)
 
 
-def bound(cost: Cost, peaks: Peaks, precision: str | None, matrix: bool) -> Bound | None:
+def winograd_tile(kernel: str) -> int:
+    """The side of the outputs that Winograd's algorithm makes at once, or 1 for other kernels."""
+    return (4 if "4x4" in kernel else 2) if _WINOGRAD.search(kernel) else 1
+
+
+def least_flops(cost: Cost, tile: int = 1) -> float:
+    """Winograd's F(m x m, 3 x 3) needs (m + 2)^2 products in place of 9 m^2."""
+    needed = cost.flops - cost.masked_flops
+    return needed * (tile + 2) ** 2 / (9 * tile**2) if cost.filter_elements >= 9 else needed
+
+
+def bound(
+    cost: Cost, peaks: Peaks, precision: str | None, matrix: bool, tile: int = 1
+) -> Bound | None:
     """None without the peaks that decide it. Only matrix work needs a rate of arithmetic."""
     rate = peaks.rate(precision, matrix)
     if peaks.memory_gb_s is None or (matrix and rate is None):
         return None
     memory_us = cost.bytes / peaks.memory_gb_s / 1e3
-    compute_us = (cost.flops - cost.masked_flops) / rate / 1e6 if rate else 0
+    compute_us = least_flops(cost, tile) / rate / 1e6 if rate else 0
     return Bound("compute", compute_us) if compute_us > memory_us else Bound("memory", memory_us)

@@ -50,6 +50,7 @@ def _forward(places: tuple[int, int, int], call: Call) -> Cost:
         written_bytes=like(call.tensor(0), output),
         dtype=call.tensor(0).dtype,
         output=output,
+        filter_elements=math.prod(weight[2:]),
         assumption="no stride was recorded: the output is taken to be the next operator's input"
         if guessed
         else None,
@@ -92,6 +93,7 @@ def _backward(gradient_at: int, source_at: int, mask_at: int, call: Call) -> Cos
         written_bytes=of_input * like(source) + of_weight * like(weight),
         dtype=gradient.dtype,
         output=inputs if of_input else None,
+        filter_elements=math.prod(call.shape(2)[2:]),
         assumption=assumption,
     )
 

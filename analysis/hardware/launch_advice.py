@@ -10,6 +10,9 @@ from rankscope.analysis.hardware.occupancy import WARP, Launch, Multiprocessors,
 # Proposals of this project, not a vendor's guidelines.
 LOW_WAVE_EFFICIENCY = 0.8
 LOW_OCCUPANCY = 0.5
+SHORTEST_KERNEL_US = 5
+"""A kernel with next to no work still takes a few microseconds, which no shape gives back."""
+_MOST_GROWTH = 8
 
 # Tensor Cores want multiples of 16 bytes:
 # https://docs.nvidia.com/deeplearning/performance/dl-performance-matrix-multiplication/index.html
@@ -57,16 +60,20 @@ def underfilled(
         return None
     slots = sm.count * filled.resident_blocks
     targets = [slots * waves for waves in (filled.waves - 1, filled.waves)]
-    said = f"Launch {' or '.join(f'{n:,}' for n in targets if n)} blocks, not {launch.blocks:,}"
+    said = f"Whole waves take {either(targets)} blocks, not {launch.blocks:,}"
     loss = Loss(1 - filled.wave_efficiency, said + ".")
     if rows is None or not rows.cost.output:
         return loss
     size = rows.cost.output[0]
     smaller, larger = (_size_for(blocks, launch, name, rows) for blocks in targets)
-    options = {"smaller": smaller or None, "larger": larger if larger > size else None}
-    if sizes := " or ".join(f"{n:,}" for n in options.values() if n):
+    larger *= size < larger <= _MOST_GROWTH * size
+    if sizes := either([smaller, larger]):
         said += f": a first dimension of about {sizes}, not {size:,}"
-    return Loss(loss.share, said + ".", size, options["smaller"], options["larger"])
+    return Loss(loss.share, said + ".", size, smaller or None, larger or None)
+
+
+def either(numbers: list[int]) -> str:
+    return " or ".join(f"{number:,}" for number in numbers if number)
 
 
 def _size_for(blocks: int, launch: Launch, name: str, signature: Signature) -> int:

@@ -40,6 +40,9 @@ class Peaks:
         return self.tflop_s.get("fp64" if precision == "fp64" else "fp32")
 
 
+NO_KERNELS = Peaks(None, True, reason="the job used a GPU, but no kernel was recorded")
+
+
 class _Context(msgspec.Struct):
     device: Any = None
     device_name: Any = None
@@ -55,7 +58,7 @@ def peaks_of(run: Run, ranks: Iterable[Rank]) -> Peaks:
         used = [gpu for rank, own in parts.values() for gpu in _gpus(rank, own)]
         found = _of_gpus(used)
     elif any(part.count([Kind.LAUNCH]) for part in every) or any(c.device_name for c in contexts):
-        return Peaks(None, True, reason="the job used a GPU, but no kernel was recorded")
+        return NO_KERNELS
     else:
         found = _of_cpus([context.cpu_peaks for context in contexts])
         if run.info.gpus:  # The site's peaks are those of the GPUs that stood idle.

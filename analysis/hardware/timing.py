@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.hardware.attribution import Attribution, Signature, attribute
+from rankscope.analysis.hardware.bounds import winograd_tile
 from rankscope.analysis.hardware.families import (
     MATRIX_FAMILIES,
     family_of,
@@ -31,6 +32,8 @@ class Calls:
     signature: Signature
     phase: str
     kernel: str | None
+    tile: int
+    """Above 1 where a Winograd kernel took part."""
     count: int
     total_ns: int | None
     """None where no kernel was recorded for them."""
@@ -55,6 +58,9 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
     rows = np.flatnonzero((owners.signature != NONE) & (view.host["phase"] != Phase.INPUT))
     working = pieces[pieces["computes"] & (pieces["owner"] != NONE)]
     main = _main_kernels(view, owners, working) if on_gpu else pd.Series(NONE, index=rows)
+    by_owner = working.assign(
+        tile=_by_name(view, working["name"].to_numpy(), winograd_tile, int)
+    ).groupby("owner")
     in_steps = _within(view.host["start_ns"][rows], steps)
     layer = enclosing(view.host["parent"].copy(), named(view.host, view.names, _LAYER))[rows]
     each = pd.DataFrame(
@@ -62,7 +68,8 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
             "signature": owners.signature[rows],
             "phase": view.host["phase"][rows],
             "kernel": main.reindex(rows, fill_value=NONE).to_numpy(),
-            "total_ns": working.groupby("owner")["total_ns"].sum().reindex(rows, fill_value=0),
+            "tile": by_owner["tile"].max().reindex(rows, fill_value=1),
+            "total_ns": by_owner["total_ns"].sum().reindex(rows, fill_value=0),
             "count": 1,
             "in_steps": in_steps,
             "again": in_steps
@@ -71,18 +78,19 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
         },
         index=rows,
     )
-    groups = each.groupby(["signature", "phase", "kernel"])
+    groups = each.groupby(["signature", "phase", "kernel", "tile"])
     calls = [
         Calls(
             owners.signatures[signature],
             Phase(phase).label,
             view.names[kernel] if kernel != NONE else None,
+            tile,
             count,
             None if on_gpu and kernel == NONE else total_ns,
             within,
             again,
         )
-        for signature, phase, kernel, total_ns, count, within, again in (
+        for signature, phase, kernel, tile, total_ns, count, within, again in (
             groups.sum().reset_index().to_numpy(np.int64).tolist()
         )
     ]
@@ -166,9 +174,9 @@ def _summed(view: View, pieces: pd.DataFrame, on_gpu: bool) -> pd.DataFrame:
     return table.assign(**{name: pd.Series(own, dtype=object) for name, own in columns.items()})
 
 
-def _by_name(view: View, names: Array, holds: Callable[[str], bool]) -> Array:
+def _by_name(view: View, names: Array, fact: Callable[[str], int], dtype: type = bool) -> Array:
     distinct, at = np.unique(names, return_inverse=True)
-    found: Array = np.array([holds(name) for name in view.names[distinct]], bool)[at]
+    found: Array = np.array([fact(name) for name in view.names[distinct]], dtype)[at]
     return found
 
 

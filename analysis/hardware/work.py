@@ -28,6 +28,8 @@ class Cost:
     dimensions: tuple[tuple[str, int, bool], ...] = ()
     """M, N and K of a matrix product: each with its size, and whether some operand's rows have
     that length in memory."""
+    filter_elements: int = 1
+    """Of a convolution, for one pair of channels."""
     assumption: str | None = None
 
     @property

@@ -51,7 +51,7 @@ def _of_run(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
     kinds = total["kind"].map(_KINDS).mask(computes, Kind.KERNEL if on_device else Kind.OPERATOR)
     return total.assign(
         run=run.info.name,
-        family=list(map(family_of, names, kinds)),
+        family=pd.Series(list(map(family_of, names, kinds)), total.index, dtype=object),
         library=names.map(library),
         tensor_cores=names.map(uses_tensor_cores).where(computes, False) if on_device else None,
         total_us=total["total_ns"] / 1000,

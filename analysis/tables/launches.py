@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -10,8 +10,10 @@ import pandas as pd
 from rankscope.analysis.hardware.families import MATRIX_FAMILIES, kernel_family
 from rankscope.analysis.hardware.launch_advice import (
     LOW_WAVE_EFFICIENCY,
+    SHORTEST_KERNEL_US,
     Loss,
     crowded,
+    either,
     misaligned,
     underfilled,
 )
@@ -82,7 +84,9 @@ def _rows(work: RunWork) -> Iterator[dict[str, Any]]:
             if odd and name == operator.kernel:
                 losses["alignment"], row["misaligned"] = odd, odd.dimensions
         if losses or row["grid"]:
-            yield row | _stakes(row, losses, total) | _batches(losses.get("waves"), total, batch)
+            if "waves" in losses:
+                losses["waves"] = _with_batches(row, losses["waves"], total, batch)
+            yield row | _stakes(row, losses, total)
 
 
 def _sums(work: RunWork) -> dict[tuple[Any, ...], _Sum]:
@@ -111,8 +115,8 @@ def _shape(
         return {}
     row |= asdict(shape) | asdict(filled) | {"waves_us": 0.0, "occupancy_us": 0.0}
     row |= {"grid": str(list(shape.grid)), "block": str(list(shape.block))}
-    grows = operator if operator and _grows_with_batch(operator, row["name"]) else None
-    losses = {"waves": underfilled(sm, shape, filled, row["name"], grows and grows.signature)}
+    grows = operator.signature if operator and _grows_with_batch(operator, row["name"]) else None
+    losses = {"waves": underfilled(sm, shape, filled, row["name"], grows)}
     # Matrix kernels give up occupancy on purpose, for larger tiles.
     if kernel_family(row["name"]) not in MATRIX_FAMILIES:
         losses["occupancy"] = crowded(sm, shape, filled)
@@ -129,35 +133,36 @@ def _grows_with_batch(operator: Calls, kernel: str) -> bool:
 def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[str, Any]:
     """No change of shape takes a kernel past its roofline."""
     stakes: dict[str, float | None] = {}
+    above_floor_us = max(total.total_us - total.calls * SHORTEST_KERNEL_US, 0)
     for problem, loss in losses.items():
         own_us = None if loss.share is None else loss.share * total.total_us
-        stakes[problem] = min(
-            (t for t in (own_us, total.headroom_us) if t is not None), default=None
-        )
+        known_us = [time_us for time_us in (own_us, total.headroom_us) if time_us is not None]
+        stakes[problem] = min(above_floor_us, *known_us) if known_us else None
     found: dict[str, Any] = {f"{problem}_us": time_us for problem, time_us in stakes.items()}
     if (row["wave_efficiency"] or 0) >= LOW_WAVE_EFFICIENCY:
         stakes.pop("waves", None)
+    stakes = {problem: time_us for problem, time_us in stakes.items() if time_us != 0}
     if not stakes:
         return found | {"at_stake_us": 0.0}
     worst = max(stakes, key=lambda problem: stakes[problem] or 0)
-    said = " ".join(losses[problem].suggestion for problem in sorted(stakes, key=worst.__ne__))
+    said = " ".join(losses[problem].suggestion for problem in dict.fromkeys([worst, *stakes]))
     return found | {"problem": worst, "at_stake_us": stakes[worst], "suggestion": said}
 
 
-def _batches(loss: Loss | None, total: _Sum, measured: int | None) -> dict[str, Any]:
-    """The first dimension is a batch of images, or a multiple of the measured batch."""
-    if loss is None or not loss.size or total.operator is None:
-        return {}
+def _with_batches(row: dict[str, Any], loss: Loss, total: _Sum, measured: int | None) -> Loss:
+    """Fills in the row's batches, if the first dimension is one or a multiple of the measured."""
+    if not loss.size or total.operator is None:
+        return loss
     own = total.operator.signature.family in ("convolution", "attention", "pooling")
     batch = loss.size if own else measured
     if not batch or loss.size % batch:
-        return {}
+        return loss
     smaller, larger = ((size or 0) * batch // loss.size for size in (loss.smaller, loss.larger))
-    return {
-        "batch": batch,
-        "smaller_batch": smaller or None,
-        "larger_batch": larger if larger > batch else None,
-    }
+    larger *= larger > batch
+    row |= {"batch": batch, "smaller_batch": smaller or None, "larger_batch": larger or None}
+    if batch == loss.size or not (sizes := either([smaller, larger])):
+        return loss
+    return replace(loss, suggestion=f"{loss.suggestion} That is a batch of {sizes}, not {batch}.")
 
 
 def _batch(run: Run) -> int | None:

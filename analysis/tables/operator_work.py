@@ -1,11 +1,12 @@
 """The one pass over a sample of ranks from which the tables on kernels and their limits come."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from rankscope.analysis.hardware.bounds import Bound, bound, matrix_precision, precision
-from rankscope.analysis.hardware.peaks import Peaks, peaks_of
+from rankscope.analysis.hardware.peaks import NO_KERNELS, Peaks, peaks_of
 from rankscope.analysis.hardware.timing import Calls, Timing, timing
 from rankscope.analysis.operators import view
 from rankscope.analysis.tables.frames import map_ranks, once_per_store, ranks_in_depth
@@ -13,12 +14,17 @@ from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Run, Store
 from rankscope.pipeline.store.schema import Array, Kind
 
+# Without its kernels, a job on a GPU looks like one on very fast CPUs, but for these.
+_NEEDS_GPU = re.compile(
+    r"nccl:|aten::(record_stream|_pin_memory|(cudnn|miopen)_(conv|batch)|_(flash|efficient)_atten)"
+)
 _ALWAYS = np.array([[np.iinfo(np.int64).min, np.iinfo(np.int64).max]])
 
 
 @dataclass(frozen=True)
 class RankWork:
     rank: int
+    on_gpu: bool
     timing: Timing
     steps: list[int]
     """Those whose calls were counted. Without any, all calls were."""
@@ -46,7 +52,7 @@ class RunWork:
         if matrix:
             kernels = [calls.kernel] if calls.kernel else []
             used, remark = matrix_precision(cost.dtype, kernels, self.peaks)
-        least = bound(cost, self.peaks, used, matrix)
+        least = bound(cost, self.peaks, used, matrix, calls.tile)
         return Limit(used, self.peaks.rate(used, matrix), least, remark)
 
 
@@ -60,10 +66,12 @@ def operator_work(store: Store, engine: Engine) -> list[RunWork]:
         for rank in ranks
     ]
     results = iter(map_ranks(store, engine, _of_rank, jobs))
-    return [
-        RunWork(run, own, [next(results) for _ in ranks])
-        for (run, ranks), own in zip(runs, peaks, strict=True)
-    ]
+    found = []
+    for (run, ranks), own in zip(runs, peaks, strict=True):
+        work = [next(results) for _ in ranks]
+        hidden = not own.on_gpu and any(rank.on_gpu for rank in work)
+        found.append(RunWork(run, NO_KERNELS if hidden else own, work))
+    return found
 
 
 def _with_work(run: Run) -> list[Rank]:
@@ -85,6 +93,7 @@ def _of_rank(job: tuple[Rank, bool, Array]) -> RankWork:
     rank, on_gpu, marks = job
     with rank.events() as events:
         seen = view(events)
+    on_gpu = on_gpu or any(map(_NEEDS_GPU.match, seen.names))
     if seen.until_ns is not None:
         marks = marks[marks[:, 2] <= seen.until_ns]
     operators = seen.host[seen.host["kind"] == Kind.OPERATOR]
@@ -93,4 +102,4 @@ def _of_rank(job: tuple[Rank, bool, Array]) -> RankWork:
         last_ns = np.append(operators["end_ns"], seen.work["end_ns"]).max()
         span_ns = int(last_ns - operators["start_ns"].min())
     found = timing(seen, on_gpu, marks[:, 1:] if len(marks) else _ALWAYS)
-    return RankWork(rank.number, found, marks[:, 0].tolist(), span_ns)
+    return RankWork(rank.number, on_gpu, found, marks[:, 0].tolist(), span_ns)

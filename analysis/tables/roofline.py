@@ -1,12 +1,12 @@
 """Each operator and shape against the least time in which the device could do its work."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from rankscope.analysis.hardware.bounds import least_flops
 from rankscope.analysis.hardware.families import uses_tensor_cores
 from rankscope.analysis.hardware.timing import Calls
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
@@ -24,13 +24,11 @@ SCHEMA = {
     **dict.fromkeys(("share_of_bound", "bound_us", "headroom_us"), "float64"),
     **dict.fromkeys(("family", "phase", "precision"), TEXT),
     "tensor_cores": "boolean",
-    "masked_flops": "int64",
+    "least_flops": "int64",
     **dict.fromkeys(("flops_per_byte", "tflop_s", "gb_s", "peak_tflop_s", "peak_gb_s"), "float64"),
     "ranks": "int64",
     "note": TEXT,
 }
-
-_FEWER_PRODUCTS = re.compile(r"winograd|fft|Sp3AsmConv", re.IGNORECASE)
 
 
 @once_per_store
@@ -48,8 +46,8 @@ def _rows(work: RunWork) -> Iterator[dict[str, Any]]:
     for calls in (calls for rank in work.ranks for calls in rank.timing.calls):
         if calls.total_ns is not None:
             limit, own = work.limit(calls), calls.signature
-            key = (own.op, own.shapes, own.cost.flops, own.cost.masked_flops, own.cost.bytes)
-            alike[*key, limit.precision].append((calls, limit))
+            key = (own.op, own.shapes, own.cost.flops, own.cost.bytes)
+            alike[*key, limit.precision, least_flops(own.cost, calls.tile)].append((calls, limit))
     for group in alike.values():
         longest, limit = max(group, key=lambda pair: pair[0].total_ns or 0)
         yield _row(work, [calls for calls, _ in group], longest, limit)
@@ -57,10 +55,13 @@ def _rows(work: RunWork) -> Iterator[dict[str, Any]]:
 
 def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dict[str, Any]:
     signature, least = longest.signature, limit.bound
-    cost, needed = signature.cost, signature.cost.flops - signature.cost.masked_flops
+    cost, needed = signature.cost, least_flops(signature.cost, longest.tile)
     count, total_us = sum(c.count for c in group), sum(c.total_ns or 0 for c in group) / 1000
     share = least.time_us * count / total_us if least and total_us else None
     remarks = [cost.assumption, limit.remark]
+    if needed < cost.flops:
+        saver = "a causal mask" if cost.masked_flops else "Winograd's algorithm"
+        remarks.append(f"{saver} needs only {needed / cost.flops:.0%} of the FLOPs")
     if least is None:
         missing = "memory" if work.peaks.memory_gb_s is None else limit.precision or cost.dtype
         remarks.append(work.peaks.reason or f"no peak is known for {missing}")
@@ -82,7 +83,7 @@ def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dic
         "phase": ", ".join(sorted({calls.phase for calls in group}, key=lambda p: p != "forward")),
         "precision": limit.precision,
         "tensor_cores": uses_tensor_cores(longest.kernel) if longest.kernel else None,
-        "masked_flops": cost.masked_flops,
+        "least_flops": round(needed),
         "flops_per_byte": needed / cost.bytes if cost.bytes else None,
         "tflop_s": needed * count / total_us / 1e6 if total_us else None,
         "gb_s": cost.bytes * count / total_us / 1e3 if total_us else None,
@@ -96,10 +97,8 @@ def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dic
 def _why_above(work: RunWork, calls: Calls, kind: str) -> str:
     if kind == "memory":
         return "faster than memory allows: its data was in a cache, or not all of it was touched"
-    if _FEWER_PRODUCTS.search(calls.kernel or ""):
-        return "faster than the peak allows: Winograd and FFT kernels need fewer FLOPs than counted"
     if not work.peaks.on_gpu:
         return "faster than the peak, which on a CPU is itself only a measurement"
     if calls.signature.family != "gemm":
-        return "faster than the peak allows: the kernel may skip padding or masked scores"
+        return "faster than the peak allows: it may use an FFT, or skip padding or masked scores"
     return "faster than the peak allows: the peak does not fit this GPU, or kernels were lost"

@@ -9,13 +9,13 @@ from rankscope.analysis.report.results import Results
 from rankscope.wording import duration, percent
 
 _COLUMNS: dict[str, Column] = {
-    "name": ("Name", str),
-    "kind": ("Kind", str),
+    "name": ("Name", lambda name: short_name(name)),
+    "family": ("Family", str),
+    "op": ("Mostly from", str),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
     "share": ("Share", percent),
     "mean_us": ("Mean", duration),
-    "max_us": ("Longest", duration),
 }
 _DEVICE_COLUMNS: dict[str, Column] = {
     "rank": ("Rank", str),
@@ -33,6 +33,13 @@ _ON_CPU = (
     "operators that it called. Framework time includes waiting for other threads."
 )
 _COLOURS = {"compute": charts.BLUE, "communication": charts.ORANGE, "memory": charts.PINK}
+_PHASE_COLOURS = {
+    "input": charts.GREEN,
+    "forward": charts.BLUE,
+    "backward": charts.SKY,
+    "optimizer": charts.ORANGE,
+    "other": charts.GREY,
+}
 _MOST_BARS = 12
 _NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace\)::)+")
 
@@ -45,10 +52,12 @@ def _of_run(results: Results, run: str) -> list[Block]:
     table, devices = results.of_run("kernels", run), results.of_run("device_time", run)
     if not len(table):
         return []
+    families = results.of_run("families", run)
     blocks: list[Block] = [
         Paragraph(_ON_GPU if len(devices) else _ON_CPU),
+        *_by_family(families),
         Chart("The costliest", _top(table.head(_MOST_BARS))),
-        grid(table, _COLUMNS),
+        grid(_described(table, families), _COLUMNS),
     ]
     if len(devices):
         hidden = Paragraph(
@@ -56,6 +65,52 @@ def _of_run(results: Results, run: str) -> list[Block]:
         )
         blocks += [hidden, grid(devices, _DEVICE_COLUMNS)]
     return blocks
+
+
+def short_name(kernel: str) -> str:
+    return _NAMESPACES.sub("", kernel)
+
+
+def in_words(op: str) -> str:
+    """With spaces, at which a narrow column can break it."""
+    return op.removeprefix("aten::").replace("_", " ").strip()
+
+
+def _described(table: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
+    """`families` has the longest first, so a kernel's first row names its main operator."""
+    tied = families[families["op"].notna() & (families["op"] != families["name"])]
+    main = tied.drop_duplicates("name").set_index("name")
+    family = table["family"].fillna(table["kind"].where(table["kind"] != "compute"))
+    on_tensor_cores = table["tensor_cores"].fillna(False).astype(bool)
+    ops = {
+        name: f"{in_words(op)}, {phase}" for name, op, phase in main[["op", "phase"]].itertuples()
+    }
+    return table.assign(
+        op=table["name"].map(ops).astype(object),
+        family=family.mask(on_tensor_cores, family.fillna("unknown") + " on Tensor Cores"),
+    )
+
+
+def _by_family(families: pd.DataFrame) -> list[Block]:
+    if families["family"].isna().all():
+        return []
+    times_us = families.fillna({"family": "unknown"}).pivot_table(
+        "total_us", index="family", columns="phase", aggfunc="sum"
+    )
+    times_us = times_us.loc[times_us.sum(axis=1).sort_values(ascending=False).index]
+    ranks = families["ranks"].iloc[0]
+    traces = [
+        {
+            "name": "no known phase" if phase == "other" else phase,
+            "x": charts.numbers(times_us[phase], 1e-3 / ranks),
+            "marker": {"color": colour},
+            "hovertemplate": "%{x:.4g} ms",
+        }
+        for phase, colour in _PHASE_COLOURS.items()
+        if phase in times_us
+    ]
+    unit = "time on a rank (ms)" + (f", mean of {ranks} ranks" if ranks > 1 else "")
+    return [Chart("By family and phase", charts.bars(list(times_us.index), traces, unit))]
 
 
 def _top(table: pd.DataFrame) -> dict[str, Any]:
@@ -69,6 +124,4 @@ def _top(table: pd.DataFrame) -> dict[str, Any]:
         }
         for kind in table["kind"].unique()
     ]
-    return charts.bars(
-        [_NAMESPACES.sub("", name) for name in table["name"]], traces, "total time (ms)"
-    )
+    return charts.bars(list(map(short_name, table["name"])), traces, "total time (ms)")
