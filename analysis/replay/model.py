@@ -150,6 +150,8 @@ def _build(run: Run, most_events: int) -> Model | str:
     graph = assemble(run, calls, parts, sample.jobs[0].marks["step"].tolist())
     if not (graph.bounds["measured_ns"] > 0).all():
         return "its steps launch nothing, and end before the device has done earlier work"
+    if not graph.nodes["on_device"].any() and graph.nodes["name"].str.match("[nr]ccl:").any():
+        return "the job uses a GPU, but the trace has none of its work"
     times = step_times(run)
     is_timed = times is not None and times.basis == "unprofiled" and graph.steps != [NONE]
     return Model(graph, float(times.steps_us.mean()) if times and is_timed else None, sample.notes)

@@ -96,6 +96,17 @@ def _work_nodes(streams: Streams) -> pd.DataFrame:
     # Kernels of one stream can overlap a little, through dependent launch or rounding.
     free_ns = np.where(streams.previous == NONE, 0, work["end_ns"][streams.previous])
     own_ns = (work["end_ns"] - np.maximum(work["start_ns"], free_ns)).clip(min=0)
+    earliest_ns = np.where(is_backlog, work["end_ns"] - records.start_ns, -np.inf)
+    if len(work) and not len(records.backlog):
+        # What was launched before the profiler started may have no record, and yet hold this up.
+        first = work["start_ns"].argmin()
+        is_held = work["start_ns"][first] - streams.launched_ns[first] > LONGEST_LATENCY_NS
+        if (
+            is_held
+            and streams.launched_ns[first] == streams.launched_ns.min()
+            and _is_alone(streams)
+        ):
+            earliest_ns[first] = work["start_ns"][first] - records.start_ns
     return make_nodes(
         len(work),
         lane="stream " + records.texts[work["thread"]],
@@ -104,9 +115,14 @@ def _work_nodes(streams: Streams) -> pd.DataFrame:
         start_ns=work["start_ns"],
         end_ns=work["end_ns"],
         own_ns=np.where(is_backlog, 0.0, own_ns),
-        earliest_ns=np.where(is_backlog, work["end_ns"] - records.start_ns, -np.inf),
+        earliest_ns=earliest_ns,
         on_device=True,
     )
+
+
+def _is_alone(streams: Streams) -> bool:
+    """Whether the first work waited for its stream only, and not for a collective on the host."""
+    return not (streams.records.spans["start_ns"] < streams.work["start_ns"].min()).any()
 
 
 def _work_edges(streams: Streams, host: Chain, first: int) -> Array:

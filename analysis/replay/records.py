@@ -17,7 +17,9 @@ HOST_KINDS = (
     *(Kind.ANNOTATION, Kind.STEP, Kind.INPUT, Kind.OPTIMIZER, *FROM_CAPTURE),
     *(Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL),
 )
-KINDS = (*HOST_KINDS, *RUNTIME_CALLS, *DEVICE_WORK, Kind.COMM_SPAN, Kind.SYNC_RECORD)
+_ON_THE_HOST = (*HOST_KINDS, Kind.COMM_SPAN, Kind.SYNC_RECORD)
+_FOR_THE_DEVICE = (*RUNTIME_CALLS, *DEVICE_WORK)
+KINDS = (*_ON_THE_HOST, *_FOR_THE_DEVICE)
 
 _COLUMNS = ("name", "thread", "correlation", "detail")
 # How far a device may run behind its host: this long, and as long again as the steps take.
@@ -52,11 +54,14 @@ class Records:
 
 
 def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
-    everything = events.load(KINDS, *_COLUMNS)
     reach_ns = 2 * end_ns - start_ns + _MOST_BACKLOG_NS
-    everything = everything[
-        (everything["end_ns"] >= start_ns) & (everything["start_ns"] <= reach_ns)
-    ]
+    everything = np.concatenate(
+        [
+            events.load(_ON_THE_HOST, *_COLUMNS, before_ns=end_ns),
+            events.load(_FOR_THE_DEVICE, *_COLUMNS, before_ns=reach_ns),
+        ]
+    )
+    everything = everything[everything["end_ns"] >= start_ns]
     everything = everything[np.lexsort((-everything["end_ns"], everything["start_ns"]))]
     texts = _recode(events, everything)
 

@@ -47,7 +47,8 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     rank_count = int(np.clip(affordable / fewest_steps, FEWEST_RANKS, MOST_RANKS))
     rank_count = min(rank_count, max(int(2 * MOST_EVENTS_IN_A_STEP / per_step), 1))
     chosen = _telling_ranks(traced, calls, rank_count)
-    step_count = int(np.clip(affordable / len(chosen), 1, MOST_STEPS))
+    fewest_steps = int(np.clip(MOST_EVENTS_IN_A_STEP / per_step / len(chosen), 1, FEWEST_STEPS))
+    step_count = int(np.clip(affordable / len(chosen), fewest_steps, MOST_STEPS))
 
     notes = []
     if len(chosen) < len(ranks):
@@ -61,7 +62,7 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
         jobs = [job for job in jobs if job.marks["end_ns"][0] > job.marks["start_ns"][0]]
         return Sample(jobs, notes) if jobs else "the trace covers no time"
     # The first step of a window bears the profiler's start.
-    steps = steps[-step_count:]
+    steps = steps[1 : 1 + step_count] if len(steps) > step_count else steps
     if len(steps) < (profiled := marks["step"].nunique()):
         notes.append(f"Replayed {len(steps)} of {counted(profiled, 'profiled step')}.")
     marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]

@@ -112,10 +112,10 @@ def across_streams(streams: Streams) -> tuple[Array, Array]:
     pairs = [np.empty((2, 0), np.int64)]
     waits = streams.calls_named(_WAITS_FOR_EVENT)
     for row, (own, other, marked_ns) in streams.recorded.items():
-        if waits[row] and own is not None and other is not None:
-            if (target := streams.first_after(own, calls["start_ns"][row])) != NONE:
-                source = streams.latest(other, marked_ns, work["start_ns"][target])
-                pairs.append(np.array([[source], [target]]))
+        target = NONE if own is None else streams.first_after(own, calls["start_ns"][row])
+        if waits[row] and other is not None and target != NONE:
+            source = streams.latest(other, marked_ns, work["start_ns"][target])
+            pairs.append(np.array([[source], [target]]))
         waits[row] = False
 
     # Without a record, the next launch is taken to wait for all that it can have waited for. A

@@ -103,7 +103,7 @@ def _are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame) -> Array:
 
 
 def _deadlines(records: Records) -> Array:
-    """A collective that ended unseen was needed by the next update or end of a step, at the latest."""
+    """A collective that ended unseen was needed by the next update, or the end of its step."""
     host = records.host
     marks = np.append(
         host["start_ns"][host["kind"] == Kind.OPTIMIZER], host["end_ns"][host["kind"] == Kind.STEP]

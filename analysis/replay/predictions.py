@@ -1,0 +1,90 @@
+"""The usual changes, each with its predicted step or the reason why there is none."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.hardware.families import kernel_family, operator_family
+from rankscope.analysis.replay import changes
+from rankscope.analysis.replay.changes import Change
+from rankscope.analysis.replay.model import Model
+from rankscope.pipeline.store.reader import Run
+from rankscope.wording import named_ranks, percent
+
+_MOSTLY_SPLIT = 0.1
+_MOST_FAMILIES, _SMALLEST_FAMILY = 3, 0.1
+
+
+@dataclass(frozen=True)
+class Question:
+    links: float = 2.0
+    """How many times faster."""
+    kernels: float = 2.0
+    families: Sequence[str] = ()
+    """Without any, the largest."""
+
+
+def predictions(run: Run, model: Model, question: Question) -> Iterator[dict[str, Any]]:
+    """Rows of `what_if`, without the columns that all of a run's rows share."""
+    graph = model.graph
+    has_peers = (run.info.ranks or 1) > 1 or graph.unsplit_share > 0
+    is_silent = has_peers and not graph.where("activity", "transfer").any()
+    unlinked = "No collective was recorded." if is_silent else None
+    is_alone = has_peers and len(graph.bounds) == 1
+    unfed = None if graph.where("activity", "input").any() else "No DataLoader was recorded."
+
+    row = partial(_row, model)
+    yield {"change": "none", "step_us": model.step_us(), "note": " ".join(model.notes) or None}
+    yield row(changes.no_straggler(), "Only one rank was traced." if is_alone else unlinked)
+    yield row(changes.input_hidden(), unfed)
+    yield row(changes.links_faster(question.links), unlinked) | {"factor": question.links}
+    work = family_work(model)
+    present = ", ".join(sorted(set(work["family"].dropna()))) or "none"
+    for family in question.families or _largest(work):
+        names = work.index[work["family"] == family]
+        absent = None if len(names) else f"No such work. Families in this run: {present}."
+        change = changes.kernels_faster(names.tolist(), question.kernels)
+        yield row(change, absent) | {"family": family, "factor": question.kernels}
+    yield row(changes.perfect_overlap(), unlinked)
+    yield row(changes.ideal_network(), unlinked)
+
+
+def family_work(model: Model) -> pd.DataFrame:
+    """`own_ns` and `family`, by the name of a kernel, or without a device of an operator."""
+    nodes = model.graph.nodes
+    computing = nodes[nodes["activity"] == "compute"]
+    family = kernel_family if nodes["on_device"].any() else operator_family
+    work = computing.groupby("name", observed=True)[["own_ns"]].sum()
+    return work.assign(family=pd.Series([family(name) for name in work.index], work.index, object))
+
+
+def _largest(work: pd.DataFrame) -> list[str]:
+    sizes = work.groupby("family")["own_ns"].sum().nlargest(_MOST_FAMILIES)
+    large = sizes.index[sizes >= _SMALLEST_FAMILY * work["own_ns"].sum()]
+    return large.tolist() or sizes.index[:1].tolist()
+
+
+def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
+    if not model.is_sound:
+        obstacle = f"The unchanged replay is {percent(abs(model.error_share))} off."
+    if obstacle:
+        return {"change": change.name, "note": obstacle}
+    notes, is_bound = [], False
+    if model.graph.unsplit_share > _MOSTLY_SPLIT:
+        is_bound = change.alters_transfers
+        notes.append(
+            "At most: waiting for missing ranks counts as transfer."
+            if is_bound
+            else "Waiting for missing ranks stays as it was."
+        )
+    if model.starved_ranks and change.name != "input_hidden":
+        notes.append(f"The loader's workers set the pace on {named_ranks(model.starved_ranks)}.")
+    return {
+        "change": change.name,
+        "step_us": model.step_us(change),
+        "upper_bound": is_bound,
+        "note": " ".join(notes) or None,
+    }

@@ -1,0 +1,132 @@
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.report import charts
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import duration, percent, rounded
+
+_EXPLANATION = (
+    "The critical path is the chain of work, across ranks, threads and streams, that decides when "
+    "a step ends: speeding up anything else gains nothing. Replay runs the same dependencies with "
+    "one thing changed. Gains do not add up, since each change exposes the next limit."
+)
+_VERDICTS = {
+    "host": ("host-bound", "Python, launches and other work on the host"),
+    "input": ("input-bound", "fetching input"),
+    "transfer": ("communication-bound", "moving data between ranks"),
+    "compute": ("compute-bound", "computing"),
+    "copy": ("bound by memory copies", "copying memory"),
+    "wait": ("bound by late ranks", "waiting for ranks that were not replayed"),
+}
+_CHANGES = {
+    "none": "Nothing",
+    "no_straggler": "No rank slower than the middle one",
+    "input_hidden": "Input always ready",
+    "links_faster": "Links {factor} times as fast",
+    "kernels_faster": "{family} work {factor} times as fast",
+    "perfect_overlap": "All communication overlapped",
+    "ideal_network": "Transfers that take no time",
+}
+_CHANGE_COLUMNS: dict[str, Column] = {
+    "change": ("Change", str),
+    "step_us": ("Step", duration),
+    "speedup": ("Speed-up", "{:.2f}".format),
+    "saving_share": ("Saving", lambda share: percent(round(share, 3) + 0)),
+    "note": ("Note", str),
+}
+_PATH_COLUMNS: dict[str, Column] = {
+    "name": ("On the critical path", lambda name: name if len(name) <= 90 else name[:89] + "…"),
+    "part": ("Part", str),
+    "path_us": ("Time a step", duration),
+    "share": ("Share", percent),
+}
+_BOUND, _MOST_LOST = 0.4, 0.02
+_MOST_RANKS, _MOST_NAMES = 12, 8
+
+
+def replay(results: Results) -> Section:
+    blocks = results.per_run(_of_run)
+    return Section("What limits a step", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    shares = results.of_run("critical_path", run).groupby("part")["share"].sum().nlargest(2)
+    if not len(shares) or _has_holes(results, run):
+        return
+    part, share = str(shares.index[0]), float(shares.iloc[0])
+    verdict, activity = _VERDICTS[part]
+    if part == "transfer" and results.of_run("what_if", run)["upper_bound"].any():
+        activity = "collectives, which includes waiting for ranks that are missing here"
+    if share >= _BOUND:
+        yield f"the job is {verdict}: {percent(share)} of its critical path is {activity}."
+    else:
+        yield (
+            f"no one thing limits the job: {percent(share)} of its critical path is {activity}, "
+            f"and {percent(shares.iloc[1])} is {_VERDICTS[str(shares.index[1])][1]}."
+        )
+
+
+def accuracy(unchanged: dict[str, Any]) -> str:
+    """From the row `none` of `what_if`."""
+    if unchanged["error_share"] is None:
+        return str(unchanged["note"])
+    error = abs(round(unchanged["error_share"], 3))
+    return (
+        f"With nothing changed, replay is {f'{percent(error)} off' if error else 'within 0.1% of'} "
+        f"the profiled step. Savings are against the {unchanged['basis']} step of "
+        f"{duration(unchanged['measured_us'])}. {unchanged['note'] or ''}"
+    ).strip()
+
+
+def _has_holes(results: Results, run: str) -> bool:
+    """Kernels that the profiler lost would pass for time on the host."""
+    notes, kernels = results.of_run("notes", run), results.of_run("kernels", run)
+    lost = notes["count"][notes["code"] == "lost_kernels"].sum()
+    return bool(lost > _MOST_LOST * kernels["calls"].sum())
+
+
+def _of_run(results: Results, run: str) -> list[Block]:
+    changes, path = results.of_run("what_if", run), results.of_run("critical_path", run)
+    if not len(changes) or not (len(path) or len(results.of_run("steps", run))):
+        return []
+    rows = as_rows(changes)
+    blocks: list[Block] = [Paragraph(accuracy(rows[0]))]
+    if not len(path):
+        return blocks
+    if _has_holes(results, run):
+        return [Paragraph("The profiler lost too many kernels to tell what limits this run.")]
+    verdicts = [Paragraph(text[0].upper() + text[1:]) for text in sentences(results, run)]
+    names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
+    worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
+    return [
+        *verdicts,
+        Chart("The critical path, by the rank that it runs through", _by_rank(path)),
+        grid(names.nlargest(_MOST_NAMES, "share"), _PATH_COLUMNS),
+        *blocks,
+        grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
+    ]
+
+
+def _in_words(row: dict[str, Any]) -> str:
+    text = _CHANGES[row["change"]].format(family=row["family"], factor=rounded(row["factor"] or 1))
+    return text[0].upper() + text[1:]
+
+
+def _by_rank(path: pd.DataFrame) -> dict[str, Any]:
+    times = path.pivot_table("path_us", "rank", "part", "sum", fill_value=0)
+    times = times.loc[times.sum(axis=1).nlargest(_MOST_RANKS).index].sort_index()
+    traces = [
+        {
+            "name": part,
+            "x": charts.numbers(times[part], 1e-3),
+            "marker": {"color": colour},
+            "hovertemplate": "%{x:.4g} ms",
+        }
+        for column, colour in charts.PART_COLOURS.items()
+        if (part := column.removesuffix("_us")) in times
+    ]
+    return charts.bars([f"rank {rank}" for rank in times.index], traces, "time per step (ms)")

@@ -1,0 +1,71 @@
+from collections.abc import Iterator
+from typing import Any
+
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import counted, duration, percent
+
+_EXPLANATION = (
+    "A rank is late if its own work, without its waiting, takes longer than that of the middle "
+    "rank by more than chance explains. The cost is what replay says that it adds to a step. "
+    "Behind a slow link all ranks do the same work, and the transfer itself is slow."
+)
+_COLUMNS: dict[str, Column] = {
+    "scope": ("What", str),
+    "ranks": ("Ranks", str),
+    "hosts": ("Nodes", str),
+    "pattern": ("When", lambda text: text.replace("_", " ")),
+    "cause": ("Cause", lambda text: text.replace("_", " ")),
+    "excess_us": ("Late by", duration),
+    "cost_us": ("Cost a step", duration),
+    "cost_share": ("Share", percent),
+    "last_share": ("Arrives last", percent),
+}
+_SLIGHT = 0.05
+_MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
+
+
+def stragglers(results: Results) -> Section:
+    blocks = results.per_run(_of_run)
+    return Section("Who holds the others up", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    rows = as_rows(results.of_run("stragglers", run))
+    yield from map(_sentence, rows[:_MOST_IN_THE_OPENING])
+    if (more := len(rows) - _MOST_IN_THE_OPENING) > 0:
+        yield f"{counted(more, 'more is', 'more are')} listed under Who holds the others up."
+
+
+def _of_run(results: Results, run: str) -> list[Block]:
+    table = results.of_run("stragglers", run)
+    if not len(table):
+        return []
+    texts = map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))
+    return [*(Paragraph(text[0].upper() + text[1:]) for text in texts), grid(table, _COLUMNS)]
+
+
+def _sentence(row: dict[str, Any]) -> str:
+    cost = ""
+    if row["cost_us"] is not None:
+        cost = f" That costs {duration(row['cost_us'])} a step ({percent(row['cost_share'])})."
+    if row["scope"] == "link":
+        nodes = f"node{'s' * (',' in row['hosts'])} {row['hosts'].replace(',', ', ')}"
+        return f"there is a slow link at {nodes}: {row['evidence']}.{cost}"
+    late_by, steps = duration(row["excess_us"]), f"{row['late_steps']} of {row['steps']} steps"
+    if row["pattern"] == "in_turns":
+        return (
+            "the rank that the others wait for changes from step to step. In "
+            f"{steps} it is {late_by} behind, and spends {row['evidence']}.{cost}"
+        )
+    who = f"rank {row['rank']}"
+    if row["scope"] == "node":
+        who = f"node {row['hosts']} (ranks {row['ranks']})"
+    opening = f"the other ranks wait for {who}: it is"
+    if row["pattern"] == "always" and row["cost_share"] < _SLIGHT:
+        opening = f"{who} is slightly behind the others: it is"
+    return (
+        f"{opening} {late_by} slower in {steps}, and arrives last in "
+        f"{percent(row['last_share'])} of its collectives. It spends {row['evidence']}.{cost}"
+    )
