@@ -1,7 +1,9 @@
 """The real Nsight Systems, for tests."""
 
+import csv
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -20,3 +22,14 @@ def nsys() -> Path:
 def path_with_nsys() -> str:
     """A value for PATH on which it comes first."""
     return f"{nsys().parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def stats(export: Path, report: str, count: str, name: str = "Name") -> dict[str, tuple[int, int]]:
+    """Calls and nanoseconds by name, as `nsys stats` gives them."""
+    command = [nsys(), "stats", "--quiet", "--report", report, "--format", "csv", export]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    totals: dict[str, tuple[int, int]] = {}
+    for row in csv.DictReader(printed.strip().splitlines()):
+        calls, time_ns = totals.get(row[name], (0, 0))
+        totals[row[name]] = (calls + int(row[count]), time_ns + int(row["Total Time (ns)"]))
+    return totals

@@ -2,10 +2,12 @@
 
 With NCCL, nested host events (`c10d::*`, `record_param_comms`, `nccl:*`) enclose the launch of a
 kernel. Which of them has the sizes depends on the PyTorch version. With gloo, a `c10d::*` call
-queues work that a worker thread records as `gloo:*`.
+queues work that a worker thread records as `gloo:*`. Nsight Systems also sees NCCL's own calls,
+such as `ncclSend`, and MPI's, whose spans say all there is to know.
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -22,6 +24,8 @@ from rankscope.pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Call, Ki
 
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 _RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}
+_NCCL_CALL = re.compile(r"nccl[A-Z]")
+_GROUPING = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,7 @@ class _Event:
 
 
 _Request = list[_Event]
-"""Nested host events, outermost first."""
+"""Nested host events, outermost first, or the calls that NCCL launches as one."""
 
 
 def find_calls(events: Events) -> list[Call]:
@@ -67,12 +71,14 @@ def _decoded(detail: str | None) -> dict[str, Any]:
 
 def _requests(host_events: list[_Event]) -> dict[str, list[_Request]]:
     by_thread: dict[str, list[_Request]] = defaultdict(list)
+    open_groups: dict[str, int] = defaultdict(int)
     for event in host_events:
-        requests = by_thread[event.thread]
-        if requests and event.start_ns < requests[-1][0].end_ns:
+        requests, depth = by_thread[event.thread], open_groups[event.thread]
+        if requests and (depth or event.start_ns < requests[-1][0].end_ns):
             requests[-1].append(event)
         else:
             requests.append([event])
+        open_groups[event.thread] = max(0, depth + _GROUPING.get(event.name, 0))
     return by_thread
 
 
@@ -105,7 +111,8 @@ def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[C
 
 def _enclosing(requests: list[_Request], time_ns: int) -> _Request:
     at = bisect_right(requests, time_ns, key=lambda request: request[0].start_ns) - 1
-    return requests[at] if at >= 0 and time_ns <= requests[at][0].end_ns else []
+    inside = at >= 0 and any(time_ns <= event.end_ns for event in requests[at])
+    return requests[at] if inside else []
 
 
 def _with_groups_of_streams(calls: list[Call], kernels: list[_Event]) -> list[Call]:
@@ -133,7 +140,7 @@ def _host_calls(spans: list[_Event], requests: dict[str, list[_Request]]) -> Ite
     for span in spans:
         op = operation(span.name)
         queue = waiting[_RUN_BY_GLOO_AS.get(op, op)]
-        request = [] if "tag" in span.detail else _take(queue, span)
+        request = [] if span.detail.keys() & {"tag", "library"} else _take(queue, span)
         issue_ns = request[0].start_ns if request else span.start_ns
         yield _call(issue_ns, [span], request, on_device=False)
 
@@ -151,11 +158,13 @@ def _take(queue: deque[_Request], span: _Event) -> _Request:
 
 
 def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool) -> Call:
-    facts: dict[str, Any] = {}
+    of_nccl = [event for event in request if _NCCL_CALL.match(event.name)]
+    request = [event for event in request if not _NCCL_CALL.match(event.name)]
+    facts, nccl_op = _facts_of_nccl(of_nccl)
     for event in (*request, work[0]):
         if event.detail.get("op") != "wait":
             facts |= event.detail
-    names = [str(facts.get("op", "")), *(event.name for event in request), work[0].name]
+    names = [str(facts.get("op", "")), *(event.name for event in request), nccl_op, work[0].name]
     op = next((op for op in map(operation, names) if op != UNKNOWN), UNKNOWN)
     size = element_bytes(str(facts.get("dtype")))
     sizes = [_count(facts.get("bytes")), _times(_count(facts.get("elements")), size)]
@@ -174,13 +183,32 @@ def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bo
         seq=_count(facts.get("seq")),
         tag=_text(facts.get("tag")),
         peer=_peer(op, facts, request, on_device),
+        group_rank=_count(facts.get("group_rank")),
         thread=_count(work[0].thread.rpartition("/")[2]) if on_worker else None,
     )
+
+
+def _facts_of_nccl(calls: list[_Event]) -> tuple[dict[str, Any], str]:
+    """What the calls of one launch have in common, their bytes, and the operation of them all."""
+    calls = [call for call in calls if operation(call.name) != UNKNOWN]
+    if not calls:
+        return {}, ""
+    ops = {operation(call.name) for call in calls}
+    facts = {k: v for k, v in calls[0].detail.items() if all(c.detail.get(k) == v for c in calls)}
+    sizes = [c.detail.get("bytes") for c in calls if len(ops) == 1 or operation(c.name) != "recv"]
+    facts["bytes"] = None if None in sizes else sum(filter(None, sizes))
+    if "group_rank" not in facts or len(calls) > 1:
+        facts.pop("peer", None)  # It is numbered within the communicator.
+    if ops <= POINT_TO_POINT and len(calls) > 1:
+        return facts, "send_recv"
+    return facts, ops.pop() if len(ops) == 1 else ""
 
 
 def _peer(op: str, facts: dict[str, Any], request: _Request, on_device: bool) -> int | None:
     if op not in POINT_TO_POINT:
         return None
+    if "peer" in facts:
+        return _count(facts["peer"])
     if on_device or not request:
         return _count(facts.get("destination" if op == "send" else "source"))
     # c10d::send and c10d::recv_ take (tensors, group, peer, tag).
@@ -193,8 +221,8 @@ def _input(event: _Event) -> tuple[int | None, int | None]:
     shapes, dtypes = event.detail.get("shapes"), event.detail.get("dtypes")
     at = int(event.name.startswith("c10d::") and operation(event.name) in _OUTPUT_COMES_FIRST)
     try:
-        shape, dtype = shapes[at], dtypes[at]  # type: ignore[index]
-        size = element_bytes(dtype)
+        shape = shapes[at]  # type: ignore[index]
+        size = element_bytes(dtypes[at]) if dtypes else None
         if shape and isinstance(shape[0], list):
             return _count(sum(map(math.prod, shape))), size
         # An empty shape is a scalar tensor, or an argument that is no tensor.

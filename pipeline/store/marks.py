@@ -1,22 +1,79 @@
 """Finds the steps of one trace, as its host saw them."""
 
+import re
+from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
 
 from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.schema import Kind, StepMark
+from rankscope.pipeline.store.schema import NONE, Kind, StepMark
 
 _WORK = (Kind.OPERATOR, Kind.LAUNCH, Kind.COMM_CALL)
+_STEP_RANGE = re.compile(
+    r"(?:epoch\W{0,3}_?[0-9]+[\W_]{1,3})?"
+    r"((?:(?:train|training|global|mini|time|profiler)[ _.-]?)?(?:step|iter|iteration|batch))"
+    r"(?:[\W_]{0,3}([0-9]{1,15})(?: ?(?:/|of) ?[0-9]+)?[])]?)?",
+    re.IGNORECASE,
+)
+_MAY_BE_A_PIECE = ("step", "batch")
+"""Without a number, these may stand for the optimizer's call, or the fetching of a batch."""
+_LEAST_COVERED_SHARE = 0.5
 
 
 def find_steps(events: Events, is_cut: bool) -> tuple[str | None, list[StepMark]]:
     """The steps, and what they were taken from."""
     if marked := _marked_steps(events, is_cut):
         return "profiler", marked
-    if updates := _steps_between_updates(events):
-        return "optimizer", updates
-    return None, []
+    ranges, updates = _own_ranges(events), _steps_between_updates(events)
+    # With gradient accumulation, several of the user's ranges make one update.
+    if ranges and not (updates and _ranges_per_update(ranges, updates) >= 2):
+        return "ranges", ranges
+    return ("optimizer", updates) if updates else (None, [])
+
+
+def step_range(name: str) -> tuple[str, int | None] | None:
+    """The word and the number of a name that users give a step, such as `iteration 3`."""
+    found = _STEP_RANGE.fullmatch(name.strip())
+    return (found[1].lower(), int(found[2]) if found[2] else None) if found else None
+
+
+def _own_ranges(events: Events) -> list[StepMark]:
+    """Of several kinds, such as `step` inside `iteration`, the one that takes most time."""
+    ranges = events.load([Kind.ANNOTATION], "name", "thread")
+    codes = np.unique(ranges["name"])
+    named = zip(codes.tolist(), map(step_range, events.text(codes)), strict=True)
+    steps = {code: step for code, step in named if step}
+    ranges = ranges[np.isin(ranges["name"], list(steps))]
+    ranges = ranges[np.lexsort((-ranges["end_ns"], ranges["start_ns"]))]
+    kinds: dict[tuple[str, int], list[StepMark]] = defaultdict(list)
+    for start, end, code, thread in ranges[["start_ns", "end_ns", "name", "thread"]].tolist():
+        word, number = steps[code]
+        own = kinds[word, thread]
+        if not own or start >= own[-1].end_ns:
+            own.append(StepMark(NONE if number is None else number, start, end))
+    likely = (own for (word, _), own in kinds.items() if not _is_a_piece(word, own))
+    best: list[StepMark] = max(likely, key=_length_ns, default=[])
+    if all(0 <= a.step < b.step for a, b in pairwise(best)) and best and best[0].step != NONE:
+        return best
+    # Without numbers, or with numbers that start again in each epoch.
+    return [StepMark(step, mark.start_ns, mark.end_ns) for step, mark in enumerate(best, start=1)]
+
+
+def _length_ns(steps: list[StepMark]) -> int:
+    return sum(step.end_ns - step.start_ns for step in steps)
+
+
+def _is_a_piece(word: str, ranges: list[StepMark]) -> bool:
+    if word not in _MAY_BE_A_PIECE or ranges[0].step != NONE:
+        return False
+    span_ns = ranges[-1].end_ns - ranges[0].start_ns
+    return len(ranges) < 2 or _length_ns(ranges) < _LEAST_COVERED_SHARE * span_ns
+
+
+def _ranges_per_update(ranges: list[StepMark], updates: list[StepMark]) -> float:
+    first_ns, last_ns = updates[0].start_ns, updates[-1].end_ns
+    return sum(first_ns <= mark.start_ns < last_ns for mark in ranges) / len(updates)
 
 
 def _marked_steps(events: Events, is_cut: bool) -> list[StepMark]:

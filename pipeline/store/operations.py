@@ -15,6 +15,8 @@ SAME_SIZE_EVERYWHERE = frozenset(
 
 # In order: the first that is found in a name, lowered and without underscores, decides.
 _SPELLINGS = (
+    ("neighbor", "neighbor_exchange"),
+    ("^mpi:?i?(ex)?scan", "scan"),
     ("allreduce|crossdevicereduce", "all_reduce"),
     ("allgather", "all_gather"),
     ("reducescatter", "reduce_scatter"),

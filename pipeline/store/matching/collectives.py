@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rankscope.pipeline.store.matching.anchor import Timeline
-from rankscope.pipeline.store.matching.groups import ASSUMED
+from rankscope.pipeline.store.matching.groups import ASSUMED, with_job_peers, with_seen_sizes
 from rankscope.pipeline.store.matching.pairs import BASES, pair_calls
 from rankscope.pipeline.store.operations import POINT_TO_POINT, UNKNOWN
 from rankscope.pipeline.store.schema import Call, Note
@@ -44,9 +44,10 @@ class Collective:
 
 
 def match(
-    calls: Mapping[int, list[Call]], clocks: Mapping[int, int]
+    calls: Mapping[int, list[Call]], clocks: Mapping[int, int], world_size: int | None = None
 ) -> tuple[list[Collective], list[Note]]:
     """`clocks` gives equal numbers to ranks that share a clock."""
+    calls = with_job_peers(with_seen_sizes(calls) if len(calls) == world_size else calls)
     channels: dict[tuple[object, ...], dict[int, list[Call]]] = defaultdict(dict)
     collectives = []
     for rank, own in calls.items():
@@ -71,7 +72,7 @@ def match(
 
 def _channel(rank: int, call: Call) -> tuple[object, ...] | None:
     if call.op in POINT_TO_POINT:
-        return None if call.peer is None else ("pair", call.group, *_ends(rank, call))
+        return None if call.peer is None else ("pair", (call.group, call.tag), *_ends(rank, call))
     if call.group is None or call.op in _UNMATCHABLE or call.group_size == 1:
         return None
     return ("group", call.group, call.members, call.on_device)

@@ -1,6 +1,7 @@
 """Gives a process group to the calls whose events name none."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -27,10 +28,11 @@ def with_groups(
     world = next((group for group in groups if group.size == world_size), None)
 
     def completed(call: Call) -> Call:
-        if call.op in POINT_TO_POINT:
+        knows_peer = call.peer is not None and (call.tag is not None or call.group_rank is not None)
+        if call.op in POINT_TO_POINT and not knows_peer:
             # gloo numbers the peer within the group, NCCL within the job.
             peer = call.peer if call.on_device or only_world else None
-            call = replace(call, peer=1 - rank if world_size == 2 else peer)
+            call = replace(call, peer=1 - rank if world_size == 2 else peer, group_rank=None)
         if call.group is not None:
             return replace(call, group_size=world_size) if call.group == HOROVOD_GROUP else call
         # Groups of the same ranks are one sequence: a rank that issued their collectives in
@@ -45,6 +47,45 @@ def with_groups(
         return call
 
     return list(map(completed, calls))
+
+
+def with_seen_sizes(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]:
+    """NCCL names a communicator in every call, but not its size. Give this every rank's calls."""
+    users: dict[str | None, set[int]] = defaultdict(set)
+    for rank, own in calls.items():
+        for group in {call.group for call in own if call.on_device and call.group_size is None}:
+            users[group].add(rank)
+    sizes = {group: len(ranks) for group, ranks in users.items() if group and len(ranks) > 1}
+    if not sizes:
+        return calls
+    return {
+        rank: [
+            replace(call, group_size=sizes[call.group]) if call.group in sizes else call
+            for call in own
+        ]
+        for rank, own in calls.items()
+    }
+
+
+def with_job_peers(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]:
+    """Peers that are numbered within their group get their rank in the job, or None."""
+    ranks = {
+        (call.group, call.group_rank): rank
+        for rank, own in calls.items()
+        for call in own
+        if call.group_rank is not None
+    }
+    if not ranks:
+        return calls
+    return {
+        rank: [
+            call
+            if call.group_rank is None or call.peer is None
+            else replace(call, peer=ranks.get((call.group, call.peer)))
+            for call in own
+        ]
+        for rank, own in calls.items()
+    }
 
 
 def _gloo_groups(

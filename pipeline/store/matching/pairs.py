@@ -36,7 +36,20 @@ def pair_calls(first: Timeline, second: Timeline, same_clock: bool) -> tuple[lis
         return pairs + list(_in_gaps(a, b, pairs)), anchor.basis
     if first.synchronising and second.synchronising:
         return [], "order"
-    return _by_position(a, b), "order" if a[0].step is None else "step"
+    # A receive from any rank ends the counting of messages, but what came before it stands.
+    counted = min(_counted(a), _counted(b))
+    pairs = _by_identity(a[:counted], b[:counted]) or []
+    done = len(pairs)
+    rest = [(i + done, j + done) for i, j in _by_position(a[done:], b[done:])]
+    if pairs and not rest:
+        return pairs, "sequence"
+    return pairs + rest, "order" if a[0].step is None else "step"
+
+
+def _counted(calls: list[Call]) -> int:
+    """How many of the first calls are messages numbered from 0."""
+    is_counted = (call.op in POINT_TO_POINT and call.seq == at for at, call in enumerate(calls))
+    return sum(takewhile(bool, is_counted))
 
 
 def _alike(x: Call, y: Call) -> bool:
@@ -48,7 +61,7 @@ def _alike(x: Call, y: Call) -> bool:
 
 
 def _by_identity(a: list[Call], b: list[Call]) -> list[Pair] | None:
-    """By NCCL's sequence number, or by Horovod's tensor name. None if the calls have neither."""
+    """By NCCL's sequence number, MPI's count, or Horovod's tensor name. None without those."""
     keys_a, keys_b = _identities(a), _identities(b)
     if keys_a is None or keys_b is None:
         return None
@@ -60,10 +73,14 @@ def _identities(calls: list[Call]) -> dict[Hashable, int] | None:
     keys: dict[Hashable, int] = {}
     seen: Counter[Hashable] = Counter()
     for at, call in enumerate(calls):
-        if call.tag is not None:
+        if call.op in POINT_TO_POINT:
+            # Only MPI's messages, which have tags, are counted for each pair of ranks.
+            if call.tag is not None and call.seq is not None:
+                keys[call.seq] = at
+        elif call.tag is not None:
             seen[call.step, call.tag] += 1
             keys[call.step, call.tag, seen[call.step, call.tag]] = at
-        elif call.seq is not None and call.op not in POINT_TO_POINT:
+        elif call.seq is not None:
             keys[call.seq] = at
     return keys if len(keys) == len(calls) else None
 

@@ -1,0 +1,106 @@
+"""Gets an SQLite export for any file of Nsight Systems, without touching that file."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rankscope.pipeline.readers.nsys.database import Database, opened
+from rankscope.pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
+from rankscope.wording import printable
+
+SQLITE = b"SQLite format 3\0"
+REPORT = b"NVIDIA Tegra Profiler Report"
+EXPORT_LIMIT_S = 3600
+
+_REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
+_PARTIAL_EXPORT = ("EXPORT_PARAM_TABLES_TO_EXPORT", "EXPORT_PARAM_TIMES_TO_EXPORT")
+
+
+@contextmanager
+def database_of(path: Path) -> Iterator[Database]:
+    with tempfile.TemporaryDirectory(prefix="rankscope-nsys-") as folder:
+        plain = _plain(path, Path(folder))
+        if head_of(plain).startswith(REPORT):
+            plain = _export(path, plain, Path(folder))
+        with opened(plain) as database:
+            yield database
+
+
+def is_exported(report: Path, beside: Iterable[Path]) -> bool:
+    """Whether `report` is a .nsys-rep, and one of the other files a whole export of it."""
+    return _export_among(report, beside) is not None
+
+
+def _export_among(report: Path, files: Iterable[Path]) -> Path | None:
+    """Only files of its own name are tried. The session's id tells a stale export."""
+    name = report.name.removesuffix(".gz")
+    if not name.endswith(_REPORT_SUFFIXES):
+        return None
+    stem = name.rpartition(".")[0] + "."
+    for file in files:
+        if file.name.startswith(stem) and file.name != report.name:
+            with suppress(Unreadable), opened(file) as database:
+                session = database.settings("META_DATA_CAPTURE", "PROFILING_SESSION_UUID")
+                is_whole = not any(database.settings("META_DATA_EXPORT", *_PARTIAL_EXPORT).values())
+                head = head_of(report)[:HEAD_BYTES]
+                if is_whole and any(uuid and uuid.encode() in head for uuid in session.values()):
+                    return file
+    return None
+
+
+def _plain(path: Path, folder: Path) -> Path:
+    try:
+        with path.open("rb") as file:
+            if file.read(len(REPORT)).startswith((SQLITE, REPORT)):
+                return path
+        content, plain = Content(path), folder / "inflated"
+        with plain.open("wb") as file:
+            file.writelines(content)
+    except OSError as error:
+        raise Unreadable(
+            f"cannot be unpacked into {folder.parent}: {error.strerror}; set TMPDIR to another disk"
+        ) from error
+    if content.fault:
+        raise Unreadable(f"the gzip data is {content.fault}, and only a whole database can be read")
+    return plain
+
+
+def _export(original: Path, report: Path, folder: Path) -> Path:
+    nsys = shutil.which("nsys")
+    if nsys is None:
+        with suppress(OSError):
+            if export := _export_among(original, sorted(original.parent.iterdir())):
+                return export
+        raise Unreadable(
+            "a report of Nsight Systems, which only nsys can open, and nsys is not on PATH; load "
+            "it, or run `nsys export --type sqlite FILE` where it is and give the .sqlite file"
+        )
+    # nsys goes by the suffix, and expands % in the names that it is given.
+    (folder / "in.nsys-rep").symlink_to(report.absolute())
+    command = [os.path.abspath(nsys), "export", "--type=sqlite", "--force-overwrite=true"]  # noqa: PTH100
+    # NCCL's sizes are exported only as JSON, by an option that old versions refuse.
+    for options in (["--include-json=true"], []):
+        try:
+            done = subprocess.run(
+                [*command, "--quiet=true", *options, "--output=out.sqlite", "in.nsys-rep"],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=EXPORT_LIMIT_S,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise Unreadable("`nsys export` passed the limit of an hour; run it by hand") from None
+        except OSError as error:
+            raise Unreadable(f"{nsys} cannot be run: {error.strerror}") from error
+        if done.returncode == 0 and (folder / "out.sqlite").exists():
+            return folder / "out.sqlite"
+    said = " ".join(printable((done.stderr or done.stdout).decode(errors="replace")).split())
+    raise Unreadable(
+        f"`nsys export` failed ({said[:300] or f'exit code {done.returncode}'}); "
+        "the report is damaged, or needs an nsys as new as the one that recorded it"
+    )

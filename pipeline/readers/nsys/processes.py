@@ -1,0 +1,149 @@
+"""Tells the ranks in a recording from launchers, loader workers and other helpers."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from rankscope.pipeline.readers.nsys import cuda, mpi, nvtx, system
+from rankscope.pipeline.readers.nsys.database import ID_BITS, Database
+from rankscope.pipeline.readers.nsys.marks import NVTX, Marks
+from rankscope.pipeline.readers.nsys.session import Session
+from rankscope.pipeline.store.marks import step_range
+from rankscope.pipeline.store.schema import Note
+from rankscope.wording import counted, printable
+
+TABLES = (*cuda.DEVICE_TABLES, cuda.RUNTIME, NVTX, *mpi.TABLES, system.OS_CALLS, system.SAMPLES)
+
+_LEAST_SHARE_OF_BUSIEST = 0.05
+# The kernel cuts a process's name to 15 characters.
+_HELPER = re.compile(
+    r"(ba|da|z|k|t?c)?sh|env|time|timeout|numactl|taskset|nsys.*|srun|slurm\w+|ssh|mpi(run|exec).*"
+    r"|hydra_\w+|orte\w+|prte\w*|torchrun|pt_elastic|deepspeed|accelerate|horovodrun"
+    r"|pt_data_\w+|torch_shm_\w+|wandb.*|nvidia-smi"
+)
+_TRAINS = re.compile(r"ProfilerStep#|Optimizer\.step#|autograd::engine|c10d::|gloo:")
+_RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_ ]?([0-9]{1,6})(?![0-9])", re.IGNORECASE)
+
+
+@dataclass
+class Process:
+    owner: int
+    rank: int | None = None
+    world_size: int | None = None
+    helpers: list[int] = field(default_factory=list)
+    """Others that put a little work on its GPU."""
+
+
+def find_ranks(
+    database: Database, session: Session, marks: Mapping[int, Marks], path: Path
+) -> tuple[list[Process], list[Note]]:
+    """In the order of their ranks, or else of their devices and pids."""
+    owners = sorted({owner for table in TABLES for owner in database.shares(table)})
+    names = {
+        pid >> ID_BITS: PurePosixPath(name or "").name
+        for pid, name in database.select("PROCESSES", "globalPid name")
+    }
+    named = [owner for owner in owners if owner in marks and marks[owner].rank is not None]
+    device_of = _devices(database)
+    if named or device_of:
+        processes = _with_device_work(database, named, device_of)
+    else:
+        processes = list(map(Process, _on_the_host(database, owners, names, session)))
+    notes = list(_number(processes, marks, session, path))
+    kept = {owner for process in processes for owner in (process.owner, *process.helpers)}
+    if others := [printable(names.get(o) or "unnamed") for o in owners if o not in kept]:
+        listed = ", ".join(sorted(set(others))[:8])
+        message = (
+            f"left out {counted(len(others), 'helper process', 'helper processes')} ({listed})"
+        )
+        notes.append(Note("helper_processes", message, len(others), level="info"))
+    return processes, notes
+
+
+def _rows(database: Database, owner: int, *tables: str) -> int:
+    shares = (database.shares(table).get(owner) for table in tables)
+    return sum(share.rows for share in shares if share)
+
+
+def _devices(database: Database) -> dict[int, int]:
+    """The GPU on which each process did most."""
+    work: dict[int, Counter[int]] = defaultdict(Counter)
+    for table in cuda.DEVICE_TABLES:
+        if database.shares(table):
+            rows = database.statement(table, "globalPid deviceId", None, "1")
+            sql = f"SELECT globalPid >> {ID_BITS}, deviceId, count(*) FROM ({rows}) GROUP BY 1, 2"
+            for owner, device, count in database.query(sql):
+                work[owner][device] += count
+    return {owner: counts.most_common(1)[0][0] for owner, counts in work.items()}
+
+
+def _with_device_work(
+    database: Database, named: list[int], device_of: dict[int, int]
+) -> list[Process]:
+    """No device work is dropped. That of a helper counts for the rank whose GPU it used."""
+    work = {owner: _rows(database, owner, *cuda.DEVICE_TABLES) for owner in device_of}
+    least = _LEAST_SHARE_OF_BUSIEST * max(work.values(), default=0)
+    processes = list(map(Process, named))
+    for owner in sorted(work.keys() - named, key=lambda owner: (-work[owner], owner)):
+        sharing = [p for p in processes if device_of.get(p.owner) == device_of[owner]]
+        if sharing and (named or work[owner] < least):
+            sharing[0].helpers.append(owner)
+        else:
+            processes.append(Process(owner))
+    return sorted(processes, key=lambda process: (device_of.get(process.owner, 0), process.owner))
+
+
+def _on_the_host(
+    database: Database, owners: list[int], names: Mapping[int, str], session: Session
+) -> list[int]:
+    """Those with the best sign of being the job. Forked loader workers have ranges too."""
+    own = [owner for owner in owners if not _HELPER.fullmatch(names.get(owner, ""))] or owners
+    if len(own) < 2:
+        return own
+    if training := [owner for owner in own if _trains(database, owner)]:
+        return training
+    for tables in (mpi.TABLES, (NVTX,), (system.SAMPLES,), TABLES):
+        activity = {owner: _rows(database, owner, *tables) for owner in own}
+        if most := max(activity.values()):
+            break
+    if session.rank is not None:
+        return [max(own, key=activity.__getitem__)]
+    return [owner for owner in own if activity[owner] >= _LEAST_SHARE_OF_BUSIEST * most]
+
+
+def _trains(database: Database, owner: int) -> bool:
+    where = f"{nvtx.RANGES} AND coalesce(text, '') NOT GLOB 'aten::*'"
+    for text, text_id, _ in database.select(NVTX, "text textId eventType", owner, where):
+        name = text or database.string(text_id) or ""
+        if _TRAINS.match(name) or step_range(name.partition(", op_id")[0]):
+            return True
+    return False
+
+
+def _number(
+    processes: list[Process], marks: Mapping[int, Marks], session: Session, path: Path
+) -> Iterator[Note]:
+    """Ranks that stay None are numbered when the files of the run are put together."""
+    for process in processes:
+        if own := marks.get(process.owner):
+            process.rank, process.world_size = own.rank, own.world_size
+    count, in_name = len(processes), _RANK_IN_NAME.search(path.name)
+    if in_name and (session.world_size or 1) == 1:
+        # A job script has rank 0 in its variables, and hands that on to whatever it starts.
+        session = replace(session, rank=int(in_name[1]), world_size=None)
+    if count == 1 and processes[0].rank in (None, session.rank):
+        processes[0].rank = session.rank
+        processes[0].world_size = processes[0].world_size or session.world_size
+    elif session.rank is not None and all(process.rank is None for process in processes):
+        # nsys wrapped a launcher, whose own number is that of its node.
+        for at, process in enumerate(processes):
+            process.rank = session.rank * count + at
+            process.world_size = session.world_size and session.world_size * count
+        message = (
+            f"{count:,} processes without a rank, numbered from {session.rank * count} in the "
+            "order of their GPUs and pids, as if every node had as many"
+        )
+        yield Note("assumed_ranks", message, count)
+    processes.sort(key=lambda process: (process.rank is None, process.rank or 0))
