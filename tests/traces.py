@@ -118,7 +118,8 @@ def write_all(folder, traces):
 
 
 def write_campaign(folder, runs):
-    """`runs` maps names to run records, with `steps_ms` (a list for each rank) and `samples`."""
+    """`runs` maps names to run records, with `steps_ms` (a list for each rank) and `samples`,
+    and perhaps `traces`, and `contexts` for the ranks."""
     (folder / "runs").mkdir(parents=True)
     (folder / "campaign.json").write_text('{"format_version": 1}')
     for name, run in runs.items():
@@ -127,6 +128,9 @@ def write_campaign(folder, runs):
         ranks.mkdir(parents=True)
         steps_ms, samples = run.pop("steps_ms", []), run.pop("samples", None)
         phases, shape = run.pop("phases", None), run.pop("input_shape", [])
+        traces, contexts = run.pop("traces", []), run.pop("contexts", None)
+        for trace in traces:
+            trace.write(ranks, f"rank{trace.rank}.trace.json")
         for rank, times in enumerate(steps_ms):
             steps = [
                 {"step": at, "phase": phase, "duration_ns": round(ms * 1e6), "samples": samples}
@@ -136,7 +140,9 @@ def write_campaign(folder, runs):
             ]
             record = {"rankscope_rank_record": 1, "rank": rank, "world_size": len(steps_ms)}
             record["input_shape"] = shape
-            record |= {"host": "n1", "pid": 1, "outcome": "stopped", "steps": steps}
+            host = f"n{1 + rank * run.get('nodes', 1) // len(steps_ms)}"
+            record |= {"host": host, "pid": 1, "outcome": "stopped", "steps": steps}
+            record["context"] = contexts[rank] if contexts else {}
             (ranks / f"rank{rank}.record.json").write_text(json.dumps(record))
         usual = {"config": "default", "command": ["train"], "ranks": len(steps_ms), "nodes": 1}
         usual |= {"name": name, "profiler": "torch", "repeat": 0, "state": "completed"}

@@ -16,7 +16,7 @@ SCHEMA = {
     "ranks": "int64",
     "nodes": "int64",
     **dict.fromkeys(("step_us", "low_us", "high_us", "efficiency", "speedup"), "float64"),
-    **dict.fromkeys(("samples_per_s", "relative_cost", "hours", "node_hours"), "float64"),
+    **dict.fromkeys(("samples_per_s", "cost_ratio", "hours", "node_hours"), "float64"),
     **dict.fromkeys(("gpu_hours", "charge", "check_error"), "float64"),
     "basis": TEXT,
     "recommended": "bool",
@@ -98,7 +98,7 @@ def _throughput_and_cost(
     speedup = work * base.step_us / estimate.step_us
     yield "speedup", speedup
     yield "efficiency", speedup * base.ranks / shape.ranks
-    yield "relative_cost", shape.nodes / (base.nodes or 1) / speedup
+    yield "cost_ratio", shape.nodes / (base.nodes or 1) / speedup
     yield "samples_per_s", base.samples and base.samples * work / estimate.step_us * 1e6
     if steps := goal.steps or (goal.samples and base.samples and goal.samples / base.samples):
         hours = steps * base.step_us / speedup / 3.6e9

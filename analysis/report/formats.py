@@ -52,12 +52,13 @@ def as_text(table: pd.DataFrame) -> str:
 def _cell(column: str, value: object) -> str:
     if value is None:
         return "-"
+    if isinstance(value, float) and column.endswith("_cost") and abs(value) < 1e6:
+        return f"{value:.6g}"
     if isinstance(value, float):
         return f"{value:.1f}" if column.endswith(("_us", "_per_s", "_step")) else f"{value:.3f}"
     text = printable(str(value))
-    return (
-        text[: _WIDEST_NAME - 3] + "..." if column == "name" and len(text) > _WIDEST_NAME else text
-    )
+    is_cut = column in ("name", "function") and len(text) > _WIDEST_NAME
+    return text[: _WIDEST_NAME - 3] + "..." if is_cut else text
 
 
 FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {

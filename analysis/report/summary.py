@@ -4,7 +4,20 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rankscope.analysis.forecast.choice import Goal
+from rankscope.analysis.report.recommendation import recommendation, size_of
 from rankscope.analysis.report.results import Results
+from rankscope.analysis.report.sections import (
+    fusion,
+    hotspots,
+    idle,
+    inference,
+    losses,
+    memory,
+    replay,
+    roofline,
+    stragglers,
+)
 from rankscope.wording import counted, duration, percent, printable, rounded
 
 _PART_PHRASES = {
@@ -16,7 +29,6 @@ _PART_PHRASES = {
     "host_us": "on the host (Python, launches, anything else)",
 }
 _WORTH_SAYING = 0.02
-_MOST_STEPS = 0.8
 _NOISY = 1.25
 _TOO_GOOD = 1.15
 _HIGH_OVERHEAD = 0.1
@@ -24,16 +36,19 @@ _MOST_CONFIGS = 6
 
 
 def summarise(results: Results) -> list[str]:
-    sentences = [*_failures(results), *_scaling(results)]
+    sentences = [*_failures(results), *_scaling(results), *inference.sentences(results)]
     if run := results.main_run:
-        topics = (_time, _waiting, _top_kernel, _top_horovod_phase)
+        topics = (
+            *(_time, replay.sentences, stragglers.sentences, idle.sentences, _top_kernel),
+            *(roofline.sentences, fusion.sentences, memory.sentences, _top_horovod_phase),
+        )
         about_run = [text for topic in topics for text in topic(results, run)]
         if len(results.tables["runs"]) > 1:
             about_run = [
                 f"in the run of {results.label(run)}, {text}" for text in about_run[:1]
             ] + about_run[1:]
         sentences += [text[0].upper() + text[1:] for text in about_run]
-    sentences += _doubts(results)
+    sentences += [*hotspots.opening(results), *_doubts(results)]
     return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
 
 
@@ -48,7 +63,12 @@ def _failures(results: Results) -> Iterator[str]:
 
 
 def _scaling(results: Results) -> Iterator[str]:
-    configs = results.tables["scaling"].groupby("config", sort=False)
+    table = results.tables["scaling"]
+    # An inference sweep at one size has a sentence of its own.
+    is_sweep = table["run"].isin(results.tables["inference"]["run"]) & (len(table) > 1)
+    configs = table[~is_sweep | table["config"].duplicated(keep=False)].groupby(
+        "config", sort=False
+    )
     for config, sizes in list(configs)[:_MOST_CONFIGS]:
         prefix = f"{config}: " if len(configs) > 1 else ""
         first, last = sizes.iloc[0], sizes.iloc[-1]
@@ -56,12 +76,12 @@ def _scaling(results: Results) -> Iterator[str]:
             rate = last["samples_per_s"]
             speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
             yield (
-                f"{prefix}A step takes {duration(last['step_us'])} on {_size(last)}{speed}. "
+                f"{prefix}A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
                 "Scaling needs a second size."
             )
             continue
         change = (
-            f"{prefix}From {_size(first)} to {_size(last)}, a step goes from "
+            f"{prefix}From {size_of(first)} to {size_of(last)}, a step goes from "
             f"{duration(first['step_us'])} to {duration(last['step_us'])}"
         )
         if pd.isna(last["efficiency"]):
@@ -75,12 +95,10 @@ def _scaling(results: Results) -> Iterator[str]:
             f"{change}: {last['speedup']:.2f} times the throughput, "
             f"a {mode}efficiency of {percent(last['efficiency'])}."
         ).replace(" a efficiency", " an efficiency")
-
-
-def _size(row: "pd.Series[float]") -> str:
-    nodes = row["nodes"]
-    on_nodes = f" on {nodes} nodes" if not pd.isna(nodes) and nodes > 1 else ""
-    return counted(int(row["ranks"]), "rank") + on_nodes
+        lost, ahead = (results.tables[name] for name in ("losses", "forecast"))
+        yield from losses.sentence(lost[lost["config"] == config])
+        if advice := recommendation(ahead[ahead["config"] == config], Goal()):
+            yield advice
 
 
 def _time(results: Results, run: str) -> Iterator[str]:
@@ -104,35 +122,6 @@ def _time(results: Results, run: str) -> Iterator[str]:
 
 def _listed(parts: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
-
-
-def _waiting(results: Results, run: str) -> Iterator[str]:
-    collectives, steps = results.of_run("collectives", run), results.of_run("steps", run)
-    shared = collectives[(collectives["op"] != "send") & (collectives["group_size"].fillna(2) > 1)]
-    compared = shared[shared["lead_us"].notna()]
-    caused, waited = compared.groupby("last_rank")["wait_us"].sum(), compared["wait_us"].sum()
-    is_slight = steps["wait_us"].sum() < _WORTH_SAYING * steps["step_us"].sum()
-    if is_slight or len(compared) < len(shared) / 2 or not caused.sum() > waited / 2:
-        return
-    late, ranks = int(caused.index[int(caused.argmax())]), len(results.of_run("ranks", run))
-    named = compared.dropna(subset="last_rank").fillna({"step": -1})
-    by_step = named.groupby(["step", "last_rank"], as_index=False)[["wait_us"]].sum()
-    leaders = by_step.sort_values("wait_us").groupby("step")["last_rank"].last()
-    if (leaders == late).mean() < _MOST_STEPS:
-        yield "the rank that the others wait for changes from step to step."
-        return
-    # Chance gives each rank 1/ranks of the blame. Halfway from there to all of it is a pattern.
-    if (share := caused.max() / waited) < (1 + 1 / ranks) / 2:
-        if share >= 2 / ranks:
-            yield f"rank {late} causes more of the waiting than any other: {percent(share)}."
-        return
-    others = steps[steps["rank"] != late]
-    cost = f" They wait {duration(others['wait_us'].mean())} a step." if len(others) else ""
-    times = int((compared["last_rank"] == late).sum())
-    yield (
-        f"the other ranks wait for rank {late}: it arrives last in {times:,} of "
-        f"{counted(len(compared), 'collective')}.{cost}"
-    )
 
 
 def _top_kernel(results: Results, run: str) -> Iterator[str]:

@@ -11,13 +11,43 @@ from rankscope import atomic
 from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.results import Results
 from rankscope.analysis.report.sections.communication import communication
+from rankscope.analysis.report.sections.drilldown import drilldown
+from rankscope.analysis.report.sections.forecast import forecast
+from rankscope.analysis.report.sections.fusion import fusion
+from rankscope.analysis.report.sections.hotspots import hotspots
+from rankscope.analysis.report.sections.idle import idle
+from rankscope.analysis.report.sections.inference import inference
 from rankscope.analysis.report.sections.kernels import kernels
+from rankscope.analysis.report.sections.losses import losses
 from rankscope.analysis.report.sections.measurement import measurement
+from rankscope.analysis.report.sections.memory import memory
+from rankscope.analysis.report.sections.profilers import profilers
+from rankscope.analysis.report.sections.replay import replay
+from rankscope.analysis.report.sections.roofline import roofline
 from rankscope.analysis.report.sections.scaling import scaling
 from rankscope.analysis.report.sections.steps import steps
+from rankscope.analysis.report.sections.stragglers import stragglers
 from rankscope.errors import RankscopeError
 
-SECTIONS = (scaling, steps, communication, kernels, measurement)
+SECTIONS = (
+    scaling,
+    losses,
+    forecast,
+    steps,
+    stragglers,
+    replay,
+    communication,
+    kernels,
+    roofline,
+    idle,
+    fusion,
+    memory,
+    inference,
+    drilldown,
+    hotspots,
+    profilers,
+    measurement,
+)
 REPORT_VERSION = 1
 
 

@@ -8,11 +8,15 @@ import typer
 
 from rankscope.cli import (
     cancel,
+    compare,
     demo,
     doctor,
+    forecast,
+    fuse,
     init,
     merge,
     record,
+    replay,
     report,
     resume,
     run,
@@ -33,6 +37,10 @@ COMMANDS = (
     merge.merge,
     report.report,
     table.table,
+    forecast.forecast,
+    replay.replay,
+    compare.compare,
+    fuse.fuse,
     doctor.doctor,
 )
 

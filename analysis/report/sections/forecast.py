@@ -24,7 +24,7 @@ _COLUMNS: dict[str, Column] = {
     "high_us": ("to", duration),
     "samples_per_s": ("Samples/s", rounded),
     "efficiency": ("Efficiency", percent),
-    "relative_cost": ("Cost", "{:.2f}".format),
+    "cost_ratio": ("Cost", "{:.2f}".format),
 }
 _MOST_CONFIGS = 12
 

@@ -1,0 +1,181 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from rankscope.analysis.forecast import growth
+from rankscope.analysis.forecast.choice import Goal
+from rankscope.analysis.forecast.growth import Shape
+from rankscope.analysis.report.outlooks import outlooks
+from rankscope.engine import LocalEngine
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.merge.cache import load
+from tests.analysis.jobs import campaign, job, ring
+from tests.traces import DAMAGED, table, values
+
+
+def forecast(folder, ranks=(), ranks_per_node=None, **goal):
+    engine = LocalEngine(1)
+    return outlooks(load([folder], engine), engine, Goal(**goal), ranks, (), ranks_per_node)
+
+
+def step_ms(folder, ranks, **options):
+    return (forecast(folder, [ranks], **options)[0]["step_us"] / 1000).item()
+
+
+def ring_campaign(folder, sizes, ms_for_two, **options):
+    return campaign(folder, *(job(n, transfer_ms=ring(n, ms_for_two), **options) for n in sizes))
+
+
+@pytest.fixture(scope="module")
+def efficient(tmp_path_factory):
+    """Steps of 110, 126 and 134 ms. On 8 nodes 138, on 16 140: under 80% from 8 on."""
+    folder = tmp_path_factory.mktemp("forecast")
+    return ring_campaign(folder, (1, 2, 4), 16, gpus=None, charge_per_node_hour=4)
+
+
+def test_traffic_grows_as_a_rings_does(tmp_path):
+    row = forecast(ring_campaign(tmp_path, (1, 2), 80), [8])[0].iloc[0]
+    columns = ["step_us", "efficiency", "samples_per_s", "cost_ratio"]
+    assert row[columns].tolist() == pytest.approx([250_000, 110 / 250, 1024, 250 / 110], rel=0.001)
+    assert 230_000 < row["low_us"] < 245_000 < 255_000 < row["high_us"] < 270_000
+
+
+def test_a_hidden_bucket_comes_to_hold_up_the_next(tmp_path):
+    # On 8, each of two buckets takes 70 ms: from 50 to 120 and on to 190, then the update.
+    assert step_ms(ring_campaign(tmp_path, (1, 2), 80, buckets=2), 8) == pytest.approx(200, abs=0.5)
+
+
+def test_latency_grows_with_the_ranks_of_a_ring(tmp_path):
+    probe = [{"clock_probe": [[0, 2_000_000]]}] * 2
+    folder = campaign(tmp_path, job(1), job(2, transfer_ms=42, contexts=probe))
+    assert step_ms(folder, 8) == pytest.approx(110 + 7 * 2 + 70, abs=0.5)
+
+
+def test_strong_scaling_follows_amdahls_law(tmp_path):
+    runs = (job(n, compute_ms=160 / n, transfer_ms=ring(n, 8), samples=32 // n) for n in (1, 2))
+    folder = campaign(tmp_path, *runs)
+    assert step_ms(folder, 8) == pytest.approx(20 + 14 + 10, abs=0.5)
+    with pytest.raises(RankscopeError, match="32 samples, too few for 64 ranks"):
+        forecast(folder, [64])
+
+
+def test_a_miss_of_the_largest_run_is_shown_and_widens_the_interval(tmp_path, efficient):
+    folder = campaign(tmp_path, job(1), job(2, transfer_ms=16), job(4, transfer_ms=90))
+    (missed, said), (met, _) = forecast(folder, [8]), forecast(efficient, [8])
+    assert missed["check_error"].item() == pytest.approx(134 / 200 - 1, abs=0.002)
+    assert "4 ranks on 4 nodes comes out 33% too short" in " ".join(said)
+    assert (missed["high_us"] / missed["step_us"]).item() > 1.3
+    assert (met["high_us"] / met["step_us"]).item() < 1.05
+
+
+def test_the_slowest_of_many_agrees_with_known_values_and_with_a_simulation():
+    assert growth.slowest_of(1) == pytest.approx((0, 1), abs=1e-4)
+    assert growth.slowest_of(2)[0] == pytest.approx(1 / math.sqrt(math.pi), abs=1e-4)
+    drawn = np.random.default_rng(1).normal(size=(20_000, 64)).max(axis=1)
+    assert growth.slowest_of(64) == pytest.approx((drawn.mean(), drawn.std()), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "ops", "expected"),
+    [
+        (growth.GLOO, ["all_reduce", "broadcast"], [(31 / 32) / (7 / 8), 5 / 3]),
+        (growth.NCCL, ["all_reduce", "broadcast"], [1.75, 1]),
+        (growth.NCCL, ["all_gather", "reduce_scatter"], [1.75, 1.75]),
+        (growth.NCCL, ["all_gather", "all_to_all"], [7, 1.75]),
+    ],
+)
+def test_traffic_from_two_nodes_of_four_ranks_to_eight(algorithm, ops, expected):
+    found = growth.traffic_growth(algorithm, np.array(ops, object), Shape(8, 2), Shape(32, 8), 1)
+    assert found.tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("goal", "ranks"),
+    [
+        ({}, 4),
+        ({"least_efficiency": 0.85}, 2),
+        # 360,000 steps take 11 hours on one node, 6.3 on two, 3.35 on four and 1.725 on eight.
+        ({"steps": 360_000, "deadline_h": 4}, 4),
+        ({"samples": 360_000 * 32, "deadline_h": 2}, 8),
+        ({"steps": 360_000, "deadline_h": 1.73}, 16),
+        ({"steps": 360_000, "budget_node_h": 13}, 2),
+        ({"steps": 360_000, "deadline_h": 2, "budget_node_h": 13}, None),
+    ],
+)
+def test_the_recommended_size_meets_the_goal(efficient, goal, ranks):
+    rows, (advice, *_) = forecast(efficient, **goal)
+    assert values(rows[rows["recommended"]], "ranks") == ([ranks] if ranks else [])
+    assert advice.startswith(f"Ask for {ranks} ranks" if ranks else "No size meets the deadline")
+
+
+def test_the_command_prints_just_the_sizes_asked_for_with_their_cost(efficient, cli):
+    done = cli("forecast", efficient, "--nodes", "4, 8", "--steps=360k", "--format=json")
+    rows = [(r["ranks"], r["basis"], round(r["charge"], 1)) for r in json.loads(done.stdout)]
+    assert rows == [(4, "measured", 53.6), (8, "forecast", 55.2)]
+    assert "Ask for 4 ranks on 4 nodes" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--ranks=8,x"], "whole numbers"),
+        (["--deadline=2d"], "--samples"),
+        (["--min-efficiency=80"], "share"),
+    ],
+)
+def test_a_mistyped_flag_is_named(efficient, cli, flags, cause):
+    done = cli("forecast", efficient, *flags)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def pipeline(trace, start):
+    trace.gloo(
+        "recv_" if trace.rank else "send",
+        "recv" if trace.rank else "send",
+        start + 1,
+        start + 3,
+        start + 5,
+        9999,
+        1,
+    )
+
+
+def tensor_parallel(trace, start):
+    trace.gloo("allreduce_", "all_reduce", start + 1, start + 3, start + 5, 99_999)
+
+
+@pytest.mark.parametrize(
+    ("runs", "reason"),
+    [
+        (lambda: [job(2)], "Only one size.*--nodes 1,2,4"),
+        (
+            lambda: [job(1), job(2, transfer_ms=9, nodes=1)],
+            "Nothing was traced across nodes.*--nodes",
+        ),
+        (lambda: [job(1), job(2, transfer_ms=9, traces=[])], "--profiler torch"),
+        (lambda: [job(n, transfer_ms=n - 1, samples=None) for n in (1, 2)], "Set `scaling`"),
+        (lambda: [job(1), job(2, transfer_ms=9, samples=24)], "Neither a rank's batch"),
+        (lambda: [job(1), job(2, transfer_ms=9, extra=pipeline)], "pipeline parallelism"),
+        (lambda: [job(1), job(2, transfer_ms=9, extra=tensor_parallel)], "tensor parallelism"),
+    ],
+)
+def test_data_that_cannot_support_a_forecast_gives_the_reason_and_no_number(tmp_path, runs, reason):
+    folder = campaign(tmp_path, *runs())
+    with pytest.raises(RankscopeError, match=reason):
+        forecast(folder, [8])
+    assert "forecast" not in values(table("forecast", folder), "basis")
+
+
+def test_one_node_is_forecast_only_as_far_as_it_is_known_to_reach(tmp_path):
+    folder = ring_campaign(tmp_path, (1, 2), 80, nodes=1, gpus=4)
+    rows, _ = forecast(folder, [4, 8])
+    assert values(rows.round(-3), "step_us") == [230_000, None]
+    assert step_ms(folder, 8, ranks_per_node=8) == pytest.approx(250, abs=0.5)
+
+
+def test_plain_traces_are_refused():
+    with pytest.raises(RankscopeError, match="two or more sizes"):
+        forecast(DAMAGED / "clean.json")
