@@ -1,7 +1,7 @@
 """One attempt at a run: the files through which a job and any shell talk to each other.
 
 order.json      what the supervisor must do            (written before submission)
-launch.sh       starts the tasks; task.sh is one task
+launch.sh       starts the tasks; task.sh is one task; wrap.sh puts a rank under its tool
 claim           the job that took the attempt          (so that no other does)
 job.log, logs/  output of Slurm and the launcher; of each task, with its exit status
 cancel          asks the supervisor to stop
@@ -32,6 +32,9 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     limit_s: float | None
     patience_s: float | None
     stops_early: bool
+    profiler: str = "none"
+    profiled_ranks: list[int] | None = None
+    native: bool = False
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,6 +81,10 @@ class Attempt:
     @property
     def task_script(self) -> Path:
         return self.folder / "task.sh"
+
+    @property
+    def wrap_script(self) -> Path:
+        return self.folder / "wrap.sh"
 
     @property
     def hostfile(self) -> Path:

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 
 from rankscope.pipeline.campaign import inherited, sites, slurm
+from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope.pipeline.capture.profilers.description import Tool
 
 Verdict = tuple[bool, str]
 """Whether it works; and what was found, or else how to get it."""
@@ -92,6 +95,14 @@ def _containers() -> Verdict:
     return bool(found), ", ".join(found) or "needed only with `container`. Try `module avail`."
 
 
+def _tool(name: str, tool: Tool) -> Verdict:
+    if not (found := shutil.which(tool.program)):
+        return False, f"needed only by --profiler {name}. {tool.remedy}"
+    if (said := _output(found, "--version")) is None:
+        return False, f"{found} does not run. {tool.remedy}"
+    return True, said.partition("\n")[0] or found
+
+
 def _sites() -> Verdict:
     return True, f"{', '.join(sorted(sites.known()))}; the default here is {sites.default_name()}"
 
@@ -104,5 +115,6 @@ CHECKS: dict[str, Callable[[], Verdict]] = {
     "MPI": _mpi,
     "Horovod": _horovod,
     "container": _containers,
+    **{name: partial(_tool, name, p.tool) for name, p in PROFILERS.items() if p.tool},
     "sites": _sites,
 }

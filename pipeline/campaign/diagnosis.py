@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from rankscope.pipeline.campaign import logs
+from rankscope.pipeline.campaign import logs, profiles
 from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope.pipeline.readers.rank_record import RankRecord
 from rankscope.wording import named_ranks
@@ -48,6 +48,7 @@ _CLEANED = (
     "Capture starts through PYTHONPATH, in Python 3.9 or later: do not replace that variable, "
     "clean the environment (env -i, --cleanenv) or start Python with -E, -I or -S."
 )
+_NATIVE = "For a program without Python, set `native: true`."
 
 
 def read_record(path: Path) -> RankRecord | None:
@@ -69,10 +70,12 @@ def _all_ended(records: list[RankRecord], ranks: int) -> bool:
     return sum(record.outcome != "running" for record in records) >= ranks
 
 
-def of_records(records: list[RankRecord], ranks: int) -> Outcome:
+def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> Outcome:
     """Whether a program that ended well measured what it was meant to."""
     if not records:
-        return failure("no_capture", f"The program ran, but capture never started. {_CLEANED}")
+        return failure(
+            "no_capture", f"The program ran, but capture never started. {_CLEANED} {_NATIVE}"
+        )
     sizes = {record.world_size for record in records}
     if wrong := sizes - {ranks, None}:
         return failure(
@@ -90,13 +93,22 @@ def of_records(records: list[RankRecord], ranks: int) -> Outcome:
     notes = [record.reason for record in records if record.reason]
     if not any(record.steps for record in records):
         return failure("no_steps", " ".join(["No step was measured.", *notes[:1]]))
-    if ranks > 1 and sizes == {None}:
+    if ranks > 1 and sizes == {None} and not native:
         alone = f"The {ranks} ranks never joined a process group, and ran as separate copies."
         if any(record.step_source == "optimizer" for record in records):
             remedy = "Call init_process_group() or hvd.init(), or run on one rank."
             return failure("world_size", f"{alone} {remedy}")
         notes.insert(0, alone)
     return Outcome(state="completed", reason=" ".join(notes[:1]) or None)
+
+
+def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
+    order = attempt.order()
+    outcome = of_records(records, order.ranks, order.native)
+    chosen = order.profiled_ranks or range(order.ranks)
+    if outcome.cause:
+        return outcome
+    return profiles.shortfall(attempt.ranks, order.profiler, chosen, records) or outcome
 
 
 def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
@@ -106,9 +118,11 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     # srun can exit with 0 when its node fails, and a launcher with 1 after the early stop.
     cut_off = _state_in_log(attempt) and not _all_ended(records, order.ranks)
     if all_stopped(records, order.ranks) or (status == 0 and not (stop or crashed or cut_off)):
-        outcome = of_records(records, order.ranks)
+        outcome = _of_results(attempt, records)
     elif stop == "cancelled":
         return CANCELLED
+    elif unstarted := profiles.problem(attempt.ranks, before_start=True):
+        outcome = unstarted
     elif _state_in_log(attempt) == "OUT_OF_MEMORY":
         outcome = _BY_SLURM_STATE["OUT_OF_MEMORY"]
     elif witness := logs.first_to_fail(attempt.logs, crashed):
@@ -183,7 +197,7 @@ def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
 def _without_verdict(attempt: Attempt, slurm_state: str | None) -> Outcome:
     ranks, records = attempt.order().ranks, read_records(attempt.ranks)
     if all_stopped(records, ranks):
-        return of_records(records, ranks)
+        return _of_results(attempt, records)
     said = logs.last_lines(logs.tail(attempt.job_log)) or None
     if attempt.claim_file.exists():
         if slurm_state is None and attempt.order().where == "batch":

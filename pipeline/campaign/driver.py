@@ -128,7 +128,9 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
     attempt.logs.mkdir(parents=True, exist_ok=True)
     for path, text in scripts.render(folder, plan, run, where).items():
         atomic.write_bytes(path, text.encode(errors="surrogateescape"))
-    limit, patience = plan.site.time, plan.campaign.patience
+    limit, wrapping = plan.site.time, plan.wrapping(run.profiler, run.ranks)
+    # A program without capture shows no steps, and may be silent for as long as it runs.
+    patience = plan.campaign.hang_after if wrapping.native else plan.campaign.patience
     attempt.write(
         Order(
             where=where,
@@ -136,7 +138,10 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
             ranks=run.ranks,
             limit_s=limit.total_seconds() if limit else None,
             patience_s=patience.total_seconds() if patience else None,
-            stops_early=plan.campaign.window.stop,
+            stops_early=plan.campaign.window.stop and not wrapping.native,
+            profiler=run.profiler,
+            profiled_ranks=wrapping.ranks,
+            native=wrapping.native,
         )
     )
 

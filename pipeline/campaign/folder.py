@@ -3,7 +3,7 @@
 campaign.json            marks the folder, with its `format_version` and the plan
 capture/                 the code that runs inside the ranks
 runs/NAME/run.json       a `RunRecord`
-runs/NAME/ranks/         what capture wrote: rank records and traces
+runs/NAME/ranks/         what capture wrote: rank records and profiles; raw/ is as tools left it
 runs/NAME/output/        the command's {run_dir}
 runs/NAME/attempts/N/    scripts and logs; once it is repeated, its ranks/ and output/ too
 store.h5, report/        derived from the above, and safe to delete
@@ -71,6 +71,10 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The faults of the machine after which the run was repeated unasked."""
     elapsed_s: float = 0.0
     """Over all attempts that have ended."""
+    wall_s: float | None = None
+    """Of the last attempt, from its launch until the profiles were saved."""
+    output_bytes: int | None = None
+    """Of the ranks' profiles."""
 
     @property
     def is_active(self) -> bool:

@@ -10,11 +10,13 @@ from pydantic import ValidationError
 
 from rankscope import atomic
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import placeholders
+from rankscope.pipeline.campaign import launchers, placeholders, programs
 from rankscope.pipeline.campaign.folder import FORMAT_VERSION, RunRecord, is_campaign, run_folder
 from rankscope.pipeline.campaign.sites import Site
 from rankscope.pipeline.campaign.spec import Campaign
 from rankscope.pipeline.campaign.values import Section
+from rankscope.pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope.pipeline.capture.profilers import PROFILERS
 
 
 class Plan(Section):
@@ -61,6 +63,25 @@ class Plan(Section):
         if self.is_local:
             return [(ranks, 1) for ranks in sorted(counts)]
         return [(ranks, math.ceil(ranks / self.ranks_per_node)) for ranks in sorted(counts)]
+
+    @property
+    def program(self) -> Program:
+        """With the first value of each parameter, since one of them may name the executable."""
+        campaign, path = self.campaign, self.variables.get("PATH")
+        first = {name: values[0] for name, values in campaign.matrix.parameters.items()}
+        command = [placeholders.fill(word, first) for word in campaign.command]
+        style = campaign.launcher or launchers.style(campaign.command, self.workdir)
+        if not campaign.launcher and style == "tasks":
+            style = "mpi" if programs.links_mpi(command, self.workdir, path) else style
+        return Program(command, self.workdir, path, style, campaign.native)
+
+    def wrapping(self, profiler: str, ranks: int) -> Wrapping:
+        campaign = self.campaign
+        chosen = traced_ranks(ranks, campaign.max_traced_ranks)
+        if campaign.profiled_ranks:
+            chosen = [rank for rank in campaign.profiled_ranks if rank < ranks]
+        options = campaign.profiler_options.get(profiler, [])
+        return Wrapping(self.program, PROFILERS[profiler], options, chosen)
 
 
 def save(folder: Path, plan: Plan) -> None:

@@ -9,7 +9,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import inherited, launchers, placeholders, sites, slurm
+from rankscope.pipeline.campaign import (
+    inherited,
+    launchers,
+    placeholders,
+    profiler_checks,
+    sites,
+    slurm,
+)
 from rankscope.pipeline.campaign.documents import Document, nearest
 from rankscope.pipeline.campaign.plan import Plan
 from rankscope.pipeline.campaign.sites import Resources, Site
@@ -45,6 +52,7 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
         _check_placeholders(plan)
         _check_sizes(plan)
         _check_command(plan)
+        notes += profiler_checks.check(plan, _brings_software(site))
         if site.needs_account and not (site.account or "account" in site.sbatch or in_allocation):
             raise SettingError((), f"{site.name} needs an account. Give one with --account.")
     except SettingError as error:

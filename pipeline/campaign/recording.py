@@ -6,6 +6,7 @@ Under srun or mpirun every task runs this at once. None may fail or delay the jo
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -16,7 +17,7 @@ import psutil
 
 from rankscope import atomic
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import diagnosis, logs, redaction
+from rankscope.pipeline.campaign import diagnosis, launchers, logs, profiles, programs, redaction
 from rankscope.pipeline.campaign.attempt import Outcome, this_host
 from rankscope.pipeline.campaign.folder import (
     FORMAT_VERSION,
@@ -27,9 +28,10 @@ from rankscope.pipeline.campaign.folder import (
     run_folder,
     write_run,
 )
-from rankscope.pipeline.campaign.scripts import traced_ranks
-from rankscope.pipeline.capture import deploy
+from rankscope.pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope.pipeline.capture import deploy, wrapped
 from rankscope.pipeline.capture.identity import launched_as
+from rankscope.pipeline.capture.profilers import PROFILERS
 from rankscope.pipeline.capture.settings import Settings
 from rankscope.pipeline.readers.rank_record import RankRecord
 
@@ -96,26 +98,60 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
     return run
 
 
-def variables(folder: Path, run: RunRecord, max_traced_ranks: int) -> dict[str, str]:
+def wrapping_for(
+    command: list[str], profiler: str, options: list[str], chosen: list[int] | None, cap: int
+) -> Wrapping:
+    here, path, tasks = Path.cwd(), os.environ.get("PATH"), launched_as(os.environ).size
+    style = launchers.style(command, here)
+    if style == "tasks" and programs.links_mpi(command, here, path):
+        style = "mpi"
+    # A launcher's ranks cannot be counted beforehand, so the first ones are profiled.
+    ranks = chosen or traced_ranks(tasks, cap) or [*range(cap)]
+    return Wrapping(Program(command, here, path, style), PROFILERS[profiler], options, ranks)
+
+
+def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str], dict[str, str]]:
+    """The command to execute, and the variables to add."""
+    out, command = ranks_folder(folder, run.name), wrapping.program.command
     settings = Settings(
-        out_dir=str(ranks_folder(folder, run.name)),
+        out_dir=str(out),
         profiler=run.profiler,
         stop=False,
-        # A launcher's ranks cannot be counted beforehand, so the first ones are traced.
-        traced_ranks=traced_ranks(run.ranks, max_traced_ranks) or [*range(max_traced_ranks)],
+        traced_ranks=wrapping.ranks,
+        native=wrapping.native,
+        sole_script=wrapping.sole_script,
     )
-    return deploy.environment(capture_folder(folder), settings, os.environ)
+    variables = deploy.environment(capture_folder(folder), settings, os.environ)
+    if wrapping.placement == "nowhere":
+        return command, variables
+    # One for each task: their commands may differ, and none may replace a script that is running.
+    script = run_folder(folder, run.name) / "wrappers" / f"{launched_as(os.environ).rank}.sh"
+    script.parent.mkdir(exist_ok=True)
+    shell = shutil.which("bash") or "/bin/sh"
+    text = wrapping.script(out, shell, staging_dir=None, stops=False, must_run=True)
+    atomic.write_bytes(script, text.encode(errors="surrogateescape"))
+    variables |= wrapping.variables(shell, script) | {wrapped.TASK_VARIABLE: wrapped.place_marks()}
+    return wrapping.command(command, shell, str(script)), variables
 
 
-def execute(command: list[str], extra: dict[str, str]) -> int:
+def execute(command: list[str], extra: dict[str, str], is_wrapped: bool = False) -> int:
     """Returns the status as a shell gives it."""
     # MPI reaches its launcher through an inherited descriptor, so none may be closed.
     child = subprocess.Popen(command, env=os.environ | extra, close_fds=False)
+
+    def pass_on(number: int, _: object) -> None:
+        with suppress(psutil.Error):
+            # The wrapper, a shell, would sit on a signal until its program had ended.
+            own = psutil.Process(child.pid)
+            behind = own.children() if is_wrapped and command[1] in own.cmdline() else []
+            for process in behind or [own]:
+                process.send_signal(number)
+
     # A terminal, and Slurm in a step, signal every process, and a second signal can do harm.
     in_step = int(os.environ.get("SLURM_STEP_ID", _NO_STEP)) < _NO_STEP
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN if in_step else lambda n, _: child.send_signal(n))
+        signal.signal(number, signal.SIG_IGN if in_step else pass_on)
     status = child.wait()
     return status if status >= 0 else 128 - status
 
@@ -125,36 +161,51 @@ def _size(records: list[RankRecord], tasks: int) -> int:
     return max([tasks, *(record.world_size or record.rank + 1 for record in records)])
 
 
-def _outcome(records: list[RankRecord], ranks: int, status: int, task: int) -> Outcome:
-    measured = diagnosis.of_records(records, ranks)
+def _measured(out: Path, records: list[RankRecord], ranks: int, wrapping: Wrapping) -> Outcome:
+    if unstarted := profiles.problem(out, before_start=True):
+        return unstarted
+    outcome = diagnosis.of_records(records, ranks, wrapping.native)
+    # A rank that is still saving its profile is not waited for.
+    due = set(wrapping.ranks or ()) & set(range(ranks)) - profiles.busy_ranks(out)
+    lacking = profiles.shortfall(out, wrapping.profiler.name, sorted(due), records)
+    return outcome if outcome.cause or not lacking else lacking
+
+
+def _outcome(measured: Outcome, records: list[RankRecord], status: int, task: int) -> Outcome:
     if not status:
         return measured
-    timed = all(any(step.phase == "timed" for step in record.steps) for record in records)
+    phases = ("timed", "profiled")
+    timed = all(any(step.phase in phases for step in record.steps) for record in records)
     # The usual end of a long training is its time limit, hours after the measurement.
     if status - 128 in (signal.SIGTERM, signal.SIGINT) and timed and not measured.cause:
         return Outcome(state="completed", reason="The job was stopped after steps had been timed.")
     return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, ""))
 
 
-def finish(folder: Path, run: RunRecord, status: int) -> Outcome | None:
+def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Outcome | None:
     """The first task to fail writes the verdict, or else task 0. The others return None."""
     task, verdict = launched_as(os.environ).rank, run_folder(folder, run.name) / "verdict"
     if (task and not status) or verdict.exists():
         return None
     deadline = time.monotonic() + (0 if status else _WAIT_FOR_RANKS_S)
+    out = ranks_folder(folder, run.name)
     while True:
-        records = diagnosis.read_records(ranks_folder(folder, run.name))
+        records = diagnosis.read_records(out)
         ranks = _size(records, run.ranks)
         ended = sum(record.outcome != "running" for record in records)
-        if not records or ended >= ranks or verdict.exists() or time.monotonic() > deadline:
+        done = ended >= ranks and not profiles.busy_ranks(out)
+        if not records or done or verdict.exists() or time.monotonic() > deadline:
             break
         time.sleep(0.2 + ranks / 100)
-    outcome = _outcome(records, ranks, status, task)
+    outcome = _outcome(_measured(out, records, ranks, wrapping), records, status, task)
+    wall_s = time.time() - psutil.Process().create_time()
+    run = run.but(wall_s=wall_s, output_bytes=profiles.size_bytes(out))
     run = run.but(ranks=ranks, state=outcome.state, cause=outcome.cause, reason=outcome.reason)
     if len(records) == ranks:
         run = run.but(nodes=len({record.host for record in records}))
     with suppress(FileExistsError):
         verdict.touch(exist_ok=False)
         write_run(folder, run)
+        profiles.remove_secrets(out, run.profiler)
         return outcome
     return None

@@ -5,15 +5,13 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-import jinja2
-
-from rankscope.pipeline.campaign import launchers, placeholders, slurm
+from rankscope.pipeline.campaign import launchers, placeholders, slurm, templates
 from rankscope.pipeline.campaign.attempt import Attempt, Where
 from rankscope.pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
 from rankscope.pipeline.campaign.plan import Plan, placeholder_values
-from rankscope.pipeline.campaign.sites import TEMPLATES, Site
+from rankscope.pipeline.campaign.sites import Site
 from rankscope.pipeline.campaign.spec import Launcher
-from rankscope.pipeline.capture import deploy
+from rankscope.pipeline.capture import deploy, wrapped
 from rankscope.pipeline.capture.settings import Settings
 
 _TRACKERS_OFF = {
@@ -34,15 +32,8 @@ def supervisor_command(attempt: Attempt) -> list[str]:
     return own_command("rankscope.pipeline.campaign.supervisor", attempt.folder)
 
 
-def traced_ranks(ranks: int, cap: int) -> list[int] | None:
-    """Spread from the first rank to the last, and so over nodes and over places in a node."""
-    if ranks <= cap:
-        return None
-    return [round(index * (ranks - 1) / max(1, cap - 1)) for index in range(cap)]
-
-
 def style(plan: Plan) -> Launcher:
-    return plan.campaign.launcher or launchers.style(plan.campaign.command, plan.workdir)
+    return plan.program.style
 
 
 def _tasks(plan: Plan, run: RunRecord) -> tuple[int, int | None]:
@@ -157,7 +148,7 @@ def _srun(plan: Plan, run: RunRecord, where: Where) -> list[str]:
 
 
 def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, str]:
-    window = plan.campaign.window
+    window, wrapping = plan.campaign.window, plan.wrapping(run.profiler, run.ranks)
     settings = Settings(
         out_dir=str(ranks_folder(folder, run.name)),
         profiler=run.profiler,
@@ -166,9 +157,12 @@ def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
         profiled_steps=window.profiled,
         stop=window.stop,
         step_source=window.step_source,
-        traced_ranks=traced_ranks(run.ranks, plan.campaign.max_traced_ranks),
+        traced_ranks=wrapping.ranks,
+        native=wrapping.native,
+        sole_script=wrapping.sole_script,
         staging_dir=plan.site.staging_dir,
         record_shapes=window.record_shapes,
+        modules=window.modules,
         with_stack=window.with_stack,
         profile_memory=window.profile_memory,
         horovod_timeline=window.horovod_timeline,
@@ -185,6 +179,9 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
     env = ({} if plan.campaign.trackers else _TRACKERS_OFF) | plan.site.env
     # An image may lack bash. Elsewhere dash would drop exported functions, such as `module`.
     shell = "/bin/sh" if plan.site.container else "bash"
+    wrapping = plan.wrapping(run.profiler, run.ranks)
+    words = [placeholders.for_shell(word, values) for word in command]
+    wrapper = shlex.quote(str(attempt.wrap_script))
     facts = {
         "plan": plan,
         "run": run,
@@ -193,23 +190,22 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
         "style": style(plan),
         "hides_launcher": launchers.tool(command) is None,
         "program": placeholders.fill(command[0], values),
-        "command": " ".join(placeholders.for_shell(word, values) for word in command),
+        "command": " ".join(wrapping.command(words, shell, wrapper)),
         "env": {name: placeholders.for_shell(text, values) for name, text in env.items()},
         "capture_path": capture.pop("PYTHONPATH"),
-        "capture": capture,
+        "capture": capture | wrapping.variables(shell, attempt.wrap_script),
+        "wrapping": wrapping,
+        "place_names": wrapped.PLACE_NAMES,
         "needs_hostfile": str(attempt.hostfile) in command,
         "srun": shlex.join([*_srun(plan, run, where), *srun_options]),
         "task": shlex.join([*prefix, shell, str(attempt.task_script)]),
     }
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters["quote"] = lambda value: shlex.quote(str(value))
-    return {
-        path: templates.get_template(f"{path.name}.j2").render(facts)
+    scripts = {
+        path: templates.render(path.name, facts)
         for path in (attempt.launch_script, attempt.task_script)
     }
+    if wrapping.placement != "nowhere":
+        scripts[attempt.wrap_script] = wrapping.script(
+            attempt.ranks, shell, plan.site.staging_dir, plan.campaign.window.stop, must_run=False
+        )
+    return scripts

@@ -16,6 +16,7 @@ from pydantic import (
 
 from rankscope.pipeline.campaign.documents import Document, Key, nearest
 from rankscope.pipeline.campaign.folder import Mode
+from rankscope.pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
 from rankscope.pipeline.campaign.sites import Resources
 from rankscope.pipeline.campaign.values import (
     VARIABLE_NAME,
@@ -28,9 +29,9 @@ from rankscope.pipeline.campaign.values import (
     Texts,
     split_words,
 )
+from rankscope.pipeline.capture.profilers import PROFILERS
 
 Launcher = Literal["tasks", "mpi", "node", "once"]
-Profiler = Literal["torch", "none"]
 
 _FLAGS = {"profilers": "--profiler", "node_hours": "--budget"}
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?(&\d)?|<")
@@ -106,6 +107,8 @@ class Window(Section):
     """What marks the end of a step."""
     record_shapes: bool = True
     """Record the shapes of operators' inputs."""
+    modules: bool = True
+    """Record the calls of modules by name."""
     with_stack: bool = False
     """Record Python stacks, which slows the traced steps."""
     profile_memory: bool = False
@@ -132,8 +135,14 @@ class Campaign(Resources):
     """Every combination is run."""
     ranks_per_node: Count | None = None
     """By default one for each GPU."""
-    profilers: Choices[Profiler] = ["torch"]
+    profilers: Choices[ProfilerName] = ["torch"]
     """Each gets a run of its own."""
+    profiled_ranks: Ranks | None = None
+    """The ranks to profile. By default all, up to `max_traced_ranks`. The rest are timed."""
+    profiler_options: ProfilerOptions = {}
+    """Further options of nsys, vtune, gprof or callgrind."""
+    native: bool | None = None
+    """The program has no Python in it. By default this follows from the command."""
     repeats: Count = 1
     """Runs of each combination."""
     window: Window = Window()
@@ -187,6 +196,14 @@ def _sbatch_lines(typed: Any) -> list[Any]:
     return typed if isinstance(typed, list) else [typed]
 
 
+def _option_lines(in_file: dict[str, Any], flags: list[str]) -> list[str]:
+    """The flags' options for a profiler replace the file's."""
+    flagged = {re.split(r"\W", flag)[0] for flag in flags}
+    kept = {name: text for name, text in in_file.items() if name not in flagged}
+    texts = {k: shlex.join(map(str, v)) if isinstance(v, list) else v for k, v in kept.items()}
+    return [*(f"{name}={text}" for name, text in texts.items()), *flags]
+
+
 def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
     """Lay flags over a campaign file, or over an empty document for the flag form."""
     values, places = dict(document.values), dict(document.places)
@@ -196,6 +213,13 @@ def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
         name = str(key[-1])
         if name == "sbatch" and name in values:
             values[name] = _sbatch_lines(values[name]) + typed
+        elif name == "profiler_options" and isinstance(values.get(name), dict):
+            values[name] = _option_lines(values[name], typed)
+        elif name == "profilers" and isinstance(options := values.get("profiler_options"), dict):
+            # The file's options for the profilers that the flag leaves out are no mistake.
+            unused = set(PROFILERS) - set(re.findall(r"\w+", typed))
+            values["profiler_options"] = {k: v for k, v in options.items() if k not in unused}
+            values[name] = typed
         elif len(key) == 1:
             values[name] = typed
         elif isinstance(section := values.get(str(key[0]), {}), dict):

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from rankscope.pipeline.campaign import diagnosis, redaction
+from rankscope.pipeline.campaign import diagnosis, profiles, redaction
 from rankscope.pipeline.campaign.attempt import Attempt, Order
 from rankscope.pipeline.campaign.diagnosis import Stop
 from rankscope.pipeline.readers.rank_record import RankRecord
@@ -29,6 +29,7 @@ class _Activity:
 
     def __init__(self, attempt: Attempt) -> None:
         self._folders = (attempt.ranks, attempt.logs)
+        self._ranks = attempt.ranks
         self._seen: dict[Path, tuple[int, int]] = {}
         self.records: dict[Path, RankRecord] = {}
         self.changed_at = time.monotonic()
@@ -52,7 +53,8 @@ class _Activity:
     def is_over(self, ranks: int) -> bool:
         records = self.records.values()
         crashed = any(record.outcome == "crashed" for record in records)
-        return crashed or diagnosis.all_stopped(records, ranks)
+        stopped = diagnosis.all_stopped(records, ranks)
+        return crashed or (stopped and not profiles.busy_ranks(self._ranks))
 
 
 def _free_port() -> int:
@@ -138,6 +140,7 @@ def supervise(attempt: Attempt) -> int:
         status = launch.returncode
     finally:
         _end(launch, family)
+    profiles.remove_secrets(attempt.ranks, attempt.order().profiler)
     outcome = diagnosis.of_attempt(attempt, status, stop)
     outcome = msgspec.structs.replace(
         outcome,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope.pipeline.campaign import diagnosis, inherited, processes, redaction, slurm
+from rankscope.pipeline.campaign import diagnosis, inherited, processes, profiles, redaction, slurm
 from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope.pipeline.campaign.folder import RunRecord, read_runs
 from rankscope.pipeline.campaign.plan import Plan
@@ -81,7 +81,11 @@ def hopeless(run: RunRecord, job: slurm.Job) -> Outcome | None:
 def conclude(
     run: RunRecord, outcome: Outcome, attempt: Attempt, plan: Plan, may_retry: bool = True
 ) -> RunRecord:
-    run = run.but(elapsed_s=run.elapsed_s + _elapsed_s(outcome, attempt))
+    run = run.but(
+        elapsed_s=run.elapsed_s + _elapsed_s(outcome, attempt),
+        wall_s=outcome.elapsed_s,
+        output_bytes=profiles.size_bytes(attempt.ranks),
+    )
     wanted = may_retry and not attempt.cancel_request.exists()
     retry = wanted and len(run.retried) < plan.campaign.retries
     if retry and outcome.cause and outcome.cause in diagnosis.MACHINE_FAULTS:

@@ -16,9 +16,9 @@ PACKAGE = "_rankscope_capture"
 def deploy(folder: Path) -> None:
     """Leave a `sitecustomize.py` and one uniquely named package in `folder`."""
     source = Path(__file__).parent
-    for path in source.glob("*.py"):
+    for path in source.rglob("*.py"):
         if path.name not in ("deploy.py", "startup.py"):
-            _copy(path, folder / PACKAGE / path.name)
+            _copy(path, folder / PACKAGE / path.relative_to(source))
     # Last, because nothing is imported until this file exists.
     _copy(source / "startup.py", folder / "sitecustomize.py")
 

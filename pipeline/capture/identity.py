@@ -12,7 +12,7 @@ _PARENT_IS_RANK = "rank"
 
 # Innermost launcher first: torchrun may run under mpirun, and mpirun under Slurm.
 # SLURM_NTASKS would not do, as it is also set where a batch script runs one plain `python`.
-_LAUNCHERS = (
+LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("HOROVOD_RANK", "HOROVOD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 def launched_as(environment: Mapping[str, str]) -> Place:
-    for rank_name, size_name in _LAUNCHERS:
+    for rank_name, size_name in LAUNCHERS:
         rank, size = environment.get(rank_name, ""), environment.get(size_name, "")
         if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
             return Place(int(rank), int(size))
@@ -58,5 +58,5 @@ def announce_rank() -> None:
 
 
 def _launch_marks() -> str:
-    names = [rank for rank, _ in _LAUNCHERS] + ["LOCAL_RANK", "TORCHELASTIC_RUN_ID"]
+    names = [rank for rank, _ in LAUNCHERS] + ["LOCAL_RANK", "TORCHELASTIC_RUN_ID"]
     return ",".join(os.environ.get(name, "") for name in names)

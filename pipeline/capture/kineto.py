@@ -13,27 +13,23 @@ from typing import Any
 from .clock import on_gpu
 from .context import gloo_threads
 from .files import copy, staging_folder
+from .recorders import Profile
 from .settings import Settings
 
 _BLOCK_BYTES = 1 << 20
 
 
-class Kineto:
+class Kineto(Profile):
     def __init__(self, settings: Settings, target: Path) -> None:
-        self.target = target
-        self.saved = False
-        self.gloo_threads: list[int] = []
-        self.calling = False
-        """Tells our own calls of the profiler from the script's."""
-        self._settings = settings
+        super().__init__(settings, target)
+        self.uses_torch_profiler = True
         self._device: Any = None
         self._profile: Any = None
         self._started = False
         self._range: Any = None
 
-    @property
-    def active(self) -> bool:
-        return self._profile is not None
+    def prepare_whole(self) -> None:
+        self.prepare(None, any_gpu=True)
 
     def prepare(self, device: Any, any_gpu: bool = False) -> None:
         profiler = sys.modules["torch"].profiler
@@ -49,7 +45,7 @@ class Kineto:
                 profile_memory=self._settings.profile_memory,
             )
             profile.prepare_trace()
-        self._profile = profile
+        self._profile, self.active = profile, True
 
     def begin_step(self, step: int) -> None:
         self._start()
@@ -69,7 +65,7 @@ class Kineto:
         if unfinished:
             self.end_step()
         self._start()  # A prepared profiler can only be released by stopping it.
-        profile, self._profile = self._profile, None
+        profile, self._profile, self.active = self._profile, None, False
         with self._calling():
             profile.stop_trace()
             if keep:
@@ -88,13 +84,9 @@ class Kineto:
         # The profiler synchronises the current GPU, which is GPU 0 without `set_device`.
         cuda = sys.modules["torch"].cuda
         on_device = cuda.device(self._device) if on_gpu(self._device) else nullcontext()
-        self.calling = True
-        try:
-            with on_device, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-        finally:
-            self.calling = False
+        with super()._calling(), on_device, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
 
     def _save(self, profile: Any, unfinished: str | None) -> None:
         with staging_folder(self._settings.staging_dir) as folder:

@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import horovod_timeline, identity, script, stop, worlds
+from . import horovod_timeline, identity, script, stop, worlds, wrapped
 from .board import poll_interval_s
 from .identity import Place
 from .imports import after_import
-from .kineto import Kineto
-from .rank import Rank, is_traced, kineto_for
+from .profilers import PROFILERS
+from .rank import Rank, is_traced, profile_for
 from .record import RecordFile
+from .recorders import Profile
 from .settings import VARIABLE, Settings
 from .spans import Spans
 from .steps import StepEnd, StepFinder
@@ -34,12 +35,15 @@ _NO_STEPS = (
 
 def start() -> None:
     if not hasattr(sys, "rankscope_step") and not identity.descends_from_rank():
-        Process(Settings.decode(os.environ[VARIABLE])).install()
+        settings = Settings.decode(os.environ[VARIABLE])
+        wrapped.restart_under_tool(settings)
+        Process(settings).install()
 
 
 class Process:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._profiler = PROFILERS[settings.profiler]
         self._hooks: TorchHooks | None = None
         self._spans = Spans()
         self._off = False
@@ -73,6 +77,14 @@ class Process:
             "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
         after_import({name: self._guarded(action) for name, action in actions.items()})
+        self._guard(self._started)
+
+    def _started(self) -> None:
+        """Only torch.profiler has to wait for torch."""
+        if self._profiler.name != "torch" and is_traced(self._settings, identity.place(None).rank):
+            profile_for(self._settings, identity.place(None).rank).at_start()
+            if not self._is_plain_child():
+                self._begin_whole()
 
     def _guard(self, function: Callable[..., None], *arguments: Any) -> None:
         """A fault in capture ends capture, and never the training."""
@@ -116,7 +128,7 @@ class Process:
             horovod_timeline.enable()
 
     def _current_finder(self) -> StepFinder:
-        if self._whole.kineto and self._settings.step_source == "auto" and self._has_steps():
+        if self._whole.profile and self._settings.step_source == "auto" and self._has_steps():
             self._whole.abandon()
         return self._finder
 
@@ -170,7 +182,9 @@ class Process:
                 self._whole.abandon()
                 self._off = True
                 return None
-            rank.clear_earlier_attempt(keep_trace=any(kineto.saved for kineto in self._kinetos()))
+            rank.clear_earlier_attempt(
+                keep_trace=any(profile.saved for profile in self._profiles())
+            )
             self._rank = rank
             self._spans.watch_collections()
             if not self._ended:
@@ -194,9 +208,13 @@ class Process:
                 identity.announce_rank()
             # Only the thread that started a profiler can stop it.
             worlds.watch_thread(self._guarded(self._thread_ended))
-        rival = Rival(during_step=self._disturbed, now=self._script_profiles)
+        rank.backward_passes = self._finder.backwards
+        rival = Rival(during_step=self._disturbed, now=self._is_blocked())
         self._disturbed = self._script_profiles
         rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
+
+    def _is_blocked(self) -> bool:
+        return self._script_profiles and self._profiler.name == "torch"
 
     def _thread_ended(self) -> None:
         if self._rank:
@@ -207,16 +225,17 @@ class Process:
             return True
         return not (self._hooks and self._hooks.has_optimizer) and not script.expects_optimizer()
 
-    def _kinetos(self) -> list[Kineto]:
-        kinetos = [self._whole.kineto, self._rank.kineto if self._rank else None]
-        return [kineto for kineto in kinetos if kineto]
+    def _profiles(self) -> list[Profile]:
+        profiles = [self._whole.profile, self._rank.profile if self._rank else None]
+        return [profile for profile in profiles if profile]
 
     def _profiler_switched(self, on: bool) -> None:
-        if any(kineto.calling for kineto in self._kinetos()):
+        if any(profile.calling for profile in self._profiles()):
             return
         self._script_profiles = on
         if on:
             self._disturbed = True
+        if on and any(profile.uses_torch_profiler for profile in self._profiles()):
             self._whole.abandon()
             if self._rank:
                 # Two torch profilers at once both record nothing, so the script's goes first.
@@ -227,15 +246,20 @@ class Process:
         if self._rank and self._rank.window:
             return
         wanted, rank = self._settings.step_source, identity.place(self._joined).rank
-        guessed = wanted == "auto" and not self._has_steps() and script.looks_stepless()
+        guessed = wanted == "auto" and not self._has_steps() and self._looks_stepless()
         asked = wanted == "whole" and not worlds.is_launcher()
-        traced = (
-            (asked or guessed) and is_traced(self._settings, rank) and not self._script_profiles
-        )
+        traced = (asked or guessed) and is_traced(self._settings, rank)
+        traced = traced and not self._is_blocked() and not self._settings.native
         traced = traced and not RecordFile(Path(self._settings.out_dir), rank).holds_training()
-        self._whole.begin(kineto_for(self._settings, rank) if traced else None)
+        self._whole.begin(profile_for(self._settings, rank) if traced else None)
         if traced:
             self._start_tending()
+
+    def _looks_stepless(self) -> bool:
+        # A tool records once, and that must not be spent on a script that runs before the training.
+        if self._profiler.tool and not self._settings.sole_script:
+            return False
+        return script.looks_stepless() if "torch" in sys.modules else script.is_plain()
 
     def _child_started(self) -> None:
         self._launches = True
@@ -262,8 +286,10 @@ class Process:
         self._off = self._off or identity.descends_from_rank()
         self._spans.close()
         # A loader's worker would go on filling its copy of the profiler's buffers.
-        if any(kineto.active for kineto in self._kinetos()):
-            sys.modules["torch"].autograd._enable_record_function(False)
+        for profile in self._profiles():
+            if profile.active and profile.uses_torch_profiler:
+                sys.modules["torch"].autograd._enable_record_function(False)
+            profile.forked()
         if not self._off:
             self._spans.reopen()
             self._reset()
@@ -287,6 +313,7 @@ class Process:
         if rank is None or (self._joined is None and rank.file.holds_a_rank()):
             self._whole.abandon()
             return
+        rank.backward_passes = self._finder.backwards
         if outcome == "crashed":
             rank.note(f"The script raised {error}.")
         if rank.window is None:
@@ -304,5 +331,5 @@ class Process:
         rank.whole = self._whole
         if self._whole.reason:
             rank.note(self._whole.reason)
-        elif not self._whole.kineto and is_traced(self._settings, rank.place.rank):
+        elif not self._whole.profile and is_traced(self._settings, rank.place.rank):
             rank.note(_NO_STEPS)

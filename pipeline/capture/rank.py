@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
@@ -15,8 +16,10 @@ from .board import Board
 from .clock import on_gpu
 from .horovod_hooks import Collectives
 from .identity import Place
-from .kineto import Kineto
+from .modules import ModuleRanges
+from .profilers import PROFILERS
 from .record import RecordFile
+from .recorders import WORK_VARIABLE, Profile
 from .sampler import Sampler
 from .settings import Settings
 from .spans import Spans
@@ -29,12 +32,17 @@ _RIVAL = "Steps under the script's own profiler were left out. Switch it off to 
 
 
 def is_traced(settings: Settings, rank: int) -> bool:
-    chosen = settings.traced_ranks is None or rank in settings.traced_ranks
-    return chosen and settings.profiler == "torch" and "torch" in sys.modules
+    profiler = PROFILERS[settings.profiler]
+    if profiler.tool:
+        return WORK_VARIABLE in os.environ
+    usable = profiler.name != "torch" or "torch" in sys.modules
+    return profiler.profile is not None and usable and settings.traces(rank)
 
 
-def kineto_for(settings: Settings, rank: int) -> Kineto:
-    return Kineto(settings, Path(settings.out_dir, f"rank{rank}.trace.json.gz"))
+def profile_for(settings: Settings, rank: int) -> Profile:
+    profiler = PROFILERS[settings.profiler]
+    assert profiler.profile is not None
+    return profiler.profile(settings, Path(settings.out_dir, profiler.file_name(rank)))
 
 
 class Rank:
@@ -43,10 +51,12 @@ class Rank:
         self.world_size: int | None = None
         self.window: Window | None = None
         self.whole: Whole | None = None
-        self.kineto: Kineto | None = None
+        self.profile: Profile | None = None
         self.outcome = "running"
+        self.backward_passes = 0
         self.file = RecordFile(Path(settings.out_dir), place.rank)
         self._settings, self._spans = settings, spans
+        self._profiler = PROFILERS[settings.profiler]
         self._sampler = Sampler()
         self._context = context.describe(None)
         self._reasons: list[str] = []
@@ -57,7 +67,8 @@ class Rank:
 
     def clear_earlier_attempt(self, keep_trace: bool) -> None:
         if not keep_trace:
-            kineto_for(self._settings, self.place.rank).target.unlink(missing_ok=True)
+            earlier = self._profiler.file_name(self.place.rank)
+            Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
         for source in SOURCES:
             self._board(source).clear()
 
@@ -75,7 +86,7 @@ class Rank:
             self._close(window, may_open)
 
     def cut_window_short(self, reason: str) -> None:
-        if self.window and self.kineto and self.kineto.active:
+        if self.window and self.profile and self.profile.active:
             self.note(reason)
             self.window.drop_recorders()
 
@@ -116,7 +127,10 @@ class Rank:
         with self._writing:
             window, whole = self.window, self.whole
             self._written_phase = window.phase if window else None
-            kineto = whole.kineto if whole else self.kineto
+            profile = whole.profile if whole else self.profile
+            if profile and profile.reason:
+                self.note(profile.reason)
+            is_trace = profile and profile.saved and self._profiler.traces
             self.file.write(
                 {
                     "world_size": self.world_size,
@@ -125,30 +139,38 @@ class Rank:
                     "step_source": window.source if window else "whole" if whole else None,
                     "steady": window.plan().steady if window else None,
                     "steps": window.steps() if window else whole.steps() if whole else [],
-                    "trace": kineto.target.name if kineto and kineto.saved else None,
+                    "trace": profile.target.name if profile and is_trace else None,
                     "input_shape": window.input_shape if window else (),
-                    "gloo_threads": kineto.gloo_threads if kineto else [],
+                    "gloo_threads": profile.gloo_threads if profile else [],
                     # Encoding thousands of spans would hold up a timed step.
                     "spans": [] if window and not window.closed else self._spans.rows(),
-                    "context": {**self._context, "samples": self._sampler.columns()},
+                    "context": {
+                        **self._context,
+                        "backward_passes": self.backward_passes,
+                        "samples": self._sampler.columns(),
+                    },
                 }
             )
 
     def _begin_window(self, step: StepEnd, device: Any) -> None:
         if self.window:
             self.window.drop_recorders(keep=False)
-        if self.kineto and self.kineto.saved:
-            self.kineto.target.unlink()
+        if self.profile and self.profile.saved:
+            self.profile.discard()
         self._reasons.clear()
         self._context = context.describe(device)
         if on_gpu(device):
             self._sampler.watch_gpu(sys.modules["torch"].cuda.get_device_properties(device))
         recorders: list[Recorder] = []
-        self.kineto = None
+        self.profile = None
         if is_traced(self._settings, self.place.rank):
-            self.kineto = kineto_for(self._settings, self.place.rank)
-            recorders.append(self.kineto)
-            if "horovod.torch" in sys.modules:
+            self.profile = profile_for(self._settings, self.place.rank)
+            recorders.append(self.profile)
+            # Python stacks name the modules already.
+            has_stacks = self._settings.with_stack and self._profiler.name == "torch"
+            if self._profiler.traces and self._settings.modules and not has_stacks:
+                recorders.append(ModuleRanges())
+            if self._profiler.traces and "horovod.torch" in sys.modules:
                 recorders.append(Collectives(self._spans))
         if self._settings.horovod_timeline and self.place.rank == 0 and horovod_timeline.is_ours():
             recorders.append(horovod_timeline.Timeline(self._settings))
@@ -191,6 +213,9 @@ class Rank:
             with suppress(Exception):
                 self._context |= probes.run(self._settings, self._device, self._board("probes"))
                 self.write()
+            with suppress(Exception):
+                if self.profile:
+                    self.profile.at_early_stop()
             stop.exit_now(out_dir)
         self.outcome = "running"
 

@@ -6,6 +6,8 @@ Where in doubt, a hint costs a trace, and the record says how to get it.
 from __future__ import annotations
 
 import functools
+import os
+import re
 import sys
 import tokenize
 from pathlib import Path
@@ -22,6 +24,10 @@ _MODEL_NAMES = {
     "torchvision",
     *_OPTIMIZER_NAMES,
 }
+_NOT_PLAIN = re.compile(
+    rb"rankscope_step|cProfile|\b(?:import|from)\s[^#\n]*"
+    rb"(?:torch|lightning|transformers|accelerate|deepspeed|horovod|timm|fastai)"
+)
 
 
 def expects_optimizer() -> bool:
@@ -38,6 +44,25 @@ def looks_stepless() -> bool:
     main = Path(sys.modules["__main__"].__file__ or "").resolve()
     named = (path for path in main.parent.iterdir() if path.stem in names and path != main)
     return not any(map(_is_code, named))
+
+
+@functools.cache
+def is_plain() -> bool:
+    """Whether neither the script nor a module beside it that it names shows torch or the marker.
+
+    This is asked as Python starts, when only `sys.argv` knows the script.
+    """
+    main = Path(sys.argv[0] if sys.argv else "")
+    try:
+        source = main.read_bytes() if main.suffix == ".py" else None
+        if source is None or _NOT_PLAIN.search(source):
+            return False
+        names = set(map(os.fsdecode, re.findall(rb"\w+", source)))
+        named = [path for path in main.resolve().parent.iterdir() if path.stem in names]
+        files = [file for path in named for file in (path, *path.glob("*.py"))]
+        return not any(_NOT_PLAIN.search(f.read_bytes()) for f in files if f.suffix == ".py")
+    except OSError:
+        return False
 
 
 def starts_processes() -> bool:

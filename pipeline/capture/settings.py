@@ -13,7 +13,11 @@ class Settings:
     out_dir: str
     """Where every rank leaves its record and its trace."""
     profiler: str = "torch"
-    """`torch`, or `none` to time steps only."""
+    """A name from `profilers`; `none` times steps only."""
+    native: bool = False
+    """The program was taken for one without Python, so its tool is on from start to end."""
+    sole_script: bool = True
+    """The command is one Python script. Else the first Python to run may be a mere helper."""
     warmup_steps: int | None = None
     """None: until step time is steady."""
     timed_steps: int | None = None
@@ -26,6 +30,8 @@ class Settings:
     staging_dir: str | None = None
     """Node-local storage, with `$VARIABLES` expanded on the node. None: the temporary folder."""
     record_shapes: bool = True
+    modules: bool = True
+    """Name the calls of modules in a trace."""
     with_stack: bool = False
     profile_memory: bool = False
     step_source: str = "auto"
@@ -38,6 +44,9 @@ class Settings:
     """The longest that a rank waits for the others, to stop together."""
     whole_limit_s: float = 30.0
     """A script without steps is profiled for at most this long."""
+
+    def traces(self, rank: int) -> bool:
+        return self.traced_ranks is None or rank in self.traced_ranks
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

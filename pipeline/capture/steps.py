@@ -88,7 +88,7 @@ class StepFinder:
         self._tallies = {s: _Tally(s, self._ended) for s in SOURCES if wanted in ("auto", s)}
         self._time_major: dict[tuple[int, type], bool] = {}
         self._loader_size: int | None = None
-        self._backwards = self._updates = self._prefetch_depth = 0
+        self.backwards = self._updates = self._prefetch_depth = 0
         self._input_shape: tuple[int, ...] = ()
         self._worked = False
         self._closure_began: int | None = None
@@ -102,12 +102,12 @@ class StepFinder:
         tensors = list(tensors_in(arguments, torch.Tensor))
         if any(tensor.grad_fn is not None for tensor in tensors):
             return
-        if self._closure_began not in (None, self._backwards):
+        if self._closure_began not in (None, self.backwards):
             return  # L-BFGS evaluates the same batch again and again.
         size = batch_size(tensors, self._is_time_major(module), self._loader_size)
         if size and size != self._loader_size:
             self._input_shape = tuple(tensors[0].shape)
-        entry = Entry(id(module), size, self._backwards, self._updates)
+        entry = Entry(id(module), size, self.backwards, self._updates)
         for tally in self._counting(torch):
             tally.add(entry)
 
@@ -124,11 +124,11 @@ class StepFinder:
                 tally.load(first.shape[0])
 
     def backward_ran(self) -> None:
-        self._backwards += 1
+        self.backwards += 1
         self._work()
 
     def optimizer_called(self) -> None:
-        self._closure_began = self._backwards
+        self._closure_began = self.backwards
 
     def optimizer_returned(self, optimizer: int, device: Any) -> None:
         self._use(device)
@@ -161,7 +161,7 @@ class StepFinder:
         """In a script that trains, what runs without gradients is validation."""
         if torch.is_grad_enabled():
             return list(self._tallies.values())
-        trains = {"optimizer": True, "module": False, "marker": self._backwards > 0}
+        trains = {"optimizer": True, "module": False, "marker": self.backwards > 0}
         return [tally for source, tally in list(self._tallies.items()) if not trains[source]]
 
     def _use(self, device: Any) -> None:

@@ -8,11 +8,13 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .settings import VARIABLE
+from .wrapped import PID_VARIABLE
 
 _GRACE_S = 30.0
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
@@ -98,12 +100,28 @@ def _end_wrapper_scripts() -> None:
 
     The user's shells were started with capture's variable. The launch's own only set it later.
     """
-    pid = os.getppid()
-    while f"\0{VARIABLE}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
-        parent = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    above = os.getppid()
+    if wrapper := int(os.environ.get(PID_VARIABLE, 0)):
+        # The tool saves nothing until its program has ended, be that a shell or not.
+        for pid in list(_captured_ancestors(above, until=wrapper)):
+            os.kill(pid, signal.SIGKILL)
+        above = _parent_of(wrapper)
+    for pid in _captured_ancestors(above):
         if Path(f"/proc/{pid}/exe").resolve().name in _SHELLS:
             os.kill(pid, signal.SIGKILL)
-        pid = parent
+
+
+def _captured_ancestors(pid: int, until: int | None = None) -> Iterator[int]:
+    mark = f"\0{VARIABLE}=".encode()
+    with suppress(OSError):
+        while pid != until and mark in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
+            parent = _parent_of(pid)
+            yield pid
+            pid = parent
+
+
+def _parent_of(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def _leave_mpi() -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-from .kineto import Kineto
+from .profilers import PROFILERS
+from .recorders import Profile
 from .sampler import resident_bytes
 from .settings import Settings
 
@@ -18,39 +18,40 @@ _GRACE_S = 2.0
 
 class Whole:
     def __init__(self, settings: Settings) -> None:
-        self.kineto: Kineto | None = None
+        self.profile: Profile | None = None
         self.reason: str | None = None
+        self._profiler = PROFILERS[settings.profiler]
         self._limit_s = settings.whole_limit_s
         self._began_ns = time.perf_counter_ns()
         self._duration_ns: int | None = None
         self._baseline_bytes: int | None = None
         self._interruption: Any = None
 
-    def begin(self, kineto: Kineto | None) -> None:
+    def begin(self, profile: Profile | None) -> None:
         self.abandon()
-        self.kineto, self._duration_ns = kineto, None
-        if kineto:
-            kineto.prepare(None, any_gpu=True)
-            kineto.begin_step(0)
+        self.profile, self._duration_ns = profile, None
+        if profile:
+            profile.prepare_whole()
+            profile.begin_step(0)
         self._began_ns, self._baseline_bytes = time.perf_counter_ns(), None
         self._interruption = self.reason = None
 
     def abandon(self) -> None:
-        if self.kineto:
-            self.kineto.finish(keep=False)
-            if self.kineto.saved:
-                self.kineto.target.unlink()
-            self.kineto = self.reason = None
+        if self.profile:
+            self.profile.finish(keep=False)
+            if self.profile.saved:
+                self.profile.discard()
+            self.profile = self.reason = None
 
     def end(self) -> None:
         if self._duration_ns is None:
             self._duration_ns = time.perf_counter_ns() - self._began_ns
-            if self.kineto:
-                self.kineto.end_step()
-                self.kineto.finish(keep=True)
+            if self.profile:
+                self.profile.end_step()
+                self.profile.finish(keep=True)
 
     def cut_short(self) -> None:
-        if self.kineto and self.kineto.active and not self.kineto.calling:
+        if self.profile and self.profile.active and not self.profile.calling:
             elapsed_s = (time.perf_counter_ns() - self._began_ns) / 1e9
             self.reason = (
                 f"The script has no steps, and only its first {elapsed_s:.1f} s were profiled, "
@@ -60,7 +61,9 @@ class Whole:
 
     def enforce_limits(self, cut_short: Callable[[], None]) -> None:
         """From the background thread. Only the thread that started the profiler can stop it."""
-        if not (self.kineto and self.kineto.active) or self._interruption:
+        if not (self.profile and self.profile.active) or self._interruption:
+            return
+        if not self._profiler.traces:
             return
         elapsed_s = (time.perf_counter_ns() - self._began_ns) / 1e9
         # Memory that grows at the very start is the script's own data.
@@ -71,13 +74,14 @@ class Whole:
             self._interruption = _call_on_main_thread(cut_short)
 
     def steps(self) -> list[dict[str, Any]]:
-        phase = "profiled" if self.kineto else "timed"
+        unprofiled = "transition" if self._profiler.slows_every_step else "timed"
+        phase = "profiled" if self.profile else unprofiled
         return [{"step": 0, "phase": phase, "duration_ns": self._duration_ns, "samples": None}]
 
 
 def _call_on_main_thread(function: Callable[[], None]) -> Any:
     """Unlike a signal, this interrupts no system call. The result must be kept alive."""
-    ctypes = sys.modules["ctypes"]
+    import ctypes
 
     def pending(_: Any) -> int:
         function()

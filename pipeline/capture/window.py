@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from .agreement import Agreement
 from .clock import Stopwatch, mark, synchronize
 from .pacing import Pacer, Plan, fixed_plan, plan_for_short_run
+from .profilers import PROFILERS
 from .settings import Settings
 from .steps import StepEnd
 
@@ -132,6 +133,8 @@ class Window:
         ]
 
     def _label(self, step: int, plan: Plan) -> str:
+        if PROFILERS[self._settings.profiler].slows_every_step:
+            return "profiled" if step in self.profiled else "transition"
         if step < plan.timed_from:
             return "warmup"
         if step < plan.timed_until and step not in self._disturbed:

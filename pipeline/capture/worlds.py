@@ -73,8 +73,11 @@ def is_multiprocessing_child() -> bool:
 
 def is_launcher() -> bool:
     module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
-    program = sys.argv[0].rpartition("/")[2] if sys.argv else ""
-    return module in _LAUNCHERS or program in _LAUNCHER_PROGRAMS
+    return names_a_launcher(module) or names_a_launcher(sys.argv[0] if sys.argv else "")
+
+
+def names_a_launcher(module_or_path: str) -> bool:
+    return module_or_path in _LAUNCHERS or module_or_path.rpartition("/")[2] in _LAUNCHER_PROGRAMS
 
 
 def _call_after(owner: Any, name: str, action: Callable[[], None]) -> None:

@@ -23,6 +23,14 @@ Time = Annotated[
 Sbatch = Annotated[
     list[str] | None, Option(metavar="OPTION", help="A further option of sbatch. Repeatable.")
 ]
+ProfiledRanks = Annotated[
+    str | None, Option(metavar="0,4-7", help="The ranks to profile. The rest are timed only.")
+]
+ProfilerOptions = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=OPTIONS", help="Such as nsys='--trace=cuda,nvtx'. Repeatable."),
+]
+PROFILERS = "torch, nsys, vtune, gprof, cprofile, callgrind or none."
 Budget = Annotated[
     str | None, Option(metavar="NODE_HOURS", help="Submit nothing that could go past this.")
 ]

@@ -15,8 +15,10 @@ def run(
         str | None, Option(metavar="K", help="By default one for each GPU.")
     ] = None,
     profiler: Annotated[
-        str | None, Option(metavar="torch,none", help="Each gets a run of its own.")
+        str | None, Option(metavar="torch,nsys", help=f"A run of each: {options.PROFILERS}")
     ] = None,
+    profiled_ranks: options.ProfiledRanks = None,
+    profiler_options: options.ProfilerOptions = None,
     repeats: Annotated[str | None, Option(metavar="N", help="Runs of each size.")] = None,
     launcher: Annotated[
         str | None, Option(metavar="tasks|mpi|node|once", help="By default from the command.")
@@ -65,6 +67,8 @@ def run(
         ("matrix", "nodes"): nodes,
         ("ranks_per_node",): ranks_per_node,
         ("profilers",): profiler,
+        ("profiled_ranks",): profiled_ranks,
+        ("profiler_options",): profiler_options,
         ("repeats",): repeats,
         ("launcher",): launcher,
         ("window", "stop"): False if finish else None,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import launchers, placeholders, plan, scripts, slurm
+from rankscope.pipeline.campaign import launchers, placeholders, plan, scripts, slurm, wrapping
 
 BASE = "command: python solver.py {run_dir}\nmatrix: {nodes: 2}\n"
 TEXT = st.text(st.characters(exclude_characters="\0{", exclude_categories=["Cs"]))
@@ -208,10 +208,10 @@ def test_a_script_that_starts_its_own_ranks_is_started_less_often(tmp_path, name
 
 
 def test_above_the_cap_the_traced_ranks_are_spread_out():
-    assert scripts.traced_ranks(4, 4) is None
-    assert scripts.traced_ranks(10, 4) == [0, 3, 6, 9]
-    assert scripts.traced_ranks(10, 1) == [0]
-    assert len({rank % 8 for rank in scripts.traced_ranks(1024, 64)}) == 8
+    assert wrapping.traced_ranks(4, 4) is None
+    assert wrapping.traced_ranks(10, 4) == [0, 3, 6, 9]
+    assert wrapping.traced_ranks(10, 1) == [0]
+    assert len({rank % 8 for rank in wrapping.traced_ranks(1024, 64)}) == 8
 
 
 def test_a_dry_run_states_the_cost_and_a_budget_refuses_to_pass_it(project):

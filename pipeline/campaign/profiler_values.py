@@ -1,0 +1,64 @@
+"""The settings that choose profilers, their ranks and their options."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from rankscope.pipeline.campaign.documents import suggestion
+from rankscope.pipeline.campaign.values import split_words
+from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope.pipeline.capture.profilers.description import is_option
+
+_MOST_RANKS = 1_000_000
+
+
+def known(name: str) -> str:
+    if name not in PROFILERS:
+        raise ValueError(f"`{name}` is not known. {suggestion(name, PROFILERS)}")
+    return name
+
+
+def ranks(typed: Any) -> list[int]:
+    """From `0-3,8`, or a list of such."""
+    text = " ".join(map(str, typed)) if isinstance(typed, list) else str(typed)
+    chosen: set[int] = set()
+    for part in re.findall(r"[^\s,;]+", text) or [text]:
+        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        if not first <= last < _MOST_RANKS:
+            raise ValueError(f"`{part}` names no ranks. Write them as 0,3 or 0-7.")
+        chosen.update(range(first, last + 1))
+    return sorted(chosen)
+
+
+def options(typed: Any) -> dict[str, list[str]]:
+    """From `nsys: --trace=mpi` under the key, or the flag's `nsys=--trace=mpi`."""
+    if isinstance(typed, dict):
+        pairs = list(typed.items())
+    else:
+        pairs = [_named(str(entry)) for entry in (typed if isinstance(typed, list) else [typed])]
+    found: dict[str, list[str]] = {}
+    for name, text in pairs:
+        tool = PROFILERS[known(name)].tool
+        if tool is None:
+            raise ValueError(f"{name} takes no options. Its settings are under `window`.")
+        words = list(map(str, text)) if isinstance(text, list) else split_words(str(text))
+        for word in words:
+            if word == "--" or any(is_option(word, own) for own in tool.own_options):
+                raise ValueError(
+                    f"rankscope sets {word.partition('=')[0]} of {name}. Leave it out."
+                )
+        found.setdefault(name, []).extend(words)
+    return found
+
+
+def _named(entry: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(\w+)\s*[=:](.*)", entry, re.DOTALL)):
+        raise ValueError(f"say whose options `{entry}` are, as in nsys='--trace=cuda,nvtx'.")
+    return match[1], match[2]
+
+
+ProfilerName = Annotated[str, AfterValidator(known)]
+Ranks = Annotated[list[int], BeforeValidator(ranks)]
+ProfilerOptions = Annotated[dict[str, list[str]], BeforeValidator(options)]

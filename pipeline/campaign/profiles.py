@@ -1,0 +1,75 @@
+"""Whether the profiler left what it should in a run's `ranks/`, since its status does not say."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rankscope.pipeline.campaign.attempt import Outcome, failure
+from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope.pipeline.readers.rank_record import RankRecord
+from rankscope.wording import named_ranks
+
+CAUSES = ("missing_tool", "no_profile")
+"""Failures that say nothing against a run under another profiler."""
+
+
+def _names(folder: Path) -> set[str]:
+    # NFS remembers that a name was missing, whereas a listing is checked with the server.
+    with suppress(OSError):
+        return set(os.listdir(folder))  # noqa: PTH208
+    return set()
+
+
+def busy_ranks(folder: Path) -> set[int]:
+    """Those whose wrapper has yet to save its profile."""
+    names = (name for name in _names(folder) if name.endswith(".busy"))
+    return {int(name.removeprefix(".rank").removesuffix(".busy")) for name in names}
+
+
+def problem(folder: Path, before_start: bool = False) -> Outcome | None:
+    """As a rank's wrapper stated it. One that came after the start may be only a crash's effect."""
+    endings = (".unstarted",) if before_start else (".unstarted", ".empty")
+    for name in sorted(name for name in _names(folder) if name.endswith(endings)):
+        cause, _, reason = (folder / name).read_text(errors="replace").partition("\n")
+        if cause in CAUSES:
+            return failure(cause, reason.strip())
+    return None
+
+
+def shortfall(
+    folder: Path, name: str, chosen: Sequence[int], records: list[RankRecord]
+) -> Outcome | None:
+    """A torch run without traces has still timed its steps, and its record says why."""
+    profiler, present = PROFILERS[name], _names(folder)
+    if profiler.suffix is None or name == "torch":
+        return None
+    if not (missing := [rank for rank in chosen if profiler.file_name(rank) not in present]):
+        return None
+    said = next((r.reason for r in records if r.rank in missing and r.reason), None)
+    if said and "before the profiled window" in said:
+        said += " Shorten the window with `window.warmup` and `window.timed`."
+    elif not said and busy_ranks(folder):
+        said = "The run was ended while the profile was being saved. Raise `time` or `hang_after`."
+    elif not said and profiler.tool:
+        said = "The rank was not started under it. Check `launcher`."
+    reason = f"{name} left no profile of {named_ranks(missing)}. {said or ''}"
+    return problem(folder) or failure("no_profile", reason.strip())
+
+
+def remove_secrets(folder: Path, name: str) -> None:
+    """A profile that cannot be cleaned stays readable by its owner alone."""
+    profiler = PROFILERS[name]
+    if profiler.tool and (clean := profiler.tool.without_secrets):
+        for path in folder.glob(f"rank*.{profiler.suffix}"):
+            with suppress(OSError):
+                clean(path)
+                path.chmod(folder.stat().st_mode & 0o666)
+
+
+def size_bytes(folder: Path) -> int | None:
+    """Of the profiles that are read, which leaves out the records and `raw/`."""
+    files = (path for path in folder.glob("rank*") if not path.name.endswith(".record.json"))
+    with suppress(OSError):
+        return sum(path.stat().st_size for path in files)
+    return None

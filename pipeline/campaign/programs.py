@@ -1,0 +1,76 @@
+"""What kind of program a command runs, as far as its words and files show."""
+
+import re
+import shutil
+from pathlib import Path
+
+from rankscope.pipeline.campaign import launchers
+
+_ELF = b"\x7fELF"
+_HEAD_BYTES = 1 << 20
+_PYTHON_WORD = re.compile(
+    r"(?<![\w-])(?:python[\d.]*|\$\{?\w*PYTHON\w*|torchrun|accelerate|deepspeed|horovodrun"
+    r"|conda|mamba|micromamba|pixi|poetry|uv)(?![\w/-])|\.py\b"
+)
+_PASSES_ON = (
+    "bash", "dash", "env", "ksh", "make", "nice", "numactl", "sh", "stdbuf", "taskset", "time",
+    "zsh", "mpirun", "mpiexec",
+)  # fmt: skip
+
+
+def located(word: str, workdir: Path, path: str | None) -> Path | None:
+    found = shutil.which(str(workdir / word) if "/" in word else word, path=path)
+    return Path(found) if found else None
+
+
+def head(file: Path | None) -> bytes:
+    try:
+        if file is None or not file.is_file():
+            return b""
+        with file.open("rb") as content:
+            return content.read(_HEAD_BYTES)
+    except (OSError, ValueError):
+        return b""
+
+
+def position(command: list[str], workdir: Path, path: str | None) -> int | None:
+    """Of the program itself, which under mpirun follows options that we do not all know."""
+    found = launchers.tool(command)
+    for index in range(found[1] if found else 0, len(command)):
+        word = command[index]
+        may_be_a_value = "/" not in word and index > 0 and command[index - 1].startswith("-")
+        if Path(word).name not in _PASSES_ON and not may_be_a_value:
+            if located(word, workdir, path) and not word.startswith("-"):
+                return index
+            if index == 0:
+                break
+    return None
+
+
+def executable(command: list[str], workdir: Path, path: str | None) -> Path | None:
+    """The compiled program, if it can be seen from here."""
+    index = position(command, workdir, path)
+    file = None if index is None else located(command[index], workdir, path)
+    return file if head(file).startswith(_ELF) else None
+
+
+def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
+    """The command's words, and the scripts among them."""
+    files = [workdir / word for word in command if word.endswith((".sh", ".py"))]
+    index = position(command, workdir, path)
+    program = head(None if index is None else located(command[index], workdir, path))
+    scripts = [*map(head, files), program if program.startswith(b"#!") else b""]
+    return [*command, *(script.decode(errors="replace") for script in scripts)]
+
+
+def shows_python(command: list[str], workdir: Path, path: str | None) -> bool:
+    return any(map(_PYTHON_WORD.search, _texts(command, workdir, path)))
+
+
+def shows_horovod(command: list[str], workdir: Path, path: str | None) -> bool:
+    return any("horovod" in text for text in _texts(command, workdir, path))
+
+
+def links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
+    """The names of the libraries that a program needs lie near its start."""
+    return re.search(rb"\0libmpi\w*\.so", head(executable(command, workdir, path))) is not None

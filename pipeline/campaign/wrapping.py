@@ -1,0 +1,158 @@
+"""How a profiler gets round each rank, for `run` and `record` alike."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rankscope.pipeline.campaign import launchers, programs, templates
+from rankscope.pipeline.campaign.spec import Launcher
+from rankscope.pipeline.capture import identity, recorders, settings, wrapped
+from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope.pipeline.capture.profilers.description import Profiler, Request
+
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+_WITH_PYTHON = "If it does start Python, set `native: false`."
+
+
+def traced_ranks(ranks: int, cap: int) -> list[int] | None:
+    """Spread from the first rank to the last, and so over nodes and over places in a node."""
+    if ranks <= cap:
+        return None
+    return [round(index * (ranks - 1) / max(1, cap - 1)) for index in range(cap)]
+
+
+@dataclass(frozen=True)
+class Program:
+    command: list[str]
+    workdir: Path
+    path: str | None
+    """Where its executable is looked for."""
+    style: Launcher
+    declared_native: bool | None = None
+
+    @property
+    def executable(self) -> Path | None:
+        return programs.executable(self.command, self.workdir, self.path)
+
+    def is_native(self, profiler: Profiler) -> bool:
+        """A program that cannot be seen from here is taken for what suits the profiler."""
+        if self.declared_native is not None:
+            return self.declared_native
+        if programs.shows_python(self.command, self.workdir, self.path):
+            return False
+        return not profiler.needs_python or self.executable is not None
+
+    @property
+    def uses_mpi(self) -> bool:
+        """Horovod's own MPI calls are negotiation, which would be taken for transfers."""
+        horovod = programs.shows_horovod(self.command, self.workdir, self.path)
+        return self.style in ("mpi", "once") and not horovod
+
+    @property
+    def spawns(self) -> bool:
+        """It starts its ranks itself, and they learn their numbers only when already running."""
+        is_script = launchers.script(self.command) and not launchers.tool(self.command)
+        return self.style == "node" and bool(is_script)
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    program: Program
+    profiler: Profiler
+    options: list[str]
+    ranks: list[int] | None
+    """Those to profile. None is all."""
+
+    @property
+    def native(self) -> bool:
+        return self.program.is_native(self.profiler)
+
+    @property
+    def sole_script(self) -> bool:
+        return self.placement == "in_python" or launchers.script(self.program.command) is not None
+
+    @property
+    def placement(self) -> Literal["nowhere", "in_command", "in_python"]:
+        """Behind a launcher, each Python that it starts calls the wrapper itself."""
+        if not (self.profiler.tool or self.native):
+            return "nowhere"
+        has_launcher = self.program.style in ("node", "once")
+        return "in_python" if has_launcher and not self.native else "in_command"
+
+    def objection(self) -> str | None:
+        """Why a run would give no profile."""
+        name, program = self.profiler.name, self.program
+        if self.native and self.profiler.needs_python:
+            others = ", ".join(p.name for p in PROFILERS.values() if not p.needs_python)
+            return (
+                f"{name} profiles Python, and `{program.executable or program.command[0]}` is a "
+                f"compiled program. Choose from: {others}. {_WITH_PYTHON}"
+            )
+        if self.profiler.tool and program.spawns:
+            others = ", ".join(p.name for p in PROFILERS.values() if not p.tool)
+            return (
+                f"{name} must be started round each rank, and this script spawns its ranks itself. "
+                f"Let it take RANK and WORLD_SIZE from the environment, or choose from: {others}."
+            )
+        if self.placement == "in_command" and self._position() is None:
+            return (
+                "the ranks of a program without Python cannot be reached behind its own launcher. "
+                f"Give only the program, with `launcher: mpi`. {_WITH_PYTHON}"
+            )
+        return None
+
+    def _position(self) -> int | None:
+        program = self.program
+        if program.style not in ("node", "once"):
+            return 0
+        if not launchers.tool(program.command):
+            return None
+        return programs.position(program.command, program.workdir, program.path)
+
+    def command(self, words: list[str], interpreter: str, script: str) -> list[str]:
+        """`words` are the program's command, perhaps with further options for its launcher."""
+        if self.placement != "in_command":
+            return words
+        position = self._position()
+        start = position + len(words) - len(self.program.command) if position else 0
+        return [*words[:start], interpreter, script, *words[start:]]
+
+    def variables(self, interpreter: str, script: Path) -> dict[str, str]:
+        if self.placement != "in_python":
+            return {}
+        return {wrapped.SHELL_VARIABLE: interpreter, wrapped.SCRIPT_VARIABLE: str(script)}
+
+    def script(
+        self, out: Path, interpreter: str, staging_dir: str | None, stops: bool, must_run: bool
+    ) -> str:
+        """With `must_run`, the program runs unprofiled where the tool fails to start it."""
+        tool, native = self.profiler.tool, self.native
+        facts = {
+            "profiler": self.profiler,
+            "tool": tool,
+            "shell": tool and tool.shell(Request(self.options, native, self.program.uses_mpi)),
+            "collects_early": tool and tool.collects_early and not (stops or native),
+            "native": native,
+            "ranks": self.ranks,
+            "out": out,
+            "interpreter": interpreter,
+            "staging": staging_dir and _with_variables(staging_dir),
+            "must_run": must_run,
+            "launchers": identity.LAUNCHERS,
+            "capture_variable": settings.VARIABLE,
+            "work_variable": recorders.WORK_VARIABLE,
+            "script_variable": wrapped.SCRIPT_VARIABLE,
+            "pid_variable": wrapped.PID_VARIABLE,
+        }
+        return templates.render("wrap.sh", facts)
+
+
+def _with_variables(path: str) -> str:
+    """One shell word, which fails if a `$VARIABLE` in it is not set."""
+    pieces, start = [], 0
+    for match in _VARIABLE.finditer(path):
+        pieces += [shlex.quote(path[start : match.start()]), f'"${{{match[1] or match[2]}:?}}"']
+        start = match.end()
+    return "".join(piece for piece in [*pieces, shlex.quote(path[start:])] if piece != "''")

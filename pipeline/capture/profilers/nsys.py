@@ -1,0 +1,210 @@
+"""Nsight Systems. An NVTX range starts and ends the collection, so it needs no GPU."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..clock import synchronize
+from ..context import gloo_threads
+from ..recorders import ToolProfile
+from ..settings import Settings
+from .description import Profiler, Request, Shell, Tool
+
+_TRIGGER = "rankscope"
+
+# A report holds the environment that nsys was started in, so it gets only what it needs.
+_VISIBLE = (
+    "PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LANG", "LC_*", "LD_*", "PYTHONPATH", "NSYS_*",
+    "CUDA_*", "NVTX_*", "RANK", "LOCAL_RANK", "WORLD_SIZE", "PMI_RANK", "PMI_SIZE", "PMI_FD",
+    "OMPI_COMM_WORLD_*", "SLURM_JOB_ID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS",
+)  # fmt: skip
+
+# Without the second, a job in which only some ranks are traced may hang.
+_BEFORE = """\
+export NSYS_NVTX_PROFILER_REGISTER_ONLY=0 NSYS_MPI_STORE_TEAMS_PER_RANK=1
+rs_mpi="""
+
+# The two families have different ABIs, and tracing one as the other would crash the program.
+_WHICH_MPI = """
+rs_file=$(command -v -- "$1")
+rs_mpirun=${rs_file%/*}/mpirun
+[ -x "$rs_mpirun" ] || rs_mpirun=mpirun
+if grep -qsE 'libmpi\\.so\\.12|libmpich|libmpi_(cray|gnu|intel|nvidia)' "$rs_file"; then
+    rs_mpi=mpich
+elif grep -qsE 'libmpi\\.so\\.[248]0' "$rs_file"; then
+    rs_mpi=openmpi
+else
+    case $("$rs_mpirun" --version 2>&1) in
+        *HYDRA* | *"Intel(R) MPI"*) rs_mpi=mpich ;;
+        *"Open MPI"* | *OpenRTE*) rs_mpi=openmpi ;;
+    esac
+fi"""
+
+_COLLECT = """\
+if [ -s "$rs_work/report.nsys-rep" ]; then
+    set -- --type sqlite --quiet true --force-overwrite true \\
+        --output "$rs_work/report.sqlite" "$rs_work/report.nsys-rep"
+    # NCCL's sizes and communicators are in the JSON, which not every version can export.
+    { nsys export --include-json true "$@" || nsys export "$@"; } &&
+        rs_deliver "$rs_work/report.sqlite" nsys.sqlite
+    rs_keep "$rs_work/report.nsys-rep" nsys-rep
+elif [ -s "$rs_work/report.qdstrm" ]; then
+    rs_keep "$rs_work/report.qdstrm" qdstrm
+    rs_why="This nsys lacks its importer, so there is only a .qdstrm file, in raw/."
+fi"""
+
+
+def _shell(request: Request) -> Shell:
+    # By default the end of the range would kill the program.
+    window = f"--capture-range=nvtx --nvtx-capture={_TRIGGER} --capture-range-end=stop"
+    traces_mpi = request.uses_mpi and not request.gives("t", "trace")
+    return Shell(
+        before=_BEFORE + _WHICH_MPI * request.uses_mpi,
+        prefix=[
+            "nsys profile",
+            request.default('--trace="cuda,nvtx,osrt${rs_mpi:+,mpi}"', "t", "trace"),
+            request.default("${rs_mpi:+--mpi-impl=$rs_mpi}", "mpi-impl")
+            if traces_mpi or any("mpi" in word for word in request.options)
+            else "",
+            request.default("--cpuctxsw=none", "cpuctxsw"),
+            request.default("--wait=primary", "wait"),
+            "" if request.native else window,
+            '--kill=none --force-overwrite=true --output="$rs_work/report"',
+            shlex.join(request.options),
+        ],
+        collect=_COLLECT,
+        visible=_VISIBLE,
+    )
+
+
+class Nsys(ToolProfile):
+    # nsys honours the trigger once, so a profile that is given up leaves it on for the next.
+    _collection: ClassVar[str] = "waiting"
+
+    def __init__(self, settings: Settings, target: Path) -> None:
+        super().__init__(settings, target)
+        self._nvtx: Any = None
+        self._device: Any = None
+        self._in_step = self._began = False
+
+    def prepare(self, device: Any) -> None:
+        """nsys takes a second or so to start, and not equally long on all ranks."""
+        from .. import nvtx
+
+        if Nsys._collection == "over":
+            raise OSError("nsys had already profiled the script's start. Set `step_source`")
+        self._nvtx, self._device = nvtx.connect(), device
+        super().prepare(device)
+        if Nsys._collection == "waiting":
+            Nsys._collection = "on"
+            self._nvtx.push(_TRIGGER)
+
+    def begin_step(self, step: int) -> None:
+        if not self._began:
+            self._began = True
+            self.gloo_threads = gloo_threads()
+            self._name_operators()
+        self._nvtx.push(f"ProfilerStep#{step}")
+        self._in_step = True
+
+    def end_step(self) -> None:
+        self._in_step = False
+        self._nvtx.pop()
+
+    def stop(self, keep: bool) -> None:
+        if self._in_step:
+            self._nvtx.mark("Unfinished step")
+            self.end_step()
+        if self.uses_torch_profiler:
+            from .. import operator_ranges
+
+            self.uses_torch_profiler = False
+            with self._calling():
+                operator_ranges.disable(sys.modules["torch"])
+        if keep:
+            self.gloo_threads = sorted({*self.gloo_threads, *gloo_threads()})
+            self._nvtx.mark(f"rankscope: {json.dumps(_process_groups())}")
+            synchronize(self._device)
+            Nsys._collection = "over"
+            self._nvtx.pop()  # Returns when the report is written.
+
+    def _name_operators(self) -> None:
+        from .. import operator_ranges
+
+        torch = sys.modules.get("torch")
+        # A script's own emit_nvtx does the same, and torch has room for one profiler.
+        if torch is None or torch.autograd._profiler_enabled():
+            return
+        with self._calling():
+            self.uses_torch_profiler = operator_ranges.enable(
+                torch, self._nvtx, self._settings.record_shapes
+            )
+        if not self.uses_torch_profiler:
+            self.reason = "This build of torch cannot name its operators to nsys."
+
+
+def _process_groups() -> dict[str, Any]:
+    """What a Kineto trace says of groups and of the types sent, and emit_nvtx leaves out."""
+    distributed, facts = sys.modules.get("torch.distributed"), {}
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        info = facts["distributedInfo"] = {
+            "backend": distributed.get_backend(),
+            "rank": distributed.get_rank(),
+            "world_size": distributed.get_world_size(),
+        }
+        with suppress(Exception):
+            info["pg_config"] = distributed.distributed_c10d._get_all_pg_configs()
+        return {**facts, "collectives": _kinds_of_collective()}
+    return facts
+
+
+def _kinds_of_collective() -> list[dict[str, Any]]:
+    """From torch's flight recorders, of which old versions have none."""
+    kinds = {}
+    for dump in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
+        with suppress(Exception):
+            recorded = getattr(sys.modules["torch"]._C._distributed_c10d, dump)(True, False)
+            for entry in json.loads(recorded).get("entries", []):
+                if len(types := set(entry["input_dtypes"])) == 1:
+                    kind = {"name": entry["profiling_name"], "sizes": entry["input_sizes"]}
+                    kind |= {"dtype": types.pop(), "group": entry["process_group"][0]}
+                    kinds[repr(kind)] = kind
+    return list(kinds.values())
+
+
+def _remove_environments(export: Path) -> None:
+    """nsys 2026.1 also saves /proc/PID/environ of every process on the node that it may read."""
+    import sqlite3
+
+    # Parallel file systems may have no locks, and nobody else has the file open yet.
+    try:
+        with closing(sqlite3.connect(f"{export.resolve().as_uri()}?nolock=1", uri=True)) as file:
+            file.execute("PRAGMA secure_delete = ON")
+            file.execute("UPDATE StringIds SET value = '' WHERE instr(CAST(value AS BLOB), x'00')")
+            file.commit()
+    except sqlite3.Error as error:
+        raise OSError(str(error)) from error
+
+
+PROFILER = Profiler(
+    "nsys",
+    "nsys.sqlite",
+    Nsys,
+    Tool(
+        "nsys",
+        "Load the module of Nsight Systems or of CUDA, or put its folder on PATH.",
+        _shell,
+        own_options=(
+            *("o", "output", "f", "force-overwrite", "kill", "n", "inherit-environment"),
+            *("c", "capture-range", "capture-range-end", "p", "nvtx-capture"),
+        ),
+        collects_early=True,
+        without_secrets=_remove_environments,
+    ),
+    traces=True,
+)

@@ -1,0 +1,88 @@
+"""The recorder that makes a rank's profile, whichever profiler it drives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .settings import Settings
+
+WORK_VARIABLE = "RANKSCOPE_WORK"
+"""Set by `wrap.sh` in a rank that runs under a tool: the folder into which the tool writes."""
+
+
+class Profile:
+    def __init__(self, settings: Settings, target: Path) -> None:
+        self.target = target
+        self.active = self.saved = False
+        self.reason: str | None = None
+        """Why it holds less than it should."""
+        self.gloo_threads: list[int] = []
+        self.uses_torch_profiler = False
+        self.calling = False
+        """Tells our own calls of torch's profiler from the script's."""
+        self._settings = settings
+
+    @staticmethod
+    def at_start() -> None:
+        """As Python starts, under a tool that cannot be started paused."""
+
+    @staticmethod
+    def at_early_stop() -> None:
+        """Just before the process ends without its exit handlers."""
+
+    def prepare(self, device: Any) -> None:
+        self.active = True
+
+    def prepare_whole(self) -> None:
+        """For a script without steps, whose device is not known."""
+        self.prepare(None)
+
+    def begin_step(self, step: int) -> None:
+        pass
+
+    def end_step(self) -> None:
+        pass
+
+    def finish(self, keep: bool) -> None:
+        raise NotImplementedError
+
+    def forked(self) -> None:
+        """In a child, such as a loader's worker, that inherited this while it was on."""
+
+    def discard(self) -> None:
+        self.target.unlink(missing_ok=True)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self.calling = True
+        try:
+            yield
+        finally:
+            self.calling = False
+
+
+class ToolProfile(Profile):
+    """Steers the tool that the rank runs under. `wrap.sh` turns its output into `target`."""
+
+    @property
+    def work(self) -> Path:
+        return Path(os.environ[WORK_VARIABLE])
+
+    def stop(self, keep: bool) -> None:
+        raise NotImplementedError
+
+    def finish(self, keep: bool) -> None:
+        if self.active:
+            self.active = False
+            self.stop(keep)
+            if keep:
+                (self.work / "wanted").touch()
+                self.saved = True
+
+    def discard(self) -> None:
+        super().discard()
+        (self.work / "wanted").unlink(missing_ok=True)

@@ -1,0 +1,41 @@
+"""A rank that a launcher such as torchrun has started puts itself under the run's tool."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from . import identity, worlds
+from .settings import Settings
+
+SHELL_VARIABLE = "RANKSCOPE_WRAP_SHELL"
+SCRIPT_VARIABLE = "RANKSCOPE_WRAP"
+"""The path of `wrap.sh`, which removes this variable."""
+TASK_VARIABLE = "RANKSCOPE_TASK"
+"""The values of `PLACE_NAMES` before the launcher. A process with others is a rank."""
+PID_VARIABLE = "RANKSCOPE_WRAPPER"
+PLACE_NAMES = (*(rank for rank, _ in identity.LAUNCHERS), "MPI_LOCALRANKID", "SLURM_STEP_ID")
+
+
+def place_marks() -> str:
+    return ",".join(os.environ.get(name, "") for name in PLACE_NAMES)
+
+
+def restart_under_tool(settings: Settings) -> None:
+    """Before the script has done anything. Returns only if this process is not to be wrapped."""
+    if not (script := os.environ.get(SCRIPT_VARIABLE)):
+        return
+    # Python 3.9 has no sys.orig_argv.
+    words = list(map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]))
+    program = sys.argv[0]
+    if program == "-m":
+        program = words[-len(sys.argv)].removeprefix("-m")
+    if worlds.names_a_launcher(program):
+        if "accelerate" in program:  # It gives a single process no rank.
+            os.environ[TASK_VARIABLE] = ""
+        return
+    is_rank = program != "-c" and place_marks() != os.environ.get(TASK_VARIABLE)
+    if is_rank and settings.traces(identity.launched_as(os.environ).rank):
+        shell = os.environ[SHELL_VARIABLE]
+        os.execvp(shell, [shell, script, sys.executable, *words])

@@ -1,0 +1,14 @@
+# The classic procedure, on a training program in C: gprof finds the hot spot, Amdahl's law bounds
+# the gain, and the runs without a profiler measure it. See docs/profilers.md.
+name: mlp
+prologue: mpicc -O2 -pg -fno-inline -o mlp mlp.c -lm
+command: ./mlp --version {version}
+launcher: mpi  # it cannot be seen in a program that is not built yet
+matrix:
+  ranks: [2]
+  version: [plain, fast]
+profilers: [gprof, none]
+parallel: false  # every job builds the same file
+env:
+  GMON_OUT_PREFIX: "{run_dir}/gmon"  # a -pg program writes its file in the `none` runs too
+time: 10m
