@@ -19,7 +19,7 @@ _PHRASES = {
     "checkpoint": "writing a checkpoint",
     "host": "on the host (Python and launches)",
 }
-_LONGEST_NAME = 60
+_LONGEST_NAME = 100
 _MOST_PEERS = 4
 # A thread that loses its core is away for some time slices, not for longer.
 _LONGEST_ABSENCE_US = 50_000

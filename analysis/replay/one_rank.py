@@ -53,7 +53,7 @@ def rank_graph(job: Job) -> RankGraph:
     with job.rank.events() as events:
         records = read_records(events, int(job.marks["start_ns"][0]), int(job.marks["end_ns"][-1]))
     streams, outline = Streams(records), stretches(records)
-    for_device, for_spans = device_waits(streams), host_waits(records, outline)
+    for_device, for_spans = device_waits(streams, outline), host_waits(records, outline)
     cuts = (streams.launched_ns, records.issued_ns, for_device.times_ns, for_spans.times_ns)
     host = chain(
         records,

@@ -3,10 +3,12 @@
 import re
 
 import numpy as np
+import pandas as pd
 
-from rankscope.analysis.intervals import cover
+from rankscope.analysis.intervals import cover, during
 from rankscope.analysis.replay.program import Needs
 from rankscope.analysis.replay.streams import Streams
+from rankscope.analysis.replay.waits import SHORTEST_WAIT_NS, are_waits
 from rankscope.pipeline.store.schema import NONE, Array, Kind
 
 # Freeing device memory waits for the whole device (CUDA Runtime API, "API synchronization behavior"
@@ -24,7 +26,7 @@ _LONGEST_WAKING_NS = 200_000
 _FULL_QUEUE, _SLOW_CALL_NS = 500, 50_000
 
 
-def device_waits(streams: Streams) -> Needs:
+def device_waits(streams: Streams, outline: pd.DataFrame) -> Needs:
     """`rows` are those of `streams.work`."""
     records = streams.records
     calls, work = records.calls, streams.work
@@ -32,6 +34,8 @@ def device_waits(streams: Streams) -> Needs:
     waiters, rows = np.concatenate(found, axis=1)
     real = (rows != NONE) & records.in_program[waiters]
     waiters, rows = waiters[real], rows[real]
+    if len(work) and not len(waiters) and not streams.calls_named(_SYNCHRONISES).any():
+        return _unrecorded(streams, outline)
 
     resumed = calls["start_ns"].copy()
     np.maximum.at(resumed, waiters, work["end_ns"][rows])
@@ -98,3 +102,30 @@ def _as_recorded(streams: Streams) -> Array:
         if synchronises[row] and stream is not None
     ]
     return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+def _unrecorded(streams: Streams, outline: pd.DataFrame) -> Needs:
+    """A trace may lack its synchronising calls. Then the program waited where it did nothing
+    until the device had run dry, and went on just after."""
+    records, work = streams.records, streams.work
+    idle = outline[(outline["activity"] == "host") & (outline["kind"] != Kind.OPERATOR)]
+    calls = during(records.calls)
+    edges = np.unique(np.concatenate([outline["start_ns"], calls.starts, calls.ends]))
+    edges = np.append(edges[(edges >= records.start_ns) & (edges < records.end_ns)], records.end_ns)
+    starts, ends = edges[:-1], edges[1:]
+    free = cover(idle["start_ns"].to_numpy(), idle["end_ns"].to_numpy()) - calls
+    latest = np.array([streams.latest(s, starts, np.iinfo(np.int64).max) for s in streams.rows])
+    dry_ns = np.where(latest == NONE, records.start_ns, work["end_ns"][latest]).max(axis=0)
+    chosen = (free.length_within(starts, ends) >= SHORTEST_WAIT_NS) & (dry_ns > starts)
+
+    latest, dry_ns = latest[:, chosen], dry_ns[chosen]
+    gaps = outline.iloc[np.searchsorted(outline["start_ns"], starts[chosen], "right") - 1]
+    gaps = gaps.assign(start_ns=starts[chosen], end_ns=ends[chosen]).reset_index(drop=True)
+    by_gap = pd.DataFrame(
+        {"since_ns": gaps["start_ns"], "until_ns": gaps["end_ns"].clip(upper=dry_ns)}
+    )
+    by_gap = by_gap[dry_ns <= gaps["end_ns"] + _SKEW_NS]
+    by_gap = by_gap[are_waits(gaps, by_gap, during(work[:0]))]
+    rows, until_ns = latest[:, by_gap.index], by_gap["until_ns"].to_numpy()
+    times_ns = np.broadcast_to(until_ns, rows.shape)[rows != NONE]
+    return Needs(times_ns, rows[rows != NONE], cover(by_gap["since_ns"].to_numpy(), until_ns))

@@ -4,15 +4,17 @@ No profiler records that wait. It shows as a stretch without operators, and so d
 plain Python. What tells them apart is that a wait ends when its collective does, every time.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import cover, during
-from rankscope.analysis.replay.program import Needs, no_needs
+from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.replay.program import Needs, no_needs, stretches
 from rankscope.analysis.replay.records import Records
 from rankscope.pipeline.store.schema import NONE, Array, Kind
 
-_SHORTEST_WAIT_NS = 20_000
+SHORTEST_WAIT_NS = 20_000
 # A worker wakes the program first and closes its record afterwards, so the record may end late.
 _LATE_RECORD_NS = 2_000_000
 # A thread wakes within a scheduler's time slice, or a small share of a long wait.
@@ -26,16 +28,21 @@ def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
     """`rows` are those of `records.spans`."""
     if not len(records.spans):
         return no_needs()
+    # Another thread may collect garbage in the middle of a wait, which does not end it.
+    collecting = during(records.host, Kind.GARBAGE_COLLECTION)
+    if collecting.length:
+        host = records.host[records.host["kind"] != Kind.GARBAGE_COLLECTION]
+        outline = stretches(replace(records, host=host))
     gaps = outline[
-        ~outline["kind"].isin((Kind.OPERATOR, Kind.GARBAGE_COLLECTION))
-        & (outline["end_ns"] - outline["start_ns"] >= _SHORTEST_WAIT_NS)
+        (outline["kind"] != Kind.OPERATOR)
+        & (outline["end_ns"] - outline["start_ns"] >= SHORTEST_WAIT_NS)
     ].reset_index(drop=True)
     found = _ends_in_gaps(records, gaps)
     # Nothing can be awaited before it is asked for, so a gap is blocked from its last request.
     by_gap = found.groupby("gap").agg(
         since_ns=("since_ns", "max"), until_ns=("until_ns", "max"), blocks=("blocks", "any")
     )
-    by_gap = by_gap[_are_waits(gaps, by_gap)]
+    by_gap = by_gap[are_waits(gaps, by_gap, collecting) | by_gap["blocks"].to_numpy(bool)]
     found = found[found["gap"].isin(by_gap.index)]
     needed_ns = _deadlines(records)
     needed_ns[found["span"]] = by_gap["until_ns"][found["gap"]]
@@ -84,22 +91,26 @@ def _returns_of_blocking_calls(records: Records) -> Array:
     return np.array([returned.get(issued, NONE) for issued in records.issued_ns], np.int64)
 
 
-def _are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame) -> Array:
-    """A sleep now and then ends with a collective by chance, so the gaps of one site vote."""
-    waited = (by_gap["until_ns"] - by_gap["since_ns"]).to_numpy()
-    waking = gaps["end_ns"].to_numpy()[by_gap.index] - by_gap["until_ns"].to_numpy()
-    allowed = np.minimum(
-        _MOST_WAKING_SHARE * waited, np.maximum(_WAKING_NS, _WAKING_SHARE * waited)
-    )
-    length = (gaps["end_ns"] - gaps["start_ns"]).to_numpy().copy()
+def are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame, excused: Intervals) -> Array:
+    """`by_gap` has `since_ns` and `until_ns` for the gaps that something ended in.
+
+    A sleep now and then ends with it by chance, so the gaps of one site vote, by their length.
+    """
+    until_ns, ends = by_gap["until_ns"].to_numpy(), gaps["end_ns"].to_numpy()[by_gap.index]
+    waited = until_ns - by_gap["since_ns"].to_numpy()
+    waking = ends - until_ns - excused.length_within(until_ns, ends)
+    allowed = np.maximum(_WAKING_NS, _WAKING_SHARE * waited).clip(max=_MOST_WAKING_SHARE * waited)
+    length = (gaps["end_ns"] - gaps["start_ns"]).to_numpy(float).copy()
     length[by_gap.index] = waited + waking
     votes = np.zeros(len(gaps))
     votes[by_gap.index] = np.where(waking <= allowed, waited + waking, 0)
     site = pd.factorize(gaps["site"])[0]
-    share = (np.bincount(site, votes) / np.bincount(site, length))[site]
+    # One stall of the machine must not outvote all the waits of its site.
+    length = np.minimum(length, pd.Series(votes).groupby(site).transform("max"))
+    share = (np.bincount(site, votes) / np.bincount(site, length).clip(min=1))[site]
     is_busy = gaps["kind"].isin((Kind.WRAPPER, Kind.INPUT)).to_numpy()
     agreed = share >= np.where(is_busy, _LEAST_VOTE_IF_BUSY, _LEAST_VOTE)
-    return np.asarray(agreed[by_gap.index] | by_gap["blocks"].to_numpy(bool))
+    return np.asarray(agreed[by_gap.index])
 
 
 def _deadlines(records: Records) -> Array:

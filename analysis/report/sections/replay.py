@@ -61,6 +61,8 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     verdict, activity = _VERDICTS[part]
     if part == "transfer" and results.of_run("what_if", run)["upper_bound"].any():
         activity = "collectives, which includes waiting for ranks that are missing here"
+    if part == "host" and (results.of_run("what_if", run)["basis"] == "profiled").any():
+        activity += ", to which the profiler adds"
     if share >= _BOUND:
         yield f"the job is {verdict}: {percent(share)} of its critical path is {activity}."
     else:

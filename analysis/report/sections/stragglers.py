@@ -64,7 +64,7 @@ def _sentence(row: dict[str, Any]) -> str:
         who = f"node {row['hosts']} (ranks {row['ranks']})"
     opening = f"the other ranks wait for {who}: it is"
     if row["pattern"] == "always" and row["cost_share"] < _SLIGHT:
-        opening = f"{who} is slightly behind the others: it is"
+        opening = f"the other ranks wait for {who}, which is slightly behind: it is"
     return (
         f"{opening} {late_by} slower in {steps}, and arrives last in "
         f"{percent(row['last_share'])} of its collectives. It spends {row['evidence']}.{cost}"
