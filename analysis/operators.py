@@ -7,7 +7,14 @@ import numpy as np
 
 from rankscope.analysis.arguments import Argument, arguments
 from rankscope.analysis.nesting import depths, enclosing, follow, holders, self_times_ns
-from rankscope.analysis.phases import Phase, backward_nodes, forward_operators, named, phases
+from rankscope.analysis.phases import (
+    Phase,
+    backward_nodes,
+    forward_operators,
+    named,
+    phases,
+    sequence_numbers,
+)
 from rankscope.analysis.places import Place, place
 from rankscope.pipeline.store.events import Events, launches_of
 from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
@@ -113,6 +120,7 @@ def _linked_host(events: Array, names: Array) -> Array:
     outermost = enclosing(parent, is_operator & ~named(host, names, _COMPILED_REGION), True)
     host["outermost"] = np.where(outermost == NONE, host["operator"], outermost)
     host["node"] = enclosing(parent, backward_nodes(host, names))
+    host["correlation"] = sequence_numbers(host, names)
     host["forward"] = forward_operators(host, names)
     host["module"] = _or_of_forward(host, enclosing(parent, kind == Kind.MODULE))
     if is_frame.any():

@@ -44,6 +44,16 @@ def backward_nodes(host: Array, names: Array) -> Array:
     return bare
 
 
+def sequence_numbers(host: Array, names: Array) -> Array:
+    """The `correlation` column. In NVTX only the range inside a node's wrapper has its number."""
+    numbers: Array = host["correlation"].copy()
+    inner = np.flatnonzero((host["kind"] == Kind.WRAPPER) & named(host, names, _NODE))
+    inner = inner[follow(host["kind"], host["parent"][inner]) == Kind.BACKWARD]
+    inner = inner[numbers[host["parent"][inner]] == NONE]
+    numbers[host["parent"][inner]] = numbers[inner]
+    return numbers
+
+
 def forward_operators(host: Array, names: Array) -> Array:
     """For each event inside a backward node, the operator that made the node, or `NONE`.
 

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from rankscope.analysis.drilldown.timeline import OTHER_THREADS
 from rankscope.analysis.drilldown.trees import Tree, path_numbers, stacked
 from rankscope.analysis.nesting import enclosing, follow
 from rankscope.analysis.places import Place
@@ -28,9 +29,14 @@ def same_paths(tree: Tree, other: Tree) -> Array:
     here, there = (np.bincount(side, minlength=len(both)) for side in (mine, theirs))
     row_of = np.full(len(both), NONE)
     row_of[theirs] = np.arange(len(other))
-    return np.where(
-        (here == 1)[mine] & (there == 1)[mine] & counts[: len(tree)], row_of[mine], NONE
-    )
+    rows = row_of[mine]
+    same = (here == 1)[mine] & (there == 1)[mine] & counts[: len(tree)]
+    # One profile may have the backward pass under a path where the other lacks the link to it.
+    has_backward = (both["backward_host_us"] > 0).to_numpy()
+    same &= has_backward[: len(tree)] == has_backward[len(tree) + rows]
+    # nsys also sees the threads that only sleep.
+    same &= (tree["name"] != OTHER_THREADS).to_numpy()
+    return np.where(same, rows, NONE)
 
 
 def python_times(tree: Tree, inclusive_us: dict[Place, float]) -> Array:

@@ -184,7 +184,11 @@ def test_nsys_figures_stand_beside_the_same_path_only(tmp_path):
     training().write(tmp_path / "runs/torch/ranks", "rank0.json")
     other = Trace().step(1, 0, 500).add("user_annotation", "Optimizer.step#SGD.step", 100, 130)
     other.operator("aten::add_", 110, 120).operator("aten::linear", 0, 50)
-    other.write(tmp_path / "runs/nsys/ranks", "rank0.json")
+    # The same path as in the other run, but without its backward work.
+    other.add("user_annotation", "nn.Module: Linear_0", 200, 300).operator("aten::linear", 210, 290)
+    other.operator(ENGINE + "AddmmBackward0", 400, 410).write(
+        tmp_path / "runs/nsys/ranks", "rank0.json"
+    )
     rows = table("drilldown", tmp_path)
     joined = rows[rows["nsys_host_us"].notna()]
     assert values(joined, "run", "name", "nsys_host_us", "nsys_device_us") == [

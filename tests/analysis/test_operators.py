@@ -105,6 +105,12 @@ def test_recomputation_is_backward_and_its_numbers_are_kept_apart(tmp_path):
     assert linked(seen, "forward")[ENGINE + "SinBackward0"] == "aten::sin"
 
 
+def test_a_node_takes_its_number_from_the_range_inside_it_as_in_nvtx(tmp_path):
+    trace = Trace().operator("aten::sin", 0, 10, **numbered(1))
+    trace.operator(ENGINE + "SinBackward0", 20, 30).operator("SinBackward0", 21, 29, **numbered(1))
+    assert linked(viewed(trace, tmp_path), "forward")[ENGINE + "SinBackward0"] == "aten::sin"
+
+
 def test_a_number_that_two_threads_used_links_nothing(tmp_path):
     trace = Trace().operator("aten::sin", 0, 10, **numbered(1))
     trace.operator("aten::cos", 5, 15, tid=3, **numbered(1))

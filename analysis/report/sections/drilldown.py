@@ -11,8 +11,9 @@ from rankscope.wording import counted
 
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "
-    "(self) plus that of the rows under it. Backward work stands under the operator that caused "
-    "it, in orange. Profilers slow the host, so trust its shares more than its times."
+    "(self) plus that of the rows under it. Self time above the operators is Python, or waiting. "
+    "Backward work stands under the operator that caused it, in orange. Profilers slow the host, "
+    "so trust its shares more than its times."
 )
 _JOINED = (
     "Each tree comes from a run of its own. A column that names another profiler holds that "
