@@ -73,6 +73,7 @@ _OPERATORS = (
     *_all("logical_not isnan", Role.COMPARISON, 1),
     *_all("copy", Role.COPY, 2),
     *_all("sum mean amax amin", Role.REDUCTION, 3),
+    *_all("var std", Role.REDUCTION, 4),
     *_all("softmax log_softmax _softmax _log_softmax", Role.NORMALISATION, 3),
     *_all("_softmax_backward_data _log_softmax_backward_data", Role.NORMALISATION, 4),
     *_all("layer_norm group_norm", Role.NORMALISATION, 6),
@@ -84,6 +85,7 @@ _OPERATORS = (
 )
 OPERATORS = {f"aten::{op.name}{suffix}": op for op in _OPERATORS for suffix in ("", "_")}
 
+SPREADS = ("var", "std")
 IDEMPOTENT = ("clamp", "clamp_min", "clamp_max", "hardtanh", "relu", "relu6", "abs", "sign")
 
 _VIEWS = (
@@ -93,8 +95,9 @@ _VIEWS = (
 )
 _WITHOUT_TRAFFIC = (
     "empty empty_like empty_strided new_empty new_empty_strided resize_ to _to_copy type_as "
-    "contiguous detach detach_ alias lift_fresh result_type size stride is_same_size is_floating_point "
-    "resolve_conj resolve_neg dropout feature_dropout record_stream _has_compatible_shallow_copy_type"
+    "contiguous detach detach_ alias lift_fresh result_type size stride is_same_size "
+    "is_floating_point resolve_conj resolve_neg dropout feature_dropout record_stream "
+    "_has_compatible_shallow_copy_type"
 )
 VIEWS = frozenset(f"aten::{name}" for name in _VIEWS.split())
 FREE = VIEWS | {f"aten::{name}" for name in _WITHOUT_TRAFFIC.split()}
@@ -106,7 +109,12 @@ PATTERNS = {
         "mul mean add rsqrt mul",
         "pow mean add sqrt div",
     ),
-    "layer normalisation": ("mean sub pow mean add",),
+    "layer normalisation": (
+        "mean sub pow mean add",
+        "mean var sub",
+        "mean sub var",
+        "mean std sub",
+    ),
     "GELU": ("pow mul add mul tanh add mul", "erf add mul"),
     "gated activation": ("silu mul", "gelu mul"),
     "softmax": ("exp sum div",),

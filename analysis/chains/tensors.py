@@ -60,7 +60,7 @@ def _result(
         widens = asked == 6 or (op.name in ("_softmax", "_log_softmax") and given[2].value is True)
         return Tensor(first.shape, "float" if widens else first.dtype)
     if op.role == Role.REDUCTION:
-        return _reduced(first, given)
+        return _reduced(first, given[: op.positional])
     if op.role == Role.PRODUCT:
         left, right = tensors[op.positional - 2 : op.positional]
         return Tensor((*left.shape[:-1], right.shape[-1]), left.dtype)
@@ -88,7 +88,7 @@ def _reduced(source: Tensor, given: tuple[Argument, ...]) -> Tensor:
     dtype = source.dtype if source.dtype in FLOATS else "long int"
     if len(given) <= 2:
         return Tensor((), dtype)
-    keeps, rank = given[2].value, len(source.shape)
+    keeps, rank = given[-1].value, len(source.shape)
     if not isinstance(keeps, bool):
         raise ValueError("the values of scalars were not recorded")
     gone = {dim % rank for dim in _integers(given[1])} or set(range(rank))

@@ -143,19 +143,27 @@ class _Draft:
             if tensor and not (op.role == Role.COPY and at == 0)
         }
         found = self._results_among(read, call.after_view)
-        if self.links and (not found or self._is_second_plain_copy(op, given)):
+        is_sibling = not found and self._is_second_statistic(op, read)
+        if self.links and (not (found or is_sibling) or self._is_second_plain_copy(op, given)):
             return False
         self.unread = [at for at in self.unread if Source(True, at) not in found.values()]
         widest = max((read[at].elements for at in found), default=result.elements)
         for at, tensor in read.items():
             if at not in found:
-                found[at] = self._other_operand(tensor, widest < tensor.elements)
+                found[at] = self._other_operand(tensor, is_sibling or widest < tensor.elements)
         if in_place:
             self.reusable = [pair for pair in self.reusable if pair[1] != found.get(0)]
         self.unread.append(len(self.links))
         self.reusable.append((result, Source(True, len(self.links))))
         self.links.append(Link(call.name, given, tuple(map(found.get, range(len(given)))), result))
         return True
+
+    def _is_second_statistic(self, op: Operator, read: dict[int, Tensor]) -> bool:
+        """Such as the variance after the mean, which one pass gives together."""
+        if not self.links or (last := self.links[-1]).result is None or last.op == op:
+            return False
+        both_reduce = op.role == last.op.role == Role.REDUCTION
+        return both_reduce and read.get(0) == tensor_of(last.given[0])
 
     def _is_second_plain_copy(self, op: Operator, given: tuple[Argument, ...]) -> bool:
         both_copy = op.role == self.links[-1].op.role == Role.COPY

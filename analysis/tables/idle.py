@@ -77,7 +77,9 @@ def _of_rank(rank: Rank) -> list[dict[str, Any]]:
         sites = _by_site(events, blocking) if len(blocking) else []
     rows = []
     for device, (span_ns, causes) in devices.items():
-        own = [{"cause": cause, "idle_ns": ns} for cause, ns in causes.items()]
+        own: list[dict[str, Any]] = [
+            {"cause": cause, "idle_ns": ns} for cause, ns in causes.items()
+        ]
         own += [site for site in sites if site["device"] == device]
         total_ns = sum(row["idle_ns"] for row in own)
         rows += [

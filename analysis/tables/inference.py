@@ -141,7 +141,7 @@ def _judged(sweep: list[_Point]) -> list[dict[str, Any]]:
         row["limit_us"] = limit_ms and limit_ms * 1000
         row["judged_by"] = tail.removesuffix("_us") if limit_ms else None
         row["within_limit"] = row[tail] <= row["limit_us"] if limit_ms else None
-    rivals = [row for row in rows if row["samples_per_s"] and row["within_limit"] is not False]
+    rivals = [row for row in rows if row["samples_per_s"] and row["within_limit"] in (True, None)]
     best = max(rivals, key=lambda row: row["samples_per_s"], default=None)
     return [row | {"best": row is best if row["samples_per_s"] else None} for row in rows]
 
@@ -160,7 +160,7 @@ def _measured(point: _Point) -> dict[str, Any]:
         "low_us": low_us,
         "high_us": high_us,
         **{name: percentile(steps_us, percent) for name, percent in PERCENTILES.items()},
-        "max_us": steps_us.max(),
+        "max_us": float(steps_us.max()),
         "samples_per_s": point.samples / mean_us * 1e6 if point.samples and mean_us else None,
         "basis": point.times[0].basis,
     }

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from rankscope.analysis.arguments import Argument
-from rankscope.analysis.chains.catalogue import ANCHORS, Role
+from rankscope.analysis.chains.catalogue import ANCHORS, SPREADS, Role
 from rankscope.analysis.chains.tensors import FLOATS, Tensor
 from rankscope.analysis.chains.wiring import Chain, Link, Source
 from rankscope.wording import byte_size
@@ -54,9 +54,19 @@ class Rebuilt:
 def rebuild(chain: Chain, limits: Limits, *, widened: bool = False) -> Rebuilt:
     """`widened`, it takes and computes doubles throughout."""
     _check(chain, limits)
+    try:
+        rebuilt, nodes = _graph_of(chain, widened)
+    except (IndexError, TypeError):
+        raise CannotRebuild("the recorded arguments do not fit their operator") from None
+    if not widened:
+        _check_shapes(rebuilt, nodes, chain)
+    return rebuilt
+
+
+def _graph_of(chain: Chain, widened: bool) -> tuple[Rebuilt, list[fx.Node]]:
     graph, notes = fx.Graph(), []
     nodes: dict[Source, Any] = {}
-    inputs = []
+    inputs: list[Tensor] = []
     for number, tensor in enumerate(chain.inputs):
         if _is_number(chain, Source(False, number)):
             nodes[Source(False, number)] = _STAND_INS[tensor.dtype != "double"]
@@ -72,9 +82,7 @@ def rebuild(chain: Chain, limits: Limits, *, widened: bool = False) -> Rebuilt:
         nodes[Source(True, number)] = _call(graph, link, values, widened)
     graph.output(tuple(nodes[Source(True, number)] for number in chain.outputs))
     rebuilt = Rebuilt(fx.GraphModule(torch.nn.Module(), graph), tuple(inputs), tuple(notes))
-    if not widened:
-        _check_shapes(rebuilt, [nodes[Source(True, at)] for at in range(len(chain.links))], chain)
-    return rebuilt
+    return rebuilt, [nodes[Source(True, at)] for at in range(len(chain.links))]
 
 
 def random_inputs(rebuilt: Rebuilt, device: str, *, positive: bool) -> list[torch.Tensor]:
@@ -170,8 +178,13 @@ def _call(graph: fx.Graph, link: Link, values: list[Any], widened: bool) -> fx.N
     dtype = torch.float64 if widened and result.dtype in FLOATS else DTYPES[result.dtype]
     if op.role == Role.COPY:
         spread = graph.call_method("expand", (values[1], result.shape))
-        layout = {"copy": True, "memory_format": torch.contiguous_format}
+        layout: dict[str, Any] = {"copy": True, "memory_format": torch.contiguous_format}
         return graph.call_method("to", (spread, dtype), layout)
+    if op.name in SPREADS:
+        # The third argument is `unbiased` or `correction`, which mean the same as numbers.
+        dims, lost, keeps = values[1:4] if len(values) > 3 else (None, None, False)
+        how = {"correction": 1 if lost is None else lost + 0, "keepdim": keeps}
+        return graph.call_method(op.name, (values[0], dims), how)
     if op.role == Role.REDUCTION and len(values) <= 2:
         values = values[:1]
     if "softmax" in op.name and "backward" not in op.name:

@@ -24,6 +24,13 @@ from rankscope.pipeline.readers.chrome_events import (
     Args,
     Event,
 )
+from rankscope.pipeline.readers.chrome_values import (
+    floats,
+    integer,
+    integers,
+    memory_columns,
+    nanoseconds,
+)
 from rankscope.pipeline.readers.strings import StringTable
 from rankscope.pipeline.store.schema import (
     DEVICE_WORK,
@@ -32,7 +39,6 @@ from rankscope.pipeline.store.schema import (
     RUNTIME_CALLS,
     Array,
     Batch,
-    Columns,
     Kind,
 )
 
@@ -105,7 +111,7 @@ class ColumnBuilder:
         if (ends := np.flatnonzero(sites[:, 0] == _BEGIN_OR_END)).size:
             paired = self._pair([events[row] for row in ends])
             events, sites = events + paired, np.concatenate([sites, self._look_up(paired)])
-        start, duration = _floats([e.ts for e in events]), _floats([e.dur for e in events])
+        start, duration = floats([e.ts for e in events]), floats([e.dur for e in events])
         duration[sites[:, 0] == Kind.ALLOCATION] = 0
         wanted = sites[:, 0] >= 0
         sound = (np.abs(start) < _LATEST_US) & (duration >= 0) & (duration < _LATEST_US)
@@ -130,7 +136,7 @@ class ColumnBuilder:
         limit = np.where(sites[:, 0] == Kind.OTHER, _REAL_TIME_OF_ANY_TRACE_US, far_us)
         rows = np.flatnonzero((self.earliest_us < limit) | math.isinf(self.earliest_us))
         self.bad_times += len(events) - len(rows)
-        duration = np.nan_to_num(_floats([e.dur for e in events])[rows])
+        duration = np.nan_to_num(floats([e.dur for e in events])[rows])
         return self._batch(events, rows, sites[rows], np.zeros(len(rows)), duration)
 
     def _forget(self) -> None:
@@ -148,7 +154,7 @@ class ColumnBuilder:
         for site in sites.new:
             self._meanings.extend(self._meaning(*site))
         sites.new.clear()
-        return np.frombuffer(self._meanings, np.intc).reshape(-1, 4)[_integers(codes)]
+        return np.frombuffer(self._meanings, np.intc).reshape(-1, 4)[integers(codes)]
 
     def _read_metadata(self, events: list[Event]) -> None:
         for event in events:
@@ -156,7 +162,7 @@ class ColumnBuilder:
                 if event.name == "process_name":
                     self._processes[event.pid] = str(event.args.name)
                 if event.args.epoch_us is not None:
-                    self.epoch_us = _integer(event.args.epoch_us)
+                    self.epoch_us = integer(event.args.epoch_us)
 
     def _meaning(
         self, phase: str, category: str, name: str, pid: int | str, tid: int | str
@@ -203,54 +209,32 @@ class ColumnBuilder:
         if events and isinstance(events[0].ts, Decimal):
             columns["start_ns"][:] = [round(events[row].ts * 1000) for row in rows.tolist()]
         else:
-            columns["start_ns"] = _nanoseconds(start)
-        columns["duration_ns"] = _nanoseconds(duration)
+            columns["start_ns"] = nanoseconds(start)
+        columns["duration_ns"] = nanoseconds(duration)
 
         def args_of(kinds: Sequence[Kind]) -> tuple[Array, list[Args]]:
             chosen = np.flatnonzero(np.isin(columns["kind"], kinds))
             return chosen, [events[row].args or NO_ARGS for row in rows[chosen].tolist()]
 
         chosen, args = args_of((*RUNTIME_CALLS, *DEVICE_WORK, Kind.SYNC_RECORD))
-        columns["correlation"][chosen] = _integers([a.correlation for a in args])
+        columns["correlation"][chosen] = integers([a.correlation for a in args])
         chosen, args = args_of((Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD))
-        columns["correlation"][chosen] = _integers([a.sequence for a in args])
+        columns["correlation"][chosen] = integers([a.sequence for a in args])
         chosen, args = args_of((*DEVICE_WORK, Kind.SYNC_RECORD))
-        device = _integers([a.device for a in args])
+        device = integers([a.device for a in args])
         columns["device"][chosen] = np.where(device >= 0, device, columns["device"][chosen])
         chosen, args = args_of((Kind.COPY, Kind.MEMSET))
-        columns["bytes"][chosen] = _integers([a.bytes for a in args])
+        columns["bytes"][chosen] = integers([a.bytes for a in args])
         for kinds, fields in _DETAILS:
             chosen, args = args_of(kinds)
             columns["detail"][chosen] = self._detail_codes(args, fields)
         chosen, args = args_of((Kind.ALLOCATION,))
         if args:
-            for name, values in self._memory(args, columns["start_ns"][chosen]).items():
+            start_ns = columns["start_ns"][chosen]
+            for name, values in memory_columns(args, start_ns, self._strings).items():
                 columns[name][chosen] = values
         self.kept += len(rows)
         return Batch(columns, self._strings.take_new())
-
-    def _memory(self, args: list[Args], start_ns: Array) -> Columns:
-        """The totals follow from the sizes, so a batch keeps only their first and their highest."""
-        change = _integers([a.signed_bytes or 0 for a in args])
-        on_host = _integers([a.device_type for a in args]) <= 0
-        device = np.where(on_host, NONE, _integers([a.device_id for a in args]).clip(min=0))
-        allocated = _integers([a.allocated for a in args])
-        reserved = _integers([a.reserved for a in args])
-        detail = np.full(len(args), NONE)
-        for number in np.unique(device[allocated >= 0]):
-            own = np.flatnonzero((device == number) & (allocated >= 0))
-            for row in own[
-                [start_ns[own].argmin(), allocated[own].argmax(), reserved[own].argmax()]
-            ]:
-                totals = f'{{"allocated":{allocated[row]},"reserved":{reserved[row]}}}'
-                detail[row] = self._strings.code(totals)
-        return {
-            "kind": np.where(change < 0, Kind.RELEASE, Kind.ALLOCATION),
-            "bytes": np.abs(change),
-            "device": device,
-            "correlation": _integers([a.address for a in args]),
-            "detail": detail,
-        }
 
     def _detail_codes(self, args: list[Args], fields: Sequence[str]) -> Array:
         seen, string_codes = self._details[fields]
@@ -262,34 +246,7 @@ class ColumnBuilder:
             compact = msgspec.json.format(f"{{{text}}}", indent=-1)
             string_codes.append(self._strings.code(compact) if text else NONE)
         seen.new.clear()
-        return np.frombuffer(string_codes, np.intc)[_integers(codes)]
-
-
-def _floats(values: list[float]) -> Array:
-    return np.fromiter(values, np.float64, len(values))
-
-
-def _integers(values: list[Any]) -> Array:
-    try:
-        return np.fromiter(values, np.int64, len(values))
-    except (TypeError, ValueError, OverflowError):
-        return np.fromiter(map(_integer, values), np.int64, len(values))
-
-
-def _integer(value: Any) -> int:
-    try:
-        return number if abs(number := int(value)) < 2**63 else NONE
-    except (TypeError, ValueError, OverflowError):
-        return NONE
-
-
-def _nanoseconds(microseconds: Array) -> Array:
-    """Multiplying a large float by 1,000 would round it, so the fraction goes alone."""
-    whole = np.floor(microseconds)
-    result: Array = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(
-        np.int64
-    )
-    return result
+        return np.frombuffer(string_codes, np.intc)[integers(codes)]
 
 
 def _detached(event: Event) -> Event:

@@ -43,6 +43,8 @@ CASES = {
     "mask": (lambda x, y, z: torch.where(x > 0.1, y, z).sum(1), [X, ROW, (4, 1)]),
     "linear": (lambda b, x, w: F.gelu(F.linear(x.view(2, 2, 6), w.t(), b)), [(3,), X, (6, 3)]),
     "layer norm": (lambda x, w, b: F.layer_norm(F.silu(x), ROW, w, b, 0.1), [X, ROW, ROW]),
+    "statistics": (lambda x: x.mean(1, True) + x.var(1, False, True), [X]),
+    "spread": (lambda x: x.exp().std(0, correction=2), [X]),
     "convolution": (
         lambda x, w, mean, var: F.batch_norm(F.conv2d(x, w, None, 2, 1), mean, var).relu(),
         [(2, 3, 9, 8), (5, 3, 3, 3), (5,), (5,)],

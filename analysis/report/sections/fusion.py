@@ -1,36 +1,38 @@
 from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
 
 from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
-from rankscope.wording import byte_size, counted, duration, percent
+from rankscope.wording import byte_size, counted, percent
 
 _MOST_NAMED = 12
 
 
-def _operators(ops: str) -> str:
-    names = ops.replace("aten::", "").split(" > ")
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return " \N{RIGHTWARDS ARROW} ".join(names[:_MOST_NAMED]) + more
+def _described(row: "pd.Series[Any]") -> str:
+    names = row["ops"].replace("aten::", "").split(" > ")
+    text = " \N{RIGHTWARDS ARROW} ".join(names[:_MOST_NAMED])
+    text += f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    where = f", such as in {row['module']}" if row["module"] else ""
+    return f"{row['pattern'] + ': ' if row['pattern'] else ''}{text} ({row['phase']}{where})"
 
 
 _COLUMNS: dict[str, Column] = {
     "chain": ("No.", str),
-    "ops": ("Operators", _operators),
-    "pattern": ("Looks like", str),
-    "module": ("In module", str),
-    "phase": ("Phase", str),
+    "saving_share": ("Saves", percent),
+    "time_share": ("Takes", percent),
+    "described": ("Operators", str),
     "calls": ("Calls", "{:,}".format),
-    "time_share": ("Of compute time", percent),
     "bytes_removed": ("Traffic removed", byte_size),
     "launches_removed": ("Launches removed", "{:,}".format),
-    "saving_us": ("Saving", duration),
-    "saving_share": ("Saving, of compute", percent),
 }
 _EXPLANATION = (
     "Operators in a row that each read and write memory, alone or after a matrix product or "
     "convolution. One kernel could replace them. A trace does not prove that one operator feeds "
     "the next: that is inferred from matching shapes and types. The saving also assumes that "
-    "nothing else needs the intermediate results, so measure it: rankscope fuse SOURCE."
+    "nothing else needs the intermediate results, so measure it: rankscope fuse SOURCE. "
+    "Shares are of compute time."
 )
 _NO_SHAPES = (
     "This trace has no shapes. These chains rest on the order of their operators alone, and their "
@@ -61,7 +63,9 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if not len(chains):
         return []
     blocks: list[Block] = [Paragraph(_NO_SHAPES)] if chains["saving_us"].isna().all() else []
-    blocks.append(grid(chains, _COLUMNS, _MOST_ROWS))
+    blocks.append(
+        grid(chains.assign(described=chains.apply(_described, axis=1)), _COLUMNS, _MOST_ROWS)
+    )
     if (chains["phase"].head(_MOST_ROWS) == "optimizer").any():
         blocks.append(Paragraph(_OPTIMIZER))
     return blocks

@@ -1,0 +1,58 @@
+"""The values of decoded events as columns, whatever types their profiler gave them."""
+
+from typing import Any
+
+import numpy as np
+
+from rankscope.pipeline.readers.chrome_events import Args
+from rankscope.pipeline.readers.strings import StringTable
+from rankscope.pipeline.store.schema import NONE, Array, Columns, Kind
+
+
+def floats(values: list[float]) -> Array:
+    return np.fromiter(values, np.float64, len(values))
+
+
+def integers(values: list[Any]) -> Array:
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(integer, values), np.int64, len(values))
+
+
+def integer(value: Any) -> int:
+    try:
+        return number if abs(number := int(value)) < 2**63 else NONE
+    except (TypeError, ValueError, OverflowError):
+        return NONE
+
+
+def nanoseconds(microseconds: Array) -> Array:
+    """Multiplying a large float by 1,000 would round it, so the fraction goes alone."""
+    whole = np.floor(microseconds)
+    result: Array = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(
+        np.int64
+    )
+    return result
+
+
+def memory_columns(args: list[Args], start_ns: Array, strings: StringTable) -> Columns:
+    """The totals follow from the sizes, so a batch keeps only their first and their highest."""
+    change = integers([a.signed_bytes or 0 for a in args])
+    on_host = integers([a.device_type for a in args]) <= 0
+    device = np.where(on_host, NONE, integers([a.device_id for a in args]).clip(min=0))
+    allocated = integers([a.allocated for a in args])
+    reserved = integers([a.reserved for a in args])
+    detail = np.full(len(args), NONE)
+    for number in np.unique(device[allocated >= 0]):
+        own = np.flatnonzero((device == number) & (allocated >= 0))
+        for row in own[[start_ns[own].argmin(), allocated[own].argmax(), reserved[own].argmax()]]:
+            totals = f'{{"allocated":{allocated[row]},"reserved":{reserved[row]}}}'
+            detail[row] = strings.code(totals)
+    return {
+        "kind": np.where(change < 0, Kind.RELEASE, Kind.ALLOCATION),
+        "bytes": np.abs(change),
+        "device": device,
+        "correlation": integers([a.address for a in args]),
+        "detail": detail,
+    }
