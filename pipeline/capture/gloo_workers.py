@@ -1,0 +1,31 @@
+"""Lets gloo's workers close their records before the profiler is stopped.
+
+A worker wakes the training first and ends its record second (`finishWorkGloo`). If the profiler
+stops in between, the worker writes into freed memory, and the process may abort at any later time.
+"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from .context import gloo_threads
+
+_POLL_S = 0.002
+_QUIET_POLLS = 3
+_LONGEST_S = 2.0
+
+
+def let_finish() -> None:
+    threads, quiet = gloo_threads(), 0
+    deadline = time.monotonic() + _LONGEST_S
+    while threads and quiet < _QUIET_POLLS and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        quiet = 0 if any(map(_is_running, threads)) else quiet + 1
+
+
+def _is_running(thread: int) -> bool:
+    try:
+        return Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(") ")[2][:1] in "RD"
+    except OSError:
+        return False

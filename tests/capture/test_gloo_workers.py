@@ -1,0 +1,18 @@
+import gzip
+import json
+import sys
+
+from tests.campaign.project import USER_SCRIPTS, Project
+
+
+def test_the_profiler_stops_only_when_gloo_has_closed_its_records(tmp_path):
+    project = Project.at(tmp_path)
+    command = [sys.executable, str(USER_SCRIPTS / "lingering_worker.py")]
+    project.write(command=command, matrix={"ranks": [2]}, site="local")
+    project.run()
+    traces = list(project.out.glob("runs/*/ranks/*.trace.json.gz"))
+    events = [
+        e for path in traces for e in json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    ]
+    finished = [e["args"].get("finished", True) for e in events if e["name"] == "gloo:all_reduce"]
+    assert finished == [True] * 4
