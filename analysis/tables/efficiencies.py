@@ -54,7 +54,7 @@ def _mean_steps(store: Store, run: Run, table: pd.DataFrame) -> pd.DataFrame:
         # The replay knows whether the host went on working while a collective was open.
         if not isinstance(model := model_of(store, run), str) and model.is_sound:
             own = model.own_us().groupby("rank")["host_us"].mean() / model.step_us()
-            useful = (own.clip(upper=1) * mean["step_us"]).reindex(mean.index).fillna(useful)
+            useful = (own.clip(upper=1) * mean["step_us"].max()).reindex(mean.index).fillna(useful)
         return mean.assign(useful_us=useful, active_us=None)
     active = mean["compute_us"] + communicating + mean["copy_us"]
     return mean.assign(useful_us=mean["compute_us"], active_us=active)
