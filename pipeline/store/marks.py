@@ -26,8 +26,7 @@ def find_steps(events: Events, is_cut: bool) -> tuple[str | None, list[StepMark]
     if marked := _marked_steps(events, is_cut):
         return "profiler", marked
     ranges, updates = _own_ranges(events), _steps_between_updates(events)
-    # With gradient accumulation, several of the user's ranges make one update.
-    if ranges and not (updates and _ranges_per_update(ranges, updates) >= 2):
+    if ranges and not (updates and _contradict(updates, ranges)):
         return "ranges", ranges
     return ("optimizer", updates) if updates else (None, [])
 
@@ -71,9 +70,12 @@ def _is_a_piece(word: str, ranges: list[StepMark]) -> bool:
     return len(ranges) < 2 or _length_ns(ranges) < _LEAST_COVERED_SHARE * span_ns
 
 
-def _ranges_per_update(ranges: list[StepMark], updates: list[StepMark]) -> float:
+def _contradict(updates: list[StepMark], ranges: list[StepMark]) -> bool:
+    """One range may be the whole loop. With gradient accumulation, several make one update."""
     first_ns, last_ns = updates[0].start_ns, updates[-1].end_ns
-    return sum(first_ns <= mark.start_ns < last_ns for mark in ranges) / len(updates)
+    if len(ranges) == 1:
+        return len(updates) > 1 and ranges[0].start_ns <= first_ns and last_ns <= ranges[0].end_ns
+    return sum(first_ns <= mark.start_ns < last_ns for mark in ranges) >= 2 * len(updates)
 
 
 def _marked_steps(events: Events, is_cut: bool) -> list[StepMark]:

@@ -152,10 +152,12 @@ def test_the_users_own_ranges_are_steps(tmp_path, names, numbers):
     assert steps_of(export, tmp_path) == [[number, 100] for number in numbers]
 
 
-def test_batches_that_accumulate_gradients_are_one_step(tmp_path):
+@pytest.mark.parametrize(("name", "length"), [("batch", 100), ("train_step", 600)])
+def test_ranges_shorter_or_longer_than_an_update_are_no_steps(tmp_path, name, length):
     export = Export()
+    for at in range(0, 600, length):
+        export.range(name, at, at + length)
     for at in range(0, 600, 100):
-        export.range("batch", at, at + 100)
         export.range("autograd::engine::evaluate_function: X, op_id = 1", at + 10, at + 20)
         if at % 200:
             export.range("Optimizer.step#SGD.step, op_id = 2", at + 80, at + 90)

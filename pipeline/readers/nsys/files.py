@@ -1,6 +1,5 @@
 """Gets an SQLite export for any file of Nsight Systems, without touching that file."""
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -9,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rankscope.pipeline.readers.nsys.database import Database, opened
-from rankscope.pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
+from rankscope.pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope.wording import printable
 
 SQLITE = b"SQLite format 3\0"
@@ -46,7 +45,7 @@ def _export_among(report: Path, files: Iterable[Path]) -> Path | None:
             with suppress(Unreadable), opened(file) as database:
                 session = database.settings("META_DATA_CAPTURE", "PROFILING_SESSION_UUID")
                 is_whole = not any(database.settings("META_DATA_EXPORT", *_PARTIAL_EXPORT).values())
-                head = head_of(report)[:HEAD_BYTES]
+                head = head_of(report)
                 if is_whole and any(uuid and uuid.encode() in head for uuid in session.values()):
                     return file
     return None
@@ -81,7 +80,7 @@ def _export(original: Path, report: Path, folder: Path) -> Path:
         )
     # nsys goes by the suffix, and expands % in the names that it is given.
     (folder / "in.nsys-rep").symlink_to(report.absolute())
-    command = [os.path.abspath(nsys), "export", "--type=sqlite", "--force-overwrite=true"]  # noqa: PTH100
+    command = [str(Path(nsys).absolute()), "export", "--type=sqlite", "--force-overwrite=true"]
     # NCCL's sizes are exported only as JSON, by an option that old versions refuse.
     for options in (["--include-json=true"], []):
         try:
