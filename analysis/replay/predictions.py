@@ -80,6 +80,9 @@ def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
             if is_bound
             else "Waiting for missing ranks stays as it was."
         )
+    elif change.name == "links_faster" and model.graph.nodes["name"].str.match("horovod:").any():
+        is_bound = True
+        notes.append("At most: Horovod's cycle time and negotiation count as transfer.")
     if model.starved_ranks and change.name != "input_hidden":
         notes.append(f"The loader's workers set the pace on {named_ranks(model.starved_ranks)}.")
     return {

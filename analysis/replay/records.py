@@ -57,10 +57,11 @@ def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
     reach_ns = 2 * end_ns - start_ns + _MOST_BACKLOG_NS
     everything = np.concatenate(
         [
-            events.load(_ON_THE_HOST, *_COLUMNS, within=(start_ns, end_ns)),
-            events.load(_FOR_THE_DEVICE, *_COLUMNS, within=(start_ns, reach_ns)),
+            events.load(_ON_THE_HOST, *_COLUMNS, before_ns=end_ns),
+            events.load(_FOR_THE_DEVICE, *_COLUMNS, before_ns=reach_ns),
         ]
     )
+    everything = everything[everything["end_ns"] >= start_ns]
     everything = everything[np.lexsort((-everything["end_ns"], everything["start_ns"]))]
     texts = _recode(events, everything)
 

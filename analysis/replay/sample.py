@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rankscope.analysis.intervals import during
 from rankscope.analysis.replay.one_rank import Job
-from rankscope.analysis.replay.records import KINDS
+from rankscope.analysis.replay.records import FROM_CAPTURE, KINDS
 from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import NONE, Columns
+from rankscope.pipeline.store.schema import NONE, Columns, Kind
 from rankscope.wording import counted
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
 MOST_STEPS, FEWEST_STEPS = 20, 3
 MOST_EVENTS_IN_A_STEP = 500_000
+_STALL = 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
         unit = "a step" if len(marks) else "the trace has no steps, and"
         return f"{unit} holds more than the {MOST_EVENTS_IN_A_STEP:,} events that can be replayed"
 
-    steps = _common_steps(marks) if len(marks) else []
+    stalls = _stalls(run, marks, [ranks[rank] for rank in traced[:MOST_RANKS]])
+    steps = _common_steps(marks[~marks["step"].isin(stalls)]) if len(marks) else []
     if len(marks) and not steps:
         traced, steps = traced[:1], _common_steps(marks[marks["rank"] == traced[0]])
     affordable = most_events / per_step
@@ -51,6 +54,8 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     step_count = int(np.clip(affordable / len(chosen), fewest_steps, MOST_STEPS))
 
     notes = []
+    if stalls := sorted(set(stalls) - set(steps)):
+        notes.append(f"Left out step {stalls[0]}, an unexplained stall that no timed step had.")
     if len(chosen) < len(ranks):
         notes.append(
             f"Replayed {len(chosen)} of {counted(len(ranks), 'traced rank')}, "
@@ -74,6 +79,23 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     if any(job.marks["end_ns"][-1] <= job.marks["start_ns"][0] for job in jobs):
         return "its steps cover no time"
     return Sample(jobs, notes)
+
+
+def _stalls(run: Run, marks: pd.DataFrame, ranks: list[Rank]) -> list[int]:
+    """Profiled steps unlike all that were timed, unless a pause of the program explains them."""
+    timings = run.table("timings")
+    timed_ns = timings["duration_ns"][timings["phase"] == "timed"]
+    if not len(timed_ns) or not len(marks):
+        return []
+    length_ns = (marks["end_ns"] - marks["start_ns"]).groupby(marks["step"]).median()
+    stalls = set(length_ns.index[length_ns > _STALL * max(timed_ns.max(), length_ns.median())])
+    for rank in ranks if stalls else []:
+        own = marks[(marks["rank"] == rank.number) & marks["step"].isin(stalls)]
+        with rank.events() as events:
+            pauses = during(events.load((Kind.INPUT, *FROM_CAPTURE)))
+        starts, ends = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
+        stalls -= set(own["step"][pauses.length_within(starts, ends) > (ends - starts) / 4])
+    return sorted(stalls)
 
 
 def _common_steps(marks: pd.DataFrame) -> list[int]:

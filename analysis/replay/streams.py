@@ -129,6 +129,8 @@ def across_streams(streams: Streams) -> tuple[Array, Array]:
     # Inside a CUDA graph there are no calls, but work that starts late and just as other work ends.
     free_ns = np.where(streams.previous == NONE, 0, work["end_ns"][streams.previous])
     known_ns = np.maximum(free_ns, streams.launched_ns)
+    sources, targets = np.concatenate(pairs, axis=1)
+    np.maximum.at(known_ns, targets, np.where(sources == NONE, 0, work["end_ns"][sources]))
     held = np.flatnonzero(work["start_ns"] - known_ns > LONGEST_LATENCY_NS // 5)
     for stream in streams.rows:
         for targets in (sure, held):
