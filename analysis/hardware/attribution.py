@@ -46,13 +46,19 @@ def attribute(view: View) -> Attribution:
     known = signature != NONE
     is_matrix = np.array([*(found.is_matrix for found in signatures), False])[signature]
     yields, around_matrix = np.zeros((2, len(name)), bool)
+    namesake = np.full(len(name), NONE)
     inner = np.flatnonzero(known)
     outer = parent[inner]
     while (inside := outer != NONE).any():
         inner, outer = inner[inside], outer[inside]
-        yields[outer[(name[outer] == name[inner]) | (is_matrix[inner] & ~is_matrix[outer])]] = True
+        same = name[outer] == name[inner]
+        namesake[inner[same]] = outer[same]
+        yields[outer[same | (is_matrix[inner] & ~is_matrix[outer])]] = True
         around_matrix[outer[is_matrix[inner]]] = True
         outer = parent[outer]
+    # The first time, a DTensor tries its operator on fake tensors before it runs it.
+    nested = np.flatnonzero(is_matrix & (namesake != NONE))
+    yields[nested[:-1][namesake[nested[:-1]] == namesake[nested[1:]]]] = True
     owner = enclosing(parent, known & ~yields, outermost=True)
     signature[owner != np.arange(len(name))] = NONE
     return Attribution(signatures, signature, owner, around_matrix)

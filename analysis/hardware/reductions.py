@@ -40,11 +40,12 @@ _REDUCTIONS = {
 
 def _same_shape(flops: int, call: Call) -> Cost:
     source = call.tensor(0)
-    # cuDNN's backward pass also takes a workspace of bytes.
-    read = [tensor for tensor in call.tensors if tensor.dtype != "unsigned char"]
+    # Any further large tensor is `out=`, and one of bytes is cuDNN's workspace.
+    large = call.tensors[: 2 if "backward" in call.name else 1]
+    small = [t for t in call.tensors if t.shape != source.shape and t.dtype != "unsigned char"]
     return Cost(
         flops=flops * source.elements,
-        read_bytes=stored_bytes(*read),
+        read_bytes=stored_bytes(*large, *small),
         written_bytes=like(source),
         dtype=source.dtype,
         output=source.shape,

@@ -107,10 +107,14 @@ def _device_work(view: View, owners: Attribution) -> pd.DataFrame:
     computes, launched = work["kind"] == Kind.KERNEL, work["call"] != NONE
     is_matrix = _by_name(view, work["name"], lambda name: kernel_family(name) in MATRIX_FAMILIES)
     counted = _of_matrix(owners, owner)
+    # A custom autograd function or a collective launches kernels from outside any operator.
+    wraps = np.isin(view.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))
+    wrapper = follow(enclosing(view.host["parent"].copy(), wraps), work["call"])
+    op = np.select([owner != NONE, work["outermost"] != NONE], [owner, work["outermost"]], wrapper)
     return pd.DataFrame(
         {name: work[name] for name in ("name", "kind", "phase", "detail")}
         | {
-            "op": follow(view.host["name"], np.where(owner != NONE, owner, work["outermost"])),
+            "op": follow(view.host["name"], op),
             "owner": owner,
             "total_ns": work["end_ns"] - work["start_ns"],
             "computes": computes,

@@ -21,12 +21,13 @@ SCHEMA = {
     "tensor_cores": "boolean",
 }
 
+_RANGES = (Kind.ANNOTATION, Kind.OTHER)
 _LABELS = {
     **dict.fromkeys((Kind.KERNEL, Kind.OPERATOR), "compute"),
     **dict.fromkeys((Kind.COMM_KERNEL, Kind.COMM_CALL), "communication"),
     **dict.fromkeys((Kind.COPY, Kind.MEMSET), "memory"),
     **dict.fromkeys((Kind.WRAPPER, Kind.BACKWARD), "framework"),
-    Kind.OTHER: "other",
+    **dict.fromkeys(_RANGES, "other"),
 }
 _KINDS = {label: kind for kind, label in _LABELS.items()}
 _OPERATORS = (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL)
@@ -70,8 +71,8 @@ def _of_rank(job: tuple[Rank, bool]) -> pd.DataFrame:
     rank, on_device = job
     with rank.events() as events:
         rows = events.load(DEVICE_WORK if on_device else _OPERATORS, "name", "thread")
-        if not on_device and not len(rows):
-            rows = events.load([Kind.OTHER], "name", "thread")
+        if not on_device and not (rows["kind"] == Kind.OPERATOR).any():
+            rows = events.load((*_OPERATORS, *_RANGES), "name", "thread")
         time_ns = rows["end_ns"] - rows["start_ns"] if on_device else self_times_ns(rows)
         calls = {"name": rows["name"], "kind": rows["kind"], "calls": np.ones(len(rows), int)}
         table = _summed([pd.DataFrame(calls | {"total_ns": time_ns, "max_ns": time_ns})])

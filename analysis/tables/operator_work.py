@@ -1,7 +1,7 @@
 """The one pass over a sample of ranks from which the tables on kernels and their limits come."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from rankscope.pipeline.store.schema import Array, Kind
 _NEEDS_GPU = re.compile(
     r"nccl:|aten::(record_stream|_pin_memory|(cudnn|miopen)_(conv|batch)|_(flash|efficient)_atten)"
 )
+_MOST_DEVICE_EVENTS = 400_000
 _ALWAYS = np.array([[np.iinfo(np.int64).min, np.iinfo(np.int64).max]])
 
 
@@ -101,5 +102,6 @@ def _of_rank(job: tuple[Rank, bool, Array]) -> RankWork:
     if len(operators) and seen.until_ns is None and len(np.unique(operators["window"])) == 1:
         last_ns = np.append(operators["end_ns"], seen.work["end_ns"]).max()
         span_ns = int(last_ns - operators["start_ns"].min())
+    seen = replace(seen, work=seen.work[:_MOST_DEVICE_EVENTS])
     found = timing(seen, on_gpu, marks[:, 1:] if len(marks) else _ALWAYS)
     return RankWork(rank.number, on_gpu, found, marks[:, 0].tolist(), span_ns)

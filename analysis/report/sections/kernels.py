@@ -10,12 +10,11 @@ from rankscope.wording import duration, percent
 
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),
-    "family": ("Family", str),
-    "op": ("Mostly from", str),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
     "share": ("Share", percent),
     "mean_us": ("Mean", duration),
+    "what": ("Family; main operator and phase", str),
 }
 _DEVICE_COLUMNS: dict[str, Column] = {
     "rank": ("Rank", str),
@@ -85,10 +84,12 @@ def _described(table: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
     ops = {
         name: f"{in_words(op)}, {phase}" for name, op, phase in main[["op", "phase"]].itertuples()
     }
-    return table.assign(
-        op=table["name"].map(ops).astype(object),
-        family=family.mask(on_tensor_cores, family.fillna("unknown") + " on Tensor Cores"),
-    )
+    family = family.mask(on_tensor_cores, family.fillna("unknown") + " on Tensor Cores")
+    what = [
+        "; ".join(filter(None, (own, ops.get(name)))) or None
+        for name, own in zip(table["name"], family.fillna(""), strict=True)
+    ]
+    return table.assign(what=pd.Series(what, table.index, dtype=object))
 
 
 def _by_family(families: pd.DataFrame) -> list[Block]:

@@ -16,16 +16,14 @@ from rankscope.wording import byte_size, counted, duration, percent, rounded
 _COLUMNS: dict[str, Column] = {
     "op": ("Operator", in_words),
     "shapes": ("Input shapes", lambda shapes: shapes[1:-1].replace(" ", "").replace("],", "] ")),
-    "precision": ("Type", str),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
-    "tflop_s": ("TFLOP/s", rounded),
-    "gb_s": ("GB/s", rounded),
+    "rate": ("Rate", str),
     "bound": ("Bound", str),
     "share_of_bound": ("Reached", percent),
 }
 _LAUNCH_COLUMNS: dict[str, Column] = {
-    "name": ("Kernel", short_name),
+    "name": ("Kernel", lambda name: short_name(name).partition("(")[0][:80] or name),
     "op": ("Operator", in_words),
     "total_us": ("Total", duration),
     "at_stake_us": ("At stake", duration),
@@ -74,19 +72,33 @@ def _of_run(results: Results, run: str) -> list[Block]:
         points = points[points["total_us"] >= _WORTH_A_POINT * points["total_us"].max()]
         blocks.append(Chart("Roofline", _chart(points.head(_MOST_POINTS), use["peak_gb_s"])))
     if len(operators):
-        blocks += [grid(operators, _COLUMNS, _MOST_ROWS), *_caveats(operators)]
+        rates = [_rate(row) for row in operators.to_dict("records")]
+        blocks += [grid(operators.assign(rate=rates), _COLUMNS, _MOST_ROWS), *_caveats(operators)]
     return blocks + _launches(launches, use["compute_us"] or 0)
+
+
+def _flop_rate(tflop_s: float) -> str:
+    return f"{rounded(tflop_s)} TFLOP/s" if tflop_s >= 1 else f"{rounded(tflop_s * 1000)} GFLOP/s"
+
+
+def _rate(row: dict[Any, Any]) -> str | None:
+    """Of what bounds the operator, or is likely to."""
+    if pd.isna(row["gb_s"]):
+        return None
+    if row["bound"] == "compute" or (not row["bound"] and row["family"] in MATRIX_FAMILIES):
+        return _flop_rate(row["tflop_s"])
+    return f"{rounded(row['gb_s'])} GB/s"
 
 
 def _overview(use: dict[Any, Any]) -> Iterator[str]:
     if use["tflop_s"] is not None:
-        yield f"Matrix work runs at {rounded(use['tflop_s'])} TFLOP/s on each device,"
+        yield f"Matrix work runs at {_flop_rate(use['tflop_s'])} on each device,"
         yield f"over {_BASES[use['step_basis']]}."
     if use["mfu"] is None:
         yield f"There is no model FLOP utilisation: {use['reason']}."
     else:
         yield f"That is {percent(use['mfu'])} of the {_device(use)}'s peak for the types in use,"
-        yield f"{rounded(use['peak_tflop_s'])} TFLOP/s (model FLOP utilisation)."
+        yield f"{_flop_rate(use['peak_tflop_s'])} (model FLOP utilisation)."
     if use["recomputed_share"]:
         yield f"Recomputation, {percent(use['recomputed_share'])} of all FLOPs, is left out."
     if use["modelled_share"]:
@@ -173,7 +185,7 @@ def _roof(
 def _hover(row: dict[Any, Any]) -> str:
     reached = "" if pd.isna(row["share_of_bound"]) else percent(row["share_of_bound"])
     lines = [
-        f"{row['op']} {row['shapes']}",
+        f"{row['op']} {row['shapes']} {row['precision'] or ''}",
         f"{duration(row['total_us'])} in all; {byte_size(row['bytes'])} a call",
         reached and f"{reached} of the {row['bound']} bound",
         row["note"],
