@@ -30,7 +30,7 @@ _Child = tuple[int, float, bool, list[int]]
 
 
 def call_tree(hotspots: Hotspots) -> list[Frame]:
-    """The costliest frames. None at all where the profiler gives no cost of a call."""
+    """The costliest frames. There are none where the profiler gives no cost of a call."""
     if len(hotspots.stacks["parent"]):
         return _from_stacks(hotspots)
     has_costs = len(hotspots.arcs["cost"]) and not np.isnan(hotspots.arcs["cost"]).any()
@@ -88,12 +88,17 @@ def _from_arcs(hotspots: Hotspots) -> list[Frame]:
     called, calling = (np.bincount(ends, costs, count) for ends in (callees, callers))
     stated = hotspots.functions["inclusive_cost"]
     inclusive = np.where(np.isnan(stated), np.minimum(called, own + calling), stated)
+    is_cyclic = in_cycles(count, callers, callees)
     order = np.argsort(callers, kind="stable")
     firsts = np.searchsorted(callers[order], np.arange(count + 1))
 
     def below(frame: Frame, path: list[int]) -> list[_Child]:
         share = min(1.0, frame.cost / (inclusive[frame.function] or frame.cost))
         arcs = order[firsts[frame.function] : firsts[frame.function + 1]]
+        if frame.parent == NONE and is_cyclic[frame.function]:
+            # A call that outlasts all the nested entries together was made by the outermost.
+            outermost = arcs[costs[arcs] > called[frame.function]]
+            arcs = outermost if len(outermost) else arcs
         is_estimate = frame.is_estimate or bool(share < _ALL_OF_IT)
         return [
             (callee, cost * share, is_estimate, [*path, callee])
@@ -106,6 +111,6 @@ def _from_arcs(hotspots: Hotspots) -> list[Frame]:
     total = float(own.sum())
     uncalled = inclusive - called
     is_root = uncalled > _LEAST_SHARE * total
-    at_top = np.where(in_cycles(count, callers, callees), inclusive, uncalled)
+    at_top = np.where(is_cyclic, inclusive, uncalled)
     roots = [(f, float(at_top[f]), False, [f]) for f in np.flatnonzero(is_root).tolist()]
     return _grown(roots, below, total)

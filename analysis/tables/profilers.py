@@ -136,7 +136,7 @@ def _why_no_overhead(
         return "no run without a profiler: add `none` to --profiler"
     if baseline is None:
         return "the run without a profiler timed no step, or did not complete"
-    if pace.step_source != baseline.step_source:
+    if len({pace.step_source, baseline.step_source} - {None}) > 1:
         return "steps were found in another way than in the run without a profiler"
     return None
 

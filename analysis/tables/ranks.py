@@ -26,7 +26,9 @@ def ranks(store: Store, engine: Engine) -> pd.DataFrame:
 
 def _of_run(run: Run) -> dict[str, Any]:
     table = run.table("ranks")
-    aligned = table["island"] == table["island"][:1]
+    # Hotspots have no times, so alone they say nothing of a clock.
+    is_timed = (table["events"] > 0) | (table["has_hotspots"] == 0) | pd.notna(table["step_source"])
+    aligned = (table["island"] == table["island"][:1]) & is_timed
     clock = {
         "clock_offset_us": table["offset_ns"] / 1000,
         "clock_error_us": table["error_ns"] / 1000,

@@ -8,6 +8,9 @@ from rankscope.pipeline.merge.sources import Unit
 from rankscope.pipeline.store.plans import Placed
 from rankscope.pipeline.store.schema import Note
 
+SAME_JOB_NS = 600 * 10**9
+"""Traces that lie further apart than any clock skew come from different jobs."""
+
 _RANK_IN_NAME = [
     re.compile(rf"(?<![a-z]){word}[-_ .]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
     for word in ("rank", "worker")
@@ -42,3 +45,8 @@ def rank_in_name(path: Path) -> int | None:
         if found := pattern.search(path.name) or next(filter(None, in_folders), None):
             return int(found[1])
     return None
+
+
+def span_of(placed: Placed) -> tuple[int, int]:
+    part = placed.part
+    return (part.first_ns or 0) + placed.base_ns, (part.last_ns or 0) + placed.base_ns

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope.pipeline.merge.drafts import Draft, rank_in_name
+from rankscope.pipeline.merge.drafts import SAME_JOB_NS, Draft, rank_in_name, span_of
 from rankscope.pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
+from rankscope.pipeline.merge.sessions import by_session
 from rankscope.pipeline.merge.sources import Unit
 from rankscope.pipeline.store.plans import Placed, RunPlan
 from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile
@@ -20,9 +21,6 @@ from rankscope.wording import counted
 _FOLDER_OF_ONE_RANK = re.compile(
     r"(?<![^/])(?:rank|worker|node|gpu)[-_ ]?\d+(?![^/])", re.IGNORECASE
 )
-_SAME_JOB_NS = 600 * 10**9
-"""Folders whose traces lie further apart than any clock skew come from different jobs."""
-_APART = "cannot be from the same job as the files beside it, and is a run of its own"
 
 
 def plan_runs(
@@ -78,28 +76,23 @@ def _split(unit: Unit, parts: list[Placed]) -> list[Draft]:
     """One run, but for files that cannot be from the same job."""
     notes: list[Note] = []
     parts = list(_without_copies(parts, notes))
-    drafts = _of_traces(unit, [placed for placed in parts if not is_profile(placed)])
+    timed = _with_bases([placed for placed in parts if not is_profile(placed)])
+    drafts = [draft for first, own in by_session(unit, timed) for draft in _of_job(first, own)]
     add_profiles(unit, list(filter(is_profile, parts)), drafts)
     for first in drafts[:1]:
         first.notes[:0] = notes
     return drafts
 
 
-def _of_traces(unit: Unit, parts: list[Placed]) -> list[Draft]:
-    drafts = [Draft(unit, unit.name, None)] if parts or unit.run else []
-    if not parts:
-        return drafts
-    first = drafts[0]
-    parts = _with_bases(parts)
-    for placed in sorted(_with_ranks(parts, first), key=_span):
+def _of_job(first: Draft, parts: list[Placed]) -> list[Draft]:
+    drafts, unit = [first], first.unit
+    for placed in sorted(_with_ranks(parts, first), key=span_of):
         world_size = placed.part.header.world_size
         draft = first if unit.run else next((d for d in drafts if _has_room(d, placed)), None)
         if draft is None:
-            draft = Draft(unit, unit.name, None, is_numbered=first.is_numbered)
-            if any(_is_same_tool(other, placed) for other in drafts):
-                draft.notes.append(Note("separate_run", _APART, file=placed.part.source.path))
-            else:
-                draft.name, draft.config = f"{unit.name}/{placed.part.header.format}", unit.name
+            draft = Draft(unit, first.name, None, is_numbered=first.is_numbered)
+            message = "cannot be from the same job as the files beside it, and is a run of its own"
+            draft.notes.append(Note("separate_run", message, file=placed.part.source.path))
             drafts.append(draft)
         draft.world_size = draft.world_size or world_size
         draft.ranks.setdefault(placed.rank, []).append(placed)
@@ -111,7 +104,7 @@ def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
     for placed in parts:
         header, path = placed.part.header, Path(placed.part.source.path)
         rank = header.rank if header.rank is not None else rank_in_name(path)
-        original = seen.setdefault((header.checksum or path, rank, _span(placed)), path)
+        original = seen.setdefault((header.checksum or path, rank, span_of(placed)), path)
         if original == path:
             yield placed
         else:
@@ -149,22 +142,18 @@ def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
         yield replace(placed, rank=rank)
     draft.is_numbered = not given
     if given and len(taken) + len(given) > 1:
-        message = (
-            f"{counted(len(given), 'trace')} without a rank, numbered in the order of the file "
-            "names and of the processes in a file; name them rank0.json, rank1.json and so on to "
-            "choose"
+        order = (
+            "the file names; put rank0, rank1 and so on in the names to choose"
+            if len({placed.part.source for placed in parts}) > 1
+            else "their GPUs, and then of their process ids"
         )
+        message = f"{counted(len(given), 'trace')} without a rank, numbered in the order of {order}"
         draft.notes.append(Note("assumed_ranks", message, len(given)))
-
-
-def _span(placed: Placed) -> tuple[int, int]:
-    part = placed.part
-    return (part.first_ns or 0) + placed.base_ns, (part.last_ns or 0) + placed.base_ns
 
 
 def _overlap(first: Placed, second: Placed) -> bool:
     """Judged at the middles: neighbouring windows may share their edges."""
-    (a, b), (c, d) = _span(first), _span(second)
+    (a, b), (c, d) = span_of(first), span_of(second)
     return a <= (c + d) // 2 <= b or c <= (a + b) // 2 <= d
 
 
@@ -179,14 +168,9 @@ def _tool(profiler: str | None) -> str:
     return "torch" if profiler in ("chrome", None) else str(profiler)
 
 
-def _is_same_tool(draft: Draft, placed: Placed) -> bool:
-    header, profiler = placed.part.header, draft.profiler
-    return not header.is_trace or profiler is None or _tool(profiler) == _tool(header.format)
-
-
 def _has_room(draft: Draft, placed: Placed) -> bool:
     header = placed.part.header
-    if len({draft.world_size, header.world_size} - {None}) > 1 or not _is_same_tool(draft, placed):
+    if len({draft.world_size, header.world_size} - {None}) > 1:
         return False
     others = [other for other in draft.ranks.get(placed.rank, []) if other.part.header.is_trace]
     return not header.is_trace or not any(
@@ -213,8 +197,8 @@ def _completes(whole: Draft, draft: Draft) -> bool:
             rank not in whole.ranks or all(_is_another_window(whole.ranks[rank], p) for p in own)
             for rank, own in draft.ranks.items()
         )
-    starts = [min(_span(p) for p in next(iter(d.ranks.values())))[0] for d in (whole, draft)]
-    return whole.ranks.keys().isdisjoint(draft.ranks) and abs(starts[0] - starts[1]) < _SAME_JOB_NS
+    starts = [min(span_of(p) for p in next(iter(d.ranks.values())))[0] for d in (whole, draft)]
+    return whole.ranks.keys().isdisjoint(draft.ranks) and abs(starts[0] - starts[1]) < SAME_JOB_NS
 
 
 def _plan(draft: Draft) -> RunPlan:

@@ -98,11 +98,11 @@ def _signs(piece: Piece) -> list[tuple[object, ...]]:
 
 def _joins(process: Process, piece: Piece) -> bool:
     first = process.first
-    if first.profile.unit != piece.profile.unit:
-        return False
     if piece.profile.dump is not None:
         is_new = all(own.profile.dump != piece.profile.dump for own in process.pieces)
         return bool(piece.placed.part.header.pid) and is_new
+    if piece.placed.part.header.format != "vtune":  # The others have one report of a process.
+        return False
     alike = [own for own in process.pieces if own.profile.view == piece.profile.view]
     if not alike:
         return first.stem == piece.stem or _has_same_costs(first, piece)

@@ -59,7 +59,7 @@ def discover(paths: Sequence[Path], ignore: Path | None = None) -> Sources:
         elif is_hdf5(path):
             stores.append(_described(path))
         else:
-            units.append(Unit(path, _stem(path), [_described(path)]))
+            units.append(Unit(path, stem_of(path), [_described(path)]))
     return Sources(given, stores, units)
 
 
@@ -85,7 +85,7 @@ def _existing(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100  (`resolve` would lose a link's own name)
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     name = path.name
     for suffix in (".gz", ".json", ".trace", ".pt", ".sqlite", ".nsys-rep"):
         name = name.removesuffix(suffix)

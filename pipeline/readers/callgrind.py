@@ -28,6 +28,7 @@ _NAME_SPACES = {
     **dict.fromkeys(("fn", "cfn", "jfn"), "function"),
 }
 _INSTRUCTIONS = "Ir"
+_ALL_OF_IT = 0.99
 
 _Context = tuple[int, bool]
 """A function, and whether it is already further up the stack, as `name'2` says."""
@@ -184,11 +185,17 @@ class _Parser:
     def _inclusive(self) -> dict[int, int]:
         """Of the outermost entries. Where recursion is not marked, a cycle has none."""
         costs = Counter({f: cost for (f, again), cost in self.self_costs.items() if not again})
+        called: Counter[int] = Counter()
         for (caller, callee), cost in self._arc_costs.items():
-            if not caller[1] and caller != callee:
-                costs[caller[0]] += cost
+            if caller != callee:
+                costs[caller[0]] += 0 if caller[1] else cost
+                called[callee[0]] += 0 if callee[1] else cost
+        # callgrind_annotate goes by the callers, which may lack a call from before the counting.
+        for function, cost in called.items():
+            if cost >= max(_ALL_OF_IT * costs[function], self.self_costs[function, False]):
+                costs[function] = cost
         if any(again for _, again in self.self_costs) or not self._arc_costs:
-            return costs
+            return {function: cost for function, cost in costs.items() if cost}
         callers, callees = np.array([(a, b) for (a, _), (b, _) in self._arc_costs]).T
         cyclic = in_cycles(len(self._tally), callers, callees)
         return {function: cost for function, cost in costs.items() if not cyclic[function]}

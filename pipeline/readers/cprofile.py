@@ -16,7 +16,7 @@ MAX_BYTES = 32 << 20
 
 _START = re.compile(rb"[{\xfb](?:[)\xa9]\x03|[(\xa8]\x03\0\0\0|0\Z)")
 """A dictionary that is empty, or whose first key is a tuple of three."""
-_BUILT_IN = "~"
+_BUILT_IN = ("~", "")
 _MOST_CALLS = 2**53
 _LEAST_BYTES_OF_AN_ARC = 10
 
@@ -79,7 +79,7 @@ def _arc(counts: object) -> tuple[int, float]:
 def _identity(key: object) -> tuple[str, None, str | None, int]:
     match key:
         case (str(file), int(line), str(name)) if abs(line) < 2**31:
-            return (name, None, None, NONE) if file == _BUILT_IN else (name, None, file, line)
+            return (name, None, None, NONE) if file in _BUILT_IN else (name, None, file, line)
         case _:
             raise Damaged
 

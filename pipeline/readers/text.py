@@ -8,6 +8,7 @@ from rankscope.pipeline.store.schema import Note
 
 MAX_LINE_BYTES = 1 << 20
 MAX_REPORT_LINES = 2_000_000
+MAX_REPORT_BYTES = 256 << 20
 
 _TASK_LABEL = re.compile(r" *(\d+): ")
 
@@ -29,11 +30,12 @@ def lines_of(content: Content) -> Iterator[str]:
 def lines_by_task(content: Content) -> dict[int | None, list[str]]:
     """`srun --label` mixes the output of its tasks, with the task's number before each line."""
     tasks: dict[int | None, list[str]] = {}
+    size = 0
     for count, line in enumerate(lines_of(content)):
-        if count == MAX_REPORT_LINES:
+        if count == MAX_REPORT_LINES or (size := size + len(line)) > MAX_REPORT_BYTES:
             raise Unreadable(
-                f"longer than the limit of {MAX_REPORT_LINES:,} lines; "
-                "save the report in a file of its own"
+                f"longer than the limit of {MAX_REPORT_LINES:,} lines or "
+                f"{MAX_REPORT_BYTES >> 20} MiB; save the report in a file of its own"
             )
         label = _TASK_LABEL.match(line, 0, 10)
         tasks.setdefault(label and int(label[1]), []).append(line[label.end() if label else 0 :])

@@ -7,6 +7,8 @@ allocated ahead of the bytes that fill it. The codes are those of CPython's Pyth
 import struct
 from collections.abc import Iterator
 
+from rankscope.pipeline.readers.stream import Unreadable
+
 _REMEMBERED = 0x80
 _DEEPEST = 5
 _LONGEST_TUPLE = 5
@@ -88,4 +90,9 @@ class Unmarshaller:
             return sum(digit << 15 * at for at, digit in enumerate(digits))
         if code in _CONSTANTS:
             return _CONSTANTS[code]
+        if code == "c":
+            raise Unreadable(
+                "a pstats file with compiled code in it, which is never loaded. "
+                "`python -m profile` writes those; use `python -m cProfile`"
+            )
         raise Damaged

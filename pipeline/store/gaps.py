@@ -55,7 +55,8 @@ def gaps(
         yield Note("repeated_steps", message, len(again))
     if traced and not any(placed.part.step_source for rank in traced for placed in rank.traces):
         message = (
-            "the traces mark no whole step: call the profiler's step(), or use `rankscope run`"
+            "the traces mark no whole step: call the profiler's step(), put an NVTX range such as "
+            "`step 3` round each, or use `rankscope run`"
         )
         yield Note("no_steps", message, level="info")
 

@@ -37,6 +37,7 @@ _FUNCTION = ["function", "module", "file", "line"]
 _MOST_BARS = 12
 _MOST_SENTENCES = 3
 _LONGEST_NAME = 60
+_LONGEST_PLACE = 24
 
 
 def hotspots(results: Results) -> Section:
@@ -114,9 +115,11 @@ def _unusual(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_places(table: pd.DataFrame) -> pd.DataFrame:
-    def place(module: object, file: object, line: Any) -> str | None:
-        names = [flame.file_name(text) for text in (module, file) if isinstance(text, str)]
-        return (", ".join(names) + ("" if pd.isna(line) else f":{line:.0f}")) or None
+    def place(module: Any, file: Any, line: Any) -> str | None:
+        if not isinstance(path := module if pd.isna(file) else file, str):
+            return None
+        name = flame.file_name(path) + ("" if pd.isna(line) else f":{line:.0f}")
+        return name if len(name) <= _LONGEST_PLACE else "…" + name[1 - _LONGEST_PLACE :]
 
     places = map(place, table["module"], table["file"], table["line"])
     return table.assign(place=pd.Series(list(places), table.index, object))
@@ -143,10 +146,14 @@ def _of_run(results: Results, run: Run) -> list[Block]:
         "share": ("Share", percent),
         "inclusive_cost": ("With callees", cost),
         "calls": ("Calls", "{:,.0f}".format),
-        "min_cost": ("Least", cost),
-        "max_cost": ("Most", cost),
-        "max_rank": ("on rank", str),
+        "highest": ("Highest (rank)", str),
     }
+    pooled = pooled.assign(highest=None)
+    if len(ranks) > 1:
+        pooled["highest"] = [
+            None if pd.isna(rank) else f"{cost(highest)} ({rank})"
+            for highest, rank in zip(pooled["max_cost"], pooled["max_rank"], strict=True)
+        ]
     blocks.append(grid(_with_places(pooled), names | columns))
     if len(unusual):
         own = {"rank": ("Rank", str), "self_cost": ("Self", cost), "share": ("Share", percent)}

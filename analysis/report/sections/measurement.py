@@ -9,6 +9,7 @@ from rankscope.wording import duration, percent
 
 _RUN_COLUMNS: dict[str, Column] = {
     "run": ("Run", str),
+    "profiler": ("Profiler", str),
     "state": ("State", str),
     "cause": ("Cause", str),
     "ranks": ("Ranks", "{:,}".format),
@@ -34,7 +35,9 @@ _EXPLANATION = (
 def measurement(results: Results) -> Section:
     clocks = results.tables["ranks"].set_index("run")[["clock_offset_us", "clock_error_us"]]
     runs = results.tables["runs"].join(clocks.abs().groupby("run").max(), on="run")
-    blocks: list[Block] = [Paragraph(_EXPLANATION), grid(runs, _RUN_COLUMNS, most_rows=500)]
+    is_timed = runs[["overhead_share", "clock_offset_us"]].notna().any(axis=None)
+    blocks: list[Block] = [Paragraph(_EXPLANATION)] if is_timed else []
+    blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
     blocks += [
         Output(f"Last lines of {run.info.name}", run.info.last_lines)
         for run in results.store.runs

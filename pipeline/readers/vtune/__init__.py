@@ -13,7 +13,7 @@ from rankscope.wording import counted, printable, rounded
 
 _SIGNS = re.compile(
     rb"(?:^|\r)(?: *\d+: )?(?:vtune|amplxe): [A-Z]|Collection and Platform Info|Top Hotspots"
-    rb"|Hierarchy Level\W+Metric Name",
+    rb"|Hierarchy Level\W+Metric Name|^\W?Function Stack\b|Function \(Full\)",
     re.MULTILINE,
 )
 _COST_HEADING = re.compile(rb"cpu[ _]time|instructions retired|hardware event count")
@@ -67,8 +67,14 @@ def _profiles(
     table: Table, task: int | None, content: Content
 ) -> Iterator[tuple[Hotspots, Header]]:
     ranks, notes = rows_by_rank(table), []
-    if table.bad_rows or content.fault:
-        notes.append(cut_short(f"left out {counted(table.bad_rows, 'row')} without a number"))
+    if bad := table.bad_rows:
+        message = (
+            f"left out {counted(len(bad), 'row')} without a readable cost, "
+            f"such as {bad[0].strip()[:60]!r}"
+        )
+        notes.append(Note("unreadable_lines", message, len(bad)))
+    if content.fault:
+        notes.append(cut_short(f"the gzip data is {content.fault}"))
     if len(ranks) > 1 and (others := ranks.pop(None, None)):
         cost = f"{rounded(sum(row.cost for row in others))} {COSTS[table.cost]}"
         message = f"left out {cost} of processes that are no rank, such as the launcher"
@@ -95,7 +101,7 @@ def _why_none(lines: list[str]) -> str:
     if error := next(filter(None, map(_ERROR.search, lines)), None):
         return f"a log in which VTune failed, so it holds no profile: {printable(error[1][:300])}"
     text = "\n".join(lines).lower()
-    if "elapsed time" in text:
+    if "elapsed time" in text or "hierarchy level" in text:
         return (
             "a VTune summary without a list of functions, as of an analysis other than hotspots. "
             f"Make one with {_REMEDY}"

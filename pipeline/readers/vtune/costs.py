@@ -9,13 +9,12 @@ from typing import Literal
 
 from rankscope.pipeline.readers.tally import Tally
 from rankscope.pipeline.readers.vtune.numbers import is_number, numbers
-from rankscope.pipeline.readers.vtune.tables import COSTS, Table
+from rankscope.pipeline.readers.vtune.tables import COSTS, TOTALS, Table
 from rankscope.pipeline.store.schema import NONE, Hotspots
 
 _RANK = re.compile(r"\(rank (\d{1,7})\)", re.IGNORECASE)
 _UNKNOWN = ("[Unknown]", "N/A")
 _REST = "[Others]"
-_TOTALS = ("total", "totals", "sum", "grand total")
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,9 @@ def _add_tree(tally: Tally, rows: list[Row]) -> float:
 
 
 def _without_total(rows: list[Row]) -> Iterator[Row]:
-    """In a spreadsheet, people add a row with the sum."""
+    """A function may be called `sum` too."""
     half = sum(row.cost for row in rows) / 2
     for row in rows:
-        is_named_so = row.name.lower().rstrip(":") in _TOTALS
+        is_named_so = row.name.lower().rstrip(":") in TOTALS
         if not (is_named_so and (not row.module or math.isclose(row.cost, half, rel_tol=1e-3))):
             yield row

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from rankscope.pipeline.readers.stream import Unreadable
 
-_CELL = re.compile(r"(-?[\d.,]*\d[.,]?)([eE][-+]?\d{1,2})?(s|sec|ms|msec|us|usec|µs)?")
-_SECONDS = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "usec": 1e-6, "µs": 1e-6}
+_CELL = re.compile(
+    r"(-?[\d.,]*\d[.,]?)([eE][-+]?\d{1,2})?(s|sec|ms|msec|us|usec|\N{GREEK SMALL LETTER MU}s)?"
+)
+_SECONDS = {"ms": 1e-3, "msec": 1e-3, "us": 1e-6, "usec": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
 _GROUPING = re.compile(r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]")
+_LONGEST = 100
 _WITH_MARK = {
     mark: re.compile(rf"-?(?:\d*|[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -45,4 +49,5 @@ def numbers(cells: Sequence[str], delimiter: str | None) -> list[float]:
 
 
 def _parsed(cell: str) -> re.Match[str] | None:
-    return _CELL.fullmatch(_GROUPING.sub("", cell).removeprefix("+")) if len(cell) < 100 else None
+    plain = _GROUPING.sub("", normalize("NFKC", cell[:_LONGEST])).removeprefix("+")
+    return _CELL.fullmatch(plain) if len(cell) < _LONGEST else None

@@ -28,6 +28,10 @@ ROLES = {
 NAMING = ("function", "stack", "callers", "in_process")
 COSTS = {"seconds": "s", "instructions": "instructions"}
 
+TOTALS = ("total", "totals", "sum", "grand total")
+"""In a spreadsheet, people add a row with the sum."""
+
+_UNITS = ("s", "sec", "seconds")
 _DELIMITERS = ("\t", ",", ";", "|")
 _AFTER_A_HEADING = re.compile(r'(?:Function(?: Stack)?|Process)"?([^\w\s"(]+)')
 _RULE = re.compile(r" *-+(?: +-+)+ *")
@@ -45,7 +49,7 @@ class Table:
     split: Callable[[str], list[str]]
     is_summary: bool
     rows: list[list[str]] = field(default_factory=list)
-    bad_rows: int = 0
+    bad_rows: list[str] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     """What the summary around it says, such as `computer name`."""
 
@@ -66,7 +70,7 @@ _FACT = re.compile(
     r"(Elapsed Time|CPU Time|Computer Name|MPI Process Rank)\"?[ ]*[:,;|\t]\s*\"?([^\t;|\"]+)",
     re.IGNORECASE,
 )
-_SUMMARY_HEADING = re.compile(r"\W*\d?\W*Top Hotspots\W*", re.IGNORECASE)
+_SUMMARY_TITLE = re.compile(r"\bTop Hotspots[\s\"]*(?:[,;|:\t]|$)", re.IGNORECASE)
 _OTHER_LIST = re.compile(r"\W*\d?\W*Top \w[^,;\t]*\W*", re.IGNORECASE)
 
 
@@ -91,7 +95,16 @@ def find_tables(lines: Sequence[str]) -> list[Table]:
                     facts, table = {}, None
                 facts.setdefault(fact[1].lower(), fact[2].rstrip(", "))
         title = line[:200]
+    if table and _ends_inside_a_row(table):
+        table.bad_rows.append(str(table.delimiter).join(table.rows.pop()))
     return tables
+
+
+def _ends_inside_a_row(table: Table) -> bool:
+    """Its number may have lost digits."""
+    if not table.delimiter or not table.rows or len(last := table.rows[-1]) >= table.width:
+        return False
+    return table.cell(last, table.naming).lower().rstrip(":") not in ("", *TOTALS)
 
 
 def _take(table: Table, line: str) -> bool:
@@ -107,7 +120,9 @@ def _take(table: Table, line: str) -> bool:
     if has_cost:
         table.rows.append(row)
     elif table.delimiter and not table.is_summary and not line.startswith(("vtune:", "amplxe:")):
-        table.bad_rows += len(filled) > 1
+        is_of_units = not table.rows and table.cell(row, table.cost).strip("[]()") in _UNITS
+        if len(filled) > 1 and not is_of_units:
+            table.bad_rows.append(line)
     return has_cost
 
 
@@ -129,7 +144,7 @@ def _table_under(line: str, following: str, title: str) -> Table | None:
                     "make it with `-csv-delimiter comma`"
                 )
             width = max(at for at, heading in enumerate(headings) if heading) + 1
-            is_summary = bool(_SUMMARY_HEADING.fullmatch(title))
+            is_summary = bool(_SUMMARY_TITLE.search(title))
             return Table(columns, width, delimiter, split, is_summary)
     return None
 
