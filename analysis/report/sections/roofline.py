@@ -72,7 +72,9 @@ def _of_run(results: Results, run: str) -> list[Block]:
         points = points[points["total_us"] >= _WORTH_A_POINT * points["total_us"].max()]
         blocks.append(Chart("Roofline", _chart(points.head(_MOST_POINTS), use["peak_gb_s"])))
     if len(operators):
-        rates = [_rate(row) for row in operators.to_dict("records")]
+        rates = pd.Series(
+            list(map(_rate, operators.to_dict("records"))), operators.index, dtype=object
+        )
         blocks += [grid(operators.assign(rate=rates), _COLUMNS, _MOST_ROWS), *_caveats(operators)]
     return blocks + _launches(launches, use["compute_us"] or 0)
 
