@@ -23,8 +23,8 @@ def holding_back(run: RunRecord, runs: list[RunRecord]) -> RunRecord | None:
         key=lambda r: (r.ranks, r.repeat, _has_tool(r), r.profiler == "none", r.profiler),
     )
     # A tool may be missing where the command works, so it has a pilot of its own as well.
-    own = next(r for r in candidates if r.profiler == run.profiler)
-    for pilot in (candidates[0], own) if _has_tool(run) else candidates[:1]:
+    own = [r for r in candidates if r.profiler == run.profiler and _has_tool(r)]
+    for pilot in [*candidates[:1], *own[:1]]:
         if pilot.name != run.name and pilot.state != "completed":
             return pilot
     # One rank cannot show that the world size is right, so the next size does that.

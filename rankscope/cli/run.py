@@ -26,6 +26,9 @@ def run(
     finish: Annotated[
         bool, Option("--finish", help="Let the training run on after the profiled steps.")
     ] = False,
+    probe: Annotated[
+        bool, Option("--probe", help="Also time collectives and links on the run's nodes.")
+    ] = False,
     out: options.Out = None,
     site: options.Site = None,
     account: options.Account = None,
@@ -72,6 +75,7 @@ def run(
         ("repeats",): repeats,
         ("launcher",): launcher,
         ("window", "stop"): False if finish else None,
+        ("probe",): probe or None,
         ("site",): site and sites.as_typed_here(site),
         ("account",): account,
         ("partition",): partition,

@@ -5,6 +5,7 @@ import pytest
 
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import documents, plan, planning
+from tests.nsys_tool import path_with_nsys
 
 BASE = "command: python solver.py\nmatrix:\n  ranks: [1, 2]\n"
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
@@ -158,7 +159,8 @@ def test_ranks_fill_nodes_evenly_or_are_refused(draft):
 
 
 @pytest.mark.parametrize("path", sorted(set(WORKFLOWS.glob("*.yaml"))), ids=lambda path: path.stem)
-def test_shipped_campaigns_are_valid(path, project):
+def test_shipped_campaigns_are_valid(path, project, monkeypatch):
+    monkeypatch.setenv("PATH", path_with_nsys())
     (project.folder / "train.py").touch()
     home = project.folder if path.stem == "starter" else WORKFLOWS
     assert len(runs(planning.draft(documents.read(path), home, project.out, False))) >= 2

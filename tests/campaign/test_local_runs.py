@@ -176,6 +176,7 @@ def test_doctor_tells_what_works_from_what_is_missing(project, monkeypatch):
     lines = [line.split(maxsplit=2) for line in project.cli("doctor").stdout.splitlines()]
     verdicts = {name: verdict for verdict, name, _ in lines}
     assert (verdicts["PyTorch"], verdicts["Slurm"]) == ("ok", "missing")
+    assert {verdicts[name] for name in ("nsys", "vtune", "gprof", "callgrind")} == {"missing"}
 
 
 def test_a_wrapper_script_does_not_carry_on_after_the_early_stop(tmp_path):

@@ -184,9 +184,9 @@ def _remove_environments(export: Path) -> None:
     # Parallel file systems may have no locks, and nobody else has the file open yet.
     try:
         with closing(sqlite3.connect(f"{export.resolve().as_uri()}?nolock=1", uri=True)) as file:
-            file.execute("PRAGMA secure_delete = ON")
             file.execute("UPDATE StringIds SET value = '' WHERE instr(CAST(value AS BLOB), x'00')")
             file.commit()
+            file.execute("VACUUM")  # Unused parts of pages hold copies.
     except sqlite3.Error as error:
         raise OSError(str(error)) from error
 
