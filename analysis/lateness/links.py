@@ -5,6 +5,7 @@ things can still tell which link it is, and the surest that the run offers is us
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,15 @@ def _by_probe(pairs: pd.DataFrame) -> _Found:
     return found
 
 
+class _Group(NamedTuple):
+    """A process group, and the quartiles of its time for one kind of collective."""
+
+    hosts: frozenset[str]
+    low_ns: float
+    median_ns: float
+    high_ns: float
+
+
 def _by_groups(run: Run, calls: pd.DataFrame) -> _Found:
     """Like collectives are slow among some nodes and quick among others. The shortest call of
     each holds no waiting, whatever the clocks say."""
@@ -91,19 +101,21 @@ def _by_groups(run: Run, calls: pd.DataFrame) -> _Found:
         return []
     members = calls[calls["collective"].isin(table.drop_duplicates("group").index)]
     of_first = members.groupby("collective")["host"].unique()
-    hosts_of = {table["group"][first]: frozenset(names) for first, names in of_first.items()}
-    alike = defaultdict(list)
+    hosts_of = dict(zip(table["group"][of_first.index], map(frozenset, of_first), strict=True))
+    alike: dict[object, list[_Group]] = defaultdict(list)
     for (*shape, group), times in table.groupby(["op", "bytes", "group_size", "group"])["time_ns"]:
         if len(hosts := hosts_of[group]) > 1 and len(times) >= _FEWEST_COLLECTIVES:
-            alike[(*shape, len(hosts))].append((hosts, *np.quantile(times, (0.25, 0.5, 0.75))))
+            alike[(*shape, len(hosts))].append(
+                _Group(hosts, *np.quantile(times, (0.25, 0.5, 0.75)))
+            )
     slow, quick, ratios = [], set[str](), []
     for groups in alike.values():
-        _, _, best_ns, best_high_ns = min(groups, key=lambda group: group[2])
-        behind = [group for group in groups if group[1] > _SLOWER * best_high_ns > 0]
+        best = min(groups, key=lambda group: group.median_ns)
+        behind = [group for group in groups if group.low_ns > _SLOWER * best.high_ns > 0]
         if behind:
-            slow += [group[0] for group in behind]
-            ratios += [group[2] / max(best_ns, 1) for group in behind]
-            quick.update(*(group[0] for group in groups if group not in behind))
+            slow += [group.hosts for group in behind]
+            ratios += [group.median_ns / max(best.median_ns, 1) for group in behind]
+            quick.update(*(group.hosts for group in groups if group not in behind))
     if not slow or not (suspects := frozenset.intersection(*slow) - quick):
         return []
     times_slower = float(np.median(ratios))

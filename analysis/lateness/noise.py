@@ -39,4 +39,4 @@ def always_slower(own: Array, step: float, always_last: Array) -> Array:
 
 def _against_all(own: Array) -> Array:
     others = (np.delete(own, rank, axis=1) for rank in range(own.shape[1]))
-    return own - np.array([np.median(some, axis=1) for some in others]).T
+    return np.asarray(own - np.array([np.median(some, axis=1) for some in others]).T)

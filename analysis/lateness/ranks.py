@@ -7,6 +7,7 @@ a rank that only left the previous collective late, behind a slow link, is not b
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,7 @@ class _Case:
         return self.model.graph.bounds["rank"].tolist()
 
     @cached_property
-    def hosts(self) -> "pd.Series[str]":
+    def hosts(self) -> "pd.Series[Any]":
         table = self.run.table("ranks")
         return pd.Series(table["host"], table["rank"])[table["events"] > 0].dropna()
 
@@ -144,7 +145,7 @@ def _now_and_then(case: _Case, named: list[int]) -> Iterator[Culprit]:
         is_plain = cause_of(case.work, latest).activity in _PLAIN_CAUSES
         blame = latest.groupby("rank")["excess_us"].sum()
         if blame.max() >= _ONE_RANKS_SHARE * blame.sum():
-            rank = int(blame.idxmax())
+            rank = int(blame.index[int(blame.argmax())])
             own = latest[latest["rank"] == rank]
             if is_plain or _stands_out(own, cells):
                 yield _culprit(case, "sometimes", [rank], own, case.cost_us([rank]))

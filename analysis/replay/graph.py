@@ -132,4 +132,4 @@ def in_order(edges: Array, measured_end_ns: Array) -> Array:
     place = np.empty(count, np.int64)
     place[order] = np.arange(count)
     edges = edges[place[edges["source"]] < place[edges["target"]]]
-    return edges[np.argsort(place[edges["target"]], kind="stable")]
+    return np.asarray(edges[np.argsort(place[edges["target"]], kind="stable")])

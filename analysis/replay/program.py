@@ -119,7 +119,7 @@ def chain(records: Records, outline: pd.DataFrame, cuts_ns: Array, blocked: Inte
         lane=HOST_LANE,
         activity=np.where(own_ns > 0, source["activity"], "wait"),
         name=source["name"].to_numpy(),
-        site=source["site"].to_numpy(),
+        site=np.where(source["name"] == UNRECORDED, source["site"], ""),
         start_ns=starts,
         end_ns=ends,
         own_ns=own_ns.astype(float),

@@ -73,7 +73,7 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]
     marks = marks.drop_duplicates(["rank", "step"]).sort_values("step")
     jobs = [
-        Job(ranks[rank], {name: marks[name][marks["rank"] == rank].to_numpy() for name in marks})
+        Job(ranks[rank], {c: marks[c][marks["rank"] == rank].to_numpy() for c in marks.columns})
         for rank in chosen
     ]
     if any(job.marks["end_ns"][-1] <= job.marks["start_ns"][0] for job in jobs):

@@ -81,7 +81,7 @@ class Streams:
 
     def calls_named(self, pattern: re.Pattern[str]) -> Array:
         names = self.records.calls["name"]
-        codes = [code for code in np.unique(names) if pattern.search(self.records.texts[code])]
+        codes = [c for c in np.unique(names) if pattern.search(str(self.records.texts[c]))]
         return np.isin(names, codes)
 
     @cached_property

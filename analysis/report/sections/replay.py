@@ -59,9 +59,10 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         return
     part, share = str(shares.index[0]), float(shares.iloc[0])
     verdict, activity = _VERDICTS[part]
-    if part == "transfer" and results.of_run("what_if", run)["upper_bound"].any():
+    changes = results.of_run("what_if", run)
+    if part == "transfer" and changes["upper_bound"][changes["change"] == "ideal_network"].any():
         activity = "collectives, which includes waiting for ranks that are missing here"
-    if part == "host" and (results.of_run("what_if", run)["basis"] == "profiled").any():
+    if part == "host" and (changes["basis"] == "profiled").any():
         activity += ", to which the profiler adds"
     if share >= _BOUND:
         yield f"the job is {verdict}: {percent(share)} of its critical path is {activity}."

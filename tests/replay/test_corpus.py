@@ -1,0 +1,42 @@
+"""Real GPU jobs from other people's machines."""
+
+import json
+
+import pytest
+
+import rankscope
+from rankscope.cli.report import publish
+from tests.traces import table, values
+
+
+@pytest.mark.parametrize("job", ["resnet_ddp_rccl_4_ranks", "dlrm_v100_8_ranks"])
+def test_the_unchanged_replay_is_within_3_percent_of_the_measured_step(corpus, job):
+    source = corpus / "torch" / job
+    changes = table("what_if", source).set_index("change")["step_us"]
+    assert changes["none"] == pytest.approx(table("steps", source)["step_us"].mean(), rel=0.03)
+
+
+def test_the_resnet_job_is_host_bound_with_rank_3_slightly_behind(corpus, tmp_path):
+    publish([corpus / "torch" / "resnet_ddp_rccl_4_ranks"], tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert any(text.startswith("The job is host-bound") for text in report["summary"])
+    (late,) = (text for text in report["summary"] if "rank 3, which is slightly behind" in text)
+    assert "on the host" in late
+    assert [(row["rank"], row["cause"]) for row in report["tables"]["stragglers"]] == [(3, "host")]
+    for row in report["tables"]["what_if"]:
+        if row["change"] in ("input_hidden", "kernels_faster"):
+            assert row["saving_share"] < 0.01
+
+
+def test_every_other_trace_replays_or_says_why_not_and_blames_nobody(corpus):
+    profile = rankscope.open(corpus / "torch")
+    changes = profile.table("what_if")
+    unchanged = changes[changes["change"] == "none"].set_index("run")
+    assert unchanged["error_share"].abs().max() < 0.03
+    assert values(unchanged[unchanged["step_us"].isna()], "note") == [
+        "No replay: the job uses a GPU, but the trace has none of its work."
+    ]
+    assert changes["speedup"].min() > 0.999
+    assert values(profile.table("stragglers"), "run") == ["torch/resnet_ddp_rccl_4_ranks"]
+    shares = profile.table("critical_path").groupby("run")["share"].sum()
+    assert shares.tolist() == pytest.approx([1] * (len(unchanged) - 1))

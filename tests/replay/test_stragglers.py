@@ -1,0 +1,161 @@
+"""Who is named, for what, and who is not."""
+
+import json
+
+import numpy as np
+import pytest
+
+from rankscope.analysis.lateness.noise import always_slower
+from rankscope.cli.report import publish
+from tests.replay.jobs import GEMM, Job, wall_ns, write_record
+from tests.traces import Trace, table, values, write_all
+
+
+def found(folder, *columns):
+    return values(table("stragglers", folder), *columns)
+
+
+@pytest.mark.parametrize(
+    ("run", "what", "cause", "excess_us"),
+    [
+        (Job.on_gloo, "input", "input", 12_000),
+        (Job.on_gloo, "layer", "host", 36_000),
+        (Job.on_gpus, "input", "input", 12_000),
+        (Job.on_gpus, "layer", "compute", 36_000),
+        (Job.on_gpus, "host", "host", 12_000),
+    ],
+)
+def test_a_rank_that_is_always_late_is_named_with_its_cause(tmp_path, run, what, cause, excess_us):
+    cost_us = run(Job(extra={(what, 2, None): 12_000}), tmp_path) - run(Job())
+    (row,) = table("stragglers", tmp_path).to_dict("records")
+    assert (row["scope"], row["pattern"], row["rank"], row["hosts"]) == ("rank", "always", 2, "n2")
+    assert (row["cause"], row["late_steps"]) == (cause, 5)
+    assert (row["excess_us"], row["cost_us"]) == pytest.approx((excess_us, cost_us), rel=0.01)
+    assert (row["name"] == GEMM) == (cause == "compute")
+
+
+def test_two_stragglers_do_not_excuse_each_other(tmp_path):
+    Job(ranks=5, extra={("input", 1, None): 20_000, ("host", 3, None): 19_000}).on_gpus(tmp_path)
+    assert found(tmp_path, "rank", "cause") == [(1, "input"), (3, "host")]
+    assert found(tmp_path, "cost_us") == pytest.approx([20_000, 19_000], rel=0.01)
+
+
+def test_a_node_is_named_when_all_its_ranks_are_late(tmp_path):
+    Job(per_node=2, extra={("layer", rank, None): 5_000 for rank in (2, 3)}).on_gpus(tmp_path)
+    assert found(tmp_path, "scope", "rank", "ranks", "hosts") == [("node", None, "2,3", "n1")]
+
+
+def test_a_slow_host_that_its_gpu_hides_is_no_straggler(tmp_path):
+    traces = [Trace(rank, 2, "a") for rank in range(2)]
+    for trace in traces:
+        for at in range(0, 5000, 1000):
+            trace.step(at // 1000, at, at + 1000).kernel("a", at + 5, at + 900, launch=at + 1)
+            trace.nccl("allreduce", at + 901, at + 990, launch=at + 5)
+            trace.add("cuda_runtime", "cudaDeviceSynchronize", at + 9 + 500 * trace.rank, at + 995)
+    assert found(write_all(tmp_path, traces), "rank") == []
+
+
+def test_ranks_that_take_turns_are_not_named(tmp_path):
+    Job(extra={("layer", step % 4, step): 10_000 for step in range(5)}).on_gpus(tmp_path)
+    assert found(tmp_path, "pattern", "rank", "cause") == [("in_turns", None, "compute")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("checkpoint", [("sometimes", 0, "checkpoint")]),
+        ("gc", [("sometimes", 0, "garbage_collection")]),
+        (None, []),
+    ],
+)
+def test_one_pause_counts_only_if_its_cause_was_seen(tmp_path, kind, expected):
+    Job(extra={("host", 0, 0): 50_000}).on_gloo(tmp_path)
+    write_record(tmp_path, 0, 4, [(kind, 1_000, 51_000)] if kind else [])
+    assert found(tmp_path, "pattern", "rank", "cause") == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu_s", "switches", "cause"),
+    [(0.3, 100, "descheduled"), (0.45, 100, "host"), (0.3, 5, "host")],
+)
+def test_a_rank_that_loses_its_core_is_told_from_one_that_works(tmp_path, cpu_s, switches, cause):
+    step_us = Job(extra={("layer", 1, None): 10_000}).on_gloo(tmp_path)
+    for rank in range(4):
+        used = (cpu_s, switches) if rank == 1 else (0.3, 5)
+        samples = {"time_ns": [wall_ns(0), wall_ns(5 * step_us)], "cpu_system_s": [0, 0]}
+        samples |= {"cpu_user_s": [0, used[0]], "involuntary_switches": [0, used[1]]}
+        write_record(tmp_path, rank, 4, samples=samples)
+    assert found(tmp_path, "rank", "cause") == [(1, cause)]
+
+
+@pytest.mark.parametrize("jitter", [0.01, 0.05, 0.2])
+@pytest.mark.parametrize(("steps", "ranks"), [(3, 2), (3, 4), (5, 2), (5, 8), (20, 32)])
+def test_noise_is_not_named_and_a_real_straggler_is(steps, ranks, jitter):
+    chance, nobody = np.random.default_rng(0), np.zeros(ranks, bool)
+    jobs = chance.lognormal(0, jitter, (300, steps, ranks))
+    assert np.mean([always_slower(own, 1, nobody).any() for own in jobs]) <= 0.02
+    jobs[:, :, 1] += max(12 * jitter, 0.15)
+    assert np.mean([always_slower(own, 1, nobody)[1] for own in jobs]) >= 0.9
+
+
+def ring(folder, exits_us):
+    """Each rank works 50 ms from when it left. The all-reduce takes 100 from the last arrival."""
+    traces, left = [Trace(rank, 4, f"n{rank}") for rank in range(4)], [0] * 4
+    for step in range(5):
+        ends = [max(left) + 150_000 + exit_us for exit_us in exits_us]
+        for trace, start, end in zip(traces, left, ends, strict=True):
+            trace.step(step, start, end).operator("aten::mm", start, start + 50_000)
+            trace.gloo("allreduce_", "all_reduce", start + 50_000, start + 50_005, end - 10, 10**6)
+        left = ends
+    write_all(folder, traces)
+    for rank in range(4):
+        write_record(folder, rank, 4, clock_probe=[[wall_ns(10**6), wall_ns(10**6 + 100)]])
+    return folder
+
+
+def test_the_rank_behind_a_slow_link_arrives_last_but_its_sender_is_named(tmp_path):
+    folder = ring(tmp_path, [0, 20_000, 0, 0])
+    assert found(folder, "scope", "hosts", "cause") == [("link", "n2", "slow_link")]
+
+
+def test_links_that_are_all_alike_are_not_named(tmp_path):
+    assert found(ring(tmp_path, [0, 3_000, 1_000, 0]), "hosts") == []
+
+
+def test_the_node_common_to_all_slow_groups_is_named(tmp_path):
+    traces = [Trace(rank, 4, f"n{rank}") for rank in range(4)]
+    groups = {"1": [0, 1], "2": [2, 3], "3": [0, 2], "4": [1, 3]}
+    for at in range(0, 4000, 1000):
+        for name, members in groups.items():
+            start = at + (10 if name < "3" else 500)
+            for rank in members:
+                end = start + (300 if 3 in members else 100)
+                traces[rank].nccl("allreduce", start, end, 10**6, name, members)
+    (row,) = table("stragglers", write_all(tmp_path, traces)).to_dict("records")
+    assert (row["scope"], row["hosts"]) == ("link", "n3")
+    assert "3 times as long" in row["evidence"]
+
+
+def test_the_probe_names_the_slow_node_and_prices_it(tmp_path):
+    cost_us = Job(transfer_us=40_000).on_gpus(tmp_path) - Job(transfer_us=10_000).on_gpus()
+    for rank in range(4):
+        senders = [(rank + 1) % 4, (rank - 1) % 4]
+        received = [[sender, 10**6, 4 * 10**6 if sender == 2 else 10**6] for sender in senders]
+        write_record(tmp_path, rank, 4, link_probe={"all_reduce": [[8, 9]], "received": received})
+    assert found(tmp_path, "hosts", "cost_us") == [("n2", pytest.approx(cost_us, rel=0.01))]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "job", "launch_us"),
+    [
+        ("compute-bound", Job(transfer_us=1_000), 500),
+        ("communication-bound", Job(transfer_us=90_000), 500),
+        ("input-bound", Job(input_us=200_000), 500),
+        ("host-bound", Job(), 80_000),
+    ],
+)
+def test_the_verdict_names_what_fills_the_critical_path(tmp_path, verdict, job, launch_us):
+    job.on_gpus(tmp_path / "job", launch_us)
+    publish([tmp_path / "job"], tmp_path / "report")
+    summary = json.loads((tmp_path / "report" / "report.json").read_text())["summary"]
+    assert any(sentence.startswith(f"The job is {verdict}") for sentence in summary)
