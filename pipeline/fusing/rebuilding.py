@@ -5,7 +5,7 @@ function is first run on tensors without memory, to learn its true sizes.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -30,6 +30,8 @@ DTYPES = {
     "unsigned char": torch.uint8,
 }
 _MOST_DIMENSIONS = 8
+_STOOD_IN = "constants that the trace lacks have stand-in values"
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
 _STAND_INS = (0.75, 2)
 """For a float and an integer. Python's numbers reach most operators as tensors, without a value."""
 
@@ -70,14 +72,16 @@ def _graph_of(chain: Chain, widened: bool) -> tuple[Rebuilt, list[fx.Node]]:
     for number, tensor in enumerate(chain.inputs):
         if _is_number(chain, Source(False, number)):
             nodes[Source(False, number)] = _STAND_INS[tensor.dtype != "double"]
-            notes = ["constants that the trace lacks have stand-in values"]
+            notes = [_STOOD_IN]
         else:
             nodes[Source(False, number)] = graph.placeholder(f"input_{len(inputs)}")
             inputs.append(tensor)
     for number, link in enumerate(chain.links):
+        given = _with_stand_ins(link)
+        notes = notes if given == link.given else [_STOOD_IN]
         values = [
             _operand(graph, chain, nodes, argument, source)
-            for argument, source in zip(link.given, link.sources, strict=True)
+            for argument, source in zip(given, link.sources, strict=True)
         ]
         nodes[Source(True, number)] = _call(graph, link, values, widened)
     graph.output(tuple(nodes[Source(True, number)] for number in chain.outputs))
@@ -145,10 +149,23 @@ def _is_number(chain: Chain, source: Source) -> bool:
         not tensor.shape
         and DTYPES[tensor.dtype] in (torch.float64, torch.int64)
         and all(
-            link.op.name in ("add", "sub", "rsub", "mul", "div") and link.sources[0] != source
+            link.op.name in _ARITHMETIC and link.sources[0] != source
             for link in chain.links
             if source in link.sources
         )
+    )
+
+
+def _with_stand_ins(link: Link) -> tuple[Argument, ...]:
+    """Older traces lack all scalars. A factor or a threshold costs the same whatever it is."""
+    op = link.op
+    is_plain = op.role == Role.COMPARISON or op.name in (*_ARITHMETIC, "threshold_backward")
+    return tuple(
+        replace(argument, value=1)
+        if (argument.dtype, argument.value) == ("Scalar", None)
+        and (is_plain or (op.keywords and at >= op.positional))
+        else argument
+        for at, argument in enumerate(link.given)
     )
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -60,7 +61,9 @@ def describe(device: str) -> str:
     return counted(torch.get_num_threads(), "CPU thread")
 
 
-def try_chain(chain: Chain, device: str, most_bytes: float) -> Outcome:
+def try_chain(
+    chain: Chain, device: str, most_bytes: float, announce: Callable[[], None]
+) -> Outcome:
     limits = Limits(most_bytes, _MOST_FLOPS[device])
     with torch.no_grad():
         try:
@@ -68,6 +71,7 @@ def try_chain(chain: Chain, device: str, most_bytes: float) -> Outcome:
             inputs, expected = _telling_inputs(rebuilt, device)
         except CannotRebuild as reason:
             return Outcome("not tried", (str(reason),))
+        announce()
         try:
             return _measure(chain, limits, rebuilt, inputs, expected, device)
         except Exception as error:  # Compilers fail in many ways, and the next chain may work.

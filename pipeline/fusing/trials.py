@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,7 @@ def trials(
     out: Path | None,
     say: Callable[[str], None],
 ) -> pd.DataFrame:
-    """Chains that cannot be rebuilt are listed with the reason, and do not count towards `top`."""
+    """Tries `top` chains. Up to as many that cannot be rebuilt are listed with the reason."""
     if not candidates:
         return frame(SCHEMA, [])
     if not importlib.util.find_spec("torch"):
@@ -59,10 +60,13 @@ def trials(
     device = trial.choose_device(device)
     rows: list[dict[str, Any]] = []
     for candidate in best_first(candidates):
-        if sum(row["verdict"] != "not tried" for row in rows) == top:
+        skipped = sum(row["verdict"] == "not tried" for row in rows)
+        if len(rows) - skipped == top:
             break
-        say(f"chain {candidate.row['chain']}: {len(candidate.best.chain.links)} operators")
-        outcome = trial.try_chain(candidate.best.chain, device, most_bytes)
+        announce = partial(say, f"compiling chain {candidate.row['chain']}")
+        outcome = trial.try_chain(candidate.best.chain, device, most_bytes, announce)
+        if outcome.verdict == "not tried" and skipped == top:
+            continue
         rows.append(_row(candidate, outcome, device, trial.describe(device)))
         if out and outcome.source:
             out.mkdir(parents=True, exist_ok=True)

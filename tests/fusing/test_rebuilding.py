@@ -111,3 +111,11 @@ def test_operators_outside_the_catalogue_are_in_no_chain(tmp_path):
     content = json.loads((tmp_path / "trace.json").read_text().replace("aten::cos", "aten::save"))
     (tmp_path / "other.json").write_text(json.dumps(content))
     assert chains_in(tmp_path / "other.json") == []
+
+
+def test_a_factor_that_an_old_trace_lacks_has_a_stand_in(tmp_path):
+    inputs = {"Input Dims": [[4], [4], []], "Input type": ["float", "float", "Scalar"]}
+    trace = Trace().operator("aten::add", 1, 2, **inputs).operator("aten::sub", 3, 4, **inputs)
+    rebuilt = rebuilding.rebuild(*chains_in(trace.write(tmp_path)), LIMITS)
+    assert rebuilt.function(*(torch.full([4], n) for n in (5.0, 3.0, 1.0)))[0].tolist() == [7] * 4
+    assert "stand-in" in rebuilt.notes[0]
