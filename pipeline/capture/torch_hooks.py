@@ -71,19 +71,22 @@ class TorchHooks:
         return functools.wraps(original)(wrapper)
 
     def _wrap_module(self, call: Any) -> Any:
-        def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._nested or self._is_compiling():
-                return call(module, *args, **kwargs)
+        hooks = self
+
+        # With stacks on, torch's profiler takes this frame's `self` for the module.
+        def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if hooks._nested or hooks._is_compiling():
+                return call(self, *args, **kwargs)
             models: list[Any] = []
-            self.outside_compiler(self._module_called, module, (args, kwargs), models)
+            hooks.outside_compiler(hooks._module_called, self, (args, kwargs), models)
             if not models:
-                return call(module, *args, **kwargs)
-            self._nested = True
+                return call(self, *args, **kwargs)
+            hooks._nested = True
             try:
-                result = call(module, *args, **kwargs)
+                result = call(self, *args, **kwargs)
             finally:
-                self._nested = False
-            self.outside_compiler(self._model_returned, module)
+                hooks._nested = False
+            hooks.outside_compiler(hooks._model_returned, self)
             return result
 
         return self._wraps(call, wrapper)

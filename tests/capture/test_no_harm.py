@@ -153,3 +153,9 @@ def test_later_and_earlier_programs_of_the_job_leave_the_training_its_record(cap
     assert job.record()["outcome"] == "stopped"
     assert len(job.samples()) == 8
     assert job.stdout.endswith("rank 0 step 7\n")
+
+
+def test_python_stacks_name_the_modules(capture):
+    job = capture("ddp.py", with_stack=True)
+    assert job.codes == [0]
+    assert len(job.events("nn.Module: Linear_0")) == 2
