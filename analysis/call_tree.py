@@ -110,7 +110,9 @@ def _from_arcs(hotspots: Hotspots) -> list[Frame]:
     # `exec` and the imports under it, the calls that do have a caller lie within that.
     total = float(own.sum())
     uncalled = inclusive - called
-    is_root = uncalled > _LEAST_SHARE * total
+    calls_seen = np.bincount(hotspots.arcs["callee"], hotspots.arcs["calls"], count)
+    has_other_calls = hotspots.functions["calls"] > calls_seen
+    is_root = (uncalled > _LEAST_SHARE * total) | (is_cyclic & has_other_calls)
     at_top = np.where(is_cyclic, inclusive, uncalled)
     roots = [(f, float(at_top[f]), False, [f]) for f in np.flatnonzero(is_root).tolist()]
     return _grown(roots, below, total)

@@ -1,5 +1,6 @@
 """One rank's hotspots as an icicle: each function below its caller, as wide as its cost."""
 
+import re
 from collections import defaultdict
 from pathlib import PureWindowsPath
 from typing import Any
@@ -16,6 +17,9 @@ _ESTIMATE = "#e3e5e8"
 _MOST_LEVELS_SHOWN = 24
 _LEVEL_PIXELS = 24
 _LEAST_SHARE = 0.003
+_CHARACTERS_ACROSS = 125
+_SHORTEST_LABEL = 10
+_BUILT_IN = re.compile(r"<built-in method (.*)>|<method '(\w+)' of '(?:.*\.)?(\w+)' objects>")
 _PREFIXES = (("G", 1e9), ("M", 1e6), ("k", 1e3))
 
 _Box = tuple[str, str, int, float, str]
@@ -27,6 +31,12 @@ def cost_text(cost: float, unit: str) -> str:
         return f"{rounded(cost * 1e3)} ms" if 0 < cost < 1 else f"{rounded(cost)} s"
     prefix, size = next(((f" {p}", size) for p, size in _PREFIXES if cost >= size), ("", 1))
     return f"{rounded(cost / size)}{prefix} {unit}"
+
+
+def plain_name(function: str) -> str:
+    """cProfile's `<method 'add' of 'set' objects>` is `set.add`."""
+    found = _BUILT_IN.fullmatch(function)
+    return (found[1] or f"{found[3]}.{found[2]}") if found else function.removeprefix("void ")
 
 
 def file_name(path: str) -> str:
@@ -80,7 +90,11 @@ def _icicle(boxes: list[_Box], hotspots: Hotspots) -> dict[str, Any]:
         "type": "icicle",
         "ids": [str(at) for at in range(len(boxes))],
         "parents": ["", *map(str, parents[1:])],
-        "labels": [charts.label(name, 60) for name in names],
+        # Plotly hides a label that is wider than its box.
+        "labels": [
+            charts.label(plain_name(n), max(_SHORTEST_LABEL, int(_CHARACTERS_ACROSS * c / total)))
+            for n, c in zip(names, costs, strict=True)
+        ],
         "values": charts.numbers(np.maximum(rest, 0)),
         "branchvalues": "remainder",
         "hovertext": [

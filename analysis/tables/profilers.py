@@ -12,6 +12,7 @@ import pandas as pd
 from rankscope.analysis.confidence import mean_interval
 from rankscope.analysis.tables.frames import TEXT, frame
 from rankscope.analysis.tables.hotspots import hotspots
+from rankscope.analysis.tables.timings import step_times
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
 from rankscope.pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
@@ -101,7 +102,7 @@ def _of_size(
             "repeats": len(runs),
             "layers": ", ".join(layers) or None,
             "reason": reason,
-            **(_overhead(pace, baseline) if pace and baseline and not reason else {}),
+            **(_overhead(runs, pace, baseline) if pace and baseline and not reason else {}),
         }
 
 
@@ -141,7 +142,7 @@ def _why_no_overhead(
     return None
 
 
-def _overhead(pace: _Pace, baseline: _Pace) -> dict[str, float]:
+def _overhead(runs: list[Run], pace: _Pace, baseline: _Pace) -> dict[str, float]:
     slowdown = pace.mean_us / baseline.mean_us
     row = {
         "slowdown": slowdown,
@@ -150,6 +151,13 @@ def _overhead(pace: _Pace, baseline: _Pace) -> dict[str, float]:
     }
     if pace is not baseline and (own := pace.margins) and (base := baseline.margins):
         # The two runs are independent, so their relative errors add in squares.
-        row["slowdown_low"] = slowdown * max(0.0, 1 - math.hypot(own[0], base[1]))
-        row["slowdown_high"] = slowdown * (1 + math.hypot(own[1], base[0]))
+        ends = [
+            slowdown * max(0.0, 1 - math.hypot(own[0], base[1])),
+            slowdown * (1 + math.hypot(own[1], base[0])),
+        ]
+        # A run's own steps before the profiler starts show how far runs differ for other reasons.
+        before = [t for t in map(step_times, runs) if t and t.basis == "unprofiled"]
+        if before_us := sum(times.steps_us.mean() for times in before):
+            ends.append(pace.mean_us * len(before) / before_us)
+        row["slowdown_low"], row["slowdown_high"] = min(ends), max(ends)
     return row

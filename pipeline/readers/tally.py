@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from heapq import nlargest
 from typing import Literal
 
@@ -142,7 +142,7 @@ def within_limit(count: int) -> int:
     return count
 
 
-def _columns(rows: Iterable[tuple[object, ...]], dtypes: dict[str, type]) -> Columns:
+def _columns(rows: Iterable[tuple[object, ...]], dtypes: Mapping[str, type]) -> Columns:
     values: Iterable[tuple[object, ...]] = list(zip(*rows, strict=True)) or [()] * len(dtypes)
     columns: dict[str, Array] = {
         name: np.array(column, dtype)

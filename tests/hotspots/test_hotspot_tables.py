@@ -108,6 +108,22 @@ def test_below_a_function_with_two_callers_costs_are_marked_as_estimates():
     }
 
 
+def test_a_recursive_function_that_was_entered_from_outside_the_profile_is_a_root():
+    """As a module's call is: its nested entries, from two callers, add up to more than itself."""
+    tally = Tally()
+    call, net, block = map(tally.function, ("call", "net", "block"))
+    for function, own, inclusive, calls in ((call, 8, 10, 3), (net, 1, 10, 1), (block, 1, 9, 1)):
+        tally.add(function, own, inclusive, calls)
+    for caller, callee, cost in (
+        (call, net, 10),
+        (net, call, 9),
+        (call, block, 9),
+        (block, call, 8),
+    ):
+        tally.add_arc(caller, callee, 1, cost)
+    assert paths(tally.finish("s"))["call"] == (10, False)
+
+
 def test_a_tree_is_bounded_and_gprof_has_none():
     tally = Tally()
     tally.add_stack([tally.function(f"f{depth}") for depth in range(5000)], 1)
@@ -158,3 +174,10 @@ def test_a_whole_program_is_compared_only_with_a_whole_program(tmp_path, unprofi
         path = tmp_path / "runs" / name / "ranks" / "rank0.record.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | {"step_source": source}))
     assert values(table("profilers", tmp_path)[1:], "slowdown", "basis") == [(slowdown, "program")]
+
+
+def test_a_run_that_was_slow_before_its_profiler_started_leaves_the_slowdown_in_doubt(tmp_path):
+    slow = {"steps_ms": [[50, 50, 55, 55]], "phases": ["timed"] * 2 + ["profiled"] * 2}
+    write_campaign(tmp_path, {"a": {"profiler": "none", "steps_ms": [[10, 10]]}, "b": slow})
+    row = table("profilers", tmp_path)[1:]
+    assert values(row, "slowdown", "slowdown_low", "slowdown_high") == [(5.5, 1.1, 5.5)]

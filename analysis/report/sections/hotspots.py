@@ -31,11 +31,13 @@ _STANDS_OUT = (
 )
 _FROM_ARCS = (
     "This profiler records callers and callees, not whole stacks. Below a function with several "
-    "callers, its costs are shared out in proportion: those boxes are grey, and only estimates."
+    "callers, its costs are shared out in proportion: those boxes are grey, and only estimates. "
+    "Within recursion, as of nested modules, they can be far off: go by the table."
 )
 _FUNCTION = ["function", "module", "file", "line"]
 _MOST_BARS = 12
 _MOST_SENTENCES = 3
+_WORTH_SAYING = 0.2
 _LONGEST_NAME = 60
 _LONGEST_PLACE = 24
 
@@ -62,7 +64,8 @@ def opening(results: Results) -> Iterator[str]:
         share = "" if pd.isna(top["share"]) else f", {percent(top['share'])} of the total"
         cost = flame.cost_text(top["self_cost"], top["unit"])
         mean = " on the mean rank" if table["rank"].nunique() > 1 else ""
-        if top["self_cost"] > 0:
+        is_minor = results.main_run is not None and top["share"] < _WORTH_SAYING
+        if top["self_cost"] > 0 and not is_minor:
             yield f"The costliest function ({where}) is {_short(top)}, with {cost}{mean}{share}."
         if len(unusual) and not any(note.code == "assumed_ranks" for note in run.info.notes):
             row = unusual.iloc[0]
@@ -73,7 +76,7 @@ def opening(results: Results) -> Iterator[str]:
 
 
 def _short(row: "pd.Series[Any]") -> str:
-    name = str(row["function"])
+    name = flame.plain_name(row["function"])
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
@@ -140,7 +143,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
     if pooled["self_cost"].sum() > 0:
         top = pooled[pooled["self_cost"] > 0].head(_MOST_BARS)
         blocks.append(Chart("The costliest functions", _bars(top, unit, len(ranks))))
-    names: dict[str, Column] = {"function": ("Name", str), "place": ("Where", str)}
+    names: dict[str, Column] = {"function": ("Name", flame.plain_name), "place": ("Where", str)}
     columns: dict[str, Column] = {
         "self_cost": ("Self", cost),
         "share": ("Share", percent),
@@ -156,10 +159,13 @@ def _of_run(results: Results, run: Run) -> list[Block]:
         ]
     blocks.append(grid(_with_places(pooled), names | columns))
     if len(unusual):
-        own = {"rank": ("Rank", str), "self_cost": ("Self", cost), "share": ("Share", percent)}
-        usual = {"median_cost": ("On the median rank", cost)}
-        blocks += [Paragraph(_STANDS_OUT), grid(_with_places(unusual), names | own | usual, 10)]
-    busiest = table.groupby("rank")["self_cost"].sum().idxmax()
+        own: dict[str, Column] = {
+            "rank": ("Rank", str),
+            **{name: columns[name] for name in ("self_cost", "share")},
+            "median_cost": ("On the median rank", cost),
+        }
+        blocks += [Paragraph(_STANDS_OUT), grid(_with_places(unusual), names | own, 10)]
+    busiest = ranks[int(table.groupby("rank")["self_cost"].sum().argmax())]
     return blocks + _flame(run, int(unusual["rank"].iloc[0] if len(unusual) else busiest))
 
 
@@ -186,7 +192,8 @@ def _bars(top: pd.DataFrame, unit: str, ranks: int) -> dict[str, Any]:
         )
         if ranks > 1
     ]
-    figure = charts.bars(list(top["function"]), [bar, *ends], f"self cost ({charts.label(unit)})")
+    labels = list(map(flame.plain_name, top["function"]))
+    figure = charts.bars(labels, [bar, *ends], f"self cost ({charts.label(unit)})")
     figure["layout"]["showlegend"] = ranks > 1
     return figure
 
