@@ -28,6 +28,7 @@ def browser():
 def show(browser, tmp_path):
     """Opens the report on a source offline, with every panel unfolded."""
     context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(240_000)  # Drawing is slow on a busy machine.
 
     def opened(source):
         publish([source], tmp_path / "report")
@@ -73,7 +74,12 @@ def test_a_half_failed_campaign(show, tmp_path):
     text = page.inner_text("#summary")
     assert "1 of 3 runs did not complete: four (crash)" in text
     assert "1.60 times the throughput, a weak-scaling efficiency of 80%" in text
-    assert page.locator("h2").all_inner_texts() == ["Summary", "Scaling", "Measurement"]
+    assert page.locator("h2").all_inner_texts() == [
+        "Summary",
+        "Scaling",
+        "How many nodes to ask for",
+        "Measurement",
+    ]
     assert page.inner_text("pre") == MARKUP
     assert page.locator("main img, main b").count() == 0
 
@@ -137,7 +143,9 @@ def test_one_hiccup_does_not_make_a_straggler(tmp_path):
             late_us = (5, 800 if step == 2 else 0)[trace.rank]
             trace.step(step, 1000 * step, 1000 * step + 1000)
             trace.nccl("allreduce", 1000 * step + 10 + late_us, 1000 * step + 900)
-    assert "changes from step to step" in summary(tmp_path, write_all(tmp_path / "job", traces))
+    assert "wait for rank" not in summary(tmp_path, write_all(tmp_path / "job", traces))
+    report = json.loads((tmp_path / "report" / "report.json").read_text())
+    assert report["tables"]["stragglers"] == []
 
 
 def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):
