@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 
 from rankscope.analysis.arguments import Argument, Shape
-from rankscope.analysis.hardware import convolutions, elementwise, matrices, reductions
+from rankscope.analysis.hardware import attention, convolutions, elementwise, matrices, reductions
 from rankscope.analysis.hardware.work import Call, Cost, Formula, NotRecorded
 
 __all__ = ["Cost", "cost", "formula_for"]
 
 # Operators that only call others, such as `linear`, `conv2d` or `to`, have no formula: autocast
 # changes types inside them, and they do not always do the same.
-_FORMULAS = matrices.FORMULAS | convolutions.FORMULAS | elementwise.FORMULAS | reductions.FORMULAS
+_FORMULAS = {
+    name: formula
+    for module in (matrices, attention, convolutions, elementwise, reductions)
+    for name, formula in module.FORMULAS.items()
+}
 _NAMESPACES = ("aten", "flash_attn")
 _COMPILED = re.compile(r"triton_(poi|red|per)_")
 _LARGEST = 2**62

@@ -50,8 +50,10 @@ def operator_family(name: str) -> str | None:
         return "communication"
     if not namespace or "autograd" in namespace:
         return None
-    bare = bare.strip("_")
-    return "elementwise" if is_elementwise(bare) else _first("operators", "family", bare)
+    if is_elementwise(bare.rstrip("_")):
+        return "elementwise"
+    family: str | None = _first("operators", "family", bare.strip("_"))
+    return family
 
 
 @lru_cache(_NAMES_REMEMBERED)

@@ -81,7 +81,7 @@ operators:
     patterns: ['^(copy|to|to_copy|clone|contiguous|cat|concat|stack|repeat|roll|flip|pad|type_as|pin_memory)$', '_pad(_|\d)',
                '^(t|transpose|permute|view|view_as|unsafe_view|reshape|reshape_alias|as_strided|expand|expand_as|flatten|unflatten)$',
                '^(slice|select|narrow|squeeze|unsqueeze|split|split_with_sizes|chunk|unbind|alias|detach|resolve_(conj|neg))(_backward)?$',
-               '^(new_)?empty', '^(resize|set|lift_fresh)$']
+               '^(new_)?empty', '^(resize|set|lift_fresh|unsafe_split|unsafe_chunk|numpy_T|mT|unfold|conj|pixel_(un)?shuffle)$']
   - family: indexing
     source: ATen
     patterns: ['^(index|gather|scatter|take|masked_(select|scatter)|nonzero|unique|bincount|one_hot)', sort, '^topk$']
@@ -92,7 +92,8 @@ operators:
   # Every operator with a formula in elementwise.py is of this family too.
   - family: elementwise
     source: ATen and vLLM
-    patterns: [dropout, '^(new_)?(zeros|ones|full|arange|rand|randn|randint)(_like)?$', '^tri[ul]$', rotary, quant, _and_mul]
+    patterns: [dropout, '^(new_)?(zeros|ones|full|arange|rand|randn|randint)(_like)?$', '^tri[ul]$', rotary, quant, _and_mul,
+               '^(glu|prelu|log_sigmoid|relu6|selu|celu|square|logit|clip|outer|ger|linspace|eye|scalar_tensor)(_|$)']
 
 libraries:
   - {library: Triton, patterns: ['^triton_', '^_matmul_ogs', '^attn_fwd']}

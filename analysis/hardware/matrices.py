@@ -1,4 +1,4 @@
-"""Matrix products and attention. FLOPs follow torch.utils.flop_counter, which leaves out biases."""
+"""Matrix products and recurrent layers. As in torch.utils.flop_counter, biases cost no FLOPs."""
 
 import math
 from functools import partial
@@ -39,55 +39,32 @@ def _transposed(matrix: Argument) -> bool:
     return len(steps) > 1 and steps[-2] == 1 and steps[-1] != 1
 
 
-def _attention(first: int, heads_at: int, causal_at: int, call: Call) -> Cost:
-    """Query, key and value start at `first`, which is 1 in the backward pass."""
-    query, key, value = (call.tensor(first + at) for at in range(3))
-    # Three dimensions are sequences packed end to end, whose lengths a trace does not hold.
-    if any(len(call.shape(first + at)) != 4 for at in range(3)):
-        raise NotRecorded
-    length_at = 3 - heads_at
-    batch, heads, queries, width = (call.shape(first)[at] for at in (0, heads_at, length_at, 3))
-    keys, value_width = call.shape(first + 1)[length_at], call.shape(first + 2)[3]
-    # Backward: the scores again, and the gradients of the scores, the value, the query and the key.
-    per_score = 2 * (3 * width + 2 * value_width if first else width + value_width)
-    masked = 0
-    if call.value(causal_at):
-        shorter = min(queries, keys)
-        # PyTorch's own operators align the mask with the first key, the libraries with the last.
-        aligned_first = heads_at == 1 and call.value(causal_at) is True
-        masked = shorter * (shorter - 1) // 2 + aligned_first * queries * max(keys - queries, 0)
-    output = (*call.shape(first)[:3], value_width)
-    operands, result = stored_bytes(query, key, value), like(query, output)
-    bias = [t for t in call.tensors[first + 3 :] if t.shape and t.shape[-2:] == (queries, keys)]
-    bias = [tensor for tensor in bias if tensor.shape != output]
+def _recurrent(call: Call) -> Cost:
+    """Each weight matrix meets each token once, and backward once for each of two gradients."""
+    source, backward = call.tensor(0), call.name.endswith("_backward")
+    # oneDNN runs one layer in one direction. cuDNN and MIOpen run all, and take a list of weights.
+    shapes = call.inputs[1].shapes or (call.shape(1), call.shape(2))
+    weights = sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+    tokens, states = call.shape(0)[:-1], shapes[1][-1]
+    inputs, output = like(source) + like(source, (weights,)), like(source, (*tokens, states))
+    # cuDNN and MIOpen end with a mask, whose last flag asks for the weights' gradient.
+    mask = call.value(len(call.inputs) - 1)
+    passes = 2 if backward and not (isinstance(mask, tuple) and not mask[-1]) else 1
     return Cost(
-        flops=batch * heads * queries * keys * per_score,
-        masked_flops=batch * heads * masked * per_score,
-        read_bytes=operands + stored_bytes(*bias[:1]) + (2 * result if first else 0),
-        written_bytes=like(query) + like(key) + like(value) if first else result,
-        dtype=query.dtype,
-        output=None if first else output,
+        flops=passes * 2 * math.prod(tokens) * weights,
+        read_bytes=inputs + 2 * output * backward,
+        written_bytes=inputs if backward else output,
+        dtype=source.dtype,
     )
 
-
-# The dimension of the heads; the place of the causal flag, forward and backward.
-_ATTENTION = {
-    "_scaled_dot_product_flash_attention": (1, 4, 11),
-    "_scaled_dot_product_flash_attention_for_cpu": (1, 4, 7),
-    "_scaled_dot_product_efficient_attention": (1, 6, 11),
-    "_scaled_dot_product_cudnn_attention": (1, 6, 14),
-    "_flash_attention_forward": (2, 8, 11),
-    "_efficient_attention_forward": (2, 9, 14),
-    "_flash_attn_forward": (2, 5, 11),
-}
 
 FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", *_RESULT_BYTES), partial(_product, 0)),
     **dict.fromkeys(("addmm", "addmv", "addbmm", "baddbmm"), partial(_product, 1)),
     "_addmm_activation": partial(_product, 1),
-    **{name: partial(_attention, 0, heads, at) for name, (heads, at, _) in _ATTENTION.items()},
     **{
-        name.removesuffix("_forward") + "_backward": partial(_attention, 1, heads, at)
-        for name, (heads, _, at) in _ATTENTION.items()
+        name + direction: _recurrent
+        for name in ("mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn")
+        for direction in ("", "_backward")
     },
 }

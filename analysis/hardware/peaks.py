@@ -18,7 +18,9 @@ from rankscope.pipeline.store.schema import Kind, Part
 Properties = Mapping[str, Any]
 """Of a GPU, under the names in Kineto's `deviceProperties`."""
 
-_SET_THEM = "give `peaks` in the site file"
+_SET_THEM = "the site file of `rankscope run` can give its peaks"
+# A MIG slice, or a virtual GPU such as "L40S-12Q", has a part of the card or of its time.
+_SLICE = re.compile(r"MIG|GRID|-\d{1,3}[ABCQ]$")
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def listed(gpu: Properties) -> Peaks:
 
 
 def _fits(entry: Mapping[str, Any], name: str, gpu: Properties) -> bool:
-    if "MIG" in name or not re.search(entry["pattern"], name[:200], re.IGNORECASE):
+    if _SLICE.search(name) or not re.search(entry["pattern"], name[:200], re.IGNORECASE):
         return False
     if "sms" in entry and gpu.get("numSms") not in (None, entry["sms"]):
         return False

@@ -1,6 +1,5 @@
 """One rank's time by operator and kernel, beside the work that was done in it."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,11 +17,7 @@ from rankscope.analysis.hardware.families import (
 )
 from rankscope.analysis.nesting import enclosing, follow
 from rankscope.analysis.operators import Phase, View
-from rankscope.analysis.phases import named
 from rankscope.pipeline.store.schema import NONE, Array, Kind
-
-# No backward node calls these, so inside one they are a forward pass that is run again.
-_LAYER = re.compile(r"aten::(linear|conv(_transpose)?\dd|scaled_dot_product_attention)$")
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,6 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
         tile=_by_name(view, working["name"].to_numpy(), winograd_tile, int)
     ).groupby("owner")
     in_steps = _within(view.host["start_ns"][rows], steps)
-    layer = enclosing(view.host["parent"].copy(), named(view.host, view.names, _LAYER))[rows]
     each = pd.DataFrame(
         {
             "signature": owners.signature[rows],
@@ -72,9 +66,7 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
             "total_ns": by_owner["total_ns"].sum().reindex(rows, fill_value=0),
             "count": 1,
             "in_steps": in_steps,
-            "again": in_steps
-            & (view.host["node"][rows] != NONE)
-            & (layer > view.host["node"][rows]),
+            "again": in_steps & _recomputed(view.host)[rows],
         },
         index=rows,
     )
@@ -99,6 +91,15 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
     pieces["group"] = np.where(pieces["computes"], group[pieces["owner"].to_numpy()], NONE)
     kernels = view.work[view.work["kind"] == Kind.KERNEL]
     return Timing(calls, _summed(view, pieces, on_gpu), max(len(np.unique(kernels["device"])), 1))
+
+
+def _recomputed(host: Array) -> Array:
+    """An operator has a sequence number only while autograd records, which inside a backward node
+    means a forward pass run again. Not so under `create_graph`, where all of a node's have one."""
+    called = (host["outermost"] == np.arange(len(host))) & (host["node"] != NONE)
+    numbered = host["correlation"] != NONE
+    again = called & numbered & np.isin(host["node"], host["node"][called & ~numbered])
+    return np.append(again, False)[host["outermost"]]
 
 
 def _device_work(view: View, owners: Attribution) -> pd.DataFrame:

@@ -24,7 +24,7 @@ class Cost:
     output: Shape | None = None
     """Of the main result, where there is one."""
     masked_flops: int = 0
-    """Those of `flops` that a causal mask lets the kernel skip."""
+    """Those of `flops` that a causal mask or a sliding window lets the kernel skip."""
     dimensions: tuple[tuple[str, int, bool], ...] = ()
     """M, N and K of a matrix product: each with its size, and whether some operand's rows have
     that length in memory."""
@@ -61,6 +61,11 @@ class Call:
 
     def value(self, at: int) -> Any:
         return self.inputs[at].value if at < len(self.inputs) else None
+
+    def optional(self, at: int | None) -> list[Argument]:
+        """The tensor in this place, if one was passed."""
+        passed = () if at is None else self.inputs[at : at + 1]
+        return [argument for argument in passed if argument.shape is not None]
 
     @property
     def tensors(self) -> list[Argument]:

@@ -127,7 +127,8 @@ def _grows_with_batch(operator: Calls, kernel: str) -> bool:
     """Not the grid of a weight's gradient, nor of a batch norm, which has a block per channel."""
     own = operator.signature
     by_sample = own.is_matrix or own.family in ("elementwise", "pooling") or "layer_norm" in own.op
-    return by_sample and operator.phase == "forward" and kernel == operator.kernel
+    forward = by_sample and operator.phase == "forward" and kernel == operator.kernel
+    return forward or (own.family == "convolution" and "dgrad" in kernel)
 
 
 def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[str, Any]:

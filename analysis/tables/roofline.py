@@ -60,7 +60,7 @@ def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dic
     share = least.time_us * count / total_us if least and total_us else None
     remarks = [cost.assumption, limit.remark]
     if needed < cost.flops:
-        saver = "a causal mask" if cost.masked_flops else "Winograd's algorithm"
+        saver = "its mask" if cost.masked_flops else "Winograd's algorithm"
         remarks.append(f"{saver} needs only {needed / cost.flops:.0%} of the FLOPs")
     if least is None:
         missing = "memory" if work.peaks.memory_gb_s is None else limit.precision or cost.dtype

@@ -1,5 +1,6 @@
 """How much of its device's peak each run turns into the model's matrix work."""
 
+from collections import Counter
 from typing import Any
 
 import pandas as pd
@@ -27,6 +28,8 @@ SCHEMA = {
 }
 
 _MOST_UNCOUNTED_SHARE = 0.1
+# A rotary embedding makes one tiny FP32 product, which must not hide a BF16 model's utilisation.
+_MOST_UNRATED_SHARE = 0.01
 
 
 @once_per_store
@@ -84,8 +87,8 @@ def _why_uncounted(work: RunWork, pieces: pd.DataFrame) -> str | None:
 
 def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
     ranks = [rank for rank in work.ranks if rank.steps] or work.ranks
-    flops = again = ideal_us = 0.0
-    unrated = set()
+    flops = again = rated_flops = ideal_us = 0.0
+    rated_ns, unrated_ns = 0, Counter[str]()
     for rank in ranks:
         weight = 1 / max(len(rank.steps), 1) / rank.timing.devices / len(ranks)
         for calls in rank.timing.calls:
@@ -94,9 +97,12 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
                 flops += each * (once := calls.in_steps - calls.recomputed_in_steps)
                 again += each * calls.recomputed_in_steps
                 if limit.tflop_s:
+                    rated_flops += each * once
                     ideal_us += each * once / limit.tflop_s / 1e6
+                    rated_ns += calls.total_ns or 0
                 else:
-                    unrated.add(limit.precision or calls.signature.cost.dtype)
+                    unrated_ns[limit.precision or calls.signature.cost.dtype] += calls.total_ns or 0
+    unrated = set() if unrated_ns.total() < _MOST_UNRATED_SHARE * rated_ns else set(unrated_ns)
     basis, step_us = _step(store, engine, work, ranks)
     reason = None
     if unrated:
@@ -110,7 +116,7 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
         "step_us": step_us if ranks[0].steps else None,
         "step_basis": basis if step_us else None,
         "tflop_s": flops / step_us / 1e6 if step_us else None,
-        "peak_tflop_s": flops / ideal_us / 1e6 if ideal_us and not unrated else None,
+        "peak_tflop_s": rated_flops / ideal_us / 1e6 if ideal_us and not unrated else None,
         "reason": reason,
     }
 

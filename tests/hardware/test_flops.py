@@ -159,14 +159,54 @@ def test_attention_with_shared_heads_and_a_causal_mask(tmp_path):
 
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_recomputation_is_not_the_models_work(tmp_path, reentrant):
-    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 4), nn.Tanh())
+    layer, weight = nn.Linear(8, 16), torch.ones(16, 4, requires_grad=True)
     inputs = torch.ones(5, 8, requires_grad=True)
+
+    def model(inputs):
+        return (layer(inputs).tanh() @ weight).tanh()
+
     source = traced(
         lambda: checkpoint(model, inputs, use_reentrant=reentrant).sum().backward(), tmp_path
     )
     use = source.table("utilisation").iloc[0]
     assert use["flops_per_step"] == counted(lambda: model(inputs).sum().backward())
     assert use["recomputed_share"] == 0.25
+
+
+class OwnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context, inputs, weight):
+        context.save_for_backward(inputs, weight)
+        return functional.linear(inputs, weight)
+
+    @staticmethod
+    def backward(context, gradient):
+        inputs, weight = context.saved_tensors
+        return functional.linear(gradient, weight.T), gradient.T @ inputs
+
+
+@pytest.mark.parametrize("layer", [functional.linear, OwnLinear.apply])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_backward_pass_is_no_recomputation(tmp_path, layer, create_graph):
+    inputs = [torch.ones(5, 8, requires_grad=True), torch.ones(4, 8, requires_grad=True)]
+
+    def step():
+        torch.autograd.grad(layer(*inputs).sum(), inputs, create_graph=create_graph)
+
+    use = traced(step, tmp_path).table("utilisation").iloc[0]
+    assert (use["flops_per_step"], use["recomputed_share"]) == (3 * 2 * 5 * 8 * 4, 0)
+
+
+def test_a_fused_lstm_costs_as_much_as_its_products(tmp_path):
+    model, inputs = nn.LSTM(16, 32, 2, bidirectional=True), torch.ones(5, 3, 16, requires_grad=True)
+    states = [torch.ones(4, 3, 32, requires_grad=True)] * 2
+
+    def step():
+        model(inputs, states)[0].sum().backward()
+
+    source = traced(step, tmp_path)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        assert flops(source) == counted(step) > 0
 
 
 def size(*tensors):

@@ -109,7 +109,8 @@ def test_a_product_whose_kernel_was_lost_has_no_row(tmp_path):
             for gpu in (
                 {"name": "NVIDIA A100-SXM4-40GB MIG 1g.5gb"},
                 {"name": "NVIDIA A100-SXM-64GB", "numSms": 124},
-                {"name": "NVIDIA RTX A1000"},
+                *({"name": f"NVIDIA {name}"} for name in ("RTX A1000", "A10", "L40", "L40S-12Q")),
+                {"name": "GRID A100-40C", "numSms": 108, "totalGlobalMem": 40 << 30},
                 {"name": "NVIDIA H200 NVL"},
                 {"name": "AMD Instinct MI300X", "numSms": 38},
                 {"name": "", "numSms": 304},
@@ -180,6 +181,30 @@ def test_no_utilisation_where_much_matrix_work_is_not_counted(tmp_path):
     assert row["mfu"] != row["mfu"]
 
 
+@pytest.mark.parametrize(("took_us", "mfu"), [(3, 62.4e9 / 2250e6 / 2000), (30, None)])
+def test_only_a_sliver_of_work_may_lack_a_peak(tmp_path, took_us, mfu):
+    trace = two_steps({"name": "NVIDIA B200"})
+    product(trace, 64, 1, 512, took_us, "float", "cutlass_80_simt_sgemm_64x64_8x5_nn", at=1000)
+    (row,) = values(table("utilisation", trace.write(tmp_path)), "mfu", "reason")
+    assert row == ((pytest.approx(mfu), None) if mfu else (None, "no peak is known for fp32"))
+
+
+def test_fp8_products_have_their_own_peak(tmp_path):
+    trace, shapes = on({"name": "NVIDIA H100 80GB HBM3"}), [[8192, 8192]] * 2
+    call(trace, "aten::_scaled_mm", shapes, "c10::Float8_e4m3fn", "nvjet_qqtst_128x128", 1000)
+    row = only("roofline", trace, tmp_path)
+    assert (row["bytes"], row["peak_tflop_s"]) == (4 * 8192**2, 1979)
+
+
+def test_cudnns_recurrent_layers_are_counted_from_their_weights(tmp_path):
+    shapes = [[50, 8, 16], [[128, 16], [128, 32], [128], [128]]]
+    trace = on(A100).kernel("ampere_sgemm_128x64_nn", 10, 90, launch=2)
+    trace.operator(
+        "aten::_cudnn_rnn", 1, 5, **{"Input Dims": shapes, "Input type": ["float", "TensorList"]}
+    )
+    assert only("roofline", trace, tmp_path)["flops"] == 2 * 50 * 8 * 128 * (16 + 32)
+
+
 def test_kernels_are_tied_to_their_operator_and_phase(tmp_path):
     trace = product(on(A100), 8, 8, 8, 10)
     product(
@@ -242,6 +267,7 @@ def test_what_an_operators_name_tells():
         "aten::upsample_bilinear2d": "pooling",
         "aten::_foreach_add_": "optimizer",
         "aten::gelu_backward": "elementwise",
+        "aten::_prelu_kernel": "elementwise",
         "aten::_to_copy": "layout",
         "c10d::allreduce_": "communication",
         "ConvolutionBackward0": None,
@@ -259,6 +285,15 @@ def test_one_tile_too_many_costs_a_wave(tmp_path):
     assert "1,536 or 3,072, not 1,664" in row["suggestion"]
     # A sample has 104 rows.
     assert (row["batch"], row["smaller_batch"], row["larger_batch"]) == (16, 14, 29)
+
+
+@pytest.mark.parametrize(("kernel", "batches"), [("dgrad", (27, 54)), ("wgrad", (None, None))])
+def test_an_inputs_gradient_grows_with_the_batch_and_a_weights_does_not(tmp_path, kernel, batches):
+    shapes, launch = [[32, 64, 56, 56]] * 2 + [[64, 64, 3, 3]], shape(128, 256, 220, 147456)
+    trace = on(A100).operator("autograd::engine::evaluate_function: ConvolutionBackward0", 0, 9)
+    call(trace, "aten::convolution_backward", shapes, "c10::Half", kernel, 900, **launch)
+    rows = table("launches", trace.write(tmp_path))
+    assert values(rows, "smaller_batch", "larger_batch") == [batches]
 
 
 def test_nothing_is_at_stake_below_the_roofline_or_in_a_tiny_kernel(tmp_path):
@@ -339,3 +374,7 @@ def test_the_report_has_the_roofline_and_the_better_shape(tmp_path):
     page = (tmp_path / "report" / "index.html").read_text()
     for words in ("gemm on Tensor Cores", "fp16 peak", "10% of the NVIDIA A100", "1,536 or 3,072"):
         assert words in page
+    # 31.4 GFLOP take 101 us at the peak, of 1,000.
+    assert "90% is above the bound" in page
+    assert "peak, over the whole trace" in page
+    assert "mm [1664,4096] [4096,2304]" in page

@@ -1,6 +1,7 @@
 """Operators against the hardware's limits, and launches that leave part of the GPU empty."""
 
 from collections.abc import Iterator
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,17 @@ from rankscope.wording import byte_size, counted, duration, percent, rounded
 
 _COLUMNS: dict[str, Column] = {
     "op": ("Operator", in_words),
-    "shapes": ("Input shapes", lambda shapes: shapes[1:-1].replace(" ", "").replace("],", "] ")),
+    "shapes": ("Input shapes", lambda shapes: _compact(shapes)),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
     "rate": ("Rate", str),
     "bound": ("Bound", str),
     "share_of_bound": ("Reached", percent),
+    "headroom_us": ("Above bound", duration),
 }
 _LAUNCH_COLUMNS: dict[str, Column] = {
     "name": ("Kernel", lambda name: short_name(name).partition("(")[0][:80] or name),
-    "op": ("Operator", in_words),
+    "op": ("Operator", str),
     "total_us": ("Total", duration),
     "at_stake_us": ("At stake", duration),
     "suggestion": ("Why, and the nearest better shape", str),
@@ -54,11 +56,18 @@ def roofline(results: Results) -> Section:
 
 def sentences(results: Results, run: str) -> Iterator[str]:
     for use in results.of_run("utilisation", run).dropna(subset="mfu").to_dict("records"):
-        yield f"the model's matrix work uses {percent(use['mfu'])} of the {_device(use)}'s peak."
+        basis = "" if use["step_basis"] == "unprofiled" else f", over {_BASES[use['step_basis']]}"
+        yield f"the model's matrix work uses {_of_peak(use)}{basis}."
 
 
-def _device(use: dict[Any, Any]) -> str:
-    return str(use["device"] or "GPU")
+def _of_peak(use: dict[Any, Any]) -> str:
+    share = percent(use["mfu"]) if use["mfu"] >= 0.001 else "under 0.1%"
+    return f"{share} of the {use['device'] or 'GPU'}'s peak"
+
+
+def _compact(shapes: str) -> str:
+    """A foreach operator has hundreds."""
+    return shorten(shapes[1:-1].replace(" ", "").replace("],", "] "), 120, placeholder=" …")
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
@@ -67,7 +76,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if not uses or not (len(operators) or len(launches)):
         return []
     use = {name: None if pd.isna(value) else value for name, value in uses[0].items()}
-    blocks: list[Block] = [Paragraph(" ".join(_overview(use)))]
+    blocks: list[Block] = [Paragraph(" ".join([*_overview(use), *_headroom(operators, use)]))]
     if len(points := operators[(operators["tflop_s"] > 0) & (operators["flops_per_byte"] > 0)]):
         points = points[points["total_us"] >= _WORTH_A_POINT * points["total_us"].max()]
         blocks.append(Chart("Roofline", _chart(points.head(_MOST_POINTS), use["peak_gb_s"])))
@@ -99,7 +108,7 @@ def _overview(use: dict[Any, Any]) -> Iterator[str]:
     if use["mfu"] is None:
         yield f"There is no model FLOP utilisation: {use['reason']}."
     else:
-        yield f"That is {percent(use['mfu'])} of the {_device(use)}'s peak for the types in use,"
+        yield f"That is {_of_peak(use)} for the types in use,"
         yield f"{_flop_rate(use['peak_tflop_s'])} (model FLOP utilisation)."
     if use["recomputed_share"]:
         yield f"Recomputation, {percent(use['recomputed_share'])} of all FLOPs, is left out."
@@ -111,7 +120,14 @@ def _overview(use: dict[Any, Any]) -> Iterator[str]:
         unknown = use["tensor_core_unknown_share"]
         doubt = f"; for {percent(unknown)} the names cannot tell" if unknown >= 0.01 else ""
         yield f"Tensor Core kernels take {percent(use['tensor_core_share'])} of compute{doubt}."
-    if use["peak_source"]:
+
+
+def _headroom(operators: pd.DataFrame, use: dict[Any, Any]) -> Iterator[str]:
+    bounded = operators.dropna(subset="share_of_bound")
+    if len(bounded):
+        share = bounded["headroom_us"].sum() / use["compute_us"]
+        yield f"Of all compute time, {percent(share)} is above the bound of its operator:"
+        yield "the most that faster kernels for these operators could save."
         yield f"Peaks: {use['peak_source'].partition(':')[0]}."
 
 
@@ -209,8 +225,15 @@ def _launches(launches: pd.DataFrame, compute_us: float) -> list[Block]:
         "slowly. The time at stake is the most that a better shape could save. A library may "
         "choose another kernel for another shape, so measure the change."
     )
-    shown = shown.assign(suggestion=list(map(_diagnosis, shown.to_dict("records"))))
+    rows = shown.to_dict("records")
+    shown = shown.assign(op=list(map(_launcher, rows)), suggestion=list(map(_diagnosis, rows)))
     return [Paragraph(text), grid(shown, _LAUNCH_COLUMNS, _MOST_ROWS)]
+
+
+def _launcher(row: dict[Any, Any]) -> str:
+    """One kernel serves many shapes, each with a row of its own."""
+    parts = ((row["op"], in_words), (row["shapes"], _compact))
+    return " ".join(words(text) for text, words in parts if not pd.isna(text))
 
 
 def _diagnosis(row: dict[Any, Any]) -> str:
