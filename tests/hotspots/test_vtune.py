@@ -117,6 +117,7 @@ def test_a_report_reads_the_same_after_a_spreadsheet(tmp_path, sample, encoding)
         'Function,CPU Time\nf,"1,234.5"\ng,0.000056\nTotal,1234.500056\n',
         " Module , Function , CPU Time (s) \r m , f , 1234.5 \r m , g , 0.000056 \r",
         "Function@@CPU Time\nf@@1234.5s\ng@@0.056ms\n",
+        "Function,CPU Time,Spin\n,-,-\nf,1234.5,0\ng,0.000056,0\n",
         "Function:CPU Time\nf:1234.5\ng:0.000056\n",
         "Function,CPU Time\n,s\nf,1234.5\nFunction,CPU Time\ng,0.000056\n",
         gzip.compress(b"FUNCTION\tCPU TIME\nf\t1234.5\n\ng\t0.000056", mtime=0),

@@ -80,7 +80,7 @@ def _profiles(
         message = f"left out {cost} of processes that are no rank, such as the launcher"
         notes.append(Note("other_processes", message, level="info"))
     facts = table.facts if table.is_summary else {}
-    named = facts.get("mpi process rank", "")
+    named, host = facts.get("mpi process rank", ""), facts.get("computer name", "")
     of_node = int(named) if re.fullmatch("[0-9]{1,7}", named) else None
     for rank, rows in ranks.items():
         hotspots = hotspots_of(table, rows, is_node_wide=of_node is not None)
@@ -89,7 +89,7 @@ def _profiles(
                 format="vtune",
                 is_trace=False,
                 rank=next((known for known in (rank, of_node, task) if known is not None), None),
-                host=facts.get("computer name"),
+                host=host if host.strip("0123456789") else None,  # A level, if columns were moved.
                 checksum=content.checksum,
                 notes=notes,
             )

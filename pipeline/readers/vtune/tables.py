@@ -31,7 +31,7 @@ COSTS = {"seconds": "s", "instructions": "instructions"}
 TOTALS = ("total", "totals", "sum", "grand total")
 """In a spreadsheet, people add a row with the sum."""
 
-_UNITS = ("s", "sec", "seconds")
+_UNITS = ("s", "sec", "seconds", "-")
 _DELIMITERS = ("\t", ",", ";", "|")
 _AFTER_A_HEADING = re.compile(r'(?:Function(?: Stack)?|Process)"?([^\w\s"(]+)')
 _RULE = re.compile(r" *-+(?: +-+)+ *")
