@@ -9,6 +9,8 @@ from rankscope.pipeline.store.schema import Array
 
 _SEPARABLE = 4.0
 """Latency shows only between sizes this many times apart."""
+_TINY_BYTES = 1024
+"""Such a message is one packet, and all latency."""
 _VISIBLE = 0.2
 """A term is reported if it makes up this much of the time of some size."""
 
@@ -31,6 +33,8 @@ def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
     typical = samples.groupby(["messages", "bytes"], as_index=False)[["time"]].median()
     each = typical["bytes"] / typical["messages"]
     rows = typical.loc[each.sort_values().index].to_numpy(float)
+    if each.max() <= _TINY_BYTES:
+        return LinkFit(float(rows[:, 2].sum() / rows[:, 0].sum()), None, None)
     if each.max() < _SEPARABLE * each.min():
         return LinkFit(None, float(rows[:, 1].sum() / rows[:, 2].sum() / 1000), None)
     # The line goes through the smallest and the largest third of the sizes (Bartlett, 1949).

@@ -89,10 +89,19 @@ def compare(before: Store, after: Store, engine: Engine, threshold: float) -> Co
     if not rows:
         raise RankscopeError(
             "the two have nothing in common to compare: no configuration was timed, or traced, at "
-            "the same size in both. Name one run on each side, such as DIR/runs/NAME."
+            "the same size in both. Name one run on each side, such as DIR/runs/NAME/ranks."
         )
-    gone = {side.key[:2] for side in earlier} - {side.key[:2] for side in later}
-    lost = [run.info.name for run in after.runs if (run.info.config, run.info.ranks) in gone]
+    # As in pairing, names count only where there are several.
+    is_named = any(len({run.info.config for run in one.runs}) > 1 for one in (before, after))
+    gone = [side.key for side in earlier if id(side) not in paired]
+    lost = [
+        info.name
+        for info in (run.info for run in after.runs if run.info.state != "completed")
+        if any(
+            info.ranks == ranks and (info.config == config or not is_named)
+            for config, ranks, _ in gone
+        )
+    ]
     return Comparison(frame(SCHEMA, rows), warnings, lost)
 
 

@@ -7,12 +7,11 @@ import pandas as pd
 
 from rankscope.analysis.forecast import growth
 from rankscope.analysis.forecast.growth import Algorithm, Shape
+from rankscope.analysis.forecast.own_work import Work
 from rankscope.analysis.replay import changes
 from rankscope.analysis.replay.model import Model, model_of
-from rankscope.analysis.tables.links import links
 from rankscope.analysis.tables.node_links import probes_of_rank
 from rankscope.analysis.tables.sizes import Size
-from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
 from rankscope.pipeline.store.schema import HOROVOD_GROUP, Array
 
@@ -23,7 +22,6 @@ _MOST_REPEATS = 3
 class Replayable:
     """One traced run. The arrays have an entry for each of its collectives."""
 
-    run: Run
     model: Model
     algorithm: Algorithm
     ops: Array
@@ -35,57 +33,58 @@ class Replayable:
         start: Shape,
         target: Shape,
         batch_ratio: float,
-        own_ratio: float,
+        own: Work,
     ) -> float:
         """The replay decides how much of the longer transfers compute still hides."""
         factors = self.latency_share * growth.latency_growth(algorithm, start, target)
         traffic = growth.traffic_growth(algorithm, self.ops, start, target, batch_ratio)
         factors += (1 - self.latency_share) * traffic
-        changed = (changes.transfers_scaled(factors), changes.own_work_scaled(own_ratio))
+        changed = (
+            changes.transfers_scaled(factors),
+            changes.scaled("host", lambda g: g.is_own_work & g.where("on_device", False), own.host),
+            changes.scaled(
+                "device", lambda g: g.is_own_work & g.where("on_device", True), own.device
+            ),
+        )
         return self.model.step_us(*changed) - self.model.step_us()
 
 
 @dataclass(frozen=True)
 class Anchor:
     size: Size
-    shape: Shape
     repeats: list[Replayable]
-    own_us: float
-    """The step on a network that costs nothing."""
-    host_us: float
-    """What a GPU's host needs for a step, however small the batch. 0 without a GPU."""
+    on_device: bool
+    holds_waiting: bool
+    """Ranks are missing from the traces, so that transfers may include waiting for them."""
     jitter_us: float
     """The deviation of one rank's own time from step to step, apart from what all ranks share."""
     imbalance_us: float
     """The deviation between the ranks' mean own times."""
 
 
-def anchor_of(size: Size, store: Store, engine: Engine) -> Anchor | str:
+def sound_models(size: Size, store: Store) -> list[tuple[Run, Model]] | str:
     """Or why the size cannot be replayed."""
     runs = [run for run in size.all_runs if run.info.profiler == "torch"] or size.all_runs
     models = [(run, model_of(store, run)) for run in runs[:_MOST_REPEATS]]
-    fits = links(store, engine)
-    repeats = [
-        _replayable(run, model, fits[fits["run"] == run.info.name])
-        for run, model in models
-        if not isinstance(model, str) and model.is_sound
-    ]
-    if not repeats:
-        return (
-            why if isinstance(why := models[0][1], str) else "its replay misses the measured step"
-        )
-    first = repeats[0].model
-    own = first.own_us()
-    on_device = bool(own["device_us"].fillna(0).any())
+    sound = [(run, one) for run, one in models if not isinstance(one, str) and one.is_sound]
+    why = models[0][1]
+    return sound or (why if isinstance(why, str) else "its replay misses the measured step")
+
+
+def work_of(models: list[tuple[Run, Model]]) -> Work:
+    means = pd.concat(model.own_us() for _, model in models).mean()
+    return Work(float(means["host_us"]), float(means["device_us"]))
+
+
+def anchor_of(size: Size, models: list[tuple[Run, Model]], fits: pd.DataFrame) -> Anchor:
+    own = models[0][1].own_us()
+    on_device = bool(own["device_us"].any())
     times = own.pivot_table("device_us" if on_device else "host_us", "step", "rank").dropna()
-    free = [one.model.step_us(changes.ideal_network()) / one.model.step_us() for one in repeats]
-    own_us = size.step_us * float(np.mean(free))
     return Anchor(
         size=size,
-        shape=Shape(size.ranks, size.nodes or 1),
-        repeats=repeats,
-        own_us=own_us,
-        host_us=min(own_us, float(own["host_us"].mean())) if on_device else 0.0,
+        repeats=[_replayable(run, one, fits[fits["run"] == run.info.name]) for run, one in models],
+        on_device=on_device,
+        holds_waiting=models[0][1].graph.unsplit_share > 0.5,
         jitter_us=_jitter_us(times.to_numpy(), size),
         imbalance_us=float(times.mean().std()) if times.size and len(times.columns) > 1 else 0.0,
     )
@@ -93,22 +92,18 @@ def anchor_of(size: Size, store: Store, engine: Engine) -> Anchor | str:
 
 def _replayable(run: Run, model: Model, fits: pd.DataFrame) -> Replayable:
     table = run.table("collectives")
+    groups = [group for part in run.ranks()[0].infos() for group in part.header.groups]
     algorithm = growth.GLOO
-    if any(
-        part.header.groups and not part.header.groups[0].uses_gloo
-        for part in run.ranks()[0].infos()
-    ):
-        algorithm = growth.MPI
-    if HOROVOD_GROUP in table["group"]:
-        algorithm = growth.MPI
-    if algorithm is growth.MPI and run.table("ranks")["device_events"].any():
+    if model.graph.where("on_device", True)[model.graph.where("activity", "transfer")].any():
         algorithm = growth.NCCL
+    elif HOROVOD_GROUP in table["group"] or not all(group.uses_gloo for group in groups):
+        algorithm = growth.MPI
     work_us = model.transfer_work_us().reindex(range(len(table["op"]))).to_numpy(float)
     # Horovod pays the latency once for the tensors that it fuses, and those are not known.
     latency_us = np.where(table["group"] == HOROVOD_GROUP, 0, _latency_us(run, fits))
     share = np.divide(latency_us, work_us, out=np.zeros(len(work_us)), where=work_us > 0)
     share[table["op"] == "barrier"] = 1
-    return Replayable(run, model, algorithm, table["op"], share.clip(max=1))
+    return Replayable(model, algorithm, table["op"], share.clip(max=1))
 
 
 def _latency_us(run: Run, fits: pd.DataFrame) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.forecast.growth import Shape
-from rankscope.analysis.forecast.model import Estimate, Forecaster
+from rankscope.analysis.forecast.model import Estimate, Forecaster, shape_of
 from rankscope.analysis.tables.frames import TEXT, frame
 
 SCHEMA = {
@@ -26,6 +26,9 @@ SCHEMA = {
 USUAL_FLOOR = 0.8
 """What the POP centre of excellence counts as acceptable."""
 DOUBLINGS = 3
+_LEEWAY = 0.9
+"""At the end of its interval, a forecast must keep this share of the floor."""
+_FAULTS_OF_THE_MACHINE = ("node_failure", "preempted")
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class Goal:
 
 def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd.DataFrame:
     """The measured sizes and those of `ranks`, by default three doublings, with the best marked."""
-    measured = [Shape(size.ranks, size.nodes or 1) for size in forecaster.series.sizes]
+    measured = [shape_of(size) for size in forecaster.series.sizes]
     wanted = ranks or [measured[-1].ranks << doubling for doubling in range(1, DOUBLINGS + 1)]
     known = {shape.ranks for shape in measured}
     shapes = sorted({*measured, *(forecaster.shape(n) for n in wanted if n not in known)})
     table = frame(SCHEMA, (_row(forecaster, goal, shape) for shape in shapes))
-    fitting = table[~shortfalls(table, goal).any(axis=1) & table["speedup"].notna()]
+    fitting = table[
+        ~shortfalls(table, goal).any(axis=1) & table["speedup"].notna() & table["note"].isna()
+    ]
     if len(fitting):
         best = fitting["node_hours"].idxmin() if goal.deadline_h else fitting["speedup"].idxmax()
         table.loc[best, "recommended"] = True
@@ -62,9 +67,11 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
 def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Which limits each size breaks. A deadline and a budget must hold at the interval's end."""
     worst = (table["high_us"] / table["step_us"]).fillna(1)
+    is_forecast = table["basis"] == "forecast"
     return pd.DataFrame(
         {
-            "efficiency": table["efficiency"] < goal.floor,
+            "efficiency floor": (table["efficiency"] < goal.floor)
+            | (is_forecast & (table["efficiency"] / worst < _LEEWAY * goal.floor)),
             "deadline": table["hours"] * worst > (goal.deadline_h or float("inf")),
             "budget": table["node_hours"] * worst > (goal.budget_node_h or float("inf")),
         }
@@ -83,8 +90,21 @@ def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
         "low_us": estimate.low_us,
         "high_us": estimate.high_us,
         "basis": "measured" if estimate.is_measured else "forecast",
+        "note": None if estimate.is_measured else _failure(forecaster, shape),
         **dict(_throughput_and_cost(forecaster, goal, shape, estimate)),
     }
+
+
+def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
+    """A failure beyond the largest measured size may be one of every larger size too."""
+    largest = forecaster.series.sizes[-1].ranks
+    for info in forecaster.series.failed:
+        applies = info.ranks == shape.ranks or largest < (info.ranks or 0) < shape.ranks
+        if applies and info.cause not in _FAULTS_OF_THE_MACHINE:
+            return (
+                f"The run {info.name} failed ({info.cause or 'see its reason'}). Mend that first."
+            )
+    return None
 
 
 def _throughput_and_cost(

@@ -70,10 +70,3 @@ def slowest_of(count: int) -> tuple[float, float]:
     chance, middles = np.diff(np.exp(count * log_ndtr(edges))), (edges[1:] + edges[:-1]) / 2
     mean = float(chance @ middles)
     return mean, math.sqrt(chance @ (middles - mean) ** 2)
-
-
-def own_time_ratio(measured: list[tuple[int, float]], ranks: int) -> float:
-    """Under strong scaling: Amdahl's law through two measured (ranks, time), against the first."""
-    (near, near_us), (far, far_us) = measured
-    shared_us = np.clip((far_us - near_us) / (1 / far - 1 / near), 0, near_us * near)
-    return float(1 + shared_us * (1 / ranks - 1 / near) / near_us)

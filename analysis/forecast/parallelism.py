@@ -7,7 +7,7 @@ from rankscope.pipeline.store.reader import Run
 from rankscope.pipeline.store.schema import Kind
 
 _SENDS = ("send", "recv", "send_recv")
-_REDUCTIONS = ("all_reduce", "reduce_scatter")
+REDUCTIONS = ("all_reduce", "reduce_scatter")
 _SMALLEST_BYTES = 256
 """Smaller messages carry a loss or a flag."""
 _LEAST_SHARE = 0.05
@@ -16,6 +16,7 @@ _LEAST_SHARE = 0.05
 def other_parallelism(run: Run, collectives: pd.DataFrame) -> str | None:
     """What shows that the run is not purely data-parallel. `collectives` is its whole table."""
     table = collectives.reset_index(drop=True)
+    table = table[table["group_size"].fillna(2) > 1]
     table = table[
         table["step"].notna() & (table["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES)
     ]
@@ -29,7 +30,7 @@ def other_parallelism(run: Run, collectives: pd.DataFrame) -> str | None:
 
 
 def _reduces_in_forward(run: Run, table: pd.DataFrame) -> bool:
-    reductions = table[table["op"].isin(_REDUCTIONS)]
+    reductions = table[table["op"].isin(REDUCTIONS)]
     calls, marks = pd.DataFrame(run.table("calls")), pd.DataFrame(run.table("steps"))
     calls = calls[calls["collective"].isin(reductions.index)]
     if not len(calls):
@@ -46,4 +47,6 @@ def _reduces_in_forward(run: Run, table: pd.DataFrame) -> bool:
     forward_end_ns = pd.Series(backward_ns[first], marks.index)
     early = own["start_ns"] < own["step"].map(forward_end_ns)
     sizes = own["bytes"].fillna(_SMALLEST_BYTES)
-    return bool(sizes[early].sum() > _LEAST_SHARE * sizes.sum())
+    # Each layer reduces, whereas a metric is reduced once.
+    is_layered = early.sum() > own["step"].nunique()
+    return bool(is_layered and sizes[early].sum() > _LEAST_SHARE * sizes.sum())

@@ -1,6 +1,7 @@
 """A configuration's forecast in words, for the report and the terminal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -32,23 +33,33 @@ def recommendation(table: pd.DataFrame, goal: Goal) -> str | None:
     text = f"Ask for {size_of(best)}: the {merit} size {which}"
     text += f" that {' and '.join(limits)}" if limits else ""
     if best["ranks"] > known["ranks"].min():
-        text += f" ({best['basis']}: {percent(best['efficiency'])} efficiency)"
+        text += f" ({_efficiency(best)})"
     text += "."
     if pd.notna(best["hours"]):
         hours, node_hours = rounded(best["hours"]), rounded(best["node_hours"])
         text += f" It takes {hours} hours and {node_hours} node-hours."
     if len(larger := known[known["ranks"] > best["ranks"]]):
         step_up = larger.iloc[0]
+        faster = step_up["speedup"] / best["speedup"]
         text += (
-            f" With {size_of(step_up)} it is {step_up['speedup'] / best['speedup']:.2f} times as "
-            f"fast, at {percent(step_up['efficiency'])} efficiency."
+            f" With {size_of(step_up)} it is {faster:.2f} times as fast ({_efficiency(step_up)})."
         )
+        text += f" {step_up['note']}" if step_up["note"] else ""
     return text
+
+
+def _efficiency(row: "pd.Series[Any]") -> str:
+    text = f"{row['basis']}: {percent(row['efficiency'])} efficiency"
+    if row["basis"] == "measured":
+        return text
+    return f"{text}, perhaps only {percent(row['efficiency'] * row['step_us'] / row['high_us'])}"
 
 
 def _nothing_fits(known: pd.DataFrame, goal: Goal) -> str:
     broken = shortfalls(known, goal)
-    text = f"No size meets the {' and the '.join(broken.columns[broken.any()])}"
+    text = (
+        f"No size that is known to run meets the {' and the '.join(broken.columns[broken.any()])}"
+    )
     if known["hours"].isna().all():
         return f"{text}."
     fastest, cheapest = (known.nsmallest(1, name).iloc[0] for name in ("hours", "node_hours"))
@@ -63,7 +74,8 @@ def reliability(table: pd.DataFrame) -> Iterator[str]:
     """How far the forecast can be trusted, and why there is none where there is none."""
     for note, rows in table.groupby("note", sort=False):
         sizes = ", ".join(f"{ranks:,}" for ranks in rows["ranks"])
-        yield f"No forecast for {sizes} ranks. {note}"
+        lead = "No forecast for" if rows["step_us"].isna().all() else "Not recommended:"
+        yield f"{lead} {sizes} ranks. {note}"
     predicted = table[table["basis"] == "forecast"]
     if not len(predicted):
         return

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.confidence import margin_of
+from rankscope.analysis.tables.collectives import collectives
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.analysis.tables.sizes import Series, Size, all_series
 from rankscope.analysis.tables.steps import PARTS, steps
@@ -42,7 +43,15 @@ class Split:
 @once_per_store
 def losses(store: Store, engine: Engine) -> pd.DataFrame:
     several = [series for series in all_series(store, engine) if len(series.sizes) > 1]
-    return frame(SCHEMA, (row for one in several for row in _rows(one, steps(store, engine))))
+    if not several:
+        return frame(SCHEMA, [])
+    table, shared = steps(store, engine), collectives(store, engine)
+    shared = shared[shared["group_size"].fillna(2) > 1]
+    unsplit_us = (
+        shared["transfer_us"].where(shared["wait_us"].isna(), 0).groupby(shared["run"]).sum()
+    )
+    unsplit = set(unsplit_us.index[unsplit_us > shared.groupby("run")["transfer_us"].sum() / 2])
+    return frame(SCHEMA, (row for one in several for row in _rows(one, table, unsplit)))
 
 
 def profiled_steps(size: Size, table: pd.DataFrame) -> pd.DataFrame:
@@ -75,7 +84,8 @@ def split(size: Size, table: pd.DataFrame) -> Split | None:
     return Split(str(by_run.index[0]), parts, margins)
 
 
-def _rows(series: Series, table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def _rows(series: Series, table: pd.DataFrame, unsplit: set[str]) -> Iterator[dict[str, Any]]:
+    """`unsplit` names the runs in which waiting cannot be told from transfer."""
     base, *larger = series.sizes
     before = split(base, table)
     for size in larger:
@@ -86,6 +96,9 @@ def _rows(series: Series, table: pd.DataFrame) -> Iterator[dict[str, Any]]:
         lost, netted = _net_of_overlap(after.parts_us - per_rank * before.parts_us)
         margins = np.hypot(after.margins_us, per_rank * before.margins_us)
         margins[_COMMUNICATION] = np.hypot(margins, netted)[_COMMUNICATION]
+        if unsplit & {before.run, after.run}:
+            lost[_COMMUNICATION] = np.nan, lost[_COMMUNICATION].sum()
+            margins[_COMMUNICATION] = np.nan, np.hypot(*margins[_COMMUNICATION])
         yield {
             "run": after.run,
             "config": series.config,

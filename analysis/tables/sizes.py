@@ -11,6 +11,7 @@ from rankscope.analysis.tables.runs import node_count
 from rankscope.analysis.tables.timings import StepTimes, step_times
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import RunInfo
 
 _SAME_WITHIN = 0.05
 """Batches differ a little through rounding, and at the end of an epoch."""
@@ -53,6 +54,8 @@ class Series:
 
     config: str
     sizes: list[Size]
+    failed: list[RunInfo]
+    """Its runs that failed at sizes with no measurement, the smallest first."""
 
     @property
     def mode(self) -> str | None:
@@ -87,7 +90,14 @@ def all_series(store: Store, engine: Engine) -> list[Series]:
     for config, runs in configs.items():
         pooled = (_pooled(*size, own) for size, own in sorted(runs.items()))
         if sizes := list(filter(None, pooled)):
-            found.append(Series(config, _without_doubtful_samples(sizes)))
+            failed = [
+                info
+                for info in (run.info for run in store.runs)
+                if (info.config, info.state) == (config, "failed")
+                and info.ranks not in {None, *(size.ranks for size in sizes)}
+            ]
+            failed.sort(key=lambda info: info.ranks or 0)
+            found.append(Series(config, _without_doubtful_samples(sizes), failed))
     return found
 
 

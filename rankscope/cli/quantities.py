@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
@@ -40,10 +41,11 @@ def amount(flag: str, typed: str) -> float:
 
 
 def hours(flag: str, typed: str) -> float:
-    try:
-        return TypeAdapter[timedelta](Duration).validate_python(typed) / timedelta(hours=1)
-    except ValidationError as error:
-        raise RankscopeError(f"{flag}: `{typed}` is no time. Write it as 36h or 2d.") from error
+    # To Slurm, `24` and `24:00` are minutes, which nobody means by a deadline.
+    if not re.fullmatch(r"\s*[\d.]+(:\d+)?\s*", typed):
+        with suppress(ValidationError):
+            return TypeAdapter[timedelta](Duration).validate_python(typed) / timedelta(hours=1)
+    raise RankscopeError(f"{flag}: `{typed}` needs a unit. Write it as 36h, 2d or 36:00:00.")
 
 
 def sizes(flag: str, typed: str) -> list[int]:

@@ -42,15 +42,39 @@ def job(ranks, *, compute_ms=100, transfer_ms=0, buckets=1, input_ms=(), extra=N
             trace.operator("aten::add_", link_free + 1, start + step_ms * 1000)
             if extra:
                 extra(trace, start)
-    return {
-        "traces": traces,
-        "steps_ms": [[record.pop("timed_ms", step_ms)] * TIMED + [step_ms] * PROFILED] * ranks,
-        "phases": ["timed"] * TIMED + ["profiled"] * PROFILED,
-        "samples": 32,
-        "nodes": ranks,
-    } | record
+    return _run(traces, step_ms, **record)
 
 
 def campaign(folder, *jobs):
     names = (f"r{len(run['steps_ms'])}-{at}" for at, run in enumerate(jobs))
     return write_campaign(folder, dict(zip(names, jobs, strict=True)))
+
+
+def gpu_job(ranks, nodes, *, compute_ms=100, transfer_ms=0, launches_ms=0.1, **record):
+    """Twenty kernels, launched over `launches_ms`, an NCCL all-reduce and a synchronisation."""
+    traces = [Trace(rank, ranks) for rank in range(ranks)]
+    launch_us, kernel_us = launches_ms * 50, compute_ms * 50
+    done_us = max(launch_us + 20 * kernel_us, 20 * launch_us + kernel_us)
+    step_us = done_us + transfer_ms * 1000 + 10
+    for trace in traces:
+        for step in range(PROFILED):
+            start = free = step * step_us
+            trace.step(TIMED + step, start, start + step_us)
+            for launch in (start + launch_us * count for count in range(1, 21)):
+                begin = max(free, launch)
+                trace.kernel("gemm", begin, free := begin + kernel_us, launch - 1)
+            if ranks > 1:
+                trace.nccl("allreduce", free, free + transfer_ms * 1000, 10**6, launch=launch + 1)
+            trace.add("cuda_runtime", "cudaDeviceSynchronize", launch + 3, start + step_us - 5)
+    return _run(traces, step_us / 1000, nodes=nodes, **record)
+
+
+def _run(traces, step_ms, /, **record):
+    timed_ms = record.pop("timed_ms", step_ms)
+    return {
+        "traces": traces,
+        "steps_ms": [[timed_ms] * TIMED + [step_ms] * PROFILED] * len(traces),
+        "phases": ["timed"] * TIMED + ["profiled"] * PROFILED,
+        "samples": 32,
+        "nodes": len(traces),
+    } | record

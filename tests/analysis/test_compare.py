@@ -63,7 +63,9 @@ def test_a_larger_batch_is_compared_by_the_sample(tmp_path):
 
 def test_sizes_are_paired_and_one_that_now_fails_is_not_passed_over(tmp_path):
     before = campaign(tmp_path / "a", job(1), job(2, transfer_ms=9))
-    result = compared(before, campaign(tmp_path / "b", job(1), job(2, state="failed")))
+    result = compared(
+        before, campaign(tmp_path / "b", job(1, config="x=1"), job(2, state="failed", config="x=1"))
+    )
     assert (values(result.table, "run", "verdict"), result.lost_runs) == (
         [("r1-0", "unchanged")],
         ["r2-1"],

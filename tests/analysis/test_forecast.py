@@ -11,7 +11,7 @@ from rankscope.analysis.report.outlooks import outlooks
 from rankscope.engine import LocalEngine
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.merge.cache import load
-from tests.analysis.jobs import campaign, job, ring
+from tests.analysis.jobs import PROFILED, TIMED, campaign, gpu_job, job, ring
 from tests.traces import DAMAGED, table, values
 
 
@@ -61,6 +61,70 @@ def test_strong_scaling_follows_amdahls_law(tmp_path):
         forecast(folder, [64])
 
 
+def test_nccl_sends_each_nodes_share_between_nodes(tmp_path):
+    # From 2 nodes to 8, (m-1)/m grows 1.75 times. By ranks it would grow only 1.11 times.
+    folder = campaign(tmp_path, gpu_job(4, 1, transfer_ms=4), gpu_job(8, 2, transfer_ms=40))
+    row = forecast(folder, [32])[0].iloc[0]
+    assert (row["nodes"], row["step_us"]) == (8, pytest.approx(170_000, rel=0.002))
+    assert row["low_us"] < 144_300
+
+
+def test_a_gpus_host_bounds_strong_scaling(tmp_path):
+    runs = (
+        gpu_job(n, n, compute_ms=240 / n, launches_ms=40, transfer_ms=ring(n, 1), samples=64 // n)
+        for n in (1, 2, 4)
+    )
+    rows, _ = forecast(campaign(tmp_path, *runs), [32])
+    assert rows["step_us"].item() == pytest.approx(40_000 + 375 + ring(32, 1000), rel=0.03)
+    assert not rows["recommended"].item()
+
+
+def test_ranks_that_are_late_in_turns_cost_more_the_more_there_are(tmp_path):
+    late = [job(2, transfer_ms=8, input_ms=loads) for loads in ([1, 21], [21, 1])]
+    for first, second in zip(late[0]["traces"], late[1]["traces"], strict=True):
+        each = len(first.events) // PROFILED
+        first.events[each : 2 * each] = second.events[each : 2 * each]
+    late[0]["steps_ms"] = [[109, 169] * (TIMED // 2) + [139] * PROFILED] * 2
+    # The residuals are +-20/3 ms twice and +-40/3 once: a deviation of 16.3 ms on 2 degrees of
+    # freedom. The largest of 8 normal values exceeds that of 2 by 1.4236 - 0.5642 of it.
+    expected = 139 + 6 + 16.33 * 0.8594
+    assert step_ms(campaign(tmp_path, job(1), late[0]), 8) == pytest.approx(expected, abs=0.3)
+
+
+def test_a_rank_that_is_always_late_only_widens_the_interval(tmp_path):
+    folder = campaign(tmp_path, job(1), job(2, transfer_ms=8, input_ms=[0, 30]))
+    row = forecast(folder, [8])[0].iloc[0]
+    assert row["step_us"] == pytest.approx(154_000, rel=0.002)
+    assert row["high_us"] > 154_000 + 21_200 * 0.8594
+
+
+def test_input_that_slows_with_the_size_is_carried_on_and_not_recommended_blindly(tmp_path):
+    runs = (job(n, transfer_ms=ring(n, 1), input_ms=[3 * n] * n) for n in (1, 2, 4))
+    rows, _ = forecast(campaign(tmp_path, *runs), [32])
+    assert rows["step_us"].item() == pytest.approx(110_000 + 30_000 + ring(32, 1000), rel=0.01)
+    assert rows["high_us"].item() > 110_000 + 96_000
+    assert not rows["recommended"].item()
+
+
+def test_a_larger_size_that_was_only_timed_corrects_the_model(tmp_path):
+    runs = (job(1), job(2, transfer_ms=4), job(4, transfer_ms=80, traces=[]))
+    rows, (advice, *_) = forecast(campaign(tmp_path, *runs), [8])
+    assert rows["step_us"].item() == pytest.approx(190_000 * 117 / 116, rel=0.002)
+    assert advice.startswith("Ask for 2 ranks")
+
+
+def test_no_size_is_recommended_beyond_one_that_failed(tmp_path):
+    failed = job(4, state="failed", cause="out_of_memory")
+    rows, said = forecast(campaign(tmp_path, job(1), job(2, transfer_ms=2), failed))
+    assert values(rows[rows["recommended"]], "ranks") == [2]
+    assert "Not recommended: 4, 8, 16 ranks. The run r4-2 failed (out_of_memory)" in said[1]
+
+
+def test_another_filling_of_the_nodes_is_refused(efficient):
+    with pytest.raises(RankscopeError, match="--ranks-per-node 8"):
+        forecast(efficient, [8], ranks_per_node=8)
+
+
 def test_a_miss_of_the_largest_run_is_shown_and_widens_the_interval(tmp_path, efficient):
     folder = campaign(tmp_path, job(1), job(2, transfer_ms=16), job(4, transfer_ms=90))
     (missed, said), (met, _) = forecast(folder, [8]), forecast(efficient, [8])
@@ -107,7 +171,7 @@ def test_traffic_from_two_nodes_of_four_ranks_to_eight(algorithm, ops, expected)
 def test_the_recommended_size_meets_the_goal(efficient, goal, ranks):
     rows, (advice, *_) = forecast(efficient, **goal)
     assert values(rows[rows["recommended"]], "ranks") == ([ranks] if ranks else [])
-    assert advice.startswith(f"Ask for {ranks} ranks" if ranks else "No size meets the deadline")
+    assert advice.startswith(f"Ask for {ranks} ranks" if ranks else "No size that is known to run")
 
 
 def test_the_command_prints_just_the_sizes_asked_for_with_their_cost(efficient, cli):
@@ -122,6 +186,7 @@ def test_the_command_prints_just_the_sizes_asked_for_with_their_cost(efficient, 
     [
         (["--ranks=8,x"], "whole numbers"),
         (["--deadline=2d"], "--samples"),
+        (["--deadline=24", "--steps=9"], "unit"),
         (["--min-efficiency=80"], "share"),
     ],
 )
@@ -144,7 +209,8 @@ def pipeline(trace, start):
 
 
 def tensor_parallel(trace, start):
-    trace.gloo("allreduce_", "all_reduce", start + 1, start + 3, start + 5, 99_999)
+    for at in (start + 1, start + 5):
+        trace.gloo("allreduce_", "all_reduce", at, at + 2, at + 3, 99_999)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +224,10 @@ def tensor_parallel(trace, start):
         (lambda: [job(1), job(2, transfer_ms=9, traces=[])], "--profiler torch"),
         (lambda: [job(n, transfer_ms=n - 1, samples=None) for n in (1, 2)], "Set `scaling`"),
         (lambda: [job(1), job(2, transfer_ms=9, samples=24)], "Neither a rank's batch"),
+        (
+            lambda: [job(n, transfer_ms=9, buckets=8 // n, samples=8 // n) for n in (1, 2, 4)],
+            "micro-batches",
+        ),
         (lambda: [job(1), job(2, transfer_ms=9, extra=pipeline)], "pipeline parallelism"),
         (lambda: [job(1), job(2, transfer_ms=9, extra=tensor_parallel)], "tensor parallelism"),
     ],

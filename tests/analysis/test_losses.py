@@ -48,6 +48,13 @@ def test_the_profilers_cost_comes_off_the_host_and_is_no_loss(tmp_path):
     assert lost_ms(tmp_path, job(1), larger) == {"transfer": 30}
 
 
+def test_with_a_rank_untraced_its_lateness_is_not_called_transfer_alone(tmp_path):
+    larger = job(4, transfer_ms=3, input_ms=[0, 0, 0, 60])
+    larger["traces"].pop()
+    rows = table("losses", campaign(tmp_path / "campaign", job(1), larger)).round(-3)
+    assert values(rows[rows["part"].isin(["wait", "transfer"])], "lost_us") == [None, 63_000]
+
+
 def test_repeats_that_differ_widen_the_interval(tmp_path):
     repeats = (job(2, transfer_ms=ms, repeat=at) for at, ms in enumerate((28, 30, 32)))
     rows = table("losses", campaign(tmp_path / "campaign", job(1), *repeats)).set_index("part")

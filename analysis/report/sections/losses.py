@@ -30,6 +30,7 @@ _PHRASES = {
     "input": "fetching input",
     "host": "the host",
 }
+_UNSPLIT = "collectives (with ranks untraced, waiting cannot be told from transfer)"
 _COLUMNS: dict[str, Column] = {
     "size": ("Size", str),
     "part": ("Part of the step", str),
@@ -74,11 +75,13 @@ def sentence(rows: pd.DataFrame) -> Iterator[str]:
         return
     sure = last[(last["share"] >= _WORTH_SAYING) & (last["low_us"].fillna(1) > 0)]
     sure = sure.sort_values("lost_us", ascending=False)
+    phrases = _PHRASES | ({"transfer": _UNSPLIT} if last["lost_us"].isna().any() else {})
     parts = [
-        f"{duration(lost_us)} to {_PHRASES[part]}"
+        f"{duration(lost_us)} to {phrases[part]}"
         for part, lost_us in zip(sure["part"], sure["lost_us"], strict=True)
     ]
-    total = f"Against perfect scaling that loses {duration(last['lost_us'].sum())} a step"
+    lost = duration(last["lost_us"].sum())
+    total = f"Against perfect scaling, a step on {size_of(last.iloc[0])} loses {lost}"
     yield f"{total}: {', '.join(parts)}." if parts else f"{total}, to no one part beyond the noise."
 
 
@@ -87,7 +90,12 @@ def _account(rows: pd.DataFrame) -> list[Block]:
     listed = rows[rows["share"].abs() >= _WORTH_LISTING]
     listed = listed.sort_values(["ranks", "lost_us"], ascending=False)
     chart = Chart("The ideal step, and the time lost on top of it", _bars(rows))
-    return [chart, grid(listed, _COLUMNS, most_rows=60)] if len(listed) else [chart]
+    blocks: list[Block] = [chart, grid(listed, _COLUMNS, most_rows=60)] if len(listed) else [chart]
+    if len(unsplit := rows[rows["lost_us"].isna()]):
+        blocks.append(
+            Paragraph(f"On {', '.join(unsplit['size'])}, transfer stands for {_UNSPLIT}.")
+        )
+    return blocks
 
 
 def _bars(rows: pd.DataFrame) -> dict[str, Any]:

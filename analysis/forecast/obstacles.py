@@ -1,0 +1,62 @@
+"""Why a configuration's measurements support no forecast at all, and what to run instead."""
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
+from rankscope.analysis.tables.sizes import Series
+from rankscope.pipeline.store.reader import Run
+from rankscope.pipeline.store.schema import Kind
+
+_SAME_WITHIN = 1.4
+
+
+def obstacle_of(series: Series, collectives: pd.DataFrame) -> str | None:
+    if len({size.ranks for size in series.sizes}) < 2:
+        return (
+            "Only one size was measured, which shows nothing of scaling. "
+            "Run the campaign with --nodes 1,2,4."
+        )
+    if series.mode is None:
+        return (
+            "The samples in a step are unknown, and so is how the work changes with the size. "
+            "Set `scaling` to weak or strong in the campaign, and run it again."
+        )
+    if series.mode == "mixed":
+        return (
+            "Neither a rank's batch nor the whole batch is the same at all sizes. "
+            "Run a campaign that keeps one of them."
+        )
+    traced = [
+        (run, collectives[collectives["run"] == run.info.name])
+        for size in series.sizes
+        for run in size.all_runs
+        if len(run.table("steps")["step"])
+    ]
+    for run, own in traced:
+        if sign := other_parallelism(run, own):
+            return (
+                f"The forecast models data parallelism only, and in {run.info.name} {sign}. "
+                "Measure the sizes that you are choosing between."
+            )
+    if series.mode == "strong" and _accumulation_changes(traced):
+        return (
+            "The passes in a step change with the size, and with them perhaps its collectives. "
+            "Reduce once a step, or keep the number of micro-batches, and run three sizes."
+        )
+    return None
+
+
+def _accumulation_changes(traced: list[tuple[Run, pd.DataFrame]]) -> bool:
+    """Where collectives were seen at two sizes they tell. Otherwise the backward passes do."""
+    reduced, passes = {}, {}
+    for run, own in traced:
+        marks = run.table("steps")
+        reductions = own[own["op"].isin(REDUCTIONS) & own["step"].isin(marks["step"])]
+        if total := reductions["bytes"].sum():
+            reduced[run.info.ranks] = total / len(np.unique(marks["step"]))
+        rank = next(rank for rank in run.ranks() if rank.number == marks["rank"][0])
+        if nodes := sum(part.count([Kind.BACKWARD]) for part in rank.infos()):
+            passes[run.info.ranks] = nodes / (marks["rank"] == rank.number).sum()
+    seen = list((reduced if len(reduced) > 1 else passes).values())
+    return bool(reduced and seen and max(seen) > _SAME_WITHIN * min(seen))
