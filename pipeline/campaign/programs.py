@@ -12,10 +12,8 @@ _PYTHON_WORD = re.compile(
     r"(?<![\w-])(?:python[\d.]*|\$\{?\w*PYTHON\w*|torchrun|accelerate|deepspeed|horovodrun"
     r"|conda|mamba|micromamba|pixi|poetry|uv)(?![\w/-])|\.py\b"
 )
-_PASSES_ON = (
-    "bash", "dash", "env", "ksh", "make", "nice", "numactl", "sh", "stdbuf", "taskset", "time",
-    "zsh", "mpirun", "mpiexec",
-)  # fmt: skip
+_PASSES_ON = ("env", "nice", "numactl", "stdbuf", "taskset", "time")
+_INTERPRETERS = ("bash", "dash", "ksh", "make", "sh", "zsh")
 
 
 def located(word: str, workdir: Path, path: str | None) -> Path | None:
@@ -42,7 +40,7 @@ def position(command: list[str], workdir: Path, path: str | None) -> int | None:
         if Path(word).name not in _PASSES_ON and not may_be_a_value:
             if located(word, workdir, path) and not word.startswith("-"):
                 return index
-            if index == 0:
+            if index == 0 or word.endswith((".py", ".sh")):
                 break
     return None
 
@@ -51,13 +49,15 @@ def executable(command: list[str], workdir: Path, path: str | None) -> Path | No
     """The compiled program, if it can be seen from here."""
     index = position(command, workdir, path)
     file = None if index is None else located(command[index], workdir, path)
-    return file if head(file).startswith(_ELF) else None
+    return file if file and file.name not in _INTERPRETERS and head(file).startswith(_ELF) else None
 
 
 def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
     """The command's words, and the scripts among them."""
     files = [workdir / word for word in command if word.endswith((".sh", ".py"))]
     index = position(command, workdir, path)
+    if index is not None and Path(command[index]).name in _INTERPRETERS:
+        files += [workdir / word for word in command[index + 1 : index + 2]]
     program = head(None if index is None else located(command[index], workdir, path))
     scripts = [*map(head, files), program if program.startswith(b"#!") else b""]
     return [*command, *(script.decode(errors="replace") for script in scripts)]
@@ -67,8 +67,8 @@ def shows_python(command: list[str], workdir: Path, path: str | None) -> bool:
     return any(map(_PYTHON_WORD.search, _texts(command, workdir, path)))
 
 
-def shows_horovod(command: list[str], workdir: Path, path: str | None) -> bool:
-    return any("horovod" in text for text in _texts(command, workdir, path))
+def shows(word: str, command: list[str], workdir: Path, path: str | None) -> bool:
+    return any(word in text for text in _texts(command, workdir, path))
 
 
 def links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:

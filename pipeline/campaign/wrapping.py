@@ -47,8 +47,10 @@ class Program:
     @property
     def uses_mpi(self) -> bool:
         """Horovod's own MPI calls are negotiation, which would be taken for transfers."""
-        horovod = programs.shows_horovod(self.command, self.workdir, self.path)
-        return self.style in ("mpi", "once") and not horovod
+        found = self.command, self.workdir, self.path
+        if programs.shows_python(*found):
+            return programs.shows("mpi4py", *found) and not programs.shows("horovod", *found)
+        return self.style in ("mpi", "once")
 
     @property
     def spawns(self) -> bool:

@@ -33,7 +33,7 @@ class Nvtx:
         self._exports = _GetExportTable(self._export)
         ctypes.CDLL(injection).InitializeInjectionNvtx2(self._exports)
         self.mark_address, self.push_address, self.pop_address = (
-            self._slots[_CORE][slot] for slot in (_MARK, _PUSH, _POP)
+            int(self._slots[_CORE][slot] or 0) for slot in (_MARK, _PUSH, _POP)
         )
         if not (self.mark_address and self.push_address and self.pop_address):
             raise OSError(f"{injection} does not take NVTX ranges")

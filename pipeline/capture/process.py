@@ -35,9 +35,8 @@ _NO_STEPS = (
 
 def start() -> None:
     if not hasattr(sys, "rankscope_step") and not identity.descends_from_rank():
-        settings = Settings.decode(os.environ[VARIABLE])
-        wrapped.restart_under_tool(settings)
-        Process(settings).install()
+        wrapped.restart_under_tool()
+        Process(Settings.decode(os.environ[VARIABLE])).install()
 
 
 class Process:

@@ -26,7 +26,7 @@ def exit_now(out_dir: Path) -> NoReturn:
         with suppress(ValueError):
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         _thread.start_new_thread(_exit_after_grace, ())
-        for task in (_end_workers, _leave_mpi, flush_output, _end_wrapper_scripts):
+        for task in (_end_workers, _leave_mpi, flush_output, lambda: _end_wrapper_scripts(out_dir)):
             with suppress(Exception):
                 task()
         _take_parent_along(out_dir)
@@ -95,20 +95,28 @@ def _end_workers() -> None:
         worker.join(1)
 
 
-def _end_wrapper_scripts() -> None:
+def _end_wrapper_scripts(out_dir: Path) -> None:
     """A shell script around the training would go on as if it had finished, and publish its model.
 
     The user's shells were started with capture's variable. The launch's own only set it later.
     """
-    above = os.getppid()
     if wrapper := int(os.environ.get(PID_VARIABLE, 0)):
+        # `wrap.sh` ends those around itself when the profiles are saved. They wait for it.
+        outer = " ".join(map(str, _shells(_parent_of(wrapper))))
+        with suppress(OSError):
+            (out_dir / f".shells.{socket.gethostname()}.{wrapper}").write_text(outer)
         # The tool saves nothing until its program has ended, be that a shell or not.
-        for pid in list(_captured_ancestors(above, until=wrapper)):
+        doomed = list(_captured_ancestors(os.getppid(), until=wrapper))
+    else:
+        doomed = _shells(os.getppid())
+    for pid in doomed:
+        with suppress(ProcessLookupError):  # Another rank came first.
             os.kill(pid, signal.SIGKILL)
-        above = _parent_of(wrapper)
-    for pid in _captured_ancestors(above):
-        if Path(f"/proc/{pid}/exe").resolve().name in _SHELLS:
-            os.kill(pid, signal.SIGKILL)
+
+
+def _shells(innermost: int) -> list[int]:
+    ancestors = _captured_ancestors(innermost)
+    return [pid for pid in ancestors if Path(f"/proc/{pid}/exe").resolve().name in _SHELLS]
 
 
 def _captured_ancestors(pid: int, until: int | None = None) -> Iterator[int]:

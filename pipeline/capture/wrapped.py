@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from . import identity, worlds
-from .settings import Settings
 
 SHELL_VARIABLE = "RANKSCOPE_WRAP_SHELL"
 SCRIPT_VARIABLE = "RANKSCOPE_WRAP"
@@ -22,7 +21,7 @@ def place_marks() -> str:
     return ",".join(os.environ.get(name, "") for name in PLACE_NAMES)
 
 
-def restart_under_tool(settings: Settings) -> None:
+def restart_under_tool() -> None:
     """Before the script has done anything. Returns only if this process is not to be wrapped."""
     if not (script := os.environ.get(SCRIPT_VARIABLE)):
         return
@@ -35,7 +34,6 @@ def restart_under_tool(settings: Settings) -> None:
         if "accelerate" in program:  # It gives a single process no rank.
             os.environ[TASK_VARIABLE] = ""
         return
-    is_rank = program != "-c" and place_marks() != os.environ.get(TASK_VARIABLE)
-    if is_rank and settings.traces(identity.launched_as(os.environ).rank):
+    if program != "-c" and place_marks() != os.environ.get(TASK_VARIABLE):
         shell = os.environ[SHELL_VARIABLE]
         os.execvp(shell, [shell, script, sys.executable, *words])

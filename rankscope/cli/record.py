@@ -54,7 +54,8 @@ def record(
     if objection := wrapping.objection():
         warn(f"the command is only timed: {objection}")
         wrapping = recording.wrapping_for(command, "none", [], ranks, max_traced_ranks)
-    folder, run, words, variables = out.resolve(), None, command, {}
+    folder, run, words = out.resolve(), None, command
+    variables: dict[str, str] = {}
     try:
         run = recording.begin(folder, command, wrapping.profiler.name, config)
         words, variables = recording.prepare(folder, run, wrapping)

@@ -83,6 +83,11 @@ def test_a_program_is_native_unless_python_shows(tmp_path, command, native):
     assert program.is_native(PROFILERS["nsys"]) == native
 
 
+def test_a_scripts_argument_is_not_taken_for_the_program(tmp_path):
+    program = Program(["bash", "job.sh", "test"], tmp_path, os.defpath, "tasks")
+    assert not program.is_native(PROFILERS["torch"])
+
+
 def test_the_wrapper_goes_between_mpiruns_options_and_the_program(tmp_path):
     words = ["mpirun", "-wdir", "/tmp", "-x", "sleep", "nice", "sleep", "1"]
     wrapping = Wrapping(Program(words, tmp_path, os.defpath, "once"), PROFILERS["none"], [], None)

@@ -3,6 +3,7 @@
 import json
 import os
 import pstats
+import shlex
 import signal
 import subprocess
 import sys
@@ -78,10 +79,15 @@ def test_a_tool_that_the_job_lacks_costs_one_short_run_and_holds_back_no_other(p
     assert len(project.starts()) == 1 + 2
 
 
-@pytest.mark.parametrize("launcher", [["mpiexec", sys.executable], ["torchrun"]])
-def test_a_chosen_rank_is_wrapped_behind_a_launcher(project, vtune, launcher):
-    project.write(command=[*launcher, PLANTED, "--rounds=100"], matrix=TWO, profilers="vtune")
+@pytest.mark.parametrize(
+    "command", [["mpiexec", "bash", "job.sh"], ["torchrun", PLANTED]], ids=["mpiexec", "torchrun"]
+)
+def test_a_chosen_rank_is_wrapped_behind_a_launcher_and_outlives_the_other(project, vtune, command):
+    solver = shlex.join([sys.executable, str(USER_SCRIPTS / "mpi_solver.py"), "--mark"])
+    (project.folder / "job.sh").write_text(f"{solver}\ntouch published\n")
+    project.write(command=command, matrix=TWO, profilers="vtune")
     project.run("--profiled-ranks", "1")
+    assert not (project.folder / "published").exists()
     assert {name.split(".")[0] for name in files(project)} == {"rank1"}
     assert ["profiled" in phases(project, rank) for rank in (0, 1)] == [False, True]
 
@@ -129,6 +135,15 @@ def test_the_early_stop_under_nsys_leaves_a_whole_profile_without_secrets(tmp_pa
     assert (ranks_of(project) / "raw" / "rank0.nsys-rep").stat().st_mode & 0o077 == 0
     made = project.folder / "made by rank 0"
     assert (made.read_text(), made.stat().st_mode & 0o777) == ("planted-secret-1f3a", 0o644)
+
+
+def test_nsys_sees_the_calls_of_mpi4py(project, monkeypatch):
+    monkeypatch.setenv("PATH", path_with_nsys())
+    loop = "while True:\n    MPI.COMM_WORLD.Barrier()\n    sys.rankscope_step()\n"
+    (project.folder / "job.py").write_text(f"import sys\nfrom mpi4py import MPI\n{loop}")
+    project.write(command=[sys.executable, "job.py"], matrix=TWO, profilers="nsys")
+    project.run()
+    assert {6, 7} <= {row["step"] for row in project.table("collectives")}
 
 
 def test_a_c_program_completes_under_each_profiler_that_can_see_it(project, vtune):

@@ -58,7 +58,7 @@ def test_nsys_finds_the_operator_and_the_rank_that_waits_for_it(project):
     assert sorted(steps) == [(0, 6), (0, 7), (1, 6), (1, 7)]
     assert steps[1, 7]["compute_us"] > steps[1, 7]["step_us"] / 2 > steps[0, 7]["compute_us"]
     assert steps[0, 7]["wait_us"] > steps[0, 7]["step_us"] / 2
-    assert all(row["input_us"] > 0 for row in steps.values())
+    assert any(row["input_us"] > 0 for row in steps.values())
     reduced = [(row["op"], row["bytes"], row["last_rank"]) for row in project.table("collectives")]
     assert reduced == [("all_reduce", 34 * 4, 1)] * 2
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
 import sys
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ from typing import Any, ClassVar
 
 from ..clock import synchronize
 from ..context import gloo_threads
+from ..imports import after_import
 from ..recorders import ToolProfile
 from ..settings import Settings
 from .description import Profiler, Request, Shell, Tool
@@ -91,6 +93,17 @@ class Nsys(ToolProfile):
         self._nvtx: Any = None
         self._device: Any = None
         self._in_step = self._began = False
+
+    @staticmethod
+    def at_start() -> None:
+        """nsys looks for MPI among the global symbols, and crashes if Python keeps it private."""
+        flags = sys.getdlopenflags()
+        after_import(
+            {
+                "mpi4py": lambda _: sys.setdlopenflags(flags | os.RTLD_GLOBAL),
+                "mpi4py.MPI": lambda _: sys.setdlopenflags(flags),
+            }
+        )
 
     def prepare(self, device: Any) -> None:
         """nsys takes a second or so to start, and not equally long on all ranks."""
