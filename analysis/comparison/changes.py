@@ -152,7 +152,7 @@ def _rows(
 
     step = difference(("step", "profiled step"))
     for scope, name in _most_changed(before, after, pair.per_sample):
-        row: dict[str, Any] = names | {"scope": scope, "name": name}
+        row = names | {"scope": scope, "name": name}
         row |= _judged(difference((scope, name)), step, threshold)
         if scope == "step":
             yield from [row] if len(timed) < 2 else []

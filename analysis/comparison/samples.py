@@ -36,7 +36,7 @@ class Side:
 
 
 def sides(store: Store, engine: Engine) -> list[Side]:
-    timed = {
+    timed: dict[Key, Size] = {
         (series.config, size.ranks, size.nodes): size
         for series in all_series(store, engine)
         for size in series.sizes
