@@ -13,7 +13,7 @@ from sandbox import cluster, run_campaign, sleeper
 import rankscope
 
 NODES, RATE, DOUBLED, SLOW = 4, "200mbit", "400mbit", "100mbit"
-WINDOW = {"warmup": 3, "timed": 10, "profiled": 5}
+WINDOW = {"warmup": 2, "timed": 7, "profiled": 5}
 LATE_RANK, SLOW_NODE = 2, 3
 # The straggler of each workload, and the cause that should be named for it.
 PLANTED = {

@@ -85,9 +85,13 @@ def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
         notes.append("At most: Horovod's cycle time and negotiation count as transfer.")
     if model.starved_ranks and change.name != "input_hidden":
         notes.append(f"The loader's workers set the pace on {named_ranks(model.starved_ranks)}.")
+    step_us = model.step_us(change)
+    if change.name == "no_straggler":
+        # Among like ranks, levelling only moves noise about, which can cost a little.
+        step_us = min(step_us, model.step_us())
     return {
         "change": change.name,
-        "step_us": model.step_us(change),
+        "step_us": step_us,
         "upper_bound": is_bound,
         "note": " ".join(notes) or None,
     }

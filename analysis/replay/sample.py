@@ -15,6 +15,7 @@ from rankscope.wording import counted
 MOST_RANKS, FEWEST_RANKS = 32, 4
 MOST_STEPS, FEWEST_STEPS = 20, 3
 MOST_EVENTS_IN_A_STEP = 500_000
+_MOST_EVENTS_OF_A_RANK = 150_000
 _STALL = 2
 
 
@@ -51,7 +52,8 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     rank_count = min(rank_count, max(int(2 * MOST_EVENTS_IN_A_STEP / per_step), 1))
     chosen = _telling_ranks(traced, calls, rank_count)
     fewest_steps = int(np.clip(MOST_EVENTS_IN_A_STEP / per_step / len(chosen), 1, FEWEST_STEPS))
-    step_count = int(np.clip(affordable / len(chosen), fewest_steps, MOST_STEPS))
+    affordable = min(affordable / len(chosen), _MOST_EVENTS_OF_A_RANK / per_step)
+    step_count = int(np.clip(affordable, fewest_steps, MOST_STEPS))
 
     notes = []
     if stalls := sorted(set(stalls) - set(steps)):

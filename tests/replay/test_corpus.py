@@ -6,6 +6,7 @@ import pytest
 
 import rankscope
 from rankscope.cli.report import publish
+from tests.replay.jobs import model
 from tests.traces import table, values
 
 
@@ -40,3 +41,9 @@ def test_every_other_trace_replays_or_says_why_not_and_blames_nobody(corpus):
     assert values(profile.table("stragglers"), "run") == ["torch/resnet_ddp_rccl_4_ranks"]
     shares = profile.table("critical_path").groupby("run")["share"].sum()
     assert shares.tolist() == pytest.approx([1] * (len(unchanged) - 1))
+
+
+def test_waiting_in_the_resnet_job_is_not_replayed_as_work(corpus):
+    # In the trace, step 10 of rank 0 takes 44.8 ms, of which `item()` blocks for 10.7.
+    own = model(corpus / "torch" / "resnet_ddp_rccl_4_ranks").own_us().set_index(["rank", "step"])
+    assert own.loc[(0, 10), "host_us"] == pytest.approx(44_800 - 10_700, abs=300)
