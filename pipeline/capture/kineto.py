@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from . import gloo_workers
 from .clock import on_gpu
 from .context import gloo_threads
 from .files import copy, staging_folder
@@ -67,6 +68,7 @@ class Kineto(Profile):
         self._start()  # A prepared profiler can only be released by stopping it.
         profile, self._profile, self.active = self._profile, None, False
         with self._calling():
+            gloo_workers.let_finish()
             profile.stop_trace()
             if keep:
                 self._save(profile, unfinished)

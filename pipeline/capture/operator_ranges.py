@@ -14,7 +14,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from . import machine_code
+from . import gloo_workers, machine_code
 from .nvtx import Nvtx
 
 _REGISTER = "_ZN5torch8profiler4impl19registerCUDAMethodsEPNS1_13ProfilerStubsE"
@@ -44,6 +44,7 @@ def enable(torch: Any, nvtx: Nvtx, record_shapes: bool) -> bool:
 def disable(torch: Any) -> None:
     profiler = torch.autograd.profiler
     try:
+        gloo_workers.let_finish()
         profiler._disable_profiler()
         getattr(profiler, "_run_on_profiler_stop", lambda: None)()
     finally:

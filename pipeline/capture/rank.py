@@ -69,8 +69,8 @@ class Rank:
         if not keep_trace:
             earlier = self._profiler.file_name(self.place.rank)
             Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
-        for source in SOURCES:
-            self._board(source).clear()
+        for topic in (*SOURCES, "probes"):
+            self._board(topic).clear()
 
     def note(self, reason: str) -> None:
         if reason not in self._reasons:
@@ -213,6 +213,7 @@ class Rank:
             with suppress(Exception):
                 self._context |= probes.run(self._settings, self._device, self._board("probes"))
                 self.write()
+                probes.leave_together(self._board("probes"))
             with suppress(Exception):
                 if self.profile:
                     self.profile.at_early_stop()

@@ -116,3 +116,12 @@ def test_a_tool_gets_its_options_as_typed_and_the_program_its_whole_environment(
     assert words[-11].startswith(f"--output={tmp_path}/a b/rankscope-")
     assert "MY_TOKEN" not in (tmp_path / "seen").read_text()
     assert not list((tmp_path / "a b").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "noted"),
+    [("profilers: cprofile", True), ("window: {stop: false}", True), ("profilers: none", False)],
+)
+def test_a_probe_that_cannot_run_is_announced(draft, text, noted):
+    notes = draft(f"{BASE}probe: true\n{text}").notes
+    assert any("probe will not run" in note for note in notes) == noted
