@@ -14,11 +14,11 @@ QUEUE_DEPTH = 1024
 
 # Nsight Systems appends a version or the per-thread stream's suffix to some names.
 _SYNCHRONISES = re.compile(
-    r"^(cuda|cu|hip)"
-    r"((Device|Stream|Event|Ctx|Thread)Synchronize|Memcpy(?!\w*Async)|(Mem|Host)?Free(Host)?(_|$))"
+    r"^(cuda|cu|hip)((Device|Stream|Event|Ctx|Thread)Synchronize|Memcpy(?!\w*Async))"
 )
 _WAITS_FOR_STREAM = re.compile("StreamSynchronize")
 _ALLOCATES = re.compile(r"^(cuda|cu|hip)(Malloc|MemAlloc|(Mem)?Host(Alloc|Malloc|Register))")
+_FREES = re.compile(r"^(cuda|cu|hip)(Mem|Host)?Free(Host)?(_|$)")
 _FROM_PAGEABLE = re.compile(r"Pageable -> Device")
 _TO_PAGEABLE = re.compile(r"Device -> Pageable")
 _AT_ONCE_NS = 50_000
@@ -41,7 +41,7 @@ def blocks_of(events: Events, calls: Array, copies: Array, copy_calls: Array) ->
     """A `Block` for each runtime call. `copy_calls` are the rows that started the `copies`."""
     block = np.full(len(calls), Block.NOT, np.int8)
     block[named(events, calls, _SYNCHRONISES)] = Block.SYNC
-    block[named(events, calls, _ALLOCATES)] = Block.ALLOCATION
+    block[named(events, calls, _ALLOCATES) | named(events, calls, _FREES)] = Block.ALLOCATION
     # A copy to pageable memory returns only when it is done, even if its name says Async.
     for pattern, kind in ((_TO_PAGEABLE, Block.SYNC), (_FROM_PAGEABLE, Block.PAGEABLE)):
         block[copy_calls[named(events, copies, pattern) & (copy_calls != NONE)]] = kind

@@ -40,15 +40,17 @@ def _all(names: str, role: Role, positional: int, *keywords: str, **traits: bool
 
 _FUNCTIONS = (
     "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan atan sinh cosh tanh "
-    "sigmoid erf erfc"
+    "sigmoid erf erfc erfinv asin acos asinh acosh atanh log_sigmoid"
 )
 _UNARY = (
     "neg abs sign sgn square floor ceil trunc round relu relu6 silu mish gelu selu hardswish "
-    "hardsigmoid bitwise_not"
+    "hardsigmoid bitwise_not frac"
 )
 _BINARY = (
     "mul pow maximum minimum remainder fmod clamp_min clamp_max leaky_relu bitwise_and bitwise_or "
-    "gelu_backward silu_backward sigmoid_backward tanh_backward hardswish_backward"
+    "gelu_backward silu_backward sigmoid_backward tanh_backward hardswish_backward "
+    "hardsigmoid_backward mish_backward floor_divide bitwise_xor fmax fmin hypot logaddexp celu "
+    "hardshrink softshrink"
 )
 _TERNARY = (
     "clamp hardtanh softplus threshold where masked_fill lerp threshold_backward "
@@ -60,17 +62,18 @@ _GRADIENTS_OF_NORMS = (
 )
 _OPERATORS = (
     *_all(_FUNCTIONS, Role.POINTWISE, 1, gives_float=True),
-    *_all("div", Role.POINTWISE, 2, gives_float=True),
+    *_all("div atan2 logit xlogy", Role.POINTWISE, 2, gives_float=True),
     *_all(_UNARY, Role.POINTWISE, 1),
     *_all(_BINARY, Role.POINTWISE, 2),
     *_all(_TERNARY, Role.POINTWISE, 3),
-    *_all("elu hardtanh_backward leaky_relu_backward", Role.POINTWISE, 4),
+    *_all("elu nan_to_num", Role.POINTWISE, 4),
+    *_all("hardtanh_backward leaky_relu_backward softplus_backward", Role.POINTWISE, 4),
     *_all("add sub rsub", Role.POINTWISE, 2, "alpha"),
     *_all("addcmul addcdiv", Role.POINTWISE, 3, "value"),
     # It is random, so two versions of it cannot be compared.
     *_all("native_dropout", Role.POINTWISE, 3, can_rebuild=False),
-    *_all("eq ne lt le gt ge logical_and logical_or", Role.COMPARISON, 2),
-    *_all("logical_not isnan", Role.COMPARISON, 1),
+    *_all("eq ne lt le gt ge logical_and logical_or logical_xor", Role.COMPARISON, 2),
+    *_all("logical_not isnan isinf", Role.COMPARISON, 1),
     *_all("copy", Role.COPY, 2),
     *_all("sum mean amax amin", Role.REDUCTION, 3),
     *_all("var std", Role.REDUCTION, 4),
@@ -86,7 +89,10 @@ _OPERATORS = (
 OPERATORS = {f"aten::{op.name}{suffix}": op for op in _OPERATORS for suffix in ("", "_")}
 
 SPREADS = ("var", "std")
-IDEMPOTENT = ("clamp", "clamp_min", "clamp_max", "hardtanh", "relu", "relu6", "abs", "sign")
+IDEMPOTENT = (
+    *("clamp", "clamp_min", "clamp_max", "hardtanh", "relu", "relu6", "abs", "sign", "nan_to_num"),
+    *("floor", "ceil", "trunc", "round"),
+)
 
 _VIEWS = (
     "view _unsafe_view reshape _reshape_alias view_as reshape_as flatten unflatten t transpose "
@@ -115,7 +121,7 @@ PATTERNS = {
         "mean sub var",
         "mean std sub",
     ),
-    "GELU": ("pow mul add mul tanh add mul", "erf add mul"),
+    "GELU": ("pow mul add mul tanh add mul", "mul mul add mul tanh add mul", "erf add mul"),
     "gated activation": ("silu mul", "gelu mul"),
     "softmax": ("exp sum div",),
     "Adam update": ("addcmul sqrt div add addcdiv",),

@@ -8,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from rankscope.analysis.chains.catalogue import FREE, OPERATORS, VIEWS
-from rankscope.analysis.chains.wiring import Call, Chain, wire
+from rankscope.analysis.chains.chain import Chain
+from rankscope.analysis.chains.wiring import Call, wire
 from rankscope.analysis.nesting import enclosing, follow
 from rankscope.analysis.operators import Phase, View
 from rankscope.analysis.origins import origins
@@ -57,16 +58,16 @@ def find_chains(seen: View) -> Found:
     for first, after in pairwise([*starts.tolist(), len(rows)]):
         if after - first > 1:
             alike[keys[first:after].tobytes(), host["phase"][rows[first]]].append(first)
-    occurrences: dict[tuple[Chain, int], list[int]] = defaultdict(list)
+    occurrences: dict[tuple[Chain, int], list[Array]] = defaultdict(list)
     for (key, phase), firsts in alike.items():
         coded = np.frombuffer(key, keys.dtype).reshape(-1, 3).tolist()
         calls = [Call(seen.names[name], seen.details[at], bool(v)) for name, at, v in coded]
-        for offset, chain in wire(calls):
-            occurrences[chain, phase] += [first + offset for first in firsts]
-    where = origins(seen, rows[[min(firsts) for firsts in occurrences.values()]])
+        for members, chain in wire(calls):
+            occurrences[chain, phase].append(rows[np.add.outer(firsts, members)])
+    called = {key: np.concatenate(parts) for key, parts in occurrences.items()}
+    where = origins(seen, np.array([own.min() for own in called.values()], int))
     tallies = []
-    for at, ((chain, phase), firsts) in enumerate(occurrences.items()):
-        own = rows[np.add.outer(firsts, np.arange(len(chain.links)))]
+    for at, ((chain, phase), own) in enumerate(called.items()):
         host_ns = host["end_ns"][own] - host["start_ns"][own]
         saving_ns, most_saving_ns = _savings_ns(chain, time_ns[own], launches[own], floor_ns)
         tallies.append(

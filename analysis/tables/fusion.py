@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope.analysis.chains.chain import Chain
 from rankscope.analysis.chains.finding import Found, Tally, find_chains
-from rankscope.analysis.chains.wiring import Chain
 from rankscope.analysis.operators import view
 from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import Kind
 
 SCHEMA = {
     "run": TEXT,
@@ -52,6 +53,13 @@ def candidates(store: Store, engine: Engine) -> list[Candidate]:
     for (run, _), result in zip(ranks, results, strict=True):
         found[run.number].append(result)
     return [candidate for run in store.runs for candidate in _ranked(run, found[run.number])]
+
+
+def why_none(store: Store) -> str:
+    parts = (part for run in store.runs for rank in ranks_in_depth(run) for part in rank.infos())
+    if any(part.count((Kind.OPERATOR,)) for part in parts):
+        return "No elementwise operator keeps following another, or a product, of its shape."
+    return "The source has no PyTorch operators: record with torch.profiler."
 
 
 def _of_rank(rank: Rank) -> Found:

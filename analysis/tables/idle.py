@@ -117,18 +117,19 @@ def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.Da
 
 
 def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int], pd.DataFrame]:
-    busy = during(work)
-    gaps = span_of(work) - busy
+    gaps = span_of(work) - during(work)
     ended_by = _launches_ending(gaps, work, launch)
     is_lost = _may_hold_lost_work(work, launch, host).length_within(gaps.starts, gaps.ends) > 0
     is_known = ~is_lost & (ended_by != NONE)
     starts, ends = gaps.starts[is_known], gaps.ends[is_known]
     submitted = host.calls["end_ns"][ended_by[is_known]].clip(starts, ends)
     lengths = gaps.ends - gaps.starts
+    # No launch takes that long to arrive: the trace lacks what held the device, or its stream.
+    waits, is_held = ends - submitted, ends - submitted > LONG_PAUSE_NS
     causes = {
         "lost_records": int(lengths[is_lost].sum()),
-        "unknown": int(lengths[~is_lost & ~is_known].sum()),
-        "queued": int((ends - submitted).sum()),
+        "unknown": int(lengths[~is_lost & ~is_known].sum() + waits[is_held].sum()),
+        "queued": int(waits[~is_held].sum()),
     }
     starved = cover(starts, submitted)
     is_long = submitted - starts > LONG_PAUSE_NS
@@ -142,6 +143,8 @@ def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int],
         left = starved - during(spans, kind)
         causes[cause], starved = starved.length - left.length, left
     rows = np.flatnonzero((host.block != Block.NOT) & np.isin(host.calls["thread"], feeding))
+    # Most of a collective may be a wait for another rank, which no lead would shorten.
+    busy = during(work[work["kind"] != Kind.COMM_KERNEL])
     charged, starved = _charge(rows, host, starved, busy, np.unique(launch[launch != NONE]))
     paused = starved & pauses
     causes["host_communication"] = (paused & during(spans, Kind.COMM_SPAN)).length

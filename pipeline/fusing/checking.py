@@ -24,18 +24,28 @@ def agree(eager: Results, fused: Results, within: float, exact: Callable[[], Res
     Then it must be about as near to the `exact` result as the eager one is."""
     if [(t.shape, t.dtype) for t in eager] != [(t.shape, t.dtype) for t in fused]:
         return False
-    apart = [at for at in range(len(eager)) if not _is_close(eager[at], fused[at], within)]
+    apart = [at for at in range(len(eager)) if _misses(fused[at], eager[at], within)]
     truth = exact() if apart else ()
-    return all(_error(fused[at], truth[at]) <= 2 * _error(eager[at], truth[at]) for at in apart)
+    return all(_is_as_near(eager[at], fused[at], truth[at], within) for at in apart)
 
 
-def _is_close(eager: torch.Tensor, fused: torch.Tensor, within: float) -> bool:
-    if not eager.is_floating_point():
-        return torch.equal(eager, fused)
+def _is_as_near(
+    eager: torch.Tensor, fused: torch.Tensor, truth: torch.Tensor, within: float
+) -> bool:
+    """The rounding of a million elements would hide a few wrong ones in a sum, so both count."""
+    if _misses(fused, truth, 2 * within) > 2 * _misses(eager, truth, within / 2):
+        return False
+    return _error(fused, truth) <= 2 * _error(eager, truth)
+
+
+def _misses(result: torch.Tensor, wanted: torch.Tensor, within: float) -> int:
+    if not wanted.is_floating_point():
+        return int((result != wanted).sum())
     # Not the mean, which a few huge values would inflate until anything passes.
-    typical = float(eager.flatten()[:: 1 + eager.numel() // 10_007].float().abs().nanmedian())
+    typical = float(wanted.flatten()[:: 1 + wanted.numel() // 10_007].float().abs().nanmedian())
     margin = within * typical if 0 < typical < torch.inf else within**2
-    return torch.allclose(fused, eager, rtol=within, atol=margin, equal_nan=True)
+    is_close = torch.isclose(result.to(wanted.dtype), wanted, within, margin, equal_nan=True)
+    return int((~is_close).sum())
 
 
 def _error(result: torch.Tensor, truth: torch.Tensor) -> float:

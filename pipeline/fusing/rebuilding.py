@@ -13,8 +13,8 @@ from torch import fx
 
 from rankscope.analysis.arguments import Argument
 from rankscope.analysis.chains.catalogue import ANCHORS, SPREADS, Role
+from rankscope.analysis.chains.chain import Chain, Link, Source
 from rankscope.analysis.chains.tensors import FLOATS, Tensor
-from rankscope.analysis.chains.wiring import Chain, Link, Source
 from rankscope.wording import byte_size
 
 DTYPES = {
@@ -31,7 +31,7 @@ DTYPES = {
 }
 _MOST_DIMENSIONS = 8
 _STOOD_IN = "constants that the trace lacks have stand-in values"
-_ARITHMETIC = ("add", "sub", "rsub", "mul", "div")
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "floor_divide")
 _STAND_INS = (0.75, 2)
 """For a float and an integer. Python's numbers reach most operators as tensors, without a value."""
 
@@ -215,11 +215,11 @@ def _call(graph: fx.Graph, link: Link, values: list[Any], widened: bool) -> fx.N
     if not hasattr(torch.ops.aten, name):
         raise CannotRebuild(f"this version of PyTorch has no aten::{name}")
     named = zip(op.keywords, values[op.positional :], strict=False)
-    node = graph.call_function(
-        getattr(torch.ops.aten, name),
-        tuple(values[: op.positional]),
-        {key: value for key, value in named if value is not None},
-    )
+    passed = tuple(values[: op.positional]), {k: value for k, value in named if value is not None}
+    # As a script would call it: through `torch.ops`, small tensors take longer and flatter fusion.
+    if in_place and hasattr(torch.Tensor, name):
+        return graph.call_method(name, *passed)
+    node = graph.call_function(getattr(torch, name, None) or getattr(torch.ops.aten, name), *passed)
     needs_cast = link.in_place and not in_place
     return graph.call_method("to", (node, dtype)) if needs_cast else node
 

@@ -11,7 +11,10 @@ from scipy.special import stdtrit
 LEAST_GAIN = 1.05
 """Less than this does not survive a change of machine or of memory layout."""
 
-_SAMPLE_S = 0.005
+_SAMPLE_S = 0.001
+_SAMPLES = 5
+"""A round takes the fastest of these, since other processes only ever add time."""
+_LONG_CALL_S = 0.05
 _ROUNDS = (8, 40)
 _BUDGET_S = 4.0
 
@@ -56,7 +59,9 @@ def interleave(
         return (time.perf_counter() - start) / calls
 
     functions = (eager, fused)
-    calls = [math.ceil(_SAMPLE_S / min(timed(f, 1) for _ in range(3))) for f in functions]
+    once_s = [min(timed(function, 1) for _ in range(3)) for function in functions]
+    calls = [math.ceil(_SAMPLE_S / seconds) for seconds in once_s]
+    samples = range(_SAMPLES if max(once_s) < _LONG_CALL_S else 1)
     rounds: tuple[list[float], list[float]] = ([], [])
     deadline = time.perf_counter() + _BUDGET_S
     for number in range(_ROUNDS[1]):
@@ -64,5 +69,5 @@ def interleave(
             break
         # Whichever goes second finds the caches as the other left them.
         for which in (0, 1) if number % 2 else (1, 0):
-            rounds[which].append(timed(functions[which], calls[which]) * 1e6)
+            rounds[which].append(min(timed(functions[which], calls[which]) for _ in samples) * 1e6)
     return rounds

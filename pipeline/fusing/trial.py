@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch._inductor.utils import run_and_get_code
 
-from rankscope.analysis.chains.wiring import Chain
+from rankscope.analysis.chains.chain import Chain
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.fusing import checking
 from rankscope.pipeline.fusing.rebuilding import (

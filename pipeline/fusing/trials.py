@@ -78,12 +78,15 @@ def _row(candidate: Candidate, outcome: "Outcome", device: str, described: str) 
     best, notes, timed = candidate.best, outcome.notes, outcome.comparison
     recorded_on = "CPU" if best.launches is None else "GPU"
     here = "CPU" if device == "cpu" else "GPU"
+    left_ns = None if best.saving_ns is None else best.total_ns - best.saving_ns
+    predicted = best.total_ns / left_ns if left_ns else None
     if timed and recorded_on != here:
         notes = (f"recorded on a {recorded_on} but timed on a {here}, whose gain differs", *notes)
-    left_ns = None if best.saving_ns is None else best.total_ns - best.saving_ns
+    elif timed and predicted and timed.speedup < predicted / 2:
+        notes = ("the prediction leaves out arithmetic and the call into compiled code", *notes)
     return candidate.row | {
         "verdict": outcome.verdict,
-        "predicted_speedup": best.total_ns / left_ns if left_ns else None,
+        "predicted_speedup": predicted,
         "measured_speedup": timed and timed.speedup,
         "speedup_low": timed and timed.low,
         "speedup_high": timed and timed.high,

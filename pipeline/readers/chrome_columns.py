@@ -53,7 +53,7 @@ _INSTANTS = (("i", "[memory]"), ("I", "[memory]"))
 _DETAILS = (
     ((Kind.OPERATOR,), OPERATOR_DETAIL),
     ((Kind.KERNEL,), KERNEL_DETAIL),
-    ((*RUNTIME_CALLS, Kind.SYNC_RECORD), STREAM_DETAIL),
+    ((Kind.SYNC_RECORD,), STREAM_DETAIL),
     ((Kind.COMM_CALL, Kind.COMM_SPAN, Kind.COMM_KERNEL), COLLECTIVE_DETAIL),
 )
 
@@ -213,7 +213,9 @@ class ColumnBuilder:
         columns["duration_ns"] = nanoseconds(duration)
 
         def args_of(kinds: Sequence[Kind]) -> tuple[Array, list[Args]]:
-            chosen = np.flatnonzero(np.isin(columns["kind"], kinds))
+            is_wanted = np.zeros(max(Kind) + 1, bool)
+            is_wanted[list(kinds)] = True
+            chosen = np.flatnonzero(is_wanted[sites[:, 0]])
             return chosen, [events[row].args or NO_ARGS for row in rows[chosen].tolist()]
 
         chosen, args = args_of((*RUNTIME_CALLS, *DEVICE_WORK, Kind.SYNC_RECORD))

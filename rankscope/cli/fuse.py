@@ -32,7 +32,7 @@ def fuse(
     from contextlib import redirect_stdout
 
     from rankscope.analysis.report.fused import as_sentences
-    from rankscope.analysis.tables.fusion import candidates
+    from rankscope.analysis.tables.fusion import candidates, why_none
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.cli.quantities import amount
     from rankscope.engine import open_engine
@@ -45,7 +45,7 @@ def fuse(
         warn_of_gaps(store)
         found = candidates(store, engine)
     if not found:
-        say("No chain to fuse was found. It takes a trace with PyTorch's operators.")
+        say(f"No chain to fuse was found. {why_none(store)}")
     with redirect_stdout(sys.stderr):  # The compiler's autotuning prints.
         result = trials(
             found, top=top, device=device and device.value, most_bytes=most_bytes, out=out, say=say

@@ -1,8 +1,14 @@
 import pytest
 
+from rankscope.analysis.report.results import Results
+from rankscope.analysis.report.sections import fusion
 from tests.traces import Trace, table, values
 
 X = [100, 10]
+
+
+def results_of(path, *names):
+    return Results(None, {name: table(name, path).assign(run="run") for name in names})
 
 
 def launched(trace, at, name, *shapes, took=10):
@@ -53,12 +59,62 @@ def test_a_reduction_is_no_epilogue(tmp_path):
         [("exp", X), ("relu", [10, 100])],
         [("exp", X), ("sort", X), ("relu", X)],
         [("add_", X, X)] * 3,
+        [("add_", X, X), ("mul_", [10], [10]), ("mul_", X, X)],
+        [("exp", X), ("exp", [10]), ("exp", X)],
+        [("exp", X), *[("neg", [n]) for n in range(2, 7)], ("relu", X)],
+        [("exp", X), ("mm", [3, 3], [3, 3]), ("relu", X)],
+        [("relu", X), ("relu", X)],
         [("exp", [2**40, 2**40])] * 2,
     ],
-    ids=["other shape", "interrupted", "loop over parameters", "absurd size"],
+    ids=[
+        *("other shape", "interrupted", "loop over parameters", "loop over two shapes"),
+        *("loop over a list", "too far apart", "product between", "pointless twice", "absurd size"),
+    ],
 )
 def test_what_is_no_chain(tmp_path, operators):
     assert twice(tmp_path, *operators).empty
+
+
+def test_two_chains_that_take_turns_are_both_found(tmp_path):
+    names = ["exp", "sin", "neg", "cos", "tanh"]
+    rows = twice(tmp_path, *zip(names, [X, [7], X, [7], X], strict=True))
+    assert values(rows, "ops", "calls", "total_us") == [
+        ("aten::exp > aten::neg > aten::tanh", 2, 60),
+        ("aten::sin > aten::cos", 2, 40),
+    ]
+
+
+def test_a_branch_on_another_shape_joins_the_chain(tmp_path):
+    rows = twice(tmp_path, ("exp", X), ("neg", [10]), ("mul", X, [10]))
+    # Each call reads 4,040 bytes and writes 4,000. Unfused it also writes and reads 4,040 between.
+    assert values(rows, "ops", "bytes", "bytes_removed") == [
+        ("aten::exp > aten::neg > aten::mul", 2 * 16_120, 2 * 8080)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "repeats", "expected"),
+    [
+        ("mul erf add mul", 5, [(4, 5)]),
+        ("exp neg cos", 5, [(15, 1)]),
+        ("exp neg cos", 45, [(63, 2), (9, 1)]),
+    ],
+    ids=["a GELU in a loop", "one long chain", "cut between repeats"],
+)
+def test_operators_that_repeat(tmp_path, names, repeats, expected):
+    trace = Trace()
+    for at, name in enumerate(names.split() * repeats, start=1):
+        launched(trace, 100 * at, name, X)
+    rows = values(table("fusion", trace.write(tmp_path)), "ops", "calls")
+    assert [(ops.count("aten::"), calls) for ops, calls in rows] == expected
+
+
+@pytest.mark.parametrize(("step_us", "is_said"), [(300, True), (30_000, False)])
+def test_the_opening_leaves_out_a_saving_that_a_step_would_not_feel(tmp_path, step_us, is_said):
+    trace = Trace().step(0, 0, step_us)
+    launched(launched(trace, 100, "exp", X), 200, "neg", X)
+    results = results_of(trace.write(tmp_path), "fusion", "steps")
+    assert len(list(fusion.sentences(results, "run"))) == is_said
 
 
 def test_a_chain_must_recur(tmp_path):

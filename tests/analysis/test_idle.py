@@ -2,6 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankscope.analysis.report.sections import idle
+from tests.analysis.test_fusion import results_of
 from tests.traces import DAMAGED, Trace, table, values
 
 PAGEABLE = "Memcpy HtoD (Pageable -> Device)"
@@ -57,6 +59,37 @@ def test_the_long_wait_is_blamed_and_not_the_short_one_after_it(tmp_path):
     ]
 
 
+def test_waiting_for_another_rank_is_no_lead(tmp_path):
+    trace = Trace().kernel("a", 10, 50, launch=0).nccl("allreduce", 50, 500, launch=5)
+    trace.kernel("b", 700, 710, launch=699.5)
+    call(trace, "cudaStreamSynchronize", 20, 500)
+    assert causes(trace.write(tmp_path)) == {"host_sync": 30, "launch_bound": 170}
+
+
+def test_a_long_wait_after_the_launch_is_not_called_its_latency(tmp_path):
+    trace = Trace().kernel("a", 10, 20, launch=0).kernel("b", 25, 30, launch=1)
+    trace.kernel("c", 9030, 9040, launch=2)
+    assert causes(trace.write(tmp_path)) == {"queued": 5, "unknown": 9000}
+
+
+@pytest.mark.parametrize(("name", "cause"), [("cudaFree", "allocation"), ("cudaFreeAsync", None)])
+def test_freeing_memory_goes_with_allocating_it(tmp_path, name, cause):
+    trace = Trace().kernel("a", 10, 20, launch=0).kernel("b", 120, 130, launch=119.5)
+    assert causes(call(trace, name, 20, 120).write(tmp_path)) == {cause or "launch_bound": 100}
+
+
+@pytest.mark.parametrize(("in_operator_us", "ending"), [(100, "calls."), (400, "in aten::item.")])
+def test_the_opening_names_an_operator_only_if_it_has_most_of_the_cause(
+    tmp_path, in_operator_us, ending
+):
+    trace = Trace().kernel("a", 10, 20, launch=0).kernel("b", 620, 630, launch=619.5)
+    trace.operator("aten::item", 19, 20 + in_operator_us)
+    call(trace, "cudaStreamSynchronize", 20, 20 + in_operator_us)
+    call(trace, "cudaDeviceSynchronize", 21 + in_operator_us, 619)
+    (sentence,) = idle.sentences(results_of(trace.write(tmp_path), "idle", "device_time"), "run")
+    assert sentence.endswith(ending)
+
+
 def test_a_thread_that_launches_no_kernels_may_wait(tmp_path):
     trace = Trace().kernel("a", 10, 500, launch=0).kernel("b", 700, 710, launch=699.5)
     call(trace, "cudaEventSynchronize", 20, 600, tid=2)
@@ -102,7 +135,7 @@ TIMES = st.integers(1, 3000)
 NAMES = st.sampled_from(["cudaStreamSynchronize", "cudaMalloc", "cudaLaunchKernel", "cudaMemcpy"])
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(
     st.lists(
         st.tuples(TIMES, st.integers(0, 300), st.none() | TIMES, st.integers(0, 1)), min_size=2

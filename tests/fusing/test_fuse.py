@@ -1,15 +1,21 @@
 import json
-import os
 import subprocess
 import sys
+import time
+from itertools import cycle
+from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from rankscope.cli.main import app
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.fusing import timing
 from rankscope.pipeline.fusing.timing import compare
 from tests.traces import DAMAGED, Trace
 
 torch = pytest.importorskip("torch")
-from rankscope.pipeline.fusing import checking  # noqa: E402
+from rankscope.pipeline.fusing import checking, trial  # noqa: E402
 
 
 @pytest.mark.parametrize(
@@ -46,6 +52,24 @@ def test_one_wrong_element_fails_the_check_but_better_rounding_passes():
     assert checking.agree([eager * 1.01], [eager], 1e-4, lambda: [exact])
 
 
+def test_the_rounding_of_many_elements_does_not_hide_a_few_wrong_ones():
+    exact = torch.linspace(1, 2, 100_000, dtype=torch.float64)
+    wrong = exact.bfloat16()
+    wrong[-8:] = 0
+    assert not checking.agree([exact.bfloat16()], [wrong], 4e-2, lambda: [exact])
+
+
+def test_a_round_is_not_spoilt_by_one_interruption(monkeypatch):
+    clock, delays = [0.0], cycle([0.002, 0.002, 0.030])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def run():
+        clock[0] += next(delays)
+
+    eager_us, fused_us = timing.interleave(run, run, lambda: None)
+    assert [min(eager_us + fused_us), max(eager_us + fused_us)] == pytest.approx([2000, 2000])
+
+
 @pytest.fixture(scope="module")
 def long_chain(tmp_path_factory):
     x = torch.randn(256, 256)
@@ -69,20 +93,46 @@ def test_a_long_chain_becomes_one_correct_kernel(cli, long_chain, tmp_path):
     assert (tmp_path / "row1.txt").read_text().count("= async_compile.cpp") == 1
 
 
-def test_a_chain_from_a_gpu_says_that_it_was_timed_on_a_cpu(cli, tmp_path):
+@pytest.fixture
+def tried(tmp_path, monkeypatch):
+    """Runs the command on a GPU's chain, with `compiled` in the place of the generated kernel."""
     trace = Trace()
     for at, name in ((10, "aten::exp"), (30, "aten::neg")):
         trace.operator(name, at, at + 5, **{"Input Dims": [[8]], "Input type": ["float"]})
         trace.kernel("k", at + 6, at + 9, launch=at + 1)
-    printed = " ".join(cli("fuse", trace.write(tmp_path), "--device", "cpu").stdout.split())
+
+    def run(compiled):
+        monkeypatch.setattr(torch, "compile", lambda *_, **__: compiled)
+        monkeypatch.setattr(trial, "run_and_get_code", lambda f, *x: (f(*x), ["async_compile.cpp"]))
+        done = CliRunner().invoke(app, ["fuse", str(trace.write(tmp_path)), "--device", "cpu"])
+        return done.exit_code, " ".join(done.stdout.split())
+
+    return run
+
+
+def test_a_kernel_that_gains_nothing_is_reported_with_where_it_was_timed(tried):
+    def much_slower(x):
+        time.sleep(0.001)
+        return (-x.exp(),)
+
+    code, printed = tried(much_slower)
+    assert code == 0
+    assert "chain 1: no gain" in printed
     assert "recorded on a GPU but timed on a CPU" in printed
     assert "data flow unproven" in printed
 
 
-def test_a_missing_compiler_is_named(cli, long_chain):
-    done = cli("fuse", long_chain, "--device", "cpu", env=os.environ | {"CXX": "absent++"})
-    assert (done.returncode, done.stdout) == (2, "")
-    assert "absent++ was not found" in done.stderr
+def test_a_wrong_kernel_is_not_timed_and_fails_the_command(tried):
+    code, printed = tried(lambda x: (-x.abs().exp(),))
+    assert code == 1
+    assert "chain 1: wrong" in printed
+    assert "measured" not in printed
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CXX", "absent++")
+    with pytest.raises(RankscopeError, match=r"absent\+\+ was not found"):
+        trial.choose_device("cpu")
 
 
 def test_missing_torch_is_named(long_chain):
@@ -97,3 +147,11 @@ def test_a_trace_without_chains_gives_no_rows(cli):
     done = cli("fuse", DAMAGED / "clean.json", "--format", "json")
     assert (done.returncode, json.loads(done.stdout)) == (0, [])
     assert "No chain" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("category", "reason"), [("cpu_op", "No elementwise"), ("kernel", "no PyTorch operators")]
+)
+def test_the_reason_for_no_chain_is_the_true_one(tmp_path, category, reason):
+    path = Trace().add(category, "aten::sort", 1, 2).write(tmp_path)
+    assert reason in CliRunner().invoke(app, ["fuse", str(path)]).stderr

@@ -39,7 +39,9 @@ X, ROW = (4, 6), (6,)
 CASES = {
     "rms": (rms, [X, ROW], torch.bfloat16),
     "in place": (lambda x, y: x.exp().add_(y, alpha=3).clamp_(max=2.5).relu_(), [X, ROW]),
+    "branch": (lambda x, y: (x.sin() * (y.exp() + 0.75)).logit(0.1), [X, ROW]),
     "softmax": (lambda x: F.softmax(F.leaky_relu(x, 0.3), 0).log(), [X]),
+    "integers": (lambda x: ((x * 2) % 7 // 2) ^ 5, [X], torch.int64),
     "mask": (lambda x, y, z: torch.where(x > 0.1, y, z).sum(1), [X, ROW, (4, 1)]),
     "linear": (lambda b, x, w: F.gelu(F.linear(x.view(2, 2, 6), w.t(), b)), [(3,), X, (6, 3)]),
     "layer norm": (lambda x, w, b: F.layer_norm(F.silu(x), ROW, w, b, 0.1), [X, ROW, ROW]),
@@ -77,6 +79,11 @@ def test_the_catalogue_agrees_with_the_schemas_of_aten():
                 and [a.name for a in form if a.kwarg_only][: len(op.keywords)] == [*op.keywords]
                 for form in forms
             ), op.name
+
+
+def test_the_eager_side_calls_what_a_script_would(tmp_path):
+    (chain,) = recorded(tmp_path, lambda x: (x.exp() * 2).add_(x).clamp(max=1), torch.ones(4))
+    assert "torch.ops" not in rebuilding.rebuild(chain, LIMITS).function.code
 
 
 def test_inputs_keep_their_recorded_layout(tmp_path):

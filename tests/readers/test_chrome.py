@@ -148,14 +148,12 @@ def test_sequence_numbers_and_modules_are_kept(tmp_path):
     ]
 
 
-def test_synchronisation_records_and_runtime_calls_keep_their_streams(tmp_path):
+def test_synchronisation_records_keep_their_streams(tmp_path):
     waits = {"stream": 20, "wait_on_stream": 7}
     args = waits | {"wait_on_cuda_event_record_corr_id": 4, "correlation": 5, "device": 1}
     trace = Trace().add("cuda_sync", "Stream Wait Event", 0, 1, **args)
-    trace.add("cuda_runtime", "hipMemcpyWithStream", 2, 3, stream="0x0")
     assert read_rows(trace.write(tmp_path), "kind", "correlation", "device", "detail")[0] == [
         (Kind.SYNC_RECORD, 5, 1, waits | {"record": 4}),
-        (Kind.RUNTIME, -1, -1, {"stream": "0x0"}),
     ]
 
 

@@ -40,6 +40,8 @@ _NO_SHAPES = (
 )
 _OPTIMIZER = "For chains in the optimizer, first try its own fused=True or foreach=True."
 _WORTH_SAYING = 0.05
+_OF_A_STEP = 0.02
+_PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer"}
 _MOST_ROWS = 10
 
 
@@ -51,10 +53,14 @@ def fusion(results: Results) -> Section:
 def sentences(results: Results, run: str) -> Iterator[str]:
     chains = results.of_run("fusion", run)
     if len(chains) and (top := chains.iloc[0])["saving_share"] >= _WORTH_SAYING:
+        mean = results.mean_step(run)
+        if top["saving_share"] * mean["compute_us"] < _OF_A_STEP * mean["step_us"]:
+            return
         what = top["pattern"] or f"a chain of {counted(top['ops'].count('>') + 1, 'operator')}"
+        where = _PHASES.get(top["phase"], "")
         yield (
-            f"fusing {what} could save about {percent(top['saving_share'])} of compute time; "
-            "`rankscope fuse` measures it."
+            f"fusing {what}{where} could save about {percent(top['saving_share'])} of compute "
+            "time; `rankscope fuse` measures it."
         )
 
 

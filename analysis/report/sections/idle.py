@@ -8,18 +8,21 @@ from rankscope.analysis.report.results import Results
 from rankscope.wording import duration, percent
 
 _CAUSES = {
-    "launch_bound": ("launching is too slow", "Larger batches, fusion or CUDA graphs."),
+    "launch_bound": ("the host launching too slowly", "Larger batches, fusion or CUDA graphs."),
     "host_sync": ("synchronising calls", "Keep values on the GPU, and read them less often."),
     "pageable_copy": ("copies from pageable memory", "pin_memory=True with non_blocking=True."),
-    "allocation": ("memory allocation", "Keep shapes steady, and do not empty the cache."),
+    "allocation": (
+        "allocating and freeing memory",
+        "Profile after a warm-up, keep shapes steady, and do not empty the cache.",
+    ),
     "input_pipeline": ("waiting for input", "More DataLoader workers."),
     "garbage_collection": ("garbage collection", "Collect on all ranks in the same step."),
     "checkpoint_io": ("checkpoints", "Save in the background, or less often."),
     "host_communication": ("collectives on the host", "Use NCCL or RCCL."),
     "host_work": ("other work on the host", "Record Python stacks to see what runs."),
-    "queued": ("launched, but not yet started", "Fewer kernels, or fewer waits between streams."),
+    "queued": ("the delay from launch to start", "Fewer kernels, or fewer waits between streams."),
     "lost_records": ("records lost: may not be idle", "Profile fewer steps."),
-    "unknown": ("launch not in the trace", None),
+    "unknown": ("not explained by the trace", None),
 }
 _UNEXPLAINED = ("lost_records", "unknown")
 _COLUMNS: dict[str, Column] = {
@@ -41,7 +44,8 @@ _CALL_COLUMNS: dict[str, Column] = {
 _EXPLANATION = (
     "The time between a GPU's first and last work in which nothing ran on it, for up to eight "
     "ranks. A blocking call answers for the idle time that follows it, up to the lead over the GPU "
-    "that it cost the host. Profiling slows the host, so an unprofiled run idles less."
+    "that it cost the host; time in collectives does not count as lead. Profiling slows the host, "
+    "so an unprofiled run idles less."
 )
 _NO_PLACES = "For their places in the code, record with `window: {with_stack: true}`."
 _WORTH_SAYING = 0.1
@@ -54,14 +58,16 @@ def idle(results: Results) -> Section:
 
 def sentences(results: Results, run: str) -> Iterator[str]:
     causes = _by_cause(results, run)
+    everything = causes["span_share"][causes["cause"] != "lost_records"].sum()
     causes = causes[~causes["cause"].isin(_UNEXPLAINED)]
-    if (share := causes["span_share"].sum()) >= _WORTH_SAYING:
-        top, calls = causes.iloc[0], _by_call(results.of_run("idle", run))
-        calls = calls[calls["cause"] == top["cause"]].dropna(subset="operator")
-        where = f", above all in {calls['operator'].iloc[0]}" if len(calls) else ""
+    if causes["span_share"].sum() >= _WORTH_SAYING:
+        top, rows = causes.iloc[0], results.of_run("idle", run)
+        rows = rows[rows["cause"] == top["cause"]]
+        shares = rows.groupby("operator")["idle_us"].sum() / rows["idle_us"].sum()
+        where = f", mostly in {shares.idxmax()}" if (shares > 0.5).any() else ""
         yield (
-            f"the GPU is idle for {percent(share)} of the trace. The largest cause, with "
-            f"{percent(top['span_share'])}: {top['phrase']}{where}."
+            f"the GPU is idle for {percent(everything)} of the trace; the largest known cause, for "
+            f"{percent(top['span_share'])} of the trace, is {top['phrase']}{where}."
         )
 
 
