@@ -12,6 +12,8 @@ LOW_WAVE_EFFICIENCY = 0.8
 LOW_OCCUPANCY = 0.5
 SHORTEST_KERNEL_US = 5
 """A kernel with next to no work still takes a few microseconds, which no shape gives back."""
+BY_SAMPLE = ("convolution", "attention", "pooling")
+"""Families whose first dimension is the batch."""
 _MOST_GROWTH = 8
 
 # Tensor Cores want multiples of 16 bytes:
@@ -68,7 +70,8 @@ def underfilled(
     smaller, larger = (_size_for(blocks, launch, name, rows) for blocks in targets)
     larger *= size < larger <= _MOST_GROWTH * size
     if sizes := either([smaller, larger]):
-        said += f": a first dimension of about {sizes}, not {size:,}"
+        what = "batch" if rows.family in BY_SAMPLE else "first dimension"
+        said += f": a {what} of about {sizes}, not {size:,}"
     return Loss(loss.share, said + ".", size, smaller or None, larger or None)
 
 

@@ -33,6 +33,7 @@ class Calls:
     total_ns: int | None
     """None where no kernel was recorded for them."""
     in_steps: int
+    """Those in a counted step. Of a job on GPUs, not those that ran on the host."""
     recomputed_in_steps: int
 
 
@@ -57,6 +58,8 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
         tile=_by_name(view, working["name"].to_numpy(), winograd_tile, int)
     ).groupby("owner")
     in_steps = _within(view.host["start_ns"][rows], steps)
+    if on_gpu:
+        in_steps &= _may_launch(view, owners, pieces)[rows]
     each = pd.DataFrame(
         {
             "signature": owners.signature[rows],
@@ -93,20 +96,35 @@ def timing(view: View, on_gpu: bool, steps: Array) -> Timing:
     return Timing(calls, _summed(view, pieces, on_gpu), max(len(np.unique(kernels["device"])), 1))
 
 
+def _may_launch(view: View, owners: Attribution, pieces: pd.DataFrame) -> Array:
+    """An owner that launches nothing works on the host's tensors, or on fake ones. That proves
+    nothing where kernels are missing altogether, or some matrix kernel has no recorded launch."""
+    loose = pieces["name"][pieces["computes"] & ~pieces["launched"]].to_numpy()
+    if not len(pieces) or _by_name(view, loose, _is_matrix_kernel).any():
+        return np.ones(len(view.host), bool)
+    launchers = np.append(owners.owner[view.host["kind"] == Kind.LAUNCH], pieces["owner"])
+    return np.isin(np.arange(len(view.host)), launchers)
+
+
+def _is_matrix_kernel(name: str) -> bool:
+    return kernel_family(name) in MATRIX_FAMILIES
+
+
 def _recomputed(host: Array) -> Array:
     """An operator has a sequence number only while autograd records, which inside a backward node
     means a forward pass run again. Not so under `create_graph`, where all of a node's have one."""
     called = (host["outermost"] == np.arange(len(host))) & (host["node"] != NONE)
     numbered = host["correlation"] != NONE
     again = called & numbered & np.isin(host["node"], host["node"][called & ~numbered])
-    return np.append(again, False)[host["outermost"]]
+    found: Array = np.append(again, False)[host["outermost"]]
+    return found
 
 
 def _device_work(view: View, owners: Attribution) -> pd.DataFrame:
     work = view.work
     owner = follow(owners.owner, work["call"])
     computes, launched = work["kind"] == Kind.KERNEL, work["call"] != NONE
-    is_matrix = _by_name(view, work["name"], lambda name: kernel_family(name) in MATRIX_FAMILIES)
+    is_matrix = _by_name(view, work["name"], _is_matrix_kernel)
     counted = _of_matrix(owners, owner)
     # A custom autograd function or a collective launches kernels from outside any operator.
     wraps = np.isin(view.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from rankscope.analysis.hardware.families import MATRIX_FAMILIES, kernel_family
 from rankscope.analysis.hardware.launch_advice import (
+    BY_SAMPLE,
     LOW_WAVE_EFFICIENCY,
     SHORTEST_KERNEL_US,
     Loss,
@@ -154,7 +155,7 @@ def _with_batches(row: dict[str, Any], loss: Loss, total: _Sum, measured: int | 
     """Fills in the row's batches, if the first dimension is one or a multiple of the measured."""
     if not loss.size or total.operator is None:
         return loss
-    own = total.operator.signature.family in ("convolution", "attention", "pooling")
+    own = total.operator.signature.family in BY_SAMPLE
     batch = loss.size if own else measured
     if not batch or loss.size % batch:
         return loss

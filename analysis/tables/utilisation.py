@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
+from rankscope.analysis.hardware.work import Cost
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.analysis.tables.operator_work import RankWork, RunWork, operator_work
 from rankscope.analysis.tables.steps import steps
@@ -93,7 +94,7 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
         weight = 1 / max(len(rank.steps), 1) / rank.timing.devices / len(ranks)
         for calls in rank.timing.calls:
             if calls.signature.is_matrix and calls.in_steps:
-                each, limit = calls.signature.cost.flops * weight, work.limit(calls)
+                each, limit = _model_flops(calls.signature.cost) * weight, work.limit(calls)
                 flops += each * (once := calls.in_steps - calls.recomputed_in_steps)
                 again += each * calls.recomputed_in_steps
                 if limit.tflop_s:
@@ -109,8 +110,10 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
         reason = work.peaks.reason or f"no peak is known for {', '.join(sorted(unrated))}"
     elif not step_us:
         reason = "the trace has no whole step"
+    elif ideal_us > step_us and work.peaks.on_gpu:
+        reason = "the work of a step is more than the peaks allow, so they do not fit this GPU"
     return {
-        "mfu": ideal_us / step_us if step_us and not unrated else None,
+        "mfu": ideal_us / step_us if step_us and not reason else None,
         "flops_per_step": flops if ranks[0].steps else None,
         "recomputed_share": again / (flops + again) if flops + again else None,
         "step_us": step_us if ranks[0].steps else None,
@@ -119,6 +122,11 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
         "peak_tflop_s": rated_flops / ideal_us / 1e6 if ideal_us and not unrated else None,
         "reason": reason,
     }
+
+
+def _model_flops(cost: Cost) -> int:
+    """Causal attention counts in full, as is usual. A narrow window must not count as much."""
+    return min(cost.flops, 2 * (cost.flops - cost.masked_flops))
 
 
 def _step(

@@ -189,6 +189,34 @@ def test_only_a_sliver_of_work_may_lack_a_peak(tmp_path, took_us, mfu):
     assert row == ((pytest.approx(mfu), None) if mfu else (None, "no peak is known for fp32"))
 
 
+@pytest.mark.parametrize(("launched", "products"), [(False, 1), (True, 2)])
+def test_a_product_on_the_host_is_not_the_gpus_work(tmp_path, launched, products):
+    recorded = {"Input Dims": [[4000, 3900], [3900, 2000]], "Input type": ["c10::Half"] * 2}
+    trace = product(on(A100), 4000, 3900, 2000, 400, at=1590)
+    trace.operator("aten::mm", 1000, 1400, **recorded)
+    if launched:  # The record of its kernel was lost.
+        trace.add("cuda_runtime", "cudaLaunchKernel", 1001, 1002, correlation=99)
+    assert only("utilisation", trace, tmp_path)["tflop_s"] == products * 62.4  # In 1 ms.
+
+
+def test_an_impossible_utilisation_is_not_reported(tmp_path):
+    rows = table("utilisation", product(on(A100), 4000, 3900, 2000, 100).write(tmp_path))
+    assert values(rows, "mfu") == [None]
+    assert "more than the peaks allow" in rows["reason"][0]
+
+
+def test_a_narrow_window_does_not_count_as_full_attention(tmp_path):
+    recorded = {
+        "Input Dims": [[1, 1000, 1, 64]] * 3 + [[]] * 5,
+        "Input type": ["c10::Half"] * 3 + ["Scalar"] * 5,
+        "Concrete Inputs": ["", "", "", "0.", "0.125", "True", "9", "0"],
+    }
+    trace = on(A100).step(0, 0, 99).operator("flash_attn::_flash_attn_forward", 1, 5, **recorded)
+    row = only("utilisation", trace.kernel("flash_fwd_kernel", 10, 50, launch=2), tmp_path)
+    # Each query sees 10 keys, but for the first nine.
+    assert row["flops_per_step"] == 2 * (10 * 1000 - 45) * 4 * 64
+
+
 def test_fp8_products_have_their_own_peak(tmp_path):
     trace, shapes = on({"name": "NVIDIA H100 80GB HBM3"}), [[8192, 8192]] * 2
     call(trace, "aten::_scaled_mm", shapes, "c10::Float8_e4m3fn", "nvjet_qqtst_128x128", 1000)
@@ -294,6 +322,7 @@ def test_an_inputs_gradient_grows_with_the_batch_and_a_weights_does_not(tmp_path
     call(trace, "aten::convolution_backward", shapes, "c10::Half", kernel, 900, **launch)
     rows = table("launches", trace.write(tmp_path))
     assert values(rows, "smaller_batch", "larger_batch") == [batches]
+    assert ("a batch of about 27 or 54, not 32" in rows["suggestion"][0]) == (kernel == "dgrad")
 
 
 def test_nothing_is_at_stake_below_the_roofline_or_in_a_tiny_kernel(tmp_path):
@@ -375,6 +404,6 @@ def test_the_report_has_the_roofline_and_the_better_shape(tmp_path):
     for words in ("gemm on Tensor Cores", "fp16 peak", "10% of the NVIDIA A100", "1,536 or 3,072"):
         assert words in page
     # 31.4 GFLOP take 101 us at the peak, of 1,000.
-    assert "90% is above the bound" in page
+    assert "90% of the time is above it" in page
     assert "peak, over the whole trace" in page
-    assert "mm [1664,4096] [4096,2304]" in page
+    assert "mm [1664,4096] [4096,2304], forward: ampere" in page

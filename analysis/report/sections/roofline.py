@@ -17,7 +17,6 @@ from rankscope.wording import byte_size, counted, duration, percent, rounded
 _COLUMNS: dict[str, Column] = {
     "op": ("Operator", in_words),
     "shapes": ("Input shapes", lambda shapes: _compact(shapes)),
-    "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
     "rate": ("Rate", str),
     "bound": ("Bound", str),
@@ -25,8 +24,7 @@ _COLUMNS: dict[str, Column] = {
     "headroom_us": ("Above bound", duration),
 }
 _LAUNCH_COLUMNS: dict[str, Column] = {
-    "name": ("Kernel", lambda name: short_name(name).partition("(")[0][:80] or name),
-    "op": ("Operator", str),
+    "name": ("Operator and kernel", str),
     "total_us": ("Total", duration),
     "at_stake_us": ("At stake", duration),
     "suggestion": ("Why, and the nearest better shape", str),
@@ -125,14 +123,15 @@ def _overview(use: dict[Any, Any]) -> Iterator[str]:
 def _headroom(operators: pd.DataFrame, use: dict[Any, Any]) -> Iterator[str]:
     bounded = operators.dropna(subset="share_of_bound")
     if len(bounded):
-        share = bounded["headroom_us"].sum() / use["compute_us"]
-        yield f"Of all compute time, {percent(share)} is above the bound of its operator:"
-        yield "the most that faster kernels for these operators could save."
+        share = bounded["headroom_us"].sum() / bounded["total_us"].sum()
+        yield f"Where a bound is known, {percent(share)} of the time is above it:"
+        yield "the most that faster kernels for the same operators could save."
         yield f"Peaks: {use['peak_source'].partition(':')[0]}."
 
 
 def _caveats(operators: pd.DataFrame) -> list[Block]:
-    if not (operators["share_of_bound"] > 1).any():
+    costly = operators[operators["total_us"] >= _WORTH_A_POINT * operators["total_us"].max()]
+    if not (pd.concat([costly, operators.head(_MOST_ROWS)])["share_of_bound"] > 1).any():
         return []
     text = (
         "An operator reaches more than 100% when its data is still in a cache, which is faster "
@@ -226,14 +225,18 @@ def _launches(launches: pd.DataFrame, compute_us: float) -> list[Block]:
         "choose another kernel for another shape, so measure the change."
     )
     rows = shown.to_dict("records")
-    shown = shown.assign(op=list(map(_launcher, rows)), suggestion=list(map(_diagnosis, rows)))
+    shown = shown.assign(name=list(map(_launcher, rows)), suggestion=list(map(_diagnosis, rows)))
     return [Paragraph(text), grid(shown, _LAUNCH_COLUMNS, _MOST_ROWS)]
 
 
 def _launcher(row: dict[Any, Any]) -> str:
     """One kernel serves many shapes, each with a row of its own."""
-    parts = ((row["op"], in_words), (row["shapes"], _compact))
-    return " ".join(words(text) for text, words in parts if not pd.isna(text))
+    kernel: str = short_name(row["name"]).partition("(")[0][:80] or row["name"]
+    if pd.isna(row["op"]):
+        return kernel
+    shapes = "" if pd.isna(row["shapes"]) else f" {_compact(row['shapes'])}"
+    phase = "" if row["phase"] == "other" else f", {row['phase']}"
+    return f"{in_words(row['op'])}{shapes}{phase}: {kernel}"
 
 
 def _diagnosis(row: dict[Any, Any]) -> str:
