@@ -28,6 +28,12 @@ _PART_PHRASES = {
     "input_us": "fetching input",
     "host_us": "on the host (Python, launches, anything else)",
 }
+_DEVICE_PHRASES = {
+    "compute_us": "computes",
+    "exposed_comm_us": "only communicates",
+    "exposed_memory_us": "only copies memory",
+    "idle_us": "is idle",
+}
 _WORTH_SAYING = 0.02
 _NOISY = 1.25
 _TOO_GOOD = 1.15
@@ -111,13 +117,13 @@ def _time(results: Results, run: str) -> Iterator[str]:
         parts = [f"{percent(v)} {phrases[str(k)]}" for k, v in shares.items() if v >= _WORTH_SAYING]
         yield f"a profiled step takes {duration(mean['step_us'])}, spent {_listed(parts)}."
     elif (span := devices["span_us"].sum()) > 0:
-        compute, comm, idle = (
-            devices[c].sum() / span for c in ("compute_us", "exposed_comm_us", "idle_us")
-        )
-        yield (
-            f"while in use, the GPU computes for {percent(compute)} of the time, "
-            f"only communicates for {percent(comm)} and is idle for {percent(idle)}."
-        )
+        shares = (devices[list(_DEVICE_PHRASES)].sum() / span).sort_values(ascending=False)
+        parts = [
+            f"{_DEVICE_PHRASES[str(column)]} for {percent(share)}"
+            for column, share in shares.items()
+            if share >= _WORTH_SAYING
+        ]
+        yield f"while in use, the GPU {_listed(parts)} of the time."
 
 
 def _listed(parts: list[str]) -> str:
