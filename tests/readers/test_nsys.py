@@ -336,3 +336,44 @@ def test_messages_are_paired_by_tag_and_not_past_a_receive_from_anyone(tmp_path)
     mpi_call(export, "P2P", "MPI_Irecv", 70, 2, remoteRank=-2, size=99, requestHandle=1)
     table = rankscope.open(export.write(tmp_path / "a.sqlite")).table("collectives")
     assert rows(table.query("ranks_found == 2"), "bytes", "wait_us") == [[8, 15], [16, 5]]
+
+
+@pytest.mark.parametrize(("outer", "kept"), [("rankscope", 1), ("epoch", 2)])
+def test_the_step_that_capture_spends_on_starting_nsys_is_left_out(tmp_path, outer, kept):
+    export = Export().range(outer, 1, 900).range("ProfilerStep#5", 500, 900)
+    for at, name in ((100, "early"), (600, "late")):
+        export.kernel(name, at + 5, at + 50, launch=at).sample(at, name)
+        export.range("aten::mm, op_id = 1", at, at + 9)
+    part = only(export, tmp_path)
+    kinds = part.events["kind"].tolist()
+    assert [kinds.count(kind) for kind in (Kind.KERNEL, Kind.LAUNCH, Kind.OPERATOR)] == [kept] * 3
+    assert sorted(part.hotspots.functions["function"]) == ["early", "late"][-kept:]
+    assert part.notes == {}
+
+
+def test_kernels_that_name_no_process_belong_to_the_only_one_that_calls_cuda(tmp_path):
+    export = Export().range("step 1", 0, 100).kernel("a", 10, 70, launch=5, globalPid=None)
+    table = rankscope.open(export.write(tmp_path / "a.sqlite")).table("steps")
+    assert rows(table, "rank", "step_us", "compute_us") == [[0, 100, 60]]
+
+
+def test_kernels_that_name_no_process_go_by_their_gpu_or_are_doubted(tmp_path):
+    export = Export()
+    for pid in (1, 2):
+        export.kernel("own", 10, 20, pid, device=pid, launch=5)
+    export.kernel("stray", 30, 40, device=2, globalPid=None)
+    parts = read(export.write(tmp_path / "a.sqlite"))
+    assert ["stray" in set(part.events["name"]) for part in parts] == [False, True]
+    export.kernel("lost", 30, 40, device=3, globalPid=None)
+    assert read(export.write(tmp_path / "b.sqlite"))[0].notes["unowned_work"] == 1
+
+
+def test_a_rank_that_lost_all_its_kernels_is_still_a_rank(tmp_path):
+    export = Export()
+    for at in (10, 20, 30):
+        export.kernel("a", at + 2, at + 5, launch=at)
+        export.call("cudaLaunchKernel", at, pid=2)
+    export.call("cudaGetDeviceCount", 1, pid=3)
+    source = rankscope.open(export.write(tmp_path / "a.sqlite"))
+    assert rows(source.table("ranks"), "rank") == [[0], [1]]
+    assert rows(source.table("notes").query("code == 'lost_kernels'"), "rank", "count") == [[1, 3]]

@@ -1,6 +1,7 @@
 """Files of Nsight Systems as they may arrive: packed, cut, damaged or something else."""
 
 import gzip
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -69,6 +70,17 @@ def test_a_raw_stream_says_how_to_import_it(tmp_path):
     (tmp_path / "report.qdstrm").write_bytes(bytes(range(256)))
     with pytest.raises(rankscope.RankscopeError, match="QdstrmImporter"):
         rankscope.open(tmp_path / "report.qdstrm")
+
+
+def test_rows_that_are_still_in_the_write_ahead_log_are_read(tmp_path):
+    path = Export().kernel("a", 1, 2).write(tmp_path / "open" / "a.sqlite")
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode = WAL; UPDATE StringIds SET value = 'b'")
+        copied = shutil.copytree(path.parent, tmp_path / "copied")
+    before = {file: file.read_bytes() for file in copied.iterdir()}
+    (part,) = read(copied / "a.sqlite")
+    assert part.events["name"].tolist() == ["b"]
+    assert {file: file.read_bytes() for file in copied.iterdir()} == before
 
 
 def test_names_alone_are_no_events(tmp_path):

@@ -43,6 +43,7 @@ class Database:
         self.tables = {name for (name,) in connection.execute(stored)}
         self._shares: dict[str, dict[int, Share]] = {}
         self._indexed: set[str] = set()
+        self._adopters: dict[int, int] = {}
         self._has_strings = {"id", "value"} <= self.columns("StringIds")
         self.string = lru_cache(maxsize=1 << 15)(self._string)
 
@@ -74,6 +75,13 @@ class Database:
     def query(self, sql: str, *parameters: object) -> Iterator[Values]:
         return self._connection.execute(sql, parameters)
 
+    def rows_by_device(self, table: str) -> Iterator[Values]:
+        """Owner, device and number of rows."""
+        if not self.shares(table):
+            return iter(())
+        keys = f"{self._owner(table)}, {_typed('deviceId', self.columns(table))}"
+        return self.query(f"SELECT {keys}, count(*) FROM main.{table} GROUP BY 1, 2")
+
     def shares(self, table: str) -> dict[int, Share]:
         if table not in self._shares:
             self._shares[table] = {}
@@ -82,6 +90,11 @@ class Database:
                 sql = f"SELECT {self._owner(table)}, count(*), {first} FROM main.{table} GROUP BY 1"
                 self._shares[table] = {owner: Share(*rest) for owner, *rest in self.query(sql)}
         return self._shares[table]
+
+    def adopt(self, owner_of_device: dict[int, int]) -> None:
+        """From now on, a device's rows that name no process are those of this one."""
+        self._adopters = owner_of_device
+        self._shares.clear()
 
     def settings(self, table: str, *names: str) -> dict[str, str]:
         """From a table of names and values. The others may hold secrets, and are never loaded."""
@@ -98,7 +111,12 @@ class Database:
     def _owner(self, table: str) -> str:
         present = self.columns(table)
         column = "globalTid" if "globalTid" in present else "globalPid"
-        return f"{_typed(column, present)} >> {ID_BITS}"
+        owner = f"{_typed(column, present)} >> {ID_BITS}"
+        if not self._adopters or column == "globalTid":
+            return owner
+        cases = " ".join(f"WHEN {key:d} THEN {to:d}" for key, to in self._adopters.items())
+        adopter = f"CASE {_typed('deviceId', present)} {cases} ELSE {NONE} END"
+        return f"coalesce(nullif({owner}, {NONE}), {adopter})"
 
     def _owned(self, table: str, owner: int | None) -> str:
         """One scan for each process is quickest, until there are many."""

@@ -1,10 +1,11 @@
 """Gets an SQLite export for any file of Nsight Systems, without touching that file."""
 
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from rankscope.pipeline.readers.nsys.database import Database, opened
@@ -54,8 +55,9 @@ def _export_among(report: Path, files: Iterable[Path]) -> Path | None:
 def _plain(path: Path, folder: Path) -> Path:
     try:
         with path.open("rb") as file:
-            if file.read(len(REPORT)).startswith((SQLITE, REPORT)):
-                return path
+            head = file.read(len(REPORT))
+        if head.startswith((SQLITE, REPORT)):
+            return _with_its_log(path, folder)
         content, plain = Content(path), folder / "inflated"
         with plain.open("wb") as file:
             file.writelines(content)
@@ -66,6 +68,19 @@ def _plain(path: Path, folder: Path) -> Path:
     if content.fault:
         raise Unreadable(f"the gzip data is {content.fault}, and only a whole database can be read")
     return plain
+
+
+def _with_its_log(path: Path, folder: Path) -> Path:
+    """In WAL mode the latest rows may be in a second file, which reading in place passes over."""
+    log, whole = Path(f"{path.resolve()}-wal"), folder / "whole"
+    if not log.is_file() or not log.stat().st_size:
+        return path
+    shutil.copyfile(path, whole)
+    shutil.copyfile(log, f"{whole}-wal")
+    # Damage is named when the copy is opened.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(whole)) as connection:
+        connection.execute("PRAGMA wal_checkpoint")
+    return whole
 
 
 def _export(original: Path, report: Path, folder: Path) -> Path:

@@ -89,6 +89,14 @@ def rows(
         yield start, end, sequence if found.kind in _SEQUENCED else NONE, NONE, found
 
 
+def window_start_ns(database: Database, owner: int) -> int:
+    """Capture starts nsys a step early. That step holds the ranks' waits for their nsys."""
+    where = f"{RANGES} AND (text = '{_CAPTURE_RANGE}' OR text GLOB 'ProfilerStep#*')"
+    found = list(database.select(NVTX, "start text eventType", owner, where))
+    steps_ns = [start for start, text, _ in found if text != _CAPTURE_RANGE]
+    return min(steps_ns) if 0 < len(steps_ns) < len(found) else NO_TIME
+
+
 def _kind(name: str, domain: str | None, is_torch: bool, has_seq: bool) -> Kind:
     if not is_torch:
         if _NCCL_CALL.fullmatch(name) and domain in ("NCCL", None):

@@ -11,7 +11,7 @@ from rankscope.pipeline.readers.nsys.database import ID_BITS, Database
 from rankscope.pipeline.readers.nsys.marks import NVTX, Marks
 from rankscope.pipeline.readers.nsys.session import Session
 from rankscope.pipeline.store.marks import step_range
-from rankscope.pipeline.store.schema import Note
+from rankscope.pipeline.store.schema import NONE, Note
 from rankscope.wording import counted, printable
 
 TABLES = (*cuda.DEVICE_TABLES, cuda.RUNTIME, NVTX, *mpi.TABLES, system.OS_CALLS, system.SAMPLES)
@@ -40,18 +40,28 @@ def find_ranks(
     database: Database, session: Session, marks: Mapping[int, Marks], path: Path
 ) -> tuple[list[Process], list[Note]]:
     """In the order of their ranks, or else of their devices and pids."""
+    work = _device_work(database)
+    if NONE in work:
+        database.adopt(_adopters(database, work))
+        work = _device_work(database)
     owners = sorted({owner for table in TABLES for owner in database.shares(table)})
     names = {
         pid >> ID_BITS: PurePosixPath(name or "").name
         for pid, name in database.select("PROCESSES", "globalPid name")
     }
     named = [owner for owner in owners if owner in marks and marks[owner].rank is not None]
-    device_of = _devices(database)
+    device_of = {owner: counts.most_common(1)[0][0] for owner, counts in work.items()}
     if named or device_of:
         processes = _with_device_work(database, named, device_of)
     else:
         processes = list(map(Process, _on_the_host(database, owners, names, session)))
     notes = list(_number(processes, marks, session, path))
+    if NONE in work and len(owners) > 1:
+        message = (
+            f"the export does not say which process ran {counted(work[NONE].total(), 'GPU event')}"
+            ", so they may be under the wrong rank and without their steps"
+        )
+        notes.append(Note("unowned_work", message, work[NONE].total()))
     kept = {owner for process in processes for owner in (process.owner, *process.helpers)}
     if others := [printable(names.get(o) or "unnamed") for o in owners if o not in kept]:
         listed = ", ".join(sorted(set(others))[:8])
@@ -67,16 +77,24 @@ def _rows(database: Database, owner: int, *tables: str) -> int:
     return sum(share.rows for share in shares if share)
 
 
-def _devices(database: Database) -> dict[int, int]:
-    """The GPU on which each process did most."""
+def _device_work(database: Database) -> dict[int, Counter[int]]:
+    """How many rows each process has on each GPU."""
     work: dict[int, Counter[int]] = defaultdict(Counter)
     for table in cuda.DEVICE_TABLES:
-        if database.shares(table):
-            rows = database.statement(table, "globalPid deviceId", None, "1")
-            sql = f"SELECT globalPid >> {ID_BITS}, deviceId, count(*) FROM ({rows}) GROUP BY 1, 2"
-            for owner, device, count in database.query(sql):
-                work[owner][device] += count
-    return {owner: counts.most_common(1)[0][0] for owner, counts in work.items()}
+        for owner, device, count in database.rows_by_device(table):
+            work[owner][device] += count
+    return work
+
+
+def _adopters(database: Database, work: dict[int, Counter[int]]) -> dict[int, int]:
+    """A row may name no process. Often only one uses its GPU, or CUDA, or NVTX."""
+    adopters = {}
+    for device in work[NONE]:
+        users = {owner for owner, counts in work.items() if owner != NONE and device in counts}
+        likely = users or database.shares(cuda.RUNTIME).keys() or database.shares(NVTX).keys()
+        if len(likely) == 1:
+            (adopters[device],) = likely
+    return adopters
 
 
 def _with_device_work(
@@ -92,7 +110,18 @@ def _with_device_work(
             sharing[0].helpers.append(owner)
         else:
             processes.append(Process(owner))
-    return sorted(processes, key=lambda process: (device_of.get(process.owner, 0), process.owner))
+    # A rank may have lost all its kernels. It still calls CUDA about as often as the others.
+    calls = {owner: share.rows for owner, share in database.shares(cuda.RUNTIME).items()}
+    usual = max((calls.get(owner, 0) for owner in work), default=0)
+    processes += [
+        Process(owner)
+        for owner in calls.keys() - work.keys() - {*named, NONE}
+        if usual and not named and 2 * calls[owner] >= usual
+    ]
+    processes.sort(key=lambda process: process.owner)
+    if all(process.owner in device_of for process in processes):
+        processes.sort(key=lambda process: device_of[process.owner])
+    return processes
 
 
 def _on_the_host(

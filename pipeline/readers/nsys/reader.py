@@ -72,16 +72,16 @@ def _read_rank(
     mpi_ranks = database.select("MPI_RANKS", "globalTid rank")
     mpi_rank = next((rank for thread, rank in mpi_ranks if thread >> ID_BITS == owner), None)
     communicators = Communicators(database, mpi_rank, session.shift_ns)
-    yield from batches.of(
-        chain(
-            cuda.rows(database, owner),
-            _work_of_helpers(database, process),
-            nvtx.rows(database, owner, marks, session.unconverted_ns, counts),
-            mpi.rows(database, owner, communicators, counts),
-            system.os_calls(database, owner),
-        )
+    since_ns = nvtx.window_start_ns(database, owner)
+    rows = chain(
+        cuda.rows(database, owner),
+        _work_of_helpers(database, process),
+        nvtx.rows(database, owner, marks, session.unconverted_ns, counts),
+        mpi.rows(database, owner, communicators, counts),
+        system.os_calls(database, owner),
     )
-    if hotspots := system.hotspots(database, owner, notes):
+    yield from batches.of(row for row in rows if row[0] >= since_ns)
+    if hotspots := system.hotspots(database, owner, since_ns, notes):
         yield hotspots
     identity = (session.start_ns, session.host, owner)
     yield Header(

@@ -39,13 +39,13 @@ def os_calls(database: Database, owner: int) -> Iterator[Row]:
         yield start, end, NONE, NONE, meaning(thread, name_id)
 
 
-def hotspots(database: Database, owner: int, notes: list[Note]) -> Hotspots | None:
+def hotspots(database: Database, owner: int, since_ns: int, notes: list[Note]) -> Hotspots | None:
     """By default only one sample in four has its callers. The others of the same function are
     shared among those stacks, so self cost is exact and inclusive cost is not understated."""
     tally = Tally()
     by_function: dict[int, Counter[tuple[int, ...]]] = defaultdict(Counter)
     frames = 0
-    for stack in _stacks(database, owner, tally):
+    for stack in _stacks(database, owner, since_ns, tally):
         frames += len(stack) * (stack not in by_function[stack[-1]])
         by_function[stack[-1]][stack] += 1
         if frames > 10 * MAX_ROWS:
@@ -63,7 +63,9 @@ def hotspots(database: Database, owner: int, notes: list[Note]) -> Hotspots | No
     return tally.finish(unit)
 
 
-def _stacks(database: Database, owner: int, tally: Tally) -> Iterator[tuple[int, ...]]:
+def _stacks(
+    database: Database, owner: int, since_ns: int, tally: Tally
+) -> Iterator[tuple[int, ...]]:
     """Outermost first. Addresses without a symbol count as one function in each module."""
 
     @lru_cache(maxsize=1 << 16)
@@ -76,7 +78,8 @@ def _stacks(database: Database, owner: int, tally: Tally) -> Iterator[tuple[int,
 
     if owner not in database.shares(SAMPLES) or not database.columns(_FRAMES) >= _FRAME_COLUMNS:
         return
-    samples = database.statement(SAMPLES, "id cpuCycles", owner, _IS_SAMPLE)
+    where = f"{_IS_SAMPLE} AND start >= {since_ns:d}"
+    samples = database.statement(SAMPLES, "id start cpuCycles", owner, where)
     frames = database.query(
         f"SELECT id, symbol, module FROM {_FRAMES} WHERE id IN (SELECT id FROM ({samples})) "
         "ORDER BY id, stackDepth"
