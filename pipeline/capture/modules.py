@@ -11,6 +11,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _MOST_NAMES = 100_000
@@ -44,8 +45,14 @@ class ModuleRanges:
             label = self._label(module)
             if not self._recording:
                 return call(module, *args, **kwargs)
-            with new_range(label):
+            opened = new_range(label)
+            opened.__enter__()
+            try:
                 return call(module, *args, **kwargs)
+            finally:
+                # torch raises here if a profiler was started during the call.
+                with suppress(RuntimeError):
+                    opened.__exit__(None, None, None)
 
         # Should the script compile inside the window, these frames are not its to compile.
         if skip_code := _attribute(torch, "_dynamo.eval_frame.skip_code"):

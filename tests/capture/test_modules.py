@@ -97,3 +97,19 @@ def test_a_compiled_model_is_compiled_once_and_whole(warm):
             model(torch.ones(1, 2))
     model(torch.ones(1, 2))
     assert len(graphs) == 1
+
+
+def test_a_module_may_start_a_profiler_of_its_own():
+    class Profiled(nn.Module):
+        def forward(self, profile):
+            profile.start()
+            return 7
+
+    ranges, profile = ModuleRanges(), torch.profiler.profile()
+    ranges.prepare(None)
+    ranges.begin_step(1)
+    try:
+        assert Profiled()(profile) == 7
+    finally:
+        profile.stop()
+        ranges.finish(keep=True)
