@@ -59,9 +59,13 @@ def _usage(events: Events, device: int, rows: Array) -> Usage:
     change = np.where(rows["kind"] == Kind.RELEASE, -rows["bytes"], rows["bytes"])
     level = np.cumsum(change)
     marked = np.flatnonzero(rows["detail"] != NONE)
-    if not len(marked):
-        # Before PyTorch 1.10 there were only sizes. The lowest point stands for nothing in use.
-        level -= min(0, level.min())
+    # Before PyTorch 1.10 there were only sizes. The host's totals count only under a profiler, and
+    # so keep for ever what one recording allocated and none saw released.
+    if not len(marked) or device == NONE:
+        for window in np.unique(rows["window"]):
+            own = rows["window"] == window
+            grown = np.cumsum(change[own])
+            level[own] = grown - min(0, grown.min())  # The lowest point stands for nothing in use.
         return Usage(device, rows, level, int(level.argmax()), None, is_total=False)
     totals = [msgspec.json.decode(t, type=_Totals) for t in events.text(rows["detail"][marked])]
     allocated = np.array([total.allocated for total in totals])
@@ -74,6 +78,5 @@ def _usage(events: Events, device: int, rows: Array) -> Usage:
         level.clip(0, allocated.max()),
         int(marked[allocated.argmax()]),
         max(0, *(total.reserved for total in totals)) or None,
-        # The host's allocator counts only while it is being profiled.
-        is_total=device != NONE,
+        is_total=True,
     )

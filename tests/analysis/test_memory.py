@@ -50,6 +50,14 @@ def test_without_the_allocators_totals_only_growth_is_known(tmp_path):
     assert table("memory_holders", path).empty
 
 
+def test_without_totals_each_window_starts_from_nothing(tmp_path):
+    for window in range(2):
+        trace = Trace().step(window, 1000 * window, 1000 * window + 100)
+        allocate(trace, 1000 * window + 10, 500 + window, None, None)
+        trace.write(tmp_path, f"{window}.json")
+    assert values(table("memory", tmp_path), "peak_bytes", "step") == [(501, 1)]
+
+
 def test_the_rank_with_the_highest_peak_is_never_sampled_away(tmp_path):
     for rank in range(20):
         training_step(rank, activation=5000 if rank == 1 else 3000).write(tmp_path)
@@ -73,12 +81,17 @@ def test_the_timeline_holds_the_allocators_own_totals(corpus, job):
 
 def test_tensors_of_a_real_run_on_the_cpu(tmp_path):
     torch = pytest.importorskip("torch")
+    with torch.profiler.profile(profile_memory=True):
+        released_unseen = torch.ones(10_000_000)
+    del released_unseen
     with torch.profiler.profile(profile_memory=True) as profile:
         kept = torch.ones(1_000_000)
         kept.cos().sum()
         kept[:500_000].sin()
         del kept
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    # Two tensors, and the sum.
+    assert values(table("memory", tmp_path), "peak_bytes", "basis") == [(8_000_004, "window")]
     holders = values(table("memory_holders", tmp_path), "operator", "bytes")
     assert sorted(holders[:2]) == [("aten::cos", 4_000_000), ("aten::ones", 4_000_000)]
     assert "aten::sin" not in dict(holders)

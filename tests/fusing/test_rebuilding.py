@@ -6,6 +6,7 @@ import pytest
 
 import rankscope
 from rankscope.analysis.chains.catalogue import OPERATORS, Role
+from rankscope.analysis.tables import fusion
 from rankscope.analysis.tables.fusion import candidates
 from rankscope.engine import open_engine
 from tests.traces import Trace
@@ -67,6 +68,40 @@ def test_a_rebuilt_chain_computes_what_the_original_did(tmp_path, case):
     (chain,) = recorded(tmp_path, function, *inputs)
     (result,) = rebuilding.rebuild(chain, LIMITS).function(*inputs)
     torch.testing.assert_close(result, function(*inputs))
+
+
+def test_each_operator_is_rebuilt_as_it_was_called(tmp_path, monkeypatch):
+    monkeypatch.setattr(fusion, "MOST_CHAINS", 1000)
+    x = torch.rand(4, 6, generator=torch.Generator().manual_seed(0)) - 0.25
+    plain = [
+        getattr(torch.ops.aten, op.name)
+        for op in sorted(set(OPERATORS.values()), key=lambda op: op.name)
+        if (op.role, op.positional) == (Role.POINTWISE, 1) and "bitwise" not in op.name
+    ]
+    functions = [
+        *plain,
+        *(F.celu, F.elu, F.softplus, F.hardshrink, F.softshrink, F.hardtanh, torch.nan_to_num),
+        *(torch.logit, torch.mean, torch.var, torch.amax, torch.isinf),
+        lambda y: y.sum(None, True),
+        lambda y: y.clamp_min_(0.1).sqrt_(),
+        lambda y: F.threshold(y, 0.1, 2.0),
+        lambda y: F.group_norm(y, 2),
+        lambda y: 2**y,
+        lambda y: 0.75 - y,
+    ]
+    with torch.profiler.profile(record_shapes=True) as profile:
+        expected = [function(x.sort().values.neg()) for function in functions]
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    given = x.sort().values
+    chains = chains_in(tmp_path / "trace.json")
+    results = [rebuilding.rebuild(chain, LIMITS).function(given)[0] for chain in chains]
+    for function, wanted in zip(functions, expected, strict=True):
+        assert any(
+            found.shape == wanted.shape
+            and found.dtype == wanted.dtype
+            and torch.allclose(found, wanted, equal_nan=True)
+            for found in results
+        ), functions.index(function)
 
 
 def test_the_catalogue_agrees_with_the_schemas_of_aten():
