@@ -1,7 +1,9 @@
 """Hot spots and the comparison of profilers, in a real browser."""
 
+import pytest
+
 from tests.profiles import SAMPLES, write_pstats, written
-from tests.report.test_page import MARKUP, browser, show  # noqa: F401  (fixtures)
+from tests.report.test_page import MARKUP, browser, show, summary  # noqa: F401  (fixtures)
 from tests.traces import write_campaign
 
 
@@ -33,3 +35,16 @@ def test_a_campaign_names_the_rank_that_stands_out_and_compares_profilers(show, 
     page = show(tmp_path / "job")
     assert "On rank 1, planted costs 2 s, against 0 s" in page.inner_text("#summary")
     assert "40\N{MULTIPLICATION SIGN}" in page.inner_text("body")
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "said"),
+    [
+        ("[anon]", "[anon]", "code (vtune) has no symbols, with 3 s"),
+        ("func@0x4f2a0", "libmkl.so", "code (vtune) has no symbols, in libmkl.so, with 3 s"),
+        ("[Loop at line 4 in f]", "a.out", "function (vtune) is [Loop at line 4 in f], with 3 s"),
+    ],
+)
+def test_an_address_is_not_called_a_function(tmp_path, name, module, said):
+    text = f"Function,CPU Time,Module\n{name},3,{module}\nmain,1,a.out\n"
+    assert f"The costliest {said}" in summary(tmp_path, written(tmp_path / "a.csv", text))

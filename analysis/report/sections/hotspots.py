@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +36,8 @@ _FROM_ARCS = (
     "Within recursion, as of nested modules, they can be far off: go by the table."
 )
 _FUNCTION = ["function", "module", "file", "line"]
+_NO_FUNCTION = re.compile(r"\[(?!Loop ).*\]|(?:func@)?0x[0-9a-f]+|\?\?\?", re.IGNORECASE)
+"""What nsys, VTune and callgrind write for addresses that they cannot name."""
 _MOST_BARS = 12
 _MOST_SENTENCES = 3
 _WORTH_SAYING = 0.2
@@ -66,13 +69,20 @@ def opening(results: Results) -> Iterator[str]:
         mean = " on the mean rank" if table["rank"].nunique() > 1 else ""
         is_minor = results.main_run is not None and top["share"] < _WORTH_SAYING
         if top["self_cost"] > 0 and not is_minor:
-            yield f"The costliest function ({where}) is {_short(top)}, with {cost}{mean}{share}."
+            yield f"The costliest {_subject(top, where)}, with {cost}{mean}{share}."
         if len(unusual) and not any(note.code == "assumed_ranks" for note in run.info.notes):
             row = unusual.iloc[0]
             own, usual = (
                 flame.cost_text(row[c], row["unit"]) for c in ("self_cost", "median_cost")
             )
             yield f"On rank {row['rank']}, {_short(row)} costs {own}, against {usual} as a rule."
+
+
+def _subject(row: "pd.Series[Any]", where: str) -> str:
+    if _NO_FUNCTION.fullmatch(row["function"]) is None:
+        return f"function ({where}) is {_short(row)}"
+    place = "" if pd.isna(row["module"]) or row["module"][:1] == "[" else f", in {row['module']}"
+    return f"code ({where}) has no symbols{place}"
 
 
 def _short(row: "pd.Series[Any]") -> str:
