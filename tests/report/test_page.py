@@ -107,6 +107,18 @@ def test_the_drilldown_folds_sorts_and_finds(show, tmp_path):
     assert tree.locator("img, b").count() == 0
 
 
+def test_the_drilldown_adds_up_what_is_found_and_fits_a_phone(show, tmp_path):
+    trace = Trace().step(1, 0, 900).operator("aten::norm_a", 0, 100)
+    trace.operator("aten::norm_inner", 10, 50).operator("aten::norm_b", 200, 230)
+    page = show(trace.operator("aten::other", 300, 400).write(tmp_path / "job"))
+    page.set_viewport_size({"width": 360, "height": 700})
+    tree = page.locator(".outline")
+    tree.get_by_label("Find a name").fill("norm")
+    assert tree.locator("output").inner_text() == "3 found; together: host 130 µs"
+    cell = tree.get_by_role("cell", name="900 µs").bounding_box()
+    assert cell["x"] + cell["width"] <= 360
+
+
 def test_the_drilldown_joins_profilers_and_names_what_is_missing(show, tmp_path):
     page = show(joined_campaign(tmp_path / "campaign"))
     panel = page.locator("details", has_text="cProfile: time per step")

@@ -12,6 +12,7 @@ function drawOutline(holder) {
     return parent.appendChild(
       Object.assign(document.createElement(tag), { className, textContent: text }));
   }
+  const classOf = (measure) => measure.whole ? "number" : "number minor";
   const cost = (row) => order?.values[row] ?? 0;
   const sorted = (rows) => [...rows].sort(
     (a, b) => (levels[a] === "rest") - (levels[b] === "rest") || cost(b) - cost(a));
@@ -54,13 +55,26 @@ function drawOutline(holder) {
       }
       for (const row of revealed) if (parents[row] !== null) unfolded.add(parents[row]);
       status.textContent = `${rows.length} found`
-        + (rows.length > MOST_FOUND ? `, the costliest ${MOST_FOUND} shown` : "");
+        + (rows.length > MOST_FOUND ? `, the costliest ${MOST_FOUND} shown` : "") + together(rows);
     });
+  }
+
+  // A row inside another that was found is counted there already. Parents come before children.
+  function together(rows) {
+    const matches = new Set(rows), inside = [];
+    parents.forEach((parent, row) => { inside[row] = inside[parent] || matches.has(parent); });
+    const outermost = rows.filter((row) => !inside[row]);
+    const sums = sortable.flatMap(({ heading, values }) => {
+      const us = outermost.reduce((sum, row) => sum + (values[row] ?? 0), 0);
+      return us ? [`${heading.toLowerCase()} ${duration(us)}`] : [];
+    });
+    const least = levels.includes("rest") ? " at least" : "";
+    return sums.length ? `; together${least}: ${sums.join(", ")}` : "";
   }
 
   function addPath(indent, tag, className, text, row, action) {
     const line = add(body, "tr"), cell = add(line, "td", "path");
-    cell.style.paddingLeft = `${Math.min(indent, 22)}em`;
+    cell.style.setProperty("--indent", Math.min(indent, 22));
     const label = add(cell, tag, className, text);
     label.dataset.row = row;
     if (action) label.onclick = () => {
@@ -72,7 +86,7 @@ function drawOutline(holder) {
   }
 
   function addValue(line, measure, row) {
-    const value = measure.values[row], cell = add(line, "td", "number");
+    const value = measure.values[row], cell = add(line, "td", classOf(measure));
     if (!value) return;
     cell.textContent = measure.unit === "us" ? duration(value) : rounded(value);
     if (measure.notes) add(cell, "small", "", measure.notes[row]);
@@ -123,7 +137,7 @@ function drawOutline(holder) {
   const status = add(controls, "output"), table = add(add(holder, "div", "rows"), "table");
   const headings = add(add(table, "thead"), "tr"), body = add(table, "tbody");
   add(headings, "th", "", "Name");
-  for (const measure of measures) add(headings, "th", "number", measure.heading);
+  for (const measure of measures) add(headings, "th", classOf(measure), measure.heading);
   followCostliest(order, DOMINANT);
 }
 
