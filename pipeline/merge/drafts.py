@@ -15,6 +15,9 @@ _RANK_IN_NAME = [
     re.compile(rf"(?<![a-z]){word}[-_ .]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
     for word in ("rank", "worker")
 ]
+_VERSION_IN_NAME = re.compile(
+    r"(?<![a-z])(?:before|after|old|new|baseline|orig|original|optimi[sz]ed|fixed)(?![a-z])"
+)
 
 
 @dataclass
@@ -45,6 +48,11 @@ def rank_in_name(path: Path) -> int | None:
         if found := pattern.search(path.name) or next(filter(None, in_folders), None):
             return int(found[1])
     return None
+
+
+def version_in_name(path: Path) -> list[str]:
+    """The words by which people tell the profiles of two versions of a job apart."""
+    return _VERSION_IN_NAME.findall(path.name.lower())
 
 
 def span_of(placed: Placed) -> tuple[int, int]:

@@ -10,7 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope.pipeline.merge.drafts import SAME_JOB_NS, Draft, rank_in_name, span_of
+from rankscope.pipeline.merge.drafts import (
+    SAME_JOB_NS,
+    Draft,
+    rank_in_name,
+    span_of,
+    version_in_name,
+)
 from rankscope.pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
 from rankscope.pipeline.merge.sessions import by_session
 from rankscope.pipeline.merge.sources import Unit
@@ -143,11 +149,14 @@ def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
     draft.is_numbered = not given
     if given and len(taken) + len(given) > 1:
         order = (
-            "the file names; put rank0, rank1 and so on in the names to choose"
+            "the file names; put rank0, rank1 and so on in the names, or give each job a folder"
             if len({placed.part.source for placed in parts}) > 1
             else "their GPUs, and then of their process ids"
         )
-        message = f"{counted(len(given), 'trace')} without a rank, numbered in the order of {order}"
+        message = (
+            f"{counted(len(given), 'trace')} without a rank, taken for ranks of one job and "
+            f"numbered in the order of {order}"
+        )
         draft.notes.append(Note("assumed_ranks", message, len(given)))
 
 
@@ -160,7 +169,13 @@ def _overlap(first: Placed, second: Placed) -> bool:
 def _is_another_window(own: list[Placed], placed: Placed) -> bool:
     first, header = own[0].part.header, placed.part.header
     same_process = (first.host, first.pid) == (header.host, header.pid)
+    same_process &= _is_same_version(own[0], placed)
     return same_process and not any(_overlap(other, placed) for other in own)
+
+
+def _is_same_version(first: Placed, second: Placed) -> bool:
+    a, b = (version_in_name(Path(placed.part.source.path)) for placed in (first, second))
+    return a == b
 
 
 def _tool(profiler: str | None) -> str:
@@ -182,7 +197,10 @@ def _is_a_rerun(first: Placed, second: Placed) -> bool:
     """Another process, which does not simply carry on with the next steps."""
     a, b = first.part, second.part
     goes_on = a.steps and b.steps and a.steps[-1].step < b.steps[0].step
-    return None not in (a.header.pid, b.header.pid) and a.header.pid != b.header.pid and not goes_on
+    # In containers, jobs have the same pid.
+    signs = ((a.header.pid, b.header.pid), (a.header.host, b.header.host))
+    is_another = any(None not in pair and pair[0] != pair[1] for pair in signs)
+    return (is_another and not goes_on) or not _is_same_version(first, second)
 
 
 def _completes(whole: Draft, draft: Draft) -> bool:
@@ -207,4 +225,19 @@ def _plan(draft: Draft) -> RunPlan:
         for text in (draft.name, draft.config or draft.name)
     )
     info = draft.unit.run or RunInfo(name=name, config=config, profiler=draft.profiler or "none")
-    return RunPlan(msgspec.structs.replace(info, notes=draft.notes), draft.parts)
+    notes = [*draft.notes, *_mixed_gpus(draft)]
+    return RunPlan(msgspec.structs.replace(info, notes=notes), draft.parts)
+
+
+def _mixed_gpus(draft: Draft) -> Iterator[Note]:
+    named = (
+        {str(device["name"]) for device in placed.part.header.devices if device.get("name")}
+        for placed in draft.parts
+    )
+    of_parts = list(filter(None, named))
+    if of_parts and not set.intersection(*of_parts) and not draft.unit.run:
+        message = (
+            f"its ranks ran on different GPUs ({', '.join(sorted(set.union(*of_parts))[:4])}): "
+            "if the files are of different jobs, give each job a folder"
+        )
+        yield Note("mixed_gpus", message)

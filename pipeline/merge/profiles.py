@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import Draft
+from rankscope.pipeline.merge.drafts import Draft, version_in_name
 from rankscope.pipeline.merge.processes import Piece, Process, is_same_program, processes_of
 from rankscope.pipeline.merge.sources import Unit
 from rankscope.pipeline.store.hotspots import SAME_TOTAL
@@ -149,7 +149,9 @@ def _by_program(processes: list[Process], may_be_ranks: bool) -> list[_Job]:
     jobs: list[_Job] = []
     for process in processes:
         tried = jobs[-_MOST_TRIED:] if may_be_ranks or process.first.placed.part.header.pid else []
-        if (job := next((job for job in tried if is_same_program(job[0], process)), None)) is None:
+        version = version_in_name(process.first.path)
+        alike = (job for job in tried if version_in_name(job[0].first.path) == version)
+        if (job := next((job for job in alike if is_same_program(job[0], process)), None)) is None:
             jobs.append(job := {})
         job[len(job)] = process
     return jobs

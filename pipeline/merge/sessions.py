@@ -1,17 +1,27 @@
-"""Users of Nsight Systems keep successive sessions in one folder: report1, report2 and so on."""
+"""People keep successive recordings in one folder: report1 and report2, or before and after."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import SAME_JOB_NS, Draft, rank_in_name, span_of
+from rankscope.pipeline.merge.drafts import (
+    SAME_JOB_NS,
+    Draft,
+    rank_in_name,
+    span_of,
+    version_in_name,
+)
 from rankscope.pipeline.merge.sources import Unit, stem_of
 from rankscope.pipeline.store.plans import Placed
+
+_NUMBER_OF_WINDOW = re.compile(r"\.[0-9]+$")
 
 
 @dataclass
 class _Session:
     start_ns: int
+    version: list[str]
     end_ns: int = 0
     parts: list[Placed] = field(default_factory=list)
     ranks: set[int | None] = field(default_factory=set)
@@ -26,6 +36,8 @@ def by_session(unit: Unit, parts: list[Placed]) -> Iterator[tuple[Draft, list[Pl
     # Capture's records show that the files are of one launch.
     if unit.run or (others and not has_other_traces):
         own, others = [], parts
+    elif all(placed.part.header.format == "torch" and _rank(placed) is None for placed in parts):
+        own, others = parts, []
     if others or unit.run:
         yield Draft(unit, unit.name, None), others
     sessions, places = _sessions(own), {id(placed): at for at, placed in enumerate(own)}
@@ -41,22 +53,41 @@ def by_session(unit: Unit, parts: list[Placed]) -> Iterator[tuple[Draft, list[Pl
 def _sessions(parts: list[Placed]) -> list[_Session]:
     sessions: list[_Session] = []
     for placed in sorted(parts, key=span_of):
-        (start_ns, end_ns), header, source = span_of(placed), placed.part.header, placed.part.source
-        rank = rank_in_name(Path(source.path)) if header.rank is None else header.rank
-        owners = {source, (header.host, header.pid or source)}
+        (start_ns, end_ns), rank, owners = span_of(placed), _rank(placed), _owners(placed)
+        version = version_in_name(Path(placed.part.source.path))
         for session in reversed(sessions):
             is_another_rank = rank not in session.ranks and None not in (rank, *session.ranks)
+            # PyTorch names no rank under Horovod or MPI, nor in a job of one process.
+            is_another_rank |= placed.part.header.format == "torch"
             is_near = start_ns - session.start_ns < SAME_JOB_NS
-            if (
+            if version == session.version and (
                 owners & session.owners
                 or start_ns < session.end_ns
                 or (is_another_rank and is_near)
             ):
                 break
         else:
-            sessions.append(session := _Session(start_ns))
+            sessions.append(session := _Session(start_ns, version))
         session.end_ns = max(session.end_ns, end_ns)
         session.parts.append(placed)
         session.ranks.add(rank)
         session.owners |= owners
     return sessions
+
+
+def _rank(placed: Placed) -> int | None:
+    stated = placed.part.header.rank
+    return rank_in_name(Path(placed.part.source.path)) if stated is None else stated
+
+
+def _owners(placed: Placed) -> set[object]:
+    """What the windows of one process share. In a container, every job has the same host and pid.
+
+    nsys names the windows of a repeated capture range report.1, report.2 and so on.
+    """
+    header, source = placed.part.header, placed.part.source
+    process = (header.host, header.pid or source)
+    if header.format != "nsys":
+        return {source, process}
+    name = _NUMBER_OF_WINDOW.sub("", stem_of(Path(source.path)))
+    return {source, (process, name), (process, header.base_ns)}

@@ -10,6 +10,7 @@ import pytest
 import rankscope
 from rankscope.engine import LocalEngine
 from rankscope.pipeline.merge.cache import merge_into
+from tests.nsys_exports import EPOCH_NS, Export
 from tests.profiles import SAMPLES, write_callgrind, write_pstats, write_vtune, written
 from tests.traces import Trace, note_codes, table, values, write_campaign
 
@@ -156,3 +157,48 @@ def test_sessions_of_nsys_from_different_times_are_runs_of_their_own(job):
         ("job", 0),
         *((f"job/report{number}", rank) for number in (1, 2) for rank in (0, 1)),
     ]
+
+
+def test_before_and_after_are_two_jobs_and_not_two_ranks(job):
+    for name, cost in (("before", 5.0), ("after", 2.0)):
+        write_pstats(job / f"{name}.prof", work=cost)
+    assert totals(job) == {("job/before.prof", 0): 5, ("job/after.prof", 0): 2}
+
+
+@pytest.mark.parametrize(
+    ("names", "later_s", "runs"),
+    [(("a", "b"), 1, 1), (("a", "b"), 3600, 2), (("train", "train_optimized"), 1, 2)],
+)
+def test_traces_without_ranks_are_one_job_unless_time_or_name_says_not(job, names, later_s, runs):
+    for at, name in enumerate(names):
+        trace, start_us = Trace(host=f"node{at}"), at * later_s * 10**6
+        del trace.header["distributedInfo"]
+        trace.step(1, start_us, start_us + 10).write(job, f"{name}.json")
+    ranks = table("ranks", job)
+    assert (len(ranks), ranks["run"].nunique()) == (2, runs)
+
+
+@pytest.mark.parametrize(("names", "runs"), [(("r.1", "r.2"), 1), (("report1", "report2"), 2)])
+def test_jobs_of_one_container_are_not_windows_of_one_process(job, names, runs):
+    for at, name in enumerate(names):
+        export = Export(start_ns=EPOCH_NS + at * 60 * 10**9)
+        export.kernel("a", 1, 2).write(job / f"{name}.sqlite")
+    assert values(table("ranks", job), "rank") == [0] * runs
+
+
+@pytest.mark.parametrize("second", ["A100", "H100"])
+def test_ranks_on_different_gpus_are_doubted(job, second):
+    for rank, name in enumerate(("A100", second)):
+        export = Export(f"node{rank}").add("TARGET_INFO_GPU", id=0, name=name)
+        export.kernel("a", 1, 2).write(job / f"rank{rank}.sqlite")
+    assert ("mixed_gpus" in note_codes(job)) == (second == "H100")
+
+
+@pytest.mark.parametrize(
+    ("names", "hosts", "runs"), [("a b", "xx", 1), ("a b", "xy", 2), ("old new", "xx", 2)]
+)
+def test_the_same_pid_does_not_make_two_jobs_one(job, names, hosts, runs):
+    for at, (name, host) in enumerate(zip(names.split(), hosts, strict=True)):
+        Trace(host=host).step(1, 100 * at, 100 * at + 10).write(job, f"{name}.json")
+    for sources in ([job], sorted(job.iterdir())):
+        assert len(table("runs", *sources)) == runs
