@@ -206,7 +206,11 @@ def _shown(view: View, parent: Array, is_node: Array) -> Array:
     bare = pd.factorize(np.array([_without_prefix(name) for name in view.names], object))[0]
     name = bare[host["name"]]
     repeats_its_node = (follow(name, parent) == name) & is_node[parent] & ~is_node
-    shown: Array = (host["kind"] != Kind.STEP) & ~repeats_its_node
+    # A blocking MPI call is recorded both as a call and as the span of its message.
+    is_in_a_call = follow(host["kind"], parent) == Kind.COMM_CALL
+    starts_with_it = host["start_ns"][parent] == host["start_ns"]
+    repeats_its_call = (host["kind"] == Kind.COMM_SPAN) & is_in_a_call & starts_with_it
+    shown: Array = (host["kind"] != Kind.STEP) & ~repeats_its_node & ~repeats_its_call
     return shown & ((depths(parent) < MOST_LEVELS) | np.isin(host["kind"], RUNTIME_CALLS))
 
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.analysis.test_operators import ENGINE, numbered, training
+from tests.profiles import SAMPLES
 from tests.traces import Trace, table, values, write_all, write_campaign
 
 MAIN = "Main thread and autograd"
@@ -196,3 +197,10 @@ def test_nsys_figures_stand_beside_the_same_path_only(tmp_path):
         ("torch", "Optimizer.step#SGD.step", 30, None),
         ("torch", "aten::add_", 10, None),
     ]
+
+
+def test_a_blocking_mpi_call_is_one_row():
+    rows = table("drilldown", SAMPLES / "nsys" / "two_ranks.sqlite.gz")
+    call = rows[rows["name"] == "MPI_Allreduce"]
+    assert call["host_self_us"].sum() > 0
+    assert "mpi:Allreduce" not in set(rows["name"])
