@@ -50,7 +50,7 @@ def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
     shown = name if name is None or len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
     where = "" if shown is None else f", mostly in {shown}"
     evidence = (
-        f"{duration(own_us)} {_PHRASES[activity]} against {duration(usual_us)} on the middle rank"
+        f"{duration(own_us)} {_PHRASES[activity]} against {duration(usual_us)} on a punctual rank"
     )
     return Cause(activity, name, evidence + (where if activity in ("compute", "host") else ""))
 
@@ -77,8 +77,13 @@ class _Context(msgspec.Struct):
     samples: _Samples = msgspec.field(default_factory=_Samples)
 
 
-def descheduled(run: Run, late: int, peers: list[int], excess_us: float) -> Cause | None:
-    """Its extra time was not CPU time, and the system took its core far more often than others'."""
+def descheduled(
+    run: Run, late: int, peers: list[int], excess_us: float, least_cpu_us: float
+) -> Cause | None:
+    """Its extra time was not CPU time, and the system took its core far more often than others'.
+
+    `least_cpu_us` is what a step of the others must use, for there to be work to interrupt.
+    """
     ranks, marks = {rank.number: rank for rank in run.ranks()}, pd.DataFrame(run.table("steps"))
     own, *others = (
         _usage(ranks[number], marks[marks["rank"] == number])
@@ -90,6 +95,7 @@ def descheduled(run: Run, late: int, peers: list[int], excess_us: float) -> Caus
     (cpu_us, switches), (usual_cpu_us, usual_switches) = own, np.median(known, axis=0)
     if (
         cpu_us - usual_cpu_us > excess_us / 2
+        or usual_cpu_us < least_cpu_us
         or switches < _TIMES_THE_SWITCHES * (usual_switches + 1)
         or (switches - usual_switches) * _LONGEST_ABSENCE_US < excess_us
     ):

@@ -6,14 +6,14 @@ from rankscope.pipeline.store.schema import Array
 
 _SMALLEST, _LARGE, _HUGE = 0.02, 0.1, 0.25
 """Shares of a step."""
-_FEWEST_STEPS = 3
+FEWEST_STEPS = 3
 _SIGMAS = 5
 # The chance of naming any rank of a job in which all are alike.
 _CHANCE, _CHANCE_IF_ALWAYS_LAST = 0.002, 0.05
 
 
-def always_slower(own: Array, step: float, always_last: Array) -> Array:
-    """For each rank, a column of `own`, whether it works longer than the middle one in all steps.
+def always_slower(own: Array, middle: Array, step: float, always_last: Array) -> Array:
+    """For each rank, a column of `own`, whether it works longer than `middle` in all steps.
 
     `always_last` marks ranks that arrive last in nearly all of many collectives. That is evidence
     of its own, so their times need show less.
@@ -21,8 +21,8 @@ def always_slower(own: Array, step: float, always_last: Array) -> Array:
     from scipy.special import stdtr  # Slow to import, and most tables do without.
 
     steps, ranks = own.shape
-    excess = own - np.sort(own)[:, [(ranks - 1) // 2]]
-    if steps < _FEWEST_STEPS:
+    excess = own - middle[:, None]
+    if steps < FEWEST_STEPS:
         return np.asarray(excess.min(axis=0) >= _HUGE * step)
     spread = excess.std(axis=0, ddof=1).clip(min=1e-9 * step) / np.sqrt(steps)
     # With an even count the quicker of the two in the middle is the measure, which flatters it.

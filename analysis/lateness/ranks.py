@@ -106,7 +106,9 @@ def _always(case: _Case) -> Iterator[Culprit]:
         own_us = cells.pivot_table("own_ns", "step", "rank", fill_value=0) / 1000
         if own_us.shape[1] < 2:
             continue
-        slower = always_slower(own_us.to_numpy(), step_us, own_us.columns.isin(always_last))
+        middle_us = cells.groupby("step")["usual_ns"].first().to_numpy() / 1000
+        is_last = own_us.columns.isin(always_last)
+        slower = always_slower(own_us.to_numpy(), middle_us, step_us, is_last)
         late = [int(rank) for rank in own_us.columns[slower]]
         for rank in late:
             if rank in taken:
@@ -170,7 +172,10 @@ def _culprit(
     if not in_turns and not cells["on_device"].any() and cause.activity in ("compute", "host"):
         peers = [rank for rank in case.ranks if rank not in ranks]
         mean_us = excess_us * cells["step"].nunique() / len(case.model.graph.steps)
-        cause = descheduled(case.run, int(cells["rank"].iloc[0]), peers, mean_us) or cause
+        # Operators do not sleep, but other time on the host may, and a sleep cannot be stretched.
+        unproven_us = cells["usual_ns"].mean() / 1000 if cause.activity == "host" else 0
+        late = int(cells["rank"].iloc[0])
+        cause = descheduled(case.run, late, peers, mean_us, unproven_us / 2) or cause
     last = case.calls[case.calls["rank"].isin(ranks)].groupby("collective")["is_last"].any()
     return Culprit(
         scope="rank" if in_turns or len(ranks) == 1 else "node",

@@ -8,6 +8,9 @@ from rankscope.pipeline.store.schema import Array
 
 CELL = ["step", "on_device", "rank"]
 _WORK = ["activity", "name", "site"]
+# Ranks are ahead if they take under 80% of the middle one's time, in 80% of three or more steps.
+_AHEAD, _MOST_STEPS, _FEWEST_STEPS = 0.8, 0.8, 3
+_ENOUGH_AHEAD = 0.25
 
 
 def own_work(graph: Graph, own_ns: Array) -> pd.DataFrame:
@@ -17,12 +20,27 @@ def own_work(graph: Graph, own_ns: Array) -> pd.DataFrame:
 
 def middle_ranks(work: pd.DataFrame) -> pd.DataFrame:
     """For each cell its `own_ns`, and the `middle` rank of its step with its `usual_ns`. Of two
-    in the middle it is the quicker, so that one slow node of two stands out."""
+    in the middle it is the quicker, so that one slow node of two stands out.
+
+    Where a quarter of the ranks are steadily ahead of it, it is the middle one of those.
+    """
     cells = (
         work.groupby(CELL, as_index=False)[["own_ns"]].sum().sort_values("own_ns", kind="stable")
     )
-    peers = cells.groupby(CELL[:2])
-    middle = cells[peers.cumcount() == (peers["rank"].transform("size") - 1) // 2]
+    cells = _with_middle(cells, cells)
+    side, of_rank = cells["on_device"], [cells["on_device"], cells["rank"]]
+    quicker = (cells["own_ns"] < _AHEAD * cells["usual_ns"]).groupby(of_rank)
+    ahead = (quicker.transform("mean") >= _MOST_STEPS) & (
+        quicker.transform("size") >= _FEWEST_STEPS
+    )
+    most_are_late = ahead.groupby([cells["step"], side]).transform("mean") >= _ENOUGH_AHEAD
+    cells = cells[[*CELL, "own_ns"]]
+    return _with_middle(cells, cells[ahead | ~most_are_late])
+
+
+def _with_middle(cells: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+    peers = candidates.groupby(CELL[:2])
+    middle = candidates[peers.cumcount() == (peers["rank"].transform("size") - 1) // 2]
     return cells.merge(middle.rename(columns={"rank": "middle", "own_ns": "usual_ns"}), on=CELL[:2])
 
 

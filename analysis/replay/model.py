@@ -11,18 +11,20 @@ from rankscope.analysis.replay.build import assemble
 from rankscope.analysis.replay.changes import Change
 from rankscope.analysis.replay.graph import HOST_LANE, Graph
 from rankscope.analysis.replay.one_rank import rank_graph
+from rankscope.analysis.replay.program import UNRECORDED
 from rankscope.analysis.replay.sample import choose
 from rankscope.analysis.replay.simulate import Scenario
 from rankscope.analysis.tables.arrivals import arrivals
 from rankscope.analysis.tables.timings import step_times
 from rankscope.pipeline.store.reader import Run, Store
 from rankscope.pipeline.store.schema import NONE
+from rankscope.wording import percent
 
 MOST_ERROR = 0.1
 """A graph that misses the measured step by more lacks dependencies, and predicts nothing."""
 
 _EVENTS_IN_A_STORE, _EVENTS_IN_A_RUN = 1_600_000, (50_000, 400_000)
-_MOST_UNLINKED = 0.5
+_MOST_UNLINKED, _MOST_LOST, _MOST_DOUBTFUL = 0.5, 0.02, 0.02
 # What recording one event can plausibly cost, and how much of a piece that can be.
 _MOST_OVERHEAD_NS, _MOST_OVERHEAD_SHARE = 10_000, 0.7
 # Below this share of a step, a fetch from workers is the cost of receiving a batch that was ready.
@@ -35,6 +37,8 @@ class Model:
     unprofiled_us: float | None
     notes: list[str]
     """What was left out, in sentences."""
+    hides_work: bool
+    """Much of the waiting follows an asynchronous call at once, and may hold Python or a sleep."""
 
     @cached_property
     def profiled_us(self) -> float:
@@ -47,7 +51,10 @@ class Model:
 
     @cached_property
     def error_share(self) -> float:
-        """The unchanged replay of the profiled steps over their measured time, less 1."""
+        """The unchanged replay of the profiled steps over their measured time, less 1.
+
+        Only waiting without a known cause shows here. It does not say how good predictions are.
+        """
         graph = self.graph
         ends = simulate.end_times(graph, simulate.as_measured(graph))[graph.last_nodes]
         return float(
@@ -74,6 +81,12 @@ class Model:
         costs = _MOST_OVERHEAD_NS * np.array([1, 0.5, 0.25, 0.1, 0])
         spans = [simulate.span_ns(graph, relieved(cost)) for cost in costs]
         return relieved(float(np.interp(wanted_ns, spans, costs)))
+
+    @cached_property
+    def stretch(self) -> float:
+        """What times are multiplied by, after the profiler's cost, to match the measured step."""
+        as_profiled_ns = simulate.span_ns(self.graph, simulate.as_measured(self.graph))
+        return self.measured_us / self.profiled_us * max(as_profiled_ns, 1.0) / self._span_ns
 
     def step_us(self, *changes: Change) -> float:
         """The predicted step, without the profiler if the run was also timed without it."""
@@ -147,11 +160,29 @@ def _build(run: Run, most_events: int) -> Model | str:
     parts = [rank_graph(job) for job in sample.jobs]
     if max(part.unlinked_share for part in parts) > _MOST_UNLINKED:
         return "most device work has no launch in the trace, so what it waited for is unknown"
+    if (lost := max(part.lost_share for part in parts)) > _MOST_LOST:
+        return f"the profiler lost {percent(lost)} of a rank's kernels, which would pass for idling"
     graph = assemble(run, calls, parts, sample.jobs[0].marks["step"].tolist())
     if not (graph.bounds["measured_ns"] > 0).all():
         return "its steps launch nothing, and end before the device has done earlier work"
     if not graph.nodes["on_device"].any() and graph.nodes["name"].str.match("[nr]ccl:").any():
         return "the job uses a GPU, but the trace has none of its work"
+    if _is_blank(graph):
+        return "its steps hold neither operators nor device work"
     times = step_times(run)
     is_timed = times is not None and times.basis == "unprofiled" and graph.steps != [NONE]
-    return Model(graph, float(times.steps_us.mean()) if times and is_timed else None, sample.notes)
+    doubtful_ns = max(part.doubtful_ns for part in parts)
+    return Model(
+        graph,
+        float(times.steps_us.mean()) if times and is_timed else None,
+        sample.notes,
+        hides_work=bool(doubtful_ns > _MOST_DOUBTFUL * graph.bounds["measured_ns"].mean()),
+    )
+
+
+def _is_blank(graph: Graph) -> bool:
+    """With nothing recorded of the program, and no wait found, all would pass for Python."""
+    named = graph.where("lane", HOST_LANE) & ~graph.where("name", UNRECORDED)
+    waits = graph.where("lane", HOST_LANE) & graph.where("activity", "wait")
+    waits &= (graph.nodes["end_ns"] > graph.nodes["start_ns"]).to_numpy()
+    return not (named | waits | graph.where("on_device", True)).any()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.replay.graph import make_edges, make_nodes
-from rankscope.analysis.replay.program import Chain, chain, stretches
+from rankscope.analysis.replay.program import Chain, Needs, chain, stretches
 from rankscope.analysis.replay.records import Records, read_records
 from rankscope.analysis.replay.streams import (
     LONGEST_LATENCY_NS,
@@ -47,6 +47,10 @@ class RankGraph:
     """Of the first step, after any backlog."""
     unlinked_share: float
     """Of the device work, how much has no launch in the trace."""
+    lost_share: float
+    """Of the launches, how many have no work in the trace."""
+    doubtful_ns: int
+    """See `Needs`."""
 
 
 def rank_graph(job: Job) -> RankGraph:
@@ -67,7 +71,7 @@ def rank_graph(job: Job) -> RankGraph:
     last = first_span + len(records.spans)
     finishing = np.array([first_work - 1, *(first_work + r[-1] for r in streams.rows.values())])
     end_ns = max(records.end_ns, int(streams.work["end_ns"].max(initial=0)))
-    pieces = (host.nodes, _work_nodes(streams), _span_nodes(records))
+    pieces = (host.nodes, _work_nodes(streams), _span_nodes(records, for_spans))
     nodes = pd.concat([*filter(len, pieces), make_nodes(1, start_ns=end_ns, end_ns=end_ns)])
     caused_ns = np.concatenate(
         [host.nodes["start_ns"], streams.launched_ns, records.issued_ns, [end_ns]]
@@ -86,7 +90,17 @@ def rank_graph(job: Job) -> RankGraph:
         np.concatenate(edges),
         max(records.start_ns, int(records.backlog["end_ns"].max(initial=0))),
         float((records.call_of == NONE).mean()) if len(records.work) else 0.0,
+        _lost_share(records),
+        for_spans.doubtful_ns,
     )
+
+
+def _lost_share(records: Records) -> float:
+    calls = records.calls
+    is_launch = (calls["kind"] == Kind.LAUNCH) & (calls["correlation"] != NONE)
+    launches = np.flatnonzero(is_launch & (calls["start_ns"] >= records.start_ns))
+    lost = len(np.setdiff1d(launches, records.call_of))
+    return lost / max(lost + len(records.work), 1)
 
 
 def _work_nodes(streams: Streams) -> pd.DataFrame:
@@ -143,8 +157,12 @@ def _work_edges(streams: Streams, host: Chain, first: int) -> Array:
     return make_edges(sources, first + targets, lags)
 
 
-def _span_nodes(records: Records) -> pd.DataFrame:
-    spans = records.spans
+def _span_nodes(records: Records, needs: Needs) -> pd.DataFrame:
+    """A collective was done when the program went on, however late its record was closed."""
+    spans = records.spans.copy()
+    spans["end_ns"][needs.rows] = np.clip(
+        needs.times_ns, spans["start_ns"][needs.rows], spans["end_ns"][needs.rows]
+    )
     is_backlog = records.issued_ns < records.start_ns
     return make_nodes(
         len(spans),

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.hardware.families import kernel_family, operator_family
+from rankscope.analysis.lateness.noise import FEWEST_STEPS
 from rankscope.analysis.replay import changes
 from rankscope.analysis.replay.changes import Change
 from rankscope.analysis.replay.model import Model
@@ -15,6 +16,7 @@ from rankscope.pipeline.store.reader import Run
 from rankscope.wording import named_ranks, percent
 
 _MOSTLY_SPLIT = 0.1
+_ROUGH = 1.15
 _MOST_FAMILIES, _SMALLEST_FAMILY = 3, 0.1
 
 
@@ -37,7 +39,7 @@ def predictions(run: Run, model: Model, question: Question) -> Iterator[dict[str
     unfed = None if graph.where("activity", "input").any() else "No DataLoader was recorded."
 
     row = partial(_row, model)
-    yield {"change": "none", "step_us": model.step_us(), "note": " ".join(model.notes) or None}
+    yield {"change": "none", "step_us": model.step_us(), "note": _caveats(model) or None}
     yield row(changes.no_straggler(), "Only one rank was traced." if is_alone else unlinked)
     yield row(changes.input_hidden(), unfed)
     yield row(changes.links_faster(question.links), unlinked) | {"factor": question.links}
@@ -52,6 +54,16 @@ def predictions(run: Run, model: Model, question: Question) -> Iterator[dict[str
     yield row(changes.ideal_network(), unlinked)
 
 
+def _caveats(model: Model) -> str:
+    notes = list(model.notes)
+    if not 1 / _ROUGH < model.stretch < _ROUGH:
+        notes.append(
+            f"Profiled steps differ from timed ones by more than the profiler explains, so all "
+            f"times are multiplied by {model.stretch:.2f}, and savings are rough."
+        )
+    return " ".join(notes)
+
+
 def family_work(model: Model) -> pd.DataFrame:
     """`own_ns` and `family`, by the name of a kernel, or without a device of an operator."""
     nodes = model.graph.nodes
@@ -62,7 +74,8 @@ def family_work(model: Model) -> pd.DataFrame:
 
 
 def _largest(work: pd.DataFrame) -> list[str]:
-    sizes = work.groupby("family")["own_ns"].sum().nlargest(_MOST_FAMILIES)
+    sizes = work.groupby("family")["own_ns"].sum().drop("communication", errors="ignore")
+    sizes = sizes.nlargest(_MOST_FAMILIES)
     large = sizes.index[sizes >= _SMALLEST_FAMILY * work["own_ns"].sum()]
     return large.tolist() or sizes.index[:1].tolist()
 
@@ -83,12 +96,17 @@ def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
     elif change.name == "links_faster" and model.graph.nodes["name"].str.match("horovod:").any():
         is_bound = True
         notes.append("At most: Horovod's cycle time and negotiation count as transfer.")
-    if model.starved_ranks and change.name != "input_hidden":
+    if model.hides_work and not is_bound:
+        is_bound = True
+        notes.append("At most: Python between an asynchronous call and its wait counts as waiting.")
+    if model.starved_ranks and change.name not in ("input_hidden", "no_straggler"):
         notes.append(f"The loader's workers set the pace on {named_ranks(model.starved_ranks)}.")
     step_us = model.step_us(change)
     if change.name == "no_straggler":
         # Among like ranks, levelling only moves noise about, which can cost a little.
         step_us = min(step_us, model.step_us())
+        if len(model.graph.bounds) > 1 and len(model.graph.steps) < FEWEST_STEPS:
+            notes.append("With so few steps, the differences between ranks may be chance.")
     return {
         "change": change.name,
         "step_us": step_us,

@@ -33,6 +33,8 @@ class Needs:
     times_ns: Array
     rows: Array
     blocked: Intervals
+    doubtful_ns: int = 0
+    """Of the blocked time, how much may as well be Python that runs beside a collective."""
 
 
 def stretches(records: Records) -> pd.DataFrame:

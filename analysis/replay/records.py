@@ -119,6 +119,7 @@ def _program_threads(host: Array, calls: Array) -> list[int]:
     """The thread of the steps, and those to which it hands over, as it does to autograd's.
 
     Threads that work at the same time as it, such as those that pin memory, are not among them.
+    Without operators, autograd's thread is known only by its launches.
     """
     busy = np.concatenate([host[host["kind"] == Kind.OPERATOR], calls])
     marked = host[np.isin(host["kind"], (Kind.STEP, Kind.OPTIMIZER))]
@@ -128,8 +129,11 @@ def _program_threads(host: Array, calls: Array) -> list[int]:
     main = int(np.bincount(evidence["thread"]).argmax())
     threads = {main, *host["thread"][host["kind"] == Kind.BACKWARD].tolist()}
     taken = during(busy[np.isin(busy["thread"], list(threads))])
-    for thread in np.unique(host["thread"][host["kind"] == Kind.WRAPPER]).tolist():
+    others = host["thread"][host["kind"] == Kind.WRAPPER]
+    if not (host["kind"] == Kind.OPERATOR).any():
+        others = calls["thread"][calls["kind"] == Kind.LAUNCH]
+    for thread in np.unique(others).tolist():
         own = during(busy[busy["thread"] == thread])
-        if (own & taken).length <= _MOST_OVERLAP_OF_TURNS * own.length:
+        if (own & taken).length <= _MOST_OVERLAP_OF_TURNS * min(own.length, taken.length):
             threads.add(thread)
     return sorted(threads)

@@ -8,8 +8,9 @@ import pandas as pd
 from rankscope.analysis.intervals import during
 from rankscope.analysis.replay.one_rank import Job
 from rankscope.analysis.replay.records import FROM_CAPTURE, KINDS
+from rankscope.analysis.tables.steps import launch_times
 from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import NONE, Columns, Kind
+from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Columns, Kind
 from rankscope.wording import counted
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
@@ -17,6 +18,7 @@ MOST_STEPS, FEWEST_STEPS = 20, 3
 MOST_EVENTS_IN_A_STEP = 500_000
 _MOST_EVENTS_OF_A_RANK = 150_000
 _STALL = 2
+_LOSSES = ("lost_kernels", "lost_records", "cut_short", "corrupt")
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,17 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     notes = []
     if stalls := sorted(set(stalls) - set(steps)):
         notes.append(f"Left out step {stalls[0]}, an unexplained stall that no timed step had.")
+    if len(ranks) < (run.info.ranks or 0):
+        notes.append(f"Only {len(ranks):,} of {run.info.ranks:,} ranks left a trace.")
+    if any(note.code in _LOSSES for note in run.info.notes):
+        notes.append("Some records were lost, and their work counts as time on the host.")
     if len(chosen) < len(ranks):
         notes.append(
             f"Replayed {len(chosen)} of {counted(len(ranks), 'traced rank')}, "
             "among them those that wait least."
         )
     if not steps:
-        notes.append("The trace has no steps, so all of it counts as one.")
+        notes.append("The trace has no steps, so the time in which it is at work counts as one.")
         jobs = [Job(ranks[rank], _whole(ranks[rank])) for rank in chosen]
         jobs = [job for job in jobs if job.marks["end_ns"][0] > job.marks["start_ns"][0]]
         return Sample(jobs, notes) if jobs else "the trace covers no time"
@@ -123,13 +129,19 @@ def _telling_ranks(traced: list[int], calls: pd.DataFrame, count: int) -> list[i
 
 
 def _whole(rank: Rank) -> Columns:
-    """Of several windows, the first."""
+    """Of several windows, the first. With a device, without the start-up before its first launch
+    or collective, and the clean-up after its last."""
     with rank.events() as events:
-        rows = events.load(KINDS)
+        rows = events.load(KINDS, "correlation")
     rows = rows[rows["window"] == rows["window"].min(initial=len(rank.parts))]
     start_ns, end_ns = (rows["start_ns"].min(), rows["end_ns"].max()) if len(rows) else (0, 0)
-    host = rows[rows["kind"] // 10 != 3]
-    end_ns = host["end_ns"].max() if len(host) else end_ns
+    on_device = np.isin(rows["kind"], DEVICE_WORK)
+    if on_device.any() and not on_device.all():
+        work, spans = rows[on_device], rows[rows["kind"] == Kind.COMM_SPAN]
+        launched_ns = launch_times(work, rows[np.isin(rows["kind"], RUNTIME_CALLS)])
+        start_ns = max(start_ns, np.append(launched_ns, spans["start_ns"]).min())
+        done_ns = np.append(work["end_ns"], spans["end_ns"]).max()
+        end_ns = min(rows["end_ns"][~on_device].max(), done_ns)
     return {
         "step": np.array([NONE]),
         "start_ns": np.array([start_ns]),

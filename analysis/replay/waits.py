@@ -5,6 +5,7 @@ plain Python. What tells them apart is that a wait ends when its collective does
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from rankscope.pipeline.store.schema import NONE, Array, Kind
 
 SHORTEST_WAIT_NS = 20_000
 # A worker wakes the program first and closes its record afterwards, so the record may end late.
-_LATE_RECORD_NS = 2_000_000
+# On a busy node it loses its core in between, and is later still.
+_LATE_RECORD_NS, _LATEST_RECORD_NS = 2_000_000, 30_000_000
 # A thread wakes within a scheduler's time slice, or a small share of a long wait.
 _WAKING_NS, _WAKING_SHARE, _MOST_WAKING_SHARE = 3_000_000, 0.05, 0.25
 # The share of a site's time that must look like waiting. Autograd functions and loaders have
@@ -38,17 +40,25 @@ def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
         & (outline["end_ns"] - outline["start_ns"] >= SHORTEST_WAIT_NS)
     ].reset_index(drop=True)
     found = _ends_in_gaps(records, gaps)
-    # Nothing can be awaited before it is asked for, so a gap is blocked from its last request.
-    by_gap = found.groupby("gap").agg(
-        since_ns=("since_ns", "max"), until_ns=("until_ns", "max"), blocks=("blocks", "any")
-    )
+    by_gap = _by_gap(found)
     by_gap = by_gap[are_waits(gaps, by_gap, collecting) | by_gap["blocks"].to_numpy(bool)]
     found = found[found["gap"].isin(by_gap.index)]
+    late = _closed_late(records, gaps, found)
+    found = pd.concat([found[~found["span"].isin(late["span"])], late])
+    by_gap = _by_gap(found)
     needed_ns = _deadlines(records)
     needed_ns[found["span"]] = by_gap["until_ns"][found["gap"]]
     rows = np.flatnonzero(needed_ns != NONE)
     blocked = cover(by_gap["since_ns"].to_numpy(), by_gap["until_ns"].to_numpy())
-    return Needs(needed_ns[rows], rows, blocked)
+    follows_call = (gaps["after"] == Kind.COMM_CALL) & (gaps["kind"] != Kind.COMM_CALL)
+    doubtful = by_gap[follows_call.to_numpy()[by_gap.index] & ~by_gap["blocks"].to_numpy(bool)]
+    doubtful_ns = int((doubtful["until_ns"] - doubtful["since_ns"]).sum())
+    return Needs(needed_ns[rows], rows, blocked, doubtful_ns)
+
+
+def _by_gap(found: pd.DataFrame) -> pd.DataFrame:
+    """Nothing can be awaited before it is asked for, so a gap is blocked from its last request."""
+    return found.groupby("gap").agg({"since_ns": "max", "until_ns": "max", "blocks": "any"})
 
 
 def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
@@ -69,6 +79,29 @@ def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
             gap = first[span] + best
             blocks = after[gap] == Kind.COMM_CALL and starts[gap] == returned_ns[span]
             rows.append((span, gap, since[best], until[best], blocks))
+    return _as_frame(rows)
+
+
+def _closed_late(records: Records, gaps: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """More rows for `found`: gaps at a known place of waiting that end well before the record."""
+    known = gaps[gaps["site"].isin(gaps["site"][found["gap"]]) & ~gaps.index.isin(found["gap"])]
+    blocking = set(gaps["site"][found["gap"][found["blocks"] > 0]])
+    starts, ends = known["start_ns"].to_numpy(), known["end_ns"].to_numpy()
+    # A late record may also reach into the next wait, which another collective then ends.
+    decisive = found["span"][found["until_ns"] == found.groupby("gap")["until_ns"].transform("max")]
+    rows = []
+    for span in np.setdiff1d(np.arange(len(records.spans)), decisive).tolist():
+        closed_ns = records.spans["end_ns"][span]
+        near = slice(*np.searchsorted(ends, (closed_ns - _LATEST_RECORD_NS, closed_ns)))
+        since = np.maximum(starts[near], records.issued_ns[span])
+        waited = ends[near] - since
+        if len(waited) and waited[best := int(waited.argmax())] > closed_ns - ends[near][best]:
+            gap = known.index[near][best]
+            rows.append((span, gap, since[best], ends[near][best], gaps["site"][gap] in blocking))
+    return _as_frame(rows)
+
+
+def _as_frame(rows: list[tuple[Any, ...]]) -> pd.DataFrame:
     columns = ["span", "gap", "since_ns", "until_ns", "blocks"]
     return pd.DataFrame(np.array(rows, np.int64).reshape(-1, len(columns)), columns=columns)
 

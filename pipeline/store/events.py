@@ -21,17 +21,11 @@ class Events:
     parts: Sequence[h5py.Group]
     bases_ns: Sequence[int]
 
-    def load(
-        self,
-        kinds: Collection[Kind],
-        *columns: str,
-        before_ns: int | None = None,
-        within: tuple[int, int] | None = None,
-    ) -> Array:
+    def load(self, kinds: Collection[Kind], *columns: str, before_ns: int | None = None) -> Array:
         """A record array of `start_ns`, `end_ns`, `kind`, `window` and the given columns.
 
         Times are on the rank's own clock. `window` numbers the parts. With `before_ns`, only
-        events that start earlier are kept; with `within`, only those that touch that stretch.
+        events that start earlier are kept.
         """
         fields = [("start_ns", np.int64), ("end_ns", np.int64), ("window", np.int32)]
         dtype = np.dtype(fields + [(name, EVENT_COLUMNS[name]) for name in ("kind", *columns)])
@@ -57,8 +51,6 @@ class Events:
                     piece[name] = values
                 if before_ns is not None:
                     piece = piece[piece["start_ns"] < before_ns]
-                if within is not None:
-                    piece = piece[(piece["end_ns"] >= within[0]) & (piece["start_ns"] <= within[1])]
                 pieces.append(piece)
         return np.concatenate(pieces)
 

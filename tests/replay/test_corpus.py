@@ -35,12 +35,21 @@ def test_every_other_trace_replays_or_says_why_not_and_blames_nobody(corpus):
     unchanged = changes[changes["change"] == "none"].set_index("run")
     assert unchanged["error_share"].abs().max() < 0.03
     assert values(unchanged[unchanged["step_us"].isna()], "note") == [
-        "No replay: the job uses a GPU, but the trace has none of its work."
+        "No replay: its steps hold neither operators nor device work.",
+        "No replay: the job uses a GPU, but the trace has none of its work.",
     ]
     assert changes["speedup"].min() > 0.999
     assert values(profile.table("stragglers"), "run") == ["torch/resnet_ddp_rccl_4_ranks"]
     shares = profile.table("critical_path").groupby("run")["share"].sum()
-    assert shares.tolist() == pytest.approx([1] * (len(unchanged) - 1))
+    assert shares.tolist() == pytest.approx([1] * (len(unchanged) - 2))
+
+
+@pytest.mark.parametrize(
+    "source", ["torch/mi210_device_only", "nsys/pipit__perlmutter-cloverleaf-cuda.sqlite"]
+)
+def test_a_gpu_that_is_nearly_always_busy_is_most_of_the_critical_path(corpus, source):
+    path = table("critical_path", corpus / source)
+    assert path["share"][path["part"] == "compute"].sum() > 0.5
 
 
 def test_waiting_in_the_resnet_job_is_not_replayed_as_work(corpus):

@@ -54,6 +54,23 @@ def test_autograds_thread_hands_back_to_the_main_one(tmp_path):
     assert halved(tmp_path, trace, "aten::mm") == [1000, 700]
 
 
+def test_without_operators_the_thread_that_synchronises_is_still_part_of_the_program(tmp_path):
+    # Autograd's thread makes most of the calls, and the main one waits for the device.
+    trace = Trace().kernel("a", 10, 20, launch=5)
+    for at in (30, 40, 50):
+        trace.kernel("a", at, 1050 if at == 50 else at + 5, launch=at - 2)
+        trace.events[-2]["tid"] = 2
+    call(trace, "cudaDeviceSynchronize", 60, 1052).write(tmp_path)
+    path = table("critical_path", tmp_path)
+    assert path["path_us"][path["part"] == "compute"].sum() == pytest.approx(1000)
+
+
+def test_a_trace_without_steps_is_replayed_without_its_start_up_and_clean_up(tmp_path):
+    trace = call(Trace(), "cudaMalloc", 0, 9000).kernel("a", 9010, 10_005, launch=9005)
+    call(call(trace, "cudaDeviceSynchronize", 9020, 10_007), "cudaFree", 11_000, 20_000)
+    assert model(trace.write(tmp_path)).step_us() == pytest.approx(1000)
+
+
 def test_streams_inside_a_cuda_graph_wait_for_each_other(tmp_path):
     trace = call(Trace().step(0, 0, 50), "cudaGraphLaunch", 0, 10, correlation=1)
     for name, start, end, stream in (("a", 10, 1010, 7), ("b", 1012, 1412, 8)):
@@ -153,6 +170,36 @@ def test_a_sleep_that_once_ends_with_a_collective_is_still_a_sleep(tmp_path):
 
     replayed = model(two_ranks(tmp_path, step_of))
     assert replayed.step_us(changes.ideal_network()) == pytest.approx(100_000)
+
+
+@pytest.mark.parametrize("step_closed_late", [2, 4])
+def test_a_wait_is_found_although_its_record_was_closed_late(tmp_path, step_closed_late):
+    def step_of(trace, step, at):
+        all_reduce(trace, at + 10, at + (108_000 if step == step_closed_late else 90_000), True)
+        trace.events[-1]["tid"] += step % 2
+        trace.operator("aten::zero_", at + 20, at + 30)
+        trace.operator("aten::add", at + 90_010, at + 100_000)
+
+    replayed = model(two_ranks(tmp_path, step_of))
+    assert replayed.step_us() == pytest.approx(100_000, abs=20)
+    assert replayed.step_us(changes.ideal_network()) == pytest.approx(10_030, abs=20)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_wait_that_may_hold_a_sleep_makes_gains_a_bound(tmp_path, is_async):
+    def step_of(trace, step, at):
+        all_reduce(trace, at + 10, at + 90_000, is_async)
+        trace.operator("aten::add", at + 90_010, at + 100_000)
+
+    rows = by_change(table("what_if", two_ranks(tmp_path, step_of)))
+    assert rows.loc["ideal_network", "upper_bound"] == is_async
+
+
+def test_steps_in_which_nothing_of_the_program_was_recorded_are_not_replayed(tmp_path):
+    def step_of(trace, step, at):
+        trace.add("user_annotation", "gloo:all_reduce", at + 5_000, at + 80_000, 101)
+
+    assert "neither operators" in model(two_ranks(tmp_path, step_of))
 
 
 def test_horovods_wait_is_found_although_garbage_is_collected_during_it(tmp_path):

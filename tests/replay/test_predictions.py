@@ -110,7 +110,7 @@ def test_a_loader_that_cannot_keep_up_absorbs_other_gains(tmp_path):
 
 @pytest.mark.parametrize(("spans", "steps"), [([], 4), ([("checkpoint", 400, 1400)], 5)])
 def test_a_stall_is_left_out_unless_the_program_caused_it(tmp_path, spans, steps):
-    trace = Trace(host="n0").operator("aten::mm", 1450, 1460)
+    trace = Trace(host="n0").operator("aten::mm", 50, 60).operator("aten::mm", 1450, 1460)
     for step in range(5):
         trace.step(step, 100 * step, 100 * step + (1100 if step == 4 else 100))
     trace.write(tmp_path)
@@ -118,11 +118,33 @@ def test_a_stall_is_left_out_unless_the_program_caused_it(tmp_path, spans, steps
     assert len(model(tmp_path).graph.steps) == steps
 
 
+@pytest.mark.parametrize(("timed_us", "is_rough"), [(59_000, False), (30_000, True)])
+def test_timed_steps_unlike_the_profiled_ones_make_savings_rough(tmp_path, timed_us, is_rough):
+    Trace(host="n0").step(0, 0, 60_000).operator("aten::mm", 0, 60_000).write(tmp_path)
+    write_record(tmp_path, 0, 1, timed_us=[timed_us] * 3)
+    note = values(table("what_if", tmp_path), "note")[0]
+    assert ("multiplied by 0.50" in (note or "")) == is_rough
+
+
+@pytest.mark.parametrize(
+    ("lost", "note"), [(1, "Some records were lost"), (10, "No replay: the profiler lost 10%")]
+)
+def test_lost_kernels_are_mentioned_and_many_stop_the_replay(tmp_path, lost, note):
+    trace = Trace().step(0, 0, 1100)
+    for at in range(100):
+        trace.kernel(GEMM, 10 * at + 2, 10 * at + 9, launch=10 * at + 1)
+        if at % (100 // lost) == 5:
+            trace.events.pop()
+    assert values(table("what_if", trace.write(tmp_path)), "note")[0].startswith(note)
+    assert table("critical_path", tmp_path).empty == (lost == 10)
+
+
 def test_with_ranks_missing_it_gives_bounds_and_reasons(tmp_path):
     Job().on_gpus(tmp_path / "job")
     rows = by_change(table("what_if", tmp_path / "job" / "trace-0.json"))
     assert np.isnan(rows.loc["no_straggler", "step_us"])
     assert rows.loc["no_straggler", "note"] == "Only one rank was traced."
+    assert rows.loc["none", "note"] == "Only 1 of 4 ranks left a trace."
     assert rows.loc[["links_faster", "input_hidden"], "upper_bound"].tolist() == [True, False]
 
 

@@ -40,6 +40,14 @@ def test_two_stragglers_do_not_excuse_each_other(tmp_path):
     assert found(tmp_path, "cost_us") == pytest.approx([20_000, 19_000], rel=0.01)
 
 
+@pytest.mark.parametrize(("ranks", "late"), [(3, [1, 2]), (4, [0, 1, 3]), (9, [])])
+def test_most_ranks_can_be_late_but_one_quick_rank_of_many_blames_nobody(tmp_path, ranks, late):
+    extra = {("host", rank, None): 50_000 for rank in late or range(1, ranks)}
+    cost_us = Job(ranks=ranks, extra=extra).on_gloo(tmp_path) - Job(ranks=ranks).on_gloo()
+    assert sorted(found(tmp_path, "rank")) == late
+    assert found(tmp_path, "cost_us") == pytest.approx([cost_us] * len(late), rel=0.01)
+
+
 def test_a_node_is_named_when_all_its_ranks_are_late(tmp_path):
     Job(per_node=2, extra={("layer", rank, None): 5_000 for rank in (2, 3)}).on_gpus(tmp_path)
     assert found(tmp_path, "scope", "rank", "ranks", "hosts") == [("node", None, "2,3", "n1")]
@@ -75,13 +83,20 @@ def test_one_pause_counts_only_if_its_cause_was_seen(tmp_path, kind, expected):
 
 
 @pytest.mark.parametrize(
-    ("cpu_s", "switches", "cause"),
-    [(0.3, 100, "descheduled"), (0.45, 100, "host"), (0.3, 5, "host")],
+    ("usual_cpu_s", "cpu_s", "switches", "cause"),
+    [
+        (0.3, 0.3, 100, "descheduled"),
+        (0.3, 0.45, 100, "host"),
+        (0.3, 0.3, 5, "host"),
+        (0.03, 0.03, 100, "host"),
+    ],
 )
-def test_a_rank_that_loses_its_core_is_told_from_one_that_works(tmp_path, cpu_s, switches, cause):
+def test_a_rank_that_loses_its_core_is_told_from_one_that_works_or_sleeps(
+    tmp_path, usual_cpu_s, cpu_s, switches, cause
+):
     step_us = Job(extra={("layer", 1, None): 10_000}).on_gloo(tmp_path)
     for rank in range(4):
-        used = (cpu_s, switches) if rank == 1 else (0.3, 5)
+        used = (cpu_s, switches) if rank == 1 else (usual_cpu_s, 5)
         samples = {"time_ns": [wall_ns(0), wall_ns(5 * step_us)], "cpu_system_s": [0, 0]}
         samples |= {"cpu_user_s": [0, used[0]], "involuntary_switches": [0, used[1]]}
         write_record(tmp_path, rank, 4, samples=samples)
@@ -93,9 +108,13 @@ def test_a_rank_that_loses_its_core_is_told_from_one_that_works(tmp_path, cpu_s,
 def test_noise_is_not_named_and_a_real_straggler_is(steps, ranks, jitter):
     chance, nobody = np.random.default_rng(0), np.zeros(ranks, bool)
     jobs = chance.lognormal(0, jitter, (300, steps, ranks))
-    assert np.mean([always_slower(own, 1, nobody).any() for own in jobs]) <= 0.02
+
+    def named(own):
+        return always_slower(own, np.quantile(own, 0.5, axis=1, method="lower"), 1, nobody)
+
+    assert np.mean([named(own).any() for own in jobs]) <= 0.02
     jobs[:, :, 1] += max(12 * jitter, 0.15)
-    assert np.mean([always_slower(own, 1, nobody)[1] for own in jobs]) >= 0.9
+    assert np.mean([named(own)[1] for own in jobs]) >= 0.9
 
 
 def ring(folder, exits_us):
@@ -159,3 +178,12 @@ def test_the_verdict_names_what_fills_the_critical_path(tmp_path, verdict, job, 
     publish([tmp_path / "job"], tmp_path / "report")
     summary = json.loads((tmp_path / "report" / "report.json").read_text())["summary"]
     assert any(sentence.startswith(f"The job is {verdict}") for sentence in summary)
+
+
+def test_the_opening_says_that_ranks_are_missing(tmp_path):
+    Job(extra={("input", 1, None): 200_000}).on_gpus(tmp_path / "job")
+    (tmp_path / "job" / "trace-3.json").unlink()
+    publish([tmp_path / "job"], tmp_path / "report")
+    summary = " ".join(json.loads((tmp_path / "report" / "report.json").read_text())["summary"])
+    assert "as far as its traced ranks show" in summary
+    assert "Ranks without a trace were not compared" in summary

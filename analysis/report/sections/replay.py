@@ -24,7 +24,7 @@ _VERDICTS = {
 }
 _CHANGES = {
     "none": "Nothing",
-    "no_straggler": "No rank slower than the middle one",
+    "no_straggler": "No rank later than the others",
     "input_hidden": "Input always ready",
     "links_faster": "Links {factor} times as fast",
     "kernels_faster": "{family} work {factor} times as fast",
@@ -44,7 +44,8 @@ _PATH_COLUMNS: dict[str, Column] = {
     "path_us": ("Time a step", duration),
     "share": ("Share", percent),
 }
-_BOUND, _MOST_LOST = 0.4, 0.02
+_WITHOUT_PEERS = ("input_hidden", "kernels_faster")
+_BOUND = 0.4
 _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
@@ -55,7 +56,7 @@ def replay(results: Results) -> Section:
 
 def sentences(results: Results, run: str) -> Iterator[str]:
     shares = results.of_run("critical_path", run).groupby("part")["share"].sum().nlargest(2)
-    if not len(shares) or _has_holes(results, run):
+    if not len(shares):
         return
     part, share = str(shares.index[0]), float(shares.iloc[0])
     verdict, activity = _VERDICTS[part]
@@ -64,12 +65,13 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         activity = "collectives, which includes waiting for ranks that are missing here"
     if part == "host" and (changes["basis"] == "profiled").any():
         activity += ", to which the profiler adds"
+    seen = " as far as its traced ranks show" if lacks_ranks(results, run) else ""
     if share >= _BOUND:
-        yield f"the job is {verdict}: {percent(share)} of its critical path is {activity}."
+        yield f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
     else:
         yield (
-            f"no one thing limits the job: {percent(share)} of its critical path is {activity}, "
-            f"and {percent(shares.iloc[1])} is {_VERDICTS[str(shares.index[1])][1]}."
+            f"no one thing limits the job{seen}: {percent(share)} of its critical path is "
+            f"{activity}, and {percent(shares.iloc[1])} is {_VERDICTS[str(shares.index[1])][1]}."
         )
 
 
@@ -80,16 +82,15 @@ def accuracy(unchanged: dict[str, Any]) -> str:
     error = abs(round(unchanged["error_share"], 3))
     return (
         f"With nothing changed, replay is {f'{percent(error)} off' if error else 'within 0.1% of'} "
-        f"the profiled step. Savings are against the {unchanged['basis']} step of "
+        "the profiled step. That checks only that every wait has a cause, not the predictions. "
+        f"Savings are against the {unchanged['basis']} step of "
         f"{duration(unchanged['measured_us'])}. {unchanged['note'] or ''}"
     ).strip()
 
 
-def _has_holes(results: Results, run: str) -> bool:
-    """Kernels that the profiler lost would pass for time on the host."""
-    notes, kernels = results.of_run("notes", run), results.of_run("kernels", run)
-    lost = notes["count"][notes["code"] == "lost_kernels"].sum()
-    return bool(lost > _MOST_LOST * kernels["calls"].sum())
+def lacks_ranks(results: Results, run: str) -> bool:
+    codes = results.of_run("notes", run)["code"]
+    return bool(codes.isin(("missing_ranks", "untraced_ranks")).any())
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
@@ -100,11 +101,11 @@ def _of_run(results: Results, run: str) -> list[Block]:
     blocks: list[Block] = [Paragraph(accuracy(rows[0]))]
     if not len(path):
         return blocks
-    if _has_holes(results, run):
-        return [Paragraph("The profiler lost too many kernels to tell what limits this run.")]
     verdicts = [Paragraph(text[0].upper() + text[1:]) for text in sentences(results, run)]
     names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
+    if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
+        worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
     return [
         *verdicts,
         Chart("The critical path, by the rank that it runs through", _by_rank(path)),

@@ -4,10 +4,11 @@ from typing import Any
 from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
+from rankscope.analysis.report.sections.replay import lacks_ranks
 from rankscope.wording import counted, duration, percent
 
 _EXPLANATION = (
-    "A rank is late if its own work, without its waiting, takes longer than that of the middle "
+    "A rank is late if its own work, without its waiting, takes longer than that of a punctual "
     "rank by more than chance explains. The cost is what replay says that it adds to a step. "
     "Behind a slow link all ranks do the same work, and the transfer itself is slow."
 )
@@ -22,6 +23,7 @@ _COLUMNS: dict[str, Column] = {
     "cost_share": ("Share", percent),
     "last_share": ("Arrives last", percent),
 }
+_UNSEEN = "ranks without a trace were not compared, and may be later still."
 _SLIGHT = 0.05
 _MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
 
@@ -36,13 +38,16 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     yield from map(_sentence, rows[:_MOST_IN_THE_OPENING])
     if (more := len(rows) - _MOST_IN_THE_OPENING) > 0:
         yield f"{counted(more, 'more is', 'more are')} listed under Who holds the others up."
+    if rows and lacks_ranks(results, run):
+        yield _UNSEEN
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
     table = results.of_run("stragglers", run)
     if not len(table):
         return []
-    texts = map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))
+    texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
+    texts += [_UNSEEN] if lacks_ranks(results, run) else []
     return [*(Paragraph(text[0].upper() + text[1:]) for text in texts), grid(table, _COLUMNS)]
 
 
@@ -53,7 +58,8 @@ def _sentence(row: dict[str, Any]) -> str:
     if row["scope"] == "link":
         nodes = f"node{'s' * (',' in row['hosts'])} {row['hosts'].replace(',', ', ')}"
         return f"there is a slow link at {nodes}: {row['evidence']}.{cost}"
-    late_by, steps = duration(row["excess_us"]), f"{row['late_steps']} of {row['steps']} steps"
+    late_by = duration(row["excess_us"])
+    steps = f"{row['late_steps']} of {counted(row['steps'], 'profiled step')}"
     if row["pattern"] == "in_turns":
         return (
             "the rank that the others wait for changes from step to step. In "
