@@ -69,6 +69,14 @@ def tool(command: list[str]) -> tuple[str, int] | None:
     return None
 
 
+def is_python(command: list[str]) -> bool:
+    """Whether it is one Python, and so no shell script that may start several in turn."""
+    words = [Path(word).name for word in command]
+    if words[0] not in _WRAPPERS:
+        words = words[:1]
+    return any(map(_PYTHON.fullmatch, words)) or script(command) is not None
+
+
 def script(command: list[str]) -> str | None:
     """The file that `python FILE.py` or a launcher runs."""
     found = tool(command)

@@ -12,7 +12,12 @@ _PYTHON_WORD = re.compile(
     r"(?<![\w-])(?:python[\d.]*|\$\{?\w*PYTHON\w*|torchrun|accelerate|deepspeed|horovodrun"
     r"|conda|mamba|micromamba|pixi|poetry|uv)(?![\w/-])|\.py\b"
 )
-_PASSES_ON = ("env", "nice", "numactl", "stdbuf", "taskset", "time")
+_COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
+# The names of the libraries and functions that a program needs lie near its start.
+_MPI_LIBRARY = re.compile(rb"\0libmpi\w*\.so")
+_PASSES_ON = (
+    "chrt", "env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout",
+)  # fmt: skip
 _INTERPRETERS = ("bash", "dash", "ksh", "make", "sh", "zsh")
 
 
@@ -31,12 +36,21 @@ def head(file: Path | None) -> bytes:
         return b""
 
 
+def _is_application(file: Path | None) -> bool:
+    """One that links MPI or was built with -pg is no launcher of others, nor an option's value."""
+    start = head(file)
+    built_so = _MPI_LIBRARY.search(start) or b"monstartup\0" in start
+    return start.startswith(_ELF) and bool(built_so) and b"\0Py_" not in start
+
+
 def position(command: list[str], workdir: Path, path: str | None) -> int | None:
     """Of the program itself, which under mpirun follows options that we do not all know."""
     found = launchers.tool(command)
     for index in range(found[1] if found else 0, len(command)):
         word = command[index]
         may_be_a_value = "/" not in word and index > 0 and command[index - 1].startswith("-")
+        if may_be_a_value and _is_application(located(word, workdir, path)):
+            return index
         if Path(word).name not in _PASSES_ON and not may_be_a_value:
             if located(word, workdir, path) and not word.startswith("-"):
                 return index
@@ -60,10 +74,12 @@ def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
         files += [workdir / word for word in command[index + 1 : index + 2]]
     program = head(None if index is None else located(command[index], workdir, path))
     scripts = [*map(head, files), program if program.startswith(b"#!") else b""]
-    return [*command, *(script.decode(errors="replace") for script in scripts)]
+    return [*command, *(_COMMENT.sub("", script.decode(errors="replace")) for script in scripts)]
 
 
 def shows_python(command: list[str], workdir: Path, path: str | None) -> bool:
+    if _is_application(executable(command, workdir, path)):
+        return False
     return any(map(_PYTHON_WORD.search, _texts(command, workdir, path)))
 
 
@@ -72,5 +88,4 @@ def shows(word: str, command: list[str], workdir: Path, path: str | None) -> boo
 
 
 def links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
-    """The names of the libraries that a program needs lie near its start."""
-    return re.search(rb"\0libmpi\w*\.so", head(executable(command, workdir, path))) is not None
+    return _MPI_LIBRARY.search(head(executable(command, workdir, path))) is not None

@@ -73,7 +73,7 @@ class Wrapping:
 
     @property
     def sole_script(self) -> bool:
-        return self.placement == "in_python" or launchers.script(self.program.command) is not None
+        return self.placement == "in_python" or launchers.is_python(self.program.command)
 
     @property
     def placement(self) -> Literal["nowhere", "in_command", "in_python"]:

@@ -14,8 +14,10 @@ from typing import Any
 
 from . import horovod_timeline, identity, script, stop, worlds, wrapped
 from .board import poll_interval_s
+from .guard import Guard
 from .identity import Place
 from .imports import after_import
+from .membership import Membership
 from .profilers import PROFILERS
 from .rank import Rank, is_traced, profile_for
 from .record import RecordFile
@@ -45,16 +47,13 @@ class Process:
         self._profiler = PROFILERS[settings.profiler]
         self._hooks: TorchHooks | None = None
         self._spans = Spans()
-        self._off = False
+        self._guard = Guard(self._give_up)
         self._reset()
 
     def _reset(self) -> None:
         self._finder = StepFinder(self._settings.step_source, self._step_ended)
-        self._inherited_place = identity.is_plain_child()
         self._pid = os.getpid()
-        self._joined: Place | None = None
-        self._framework_size: int | None = None
-        self._mpi_size: int | None = None
+        self._member = Membership()
         self._rank: Rank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = self._launches = False
@@ -70,51 +69,37 @@ class Process:
             "torch": self._torch_imported,
             "torch._dynamo": self._dynamo_imported,
             "horovod.torch": self._horovod_imported,
-            "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guarded(self._mpi_joined)),
+            "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guard.around(self._mpi_joined)),
             "safetensors.torch": lambda owner: self._spans.watch_checkpoints(owner, "save_file"),
             "torch.distributed.checkpoint": self._spans.watch_checkpoints,
             "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
-        after_import({name: self._guarded(action) for name, action in actions.items()})
+        after_import({name: self._guard.around(action) for name, action in actions.items()})
         self._guard(self._started)
 
     def _started(self) -> None:
         """Only torch.profiler has to wait for torch."""
-        if self._profiler.name != "torch" and is_traced(self._settings, identity.place(None).rank):
-            profile_for(self._settings, identity.place(None).rank).at_start()
-            if not self._is_plain_child():
+        if self._profiler.name != "torch" and is_traced(self._settings, self._member.place.rank):
+            profile_for(self._settings, self._member.place.rank).at_start()
+            if not self._member.is_plain_child:
                 self._begin_whole()
 
-    def _guard(self, function: Callable[..., None], *arguments: Any) -> None:
-        """A fault in capture ends capture, and never the training."""
-        if self._off:
-            return
-        try:
-            function(*arguments)
-        except Exception as error:
-            self._off = True
-            reason = f"Capture failed ({type(error).__name__}: {error})."
-            with suppress(Exception):
-                sys.stderr.write(f"rankscope: {reason} The program runs on.\n")
-            with suppress(Exception):
-                self._whole.abandon()
-            with suppress(Exception):
-                if self._rank:
-                    self._rank.note(reason)
-                    self._rank.finish("running")
-
-    def _guarded(self, function: Callable[..., None]) -> Callable[..., None]:
-        return lambda *arguments: self._guard(function, *arguments)
+    def _give_up(self, reason: str) -> None:
+        with suppress(Exception):
+            self._whole.abandon()
+        if self._rank:
+            self._rank.note(reason)
+            self._rank.finish("running")
 
     def _torch_imported(self, torch: Any) -> None:
         self._hooks = TorchHooks(torch, self._current_finder, self._guard)
         self._hooks.install()
-        watch_profilers(torch, self._guarded(self._profiler_switched))
-        worlds.watch_torch(torch, self._guarded(self._framework_joined))
+        watch_profilers(torch, self._guard.around(self._profiler_switched))
+        worlds.watch_torch(torch, self._guard.around(self._join))
         self._spans.watch_checkpoints(torch)
         if dynamo := sys.modules.get("torch._dynamo"):
             self._dynamo_imported(dynamo)
-        if not self._is_plain_child() and not script.starts_processes():
+        if not self._member.is_plain_child and not script.starts_processes():
             self._begin_whole()
 
     def _dynamo_imported(self, dynamo: Any) -> None:
@@ -122,7 +107,7 @@ class Process:
             self._hooks.hide_from(dynamo, Spans.on_collection)
 
     def _horovod_imported(self, horovod: Any) -> None:
-        worlds.watch_horovod(horovod, self._guarded(self._framework_joined))
+        worlds.watch_horovod(horovod, self._guard.around(self._join))
         if self._settings.horovod_timeline:
             horovod_timeline.enable()
 
@@ -147,19 +132,12 @@ class Process:
         self._finder.marked(None if samples is None else int(samples), device)
 
     def _mpi_joined(self, world: Place) -> None:
-        self._mpi_size = world.size
-        # A world of one may be a launcher's, or a library's that merely imports mpi4py.
-        if world.size > 1:
-            self._join(world)
+        self._join(world, through_mpi=True)
 
-    def _framework_joined(self, world: Place) -> None:
-        self._framework_size = max(world.size, self._framework_size or 0)
-        self._join(world)
-
-    def _join(self, world: Place) -> None:
-        if self._joined is None or world.size > self._joined.size:
-            self._joined = world
-        if self._rank and self._rank.place != identity.place(self._joined):
+    def _join(self, world: Place, through_mpi: bool = False) -> None:
+        if not self._member.join(world, through_mpi):
+            return
+        if self._rank and self._rank.place != self._member.place:
             if self._rank.window:
                 self._rank.window.drop_recorders(keep=False)
             self._finder = StepFinder(self._settings.step_source, self._step_ended)
@@ -176,10 +154,10 @@ class Process:
 
     def _become_rank(self, for_want_of_another: bool = False) -> Rank | None:
         if self._rank is None:
-            rank = Rank(self._settings, identity.place(self._joined), self._spans)
+            rank = Rank(self._settings, self._member.place, self._spans)
             if rank.file.holds_a_rank() if for_want_of_another else rank.file.holds_training():
                 self._whole.abandon()
-                self._off = True
+                self._guard.off = True
                 return None
             rank.clear_earlier_attempt(
                 keep_trace=any(profile.saved for profile in self._profiles())
@@ -188,12 +166,8 @@ class Process:
             self._spans.watch_collections()
             if not self._ended:
                 self._start_tending()
-        self._rank.world_size = self._framework_size or self._mpi_size
+        self._rank.world_size = self._member.world_size
         return self._rank
-
-    def _is_plain_child(self) -> bool:
-        unplaced = self._inherited_place or worlds.is_multiprocessing_child()
-        return unplaced and self._joined is None
 
     def _step_ended(self, step: StepEnd) -> None:
         rank = self._rank
@@ -201,12 +175,12 @@ class Process:
             self._whole.abandon()
             # A wrapper script's child that trains is the job. One that only infers is a helper.
             helps = step.source == "module" or worlds.is_multiprocessing_child()
-            if (helps and self._is_plain_child()) or not (rank := self._become_rank()):
+            if (helps and self._member.is_plain_child) or not (rank := self._become_rank()):
                 return
             if step.source != "module":
                 identity.announce_rank()
             # Only the thread that started a profiler can stop it.
-            worlds.watch_thread(self._guarded(self._thread_ended))
+            worlds.watch_thread(self._guard.around(self._thread_ended))
         rank.backward_passes = self._finder.backwards
         rival = Rival(during_step=self._disturbed, now=self._is_blocked())
         self._disturbed = self._script_profiles
@@ -244,21 +218,13 @@ class Process:
         """Again on joining a group, which leaves the rendezvous out."""
         if self._rank and self._rank.window:
             return
-        wanted, rank = self._settings.step_source, identity.place(self._joined).rank
-        guessed = wanted == "auto" and not self._has_steps() and self._looks_stepless()
-        asked = wanted == "whole" and not worlds.is_launcher()
-        traced = (asked or guessed) and is_traced(self._settings, rank)
-        traced = traced and not self._is_blocked() and not self._settings.native
+        rank = self._member.place.rank
+        traced = self._whole.is_expected(self._has_steps()) and is_traced(self._settings, rank)
+        traced = traced and not self._is_blocked()
         traced = traced and not RecordFile(Path(self._settings.out_dir), rank).holds_training()
         self._whole.begin(profile_for(self._settings, rank) if traced else None)
         if traced:
             self._start_tending()
-
-    def _looks_stepless(self) -> bool:
-        # A tool records once, and that must not be spent on a script that runs before the training.
-        if self._profiler.tool and not self._settings.sole_script:
-            return False
-        return script.looks_stepless() if "torch" in sys.modules else script.is_plain()
 
     def _child_started(self) -> None:
         self._launches = True
@@ -271,10 +237,10 @@ class Process:
             _thread.start_new_thread(self._tend, ())
 
     def _tend(self) -> None:
-        while not self._off and not self._ended:
+        while not self._guard.off and not self._ended:
             rank = self._rank
             with suppress(Exception):  # The file system may be back next time.
-                self._whole.enforce_limits(self._guarded(self._whole.cut_short))
+                self._whole.enforce_limits(self._guard.around(self._whole.cut_short))
                 if self._launches and not identity.descends_from_rank():
                     stop.follow_children(Path(self._settings.out_dir))
                 if rank:
@@ -282,34 +248,35 @@ class Process:
             time.sleep(poll_interval_s(rank.place.size if rank else 1))
 
     def _forked(self) -> None:
-        self._off = self._off or identity.descends_from_rank()
+        self._guard.off = self._guard.off or identity.descends_from_rank()
         self._spans.close()
         # A loader's worker would go on filling its copy of the profiler's buffers.
         for profile in self._profiles():
             if profile.active and profile.uses_torch_profiler:
                 sys.modules["torch"].autograd._enable_record_function(False)
             profile.forked()
-        if not self._off:
+        if not self._guard.off:
             self._spans.reopen()
             self._reset()
 
     def _at_exit(self) -> None:
         if self._ended:
             return
+        self._guard(self._whole.pause)
         error = getattr(sys, "last_value", None) or sys.exc_info()[1]
         crashed = bool(error.code) if isinstance(error, SystemExit) else error is not None
         outcome = "crashed" if crashed else "finished"
         self._guard(self._finder.flush)
         self._ended = True
-        if self._off and self._rank and os.getpid() == self._pid:
+        if self._guard.off and self._rank and os.getpid() == self._pid:
             with suppress(Exception):
                 self._rank.finish(outcome)
         self._guard(self._conclude, outcome, type(error).__name__)
 
     def _conclude(self, outcome: str, error: str) -> None:
-        helper = self._rank is None and (self._is_plain_child() or worlds.is_launcher())
+        helper = self._rank is None and (self._member.is_plain_child or worlds.is_launcher())
         rank = None if helper else self._become_rank(for_want_of_another=True)
-        if rank is None or (self._joined is None and rank.file.holds_a_rank()):
+        if rank is None or (self._member.joined is None and rank.file.holds_a_rank()):
             self._whole.abandon()
             return
         rank.backward_passes = self._finder.backwards

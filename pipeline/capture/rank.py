@@ -130,6 +130,8 @@ class Rank:
             profile = whole.profile if whole else self.profile
             if profile and profile.reason:
                 self.note(profile.reason)
+            if window and window.failure:
+                self.note(window.failure)
             is_trace = profile and profile.saved and self._profiler.traces
             self.file.write(
                 {

@@ -14,6 +14,11 @@ WORK_VARIABLE = "RANKSCOPE_WORK"
 """Set by `wrap.sh` in a rank that runs under a tool: the folder into which the tool writes."""
 
 
+def not_started(error: OSError) -> str:
+    """A profiler that cannot be switched on raises OSError, which must not cost the early stop."""
+    return f"The profiler could not be started: {str(error).rstrip('.')}."
+
+
 class Profile:
     def __init__(self, settings: Settings, target: Path) -> None:
         self.target = target
@@ -46,6 +51,9 @@ class Profile:
 
     def end_step(self) -> None:
         pass
+
+    def pause(self) -> None:
+        """The script is over, and what comes before `finish` is capture's own work."""
 
     def finish(self, keep: bool) -> None:
         raise NotImplementedError

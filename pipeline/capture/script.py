@@ -50,19 +50,38 @@ def looks_stepless() -> bool:
 def is_plain() -> bool:
     """Whether neither the script nor a module beside it that it names shows torch or the marker.
 
-    This is asked as Python starts, when only `sys.argv` knows the script.
+    This is asked as Python starts, when only the command line knows the script.
     """
-    main = Path(sys.argv[0] if sys.argv else "")
     try:
+        main = _main_file()
         source = main.read_bytes() if main.suffix == ".py" else None
         if source is None or _NOT_PLAIN.search(source):
             return False
         names = set(map(os.fsdecode, re.findall(rb"\w+", source)))
-        named = [path for path in main.resolve().parent.iterdir() if path.stem in names]
+        folders = [main.resolve().parent, *([Path()] if module_name() else [])]
+        named = [path for folder in folders for path in folder.iterdir() if path.stem in names]
         files = [file for path in named for file in (path, *path.glob("*.py"))]
         return not any(_NOT_PLAIN.search(f.read_bytes()) for f in files if f.suffix == ".py")
     except OSError:
         return False
+
+
+def command_line() -> list[str]:
+    """Python's own arguments. Python 3.9 has no sys.orig_argv."""
+    return list(map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]))
+
+
+def module_name() -> str | None:
+    """What follows `-m`, for as long as Python is starting."""
+    return command_line()[-len(sys.argv)].removeprefix("-m") if sys.argv[:1] == ["-m"] else None
+
+
+def _main_file() -> Path:
+    """A module is looked for in the working folder only, as importing it would run code."""
+    if (module := module_name()) is None:
+        return Path(sys.argv[0] if sys.argv else "")
+    path = Path(*module.split("."))
+    return path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
 
 
 def starts_processes() -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
+from . import script, worlds
 from .profilers import PROFILERS
-from .recorders import Profile
+from .recorders import Profile, not_started
 from .sampler import resident_bytes
 from .settings import Settings
 
@@ -21,20 +23,37 @@ class Whole:
         self.profile: Profile | None = None
         self.reason: str | None = None
         self._profiler = PROFILERS[settings.profiler]
-        self._limit_s = settings.whole_limit_s
+        self._settings = settings
         self._began_ns = time.perf_counter_ns()
         self._duration_ns: int | None = None
         self._baseline_bytes: int | None = None
         self._interruption: Any = None
+        self._ended = False
+
+    def is_expected(self, has_steps: bool) -> bool:
+        """Whether to profile from now on, since that cannot be done in hindsight."""
+        settings = self._settings
+        if settings.native:
+            return False
+        if settings.step_source != "auto" or has_steps:
+            return settings.step_source == "whole" and not worlds.is_launcher()
+        # A tool records once, and that must not be spent on a script that runs before the training.
+        if self._profiler.tool and not settings.sole_script:
+            return False
+        return script.looks_stepless() if "torch" in sys.modules else script.is_plain()
 
     def begin(self, profile: Profile | None) -> None:
         self.abandon()
-        self.profile, self._duration_ns = profile, None
-        if profile:
-            profile.prepare_whole()
-            profile.begin_step(0)
-        self._began_ns, self._baseline_bytes = time.perf_counter_ns(), None
+        self.profile, self._duration_ns, self._ended = profile, None, False
         self._interruption = self.reason = None
+        try:
+            if profile:
+                profile.prepare_whole()
+                profile.begin_step(0)
+        except OSError as error:
+            self.abandon()
+            self.reason = not_started(error)
+        self._began_ns, self._baseline_bytes = time.perf_counter_ns(), None
 
     def abandon(self) -> None:
         if self.profile:
@@ -43,12 +62,18 @@ class Whole:
                 self.profile.discard()
             self.profile = self.reason = None
 
-    def end(self) -> None:
+    def pause(self) -> None:
         if self._duration_ns is None:
             self._duration_ns = time.perf_counter_ns() - self._began_ns
             if self.profile:
-                self.profile.end_step()
-                self.profile.finish(keep=True)
+                self.profile.pause()
+
+    def end(self) -> None:
+        self.pause()
+        if self.profile and not self._ended:
+            self._ended = True
+            self.profile.end_step()
+            self.profile.finish(keep=True)
 
     def cut_short(self) -> None:
         if self.profile and self.profile.active and not self.profile.calling:
@@ -70,11 +95,12 @@ class Whole:
         if elapsed_s < _GRACE_S or self._baseline_bytes is None:
             self._baseline_bytes = resident_bytes()
         grown = resident_bytes() - self._baseline_bytes > MOST_GROWTH_BYTES
-        if grown or elapsed_s > self._limit_s:
+        if grown or elapsed_s > self._settings.whole_limit_s:
             self._interruption = _call_on_main_thread(cut_short)
 
     def steps(self) -> list[dict[str, Any]]:
-        unprofiled = "transition" if self._profiler.slows_every_step else "timed"
+        # Under the others, a rank without a profile waits for ranks that have one.
+        unprofiled = "timed" if self._profiler.name in ("none", "torch") else "transition"
         phase = "profiled" if self.profile else unprofiled
         return [{"step": 0, "phase": phase, "duration_ns": self._duration_ns, "samples": None}]
 

@@ -9,6 +9,7 @@ from .agreement import Agreement
 from .clock import Stopwatch, mark, synchronize
 from .pacing import Pacer, Plan, fixed_plan, plan_for_short_run
 from .profilers import PROFILERS
+from .recorders import not_started
 from .settings import Settings
 from .steps import StepEnd
 
@@ -57,6 +58,7 @@ class Window:
         self.overran = False
         """It had even passed its end."""
         self.held_back = False
+        self.failure: str | None = None
         self._disturbed: set[int] = set()
         self.profiled: list[int] = []
         self._settings = settings
@@ -157,6 +159,14 @@ class Window:
         if self.count >= closes:
             self.overran = self.count > closes
             return True
+        try:
+            self._record(opens, device, rival)
+        except OSError as error:
+            self.failure = not_started(error)
+            self.drop_recorders(keep=False)
+        return False
+
+    def _record(self, opens: int, device: Any, rival: Rival) -> None:
         if self.count == opens and not rival.now:
             self._prepared = True
             for recorder in self._recorders:
@@ -169,4 +179,3 @@ class Window:
                 recorder.begin_step(self.count)
             if first:
                 self._stopwatch.restart(mark(device))
-        return False

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
 
-from . import identity, worlds
+from . import identity, script, worlds
 
 SHELL_VARIABLE = "RANKSCOPE_WRAP_SHELL"
 SCRIPT_VARIABLE = "RANKSCOPE_WRAP"
@@ -23,17 +22,13 @@ def place_marks() -> str:
 
 def restart_under_tool() -> None:
     """Before the script has done anything. Returns only if this process is not to be wrapped."""
-    if not (script := os.environ.get(SCRIPT_VARIABLE)):
+    if not (wrapper := os.environ.get(SCRIPT_VARIABLE)):
         return
-    # Python 3.9 has no sys.orig_argv.
-    words = list(map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]))
-    program = sys.argv[0]
-    if program == "-m":
-        program = words[-len(sys.argv)].removeprefix("-m")
+    program = script.module_name() or sys.argv[0]
     if worlds.names_a_launcher(program):
         if "accelerate" in program:  # It gives a single process no rank.
             os.environ[TASK_VARIABLE] = ""
         return
     if program != "-c" and place_marks() != os.environ.get(TASK_VARIABLE):
         shell = os.environ[SHELL_VARIABLE]
-        os.execvp(shell, [shell, script, sys.executable, *words])
+        os.execvp(shell, [shell, wrapper, sys.executable, *script.command_line()])

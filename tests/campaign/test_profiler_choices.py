@@ -76,11 +76,25 @@ def test_ranges_of_ranks_give_their_union(ranges):
 )
 def test_a_program_is_native_unless_python_shows(tmp_path, command, native):
     (tmp_path / "calls-python.sh").write_text('"$PYTHON" -m pkg\n')
-    (tmp_path / "calls-c.sh").write_text("./solver\n")
+    (tmp_path / "calls-c.sh").write_text("#!/bin/sh\n# See plot.py\n./solver\n")
     (tmp_path / "console-script").write_text("#!/opt/env/bin/python3.12\n")
     (tmp_path / "console-script").chmod(0o755)
     program = Program(shlex.split(command), tmp_path, os.defpath, "tasks")
     assert program.is_native(PROFILERS["nsys"]) == native
+
+
+def test_an_mpi_program_is_found_among_wrappers_options_and_its_own_arguments(tmp_path):
+    tools.planted_in_c(tmp_path)
+    path = f"{tmp_path}:{os.defpath}"
+    for command in (
+        "timeout 60 ./planted",
+        "stdbuf -oL planted --plot-with plot.py",
+        "mpirun --oversubscribe planted test",
+        "planted python",
+    ):
+        program = Program(command.split(), tmp_path, path, "mpi")
+        assert program.executable == tmp_path / "planted", command
+        assert program.is_native(PROFILERS["nsys"]), command
 
 
 def test_a_scripts_argument_is_not_taken_for_the_program(tmp_path):

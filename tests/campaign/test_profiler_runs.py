@@ -19,6 +19,7 @@ from tests.nsys_tool import path_with_nsys
 
 TWO = {"ranks": [2]}
 PYTHON = [sys.executable, PLANTED]
+NEW_PYTHON = Path(__file__).parents[2] / ".tools" / "python" / "bin" / "python"
 
 
 @pytest.fixture
@@ -67,6 +68,22 @@ def test_a_run_without_a_profile_fails_with_its_reason(project, vtune, settings,
     assert project.verdicts() == {"r1-vtune-0": "no_profile"}
 
 
+@pytest.mark.parametrize(
+    ("refused", "cause", "said"),
+    [("resume", "no_profile", "could not be started"), ("pause", "completed", "after the window")],
+)
+def test_a_tool_that_cannot_be_steered_does_not_cost_the_early_stop(
+    project, vtune, refused, cause, said
+):
+    loop = "for _ in range(50): sys.rankscope_step()\nopen('published', 'w')\n"
+    (project.folder / "job.py").write_text(f"import sys\n{loop}")
+    env = {"VTUNE_REFUSES": refused}
+    project.write(command=[sys.executable, "job.py"], profilers="vtune", env=env)
+    assert said in project.run(status=int(cause != "completed")).stderr
+    assert project.verdicts() == {"r1-vtune-0": cause}
+    assert not (project.folder / "published").exists()
+
+
 def test_a_tool_that_the_job_lacks_costs_one_short_run_and_holds_back_no_other(project):
     project.write(matrix={"ranks": [1, 2]}, profilers="vtune, none", prologue="true")
     assert "vtune is not on PATH in the job" in project.run(status=1).stderr
@@ -106,7 +123,36 @@ def test_a_script_without_steps_is_profiled_whole_beside_a_module_named_profile(
     (project.folder / "job.py").write_text("import profile\nfor _ in range(7): profile.work()\n")
     project.write(command=[sys.executable, "job.py"], profilers="cprofile")
     project.run()
-    assert cost_by_rank(project.table("hotspots"), "work", "calls") == {0: 7}
+    rows = project.table("hotspots")
+    assert cost_by_rank(rows, "work", "calls") == {0: 7}
+    assert cost_by_rank(rows, "_become_rank", "calls") == {0: 0}
+
+
+def test_a_module_is_profiled_whole_and_its_unprofiled_ranks_give_no_timing(project, vtune):
+    (project.folder / "job").mkdir()
+    (project.folder / "job" / "__main__.py").write_text("sum(range(9))\n")
+    project.write(command=["env", sys.executable, "-m", "job"], matrix=TWO, profilers="vtune")
+    project.run("--profiled-ranks=1")
+    assert [phases(project, rank) for rank in (0, 1)] == [["transition"], ["profiled"]]
+
+
+@pytest.mark.skipif(not NEW_PYTHON.exists(), reason="needs tools/install-foreign-python")
+def test_cprofile_of_a_new_python_keeps_to_the_training_thread(project):
+    (project.folder / "job.py").write_text(
+        "import sys, threading, time\n"
+        "asked, answered = threading.Semaphore(0), threading.Semaphore(0)\n"
+        "def elsewhere():\n    answered.release()\n"
+        "def serve():\n    while asked.acquire(): elsewhere()\n"
+        "def work():\n    asked.release()\n    answered.acquire()\n    time.sleep(0.2)\n"
+        "threading.Thread(target=serve, daemon=True).start()\n"
+        "while True:\n    work()\n    sys.rankscope_step()\n"
+    )
+    project.write(command=[str(NEW_PYTHON), "job.py"], profilers="cprofile")
+    project.run()
+    stats = pstats.Stats(str(ranks_of(project) / "rank0.pstats")).stats
+    calls = {name: figures[1] for (_, _, name), figures in stats.items()}
+    assert (calls["work"], calls["<built-in method time.sleep>"]) == (2, 2)
+    assert not calls.keys() & {"elsewhere", "tend"}
 
 
 def test_time_in_the_loops_own_lines_is_not_lost(project):
@@ -149,9 +195,11 @@ def test_nsys_sees_the_calls_of_mpi4py(project, monkeypatch):
 def test_a_c_program_completes_under_each_profiler_that_can_see_it(project, vtune):
     tools.need("valgrind")
     program = tools.planted_in_c(project.folder)
-    project.write(command=["mpiexec", program], matrix=TWO, profilers="callgrind, vtune, none")
+    project.write(
+        command=["mpiexec", program, "python"], matrix=TWO, profilers="callgrind, vtune, none"
+    )
     project.run("--profiled-ranks=1")
-    assert set(project.verdicts().values()) == {"completed"}
+    assert {(run.state, run.reason) for run in project.runs().values()} == {("completed", None)}
     rows = project.table("hotspots")
     assert {(row["profiler"], row["rank"]) for row in rows} == {("callgrind", 1), ("vtune", 1)}
     [row] = project.table("scaling")

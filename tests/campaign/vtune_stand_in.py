@@ -98,6 +98,8 @@ def main(words):
     if not folder.is_dir():
         return f"vtune: Error: Cannot find the result {folder}"
     if action == "command":
+        if options["command"] == os.environ.get("VTUNE_REFUSES"):
+            return "vtune: Error: No collection answers."
         return switch(folder, on=options["command"] == "resume")
     if not (folder / "finalized").exists() or options.get("format") != "csv":
         return "vtune: Error: Only CSV reports of a finalized result are stood in for."

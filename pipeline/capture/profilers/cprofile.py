@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
 import importlib
 import marshal
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,10 @@ Function = tuple[str, int, str]
 
 ALREADY_RUNNING: Function = ("~", 0, "<the loop around the steps>")
 """cProfile sees only calls that begin while it is on, and so not the training loop's own lines."""
+_EVENTS = (
+    "PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND",
+    "CALL", "C_RETURN", "C_RAISE",
+)  # fmt: skip
 
 
 class CProfile(Profile):
@@ -24,27 +30,57 @@ class CProfile(Profile):
         super().__init__(settings, target)
         self._profiler: Any = None
         self._began_s = 0.0
+        self._elapsed_s: float | None = None
 
     def begin_step(self, step: int) -> None:
         if self._profiler is None:
             # `import cProfile` would import a `profile.py` beside the script.
-            self._profiler = importlib.import_module("_lsprof").Profiler()
+            profiler = importlib.import_module("_lsprof").Profiler()
+            try:
+                profiler.enable()
+            except ValueError as error:
+                raise OSError("the script runs a Python profiler of its own") from error
+            self._profiler = profiler
+            _keep_to_this_thread(profiler)
             self._began_s = time.perf_counter()
-            self._profiler.enable()
+
+    def pause(self) -> None:
+        if self._profiler is not None and self._elapsed_s is None:
+            self._profiler.disable()
+            self._elapsed_s = time.perf_counter() - self._began_s
 
     def forked(self) -> None:
         self.finish(keep=False)
 
     def finish(self, keep: bool) -> None:
+        self.pause()
         profiler, self._profiler, self.active = self._profiler, None, False
-        if profiler is None:
-            return
-        profiler.disable()
-        elapsed_s = time.perf_counter() - self._began_s
-        if keep:
+        if keep and profiler is not None:
+            stats = _pstats(profiler.getstats(), self._elapsed_s or 0.0)
             with replacing(self.target) as temporary:
-                temporary.write_bytes(marshal.dumps(_pstats(profiler.getstats(), elapsed_s)))
+                temporary.write_bytes(marshal.dumps(stats))
             self.saved = True
+
+
+def _keep_to_this_thread(profiler: Any) -> None:
+    """From Python 3.12 cProfile puts the calls of all threads on one stack.
+
+    A thread that falls asleep is then charged for whatever the training does meanwhile.
+    """
+    if (monitoring := getattr(sys, "monitoring", None)) is None:
+        return
+    tool, current, thread = monitoring.PROFILER_ID, _thread.get_ident, _thread.get_ident()
+
+    def filtered(callback: Any) -> Any:
+        return lambda *arguments: callback(*arguments) if current() == thread else None
+
+    wanted = monitoring.get_events(tool)
+    monitoring.set_events(tool, 0)
+    for event in (getattr(monitoring.events, name) for name in _EVENTS):
+        if callback := monitoring.register_callback(tool, event, None):
+            monitoring.register_callback(tool, event, filtered(callback))
+    profiler.clear()
+    monitoring.set_events(tool, wanted)
 
 
 def _function(code: Any) -> Function:

@@ -15,6 +15,7 @@ _COMMAND_TIMEOUT_S = 120
 # Under MPI, VTune adds the host's name to the folder, and ranks that share one share a result.
 # Each rank therefore has a folder of its own, whatever VTune makes of its name.
 _COLLECT = """\
+unset PMI_RANK PMI_ID
 for rs_result in "$rs_work"/result*; do
     [ -d "$rs_result" ] || continue
     for rs_report in summary top-down hotspots; do
@@ -59,7 +60,10 @@ class Vtune(ToolProfile):
     def stop(self, keep: bool) -> None:
         if self._collecting:
             self._collecting = False
-            self._command("pause")
+            try:
+                self._command("pause")
+            except OSError as error:
+                self.reason = f"The profile also covers what came after the window: {error}"
 
     def _command(self, action: str) -> None:
         import subprocess
@@ -67,14 +71,17 @@ class Vtune(ToolProfile):
         result = next(self.work.glob("result*"), self.work / "result")
         # Seeing a rank, VTune would add the host's name to the folder's a second time.
         hidden = (VARIABLE, "PMI_RANK", "PMI_ID")
-        done = subprocess.run(
-            [os.environ["RANKSCOPE_TOOL"], "-command", action, "-r", str(result)],
-            env={name: value for name, value in os.environ.items() if name not in hidden},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_COMMAND_TIMEOUT_S,
-        )
+        try:
+            done = subprocess.run(
+                [os.environ["RANKSCOPE_TOOL"], "-command", action, "-r", str(result)],
+                env={name: value for name, value in os.environ.items() if name not in hidden},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_COMMAND_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise OSError(f"vtune -command {action} gave no answer") from error
         if done.returncode:
             raise OSError(f"vtune -command {action} said: {done.stderr.strip()[-200:]}")
 

@@ -1,0 +1,42 @@
+"""The worlds of ranks that a process has joined, and what that makes of it."""
+
+from __future__ import annotations
+
+from . import identity, worlds
+from .identity import Place
+
+
+class Membership:
+    def __init__(self) -> None:
+        self.joined: Place | None = None
+        """The largest so far."""
+        self._inherited_place = identity.is_plain_child()
+        self._framework_size: int | None = None
+        self._mpi_size: int | None = None
+
+    @property
+    def place(self) -> Place:
+        return identity.place(self.joined)
+
+    @property
+    def world_size(self) -> int | None:
+        return self._framework_size or self._mpi_size
+
+    @property
+    def is_plain_child(self) -> bool:
+        """Its rank is only its parent's."""
+        unplaced = self._inherited_place or worlds.is_multiprocessing_child()
+        return unplaced and self.joined is None
+
+    def join(self, world: Place, through_mpi: bool) -> bool:
+        """Returns whether this shows the process to be a rank."""
+        if not through_mpi:
+            self._framework_size = max(world.size, self._framework_size or 0)
+        else:
+            self._mpi_size = world.size
+            # A world of one may be a launcher's, or a library's that merely imports mpi4py.
+            if world.size == 1:
+                return False
+        if self.joined is None or world.size > self.joined.size:
+            self.joined = world
+        return True
