@@ -78,11 +78,11 @@ class _Context(msgspec.Struct):
 
 
 def descheduled(
-    run: Run, late: int, peers: list[int], excess_us: float, least_cpu_us: float
+    run: Run, seen: Cause, late: int, peers: list[int], excess_us: float, usual_us: float
 ) -> Cause | None:
-    """Its extra time was not CPU time, and the system took its core far more often than others'.
+    """Its extra time was not CPU time, and cannot have been a sleep.
 
-    `least_cpu_us` is what a step of the others must use, for there to be work to interrupt.
+    `seen` is where the time went, and `usual_us` the own work of a punctual rank in a step.
     """
     ranks, marks = {rank.number: rank for rank in run.ranks()}, pd.DataFrame(run.table("steps"))
     own, *others = (
@@ -93,16 +93,19 @@ def descheduled(
     if not own or not known:
         return None
     (cpu_us, switches), (usual_cpu_us, usual_switches) = own, np.median(known, axis=0)
-    if (
-        cpu_us - usual_cpu_us > excess_us / 2
-        or usual_cpu_us < least_cpu_us
-        or switches < _TIMES_THE_SWITCHES * (usual_switches + 1)
-        or (switches - usual_switches) * _LONGEST_ABSENCE_US < excess_us
-    ):
+    # On a busy node, a rank with more to do is also off its core for longer.
+    does_more = cpu_us - usual_cpu_us > min(excess_us, usual_cpu_us) / 2
+    if does_more or switches * _LONGEST_ABSENCE_US < excess_us:
+        return None
+    # PyTorch's own operators never sleep. Elsewhere only the count of switches can tell, and it is
+    # weak evidence: gloo's threads alone cause dozens in a step.
+    may_sleep = seen.activity != "compute" or not (seen.name or "aten::").startswith("aten::")
+    is_interrupted = switches >= _TIMES_THE_SWITCHES * (usual_switches + 1)
+    if may_sleep and not (is_interrupted and usual_cpu_us >= usual_us / 2):
         return None
     evidence = (
-        f"that time off its core, which it loses {rounded(switches)} times a step against "
-        f"{rounded(usual_switches)} on other ranks"
+        f"that time off its core: it gets {duration(cpu_us)} of CPU time a step against "
+        f"{duration(usual_cpu_us)} on other ranks, and loses the core {rounded(switches)} times"
     )
     return Cause("descheduled", None, evidence)
 

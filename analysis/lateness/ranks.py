@@ -172,10 +172,8 @@ def _culprit(
     if not in_turns and not cells["on_device"].any() and cause.activity in ("compute", "host"):
         peers = [rank for rank in case.ranks if rank not in ranks]
         mean_us = excess_us * cells["step"].nunique() / len(case.model.graph.steps)
-        # Operators do not sleep, but other time on the host may, and a sleep cannot be stretched.
-        unproven_us = cells["usual_ns"].mean() / 1000 if cause.activity == "host" else 0
-        late = int(cells["rank"].iloc[0])
-        cause = descheduled(case.run, late, peers, mean_us, unproven_us / 2) or cause
+        late, usual_us = int(cells["rank"].iloc[0]), cells["usual_ns"].mean() / 1000
+        cause = descheduled(case.run, cause, late, peers, mean_us, usual_us) or cause
     last = case.calls[case.calls["rank"].isin(ranks)].groupby("collective")["is_last"].any()
     return Culprit(
         scope="rank" if in_turns or len(ranks) == 1 else "node",

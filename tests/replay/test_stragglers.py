@@ -103,6 +103,25 @@ def test_a_rank_that_loses_its_core_is_told_from_one_that_works_or_sleeps(
     assert found(tmp_path, "rank", "cause") == [(1, cause)]
 
 
+@pytest.mark.parametrize(
+    ("name", "cpu_s", "cause"),
+    [("aten::mm", 0.3, "descheduled"), ("aten::mm", 0.45, "compute"), ("my::op", 0.3, "compute")],
+)
+def test_operators_that_take_longer_on_the_same_cpu_time_lost_the_core(
+    tmp_path, name, cpu_s, cause
+):
+    for rank, (work_us, used_s) in enumerate([(50_000, 0.25), (150_000, cpu_s)]):
+        trace = Trace(rank, 2, f"n{rank}")
+        for step, at in enumerate(range(0, 800_000, 160_000)):
+            trace.step(step, at, at + 160_000).operator(name, at, at + work_us)
+            trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + 159_990, 9)
+        trace.write(tmp_path)
+        samples = {"time_ns": [wall_ns(0), wall_ns(800_000)], "cpu_system_s": [0, 0]}
+        samples |= {"cpu_user_s": [0, used_s], "involuntary_switches": [0, 100]}
+        write_record(tmp_path, rank, 2, samples=samples)
+    assert found(tmp_path, "rank", "cause") == [(1, cause)]
+
+
 @pytest.mark.parametrize("jitter", [0.01, 0.05, 0.2])
 @pytest.mark.parametrize(("steps", "ranks"), [(3, 2), (3, 4), (5, 2), (5, 8), (20, 32)])
 def test_noise_is_not_named_and_a_real_straggler_is(steps, ranks, jitter):
