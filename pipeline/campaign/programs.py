@@ -18,6 +18,7 @@ _MPI_LIBRARY = re.compile(rb"\0libmpi\w*\.so")
 _PASSES_ON = (
     "chrt", "env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout",
 )  # fmt: skip
+_MOST_WORDS = 2000
 _INTERPRETERS = ("bash", "dash", "ksh", "make", "sh", "zsh")
 
 
@@ -87,5 +88,16 @@ def shows(word: str, command: list[str], workdir: Path, path: str | None) -> boo
     return any(word in text for text in _texts(command, workdir, path))
 
 
+def in_script(command: list[str], workdir: Path, path: str | None) -> list[Path]:
+    """The MPI and -pg programs that a shell script without Python names."""
+    if shows_python(command, workdir, path):
+        return []
+    scripts = "\n".join(_texts(command, workdir, path)[len(command) :])
+    words = list(dict.fromkeys(re.findall(r"[\w./+-]{1,255}", scripts)))[:_MOST_WORDS]
+    found = (located(word, workdir, path) for word in words)
+    return [file.absolute() for file in found if file and _is_application(file)]
+
+
 def links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
-    return _MPI_LIBRARY.search(head(executable(command, workdir, path))) is not None
+    files = [executable(command, workdir, path), *in_script(command, workdir, path)]
+    return any(_MPI_LIBRARY.search(head(file)) for file in files)

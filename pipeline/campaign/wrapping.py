@@ -130,11 +130,13 @@ class Wrapping:
         self, out: Path, interpreter: str, staging_dir: str | None, stops: bool, must_run: bool
     ) -> str:
         """With `must_run`, the program runs unprofiled where the tool fails to start it."""
-        tool, native = self.profiler.tool, self.native
+        tool, native, program = self.profiler.tool, self.native, self.program
+        in_script = programs.in_script(program.command, program.workdir, program.path)
         facts = {
             "profiler": self.profiler,
             "tool": tool,
-            "shell": tool and tool.shell(Request(self.options, native, self.program.uses_mpi)),
+            "shell": tool
+            and tool.shell(Request(self.options, native, program.uses_mpi, in_script)),
             "collects_early": tool and tool.collects_early and not (stops or native),
             "native": native,
             "ranks": self.ranks,

@@ -84,6 +84,10 @@ def _main_file() -> Path:
     return path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
 
 
+def names_cprofile() -> bool:
+    return "cProfile" in _names()
+
+
 def starts_processes() -> bool:
     return "multiprocessing" in _names()
 

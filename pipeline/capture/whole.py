@@ -40,7 +40,12 @@ class Whole:
         # A tool records once, and that must not be spent on a script that runs before the training.
         if self._profiler.tool and not settings.sole_script:
             return False
-        return script.looks_stepless() if "torch" in sys.modules else script.is_plain()
+        if "torch" not in sys.modules:
+            return script.is_plain()
+        # cProfile leaves nothing behind when it is given up at the first step.
+        if self._profiler.name == "cprofile":
+            return not (script.names_cprofile() or worlds.is_launcher())
+        return script.looks_stepless()
 
     def begin(self, profile: Profile | None) -> None:
         self.abandon()

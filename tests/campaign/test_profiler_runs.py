@@ -189,7 +189,7 @@ def test_nsys_sees_the_calls_of_mpi4py(project, monkeypatch):
     (project.folder / "job.py").write_text(f"import sys\nfrom mpi4py import MPI\n{loop}")
     project.write(command=[sys.executable, "job.py"], matrix=TWO, profilers="nsys")
     project.run()
-    assert {6, 7} <= {row["step"] for row in project.table("collectives")}
+    assert {6, 7} == {row["step"] for row in project.table("collectives")}
 
 
 def test_a_c_program_completes_under_each_profiler_that_can_see_it(project, vtune):
@@ -216,6 +216,30 @@ def test_a_c_program_that_ends_badly_is_named(project, word, cause, said):
     project.write(command=[tools.planted_in_c(project.folder, "-pg"), word], profilers="gprof")
     assert said in project.run(status=1).stderr
     assert project.verdicts() == {"r1-gprof-0": cause}
+
+
+def test_gprof_finds_the_mpi_program_that_a_shell_script_starts(project):
+    tools.planted_in_c(project.folder, "-pg")
+    (project.folder / "job.sh").write_text("ulimit -c 0\n./planted\n")
+    project.write(command=["bash", "job.sh"], matrix=TWO, profilers="gprof")
+    project.run()
+    assert cost_by_rank(project.table("hotspots"), "hot_spot", "calls") == {0: 0, 1: 3}
+
+
+def test_a_late_signal_of_gprofs_timer_does_not_kill_a_program_under_callgrind(project):
+    tools.need("valgrind")
+    project.write(command=["sh", "-c", "kill -s PROF $$"], profilers="callgrind")
+    project.run()
+    assert project.verdicts() == {"r1-callgrind-0": "completed"}
+
+
+def test_cprofile_covers_a_torch_script_that_turns_out_to_have_no_steps(project):
+    source = "from torch import nn\ndef train(): pass\nfor _ in range(3): train()\n"
+    (project.folder / "job.py").write_text(source)
+    project.write(command=[sys.executable, "job.py"], profilers="cprofile")
+    project.run()
+    stats = pstats.Stats(str(ranks_of(project) / "rank0.pstats")).stats
+    assert [calls for (_, _, name), (calls, *_) in stats.items() if name == "train"] == [3]
 
 
 def test_a_python_built_for_gprof_is_profiled_over_the_window(project):

@@ -28,8 +28,9 @@ fi"""
 
 def _shell(request: Request) -> Shell:
     pausable = '[ "$(uname -m)" = x86_64 ] && rs_at_start=no || rs_at_start=yes'
+    # As a -pg program ends, Valgrind may deliver its timer's last signal after the handler is gone.
     return Shell(
-        before="rs_at_start=yes" if request.native else pausable,
+        before="trap '' PROF\n" + ("rs_at_start=yes" if request.native else pausable),
         prefix=[
             "valgrind --tool=callgrind --quiet --vgdb=no --trace-children=yes",
             # Otherwise a thread that spins, as MPI's do, starves the others.

@@ -17,6 +17,8 @@ class Request:
     native: bool
     """Nothing inside the program will start the profile, so it covers the whole run."""
     uses_mpi: bool
+    in_script: Sequence[Path] = ()
+    """Compiled programs that the command's shell script names."""
 
     def gives(self, *spellings: str) -> bool:
         return any(is_option(word, spelling) for word in self.options for spelling in spellings)

@@ -18,7 +18,7 @@ _FOR_PYTHON = "For a plain Python, use cprofile, or else nsys, vtune or callgrin
 
 _BEFORE = f"""\
 rs_built=
-for rs_word; do
+for rs_word in "$@" IN_SCRIPT; do
     rs_file=$(command -v -- "$rs_word") && [ -f "$rs_file" ] && [ -x "$rs_file" ] &&
         grep -qs {_SIGN} "$rs_file" && rs_built=$rs_file && break
 done
@@ -37,7 +37,8 @@ fi"""
 
 
 def _shell(request: Request) -> Shell:
-    return Shell(before=_BEFORE, collect=_COLLECT.format(options=shlex.join(request.options)))
+    before = _BEFORE.replace("IN_SCRIPT", shlex.join(map(str, request.in_script)))
+    return Shell(before=before, collect=_COLLECT.format(options=shlex.join(request.options)))
 
 
 def _objection(program: Path) -> str | None:
