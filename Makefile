@@ -7,7 +7,7 @@ demo: .venv/.ready
 	$(BIN)/rankscope demo
 
 test: .venv/.ready .venv/.frameworks
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -79,17 +81,24 @@ def test_the_timeline_holds_the_allocators_own_totals(corpus, job):
     assert set(table("memory_timeline", path).dropna()["allocated_bytes"]) <= totals
 
 
+TWO_RECORDINGS = """
+import torch
+with torch.profiler.profile(profile_memory=True):
+    released_unseen = torch.ones(10_000_000)
+del released_unseen
+with torch.profiler.profile(profile_memory=True) as profile:
+    kept = torch.ones(1_000_000)
+    kept.cos().sum()
+    kept[:500_000].sin()
+    del kept
+profile.export_chrome_trace("trace.json")
+"""
+
+
 def test_tensors_of_a_real_run_on_the_cpu(tmp_path):
-    torch = pytest.importorskip("torch")
-    with torch.profiler.profile(profile_memory=True):
-        released_unseen = torch.ones(10_000_000)
-    del released_unseen
-    with torch.profiler.profile(profile_memory=True) as profile:
-        kept = torch.ones(1_000_000)
-        kept.cos().sum()
-        kept[:500_000].sin()
-        del kept
-    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    pytest.importorskip("torch")
+    # In a process of its own, since torch would also report tensors that other tests left.
+    subprocess.run([sys.executable, "-c", TWO_RECORDINGS], cwd=tmp_path, check=True)
     # Two tensors, and the sum.
     assert values(table("memory", tmp_path), "peak_bytes", "basis") == [(8_000_004, "window")]
     holders = values(table("memory_holders", tmp_path), "operator", "bytes")

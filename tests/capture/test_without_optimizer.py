@@ -53,7 +53,8 @@ def test_only_a_script_with_no_sign_of_a_model_is_profiled_from_its_start(
 ):
     (tmp_path / "experiment.py").touch()
     (tmp_path / "main.py").write_text(source)
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(tmp_path / "main.py"))
+    main = str(tmp_path / "main.py")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", main, raising=False)
     monkeypatch.setattr(script, "_names", script._names.__wrapped__)
     assert script.looks_stepless() == stepless
 
