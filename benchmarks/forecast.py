@@ -11,22 +11,29 @@ from pathlib import Path
 from harness import scratch, verdict
 from sandbox import cluster, rows, run_campaign, sleeper
 
-RATES = ("200mbit", "400mbit")
-WORKLOADS = ("plain", "buckets", "fsdp")
+RATES = ("100mbit", "200mbit", "400mbit")
+# FSDP's Python does not sleep. With fewer layers, eight ranks crowd two cores less.
+WORKLOADS = {
+    "plain": ["plain"],
+    "buckets": ["buckets"],
+    "fsdp": ["fsdp"],
+    "fsdp-2-layers": ["fsdp", "--layers=2"],
+}
 WINDOW = {"warmup": 3, "timed": 12, "profiled": 4}
 TARGETS = {(1, 2): 0.07, (1, 2, 4): 0.05}
 """The nodes that the forecast may see, and the error allowed."""
 
 
 def record(folder: Path) -> None:
-    with cluster(8) as nodes:
-        for rate, workload in product(RATES, WORKLOADS):
-            nodes.rate(rate)
-            run_campaign(
-                folder / f"{workload}-{rate}", sleeper(workload), [1, 2, 4, 8], window=WINDOW
-            )
-        nodes.rate(RATES[0])
-        run_campaign(folder / "again", sleeper(WORKLOADS[0]), [1, 2, 4], window=WINDOW)
+    wanted = {
+        folder / f"{name}-{rate}": (rate, WORKLOADS[name], [1, 2, 4, 8])
+        for rate, name in product(RATES, WORKLOADS)
+    } | {folder / "again": ("200mbit", WORKLOADS["plain"], [1, 2, 4])}
+    if missing := {out: case for out, case in wanted.items() if not out.exists()}:
+        with cluster(8) as nodes:
+            for out, (rate, arguments, sizes) in missing.items():
+                nodes.rate(rate)
+                run_campaign(out, sleeper(*arguments), sizes, window=WINDOW)
 
 
 def forecast_from(campaign: Path, sizes: tuple[int, ...]) -> dict[str, float]:
@@ -54,7 +61,7 @@ def check(folder: Path) -> bool:
             print(f"; from {sizes} {errors[sizes][-1]:+.1%} ({interval})", end="")
         print()
     print(f"The interval held the truth {sum(held)} times of {len(held)}.")
-    twice = (folder / f"{WORKLOADS[0]}-{RATES[0]}", folder / "again")
+    twice = (folder / "plain-200mbit", folder / "again")
     steps = [row["verdict"] for row in rows("compare", *twice) if row["scope"] == "step"]
     results = [
         verdict(f"from {sizes} within {most:.0%}", max(map(abs, errors[sizes])) <= most)
@@ -67,8 +74,7 @@ def main() -> bool:
     with scratch() as temporary:
         temporary.chmod(0o755)
         folder = Path(sys.argv[1]).absolute() if sys.argv[1:] else temporary
-        if not (folder / "again").exists():
-            record(folder)
+        record(folder)
         return check(folder)
 
 

@@ -52,9 +52,9 @@ class Samples(torch.utils.data.Dataset):
         return torch.ones(self.width)
 
 
-def build(workload, megabytes, seconds):
+def build(workload, layers, megabytes, seconds):
     """The model, and its width."""
-    layers = 1 if workload == "plain" else 4
+    layers = 1 if workload == "plain" else layers
     width = round((megabytes * 1e6 / 4 / layers) ** 0.5 / 8) * 8
     model = torch.nn.Sequential(*(Layer(width, seconds / layers) for _ in range(layers)))
     if workload == "fsdp":
@@ -69,6 +69,7 @@ def build(workload, megabytes, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=["plain", "buckets", "fsdp"])
+    parser.add_argument("--layers", type=int, default=4, help="of buckets and fsdp")
     parser.add_argument("--megabytes", type=float, default=3.2, help="of gradients")
     parser.add_argument("--work-ms", type=float, default=150)
     parser.add_argument("--slow-rank", type=int, help="the one with the extras; default: all")
@@ -80,7 +81,7 @@ def main():
     dist.init_process_group("gloo")
     is_slow = options.slow_rank in (None, int(os.environ["RANK"]))
     seconds = (options.work_ms + is_slow * options.extra_work_ms) / 1000
-    model, width = build(options.workload, options.megabytes, seconds)
+    model, width = build(options.workload, options.layers, options.megabytes, seconds)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     samples = Samples(width, is_slow * options.extra_input_ms / 1000)
     for batch in torch.utils.data.DataLoader(samples, batch_size=BATCH):

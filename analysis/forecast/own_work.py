@@ -23,12 +23,7 @@ def factors(
     measured: Mapping[Shape, Work], start: Shape, target: Shape, is_strong: bool, step_us: float
 ) -> tuple[Work, Work]:
     """From `start` to `target`: the likely factors, and the worst that the measurements allow."""
-    others = [shape for shape in measured if shape.ranks != start.ranks]
-    if not is_strong:
-        # Filling a node, or joining a second one, costs once.
-        others = [
-            s for s in others if 1 < s.ranks < start.ranks and (s.nodes > 1) == (start.nodes > 1)
-        ]
+    others = [s for s in measured if s.ranks < start.ranks or (is_strong and s.ranks > start.ranks)]
     other = min(others, key=lambda shape: abs(math.log(shape.ranks / start.ranks)), default=None)
     if other is None:
         share = start.ranks / target.ranks if is_strong else 1.0
@@ -39,7 +34,11 @@ def factors(
         shared = Work(*(_by_amdahl(*sizes, *pair) for pair in times))
         return shared, shared
     host, device = (_by_trend(*sizes, *pair, _TREND * step_us) for pair in times)
-    return Work(host[0], device[0]), Work(host[1], device[1])
+    by_doubling, by_rank = Work(host[0], device[0]), Work(host[1], device[1])
+    # The first peer, or the second node, most likely costs once.
+    if other.ranks == 1 or (other.nodes > 1) != (start.nodes > 1):
+        return Work(1.0, 1.0), by_doubling
+    return by_doubling, by_rank
 
 
 def _by_amdahl(start: int, other: int, target: int, start_us: float, other_us: float) -> float:
