@@ -83,6 +83,7 @@ def test_the_timeline_holds_the_allocators_own_totals(corpus, job):
 
 TWO_RECORDINGS = """
 import torch
+torch.set_num_threads(1)  # a parallel sum takes a buffer with a number for each thread
 with torch.profiler.profile(profile_memory=True):
     released_unseen = torch.ones(10_000_000)
 del released_unseen
@@ -97,7 +98,6 @@ profile.export_chrome_trace("trace.json")
 
 def test_tensors_of_a_real_run_on_the_cpu(tmp_path):
     pytest.importorskip("torch")
-    # In a process of its own, since torch would also report tensors that other tests left.
     subprocess.run([sys.executable, "-c", TWO_RECORDINGS], cwd=tmp_path, check=True)
     # Two tensors, and the sum.
     assert values(table("memory", tmp_path), "peak_bytes", "basis") == [(8_000_004, "window")]
