@@ -61,3 +61,12 @@ def during(events: Array, *kinds: int) -> Intervals:
     """When any of the events, or any of those of the given kinds, is under way."""
     chosen = events[np.isin(events["kind"], kinds)] if kinds else events
     return cover(chosen["start_ns"], chosen["end_ns"])
+
+
+def span_of(events: Array) -> Intervals:
+    """From the first to the last of the events, in each profiling window."""
+    windows = [events[events["window"] == window] for window in np.unique(events["window"])]
+    return cover(
+        np.array([window["start_ns"].min() for window in windows]),
+        np.array([window["end_ns"].max() for window in windows]),
+    )

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.nesting import self_times_ns
-from rankscope.analysis.tables.collectives import collectives
-from rankscope.analysis.tables.frames import map_ranks, ranks_in_depth
+from rankscope.analysis.tables.collectives import between_ranks, collectives
+from rankscope.analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
 from rankscope.analysis.tables.runs import node_count
 from rankscope.analysis.tables.sizes import Size, all_series
 from rankscope.analysis.tables.steps import PARTS, steps
@@ -47,11 +47,7 @@ def sides(store: Store, engine: Engine) -> list[Side]:
         if run.info.name in with_steps and run.info.state == "completed":
             traced[run.info.config, run.info.ranks, node_count(run)].append(run)
     return [
-        Side(
-            key,
-            timed.get(key),
-            [r for r in traced[key] if r.info.profiler == "torch"] or traced[key],
-        )
+        Side(key, timed.get(key), preferring_torch(traced[key]))
         for key in dict.fromkeys([*timed, *traced])
     ]
 
@@ -72,7 +68,7 @@ def per_step(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
 
 
 def _collectives(table: pd.DataFrame, run: Run) -> pd.DataFrame:
-    own = table[(table["run"] == run.info.name) & (table["group_size"].fillna(2) > 1)]
+    own = between_ranks(table[table["run"] == run.info.name])
     names = [
         op if pd.isna(size) else f"{op}, {byte_size(size)}"
         for op, size in zip(own["op"], own["bytes"], strict=True)

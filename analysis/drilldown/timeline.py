@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.drilldown.trees import MOST_LEVELS, ROOT, Tree, by_depth, paths
-from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.intervals import Intervals, cover, during, span_of
 from rankscope.analysis.nesting import depths, enclosing, follow, holders
 from rankscope.analysis.operators import Phase, View, place
+from rankscope.analysis.tables.steps import launch_times
 from rankscope.pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
 
 MAIN, OTHER_THREADS, UNLAUNCHED = ROOTS = (
@@ -51,7 +52,7 @@ def tree_of(view: View, steps: Intervals | None) -> Tree:
     """Costs within the steps, or in the whole trace, and of the device work launched in them."""
     host, work = view.host, view.work
     main, autograd = _threads(view)
-    span = _extent(host[main | autograd]) if steps is None else steps
+    span = span_of(host[main | autograd]) if steps is None else steps
     counted = ~during(host[:0]) if steps is None else steps
     parent = _nesting(host)
     own_ns, uncovered_ns = _own_times(host, parent, main, autograd, span, counted)
@@ -93,25 +94,8 @@ def _holds(intervals: Intervals, instants: Array) -> Array:
 
 
 def _launched_in(steps: Intervals, view: View) -> Array:
-    """Ids rise with time, which tells work that lost its launch from the backlog of before."""
-    host, work = view.host, view.work
-    calls = host[np.isin(host["kind"], RUNTIME_CALLS) & (host["correlation"] != NONE)]
-    launched, linked = _holds(steps, work["start_ns"]), work["call"] != NONE
-    for window in np.unique(calls["window"]):
-        own = calls[calls["window"] == window]
-        own = own[np.argsort(own["correlation"])]
-        rows = np.flatnonzero(~linked & (work["window"] == window) & (work["correlation"] > 0))
-        before = np.searchsorted(own["correlation"], work["correlation"][rows]) - 1
-        launched[rows] = (before >= 0) & _holds(steps, own["start_ns"][before])
-    launched[linked] = _holds(steps, host["start_ns"][work["call"][linked]])
-    return launched
-
-
-def _extent(events: Array) -> Intervals:
-    """The time between two profiling windows was not seen."""
-    edges = pd.DataFrame({name: events[name] for name in ("window", "start_ns", "end_ns")})
-    windows = edges.groupby("window")
-    return cover(windows["start_ns"].min().to_numpy(), windows["end_ns"].max().to_numpy())
+    calls = view.host[np.isin(view.host["kind"], RUNTIME_CALLS)]
+    return _holds(steps, launch_times(view.work, calls))
 
 
 def _threads(view: View) -> tuple[Array, Array]:

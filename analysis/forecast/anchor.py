@@ -9,7 +9,8 @@ from rankscope.analysis.forecast import growth
 from rankscope.analysis.forecast.growth import Algorithm, Shape
 from rankscope.analysis.forecast.own_work import Work
 from rankscope.analysis.replay import changes
-from rankscope.analysis.replay.model import Model, model_of
+from rankscope.analysis.replay.model import Model, model_of, sound_model
+from rankscope.analysis.tables.frames import preferring_torch
 from rankscope.analysis.tables.node_links import probes_of_rank
 from rankscope.analysis.tables.sizes import Size
 from rankscope.pipeline.store.reader import Run, Store
@@ -64,10 +65,9 @@ class Anchor:
 
 def sound_models(size: Size, store: Store) -> list[tuple[Run, Model]] | str:
     """Or why the size cannot be replayed."""
-    runs = [run for run in size.all_runs if run.info.profiler == "torch"] or size.all_runs
-    models = [(run, model_of(store, run)) for run in runs[:_MOST_REPEATS]]
-    sound = [(run, one) for run, one in models if not isinstance(one, str) and one.is_sound]
-    why = models[0][1]
+    runs = preferring_torch(size.all_runs)[:_MOST_REPEATS]
+    sound = [(run, model) for run in runs if (model := sound_model(store, run))]
+    why = model_of(store, runs[0])
     return sound or (why if isinstance(why, str) else "its replay misses the measured step")
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from rankscope.analysis.tables.collectives import between_ranks
 from rankscope.pipeline.store.reader import Run
 from rankscope.pipeline.store.schema import Kind
 
@@ -15,8 +16,7 @@ _LEAST_SHARE = 0.05
 
 def other_parallelism(run: Run, collectives: pd.DataFrame) -> str | None:
     """What shows that the run is not purely data-parallel. `collectives` is its whole table."""
-    table = collectives.reset_index(drop=True)
-    table = table[table["group_size"].fillna(2) > 1]
+    table = between_ranks(collectives.reset_index(drop=True))
     table = table[
         table["step"].notna() & (table["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES)
     ]

@@ -2,12 +2,10 @@
 
 import re
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Any
 
-import yaml
-
 from rankscope.analysis.hardware.elementwise import is_elementwise
+from rankscope.analysis.hardware.listings import listing
 from rankscope.pipeline.store.schema import Kind
 
 MATRIX_FAMILIES = ("gemm", "convolution", "attention")
@@ -86,10 +84,7 @@ def _first(section: str, key: str, text: str) -> Any:
 @cache
 def _rules(section: str) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
     # Lowering both sides is several times as fast as re.IGNORECASE.
-    return [(re.compile("|".join(entry["patterns"]).lower()), entry) for entry in _data()[section]]
-
-
-@cache
-def _data() -> Any:
-    text = files(__package__).joinpath("families.yaml").read_text()
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return [
+        (re.compile("|".join(entry["patterns"]).lower()), entry)
+        for entry in listing("families.yaml")[section]
+    ]

@@ -4,16 +4,14 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import msgspec
 import numpy as np
-import yaml
 
+from rankscope.analysis.hardware.listings import listing
 from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import Kind, Part
+from rankscope.pipeline.store.schema import Kind, Part, context_of
 
 Properties = Mapping[str, Any]
 """Of a GPU, under the names in Kineto's `deviceProperties`."""
@@ -73,7 +71,7 @@ def listed(gpu: Properties) -> Peaks:
     unknown = Peaks(name, True, properties=gpu)
     if name is None:
         return replace(unknown, reason=f"the trace does not name its GPU; {_SET_THEM}")
-    table = _table()
+    table = listing("devices.yaml")
     for entry in table["devices"]:
         if _fits(entry, name, gpu):
             source = f"{entry['model']}: {', '.join(table['sources'][s] for s in entry['source'])}"
@@ -148,18 +146,8 @@ def _with_rates(peaks: Peaks, rates: Mapping[str, float], source: str) -> Peaks:
 
 
 def _context(part: Part) -> _Context:
-    try:
-        capture = part.header.capture
-        return msgspec.json.decode(capture.context, type=_Context) if capture else _Context()
-    except msgspec.DecodeError:
-        return _Context()
+    return context_of(part.header.capture, _Context)
 
 
 def _positive(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 < value < math.inf else None
-
-
-@cache
-def _table() -> Any:
-    text = files(__package__).joinpath("devices.yaml").read_text()
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))

@@ -9,7 +9,8 @@ import pandas as pd
 from rankscope.analysis.replay.balance import CELL
 from rankscope.analysis.replay.program import UNRECORDED
 from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.wording import duration, rounded
+from rankscope.pipeline.store.schema import context_of
+from rankscope.wording import duration, rounded, shortened
 
 _PHRASES = {
     "input": "fetching input",
@@ -47,8 +48,7 @@ def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
         some[some.index.get_level_values("activity") == activity].sum() for some in (own, usual)
     )
     name = _largest(excess[excess.index.get_level_values("activity") == activity])
-    shown = name if name is None or len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
-    where = "" if shown is None else f", mostly in {shown}"
+    where = "" if name is None else f", mostly in {shortened(name, _LONGEST_NAME)}"
     evidence = (
         f"{duration(own_us)} {_PHRASES[activity]} against {duration(usual_us)} on a punctual rank"
     )
@@ -112,16 +112,15 @@ def descheduled(
 
 def _usage(rank: Rank, marks: pd.DataFrame) -> tuple[float, float] | None:
     """CPU time and involuntary switches for each profiled step, from capture's counters."""
-    capture = next(filter(None, (part.header.capture for part in rank.infos())), None)
-    if capture is None or not len(marks):
+    samples = context_of(rank.capture(), _Context).samples
+    if not samples.time_ns or not len(marks):
         return None
     edges = [marks["start_ns"].min(), marks["end_ns"].max()]
+    counters = (samples.cpu_user_s, samples.cpu_system_s, samples.involuntary_switches)
     try:
-        samples = msgspec.json.decode(capture.context, type=_Context).samples
-        counters = (samples.cpu_user_s, samples.cpu_system_s, samples.involuntary_switches)
         user, system, switches = (
             float(np.diff(np.interp(edges, samples.time_ns, counter))[0]) for counter in counters
         )
-    except (msgspec.DecodeError, ValueError):
+    except ValueError:
         return None
     return 1e6 * (user + system) / len(marks), switches / len(marks)

@@ -6,9 +6,10 @@ import pandas as pd
 from rankscope.analysis.replay.graph import Graph, in_order
 from rankscope.analysis.replay.joins import join
 from rankscope.analysis.replay.one_rank import RankGraph
+from rankscope.analysis.tables.arrivals import on_common_clock
 from rankscope.pipeline.store.operations import SYNCHRONISING
 from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope.pipeline.store.schema import NONE
 
 
 def assemble(run: Run, calls: pd.DataFrame, parts: list[RankGraph], steps: list[int]) -> Graph:
@@ -29,8 +30,8 @@ def assemble(run: Run, calls: pd.DataFrame, parts: list[RankGraph], steps: list[
     clocks = pd.DataFrame(run.table("ranks")).set_index("rank").loc[ranks]
     of_node = np.repeat(np.arange(len(parts)), sizes)
     for column in ("start_ns", "end_ns"):
-        nodes[column] = _corrected(nodes[column].to_numpy(), clocks, of_node)
-    starts = _corrected(np.array([part.start_ns for part in parts]), clocks, np.arange(len(parts)))
+        nodes[column] = on_common_clock(nodes[column].to_numpy(), clocks, of_node)
+    starts = on_common_clock(np.array([part.start_ns for part in parts]), clocks)
     # Ranks that never meet have nothing to do with each other's start.
     meets = np.isin(ranks, linked["rank"][linked.duplicated(["collective", "island"], keep=False)])
     company = np.where(meets, clocks["island"], -1 - ranks)
@@ -50,11 +51,6 @@ def assemble(run: Run, calls: pd.DataFrame, parts: list[RankGraph], steps: list[
         last_nodes,
         steps,
     )
-
-
-def _corrected(times_ns: Array, clocks: pd.DataFrame, rows: Array) -> Array:
-    offset, pivot, drift = (clocks[c].to_numpy()[rows] for c in ("offset_ns", "pivot_ns", "drift"))
-    return np.asarray(times_ns - offset - np.rint(drift * (times_ns - pivot)).astype(np.int64))
 
 
 def _with_nodes(run: Run, calls: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:

@@ -41,11 +41,6 @@ def input_hidden(ranks: Ranks = None) -> Change:
     return replace(without("input", ranks), name="input_hidden")
 
 
-def own_work_scaled(factor: float) -> Change:
-    """Everything but waiting and transfer."""
-    return scaled("own_work_scaled", lambda graph: graph.is_own_work, factor)
-
-
 def kernels_faster(names: Collection[str], times: float) -> Change:
     """Without a device, the names are those of outermost operators."""
     return scaled(

@@ -152,6 +152,12 @@ def model_of(store: Store, run: Run) -> Model | str:
     return model
 
 
+def sound_model(store: Store, run: Run) -> Model | None:
+    """None unless there is one that can be trusted to predict."""
+    model = model_of(store, run)
+    return model if isinstance(model, Model) and model.is_sound else None
+
+
 def _build(run: Run, most_events: int) -> Model | str:
     calls = arrivals(run)
     sample = choose(run, calls, most_events)

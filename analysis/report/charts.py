@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope.wording import shortened
+
 # The palette of Okabe and Ito, which stays distinct for colour-blind readers.
 BLUE, RED, ORANGE, PINK, GREEN, SKY, GREY = (
     "#0072b2", "#d55e00", "#e69f00", "#cc79a7", "#009e73", "#56b4e9", "#9aa0a6",
@@ -25,7 +27,7 @@ _MOST_LABELLED_BARS = 32
 
 def label(text: str, widest: int = 40) -> str:
     """Plotly reads tags in labels, so users' text is escaped."""
-    return escape(text if len(text) <= widest else text[: widest - 1] + "…", quote=False)
+    return escape(shortened(text, widest), quote=False)
 
 
 def hover(text: str) -> str:

@@ -18,7 +18,7 @@ from rankscope.analysis.report.sections import (
     roofline,
     stragglers,
 )
-from rankscope.wording import counted, duration, percent, printable, rounded
+from rankscope.wording import capitalised, counted, duration, percent, printable, rounded, shortened
 
 _PART_PHRASES = {
     "compute_us": "computing",
@@ -53,7 +53,7 @@ def summarise(results: Results) -> list[str]:
             about_run = [
                 f"in the run of {results.label(run)}, {text}" for text in about_run[:1]
             ] + about_run[1:]
-        sentences += [text[0].upper() + text[1:] for text in about_run]
+        sentences += [capitalised(text) for text in about_run]
     sentences += [*hotspots.opening(results), *_doubts(results)]
     return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
 
@@ -138,7 +138,7 @@ def _top_kernel(results: Results, run: str) -> Iterator[str]:
             compute.iloc[0],
             "kernel" if len(results.of_run("device_time", run)) else "operator",
         )
-        name = top["name"] if len(top["name"]) <= 60 else top["name"][:59] + "…"
+        name = shortened(top["name"], 60)
         share = percent(top["total_us"] / compute["total_us"].sum())
         yield f"the costliest {noun} is {name}, with {share} of compute time."
 

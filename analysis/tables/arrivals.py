@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.pipeline.store.reader import Run
+from rankscope.pipeline.store.schema import Array
 
 
 def arrivals(run: Run) -> pd.DataFrame:
@@ -15,12 +16,9 @@ def arrivals(run: Run) -> pd.DataFrame:
     """
     calls = pd.DataFrame(run.table("calls"))
     ranks = pd.DataFrame(run.table("ranks")).set_index("rank").loc[calls["rank"]]
-    clock = {name: ranks[name].to_numpy() for name in ranks}
-    start = calls["start_ns"].to_numpy()
-    drifted = np.rint(clock["drift"] * (start - clock["pivot_ns"])).astype(np.int64)
     calls = calls.assign(
-        arrival_ns=start - clock["offset_ns"] - drifted,
-        **{name: clock[name] for name in ("clock", "island", "error_ns")},
+        arrival_ns=on_common_clock(calls["start_ns"].to_numpy(), ranks),
+        **{name: ranks[name].to_numpy() for name in ("clock", "island", "error_ns")},
     )
     together = calls.groupby("collective")
     group_size = run.table("collectives")["group_size"][calls["collective"]]
@@ -29,3 +27,13 @@ def arrivals(run: Run) -> pd.DataFrame:
     )
     early = together["arrival_ns"].transform("max") - calls["arrival_ns"]
     return calls.assign(comparable=comparable, early_ns=early.where(comparable, 0))
+
+
+def on_common_clock(
+    times_ns: Array, clocks: pd.DataFrame, rows: Array | slice = slice(None)
+) -> Array:
+    """`clocks` is from the run's `ranks`, and `rows` picks from it the clock of each time."""
+    offset, pivot, drift = (
+        clocks[name].to_numpy()[rows] for name in ("offset_ns", "pivot_ns", "drift")
+    )
+    return np.asarray(times_ns - offset - np.rint(drift * (times_ns - pivot)).astype(np.int64))

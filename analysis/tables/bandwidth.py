@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.collectives import bus_factor, collectives
+from rankscope.analysis.tables.collectives import between_ranks, bus_factor, collectives
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.analysis.tables.node_links import probes_of_rank
 from rankscope.analysis.tables.runs import node_count
@@ -23,7 +23,7 @@ SCHEMA = {
 @once_per_store
 def bandwidth(store: Store, engine: Engine) -> pd.DataFrame:
     table = collectives(store, engine)
-    by_run = dict(list(table[table["group_size"].fillna(2) > 1].groupby("run")))
+    by_run = dict(list(between_ranks(table).groupby("run")))
     pieces: list[dict[str, Any]] = []
     for run in store.runs:
         traced = [_traced(by_run[run.info.name])] if run.info.name in by_run else []

@@ -36,6 +36,11 @@ _RING_PASSES = {"all_reduce": 2} | dict.fromkeys(
 _FACTOR_ONE = ("broadcast", "reduce")
 
 
+def between_ranks(table: pd.DataFrame) -> pd.DataFrame:
+    """Its rows, less the collectives of a group that is known to have one rank."""
+    return table[table["group_size"].fillna(2) > 1]
+
+
 @once_per_store
 def collectives(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, map(_of_run, store.runs))

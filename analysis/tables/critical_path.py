@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from rankscope.analysis.replay.model import Model, model_of
+from rankscope.analysis.replay.model import Model, sound_model
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Store
@@ -19,13 +19,12 @@ OTHERS = "(others)"
 
 @once_per_store
 def critical_path(store: Store, engine: Engine) -> pd.DataFrame:
-    models = ((run, model_of(store, run)) for run in store.runs)
     return frame(
         SCHEMA,
         (
             _of_model(model).assign(run=run.info.name)
-            for run, model in models
-            if isinstance(model, Model) and model.is_sound
+            for run in store.runs
+            if (model := sound_model(store, run))
         ),
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.intervals import during, span_of
 from rankscope.analysis.tables.frames import TEXT, every_rank, frame, map_ranks
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Store
@@ -35,15 +35,6 @@ def _of_rank(rank: Rank) -> list[dict[str, Any]]:
         {"device": device} | _breakdown(work[work["device"] == device])
         for device in np.unique(work["device"]).tolist()
     ]
-
-
-def span_of(work: Array) -> Intervals:
-    """From the first to the last of the work, in each profiling window."""
-    windows = [work[work["window"] == window] for window in np.unique(work["window"])]
-    return cover(
-        np.array([window["start_ns"].min() for window in windows]),
-        np.array([window["end_ns"].max() for window in windows]),
-    )
 
 
 def _breakdown(work: Array) -> dict[str, float]:

@@ -12,13 +12,14 @@ from rankscope.analysis.drilldown.trees import Tree
 from rankscope.analysis.intervals import cover
 from rankscope.analysis.operators import Place, view
 from rankscope.analysis.tables.frames import (
-    MOST_RANKS_IN_DEPTH,
     TEXT,
+    even_sample,
     frame,
     map_ranks,
     once_per_store,
     or_null,
     ranks_in_depth,
+    ranks_with,
 )
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Rank, Run, Store
@@ -98,7 +99,7 @@ def alike(store: Store) -> list[list[Run]]:
 
 def _jobs(run: Run) -> list[_Job]:
     is_python = run.info.profiler == "cprofile"
-    ranks = _python_ranks(run) if is_python else ranks_in_depth(run)
+    ranks = even_sample(ranks_with(run, "has_hotspots")) if is_python else ranks_in_depth(run)
     if not ranks:
         return []
     marks, timings = run.table("steps"), run.table("timings")
@@ -112,14 +113,6 @@ def _jobs(run: Run) -> list[_Job]:
         )
         for rank in ranks
     ]
-
-
-def _python_ranks(run: Run) -> list[Rank]:
-    table = run.table("ranks")
-    profiled = set(table["rank"][table["has_hotspots"] > 0].tolist())
-    ranks = [rank for rank in run.ranks() if rank.number in profiled]
-    chosen = np.linspace(0, len(ranks) - 1, min(len(ranks), MOST_RANKS_IN_DEPTH))
-    return [ranks[round(at)] for at in chosen]
 
 
 def _of_rank(job: _Job) -> _Measured | None:

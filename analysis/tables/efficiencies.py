@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.replay.model import model_of
+from rankscope.analysis.replay.model import sound_model
 from rankscope.analysis.tables.frames import TEXT, frame
 from rankscope.analysis.tables.losses import profiled_steps
 from rankscope.analysis.tables.sizes import all_series
@@ -52,7 +52,7 @@ def _mean_steps(store: Store, run: Run, table: pd.DataFrame) -> pd.DataFrame:
     if not run.table("ranks")["device_events"].any():
         useful = mean["step_us"] - communicating
         # The replay knows whether the host went on working while a collective was open.
-        if not isinstance(model := model_of(store, run), str) and model.is_sound:
+        if model := sound_model(store, run):
             own = model.own_us().groupby("rank")["host_us"].mean() / model.step_us()
             useful = (own.clip(upper=1) * mean["step_us"].max()).reindex(mean.index).fillna(useful)
         return mean.assign(useful_us=useful, active_us=None)

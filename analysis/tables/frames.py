@@ -49,11 +49,24 @@ def every_rank(store: Store) -> list[tuple[Run, Rank]]:
     return [(run, rank) for run in store.runs for rank in run.ranks()]
 
 
+def preferring_torch(runs: list[Run]) -> list[Run]:
+    """Profilers differ in overhead, so those of torch.profiler stand alone where there are any."""
+    return [run for run in runs if run.info.profiler == "torch"] or runs
+
+
 def ranks_in_depth(run: Run) -> list[Rank]:
     """For analyses of every operator: an even sample of the ranks that have a trace."""
+    return even_sample(ranks_with(run, "events"))
+
+
+def ranks_with(run: Run, column: str) -> list[Rank]:
+    """Those that have any of what that column of the run's `ranks` counts."""
     table = run.table("ranks")
-    traced = set(table["rank"][table["events"] > 0].tolist())
-    ranks = [rank for rank in run.ranks() if rank.number in traced]
+    numbers = set(table["rank"][table[column] > 0].tolist())
+    return [rank for rank in run.ranks() if rank.number in numbers] if numbers else []
+
+
+def even_sample(ranks: Sequence[Rank]) -> list[Rank]:
     chosen = np.linspace(0, len(ranks) - 1, min(len(ranks), MOST_RANKS_IN_DEPTH))
     return [ranks[round(at)] for at in chosen]
 

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, or_null
+from rankscope.analysis.tables.frames import (
+    TEXT,
+    frame,
+    map_ranks,
+    once_per_store,
+    or_null,
+    ranks_with,
+)
 from rankscope.engine import Engine
 from rankscope.pipeline.store.hotspots import IDENTITY
 from rankscope.pipeline.store.reader import Rank, Run, Store
@@ -45,14 +52,8 @@ def hotspots(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, filter(None, (_of_run(store, engine, run) for run in store.runs)))
 
 
-def profiled_ranks(run: Run) -> list[Rank]:
-    table = run.table("ranks")
-    numbers = set(table["rank"][table["has_hotspots"] > 0].tolist())
-    return [rank for rank in run.ranks() if rank.number in numbers] if numbers else []
-
-
 def _of_run(store: Store, engine: Engine, run: Run) -> dict[str, Any] | None:
-    if not (ranks := profiled_ranks(run)):
+    if not (ranks := ranks_with(run, "has_hotspots")):
         return None
     most = max(_LEAST_FUNCTIONS, MOST_ROWS // len(ranks))
     found = map_ranks(store, engine, _costliest, [(rank, most) for rank in ranks])

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
-from rankscope.analysis.intervals import Intervals, cover, during
+from rankscope.analysis.intervals import Intervals, cover, during, span_of
 from rankscope.analysis.operators import view
 from rankscope.analysis.origins import origins, rows_at
-from rankscope.analysis.tables.device_time import span_of
 from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
 from rankscope.engine import Engine
 from rankscope.pipeline.store.events import Events, launches_of

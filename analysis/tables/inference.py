@@ -14,7 +14,7 @@ from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, ranks_
 from rankscope.analysis.tables.timings import StepTimes, step_times
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import Array, Kind
+from rankscope.pipeline.store.schema import Array, Kind, context_of
 
 PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99}
 SCHEMA = {
@@ -96,18 +96,11 @@ def _only_evaluates(runs: list[Run]) -> bool:
     ranks = [rank for run in runs for rank in ranks_in_depth(run) or run.ranks()[:1]]
     parts = [part for rank in ranks for part in rank.infos()]
     if any(part.count((Kind.BACKWARD, Kind.OPTIMIZER)) for part in parts) or any(
-        _backward_passes(part.header.capture.context) for part in parts if part.header.capture
+        context_of(part.header.capture, _Context).backward_passes for part in parts
     ):
         return False
     has_model = "module" in sources or any(part.count((Kind.OPERATOR,)) for part in parts)
     return has_model or runs[0].info.latency_limit_ms is not None
-
-
-def _backward_passes(context: msgspec.Raw) -> int:
-    try:
-        return msgspec.json.decode(context, type=_Context).backward_passes
-    except msgspec.DecodeError:
-        return 0
 
 
 def _sweeps(points: list[_Point]) -> dict[str, list[_Point]]:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.confidence import margin_of
-from rankscope.analysis.tables.collectives import collectives
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope.analysis.tables.collectives import between_ranks, collectives
+from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, preferring_torch
 from rankscope.analysis.tables.sizes import Series, Size, all_series
 from rankscope.analysis.tables.steps import PARTS, steps
 from rankscope.engine import Engine
@@ -45,8 +45,7 @@ def losses(store: Store, engine: Engine) -> pd.DataFrame:
     several = [series for series in all_series(store, engine) if len(series.sizes) > 1]
     if not several:
         return frame(SCHEMA, [])
-    table, shared = steps(store, engine), collectives(store, engine)
-    shared = shared[shared["group_size"].fillna(2) > 1]
+    table, shared = steps(store, engine), between_ranks(collectives(store, engine))
     unsplit_us = (
         shared["transfer_us"].where(shared["wait_us"].isna(), 0).groupby(shared["run"]).sum()
     )
@@ -57,9 +56,8 @@ def losses(store: Store, engine: Engine) -> pd.DataFrame:
 def profiled_steps(size: Size, table: pd.DataFrame) -> pd.DataFrame:
     """The size's rows of `steps`, from one profiler alone."""
     with_steps = set(table["run"].unique())
-    runs = [run.info for run in size.all_runs if run.info.name in with_steps]
-    chosen = [info for info in runs if info.profiler == "torch"] or runs
-    return table[table["run"].isin([info.name for info in chosen])]
+    runs = preferring_torch([run for run in size.all_runs if run.info.name in with_steps])
+    return table[table["run"].isin([run.info.name for run in runs])]
 
 
 def split(size: Size, table: pd.DataFrame) -> Split | None:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.engine import Engine
-from rankscope.pipeline.store.probes import Probes, probes_of
+from rankscope.pipeline.store.probes import Probes
 from rankscope.pipeline.store.reader import Rank, Run, Store
+from rankscope.pipeline.store.schema import context_of
 
 SCHEMA = {
     **dict.fromkeys(("run", "sender", "receiver"), TEXT),
@@ -22,7 +23,7 @@ def node_links(store: Store, engine: Engine) -> pd.DataFrame:
 
 
 def probes_of_rank(rank: Rank) -> Probes:
-    return probes_of(next(filter(None, (part.header.capture for part in rank.infos())), None))
+    return context_of(rank.capture(), Probes)
 
 
 def _of_run(run: Run) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.intervals import cover
-from rankscope.analysis.tables.collectives import collectives
+from rankscope.analysis.tables.collectives import between_ranks, collectives
 from rankscope.analysis.tables.frames import TEXT, frame
 from rankscope.analysis.tables.steps import steps
 from rankscope.engine import Engine
@@ -37,7 +37,7 @@ def overlap(store: Store, engine: Engine) -> pd.DataFrame:
 
 
 def _of_run(run: Run, parts: pd.DataFrame, table: pd.DataFrame) -> dict[str, Any] | None:
-    table = table[table["step"].isin(parts["step"]) & (table["group_size"].fillna(2) > 1)]
+    table = between_ranks(table[table["step"].isin(parts["step"])])
     calls = pd.DataFrame(run.table("calls"))
     calls = calls[calls["collective"].isin(table.index) & calls["rank"].isin(parts["rank"])]
     open_ns = sum(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rankscope.analysis.lateness.links import slow_links
 from rankscope.analysis.lateness.ranks import late_ranks
-from rankscope.analysis.replay.model import Model, model_of
+from rankscope.analysis.replay.model import sound_model
 from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope.analysis.tables.node_links import node_links
 from rankscope.engine import Engine
@@ -41,8 +41,7 @@ def stragglers(store: Store, engine: Engine) -> pd.DataFrame:
 def _of_run(store: Store, run: Run, probed: pd.DataFrame) -> Iterator[dict[str, Any]]:
     if len(run.table("ranks")["rank"]) < 2:
         return
-    found = model_of(store, run)
-    model = found if isinstance(found, Model) and found.is_sound else None
+    model = sound_model(store, run)
     late = late_ranks(run, model) if model else []
     slow = [rank for culprit in late if culprit.pattern == "always" for rank in culprit.ranks]
     culprits = [*late, *slow_links(run, model, probed, slow)]

@@ -50,9 +50,15 @@ def rank_in_name(path: Path) -> int | None:
     return None
 
 
-def version_in_name(path: Path) -> list[str]:
+def rank_of(placed: Placed) -> int | None:
+    """As its header says, or else its file's name."""
+    stated = placed.part.header.rank
+    return rank_in_name(Path(placed.part.source.path)) if stated is None else stated
+
+
+def version_in_name(placed: Placed) -> list[str]:
     """The words by which people tell the profiles of two versions of a job apart."""
-    return _VERSION_IN_NAME.findall(path.name.lower())
+    return _VERSION_IN_NAME.findall(Path(placed.part.source.path).name.lower())
 
 
 def span_of(placed: Placed) -> tuple[int, int]:

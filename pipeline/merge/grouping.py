@@ -13,7 +13,7 @@ import msgspec
 from rankscope.pipeline.merge.drafts import (
     SAME_JOB_NS,
     Draft,
-    rank_in_name,
+    rank_of,
     span_of,
     version_in_name,
 )
@@ -109,8 +109,9 @@ def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
     seen: dict[tuple[object, ...], Path] = {}
     for placed in parts:
         header, path = placed.part.header, Path(placed.part.source.path)
-        rank = header.rank if header.rank is not None else rank_in_name(path)
-        original = seen.setdefault((header.checksum or path, rank, span_of(placed)), path)
+        original = seen.setdefault(
+            (header.checksum or path, rank_of(placed), span_of(placed)), path
+        )
         if original == path:
             yield placed
         else:
@@ -132,9 +133,9 @@ def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
     headers = [placed.part.header for placed in parts]
     recorded = {h.capture.trace: h.rank for h in headers if h.capture}
     ranks = []
-    for placed, header in zip(parts, headers, strict=True):
+    for placed in parts:
         path = Path(placed.part.source.path)
-        known = (recorded.get(path.name), header.rank, rank_in_name(path))
+        known = (recorded.get(path.name), rank_of(placed))
         ranks.append(next((rank for rank in known if rank is not None), None))
     taken = set(ranks) - {None}
     free = (rank for rank in count() if rank not in taken)
@@ -174,8 +175,7 @@ def _is_another_window(own: list[Placed], placed: Placed) -> bool:
 
 
 def _is_same_version(first: Placed, second: Placed) -> bool:
-    a, b = (version_in_name(Path(placed.part.source.path)) for placed in (first, second))
-    return a == b
+    return version_in_name(first) == version_in_name(second)
 
 
 def _tool(profiler: str | None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import rank_in_name
+from rankscope.pipeline.merge.drafts import rank_of
 from rankscope.pipeline.store.hotspots import VIEWS
 from rankscope.pipeline.store.plans import Placed
 from rankscope.pipeline.store.schema import Note, Profile
@@ -30,8 +30,7 @@ class Piece:
 
     @cached_property
     def rank(self) -> int | None:
-        stated = self.placed.part.header.rank
-        return rank_in_name(self.path) if stated is None else stated
+        return rank_of(self.placed)
 
     @cached_property
     def stem(self) -> str:

@@ -149,8 +149,8 @@ def _by_program(processes: list[Process], may_be_ranks: bool) -> list[_Job]:
     jobs: list[_Job] = []
     for process in processes:
         tried = jobs[-_MOST_TRIED:] if may_be_ranks or process.first.placed.part.header.pid else []
-        version = version_in_name(process.first.path)
-        alike = (job for job in tried if version_in_name(job[0].first.path) == version)
+        version = version_in_name(process.first.placed)
+        alike = (job for job in tried if version_in_name(job[0].first.placed) == version)
         if (job := next((job for job in alike if is_same_program(job[0], process)), None)) is None:
             jobs.append(job := {})
         job[len(job)] = process

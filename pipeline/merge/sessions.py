@@ -8,7 +8,7 @@ from pathlib import Path
 from rankscope.pipeline.merge.drafts import (
     SAME_JOB_NS,
     Draft,
-    rank_in_name,
+    rank_of,
     span_of,
     version_in_name,
 )
@@ -36,7 +36,7 @@ def by_session(unit: Unit, parts: list[Placed]) -> Iterator[tuple[Draft, list[Pl
     # Capture's records show that the files are of one launch.
     if unit.run or (others and not has_other_traces):
         own, others = [], parts
-    elif all(placed.part.header.format == "torch" and _rank(placed) is None for placed in parts):
+    elif all(placed.part.header.format == "torch" and rank_of(placed) is None for placed in parts):
         own, others = parts, []
     if others or unit.run:
         yield Draft(unit, unit.name, None), others
@@ -53,8 +53,8 @@ def by_session(unit: Unit, parts: list[Placed]) -> Iterator[tuple[Draft, list[Pl
 def _sessions(parts: list[Placed]) -> list[_Session]:
     sessions: list[_Session] = []
     for placed in sorted(parts, key=span_of):
-        (start_ns, end_ns), rank, owners = span_of(placed), _rank(placed), _owners(placed)
-        version = version_in_name(Path(placed.part.source.path))
+        (start_ns, end_ns), rank, owners = span_of(placed), rank_of(placed), _owners(placed)
+        version = version_in_name(placed)
         for session in reversed(sessions):
             is_another_rank = rank not in session.ranks and None not in (rank, *session.ranks)
             # PyTorch names no rank under Horovod or MPI, nor in a job of one process.
@@ -73,11 +73,6 @@ def _sessions(parts: list[Placed]) -> list[_Session]:
         session.ranks.add(rank)
         session.owners |= owners
     return sessions
-
-
-def _rank(placed: Placed) -> int | None:
-    stated = placed.part.header.rank
-    return rank_in_name(Path(placed.part.source.path)) if stated is None else stated
 
 
 def _owners(placed: Placed) -> set[object]:

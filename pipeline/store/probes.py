@@ -6,7 +6,7 @@ import msgspec
 
 from rankscope.pipeline.store.clocks import Clock
 from rankscope.pipeline.store.matching.anchor import MAX_DRIFT
-from rankscope.pipeline.store.schema import Capture
+from rankscope.pipeline.store.schema import Capture, context_of
 
 
 class LinkProbe(msgspec.Struct, frozen=True):
@@ -22,13 +22,6 @@ class Probes(msgspec.Struct, frozen=True):
     link_probe: LinkProbe = LinkProbe()
 
 
-def probes_of(capture: Capture | None) -> Probes:
-    try:
-        return msgspec.json.decode(capture.context, type=Probes) if capture else Probes()
-    except msgspec.DecodeError:
-        return Probes()
-
-
 def tightened(
     clocks: Mapping[int, Clock],
     captures: Mapping[int, Capture | None],
@@ -38,7 +31,7 @@ def tightened(
 
     `captures` is by rank, and a clock has the number of its lowest rank.
     """
-    rounds = {number: probes_of(captures[number]).clock_probe for number in clocks}
+    rounds = {number: context_of(captures[number], Probes).clock_probe for number in clocks}
     root = min(clocks, default=0)
     if not all(own and len(own) == len(rounds[root]) for own in rounds.values()):
         return dict(clocks)

@@ -17,6 +17,7 @@ from rankscope.pipeline.store.hotspots import read_hotspots
 from rankscope.pipeline.store.schema import (
     FORMAT_NAME,
     FORMAT_VERSION,
+    Capture,
     Columns,
     Hotspots,
     Manifest,
@@ -46,6 +47,9 @@ class Rank:
     def infos(self) -> list[Part]:
         with reading(self.path) as file:
             return [hdf.read_document(file[f"parts/{part}"], "info", Part) for part in self.parts]
+
+    def capture(self) -> Capture | None:
+        return next(filter(None, (part.header.capture for part in self.infos())), None)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -151,6 +151,17 @@ class Capture(msgspec.Struct, frozen=True):
     gloo_threads: list[int]
     context: msgspec.Raw
     """A JSON object, left undecoded because it may be large."""
+
+
+Context = TypeVar("Context", bound=msgspec.Struct)
+
+
+def context_of(capture: Capture | None, fields: type[Context]) -> Context:
+    """Those fields of its context. Their defaults, if there is none or it does not fit them."""
+    try:
+        return msgspec.json.decode(capture.context, type=fields) if capture else fields()
+    except msgspec.DecodeError:
+        return fields()
 
 
 class ProcessGroup(msgspec.Struct, frozen=True):

@@ -7,6 +7,7 @@ import pandas as pd
 from rankscope.analysis.report import charts
 from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
+from rankscope.analysis.tables.collectives import between_ranks
 from rankscope.wording import byte_size, duration, percent, rounded
 
 _EXPLANATION = (
@@ -64,7 +65,7 @@ def communication(results: Results) -> Section:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     table, phases = results.of_run("collectives", run), results.of_run("horovod", run)
-    table = table[table["group_size"].fillna(2) > 1]
+    table = between_ranks(table)
     blocks: list[Block] = [*_overlap(results.of_run("overlap", run))]
     if unsplit := int(table["wait_us"].isna().sum()):
         blocks.append(

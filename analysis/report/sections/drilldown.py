@@ -7,7 +7,7 @@ from rankscope.analysis.report.charts import numbers
 from rankscope.analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
 from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
 from rankscope.analysis.tables.drilldown import alike
-from rankscope.wording import counted
+from rankscope.wording import counted, shortened
 
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "
@@ -86,7 +86,7 @@ def _outline(table: pd.DataFrame) -> Outline:
         f"{_TITLES.get(first['profiler'], 'Trace')}: time {per}",
         [None if pd.isna(parent) else int(parent) for parent in table["parent"]],
         table["level"].tolist(),
-        [n if len(n) <= _WIDEST_NAME else n[: _WIDEST_NAME - 1] + "…" for n in table["name"]],
+        [shortened(name, _WIDEST_NAME) for name in table["name"]],
         [measure for measure in _measures(table) if any(measure.values)],
         _footnote(table),
     )

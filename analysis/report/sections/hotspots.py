@@ -8,9 +8,10 @@ from rankscope.analysis.call_tree import call_tree
 from rankscope.analysis.report import charts, flame
 from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
 from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope.analysis.tables.hotspots import REST, profiled_ranks
+from rankscope.analysis.tables.frames import ranks_with
+from rankscope.analysis.tables.hotspots import REST
 from rankscope.pipeline.store.reader import Run
-from rankscope.wording import counted, named_ranks, percent
+from rankscope.wording import counted, named_ranks, percent, shortened
 
 _SEES = {
     "cprofile": "cProfile measures elapsed time in Python functions, waiting included. It slows "
@@ -86,8 +87,7 @@ def _subject(row: "pd.Series[Any]", where: str) -> str:
 
 
 def _short(row: "pd.Series[Any]") -> str:
-    name = flame.plain_name(row["function"])
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return shortened(flame.plain_name(row["function"]), _LONGEST_NAME)
 
 
 def _shown_runs(results: Results) -> list[Run]:
@@ -209,7 +209,7 @@ def _bars(top: pd.DataFrame, unit: str, ranks: int) -> dict[str, Any]:
 
 
 def _flame(run: Run, number: int) -> list[Block]:
-    ranks = profiled_ranks(run)
+    ranks = ranks_with(run, "has_hotspots")
     found = next(rank for rank in ranks if rank.number == number).hotspots()
     if found is None or not found.functions["self_cost"].sum() > 0:
         return []

@@ -7,7 +7,7 @@ from rankscope.analysis.report import charts
 from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent, rounded
+from rankscope.wording import capitalised, duration, percent, rounded, shortened
 
 _EXPLANATION = (
     "The critical path is the chain of work, across ranks, threads and streams, that decides when "
@@ -39,7 +39,7 @@ _CHANGE_COLUMNS: dict[str, Column] = {
     "note": ("Note", str),
 }
 _PATH_COLUMNS: dict[str, Column] = {
-    "name": ("On the critical path", lambda name: name if len(name) <= 90 else name[:89] + "…"),
+    "name": ("On the critical path", lambda name: shortened(name, 90)),
     "part": ("Part", str),
     "path_us": ("Time a step", duration),
     "share": ("Share", percent),
@@ -101,7 +101,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
     blocks: list[Block] = [Paragraph(accuracy(rows[0]))]
     if not len(path):
         return blocks
-    verdicts = [Paragraph(text[0].upper() + text[1:]) for text in sentences(results, run)]
+    verdicts = [Paragraph(capitalised(text)) for text in sentences(results, run)]
     names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
     if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
@@ -117,7 +117,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
 
 def _in_words(row: dict[str, Any]) -> str:
     text = _CHANGES[row["change"]].format(family=row["family"], factor=rounded(row["factor"] or 1))
-    return text[0].upper() + text[1:]
+    return capitalised(text)
 
 
 def _by_rank(path: pd.DataFrame) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
 from rankscope.analysis.report.results import Results
 from rankscope.analysis.report.sections.replay import lacks_ranks
-from rankscope.wording import counted, duration, percent
+from rankscope.wording import capitalised, counted, duration, percent
 
 _EXPLANATION = (
     "A rank is late if its own work, without its waiting, takes longer than that of a punctual "
@@ -48,7 +48,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
         return []
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
     texts += [_UNSEEN] if lacks_ranks(results, run) else []
-    return [*(Paragraph(text[0].upper() + text[1:]) for text in texts), grid(table, _COLUMNS)]
+    return [*(Paragraph(capitalised(text)) for text in texts), grid(table, _COLUMNS)]
 
 
 def _sentence(row: dict[str, Any]) -> str:
