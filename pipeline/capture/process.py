@@ -26,6 +26,7 @@ from .settings import VARIABLE, Settings
 from .spans import Spans
 from .steps import StepEnd, StepFinder
 from .torch_hooks import TorchHooks, watch_profilers
+from .trials import Trials
 from .whole import Whole
 from .window import Rival
 
@@ -46,7 +47,7 @@ class Process:
         self._settings = settings
         self._profiler = PROFILERS[settings.profiler]
         self._hooks: TorchHooks | None = None
-        self._spans = Spans()
+        self._spans, self._trials = Spans(), Trials(settings.changes)
         self._guard = Guard(self._give_up)
         self._reset()
 
@@ -72,6 +73,8 @@ class Process:
             "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guard.around(self._mpi_joined)),
             "safetensors.torch": lambda owner: self._spans.watch_checkpoints(owner, "save_file"),
             "torch.distributed.checkpoint": self._spans.watch_checkpoints,
+            "numpy": self._numpy_imported,
+            "pickle": lambda owner: self._spans.watch_checkpoints(owner, "dump"),
             "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
         after_import({name: self._guard.around(action) for name, action in actions.items()})
@@ -92,7 +95,10 @@ class Process:
             self._rank.finish("running")
 
     def _torch_imported(self, torch: Any) -> None:
-        self._hooks = TorchHooks(torch, self._current_finder, self._guard)
+        self._trials.torch_imported(torch)
+        self._hooks = TorchHooks(
+            torch, self._current_finder, self._guard, self._spans, self._trials.model_found
+        )
         self._hooks.install()
         watch_profilers(torch, self._guard.around(self._profiler_switched))
         worlds.watch_torch(torch, self._guard.around(self._join))
@@ -101,6 +107,10 @@ class Process:
             self._dynamo_imported(dynamo)
         if not self._member.is_plain_child and not script.starts_processes():
             self._begin_whole()
+
+    def _numpy_imported(self, numpy: Any) -> None:
+        for function in ("save", "savez", "savez_compressed"):
+            self._spans.watch_checkpoints(numpy, function)
 
     def _dynamo_imported(self, dynamo: Any) -> None:
         if self._hooks:
@@ -154,7 +164,7 @@ class Process:
 
     def _become_rank(self, for_want_of_another: bool = False) -> Rank | None:
         if self._rank is None:
-            rank = Rank(self._settings, self._member.place, self._spans)
+            rank = Rank(self._settings, self._member.place, self._spans, self._trials)
             if rank.file.holds_a_rank() if for_want_of_another else rank.file.holds_training():
                 self._whole.abandon()
                 self._guard.off = True
@@ -181,6 +191,7 @@ class Process:
                 identity.announce_rank()
             # Only the thread that started a profiler can stop it.
             worlds.watch_thread(self._guard.around(self._thread_ended))
+        self._trials.step_ended()
         rank.backward_passes = self._finder.backwards
         rival = Rival(during_step=self._disturbed, now=self._is_blocked())
         self._disturbed = self._script_profiles

@@ -24,6 +24,7 @@ from .sampler import Sampler
 from .settings import Settings
 from .spans import Spans
 from .steps import SOURCES, StepEnd
+from .trials import Trials
 from .whole import Whole
 from .window import Recorder, Rival, Window
 
@@ -46,7 +47,7 @@ def profile_for(settings: Settings, rank: int) -> Profile:
 
 
 class Rank:
-    def __init__(self, settings: Settings, place: Place, spans: Spans) -> None:
+    def __init__(self, settings: Settings, place: Place, spans: Spans, trials: Trials) -> None:
         self.place = place
         self.world_size: int | None = None
         self.window: Window | None = None
@@ -55,7 +56,7 @@ class Rank:
         self.outcome = "running"
         self.backward_passes = 0
         self.file = RecordFile(Path(settings.out_dir), place.rank)
-        self._settings, self._spans = settings, spans
+        self._settings, self._spans, self._trials = settings, spans, trials
         self._profiler = PROFILERS[settings.profiler]
         self._sampler = Sampler()
         self._context = context.describe(None)
@@ -82,6 +83,8 @@ class Rank:
         window = self.window
         assert window is not None
         self._device = device
+        if not window.closed:
+            self._spans.pauses.lap()
         if window.end_step(step, device, may_open, rival):
             self._close(window, may_open)
 
@@ -148,6 +151,9 @@ class Rank:
                     "spans": [] if window and not window.closed else self._spans.rows(),
                     "context": {
                         **self._context,
+                        **self._spans.choices.describe(),
+                        "changes_applied": sorted(self._trials.applied.copy()),
+                        "pauses": self._spans.pauses.columns(),
                         "backward_passes": self.backward_passes,
                         "samples": self._sampler.columns(),
                     },
@@ -160,6 +166,7 @@ class Rank:
         if self.profile and self.profile.saved:
             self.profile.discard()
         self._reasons.clear()
+        self._spans.pauses.restart()
         self._context = context.describe(device)
         if on_gpu(device):
             self._sampler.watch_gpu(sys.modules["torch"].cuda.get_device_properties(device))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 VARIABLE = "RANKSCOPE_CAPTURE"
 
@@ -44,6 +45,8 @@ class Settings:
     """The longest that a rank waits for the others, to stop together."""
     whole_limit_s: float = 30.0
     """A script without steps is profiled for at most this long."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    """What a trial of `verify` alters: see `trials`."""
 
     def traces(self, rank: int) -> bool:
         return self.traced_ranks is None or rank in self.traced_ranks
@@ -53,4 +56,6 @@ class Settings:
 
     @classmethod
     def decode(cls, text: str) -> Settings:
-        return cls(**json.loads(text))
+        """A campaign keeps its copy of capture, and a later release may resume it."""
+        known = cls.__dataclass_fields__
+        return cls(**{name: value for name, value in json.loads(text).items() if name in known})

@@ -8,7 +8,11 @@ import io
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
+
+from .choices import Choices
+from .pauses import Pauses
 
 MOST_SPANS = 2000
 SHORTEST_COLLECTION_NS = 100_000
@@ -18,6 +22,7 @@ class Spans:
     """Keeps the latest of each kind until the window closes, so the window's own are kept."""
 
     def __init__(self) -> None:
+        self.pauses, self.choices = Pauses(), Choices()
         self.collectives: list[dict[str, Any]] = []
         self._collections: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
         self._checkpoints: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
@@ -48,12 +53,15 @@ class Spans:
 
         @functools.wraps(save)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            start_ns = time.time_ns()
+            start_ns, began = time.time_ns(), (time.perf_counter_ns(), self.pauses.total_ns)
             try:
                 return save(*args, **kwargs)
             finally:
                 if self._open and not _into_memory(args):
                     self._checkpoints.append(_span("checkpoint", name, start_ns))
+                    self.pauses.add("checkpoint_ns", *began)
+                    with suppress(Exception):
+                        self.choices.saved_from(name)
 
         # pickle insists on finding a function where it says that it was defined.
         setattr(sys.modules[save.__module__], save.__name__, wrapper)
@@ -62,14 +70,19 @@ class Spans:
     def on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":
             self._collecting_since = time.time_ns()
-        elif 0 < self._collecting_since <= time.time_ns() - SHORTEST_COLLECTION_NS:
+            return
+        # It stops every thread. Written out, since torch.compile would trace a call from here.
+        length_ns = max(0, time.time_ns() - self._collecting_since) if self._collecting_since else 0
+        self.pauses.counters["gc_ns"] += length_ns
+        self.pauses.total_ns += length_ns
+        if length_ns >= SHORTEST_COLLECTION_NS:
             name = f"generation {info['generation']}"
             self._collections.append(_span("gc", name, self._collecting_since))
 
 
 def _into_memory(arguments: tuple[Any, ...]) -> bool:
     """Pickling a tensor, as every object collective does, calls torch.save on a BytesIO."""
-    return len(arguments) > 1 and isinstance(arguments[1], io.BytesIO)
+    return any(isinstance(argument, io.BytesIO) for argument in arguments[:2])
 
 
 def _span(kind: str, name: str, start_ns: int) -> dict[str, Any]:

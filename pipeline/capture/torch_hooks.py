@@ -8,20 +8,33 @@ from __future__ import annotations
 
 import _thread
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
+from .spans import Spans
 from .steps import StepFinder
 
 Guard = Callable[..., None]
 """Calls a function with arguments, and keeps its failure from the training."""
 
+_MOST_MODELS = 1000
+
 
 class TorchHooks:
-    def __init__(self, torch: Any, finder: Callable[[], StepFinder], guard: Guard) -> None:
+    def __init__(
+        self,
+        torch: Any,
+        finder: Callable[[], StepFinder],
+        guard: Guard,
+        spans: Spans,
+        on_new_model: Callable[[Any, Any], None],
+    ) -> None:
         self.has_model = False
         self.has_optimizer = False
         self._torch, self._finder, self._guard = torch, finder, guard
+        self._pauses, self._choices, self._on_new_model = spans.pauses, spans.choices, on_new_model
+        self._models: set[int] = set()
         self._nested = False
         """Inside a model or a backward pass, where recomputation calls modules again."""
         self._in_backward = self._in_optimizer = False
@@ -38,6 +51,8 @@ class TorchHooks:
         torch.autograd.backward = self._wrap_backward(torch.autograd.backward)
         iterator = torch.utils.data.dataloader._BaseDataLoaderIter
         iterator.__next__ = self._wrap_loader(iterator.__next__)
+        loader = torch.utils.data.DataLoader
+        loader.__iter__ = self._wrap_loader_start(loader.__iter__)
 
         patch_step = torch.optim.Optimizer._patch_step_function
 
@@ -124,12 +139,35 @@ class TorchHooks:
 
     def _wrap_loader(self, fetch: Any) -> Any:
         def wrapper(iterator: Any) -> Any:
-            batch = fetch(iterator)
-            if not self._is_compiling():
-                self.outside_compiler(self._batch_loaded, iterator, batch)
+            if self._is_compiling():
+                return fetch(iterator)
+            began = time.perf_counter_ns(), self._pauses.total_ns
+            try:
+                batch = fetch(iterator)
+            except StopIteration:  # The workers were shut down.
+                self.outside_compiler(self._pauses.add, "loader_start_ns", *began)
+                raise
+            self.outside_compiler(self._batch_loaded, iterator, batch, began)
             return batch
 
         return self._wraps(fetch, wrapper)
+
+    def _wrap_loader_start(self, start: Any) -> Any:
+        def wrapper(loader: Any) -> Any:
+            if self._is_compiling():
+                return start(loader)
+            began = time.perf_counter_ns(), self._pauses.total_ns
+            # torch marks each fetch in a trace, but not the start of the workers.
+            with self._torch.autograd.profiler.record_function("enumerate(DataLoader)#start"):
+                iterator = start(loader)
+            self.outside_compiler(self._loader_started, loader, began)
+            return iterator
+
+        return self._wraps(start, wrapper)
+
+    def _loader_started(self, loader: Any, began: tuple[int, int]) -> None:
+        self._pauses.add("loader_start_ns", *began)
+        self._choices.loader_started(self._torch, loader)
 
     def _optimizer_made(self, kind: Any) -> None:
         self.has_optimizer = True
@@ -145,6 +183,10 @@ class TorchHooks:
         parameter = _first_parameter(module)
         if parameter is not None and parameter.device.type != "meta" and self._really_runs():
             self.has_model = True
+            if id(module) not in self._models and len(self._models) < _MOST_MODELS:
+                self._models.add(id(module))
+                self._choices.model_found(self._torch, module)
+                self._on_new_model(self._torch, module)
             self._finder().model_called(self._torch, module, parameter.device, arguments)
             models.append(module)
 
@@ -174,7 +216,10 @@ class TorchHooks:
             device = getattr(next(parameters, None), "device", None)
             self._finder().optimizer_returned(id(optimizer), device)
 
-    def _batch_loaded(self, iterator: Any, batch: Any) -> None:
+    def _batch_loaded(self, iterator: Any, batch: Any, began: tuple[int, int]) -> None:
+        self._pauses.add("input_ns", *began)
+        dataset = getattr(iterator, "_dataset", None)
+        self._choices.waited_for(dataset, time.perf_counter_ns() - began[0])
         size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
         size = size if isinstance(size, int) else None
         depth = getattr(iterator, "_num_workers", 0) * getattr(iterator, "_prefetch_factor", 0)

@@ -11,6 +11,7 @@ from rankscope.pipeline.capture.rank import Rank
 from rankscope.pipeline.capture.settings import Settings
 from rankscope.pipeline.capture.spans import Spans
 from rankscope.pipeline.capture.steps import StepEnd
+from rankscope.pipeline.capture.trials import Trials
 from rankscope.pipeline.capture.window import Rival
 
 PLAN = Plan(5, 20, True)
@@ -87,7 +88,7 @@ def test_without_a_profiler_the_job_stops_after_the_timed_steps(capture):
 
 def test_progress_is_shown_only_when_steps_advanced(tmp_path, monkeypatch):
     monkeypatch.setattr("rankscope.pipeline.capture.rank.REPORT_EVERY_S", 0)
-    rank = Rank(Settings(str(tmp_path), profiler="none"), Place(0, 1), Spans())
+    rank = Rank(Settings(str(tmp_path), profiler="none"), Place(0, 1), Spans(), Trials({}))
     progress = tmp_path / ".rank0.progress"
     for _ in range(2):
         rank.tend()

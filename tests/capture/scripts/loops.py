@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
+from rankscope.pipeline.capture.spans import Spans
 from rankscope.pipeline.capture.steps import StepFinder
 from rankscope.pipeline.capture.torch_hooks import TorchHooks
 
@@ -287,7 +288,9 @@ def compiled_step():
 
 
 def main():
-    hooks = TorchHooks(torch, lambda: finder, lambda function, *arguments: function(*arguments))
+    hooks = TorchHooks(
+        torch, lambda: finder, lambda call, *given: call(*given), Spans(), lambda *_: None
+    )
     hooks.install()
     hooks.hide_from(torch._dynamo)
     found = {}

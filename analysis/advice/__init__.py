@@ -1,0 +1,1 @@
+"""Findings: what to change, why, and for how much."""

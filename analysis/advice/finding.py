@@ -1,0 +1,27 @@
+"""What a rule says of one run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    run: str
+    rule: str
+    cause: str
+    title: str
+    ranks: Sequence[int]
+    hosts: Sequence[str]
+    saving_share: float | None
+    """Of an unprofiled step."""
+    basis: str | None
+    """`replay`, or `bound` if the saving can only be smaller."""
+    evidence: str
+    advice: str
+    change: str
+    source: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the wording was filled in from, such as the number of `workers` to try."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The variables with which a site's own rule can be tried."""

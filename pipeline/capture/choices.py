@@ -1,0 +1,65 @@
+"""How the script has set up its loaders and its model, which advice must know to be exact."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections import Counter
+from typing import Any
+
+_MOST_LOADERS = 16
+_NOT_THE_USERS = (os.path.dirname(__file__), sysconfig.get_path("stdlib"), "<")  # noqa: PTH120
+
+
+def place_in_script() -> str | None:
+    """`file:line` of the innermost caller that belongs to no installed package."""
+    frame: Any = sys._getframe(1)
+    while frame:
+        file = frame.f_code.co_filename
+        if not file.startswith(_NOT_THE_USERS) and "-packages/" not in file:
+            return f"{file.rpartition('/')[2]}:{frame.f_lineno}"
+        frame = frame.f_back
+    return None
+
+
+class Choices:
+    def __init__(self) -> None:
+        self._facts: dict[str, Any] = {}
+        self._loaders: dict[int, dict[str, Any]] = {}
+        self._waited_ns: Counter[int] = Counter()
+        if hasattr(os, "sched_getaffinity"):
+            self._facts["cpu_affinity_at_start"] = sorted(os.sched_getaffinity(0))
+
+    def loader_started(self, torch: Any, loader: Any) -> None:
+        if len(self._loaders) < _MOST_LOADERS:
+            self._loaders[id(loader.dataset)] = {
+                "workers": int(loader.num_workers),
+                "prefetch_factor": int(loader.prefetch_factor or 0),
+                "pin_memory": bool(loader.pin_memory),
+                "persistent": bool(loader.persistent_workers),
+                "iterable": isinstance(loader.dataset, torch.utils.data.IterableDataset),
+                "place": place_in_script(),
+            }
+
+    def waited_for(self, dataset: Any, time_ns: int) -> None:
+        if id(dataset) in self._loaders:
+            self._waited_ns[id(dataset)] += time_ns
+
+    def model_found(self, torch: Any, model: Any) -> None:
+        self._facts["anomaly_detection"] = bool(torch.is_anomaly_enabled())
+        model = vars(model).get("_modules", {}).get("_orig_mod", model)  # inside torch.compile's
+        if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+            self._facts["ddp"] = {
+                "bucket_bytes": int(getattr(model, "bucket_bytes_cap", 0)),
+                "find_unused_parameters": bool(model.find_unused_parameters),
+                "has_hook": bool(getattr(model, "_comm_hooks", None)),
+            }
+
+    def saved_from(self, function: str) -> None:
+        self._facts["checkpoint"] = {"function": function, "place": place_in_script()}
+
+    def describe(self) -> dict[str, Any]:
+        """Of several loaders, the one that was waited for longest."""
+        slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
+        return {**self._facts, **({"loader": slowest[0]} if slowest else {})}

@@ -1,0 +1,56 @@
+"""What holds up each step, profiled or not. A trace of five steps misses the rarer pauses."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+
+MOST_STEPS = 10_000
+_COUNTERS = ("input_ns", "loader_start_ns", "gc_ns", "checkpoint_ns")
+
+
+class Pauses:
+    """Counters of the thread that takes the steps. Their growth in each step is kept."""
+
+    def __init__(self) -> None:
+        self.counters = dict.fromkeys(_COUNTERS, 0)
+        self.total_ns = 0
+        self._thread = _thread.get_ident()
+        self._laps: list[dict[str, int]] = []
+
+    def add(self, counter: str, began_ns: int, total_then_ns: int) -> None:
+        """A pause that ends now, less those inside it, such as a collection during a fetch."""
+        if _thread.get_ident() == self._thread:
+            own_ns = max(0, time.perf_counter_ns() - began_ns - (self.total_ns - total_then_ns))
+            self.counters[counter] += own_ns
+            self.total_ns += own_ns
+
+    def lap(self) -> None:
+        self._thread = _thread.get_ident()
+        if len(self._laps) < MOST_STEPS:
+            cpu = {"cpu_ns": time.thread_time_ns(), "process_cpu_ns": time.process_time_ns()}
+            self._laps.append({**self.counters, **cpu, "queued_ns": _queued_ns()})
+
+    def restart(self) -> None:
+        self._laps = []
+
+    def columns(self) -> dict[str, list[int]]:
+        """By step. The first step has no known beginning, and gets zeros."""
+        laps = list(self._laps)
+        return {
+            name: [0, *(after[name] - before[name] for before, after in zip(laps, laps[1:]))]
+            for name in (laps[0] if laps else ())
+        }
+
+
+def _queued_ns() -> int:
+    """How long this thread has been ready to run without getting a core (Linux's sched-stats)."""
+    try:
+        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        try:
+            return int(os.read(file, 100).split()[1])
+        finally:
+            os.close(file)
+    except (OSError, ValueError, IndexError):
+        return 0
