@@ -34,6 +34,7 @@ from rankscope.analysis.tables.runs import runs
 from rankscope.analysis.tables.scaling import scaling
 from rankscope.analysis.tables.steps import steps
 from rankscope.analysis.tables.stragglers import stragglers
+from rankscope.analysis.tables.trials import trials
 from rankscope.analysis.tables.utilisation import utilisation
 from rankscope.analysis.tables.what_if import what_if
 from rankscope.engine import Engine
@@ -55,6 +56,7 @@ TABLES: dict[str, Analysis] = {
         stragglers,
         critical_path,
         what_if,
+        trials,
         collectives,
         bandwidth,
         links,

@@ -6,6 +6,8 @@ runs/NAME/run.json       a `RunRecord`
 runs/NAME/ranks/         what capture wrote: rank records and profiles; raw/ is as tools left it
 runs/NAME/output/        the command's {run_dir}
 runs/NAME/attempts/N/    scripts and logs; once it is repeated, its ranks/ and output/ too
+runs/NAME/trials.json    what `verify` found out about the run
+verify/N/                the runs of one `verify`, as a campaign of their own
 store.h5, report/        derived from the above, and safe to delete
 """
 
@@ -98,6 +100,10 @@ def run_folder(folder: Path, name: str) -> Path:
 
 def ranks_folder(folder: Path, name: str) -> Path:
     return run_folder(folder, name) / "ranks"
+
+
+def trials_file(folder: Path, name: str) -> Path:
+    return run_folder(folder, name) / "trials.json"
 
 
 def capture_folder(folder: Path) -> Path:

@@ -12,7 +12,7 @@ from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import folder as campaign
 from rankscope.pipeline.campaign.redaction import redacted_command
 from rankscope.pipeline.readers import nsys
-from rankscope.pipeline.store.schema import RunInfo, SourceFile
+from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
 
 MAX_FILES = 200_000
 
@@ -157,4 +157,16 @@ def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
         run = msgspec.structs.replace(
             run, campaign=name, command=redacted_command(run.command, os.environ)
         )
+        run = with_trials(run, campaign.trials_file(folder, record.name))
         yield Unit(ranks, record.name, _entries(ranks)[0] if ranks.is_dir() else [], run)
+
+
+def with_trials(run: RunInfo, path: Path) -> RunInfo:
+    try:
+        trials = msgspec.json.decode(path.read_bytes(), type=list[TrialResult])
+    except FileNotFoundError:
+        return run
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        note = Note("skipped", f"skipped: unreadable results of verify ({error})", file=str(path))
+        return msgspec.structs.replace(run, notes=[note])
+    return msgspec.structs.replace(run, trials=trials)

@@ -256,6 +256,29 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     step: int | None = None
 
 
+class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
+    """What `verify` made of one change to a run. docs/verify.md describes the fields."""
+
+    trial: str
+    change: str
+    verdict: Literal["confirmed", "no_effect", "worse", "inconclusive", "failed", "untested"]
+    cause: str | None = None
+    rule: str | None = None
+    predicted_speedup: float | None = None
+    basis: str | None = None
+    measured_speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    changes_numerics: bool | None = None
+    compared: Literal["step_time", "throughput"] | None = None
+    baseline_step_us: float | None = None
+    trial_step_us: float | None = None
+    repeats: int = 0
+    parts: int = 1
+    """The number of changes that were tried together."""
+    note: str | None = None
+
+
 class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """A run's provenance. Traces that came without a campaign have little more than a name."""
 
@@ -287,6 +310,7 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     output_bytes: int | None = None
     kinds: list[int] = []
     """Each `Kind` of event that its profiler recorded."""
+    trials: list[TrialResult] = []
     notes: list[Note] = []
 
 

@@ -1,0 +1,46 @@
+"""The changes that `verify` tried or could not try, and the one to keep."""
+
+from collections.abc import Sequence
+
+import msgspec
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Store
+from rankscope.pipeline.store.schema import TrialResult
+
+LEAST_GAIN = 1.02
+"""A smaller speed-up is not worth an edit, and is within what a machine drifts by."""
+
+SCHEMA = {
+    **dict.fromkeys(("run", "cause", "trial", "change"), TEXT),
+    **dict.fromkeys(
+        ("predicted_speedup", "measured_speedup", "speedup_low", "speedup_high"), "float64"
+    ),
+    "verdict": TEXT,
+    "changes_numerics": "boolean",
+    "keep": "bool",
+    **dict.fromkeys(("rule", "basis", "compared"), TEXT),
+    **dict.fromkeys(("baseline_step_us", "trial_step_us"), "float64"),
+    "repeats": "int64",
+    "note": TEXT,
+}
+
+
+def trials(store: Store, engine: Engine) -> pd.DataFrame:
+    rows = []
+    for info in (run.info for run in store.runs):
+        kept = worth_keeping(info.trials)
+        for result in info.trials:
+            rows.append(msgspec.structs.asdict(result) | {"run": info.name, "keep": result is kept})
+    return frame(SCHEMA, rows)
+
+
+def worth_keeping(results: Sequence[TrialResult]) -> TrialResult | None:
+    """The fastest that is confirmed. Several changes together must clearly beat each alone."""
+    return max(
+        (result for result in results if result.verdict == "confirmed"),
+        key=lambda result: (result.measured_speedup or 0) / (LEAST_GAIN if result.parts > 1 else 1),
+        default=None,
+    )
