@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import _thread
+import functools
+import mmap
 import os
 import time
+from typing import Any
 
 MOST_STEPS = 10_000
 _COUNTERS = ("input_ns", "loader_start_ns", "gc_ns", "checkpoint_ns")
+_MOST_WORKERS = 64
 
 
 class Pauses:
@@ -18,6 +22,26 @@ class Pauses:
         self.total_ns = 0
         self._thread = _thread.get_ident()
         self._laps: list[dict[str, int]] = []
+        self._owner, self._of_workers = 0, memoryview(bytearray(16)).cast("q")
+
+    def expect_workers(self) -> None:
+        """Loader workers that are forked from now on add up their time in shared memory."""
+        if self._owner != os.getpid():
+            shared = mmap.mmap(-1, 16 * _MOST_WORKERS)
+            self._owner, self._of_workers = os.getpid(), memoryview(shared).cast("q")
+
+    def timed_in_workers(self, fetch: Any, worker_info: Any) -> Any:
+        @functools.wraps(fetch)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            began, cpu_began = time.perf_counter_ns(), time.process_time_ns()
+            batch = fetch(*args, **kwargs)
+            if (worker := worker_info()) is not None:
+                slot = 2 * worker.id % len(self._of_workers)
+                self._of_workers[slot] += time.perf_counter_ns() - began
+                self._of_workers[slot + 1] += time.process_time_ns() - cpu_began
+            return batch
+
+        return wrapper
 
     def add(self, counter: str, began_ns: int, total_then_ns: int) -> None:
         """A pause that ends now, less those inside it, such as a collection during a fetch."""
@@ -29,8 +53,16 @@ class Pauses:
     def lap(self) -> None:
         self._thread = _thread.get_ident()
         if len(self._laps) < MOST_STEPS:
-            cpu = {"cpu_ns": time.thread_time_ns(), "process_cpu_ns": time.process_time_ns()}
-            self._laps.append({**self.counters, **cpu, "queued_ns": _queued_ns()})
+            self._laps.append(
+                {
+                    **self.counters,
+                    "cpu_ns": time.thread_time_ns(),
+                    "process_cpu_ns": time.process_time_ns(),
+                    "queued_ns": _queued_ns(),
+                    "workers_ns": sum(self._of_workers[::2]),
+                    "workers_cpu_ns": sum(self._of_workers[1::2]),
+                }
+            )
 
     def restart(self) -> None:
         self._laps = []

@@ -53,6 +53,10 @@ class TorchHooks:
         iterator.__next__ = self._wrap_loader(iterator.__next__)
         loader = torch.utils.data.DataLoader
         loader.__iter__ = self._wrap_loader_start(loader.__iter__)
+        for fetcher in torch.utils.data._utils.fetch._BaseDatasetFetcher.__subclasses__():
+            fetcher.fetch = self._pauses.timed_in_workers(
+                fetcher.fetch, torch.utils.data.get_worker_info
+            )
 
         patch_step = torch.optim.Optimizer._patch_step_function
 
@@ -156,6 +160,7 @@ class TorchHooks:
         def wrapper(loader: Any) -> Any:
             if self._is_compiling():
                 return start(loader)
+            self.outside_compiler(self._pauses.expect_workers)
             began = time.perf_counter_ns(), self._pauses.total_ns
             # torch marks each fetch in a trace, but not the start of the workers.
             with self._torch.autograd.profiler.record_function("enumerate(DataLoader)#start"):
