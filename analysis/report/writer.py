@@ -27,9 +27,11 @@ from rankscope.analysis.report.sections.roofline import roofline
 from rankscope.analysis.report.sections.scaling import scaling
 from rankscope.analysis.report.sections.steps import steps
 from rankscope.analysis.report.sections.stragglers import stragglers
+from rankscope.analysis.report.sections.trials import trials
 from rankscope.errors import RankscopeError
 
 SECTIONS = (
+    trials,
     scaling,
     losses,
     forecast,

@@ -116,6 +116,9 @@ class Attempt:
         except FileNotFoundError:
             return math.inf
 
+    def age_s(self) -> float:
+        return time.time() - (self.folder / "order.json").stat().st_mtime
+
     def order(self) -> Order:
         return msgspec.json.decode((self.folder / "order.json").read_bytes(), type=Order)
 

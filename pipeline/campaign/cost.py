@@ -42,15 +42,19 @@ def excess(plan: Plan, cost: Cost) -> str | None:
     return None
 
 
+def charge(cost: Cost, plan: Plan) -> str:
+    """To follow the cost in a sentence."""
+    rate, unit = plan.site.charge_per_node_hour, plan.site.charge_unit
+    return f" (charged as {_figure(cost.node_hours * rate)} {unit})" if rate else ""
+
+
 def statement(plan: Plan, runs: list[RunRecord]) -> str:
     count = f"{len(runs)} run{'s' * (len(runs) != 1)}"
     if plan.is_local:
         return f"{count} on this machine, one at a time."
     cost, site, retries = at_most(plan, runs), plan.site, plan.campaign.retries
     text = f"{count} on {site.name}, costing at most {cost}"
-    if site.charge_per_node_hour:
-        text += f" (charged as {_figure(cost.node_hours * site.charge_per_node_hour)}"
-        text += f" {site.charge_unit})"
+    text += charge(cost, plan)
     if retries:
         within = ", within the budget" if plan.campaign.budget.model_dump(exclude_none=True) else ""
         text += f". A node failure or pre-emption repeats a run, up to {retries} times{within}"

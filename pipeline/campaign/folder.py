@@ -65,6 +65,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     peaks: dict[str, float] = {}
     """The limits of one device, as the site states them."""
     latency_limit_ms: float | None = None
+    changes: dict[str, Any] = {}
+    """What capture alters in a trial. Its `variables` are set, or unset if None, by the launch."""
     attempt: int = 0
     """The number of the latest attempt, from 1."""
     pid: str | None = None

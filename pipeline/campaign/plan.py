@@ -31,6 +31,8 @@ class Plan(Section):
     """Taken from the shell that started the campaign."""
     job_name: str
     """Shared by all the campaign's jobs, by which any later shell finds them."""
+    verifies: bool = False
+    """Its runs are the trials of `verify`, which lays them out one by one."""
 
     @property
     def is_local(self) -> bool:
@@ -126,6 +128,8 @@ def placeholder_values(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
 
 
 def expand(folder: Path, plan: Plan) -> list[RunRecord]:
+    if plan.verifies:
+        return []
     campaign, runs = plan.campaign, []
     varied = campaign.matrix.parameters
     mode = campaign.scaling or ("weak" if campaign.batch_size else None)

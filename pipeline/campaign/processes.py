@@ -29,7 +29,8 @@ def is_alive(attempt: Attempt, pid: str) -> bool:
     if attempt.outcome():
         return False
     if attempt.order().host != this_host():
-        return attempt.silent_s() < _HEARTBEAT_S
+        # One that has only just been started has not yet made its claim.
+        return min(attempt.silent_s(), attempt.age_s()) < _HEARTBEAT_S
     with suppress(psutil.Error):
         # Process ids are reused, so look at what this one is running.
         process = psutil.Process(int(pid))

@@ -167,6 +167,7 @@ def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
         profile_memory=window.profile_memory,
         horovod_timeline=window.horovod_timeline,
         probe=plan.campaign.probe,
+        changes=run.changes,
     )
     return deploy.environment(capture_folder(folder), settings, {})
 

@@ -191,6 +191,16 @@ def accounted_states(job_ids: list[str]) -> dict[str, str]:
     return {}
 
 
+def time_left_s(job_id: str) -> float | None:
+    """None for a job without a limit, and where Slurm does not answer."""
+    with contextlib.suppress(UnreachableError):
+        said = _ask("squeue", "-h", f"--jobs={job_id}", "-o%L").strip()
+        if found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", said):
+            parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+            return sum(int(count) * seconds for count, seconds in parts)
+    return None
+
+
 def cancel(job_ids: list[str]) -> None:
     if job_ids:
         _ask("scancel", "--quiet", *job_ids)

@@ -47,8 +47,9 @@ class Process:
         self._settings = settings
         self._profiler = PROFILERS[settings.profiler]
         self._hooks: TorchHooks | None = None
-        self._spans, self._trials = Spans(), Trials(settings.changes)
         self._guard = Guard(self._give_up)
+        self._spans = Spans()
+        self._trials = Trials(settings.changes, self._guard.around(self._trial_raised))
         self._reset()
 
     def _reset(self) -> None:
@@ -99,6 +100,8 @@ class Process:
         self._hooks = TorchHooks(
             torch, self._current_finder, self._guard, self._spans, self._trials.model_found
         )
+        if self._settings.changes:
+            self._hooks.on_error = self._trial_raised
         self._hooks.install()
         watch_profilers(torch, self._guard.around(self._profiler_switched))
         worlds.watch_torch(torch, self._guard.around(self._join))
@@ -117,9 +120,16 @@ class Process:
             self._hooks.hide_from(dynamo, Spans.on_collection)
 
     def _horovod_imported(self, horovod: Any) -> None:
+        self._trials.horovod_imported(horovod)
         worlds.watch_horovod(horovod, self._guard.around(self._join))
         if self._settings.horovod_timeline:
             horovod_timeline.enable()
+
+    def _trial_raised(self) -> None:
+        """The change may be to blame, and must not set off the script's `finally: save()`."""
+        if sys.modules["torch"].utils.data.get_worker_info() is None:
+            self._at_exit()
+            stop.await_the_end()
 
     def _current_finder(self) -> StepFinder:
         if self._whole.profile and self._settings.step_source == "auto" and self._has_steps():

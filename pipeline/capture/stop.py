@@ -34,6 +34,16 @@ def exit_now(out_dir: Path) -> NoReturn:
         os._exit(0)
 
 
+def await_the_end() -> NoReturn:
+    """After an error. The supervisor kills all ranks at once; an exit would unwind the others."""
+    try:
+        sys.excepthook(*sys.exc_info())
+        flush_output()
+        time.sleep(4 * _GRACE_S)
+    finally:
+        os._exit(1)
+
+
 def expect_stop(out_dir: Path) -> None:
     """Before the ranks agree to stop, so that a parent knows how many to wait for."""
     flush_output()

@@ -32,6 +32,8 @@ class TorchHooks:
     ) -> None:
         self.has_model = False
         self.has_optimizer = False
+        self.on_error: Callable[[], None] = lambda: None
+        """Called when a model, a backward pass, an optimizer or a loader has raised."""
         self._torch, self._finder, self._guard = torch, finder, guard
         self._pauses, self._choices, self._on_new_model = spans.pauses, spans.choices, on_new_model
         self._models: set[int] = set()
@@ -103,6 +105,9 @@ class TorchHooks:
             hooks._nested = True
             try:
                 result = call(self, *args, **kwargs)
+            except Exception:
+                hooks.outside_compiler(hooks.on_error)
+                raise
             finally:
                 hooks._nested = False
             hooks.outside_compiler(hooks._model_returned, self)
@@ -117,6 +122,9 @@ class TorchHooks:
             nested, self._nested, self._in_backward = self._nested, True, True
             try:
                 result = backward(*args, **kwargs)
+            except Exception:
+                self.outside_compiler(self.on_error)
+                raise
             finally:
                 self._nested, self._in_backward = nested, False
             self.outside_compiler(self._backward_returned)
@@ -133,6 +141,9 @@ class TorchHooks:
             self._in_optimizer = True
             try:
                 result = step(*args, **kwargs)
+            except Exception:
+                self.outside_compiler(self.on_error)
+                raise
             finally:
                 self._in_optimizer = False
             optimizer = args[position] if len(args) > position else kwargs.get("optimizer")
@@ -151,6 +162,9 @@ class TorchHooks:
             except StopIteration:  # The workers were shut down.
                 self.outside_compiler(self._pauses.add, "loader_start_ns", *began)
                 raise
+            except Exception:
+                self.outside_compiler(self.on_error)
+                raise
             self.outside_compiler(self._batch_loaded, iterator, batch, began)
             return batch
 
@@ -164,7 +178,11 @@ class TorchHooks:
             began = time.perf_counter_ns(), self._pauses.total_ns
             # torch marks each fetch in a trace, but not the start of the workers.
             with self._torch.autograd.profiler.record_function("enumerate(DataLoader)#start"):
-                iterator = start(loader)
+                try:
+                    iterator = start(loader)
+                except Exception:
+                    self.outside_compiler(self.on_error)
+                    raise
             self.outside_compiler(self._loader_started, loader, began)
             return iterator
 

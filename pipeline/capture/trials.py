@@ -10,134 +10,227 @@ import gc
 import inspect
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from .trial_loaders import LoaderTrial
+
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+
+Choose = Callable[[dict[str, Any]], dict[str, Any]]
+"""From the arguments of a call, those to replace."""
+
 
 class Trials:
-    def __init__(self, changes: dict[str, Any]) -> None:
+    def __init__(self, changes: dict[str, Any], on_error: Callable[[], None] = lambda: None):
+        """`on_error` is called while an exception that a change may have caused is handled."""
         self.applied: set[str] = set()
-        self._changes = changes
-        self._cores = sorted(os.sched_getaffinity(0)) if "bind" in changes else []
-        self._steps = self._passes = 0
-        for name in changes.get("unset", ()):
-            if os.environ.pop(name, None) is not None:
-                self.applied.add("unset")
+        self._changes, self._on_error = changes, on_error
+        self._cores = _own_cores() if "bind" in changes else []
+        self._loaders = LoaderTrial(changes.get("loader", {}), self.applied)
+        self._has_stepped = False
+        self._passes: Counter[int] = Counter()
+        self._cast_models: set[int] = set()
+        self._cast_classes: set[type] = set()
+        self._syncs_once: bool | None = None
+        """None until a step has had the expected micro-batches; False once another has not."""
 
     def torch_imported(self, torch: Any) -> None:
         changes, ddp = self._changes, torch.nn.parallel.DistributedDataParallel
         if "loader" in changes:
-            self._override("loader", torch.utils.data.DataLoader, self._for_loader)
+            self._override(None, torch.utils.data.DataLoader, "__init__", self._loaders.choose)
+            self._loaders.install(torch)
         if "ddp" in changes:
-            self._override("ddp", ddp, lambda _: changes["ddp"])
+            self._override("ddp", ddp, "__init__", lambda _: changes["ddp"])
         if "fused_optimizer" in changes:
             for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
-                self._override("fused_optimizer", kind, lambda _: {"fused": True, "foreach": None})
+                self._override("fused_optimizer", kind, "__init__", _fused)
         if "accumulation" in changes:
-            ddp.forward = self._syncing_once(torch, ddp.forward, changes["accumulation"])
+            ddp.forward = self._syncing_once(torch, ddp.forward)
         if "threads" in changes:
+            # No more than was asked for: a loader's worker sets 1.
             set_threads = torch.set_num_threads
-            torch.set_num_threads = lambda _: set_threads(changes["threads"])
-            set_threads(changes["threads"])
+            torch.set_num_threads = lambda asked: set_threads(min(asked, changes["threads"]))
+            torch.set_num_threads(torch.get_num_threads())
             self.applied.add("threads")
+        if "no_anomaly_detection" in changes:
+            torch.set_anomaly_enabled = self._refuse_anomaly_detection
+
+    def horovod_imported(self, horovod: Any) -> None:
+        if "compress" in self._changes:
+            half = {"compression": horovod.Compression.fp16}
+            self._override("compress", horovod, "DistributedOptimizer", lambda _: half)
 
     def model_found(self, torch: Any, model: Any) -> None:
         """Before its first call."""
-        changes = self._changes
-        if "tf32" in changes:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-            self.applied.add("tf32")
-        if "autocast" in changes:
-            _cast(torch, model, getattr(torch, changes["autocast"]))
-            self.applied.add("autocast")
-        if "compress" in changes and isinstance(model, torch.nn.parallel.DistributedDataParallel):
-            from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
-
-            model.register_comm_hook(model.process_group, default_hooks.fp16_compress_hook)
-            self.applied.add("compress")
-        if "compile" in changes:
-            model.compile()
-            self.applied.add("compile")
+        for name, apply in (
+            ("tf32", _allow_tf32),
+            ("autocast", self._cast),
+            ("compress", _compress),
+            ("compile", self._compile),
+        ):
+            if name in self._changes:
+                self._attempt(name, apply, torch, model)
 
     def step_ended(self) -> None:
-        self._steps, self._passes = self._steps + 1, 0
         changes = self._changes
-        if "no_anomaly_detection" in changes and sys.modules["torch"].is_anomaly_enabled():
-            sys.modules["torch"].set_anomaly_enabled(False)
-            self.applied.add("no_anomaly_detection")
-        if self._steps > 1:
+        self._loaders.steps += 1
+        if "accumulation" in changes:
+            self._check_micro_batches()
+        if self._has_stepped:
             return
-        if "gc_threshold" in changes:
-            gc.collect()
-            gc.freeze()
-            gc.set_threshold(changes["gc_threshold"])
-            self.applied.add("gc_threshold")
-        if "bind" in changes:
-            self._bind(int(os.environ["LOCAL_RANK"]), changes["bind"])
+        self._has_stepped = True
+        for name, apply in (("variables", _are_set), ("gc", _quieten_gc), ("bind", self._bind)):
+            if name in changes:
+                self._attempt(name, apply, changes[name])
 
-    def _override(self, change: str, kind: Any, choose: Callable[[Any], dict[str, Any]]) -> None:
-        """Replaces arguments of a constructor, whether given by name or by position."""
-        original = kind.__init__
+    def _attempt(self, name: str, apply: Callable[..., bool], *arguments: Any) -> None:
+        """A fault here must not end capture, since nothing would then stop the training."""
+        try:
+            if apply(*arguments):
+                self.applied.add(name)
+        except Exception as error:
+            sys.stderr.write(f"rankscope: the change `{name}` could not be made: {error!r}\n")
+
+    def _override(self, name: str | None, owner: Any, attribute: str, choose: Choose) -> None:
+        """Replaces arguments of a function, whether given by name or by position."""
+        original = getattr(owner, attribute)
         signature = inspect.signature(original)
+        defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
 
         @functools.wraps(original)
-        def construct(*args: Any, **kwargs: Any) -> None:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = signature.bind(*args, **kwargs)
-            chosen = choose(call.arguments)
-            if chosen and chosen.keys() <= signature.parameters.keys():
-                call.arguments.update(chosen)
-                self.applied.add(change)
-            original(*call.args, **call.kwargs)
+            given = {**defaults, **call.arguments}
+            chosen = choose(given)
+            if not chosen.keys() <= given.keys() or all(given[k] == chosen[k] for k in chosen):
+                return original(*args, **kwargs)
+            call.arguments.update(chosen)
+            self.applied.update([name] if name else [])
+            try:
+                return original(*call.args, **call.kwargs)
+            except Exception:
+                self._on_error()
+                raise
 
-        kind.__init__ = construct
+        setattr(owner, attribute, wrapper)
 
-    def _for_loader(self, given: dict[str, Any]) -> dict[str, Any]:
-        wanted, workers = dict(self._changes["loader"]), given.get("num_workers", 0)
-        # Every worker would yield all of a stream that was not written to be shared out.
-        if isinstance(given["dataset"], sys.modules["torch"].utils.data.IterableDataset):
-            wanted.pop("num_workers", None)
-        if not wanted.get("num_workers", workers):
-            wanted = {name: value for name, value in wanted.items() if name == "pin_memory"}
-        return wanted
+    def _refuse_anomaly_detection(self, enabled: bool, *_: Any, **__: Any) -> None:
+        if enabled:
+            self.applied.add("no_anomaly_detection")
 
-    def _syncing_once(self, torch: Any, forward: Any, micro_batches: int) -> Any:
+    def _syncing_once(self, torch: Any, forward: Any) -> Any:
         """DDP decides in the forward pass whether the backward pass will reduce."""
 
         @functools.wraps(forward)
         def wrapper(model: Any, *args: Any, **kwargs: Any) -> Any:
-            self._passes += torch.is_grad_enabled()
-            # The first steps end late, since capture learns from them what ends a step.
-            skips = self._steps > 1 and self._passes < micro_batches
-            self.applied.add("accumulation")
+            if not torch.is_grad_enabled():
+                return forward(model, *args, **kwargs)
+            self._passes[id(model)] += 1
+            skips = self._syncs_once and self._passes[id(model)] < self._changes["accumulation"]
+            if skips and model.require_backward_grad_sync:
+                self.applied.add("accumulation")
             with model.no_sync() if skips else nullcontext():
                 return forward(model, *args, **kwargs)
 
         return wrapper
 
-    def _bind(self, local_rank: int, ranks: int) -> None:
-        """To this rank's share of the cores that the job was given."""
+    def _check_micro_batches(self) -> None:
+        """A shorter step has gone without any all-reduce, and would pass for a gain."""
+        as_expected = set(self._passes.values()) == {self._changes["accumulation"]}
+        self._passes.clear()
+        if as_expected and self._syncs_once is None:
+            self._syncs_once = True
+        elif self._syncs_once and not as_expected:
+            self._syncs_once = False
+            self.applied.discard("accumulation")
+
+    def _bind(self, ranks: int) -> bool:
+        """To this rank's share of the cores that it started with, loader workers included."""
+        local_rank = int(next(os.environ[name] for name in _LOCAL_RANKS if name in os.environ))
         share = len(self._cores) // ranks
         own = self._cores[local_rank * share : (local_rank + 1) * share]
-        for task in Path("/proc/self/task").iterdir() if own else ():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(task.name), own)
-                self.applied.add("bind")
+        if not own or own == _own_cores():
+            return False
+        children: Any = getattr(sys.modules.get("multiprocessing"), "active_children", list)()
+        for pid in (os.getpid(), *(child.pid for child in children)):
+            for task in Path(f"/proc/{pid}/task").glob("*"):
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(task.name), own)
+        return True
+
+    def _cast(self, torch: Any, model: Any) -> bool:
+        """On the class, since a function on the model itself would go into its checkpoints."""
+        model = _uncompiled(model)
+        parameter, dtype = next(model.parameters()), getattr(torch, self._changes["autocast"])
+        device, kind, forward = parameter.device.type, type(model), type(model).forward
+        probe = parameter.new_ones(1, 1)
+        if (probe @ probe).dtype != torch.float32 or "forward" in vars(model):
+            return False
+
+        def widened(value: Any) -> Any:
+            return value.float() if getattr(value, "dtype", None) == dtype else value
+
+        @functools.wraps(forward)
+        def wrapper(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if id(module) not in self._cast_models:
+                return forward(module, *args, **kwargs)
+            with torch.autocast(device, dtype):
+                return torch.utils._pytree.tree_map(widened, forward(module, *args, **kwargs))
+
+        self._cast_models.add(id(model))
+        if kind not in self._cast_classes:
+            self._cast_classes.add(kind)
+            kind.forward = wrapper
+        return True
+
+    def _compile(self, torch: Any, model: Any) -> bool:
+        if _uncompiled(model) is not model or model._compiled_call_impl is not None:
+            return False
+        model.compile(mode=self._changes["compile"])
+        return True
 
 
-def _cast(torch: Any, model: Any, dtype: Any) -> None:
-    """On the class, since a function on the model itself would go into its checkpoints."""
-    forward, device = type(model).forward, next(model.parameters()).device.type
+def _own_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
-    def widened(value: Any) -> Any:
-        return value.float() if getattr(value, "dtype", None) == dtype else value
 
-    @functools.wraps(forward)
-    def wrapper(module: Any, *args: Any, **kwargs: Any) -> Any:
-        if module is not model:
-            return forward(module, *args, **kwargs)
-        with torch.autocast(device, dtype):
-            return torch.utils._pytree.tree_map(widened, forward(module, *args, **kwargs))
+def _uncompiled(model: Any) -> Any:
+    return model._modules.get("_orig_mod", model)
 
-    type(model).forward = wrapper
+
+def _fused(given: dict[str, Any]) -> dict[str, Any]:
+    return {"fused": True, "foreach": None} if not given.get("fused") else {}
+
+
+def _are_set(variables: dict[str, str | None]) -> bool:
+    """The launch has set them, but a launcher or the script may have had the last word."""
+    own = "PYTHONPATH"  # which capture adds to
+    return all(os.environ.get(name) == value for name, value in variables.items() if name != own)
+
+
+def _quieten_gc(threshold: int) -> bool:
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(threshold)
+    return True
+
+
+def _allow_tf32(torch: Any, model: Any) -> bool:
+    if not next(model.parameters()).is_cuda or torch.get_float32_matmul_precision() != "highest":
+        return False
+    torch.set_float32_matmul_precision("high")
+    return True
+
+
+def _compress(torch: Any, model: Any) -> bool:
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+
+    ddp = torch.nn.parallel.DistributedDataParallel
+    plain = [part for part in model.modules() if isinstance(part, ddp) and not part._comm_hooks]
+    for part in plain:
+        part.register_comm_hook(part.process_group, fp16_compress_hook)
+    return bool(plain)

@@ -225,7 +225,7 @@ def _plan(draft: Draft) -> RunPlan:
         for text in (draft.name, draft.config or draft.name)
     )
     info = draft.unit.run or RunInfo(name=name, config=config, profiler=draft.profiler or "none")
-    notes = [*draft.notes, *_mixed_gpus(draft)]
+    notes = [*info.notes, *draft.notes, *_mixed_gpus(draft)]
     return RunPlan(msgspec.structs.replace(info, notes=notes), draft.parts)
 
 

@@ -154,19 +154,19 @@ def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
     for record in campaign.read_runs(folder):
         ranks = campaign.ranks_folder(folder, record.name)
         run = msgspec.convert(record, RunInfo, from_attributes=True)
+        trials, notes = read_trials(campaign.trials_file(folder, record.name))
+        command = redacted_command(run.command, os.environ)
         run = msgspec.structs.replace(
-            run, campaign=name, command=redacted_command(run.command, os.environ)
+            run, campaign=name, command=command, trials=trials, notes=notes
         )
-        run = with_trials(run, campaign.trials_file(folder, record.name))
         yield Unit(ranks, record.name, _entries(ranks)[0] if ranks.is_dir() else [], run)
 
 
-def with_trials(run: RunInfo, path: Path) -> RunInfo:
+def read_trials(path: Path) -> tuple[list[TrialResult], list[Note]]:
     try:
-        trials = msgspec.json.decode(path.read_bytes(), type=list[TrialResult])
+        return msgspec.json.decode(path.read_bytes(), type=list[TrialResult]), []
     except FileNotFoundError:
-        return run
+        return [], []
     except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
-        note = Note("skipped", f"skipped: unreadable results of verify ({error})", file=str(path))
-        return msgspec.structs.replace(run, notes=[note])
-    return msgspec.structs.replace(run, trials=trials)
+        message = f"skipped: unreadable results of verify ({error})"
+        return [], [Note("skipped", message, file=_described(path).path)]

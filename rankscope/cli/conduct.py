@@ -41,16 +41,16 @@ def start(document: Document, home: Path, out: Path | None, dry_run: bool, detac
     if dry_run:
         return
     if where != "local":
-        _check_slurm(plan)
+        check_slurm(plan)
     driver.create(folder, plan)
     say(f"Campaign folder: {folder}")
     carry_on(folder, plan, detach)
 
 
-def place(plan: Plan, detach: bool) -> Where:
+def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:
     if plan.is_local:
         return "local"
-    allocation, needed = slurm.allocation(), plan.sizes[-1][1]
+    allocation, needed = slurm.allocation(), nodes or plan.sizes[-1][1]
     if detach or allocation is None:
         return "batch"
     if needed > allocation.nodes:
@@ -61,7 +61,7 @@ def place(plan: Plan, detach: bool) -> Where:
     return "allocation"
 
 
-def _check_slurm(plan: Plan) -> None:
+def check_slurm(plan: Plan) -> None:
     try:
         slurm.jobs(plan.job_name)
     except slurm.UnreachableError as error:

@@ -22,6 +22,7 @@ from rankscope.cli import (
     run,
     status,
     table,
+    verify,
 )
 from rankscope.cli.terminal import say
 from rankscope.errors import RankscopeError
@@ -40,6 +41,7 @@ COMMANDS = (
     forecast.forecast,
     replay.replay,
     compare.compare,
+    verify.verify,
     fuse.fuse,
     doctor.doctor,
 )

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from rankscope.cli import options
+from rankscope.errors import RankscopeError
 
 
 def resume(
@@ -18,9 +19,13 @@ def resume(
     """Finish a campaign: wait for its jobs, repeat the runs that have no result, and report."""
     from rankscope.cli import conduct
     from rankscope.pipeline.campaign import documents, driver, plan, planning, spec
+    from rankscope.pipeline.verifying import verification
 
     folder = folder.resolve()
     saved = plan.load(folder)
+    if saved.verifies:
+        raise RankscopeError(f"{folder}: holds trials. Repeat them with `rankscope verify`.")
+    verification.refuse_a_second(folder)
     if follow_up:
         conduct.follow(folder, saved)
         return

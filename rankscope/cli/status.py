@@ -53,13 +53,15 @@ def status(
 def _current(folder: Path) -> "list[RunRecord]":
     from rankscope.pipeline.campaign import driver, plan, tracking
     from rankscope.pipeline.campaign.folder import read_runs
+    from rankscope.pipeline.verifying import verification
 
     if plan.is_recording(folder):
         return read_runs(folder)
     saved = plan.load(folder)
+    trials = verification.unfinished(folder)
     if os.access(folder, os.W_OK):
-        return driver.refresh(folder, saved)
-    return tracking.survey(folder, saved).runs
+        return driver.refresh(folder, saved) + trials
+    return tracking.survey(folder, saved).runs + trials
 
 
 def _table(folder: Path, runs: "list[RunRecord]") -> "Table":

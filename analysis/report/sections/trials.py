@@ -1,0 +1,106 @@
+"""What `verify` measured, for the page and for a terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Block, Column, Output, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import capitalised, duration, printable
+
+_EXPLANATION = (
+    "Each change was applied from outside the script, in runs that alternated with the unchanged "
+    "script on the same nodes. A speed-up is confirmed if all of its 95% interval lies above 1.02."
+)
+_COLUMNS: dict[str, Column] = {
+    "trial": ("Trial", str),
+    "verdict": ("Verdict", lambda text: text.replace("_", " ")),
+    "predicted": ("Predicted", str),
+    "measured_speedup": ("Measured", "{:.2f}\N{MULTIPLICATION SIGN}".format),
+    "interval": ("95% interval", str),
+    "change": ("Change", lambda text: text.replace("\n", "; ")),
+    "remark": ("Note", str),
+}
+_MOST_ROWS = 50
+_NUMERICS = "This changes numerics: check that the model still converges."
+_NOTHING = "No change was confirmed, so there is nothing to keep."
+
+Row = dict[str, Any]
+
+
+def trials(results: Results) -> Section:
+    table = results.tables["trials"]
+    blocks: list[Block] = [Paragraph(_EXPLANATION)] if table["repeats"].any() else []
+    for run, own in table.groupby("run", sort=False):
+        rows = as_rows(own)
+        kept = [row for row in rows if row["keep"]]
+        if kept:
+            title = f"Keep this. {capitalised(_gain(results.label(str(run)), kept[0]))}"
+            blocks.append(Output(title, kept[0]["change"]))
+        else:
+            blocks.append(Paragraph(f"{capitalised(results.label(str(run)))}: {_NOTHING.lower()}"))
+        texts: Row = {
+            "predicted": [_predicted(row, "\N{MULTIPLICATION SIGN}") for row in rows],
+            "interval": list(map(_interval, rows)),
+            "remark": list(map(_remark, rows)),
+        }
+        blocks.append(grid(own.assign(**texts), _COLUMNS, _MOST_ROWS))
+    return Section("Advice, tried", blocks)
+
+
+def sentences(results: Results) -> Iterator[str]:
+    for row in as_rows(results.tables["trials"]):
+        if row["keep"]:
+            gain = _gain(results.label(row["run"]), row)
+            yield f"A trial has confirmed {row['trial']}: {gain}"
+
+
+def as_sentences(table: pd.DataFrame) -> str:
+    """For a terminal, where the table would be too wide."""
+    lines = []
+    for run, own in table.groupby("run", sort=False):
+        rows = as_rows(own)
+        lines.append(f"On {run}:")
+        for row in rows:
+            lines.append(f"  {row['verdict']:<13}{row['trial']}{_figures(row)}")
+            lines += [f"{'':<15}{remark}" for remark in [_remark(row)] if remark]
+        for row in (kept := [row for row in rows if row["keep"]]):
+            lines.append(f"Keep this. {capitalised(_gain(str(run), row))}")
+            lines += [f"    {line}" for line in row["change"].split("\n")]
+        lines += [] if kept else [_NOTHING]
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def _gain(run: str, row: Row) -> str:
+    steps = f"{duration(row['baseline_step_us'])} to {duration(row['trial_step_us'])}"
+    return (
+        f"on {run}, training is {row['measured_speedup']:.2f} times as fast, and a step goes from "
+        f"{steps}.{f' {_NUMERICS}' if row['changes_numerics'] else ''}"
+    )
+
+
+def _figures(row: Row) -> str:
+    figures = []
+    if row["measured_speedup"]:
+        interval = f" (95%: {text})" if (text := _interval(row)) else ""
+        figures.append(f"{row['measured_speedup']:.2f}x{interval}")
+    if predicted := _predicted(row, "x"):
+        figures.append(f"predicted {predicted}")
+    return f": {', '.join(figures)}" if figures else ""
+
+
+def _predicted(row: Row, times: str) -> str | None:
+    bound = "at most " if row["basis"] == "bound" else ""
+    return f"{bound}{row['predicted_speedup']:.2f}{times}" if row["predicted_speedup"] else None
+
+
+def _interval(row: Row) -> str | None:
+    return f"{row['speedup_low']:.2f} to {row['speedup_high']:.2f}" if row["speedup_low"] else None
+
+
+def _remark(row: Row) -> str | None:
+    is_said = "changes numerics" in (row["note"] or "")
+    label = "It changes numerics." if row["changes_numerics"] and not is_said else None
+    return " ".join(filter(None, (label, row["note"]))) or None

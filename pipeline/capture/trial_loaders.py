@@ -1,0 +1,73 @@
+"""A trial's changes to the script's DataLoaders."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+_SLOW_STEPS = 3
+"""The first steps allocate and tune, which gives a loader time to run ahead."""
+_HELD_BACK = "_rankscope_prefetch_factor"
+
+
+class LoaderTrial:
+    def __init__(self, wanted: dict[str, Any], applied: set[str]) -> None:
+        self.steps = 0
+        self._wanted, self._applied = wanted, applied
+        self._datasets: set[int] = set()
+        """Of the changed loaders. Frameworks build a loader anew around the same dataset."""
+
+    def choose(self, given: dict[str, Any]) -> dict[str, Any]:
+        wanted, workers = self._wanted, given["num_workers"]
+        # Every worker would yield all of a stream that was not written to be shared out.
+        is_stream = isinstance(given["dataset"], sys.modules["torch"].utils.data.IterableDataset)
+        if "num_workers" in wanted and (is_stream or workers >= wanted["num_workers"]):
+            return {}
+        if not wanted.get("num_workers", workers):
+            wanted = {name: value for name, value in wanted.items() if name == "pin_memory"}
+        chosen = {name: value for name, value in wanted.items() if value > (given[name] or 0)}
+        if chosen:
+            self._datasets.add(id(given["dataset"]))
+        return chosen
+
+    def install(self, torch: Any) -> None:
+        loader, iterator = (
+            torch.utils.data.DataLoader,
+            torch.utils.data.dataloader._BaseDataLoaderIter,
+        )
+        loader.__iter__ = self._wrap_start(loader.__iter__)
+        iterator.__next__ = self._wrap_fetch(iterator.__next__)
+
+    def _wrap_start(self, start: Any) -> Any:
+        """A longer queue that fills during the first steps would make a slow loader look fast for
+        all of a short run. So it is kept short until those are over."""
+
+        @functools.wraps(start)
+        def wrapper(loader: Any) -> Any:
+            if id(loader.dataset) not in self._datasets:
+                return start(loader)
+            self._applied.add("loader")
+            lengthens = self._wanted.keys() & {"num_workers", "prefetch_factor"}
+            if self.steps >= _SLOW_STEPS or not (lengthens and loader.num_workers):
+                return start(loader)
+            factor, loader.prefetch_factor = loader.prefetch_factor, 1
+            try:
+                iterator = start(loader)
+            finally:
+                loader.prefetch_factor = factor
+            vars(iterator)[_HELD_BACK] = factor
+            return iterator
+
+        return wrapper
+
+    def _wrap_fetch(self, fetch: Any) -> Any:
+        @functools.wraps(fetch)
+        def wrapper(iterator: Any) -> Any:
+            if self.steps >= _SLOW_STEPS and (factor := vars(iterator).pop(_HELD_BACK, None)):
+                iterator._prefetch_factor = factor
+                for _ in range((factor - 1) * iterator._num_workers):
+                    iterator._try_put_index()
+            return fetch(iterator)
+
+        return wrapper

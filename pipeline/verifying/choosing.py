@@ -1,0 +1,131 @@
+"""From a campaign's findings and the user's flags to the trials for each run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankscope.analysis.advice.finding import Finding
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import placeholders
+from rankscope.pipeline.campaign.diagnosis import read_records
+from rankscope.pipeline.campaign.documents import suggestion
+from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope.pipeline.campaign.plan import Plan
+from rankscope.pipeline.capture import pacing
+from rankscope.pipeline.verifying.agenda import Subject
+from rankscope.pipeline.verifying.catalogue import trials_for
+from rankscope.pipeline.verifying.measuring import measure
+from rankscope.pipeline.verifying.trial import Trial
+
+_OPT_IN = "It changes numerics. Give --numerics to try it."
+_UNTIMED = "The run has no timed steps to compare with."
+_SHORT_WINDOW = (
+    "The campaign's fixed warm-up is too short for the batches that these workers keep ready, "
+    "and without {run_dir} in the command no trial goes further into the script."
+)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    own: Sequence[Trial] = ()
+    """From --try and --env. They replace the findings' trials, but for those named in `only`."""
+    only: Sequence[str] = ()
+    numerics: bool = False
+    run: str | None = None
+
+
+def shares_output(plan: Plan) -> bool:
+    return "run_dir" not in placeholders.used(plan.templates)
+
+
+def subjects(
+    folder: Path, plan: Plan, runs: list[RunRecord], findings: Sequence[Finding], wishes: Wishes
+) -> list[Subject]:
+    by_name = {run.name: run for run in runs}
+    chosen = _chosen_run(folder, runs, wishes)
+    advised: list[tuple[str, Trial]] = []
+    for finding in findings:
+        run = by_name[wishes.run or finding.run]
+        if run.config != by_name[finding.run].config:
+            continue
+        for trial in trials_for(finding, run.ranks // run.nodes, plan.variables | plan.site.env):
+            if run.name != finding.run:
+                trial = trial.but(predicted_speedup=None, basis=None)
+            if trial.changes_numerics and not wishes.numerics:
+                trial = trial.but(obstacle=_OPT_IN)
+            advised.append((run.name, trial))
+    own = [(chosen.name, trial) for trial in wishes.own if chosen]
+    trials: dict[str, dict[str, Trial]] = {}
+    for name, trial in (*own, *_named(advised, wishes)):
+        trials.setdefault(name, {}).setdefault(trial.name, trial)
+    return [_subject(folder, plan, by_name[name], [*t.values()]) for name, t in trials.items()]
+
+
+def _chosen_run(folder: Path, runs: list[RunRecord], wishes: Wishes) -> RunRecord | None:
+    """The one that is named, or for the user's own trials the largest."""
+    if not (wishes.run or wishes.own):
+        return None
+    timed = {run.name: run for run in runs if run.state == "completed" and _is_timed(folder, run)}
+    if not timed:
+        raise RankscopeError(f"{folder}: no run has completed with timed steps to compare with.")
+    if wishes.run is None:
+        return max(timed.values(), key=lambda run: run.ranks)
+    if wishes.run not in timed:
+        raise RankscopeError(
+            f"--run: `{wishes.run}` is not a completed run with timed steps. "
+            f"{suggestion(wishes.run, timed)}"
+        )
+    return timed[wishes.run]
+
+
+def _is_timed(folder: Path, run: RunRecord) -> bool:
+    return measure(ranks_folder(folder, run.name)) is not None
+
+
+def _named(advised: list[tuple[str, Trial]], wishes: Wishes) -> list[tuple[str, Trial]]:
+    def names(trial: Trial) -> set[str]:
+        return {trial.name, *filter(None, (trial.rule, trial.cause))}
+
+    if not wishes.only:
+        return [] if wishes.own else advised
+    known = {name for _, trial in advised for name in names(trial)}
+    for name in wishes.only:
+        if name not in known:
+            remedy = suggestion(name, known) if known else "The campaign has no findings."
+            raise RankscopeError(f"--only: `{name}` is no trial, rule or cause found. {remedy}")
+    return [(run, trial) for run, trial in advised if names(trial) & set(wishes.only)]
+
+
+def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> Subject:
+    ranks, window = ranks_folder(folder, run.name), plan.campaign.window
+    measured = measure(ranks) if run.state == "completed" else None
+    if measured is None:
+        return Subject(run=run, trials=[t.but(obstacle=t.obstacle or _UNTIMED) for t in trials])
+    step_s = float(measured.steps_us.mean()) / 1e6
+    budget_steps = math.ceil(pacing.PHASE_BUDGET_NS / 1e9 / step_s)
+    if window.warmup is not None and window.timed and window.stop and shares_output(plan):
+        # Such a window may have been set to end before the script saves anything.
+        warmup: int | None = window.warmup
+        timed = window.timed + (0 if run.profiler == "none" else 1 + window.profiled)
+        trials = [
+            trial.but(obstacle=_SHORT_WINDOW) if 2 * trial.workers > window.warmup else trial
+            for trial in trials
+        ]
+    else:
+        warmup = window.warmup if (window.warmup or 0) > pacing.MOST_WARMUP else None
+        timed = max(window.timed or 0, pacing.FEWEST_TIMED_IF_SLOW)
+        timed = max(timed, min(pacing.MOST_TIMED, budget_steps))
+        # Workers deliver in bursts, of which each run should see a whole number.
+        burst = max([1, *(trial.workers for trial in trials if not trial.obstacle)])
+        timed = burst * math.ceil(timed / burst)
+    steps = timed + (min(pacing.MOST_WARMUP, budget_steps) if warmup is None else warmup)
+    later_s = sum(step.duration_ns for step in read_records(ranks)[0].steps[1:]) / 1e9
+    starting_s = max(1.0, (run.wall_s or 0) - later_s)
+    return Subject(
+        run=run,
+        trials=trials,
+        warmup_steps=warmup,
+        timed_steps=timed,
+        run_s=starting_s + steps * step_s,
+    )

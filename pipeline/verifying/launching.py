@@ -1,0 +1,104 @@
+"""One run at a time on the nodes that a verification holds, and never past its time."""
+
+import math
+import os
+import re
+import time
+from datetime import timedelta
+
+from rankscope.pipeline.campaign import driver, placeholders, slurm
+from rankscope.pipeline.campaign import plan as plans
+from rankscope.pipeline.campaign.attempt import Where
+from rankscope.pipeline.campaign.folder import RunRecord, read_runs, write_run
+from rankscope.pipeline.verifying.agenda import REPORTING_S, Subject, setting_up_s
+from rankscope.pipeline.verifying.trial import Trial
+from rankscope.pipeline.verifying.verification import Verification
+
+BASELINE = Trial(name="baseline", lines=[])
+_HOPELESS = 5
+"""A trial that takes this many times as long as expected, and a minute, has hung."""
+_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+class CancelledError(Exception):
+    pass
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class Launcher:
+    def __init__(self, verification: Verification) -> None:
+        order = verification.holder.order()
+        self._verification, self._folder = verification, verification.folder
+        self._plan = plans.load(self._folder)
+        self._where: Where = "local" if order.where == "local" else "allocation"
+        self._took_s: dict[tuple[str, str], float] = {}
+        self._count = 0
+        left_s = None if order.where == "local" else slurm.time_left_s(os.environ["SLURM_JOB_ID"])
+        limit_s = min(order.limit_s or math.inf, math.inf if left_s is None else left_s)
+        self._deadline = time.monotonic() + limit_s - REPORTING_S / 2
+
+    def expected_s(self, subject: Subject, trial: Trial) -> float:
+        baseline_s = self._took_s.get((subject.run.name, BASELINE.name), subject.run_s)
+        return self._took_s.get((subject.run.name, trial.name), baseline_s + setting_up_s(trial))
+
+    def run(self, subject: Subject, trial: Trial, repeat: int) -> RunRecord:
+        """Returns it when it has ended."""
+        began, expected_s = time.monotonic(), self.expected_s(subject, trial)
+        left_s, site = self._deadline - began, self._plan.site
+        if expected_s > left_s:
+            raise OutOfTimeError
+        own_s = site.time.total_seconds() if site.time else math.inf
+        if trial is not BASELINE:
+            own_s = min(own_s, _HOPELESS * expected_s + 60)
+        limit = timedelta(seconds=min(own_s, left_s)) if min(own_s, left_s) < math.inf else None
+        window = subject.window(self._plan.campaign.window)
+        plan = self._plan.model_copy(
+            update={
+                "site": site.model_copy(update={"time": limit}),
+                "campaign": self._plan.campaign.model_copy(update={"window": window}),
+            }
+        )
+        name = self._lay_out(subject.run, trial, repeat)
+        # Only now, so that a request to cancel either finds this run or is seen here.
+        if self._verification.is_cancelled:
+            driver.cancel(self._folder, plan)
+        driver.wait(self._folder, plan, self._where, lambda _: None)
+        (run,) = (run for run in read_runs(self._folder) if run.name == name)
+        if run.state == "cancelled":
+            raise CancelledError
+        if run.cause == "timeout" and left_s < own_s:
+            raise OutOfTimeError
+        self._took_s[subject.run.name, trial.name] = time.monotonic() - began
+        return run
+
+    def _lay_out(self, like: RunRecord, trial: Trial, repeat: int) -> str:
+        self._count += 1
+        changes = {}
+        if trial is not BASELINE:  # Any change at all tells capture that this is a trial.
+            changes = trial.changes | {"variables": self._variables(trial)}
+        run = RunRecord(
+            name=f"{self._count:03}-{re.sub(r'[^A-Za-z0-9_.=-]+', '_', trial.name)[:60]}",
+            config=f"{like.name}: {trial.name}",
+            parameters=like.parameters | trial.parameters,
+            command=[],
+            ranks=like.ranks,
+            nodes=like.nodes,
+            profiler="none",
+            repeat=repeat,
+            samples_per_step=like.samples_per_step,
+            site=like.site,
+            gpus=like.gpus,
+            changes=changes,
+        )
+        values = plans.placeholder_values(self._folder, self._plan, run)
+        command = [placeholders.fill(word, values) for word in self._plan.campaign.command]
+        write_run(self._folder, run.but(command=command))
+        return run.name
+
+    def _variables(self, trial: Trial) -> dict[str, str | None]:
+        """The campaign's own runs left no compiled code behind, so a trial's stays here."""
+        cache = {_COMPILER_CACHE: str(self._folder / "compiled")}
+        return {**(cache if "compile" in trial.changes else {}), **trial.variables}

@@ -1,0 +1,141 @@
+"""Baseline and trials in turn, round after round, and then the winners together."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from rankscope.pipeline.campaign import diagnosis
+from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope.pipeline.campaign.redaction import redacted
+from rankscope.pipeline.store.schema import TrialResult
+from rankscope.pipeline.verifying.agenda import Subject
+from rankscope.pipeline.verifying.launching import (
+    BASELINE,
+    CancelledError,
+    Launcher,
+    OutOfTimeError,
+)
+from rankscope.pipeline.verifying.ledger import Ledger
+from rankscope.pipeline.verifying.measuring import Measurement, measure
+from rankscope.pipeline.verifying.tally import Tally
+from rankscope.pipeline.verifying.trial import Trial, together
+from rankscope.pipeline.verifying.verification import Verification
+from rankscope.wording import duration
+
+_HEARTBEAT_S = 30
+_OUT_OF_TIME = "The time or the budget ran out before the last round."
+_CUT_OFF = "The trials were stopped before the last round."
+
+
+class _NoBaselineError(Exception):
+    pass
+
+
+def conduct(verification: Verification, say: Callable[[str], None]) -> Outcome:
+    threading.Thread(target=_keep_touching, args=[verification.holder], daemon=True).start()
+    rounds, outcome = _Rounds(verification, say), Outcome(state="completed")
+    for subject in verification.agenda().subjects:
+        try:
+            rounds.verify(subject)
+        except CancelledError:
+            return diagnosis.CANCELLED
+        except OutOfTimeError:
+            outcome = outcome if outcome.cause else Outcome(state="completed", reason=_OUT_OF_TIME)
+        except _NoBaselineError as error:
+            outcome = failure("baseline", str(error))
+    return outcome
+
+
+def _keep_touching(holder: Attempt) -> None:
+    """By which a shell on another host knows that this process lives."""
+    while True:
+        time.sleep(_HEARTBEAT_S)
+        with contextlib.suppress(OSError):
+            holder.claim_file.touch()
+
+
+class _Rounds:
+    def __init__(self, verification: Verification, say: Callable[[str], None]) -> None:
+        self._folder, self._campaign, self._say = verification.folder, verification.campaign, say
+        self._repeats = verification.agenda().repeats
+        self._launcher = Launcher(verification)
+
+    def verify(self, subject: Subject) -> None:
+        ledger = Ledger(self._campaign, subject.run.name, self._repeats)
+        ledger.enter(trial.result() for trial in subject.trials)
+        results = self._compare(subject, subject.tried, ledger)
+        winners = {r.trial: r.measured_speedup or 0 for r in results if r.verdict == "confirmed"}
+        best_first = sorted(
+            (trial for trial in subject.tried if trial.name in winners),
+            key=lambda trial: -winners[trial.name],
+        )
+        if combined := together(best_first):
+            self._compare(subject, [combined], ledger)
+
+    def _compare(self, subject: Subject, trials: list[Trial], ledger: Ledger) -> list[TrialResult]:
+        tallies = [Tally(trial) for trial in trials]
+        shortfall: str | None = _CUT_OFF
+        try:
+            for repeat in range(self._repeats):
+                # What stays on disk if this process is killed.
+                ledger.enter(tally.result(shortfall) for tally in tallies)
+                self._round(subject, tallies, repeat)
+            shortfall = None
+        except OutOfTimeError:
+            shortfall = _OUT_OF_TIME
+            raise
+        except _NoBaselineError as error:
+            shortfall = str(error)
+            raise
+        finally:
+            results = [tally.result(shortfall) for tally in tallies]
+            ledger.enter(results)
+        return results
+
+    def _round(self, subject: Subject, tallies: list[Tally], repeat: int) -> None:
+        """Every other round is backwards, so that a machine's drift favours nobody."""
+        going = [tally for tally in tallies if not tally.ending]
+        if not going:
+            return
+        backwards = repeat % 2 == 1
+        baseline = None if backwards else self._baseline(subject, repeat)
+        measured: list[tuple[Tally, Measurement | None]] = []
+        for tally in reversed(going) if backwards else going:
+            run, found = self._run(subject, tally.trial, repeat)
+            if run.state == "completed":
+                measured.append((tally, found))
+            else:
+                tally.ending = ("failed", _why(run, tally.trial))
+        if measured:
+            baseline = baseline or self._baseline(subject, repeat)
+            for tally, found in measured:
+                tally.add(baseline, found)
+
+    def _baseline(self, subject: Subject, repeat: int) -> Measurement:
+        run, found = self._run(subject, BASELINE, repeat)
+        if found is None:
+            why = "It timed no steps." if run.state == "completed" else _why(run, BASELINE)
+            raise _NoBaselineError(f"The unchanged script did not work. {why}")
+        return found
+
+    def _run(
+        self, subject: Subject, trial: Trial, repeat: int
+    ) -> tuple[RunRecord, Measurement | None]:
+        run = self._launcher.run(subject, trial, repeat)
+        found = measure(ranks_folder(self._folder, run.name)) if run.state == "completed" else None
+        news = f"{duration(found.steps_us.mean())} a step" if found else run.state
+        if run.state != "completed":
+            news += f". {_why(run, trial)} Logs: {Attempt.of(self._folder, run).folder}"
+        self._say(
+            f"{subject.run.name}, round {repeat + 1} of {self._repeats}, {trial.name}: {news}"
+        )
+        return run, found
+
+
+def _why(run: RunRecord, trial: Trial) -> str:
+    if run.cause == "timeout" and trial is not BASELINE:
+        return f"It was ended after {run.wall_s or 0:.0f} s, far later than expected."
+    typed = trial.variables | trial.parameters
+    return redacted(run.reason or run.state, {name: text for name, text in typed.items() if text})

@@ -1,0 +1,77 @@
+"""A trial's rounds so far, and the result that they add up to."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from rankscope.pipeline.store.schema import TrialResult
+from rankscope.pipeline.verifying.measuring import Measurement
+from rankscope.pipeline.verifying.speedup import speedup
+from rankscope.pipeline.verifying.trial import Trial
+
+_SAME_SAMPLES_WITHIN = 0.05
+"""Batches differ a little at the end of an epoch."""
+_NO_STEPS = "The script ended before any step was timed."
+_OTHER_STEPS = "With this change, something else marks the end of a step, so none can be compared."
+_NO_SAMPLES = "Samples could not be counted, so this holds only if a step does as much as before."
+
+
+@dataclass
+class Tally:
+    trial: Trial
+    pairs: list[tuple[Measurement, Measurement]] = field(default_factory=list)
+    """The baseline and the trial, in each round."""
+    ending: tuple[str, str] | None = None
+    """The verdict and the reason, once it has been given up."""
+
+    def add(self, baseline: Measurement, measured: Measurement | None) -> None:
+        """Gives up a trial whose run cannot be compared with the baseline's."""
+        if measured is None:
+            self.ending = ("inconclusive", _NO_STEPS)
+        elif missing := self.trial.changes.keys() - measured.applied:
+            reason = (
+                "The script or its launcher sets the variable itself."
+                if missing == {"variables"}
+                else "Capture found nothing in the script that it could change in this way."
+            )
+            self.ending = ("untested", reason)
+        elif measured.step_source != baseline.step_source:
+            self.ending = ("inconclusive", _OTHER_STEPS)
+        else:
+            self.pairs.append((baseline, measured))
+
+    def result(self, shortfall: str | None) -> TrialResult:
+        """`shortfall` says why there were not all the rounds."""
+        if self.ending:
+            return self.trial.result(verdict=self.ending[0], note=self.ending[1])
+        if not self.pairs:
+            return self.trial.result(note=shortfall)
+        sides = list(zip(*self.pairs, strict=True))
+        samples = [fmean(run.samples or math.nan for run in side) for side in sides]
+        # Only what the user has typed can change how much a step does.
+        may_differ = self.trial.changes_numerics is None or bool(self.trial.parameters)
+        per_sample = may_differ and math.isfinite(sum(samples))
+        costs = [
+            [run.steps_us / (run.samples if per_sample and run.samples else 1) for run in side]
+            for side in sides
+        ]
+        found = speedup(list(zip(*costs, strict=True)))
+        notes = [shortfall, _NO_SAMPLES if self.trial.parameters and not per_sample else None]
+        outcome: dict[str, Any] = {}
+        if per_sample and not math.isclose(*samples, rel_tol=_SAME_SAMPLES_WITHIN):
+            notes.append(f"A step has {samples[1]:,.0f} samples instead of {samples[0]:,.0f}.")
+            outcome["changes_numerics"] = True
+        baseline_us, trial_us = (fmean(run.steps_us.mean() for run in side) for side in sides)
+        return self.trial.result(
+            verdict=found.verdict,
+            measured_speedup=found.value,
+            speedup_low=found.low,
+            speedup_high=found.high,
+            compared="throughput" if per_sample else "step_time",
+            baseline_step_us=baseline_us,
+            trial_step_us=trial_us,
+            repeats=len(self.pairs),
+            note=" ".join(filter(None, notes)) or None,
+            **outcome,
+        )
