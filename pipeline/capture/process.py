@@ -201,7 +201,7 @@ class Process:
                 identity.announce_rank()
             # Only the thread that started a profiler can stop it.
             worlds.watch_thread(self._guard.around(self._thread_ended))
-        self._trials.step_ended()
+        self._trials.step_ended(step)
         rank.backward_passes = self._finder.backwards
         rival = Rival(during_step=self._disturbed, now=self._is_blocked())
         self._disturbed = self._script_profiles

@@ -16,6 +16,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from .steps import StepEnd
 from .trial_loaders import LoaderTrial
 
 _LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
@@ -75,11 +76,13 @@ class Trials:
             if name in self._changes:
                 self._attempt(name, apply, torch, model)
 
-    def step_ended(self) -> None:
+    def step_ended(self, step: StepEnd) -> None:
         changes = self._changes
         self._loaders.steps += 1
-        if "accumulation" in changes:
+        # Until the optimizer has shown itself twice, calls of the model pass for steps.
+        if "accumulation" in changes and step.source != "module" and not step.late:
             self._check_micro_batches()
+        self._passes.clear()
         if self._has_stepped:
             return
         self._has_stepped = True
@@ -141,7 +144,6 @@ class Trials:
     def _check_micro_batches(self) -> None:
         """A shorter step has gone without any all-reduce, and would pass for a gain."""
         as_expected = set(self._passes.values()) == {self._changes["accumulation"]}
-        self._passes.clear()
         if as_expected and self._syncs_once is None:
             self._syncs_once = True
         elif self._syncs_once and not as_expected:

@@ -1,0 +1,129 @@
+"""The changes of `verify`, as a real training sees them from inside."""
+
+import json
+import os
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+EXACT = {
+    "loader": {"num_workers": 2, "persistent_workers": True},
+    "ddp": {"bucket_cap_mb": 3},
+    "accumulation": 2,
+    "threads": 2,
+    "gc": 12345,
+    "no_anomaly_detection": True,
+    "variables": {"GLOO_SOCKET_IFNAME": "lo", "NCCL_P2P_DISABLE": None},
+}
+
+
+@pytest.fixture(scope="module")
+def tried(capture):
+    """What rank 0 has seen, with all ranks under `ranks` and what capture claims as `applied`."""
+
+    def run(changes, *arguments, ranks=1):
+        settings = {"profiler": "none", "stop": False, "changes": changes}
+        job = capture("changed.py", *arguments, ranks=ranks, **settings)
+        assert job.codes == [0] * ranks
+        seen = dict(map(json.loads, job.stdout.splitlines()))
+        applied = job.record()["context"]["changes_applied"]
+        return seen[0] | {"ranks": seen, "applied": applied}
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def unchanged(tried):
+    return tried({}, "--own-hook", ranks=2)
+
+
+@pytest.fixture(scope="module")
+def changed(tried):
+    return tried(EXACT | {"bind": 2}, "--own-hook", ranks=2)
+
+
+def test_a_run_without_changes_is_as_the_script_wrote_it(unchanged):
+    assert unchanged["applied"] == []
+    assert unchanged["workers"] == [[-1, 3]] * 20
+    assert unchanged["reductions"] == [2] * 10
+    assert (unchanged["threads"], unchanged["anomaly"], unchanged["gc"][1]) == (3, True, False)
+
+
+def test_exact_changes_take_hold_and_train_to_the_same_weights(changed, unchanged):
+    assert set(changed["applied"]) >= set(EXACT)
+    assert changed["bucket_bytes"] == 3 * 2**20
+    assert (changed["threads"], changed["anomaly"], changed["gc"]) == (2, False, [12345, True])
+    assert changed["samples"] == list(range(20))
+    assert changed["weights"] == pytest.approx(unchanged["weights"], rel=1e-5)
+    assert changed["weights"] == changed["ranks"][1]["weights"]
+
+
+def test_workers_replace_a_positional_argument_and_keep_their_one_thread(changed):
+    assert changed["workers"] == [[0, 1], [1, 1]] * 10
+
+
+def test_gradients_are_reduced_once_a_step_when_the_steps_are_known(changed):
+    assert changed["reductions"] == [2] * 3 + [1] * 7
+
+
+def test_ranks_are_bound_to_their_own_halves_of_the_cores(changed):
+    cores = sorted(os.sched_getaffinity(0))
+    if (half := len(cores) // 2) == 0:
+        pytest.skip("needs two cores")
+    assert [changed["ranks"][rank]["cores"] for rank in (0, 1)] == [
+        cores[:half],
+        cores[half : 2 * half],
+    ]
+
+
+@pytest.fixture(scope="module")
+def approximate(tried):
+    changes = {"autocast": "bfloat16", "compress": True, "fused_optimizer": True, "tf32": True}
+    changes |= {"loader": {"prefetch_factor": 4, "pin_memory": True}, "ddp": {"static_graph": True}}
+    return tried(changes, "--workers=2")
+
+
+def test_changes_to_the_arithmetic_take_hold_and_tf32_needs_a_gpu(approximate):
+    assert approximate["applied"] == ["autocast", "compress", "ddp", "fused_optimizer", "loader"]
+    assert approximate["computed_in"] == "torch.bfloat16"
+    assert approximate["returned"] == "torch.float32"
+    assert approximate["sent_as"] == "torch.float16"
+    assert approximate["fused"] is approximate["static_graph"] is True
+
+
+def test_a_longer_queue_cannot_fill_during_the_first_steps(approximate):
+    """Two workers with one batch each at first, and with four later."""
+    assert approximate["ahead"][0] == 2
+    assert approximate["ahead"][-7:] == [8] * 7
+    assert approximate["samples"] == list(range(20))
+
+
+def test_what_finds_nothing_to_change_is_not_claimed(tried):
+    changes = {
+        "loader": {"num_workers": 2, "persistent_workers": True},
+        "ddp": {"find_unused_parameters": False},
+        "compress": True,
+        "accumulation": 2,
+        "variables": {"SET_BY_THE_SCRIPT": None},
+        "bind": 1,
+    }
+    seen = tried(changes, "--stream", "--own-hook", "--short-step=5")
+    assert seen["applied"] == []
+    assert seen["samples"] == list(range(19))
+    assert seen["reductions"] == [2, 2, 2, 1, 1, 0, 2, 2, 2, 2]
+
+
+def test_the_model_is_compiled_and_its_steps_are_still_seen(tried, unchanged):
+    seen = tried({"compile": "default"})
+    assert (seen["applied"], unchanged["graphs"]) == (["compile"], 0)
+    assert seen["graphs"] > 0
+
+
+@pytest.mark.skipif(find_spec("horovod") is None, reason="needs tools/install-horovod")
+def test_horovod_sends_half_the_bytes_when_compressed(capture):
+    launcher = ["mpiexec", "-n", "2", sys.executable]
+    job = capture("horovod_slow_rank.py", launcher=launcher, changes={"compress": True})
+    assert job.record()["context"]["changes_applied"] == ["compress"]
+    sizes = {span["bytes"] for span in job.record()["spans"] if span["kind"] == "collective"}
+    assert sizes == {2 * count for count in (64 * 256, 256, 256 * 4, 4)}
