@@ -20,7 +20,7 @@ class Profile:
 
     def table(self, name: str) -> pd.DataFrame:
         """The table that `rankscope table NAME` prints."""
-        from rankscope.analysis.tables.registry import analysis_for
+        from rankscope.analysis.catalogue import analysis_for
         from rankscope.engine import open_engine
 
         with open_engine(self._workers, self._scheduler) as engine:

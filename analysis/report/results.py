@@ -6,8 +6,8 @@ from functools import cached_property
 
 import pandas as pd
 
+from rankscope.analysis.catalogue import TABLES
 from rankscope.analysis.report.page import Block, Panel
-from rankscope.analysis.tables.registry import TABLES
 from rankscope.analysis.tables.steps import PARTS
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Store

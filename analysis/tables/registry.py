@@ -1,7 +1,6 @@
-"""The tables that `rankscope table` and `Profile.table` offer."""
+"""The tables of what was measured."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 
 import pandas as pd
 
@@ -27,17 +26,18 @@ from rankscope.analysis.tables.node_links import node_links
 from rankscope.analysis.tables.notes import notes
 from rankscope.analysis.tables.operator_latency import operator_latency
 from rankscope.analysis.tables.overlap import overlap
+from rankscope.analysis.tables.pauses import pauses
 from rankscope.analysis.tables.profilers import profilers
 from rankscope.analysis.tables.ranks import ranks
 from rankscope.analysis.tables.roofline import roofline
 from rankscope.analysis.tables.runs import runs
 from rankscope.analysis.tables.scaling import scaling
+from rankscope.analysis.tables.setup import environment, setup
 from rankscope.analysis.tables.steps import steps
 from rankscope.analysis.tables.stragglers import stragglers
 from rankscope.analysis.tables.utilisation import utilisation
 from rankscope.analysis.tables.what_if import what_if
 from rankscope.engine import Engine
-from rankscope.errors import RankscopeError
 from rankscope.pipeline.store.reader import Store
 
 Analysis = Callable[[Store, Engine], pd.DataFrame]
@@ -52,6 +52,7 @@ TABLES: dict[str, Analysis] = {
         efficiencies,
         forecast,
         steps,
+        pauses,
         stragglers,
         critical_path,
         what_if,
@@ -77,13 +78,8 @@ TABLES: dict[str, Analysis] = {
         drilldown,
         hotspots,
         profilers,
+        setup,
+        environment,
         notes,
     )
 }
-
-
-def analysis_for(name: str) -> Analysis:
-    if name not in TABLES:
-        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, TABLES, 1))
-        raise RankscopeError(f"there is no table {name!r}.{hint} Tables: {', '.join(TABLES)}.")
-    return TABLES[name]

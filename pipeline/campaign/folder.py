@@ -62,6 +62,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     charge_unit: str | None = None
     peaks: dict[str, float] = {}
     """The limits of one device, as the site states them."""
+    advice: dict[str, Any] = {}
+    """That section of the site file."""
     latency_limit_ms: float | None = None
     attempt: int = 0
     """The number of the latest attempt, from 1."""

@@ -282,6 +282,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
     peaks: dict[str, float] = {}
+    advice: dict[str, Any] = {}
+    """That section of the site file."""
     latency_limit_ms: float | None = None
     wall_s: float | None = None
     output_bytes: int | None = None

@@ -34,7 +34,7 @@ def table(
     sbatch: Sbatch = None,
 ) -> None:
     """Print one table."""
-    from rankscope.analysis.tables.registry import analysis_for
+    from rankscope.analysis.catalogue import analysis_for
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.engine import open_engine
     from rankscope.pipeline.merge.cache import load

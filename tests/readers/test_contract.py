@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rankscope
-from rankscope.analysis.tables.registry import TABLES
+from rankscope.analysis.catalogue import TABLES
 from rankscope.cli.report import publish
 from rankscope.pipeline.readers import registry
 from rankscope.pipeline.readers.stream import Unreadable, head_of

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import rankscope
-from rankscope.analysis.tables.registry import TABLES
+from rankscope.analysis.catalogue import TABLES
 from tests.traces import DAMAGED, Trace, write_campaign
 
 PROMISED = {

@@ -1,0 +1,168 @@
+"""One run as the checks see it, and what they answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.advice.rulebook import Rulebook, rulebook
+from rankscope.analysis.replay.changes import Change, no_straggler
+from rankscope.analysis.replay.model import Model, model_of, sound_model
+from rankscope.analysis.tables import pauses
+from rankscope.analysis.tables.registry import TABLES
+from rankscope.analysis.tables.setup import Setup, hosts_of, setups
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import Kind
+
+
+@dataclass(frozen=True)
+class Saving:
+    share: float
+    basis: str
+
+    def __mul__(self, factor: float) -> "Saving":
+        return Saving(self.share * factor, self.basis)
+
+    def as_bound(self) -> "Saving":
+        return bound(self.share)
+
+
+def bound(share: float) -> Saving:
+    return Saving(float(min(max(share, 0), 1)), "bound")
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """It becomes a finding if its rule is on and the saving is large enough, or unknown."""
+
+    rule: str
+    saving: Saving | None
+    evidence: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    ranks: Sequence[int] | None = None
+    """None for the job as a whole."""
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    causes: Sequence[str]
+    reason: str
+    remedy: str | None = None
+    """None if there is nothing to check, as with collectives in a job of one rank."""
+
+
+Answer = Symptom | Unchecked
+
+USE_CAPTURE = "Record with `rankscope run` or `rankscope record`."
+USE_TORCH = "Record with `--profiler torch`."
+USE_SHAPES = "Record with `window: {record_shapes: true}`."
+
+
+@dataclass(frozen=True)
+class Case:
+    store: Store
+    engine: Engine
+    run: Run
+    found: list[Symptom] = field(default_factory=list)
+    """What earlier checks have found, so that a later one does not report the same again."""
+
+    @cached_property
+    def rules(self) -> Rulebook:
+        return rulebook(self.run.info.advice)
+
+    def threshold(self, rule: str, name: str) -> float:
+        return self.rules[rule].thresholds[name]
+
+    def counts(self, symptom: Symptom) -> bool:
+        rule = self.rules[symptom.rule]
+        return rule.enabled and (not symptom.saving or symptom.saving.share >= rule.least_saving)
+
+    def has_found(self, *names: str) -> bool:
+        """`names` are of rules or of causes."""
+        return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
+
+    def table(self, name: str) -> pd.DataFrame:
+        key = (Case.table, name)
+        if key not in self.store.derived:
+            self.store.derived[key] = TABLES[name](self.store, self.engine)
+        rows: pd.DataFrame = self.store.derived[key]
+        return rows[rows["run"] == self.run.info.name]
+
+    @cached_property
+    def hosts(self) -> dict[int, str]:
+        return hosts_of(self.run)
+
+    @cached_property
+    def ranks(self) -> list[int]:
+        """Those that left any record."""
+        numbers: list[int] = self.run.table("ranks")["rank"].tolist()
+        return numbers
+
+    @property
+    def setups(self) -> dict[int, Setup]:
+        return setups(self.store, self.run)
+
+    @property
+    def setup(self) -> Setup:
+        """Of the lowest rank."""
+        return next(iter(self.setups.values()), Setup())
+
+    @property
+    def pauses(self) -> pd.DataFrame:
+        return pauses.by_step(self.store, self.run)
+
+    @cached_property
+    def has_kernels(self) -> bool:
+        return bool(self.run.table("ranks")["device_events"].any())
+
+    @property
+    def on_gpu(self) -> bool:
+        launches = Kind.LAUNCH in self.run.info.kinds
+        return self.has_kernels or launches or self.setup.device_name is not None
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(len(self.table("steps")))
+
+    @property
+    def unit(self) -> str:
+        """What the shares of this run are shares of."""
+        return "a step" if self.has_steps or len(self.pauses) else "the trace"
+
+    @cached_property
+    def model(self) -> Model | None:
+        return sound_model(self.store, self.run)
+
+    @property
+    def why_no_model(self) -> str:
+        model = model_of(self.store, self.run)
+        why = model if isinstance(model, str) else "the replay misses the measured step"
+        return f"The run cannot be replayed: {why}."
+
+    @cached_property
+    def _level(self) -> tuple[Change, float]:
+        assert self.model
+        level = no_straggler().apply(self.model.graph, self.model.baseline)
+        change = Change("no_straggler", lambda *_: level)
+        return change, self.model.step_us(change)
+
+    def replayed(self, *changes: Change) -> Saving | None:
+        """What they save once no rank is late, so that one rank's extra work is not counted twice.
+
+        None without a model. Time that the profiled steps lack is not put down to any change.
+        """
+        if not (model := self.model):
+            return None
+        level, level_us = self._level
+        saved_us = (level_us - model.step_us(level, *changes)) / max(model.stretch, 1)
+        return Saving(max(saved_us, 0) / model.step_us(), "replay")
+
+    @cached_property
+    def compute_share(self) -> float:
+        """Of a profiled step, or without steps of the device's span."""
+        name, whole = ("steps", "step_us") if self.has_steps else ("device_time", "span_us")
+        rows = self.table(name)
+        return float(rows["compute_us"].sum() / rows[whole].sum()) if rows[whole].sum() else 0.0

@@ -1,0 +1,96 @@
+"""Gradients that are reduced after every backward pass, where only the last needs it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
+from rankscope.analysis.advice.traffic import in_steps
+from rankscope.analysis.replay.changes import without_collectives
+from rankscope.analysis.tables.frames import ranks_in_depth
+from rankscope.pipeline.store.reader import Rank
+from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope.wording import byte_size
+
+CAUSES = ("redundant_allreduce",)
+
+_ALL_REDUCE = re.compile("all_?reduce", re.IGNORECASE)
+_SMALLEST_BYTES = 256
+"""Smaller reductions carry a loss or a flag."""
+
+
+def check(case: Case) -> Iterator[Answer]:
+    table = in_steps(case)
+    reductions = table[table["op"] == "all_reduce"]
+    if not len(reductions) or not case.has_steps:
+        remedy = None if case.has_steps or case.run.info.ranks == 1 else USE_TORCH
+        yield Unchecked(CAUSES, "No all-reduce was recorded within a step.", remedy)
+        return
+    reductions = reductions[reductions["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES]
+    passes = _passes(case, ranks_in_depth(case.run)[0])
+    redundant, counts = [], Counter[int]()
+    for step, own in reductions.groupby("step"):
+        count, early_calls = passes.get(int(str(step)), (1, 0))
+        rows = _repeated(own, count)
+        # Like layers in like buckets repeat too, but all within the last pass.
+        if rows and early_calls >= len(rows):
+            redundant += rows
+            counts[count] += 1
+    if counts.total() <= reductions["step"].nunique() / 2:
+        return
+    micro_batches = counts.most_common(1)[0][0]
+    saving = case.replayed(without_collectives(redundant))
+    if saving is None:
+        steps = case.table("steps")
+        exposed = (steps["wait_us"] + steps["transfer_us"]).sum() / steps["step_us"].sum()
+        saving = bound(exposed * len(redundant) / len(reductions))
+    elif case.model and case.model.graph.unsplit_share:
+        saving = saving.as_bound()
+    evidence = f"A step has {micro_batches} backward passes, and each ends in the same all-reduces."
+    if sent := reductions["bytes"][redundant].sum() / counts.total():
+        evidence += f" That reduces {byte_size(sent)} a step for nothing."
+    yield Symptom("sync_every_micro_step", saving, evidence, {"micro_batches": micro_batches})
+
+
+def _repeated(reductions: pd.DataFrame, times: int) -> list[int]:
+    """All rows but the last round's, if every size comes in that many rounds."""
+    sizes = reductions.groupby(["group", "bytes"], dropna=False)["seq"]
+    count = sizes.transform("size")
+    if (count % times).any():
+        return []
+    return reductions.index[sizes.cumcount() < count - count // times].tolist()
+
+
+def _passes(case: Case, rank: Rank) -> dict[int, tuple[int, int]]:
+    """By step: the backward passes before its first update, and the all-reduces asked for before
+    the last of them. Passes with an update between them, as a GAN's, each need their own."""
+    with rank.events() as events:
+        nodes = np.sort(events.load([Kind.BACKWARD], "correlation"), order="start_ns")
+        updates_ns = events.load([Kind.OPTIMIZER], "name")
+        updates_ns = updates_ns["start_ns"][_matches(events.text(updates_ns["name"]), r"\.step")]
+        calls = events.load([Kind.COMM_CALL], "name")
+        asked_ns = calls["start_ns"][_matches(events.text(calls["name"]), _ALL_REDUCE)]
+    # Recomputation runs a backward pass within a node of the outer one.
+    reach_ns = np.append(NONE, np.maximum.accumulate(nodes["end_ns"]))[: len(nodes)]
+    nodes = nodes[(nodes["start_ns"] >= reach_ns) & (nodes["correlation"] != NONE)]
+    marks, found = pd.DataFrame(case.run.table("steps")), {}
+    for step, start_ns, end_ns in marks[marks["rank"] == rank.number][
+        ["step", "start_ns", "end_ns"]
+    ].to_numpy():
+        own = nodes[(nodes["start_ns"] >= start_ns) & (nodes["start_ns"] < end_ns)]
+        if not len(own):
+            continue
+        # A pass begins with its youngest node, which is younger than all of earlier passes.
+        is_first = np.diff(np.maximum.accumulate(own["correlation"]), prepend=NONE) > 0
+        began_ns = own["start_ns"][is_first]
+        if not ((updates_ns > began_ns[0]) & (updates_ns < began_ns[-1])).any():
+            early = ((asked_ns > began_ns[0]) & (asked_ns < began_ns[-1])).sum()
+            found[int(step)] = len(began_ns), int(early)
+    return found
+
+
+def _matches(names: Array, pattern: str | re.Pattern[str]) -> Array:
+    return np.array([bool(re.search(pattern, name or "")) for name in names], bool)

@@ -1,0 +1,159 @@
+"""Transfers that nothing hides. Of the reasons that apply, only the most telling is reported."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope.analysis.advice.checks.network import rate_between_nodes
+from rankscope.analysis.advice.traffic import holds_waiting, in_steps, without_transfers
+from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
+from rankscope.analysis.replay.changes import perfect_overlap, without_collectives
+from rankscope.pipeline.store.schema import HOROVOD_GROUP
+from rankscope.wording import byte_size, counted, percent, rounded
+
+CAUSES = ("communication",)
+
+_OFF_SWITCHES = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE")
+_GIGABIT_GB_S = 0.1
+_BUCKETS_TO_OVERLAP = 4
+_DEFAULT_BUCKET_MB, _MIB = 25, 1 << 20
+_COMPRESSION = {
+    "ddp": "model.register_comm_hook(None, default_hooks.fp16_compress_hook)  # from "
+    "torch.distributed.algorithms.ddp_comm_hooks",
+    "horovod": "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)",
+    "other": "reduce gradients in bfloat16, or once for several batches",
+}
+
+
+def check(case: Case) -> Iterator[Answer]:
+    table = in_steps(case)
+    if not len(table):
+        is_alone = (case.run.info.ranks or len(case.ranks)) < 2
+        reason = "There is one rank." if is_alone else "No collective was recorded."
+        yield Unchecked(CAUSES, reason, None if is_alone else USE_TORCH)
+        return
+    if case.has_found("slow_link"):
+        return
+    saving, steps = without_transfers(case), max(table["step"].nunique(), 1)
+    for earlier in case.found:
+        if earlier.rule == "sync_every_micro_step" and earlier.saving:
+            # What is left once that is mended is for the next measurement to judge.
+            if earlier.saving.share >= saving.share / 3:
+                return
+            saving = Saving(saving.share - earlier.saving.share, saving.basis)
+    is_horovod = (table["group"] == HOROVOD_GROUP).any()
+    framework = "horovod" if is_horovod else "ddp" if _uses_ddp(case) else "other"
+    facts: dict[str, Any] = {"framework": framework, "on_gpu": case.on_gpu}
+    evidence = _evidence(case, table, steps, saving)
+
+    variables = [name for name in _OFF_SWITCHES if case.setup.environment.get(name, "0") != "0"]
+    if variables and case.on_gpu:
+        evidence = f"The job sets {' and '.join(variables)}. {evidence}"
+        facts["variables"] = variables
+        yield Symptom("nccl_leftovers", saving.as_bound(), evidence, facts)
+    elif _reduces_on_the_host(case):
+        yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts)
+    elif small := _small_messages(case, table, steps, saving, facts):
+        yield small
+    elif why := _why_not_gradients(case, table):
+        yield Symptom("model_traffic", saving.as_bound(), f"{evidence} {why}", facts)
+    elif late := _poor_overlap(case, saving, evidence, facts):
+        yield late
+    else:
+        facts["compression"] = _COMPRESSION[framework]
+        yield Symptom("exposed_communication", saving, evidence, facts)
+
+
+def _uses_ddp(case: Case) -> bool:
+    names = case.model.graph.nodes["name"].astype(str).unique() if case.model else ()
+    return bool(case.setup.ddp) or any("DistributedDataParallel" in name for name in names)
+
+
+def _evidence(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> str:
+    traffic = counted(round(len(table) / steps), "collective")
+    if table["bytes"].notna().all():
+        traffic += f" of {byte_size(table['bytes'].sum() / steps)} in all"
+    text = f"{case.unit.capitalize()} has {traffic}, and waits for them {percent(saving.share)} "
+    text += "of its time."
+    if holds_waiting(case):
+        text += " Some of that may be waiting for ranks that have no trace."
+    if (rate := rate_between_nodes(case)) is not None:
+        text += f" Between nodes they reach {rounded(rate)} GB/s"
+        is_odd = rate < _GIGABIT_GB_S and not case.run.info.link_gb_s
+        text += ", less than Gigabit Ethernet: check the interface." if is_odd else "."
+    return text
+
+
+def _reduces_on_the_host(case: Case) -> bool:
+    if not case.has_kernels or not case.model:
+        return False
+    nodes = case.model.graph.nodes
+    moving = nodes[nodes["activity"] == "transfer"]
+    by_gloo = moving["name"].astype(str).str.startswith("gloo:all_reduce")
+    return bool(moving["own_ns"][by_gloo].sum() > moving["own_ns"].sum() / 2)
+
+
+def _small_messages(
+    case: Case, table: pd.DataFrame, steps: int, saving: Saving, facts: dict[str, Any]
+) -> Symptom | None:
+    small_bytes = case.threshold("small_messages", "small_bytes")
+    is_small = table["bytes"].fillna(small_bytes) < small_bytes
+    # Horovod's calls are single tensors, which it fuses out of sight.
+    small = table[is_small & (table["group"] != HOROVOD_GROUP) & table["op"].isin(REDUCTIONS)]
+    if len(small) / steps < case.threshold("small_messages", "least_per_step"):
+        return None
+    if small["transfer_us"].sum() < table["transfer_us"].sum() / 2 or _is_at_full_rate(case, small):
+        return None
+    # Each is also a meeting of all ranks, at which they wait for the slowest.
+    saving = case.replayed(without_collectives(small.index.tolist())) or saving
+    evidence = (
+        f"{case.unit.capitalize()} has {rounded(len(small) / steps)} reductions of under "
+        f"{byte_size(small_bytes)}, typically {byte_size(small['bytes'].median())}."
+    )
+    change = "dist.all_reduce(torch.cat([tensor.flatten() for tensor in tensors]))"
+    if (ddp := case.setup.ddp) and 0 < ddp.bucket_bytes < _DEFAULT_BUCKET_MB * _MIB:
+        evidence += f" DDP's buckets are set to {byte_size(ddp.bucket_bytes)}."
+        change = f"DistributedDataParallel(model, bucket_cap_mb={_DEFAULT_BUCKET_MB})"
+    facts = facts | {"bucket_mb": _DEFAULT_BUCKET_MB, "fewer_messages": change}
+    return Symptom("small_messages", saving.as_bound(), evidence, facts)
+
+
+def _is_at_full_rate(case: Case, small: pd.DataFrame) -> bool:
+    """On a slow network even small messages are bound by its rate, and not by their number."""
+    fits = case.table("links")
+    fits = fits[(fits["source"] == "trace") & fits["op"].isin(REDUCTIONS)]
+    rate_gb_s = fits["bandwidth_gb_s"].max()
+    return bool(small["bytes"].sum() / rate_gb_s / 1000 > small["transfer_us"].sum() / 2)
+
+
+def _why_not_gradients(case: Case, table: pd.DataFrame) -> str | None:
+    by_op = table.groupby("op")["transfer_us"].sum()
+    if by_op.drop("all_reduce", errors="ignore").sum() > by_op.sum() / 2:
+        return f"Most of their time is in {by_op.drop('all_reduce', errors='ignore').idxmax()}."
+    why = other_parallelism(case.run, case.table("collectives"))
+    return why and f"It is not purely data-parallel: {why}."
+
+
+def _poor_overlap(
+    case: Case, saving: Saving, evidence: str, facts: dict[str, Any]
+) -> Symptom | None:
+    """Only where hiding the transfers would save most of what they cost."""
+    rows, ddp = case.table("overlap"), case.setup.ddp
+    if facts["framework"] != "ddp" or not len(rows) or not case.on_gpu:
+        return None
+    row, hidden = rows.iloc[0], case.replayed(perfect_overlap())
+    is_poor = row["overlap_share"] < case.threshold("poor_overlap", "overlap_share")
+    searches = bool(ddp and ddp.find_unused_parameters)
+    can_improve = searches or row["buckets_per_step"] < _BUCKETS_TO_OVERLAP
+    if not (is_poor and can_improve and hidden and hidden.share > saving.share / 2):
+        return None
+    if pd.isna(row["bytes_per_step"]):
+        return None
+    bucket_mb = max(math.floor(row["bytes_per_step"] / _BUCKETS_TO_OVERLAP / _MIB), 1)
+    facts = facts | {"bucket_mb": min(bucket_mb, _DEFAULT_BUCKET_MB)}
+    evidence += f" Compute hides only {percent(row['overlap_share'])} of their time."
+    facts["find_unused_parameters"] = searches
+    return Symptom("poor_overlap", hidden.as_bound(), evidence, facts)

@@ -1,0 +1,82 @@
+"""Threads and ranks that stand in line for a core."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rankscope.analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
+from rankscope.analysis.tables.pauses import usual
+from rankscope.wording import counted, duration, percent
+
+CAUSES = ("cpu_placement",)
+
+CROWDED = 0.15
+"""From this share of a step spent in line for a core, ranks are late by chance."""
+_PARALLEL = 1.3
+"""A process with this many times its main thread's CPU time really uses its other threads."""
+
+
+def check(case: Case) -> Iterator[Answer]:
+    steps = usual(case.pauses)
+    if not len(steps) or not case.setup.cpu_affinity:
+        yield Unchecked(CAUSES, "Cores and threads were not recorded.", USE_CAPTURE)
+        return
+    means = steps.groupby("rank").mean(numeric_only=True)
+    symptoms, short = [], None
+    for ranks in _sharing_cores(case):
+        own = means[means.index.isin(ranks)].mean()
+        if not own["step_us"] > 0:
+            continue
+        setups = [case.setups[rank] for rank in ranks]
+        cores = len({core for setup in setups for core in setup.cpu_affinity})
+        threads = sum(setup.torch_threads or 1 for setup in setups)
+        given = len({core for setup in setups for core in setup.cpu_affinity_at_start})
+        # Slurm can give a job more of its node. A container may never see more of its host.
+        machine = max(given, (case.run.info.job_id and setups[0].cpu_count) or 0)
+        share = own["queued_us"] / own["step_us"]
+        # A GPU works on while its host waits.
+        saving = bound(min(share, 1 - case.compute_share) if case.has_kernels else share)
+        in_line = (
+            f"A rank's main thread waits {duration(own['queued_us'])} of a "
+            f"{duration(own['step_us'])} step for a core."
+        )
+        who = f"{counted(len(ranks), 'rank')} on {counted(cores, 'core')}"
+        if threads > max(cores, len(ranks)) and own["process_cpu_us"] > _PARALLEL * own["cpu_us"]:
+            evidence = f"There are {counted(threads, 'thread')} for {who}. {in_line}"
+            facts = {"threads": max(cores // len(ranks), 1)}
+            symptoms.append(Symptom("too_many_threads", saving, evidence, facts, ranks))
+        elif len(ranks) > cores and machine > cores:
+            facts = {"ranks_per_node": len(ranks), "cores": max(machine // len(ranks), 1)}
+            evidence = f"There are {who}, of the node's {machine}. {in_line}"
+            symptoms.append(Symptom("shared_cores", saving, evidence, facts, ranks))
+        elif share >= CROWDED:
+            short = share
+    if symptoms := [symptom for symptom in symptoms if case.counts(symptom)]:
+        worst = max(symptoms, key=lambda symptom: symptom.saving.share if symptom.saving else 0)
+        ranks = [r for s in symptoms if s.rule == worst.rule for r in s.ranks or ()]
+        yield Symptom(worst.rule, worst.saving, worst.evidence, worst.facts, sorted(ranks))
+    elif short:
+        yield Unchecked(
+            CAUSES,
+            f"Ranks wait {percent(short)} of a step for a core, so the machine is short of cores "
+            "or busy with other work.",
+            "Measure on nodes of your own, with a core for each rank and loader worker.",
+        )
+
+
+def is_crowded(case: Case) -> bool:
+    steps = usual(case.pauses)
+    shares = (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()
+    return bool(len(shares) and shares.median() >= CROWDED)
+
+
+def _sharing_cores(case: Case) -> Iterator[list[int]]:
+    """Groups of ranks, such that no two groups have a core in common."""
+    by_host: dict[object, list[tuple[set[int], list[int]]]] = defaultdict(list)
+    for rank, setup in case.setups.items():
+        cores, ranks = set(setup.cpu_affinity), [rank]
+        groups = by_host[case.hosts.get(rank, rank)]
+        for group in [group for group in groups if group[0] & cores]:
+            groups.remove(group)
+            cores, ranks = cores | group[0], group[1] + ranks
+        groups.append((cores, ranks))
+    return (ranks for groups in by_host.values() for cores, ranks in groups if cores)

@@ -1,0 +1,49 @@
+"""Operators that each read and write memory, where one kernel could do their work."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope.analysis.advice.kernel_time import less_compute, too_little_work
+from rankscope.wording import percent, shortened
+
+CAUSES = ("fusion",)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if obstacle := too_little_work(case):
+        yield Unchecked(CAUSES, obstacle, USE_TORCH)
+        return
+    chains = case.table("fusion")
+    chains = chains[chains["kind"] == "chain"]
+    if not case.table("families")["op"].notna().any():
+        yield Unchecked(CAUSES, "No kernel is tied to an operator.", USE_TORCH)
+    elif len(chains) and chains["saving_share"].isna().all():
+        yield Unchecked(CAUSES, "Without shapes, what a chain could save is unknown.", USE_SHAPES)
+    if case.has_found("small_operators"):
+        return
+    chains = chains[chains["saving_share"].notna()]
+    in_optimizer = chains["phase"] == "optimizer"
+    yield from _of(case, "unfused_optimizer", chains[in_optimizer])
+    chains = chains[~in_optimizer]
+    if not case.on_gpu:  # Its caches spare a short chain most of the traffic.
+        length = chains["ops"].str.count(" > ") + 1
+        chains = chains[length >= case.threshold("unfused_chains", "shortest_on_cpu")]
+    yield from _of(case, "unfused_chains", chains)
+
+
+def _of(case: Case, rule: str, chains: pd.DataFrame) -> Iterator[Answer]:
+    share = chains["time_share"].sum()
+    least = case.threshold(rule, "time_share" if case.on_gpu else "time_share_on_cpu")
+    if not len(chains) or share * (1 if case.on_gpu else case.compute_share) < least:
+        return
+    top = chains.iloc[0]
+    operators = top["ops"].replace("aten::", "").replace(" > ", ", ")
+    what = f"{top['pattern']} ({operators})" if top["pattern"] else operators
+    place = next((f", in {name}" for name in (top["place"], top["module"]) if name), "")
+    evidence = (
+        f"Chains of memory-bound operators take {percent(share)} of the compute time. The best to "
+        f"fuse, with {percent(top['time_share'])}, is {shortened(what, 120)}{place}."
+    )
+    yield Symptom(rule, less_compute(case, min(chains["saving_share"].sum(), 1)), evidence)

@@ -1,0 +1,115 @@
+"""The host's own work in a run on CPUs. With a GPU, what counts is how long it leaves that idle."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope.analysis.replay.changes import scaled
+from rankscope.analysis.replay.model import Model
+from rankscope.analysis.replay.program import UNRECORDED
+from rankscope.pipeline.store.schema import Array
+from rankscope.wording import counted, duration, percent, shortened
+
+CAUSES = ("host_overhead",)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if case.setup.anomaly_detection:
+        saving = case.replayed(scaled("", lambda graph: graph.where("activity", "host"), 0))
+        evidence = "It was on when the model was first called."
+        yield Symptom("anomaly_detection", saving and saving.as_bound(), evidence)
+    if case.on_gpu or case.has_found("anomaly_detection"):
+        return
+    if not (model := case.model):
+        yield Unchecked(CAUSES, case.why_no_model, USE_TORCH)
+        return
+    if not case.has_steps:
+        yield Unchecked(CAUSES, "Without steps, start-up cannot be told from the loop.", USE_TORCH)
+        return
+    yield from _long_stretches(case, model)
+    yield from _small_operators(case, model)
+
+
+def recurring_stretches(case: Case, model: Model) -> Array:
+    """The long nodes of host work, at places that have one in most steps of most ranks."""
+    nodes, long_ns = model.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
+    is_long = model.graph.where("activity", "host") & (model.baseline.own_ns >= long_ns)
+    long = nodes[is_long & ~nodes["on_device"]]
+    cell = long.groupby(["rank", "step"]).ngroup()
+    seen = cell.groupby([long["name"], long["site"]], observed=True).transform("nunique")
+    cells = len(model.graph.bounds) * len(model.graph.steps)
+    return np.isin(nodes.index, long.index[seen > max(cells / 3, len(model.graph.bounds))])
+
+
+def costliest_place(model: Model, chosen: Array) -> str:
+    nodes = model.graph.nodes[chosen]
+    name, site = nodes.groupby(["name", "site"], observed=True)["own_ns"].sum().idxmax()  # type: ignore[misc]
+    return shortened(site if name == UNRECORDED else f"inside {name}", 150)
+
+
+def per_step_us(model: Model, chosen: Array) -> float:
+    """On the mean rank, as profiled."""
+    cells = len(model.graph.bounds) * len(model.graph.steps)
+    return float(model.graph.nodes["own_ns"][chosen].sum() / 1000 / cells)
+
+
+def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
+    graph, long = model.graph, recurring_stretches(case, model)
+    if not long.any():
+        return
+    length_us = per_step_us(model, long)
+    computing_us = per_step_us(model, graph.where("activity", "compute"))
+    where = f"mostly {costliest_place(model, long)}"
+    if (busy_share := _busy_share(case, model, length_us)) > 0.5:
+        saving = case.replayed(scaled("", lambda _: long, 0))
+        evidence = (
+            f"{duration(length_us)} of a {duration(model.profiled_us)} profiled step pass in "
+            f"Python with no operator running, {where}."
+        )
+        yield Symptom("python_in_loop", saving, evidence)
+        return
+    # The program may be waiting for work that it needs, so no saving is promised.
+    share = length_us * (1 - busy_share) / model.profiled_us
+    if share < case.threshold("blocked_in_loop", "blocked_share"):
+        return
+    evidence = f"The program is blocked for {percent(share)} of a step, {where}."
+    is_outside = per_step_us(model, long & graph.where("name", UNRECORDED)) > length_us / 2
+    least = case.threshold("blocked_in_loop", "least_compute_share")
+    if is_outside and computing_us >= least * (computing_us + length_us):
+        yield Symptom("blocked_in_loop", None, evidence)
+    else:
+        reason = f"{evidence} It may be waiting for work that the profiler cannot see."
+        yield Unchecked(CAUSES, reason, "Record with `--profiler cprofile`.")
+
+
+def _busy_share(case: Case, model: Model, length_us: float) -> float:
+    """Of the long stretches, from the CPU time that operators and pauses do not account for."""
+    steps = case.pauses
+    steps = steps[steps["step"].isin(model.graph.steps)]
+    steps = steps[steps["rank"].isin(model.graph.bounds["rank"])]
+    if not len(steps):
+        return 0.0
+    working = model.graph.where("activity", "compute", "garbage_collection", "host")
+    others_us = per_step_us(model, working) - length_us
+    on_core_us = (steps["cpu_us"] + steps["queued_us"]).mean()
+    return float(np.clip((on_core_us - others_us) / length_us, 0, 1))
+
+
+def _small_operators(case: Case, model: Model) -> Iterator[Answer]:
+    graph, small_ns = model.graph, 1000 * case.threshold("small_operators", "small_us")
+    is_short = model.baseline.own_ns < small_ns
+    small = graph.where("activity", "compute") & is_short
+    count = round(small.sum() / len(graph.bounds) / len(graph.steps))
+    if count < case.threshold("small_operators", "least_per_step"):
+        return
+    # With them goes the Python between them.
+    chosen = small | (graph.where("activity", "host") & is_short)
+    saving = case.replayed(scaled("", lambda _: chosen, 0))
+    names = pd.Series(graph.nodes["name"][small]).value_counts().index[:3]
+    evidence = (
+        f"A step calls {counted(count, 'operator')} that take under {duration(small_ns / 1000)} "
+        f"each, most often {', '.join(shortened(str(name), 40) for name in names)}."
+    )
+    yield Symptom("small_operators", saving and saving.as_bound(), evidence)

@@ -1,0 +1,115 @@
+"""A GPU that its host leaves idle: by launching too slowly, by blocking calls, or by other work."""
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import (
+    USE_TORCH,
+    Answer,
+    Case,
+    Saving,
+    Symptom,
+    Unchecked,
+    bound,
+)
+from rankscope.analysis.advice.checks.host import costliest_place, per_step_us, recurring_stretches
+from rankscope.analysis.advice.kernel_time import faster, too_little_work
+from rankscope.analysis.replay.changes import scaled
+from rankscope.analysis.tables.timings import with_and_without_profiler
+from rankscope.wording import counted, duration, percent, shortened
+
+CAUSES = ("host_overhead", "host_sync", "memory_copy")
+
+_OF_THE_HOST = ["launch_bound", "host_work", "host_sync", "pageable_copy", "allocation"]
+_MOST_UNEXPLAINED = 0.15
+_PAGEABLE = re.compile("HtoD.*Pageable")
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if not case.on_gpu:
+        yield Unchecked(["host_sync"], "The run uses no GPU.")
+        return
+    if obstacle := too_little_work(case):
+        yield Unchecked(CAUSES, obstacle, USE_TORCH)
+        return
+    rows = case.table("idle")
+    devices = case.table("device_time")
+    devices = devices[devices["rank"].isin(rows["rank"])]
+    idle = rows.groupby("cause")["idle_us"].sum() / max(devices["span_us"].sum(), 1)
+    if (unexplained := idle.filter(["unknown", "lost_records"]).sum()) > _MOST_UNEXPLAINED:
+        reason = f"For {percent(unexplained)} of the trace, records of the GPU's work are missing."
+        yield Unchecked(CAUSES, reason, "Profile fewer steps, and keep the trace whole.")
+        return
+    idle = idle.reindex(_OF_THE_HOST, fill_value=0)
+    if not case.has_steps:
+        reason = "Without steps, long pauses of the GPU cannot be told from start-up."
+        yield Unchecked(CAUSES[:1], reason, "Record with `rankscope run`, which marks them.")
+    each = _per_idle_time(case, float(idle.sum()))
+
+    def idles(cause: str) -> str:
+        return f"The GPU is idle for {percent(idle[cause])} of the trace"
+
+    kernels = case.table("families")
+    kernels = kernels[~kernels["family"].isin(["communication", "copy"])]
+    evidence = f"{idles('launch_bound')} because the next launch has not come."
+    if calls := kernels["calls"].sum():
+        evidence += f" The mean kernel takes {duration(kernels['total_us'].sum() / calls)}."
+    if not with_and_without_profiler(case.run):
+        evidence += " Profiling slows the host, so without it the GPU idles less."
+    yield Symptom("launch_bound", each * idle["launch_bound"], evidence)
+
+    if (model := case.model) and (long := recurring_stretches(case, model)).any():
+        saving = case.replayed(scaled("", lambda _: long, 0))
+        evidence = (
+            f"{idles('host_work')} in pauses of over a millisecond. The host spends "
+            f"{duration(per_step_us(model, long))} a step in long stretches with no operator "
+            f"running, mostly {costliest_place(model, long)}."
+        )
+        if saving:
+            yield Symptom("python_in_loop", bound(min(saving.share, idle["host_work"])), evidence)
+
+    evidence = f"{idles('host_sync')} after such calls.{_worst_call(rows, 'host_sync')}"
+    yield Symptom("host_sync", each * idle["host_sync"], evidence)
+    if case.has_steps:
+        evidence = f"{idles('allocation')} during and after them.{_worst_call(rows, 'allocation')}"
+        yield Symptom("allocator_stalls", each * idle["allocation"], evidence)
+        yield from _pageable(case, rows, each * idle["pageable_copy"])
+
+
+def _per_idle_time(case: Case, idle_share: float) -> Saving:
+    """What the job would save, for each unit of the time that the host leaves its GPU idle.
+
+    It is less than one if the profiler caused some of the idling, or if another limit is near.
+    """
+    instant_host = scaled("", lambda graph: graph.where("activity", "host"), 0)
+    if not (saving := case.replayed(instant_host)) or not idle_share:
+        return bound(1)
+    return bound(saving.share / idle_share)
+
+
+def _pageable(case: Case, rows: pd.DataFrame, idle: Saving) -> Iterator[Answer]:
+    copies = case.table("families")
+    copies = copies[[bool(_PAGEABLE.search(name)) for name in copies["name"]]]
+    if not len(copies):
+        return
+    saving = bound(idle.share + faster(case, dict.fromkeys(copies["name"], 0.0)).share)
+    evidence = (
+        f"The trace has {counted(int(copies['calls'].sum()), 'such copy', 'such copies')}, which "
+        f"take {duration(copies['total_us'].sum())}.{_worst_call(rows, 'pageable_copy')}"
+    )
+    yield Symptom("pageable_copies", saving, evidence)
+
+
+def _worst_call(rows: pd.DataFrame, cause: str) -> str:
+    rows = rows[rows["cause"] == cause]
+    if not len(rows):
+        return ""
+    site = ["call", "operator", "module", "place"]
+    sites = rows.groupby(site, dropna=False)[["idle_us", "calls"]].sum().reset_index()
+    worst = sites.loc[sites["idle_us"].idxmax()]
+    names = [shortened(str(name), 100) for name in worst[site].dropna()]
+    hint = " `window: {with_stack: true}` gives its place." if pd.isna(worst["place"]) else ""
+    times = counted(int(str(worst["calls"])), "time")
+    return f" The costliest is {' in '.join(names)}, called {times}.{hint}"

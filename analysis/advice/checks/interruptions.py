@@ -1,0 +1,81 @@
+"""Garbage collection and checkpoints, which may be rarer than a step."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rankscope.analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked
+from rankscope.analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
+from rankscope.analysis.tables.pauses import usual
+from rankscope.wording import counted, duration, rounded
+
+CAUSES = ("garbage_collection", "checkpoint_io")
+
+_LONG = 0.1
+"""Of a step. Young objects are collected all the time, in far less."""
+_TOLERABLE = 0.01
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if not len(usual(case.pauses)):
+        reason = "Collections and checkpoints are not in a profiler's own trace."
+        yield Unchecked(CAUSES, reason, USE_CAPTURE)
+        return
+    yield from _collections(case)
+    yield from _checkpoints(case)
+
+
+def _collections(case: Case) -> Iterator[Answer]:
+    pauses = stall(case, "garbage_collection", "gc_us")
+    assert pauses
+    worst_us = pauses.times_us.max(axis=1)
+    least_us = _LONG * (pauses.step_us - pauses.cost_us)
+    long = int((worst_us >= least_us).sum())
+    saving, steps = pauses.saving, counted(len(worst_us), "step")
+    evidence = f"Collections take {duration(pauses.cost_us)} of a {duration(pauses.step_us)} step."
+    if long:
+        evidence += f" They stop {long} of {steps}, for up to {duration(worst_us.max())}."
+    # Every process has one full collection after its imports, which may fall into the window.
+    if long and (by_step_and_rank(case.pauses, "gc_us") >= least_us).sum().max() < 2:
+        if saving.share < case.threshold("garbage_collection", "least_saving_if_seen_once"):
+            return
+        saving, evidence = saving.as_bound(), f"{evidence} It may be rarer than that."
+    yield Symptom("garbage_collection", saving, evidence, ranks=pauses.ranks)
+
+
+def _checkpoints(case: Case) -> Iterator[Answer]:
+    times_us = by_step_and_rank(case.pauses, "checkpoint_us")
+    worst_us = times_us.max(axis=1)
+    saved_in = worst_us.index[worst_us > 0].to_numpy()
+    if not len(saved_in):
+        return
+    # A small file in every step must not pass for the rhythm of a large one.
+    large = worst_us.index[worst_us >= _LONG * worst_us.max()].to_numpy()
+    each_us = float(worst_us[large].mean())
+    before, after = large[0] - worst_us.index[0], worst_us.index[-1] - large[-1]
+    period = max(float(np.diff(large).mean()) if len(large) > 1 else 1.0, before + 1, after + 1)
+
+    steps = usual(case.pauses)
+    step_us = steps.groupby("rank")["step_us"].mean().max()
+    rest_us = max(step_us - worst_us[steps["step"].unique()].mean(), 1)
+    saving = felt(case, "checkpoint") * (each_us / (each_us + period * rest_us))
+    ranks = worst_ranks(times_us.sum())
+    how = case.setups[ranks[0]].checkpoint
+    call = f" by {how.function}()" + (f" at {how.place}" if how.place else "") if how else ""
+    often = "in every step" if period == 1 else f"every {rounded(period)} steps"
+    if len(large) == 1:
+        saving, often = saving.as_bound(), f"once in the {len(worst_us):,} steps seen"
+    evidence = (
+        f"Saving{call} takes {duration(each_us)}, {often}. A step without it takes "
+        f"{duration(rest_us)}."
+    )
+    interval = _round_up(each_us / rest_us / _TOLERABLE)
+    facts = {"interval": interval, "function": how.function if how else "save"}
+    yield Symptom("checkpoint_in_loop", saving, evidence, facts, ranks)
+
+
+def _round_up(number: float) -> int:
+    """To one significant digit."""
+    unit = 10 ** math.floor(math.log10(max(number, 1)))
+    return int(math.ceil(number / unit) * unit)

@@ -1,0 +1,116 @@
+"""Input. Whatever is wrong with it is one finding."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import (
+    USE_CAPTURE,
+    Answer,
+    Case,
+    Symptom,
+    Unchecked,
+    bound,
+)
+from rankscope.analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
+from rankscope.analysis.tables.pauses import usual
+from rankscope.analysis.tables.setup import Loader
+from rankscope.wording import capitalised, counted, duration, named_ranks
+
+CAUSES = ("input_pipeline",)
+
+_UNKNOWN_WORKERS = 4
+"""ALCF and NERSC both found this many best."""
+
+
+def check(case: Case) -> Iterator[Answer]:
+    waits = stall(case, "input", "input_us", "loader_start_us") or _from_steps(case)
+    if waits is None or not waits.cost_us:
+        reason = "No DataLoader was recorded, so fetching input counts as time on the host."
+        seen = len(case.pauses) or case.has_steps
+        yield Unchecked(CAUSES, reason, "Fetch it through a DataLoader." if seen else USE_CAPTURE)
+        return
+    steps = usual(case.pauses)
+    means = steps.groupby("rank").mean(numeric_only=True)
+    # A rank whose workers are a little ahead does not wait at all, so their own time decides.
+    effort_us = means["workers_us"] if means["workers_us"].any() else waits.times_us.mean()
+    ranks = worst_ranks(effort_us)
+    loader = case.setups[ranks[0]].loader if ranks[0] in case.setups else None
+    busy_us = float(effort_us.max()) if means["workers_us"].any() else None
+    facts = _facts(case, waits, loader, busy_us)
+    place = f" The loop is at {loader.place}." if loader and loader.place else ""
+
+    taken_us = means[["queued_us", "workers_cpu_us"]].min(axis=1).max() if len(means) else 0
+    if loader and taken_us > waits.cost_us / 2 and not case.has_kernels:
+        cpu_us = means["workers_cpu_us"].max()
+        evidence = (
+            f"Preparing input takes {duration(cpu_us)} of CPU time a step. The training waits "
+            f"{duration(means['queued_us'].max())} of a {duration(waits.step_us)} step for a core, "
+            f"and {duration(waits.cost_us)} for the loader.{place}"
+        )
+        cores = {"cores": loader.workers + (case.setup.torch_threads or 1)}
+        saving = bound(waits.saving.share + taken_us / waits.step_us)
+        yield Symptom("loader_lacks_cores", saving, evidence, facts | cores, ranks)
+        return
+
+    of_step = f"{duration(waits.cost_us)} of a {duration(waits.step_us)} step"
+    if loader and loader.workers and not loader.persistent:
+        restarts, restart_us = _restarts(steps)
+        if restart_us > waits.cost_us / 2:
+            evidence = (
+                f"The workers restarted in {restarts} of {counted(len(waits.times_us), 'step')}. "
+                f"That takes {duration(restart_us)} of a {duration(waits.step_us)} step.{place}"
+            )
+            saving = waits.saving * (restart_us / waits.cost_us)
+            yield Symptom("loader_restarts", saving.as_bound(), evidence, facts)
+            return
+    having = "" if loader is None else f", which has {counted(loader.workers, 'worker')}"
+    if busy_us:
+        having += f" and takes {duration(busy_us)} for a step's input"
+    if others := waits.times_us.columns.difference(ranks).tolist():
+        usual_us = waits.times_us[others].mean().median()
+        evidence = (
+            f"{capitalised(named_ranks(ranks))} {'waits' if len(ranks) == 1 else 'wait'} {of_step} "
+            f"for the loader{having}. Other ranks wait {duration(usual_us)} for theirs.{place}"
+        )
+        yield Symptom("slow_input_on_some", waits.saving, evidence, facts, ranks)
+    else:
+        evidence = f"The job waits {of_step} for the loader{having}.{place}"
+        yield Symptom("slow_input", waits.saving, evidence, facts)
+
+
+def _from_steps(case: Case) -> Stall | None:
+    table = case.table("steps")
+    if not (step_us := table["step_us"].mean()) > 0:
+        return None
+    times_us = by_step_and_rank(table, "input_us")
+    return Stall(times_us, step_us, bound(times_us.max(axis=1).mean() / step_us))
+
+
+def _facts(
+    case: Case, waits: Stall, loader: Loader | None, busy_us: float | None
+) -> dict[str, Any]:
+    """Enough workers to make a step's input in the rest of the step, and one to spare."""
+    if loader is None:
+        return {"workers": _UNKNOWN_WORKERS, "current_workers": None, "iterable": False}
+    fetch_us = busy_us or (waits.step_us * loader.workers if loader.workers else waits.cost_us)
+    needed = math.ceil(fetch_us / max(waits.step_us - waits.cost_us, 1)) + 1
+    most = int(case.threshold("slow_input", "most_workers"))
+    return {
+        "workers": max(min(needed, most), loader.workers + 1),
+        "current_workers": loader.workers,
+        "iterable": loader.iterable,
+    }
+
+
+def _restarts(steps: pd.DataFrame) -> tuple[int, float]:
+    """In how many steps an epoch began, and what that adds to the mean step."""
+    starting = by_step_and_rank(steps, "loader_start_us").max(axis=1)
+    fetching = by_step_and_rank(steps, "input_us").max(axis=1)
+    began = starting > 0
+    # Without any other step to compare with, the wait for a batch cannot be put down to the start.
+    later_us = fetching[~began].mean() if not began.all() else fetching.mean()
+    lost_us = (starting + (fetching - later_us).clip(lower=0))[began].sum()
+    return int(began.sum()), float(lost_us / len(began))

@@ -1,0 +1,32 @@
+"""Memory that is nearly used up. That costs no time until it ends the job, so it has no saving."""
+
+from collections.abc import Iterator
+
+from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked
+from rankscope.wording import byte_size, percent
+
+CAUSES = ("memory_pressure",)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    config = case.run.info.config
+    failed = [run.info for run in case.store.runs if run.info.cause == "out_of_memory"]
+    if failed := [info for info in failed if info.config == config]:
+        yield Symptom("out_of_memory", None, f"{failed[0].name}: {failed[0].reason}")
+        return
+    if not case.on_gpu:
+        return
+    peaks = case.table("memory")
+    peaks = peaks[peaks["peak_share"].notna()]
+    if not len(peaks):
+        reason = "The GPU's peak memory was not recorded."
+        yield Unchecked(CAUSES, reason, "Record with `window: {profile_memory: true}`.")
+        return
+    full = peaks[peaks["peak_share"] > case.threshold("memory_nearly_full", "peak_share")]
+    if len(full):
+        top = full.nlargest(1, "peak_share").iloc[0]
+        evidence = (
+            f"At its peak, rank {top['rank']} holds {byte_size(top['peak_bytes'])}, which is "
+            f"{percent(top['peak_share'])} of its GPU's memory."
+        )
+        yield Symptom("memory_nearly_full", None, evidence, ranks=sorted(set(full["rank"])))

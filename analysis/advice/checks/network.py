@@ -1,0 +1,59 @@
+"""Links that are slower than their like, or than the site says they are."""
+
+from collections.abc import Iterator
+
+from rankscope.analysis.advice.case import Answer, Case, Saving, Symptom, Unchecked
+from rankscope.analysis.advice.traffic import in_steps, without_transfers
+from rankscope.analysis.replay.changes import transfers_scaled
+from rankscope.analysis.tables.runs import node_count
+from rankscope.wording import capitalised, percent, rounded
+
+CAUSES = ("slow_link",)
+
+_HEALTHY_SHARE = 0.8
+"""Of the link's rate, as reached by large all-reduces (the source of `network_below_rate`)."""
+
+
+def check(case: Case) -> Iterator[Answer]:
+    if node_count(case.run) == 1 or case.run.info.ranks == 1:
+        yield Unchecked(CAUSES, "The run is on one node.")
+        return
+    table = case.table("stragglers")
+    if len(slow := table[table["scope"] == "link"]):
+        hosts = sorted({host for names in slow["hosts"] for host in names.split(",")})
+        saving = without_transfers(case).as_bound()
+        if slow["cost_share"].notna().all():
+            saving = Saving(float(slow["cost_share"].max()), "replay")
+        evidence = " ".join(
+            f"At {names}: {text}." for names, text in slow[["hosts", "evidence"]].to_numpy()
+        )
+        ranks = [rank for rank, host in case.hosts.items() if host in hosts]
+        yield Symptom("slow_link", saving, evidence, {"hosts": ",".join(hosts)}, ranks)
+    elif not (link_gb_s := case.run.info.link_gb_s):
+        reason = "The rate that the links should have is not known."
+        yield Unchecked(CAUSES, reason, "Give `link_gb_s` in the site file, and `probe: true`.")
+    elif (rate := rate_between_nodes(case)) is None:
+        reason = "No large collective between nodes was seen on all of its ranks."
+        yield Unchecked(CAUSES, reason, "Record with `probe: true`.")
+    elif (share := rate / link_gb_s) < case.threshold("network_below_rate", "share_of_link"):
+        factor = min(share / _HEALTHY_SHARE, 1)
+        saving = case.replayed(transfers_scaled(factor)) or without_transfers(case) * (1 - factor)
+        evidence = capitalised(
+            f"large collectives between nodes reach {rounded(rate)} GB/s, which is "
+            f"{percent(share)} of the {rounded(link_gb_s)} that the site states."
+        )
+        variable = f"{'NCCL' if case.on_gpu else 'GLOO'}_SOCKET_IFNAME"
+        yield Symptom("network_below_rate", saving, evidence, {"interface_variable": variable})
+
+
+def rate_between_nodes(case: Case) -> float | None:
+    """The best bus bandwidth that large messages reach, in GB/s."""
+    least_bytes = case.threshold("network_below_rate", "least_bytes")
+    fits, sizes = case.table("links"), case.table("bandwidth")
+    fits = fits[fits["complete"].fillna(False) & (fits["largest_bytes"].fillna(0) >= least_bytes)]
+    sizes = sizes[sizes["bytes"].fillna(0) >= least_bytes] if len(in_steps(case)) else sizes[:0]
+    rates = [
+        *fits["bandwidth_gb_s"][fits["nodes"].fillna(0) > 1].dropna(),
+        *sizes["busbw_gb_s"][sizes["nodes"].fillna(0) > 1].dropna(),
+    ]
+    return float(max(rates)) if rates else None

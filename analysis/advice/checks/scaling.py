@@ -1,0 +1,43 @@
+"""Efficiency that is lost between sizes, and that no other finding accounts for."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope.analysis.advice.checks.cores import is_crowded
+from rankscope.analysis.tables.scaling import scaling
+from rankscope.wording import counted, percent
+
+CAUSES = ("poor_scaling",)
+
+
+def check(case: Case) -> Iterator[Answer]:
+    sizes = scaling(case.store, case.engine)
+    sizes = sizes[(sizes["config"] == case.run.info.config) & sizes["efficiency"].notna()]
+    if len(sizes) < 2:
+        reason = "There are no two sizes whose throughput can be compared."
+        yield Unchecked(CAUSES, reason, "Run at a second size, as with `--nodes 1,2`.")
+        return
+    if is_crowded(case):
+        reason = "The ranks share cores, so their scaling says little of the job's."
+        yield Unchecked(CAUSES, reason, "Measure with a core for each rank.")
+        return
+    base, last = sizes.iloc[0], sizes.iloc[-1]
+    # The end of both intervals that is kindest to the job.
+    doubt = base["high_us"] / base["step_us"] * last["step_us"] / last["low_us"]
+    at_best = last["efficiency"] * (doubt if doubt > 0 else 1)
+    floor = case.threshold("poor_scaling", "efficiency")
+    explained = sum(symptom.saving.share for symptom in case.found if symptom.saving)
+    if at_best >= floor or 1 - at_best - explained < case.rules["poor_scaling"].least_saving:
+        return
+    evidence = (
+        f"On {counted(int(last['ranks']), 'rank')} the efficiency is "
+        f"{percent(last['efficiency'])}, against {counted(int(base['ranks']), 'rank')}."
+    )
+    lost = case.table("losses").dropna(subset="share")
+    for part, share in lost.nlargest(1, "share")[["part", "share"]].to_numpy():
+        evidence += f" The largest loss, {percent(share)} of a step, is in {part}."
+    good = sizes[sizes["efficiency"] >= floor].iloc[-1]
+    facts = {"ranks": good["ranks"], "nodes": 1 if pd.isna(good["nodes"]) else good["nodes"]}
+    yield Symptom("poor_scaling", bound(1 - last["efficiency"] - explained), evidence, facts)

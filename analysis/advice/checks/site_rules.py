@@ -1,0 +1,43 @@
+"""A site's own rules: conditions on the rows of any table."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from rankscope.analysis.advice import conditions
+from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope.analysis.advice.rulebook import Rule, filled
+from rankscope.analysis.tables.registry import TABLES
+from rankscope.wording import counted
+
+CAUSES = ()
+
+
+def check(case: Case) -> Iterator[Answer]:
+    for rule in case.rules.values():
+        if rule.table and rule.enabled:
+            try:
+                if rule.table not in TABLES:
+                    raise ValueError(f"there is no table `{rule.table}`.")
+                yield from apply(rule, case.table(rule.table))
+            except ValueError as error:
+                reason = f"The site's rule {rule.name} cannot be applied: {error}"
+                yield Unchecked([rule.cause], reason, "Tell whoever keeps the site file.")
+
+
+def apply(rule: Rule, rows: pd.DataFrame) -> Iterator[Symptom]:
+    """Of the rows that meet all conditions, the first with the largest saving speaks for them."""
+    total = len(rows)
+    for condition in rule.when:
+        rows = rows.loc[conditions.holds(condition, rows)]
+    savings = conditions.amount(rule.saving, rows).dropna() if rule.saving else None
+    if not len(rows):
+        return
+    row, saving = rows.iloc[0], None
+    if savings is not None and len(savings):
+        row, saving = rows.loc[[savings.idxmax()]].iloc[0], bound(savings.max())
+    facts = {str(name): "unknown" if pd.isna(value) else value for name, value in row.items()}
+    met = f"{len(rows):,} of {counted(total, 'row')} of `{rule.table}`: {' and '.join(rule.when)}."
+    ranks = sorted(set(rows["rank"].dropna())) if "rank" in rows else []
+    evidence = filled(rule.evidence, facts) if rule.evidence else met
+    yield Symptom(rule.name, saving, evidence, facts, ranks or None)

@@ -1,0 +1,50 @@
+"""What a job would save if some of its kernels, or on CPUs its operators, took less time."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.advice.case import Case, Saving, bound
+from rankscope.analysis.replay.changes import Change, scaled
+from rankscope.analysis.replay.graph import Graph
+from rankscope.analysis.replay.simulate import Scenario
+
+_FEWEST_KERNELS = 50
+
+
+def too_little_work(case: Case) -> str | None:
+    """Why nothing can be said of its kernels."""
+    if case.on_gpu and not case.has_kernels:
+        return "The job uses a GPU, but the trace has none of its work."
+    if (calls := int(case.table("families")["calls"].sum())) < _FEWEST_KERNELS:
+        return f"The trace has too few kernels or operators to judge by ({calls})."
+    return None
+
+
+def computing(case: Case) -> pd.DataFrame:
+    """The run's rows of `families` that compute, each with its `share` of those."""
+    rows = case.table("families")
+    rows = rows[~rows["family"].isin(["communication", "copy"])]
+    return rows.assign(share=rows["total_us"] / max(rows["total_us"].sum(), 1e-9))
+
+
+def faster(case: Case, factors: Mapping[str, float]) -> Saving:
+    """If the time of each named kernel or outermost operator were multiplied by its factor."""
+
+    def apply(graph: Graph, scenario: Scenario) -> Scenario:
+        each = graph.nodes["name"].astype(object).map(factors).fillna(1).to_numpy(float)
+        each = np.where(graph.where("activity", "compute", "copy"), each, 1)
+        return Scenario(scenario.own_ns * each, scenario.alone, scenario.least_ns)
+
+    if saving := case.replayed(Change("faster", apply)):
+        return saving
+    rows = case.table("families")
+    saved_us = (rows["total_us"] * (1 - rows["name"].map(factors).fillna(1))).sum()
+    return bound(case.compute_share * saved_us / max(computing(case)["total_us"].sum(), 1e-9))
+
+
+def less_compute(case: Case, share: float) -> Saving:
+    """If that share of the compute time went, evenly over the step."""
+    change = scaled("less_compute", lambda graph: graph.where("activity", "compute"), 1 - share)
+    return case.replayed(change) or bound(share * case.compute_share)

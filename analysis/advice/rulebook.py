@@ -1,0 +1,88 @@
+"""The rules as a site has set them: those of rules.yaml, changed, and the site's own."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+CAUSES = (
+    "input_pipeline",
+    "straggler",
+    "communication",
+    "redundant_allreduce",
+    "slow_link",
+    "garbage_collection",
+    "checkpoint_io",
+    "host_overhead",
+    "host_sync",
+    "memory_copy",
+    "memory_pressure",
+    "cpu_placement",
+    "precision",
+    "fusion",
+    "kernel_shape",
+    "poor_scaling",
+)
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    name: str
+    least_saving: float
+    cause: str = ""
+    title: str = ""
+    advice: str = ""
+    change: str = ""
+    source: str = "the site's own rule"
+    enabled: bool = True
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    # The rest is for a site's own rules.
+    table: str | None = None
+    when: Sequence[str] = ()
+    saving: str | None = None
+    evidence: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+Rulebook = Mapping[str, Rule]
+
+
+@cache
+def built_in() -> dict[str, Any]:
+    listing: dict[str, Any] = yaml.safe_load(files(__package__).joinpath("rules.yaml").read_text())
+    return listing
+
+
+def rulebook(site: Mapping[str, Any]) -> Rulebook:
+    """`site` is the `advice` section of a site file. What this release does not know is ignored."""
+    ours, theirs = built_in()["rules"], site.get("rules", {})
+    known = {each.name for each in fields(Rule)}
+    rules = {}
+    for name in {**ours, **theirs}:
+        base, changed = ours.get(name, {}), theirs.get(name, {})
+        settings = {"least_saving": built_in()["least_saving"]} | base
+        if "least_saving" in site:
+            # A higher floor holds for all rules. A lower one leaves those that need more alone.
+            settings["least_saving"] = max(site["least_saving"], base.get("least_saving", 0))
+        settings |= changed | {"name": name}
+        settings["thresholds"] = base.get("thresholds", {}) | changed.get("thresholds", {})
+        rules[name] = Rule(**{key: value for key, value in settings.items() if key in known})
+    return rules
+
+
+def filled(wording: str, facts: Mapping[str, Any]) -> str:
+    """Only a bare name in braces is replaced, so that no wording can reach into an object."""
+
+    def text(match: re.Match[str]) -> str:
+        value = facts.get(match[1], match[0])
+        if isinstance(value, float):
+            return f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}"
+        return " ".join(value) if isinstance(value, list) else str(value)
+
+    return _PLACEHOLDER.sub(text, wording).strip()

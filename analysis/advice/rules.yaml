@@ -1,0 +1,368 @@
+# The built-in rules. A site file overrides any of it: see docs/advice.md.
+#
+# `least_saving` is the share of a step from which a rule speaks, where it differs from the general
+# one. Thresholds are proposals of this project, unless a comment names who states them.
+# In the wording, {name} stands for a number or a name that the rule found.
+
+least_saving: 0.05
+
+sources:
+  - &tuning https://github.com/pytorch/tutorials/blob/main/recipes_source/recipes/tuning_guide.py
+  - &kineto https://github.com/pytorch/kineto/blob/4ad7d8615411ce93b1efa75ddfa8ee8c2b206413/tb_plugin/torch_tb_profiler/profiler/data.py
+  - &performance https://github.com/stas00/ml-engineering/blob/master/training/performance/README.md
+  - &network https://github.com/stas00/ml-engineering/blob/master/network/README.md
+  - &alcf https://github.com/argonne-lcf/user-guides/blob/main/docs/polaris/data-science/frameworks/pytorch.md
+  - &olcf https://github.com/olcf/olcf-user-docs/blob/master/software/analytics/pytorch_frontier.rst
+  - &nersc https://github.com/NERSC/sc24-dl-tutorial
+  - &pop https://co-design.pop-coe.eu/metrics/index.html
+  - &hta https://github.com/facebookresearch/HolisticTraceAnalysis
+  - &matrices https://docs.nvidia.com/deeplearning/performance/dl-performance-matrix-multiplication/index.html
+  - &nccl https://docs.nvidia.com/deeplearning/nccl/archives/nccl_2307/user-guide/docs/troubleshooting.html
+
+rules:
+  slow_input:  # Kineto's plug-in speaks from 5% too.
+    cause: input_pipeline
+    title: Training waits for its input
+    advice: >-
+      Load batches in more worker processes, with a core for each. If the workers wait for storage,
+      pack small files into a few large ones, or copy them to the node first.
+    change: DataLoader(..., num_workers={workers}, persistent_workers=True)
+    source: *kineto
+    thresholds: {most_workers: 16}
+  slow_input_on_some:
+    cause: input_pipeline
+    title: A slow loader holds up all ranks
+    advice: >-
+      Find out why input is slower there: larger samples in that shard, or slow storage on that
+      node. Until then, more workers hide it.
+    change: DataLoader(..., num_workers={workers}, persistent_workers=True)
+    source: *kineto
+  loader_restarts:
+    cause: input_pipeline
+    title: The loader's workers start anew in every epoch
+    advice: >-
+      Keep the workers alive between epochs. The first batch of an epoch is still awaited, which
+      only longer epochs make rarer.
+    change: DataLoader(..., persistent_workers=True)
+    source: https://github.com/IDRIS-CNRS/DLO-JZ/blob/989a2ec9a4ce264f428ec9c9a0b8ee185c6a9d2f/Jour2/tp_dlojz_jour2/solutions/dlojz2_2.py
+  loader_lacks_cores:
+    cause: input_pipeline
+    title: The loader's workers take cores from the training
+    advice: >-
+      More workers would not help. Give each rank a core for every worker as well as its own, or
+      prepare the samples once, before training.
+    change: "#SBATCH --cpus-per-task={cores}"
+    source: *alcf
+
+  garbage_collection:
+    cause: garbage_collection
+    title: Python's garbage collector stops the training
+    advice: >-
+      Remove any gc.collect() from the loop. Then take the objects made during set-up out of the
+      collector's sight, and let it run less often.
+    change: 'gc.collect(); gc.freeze(); gc.set_threshold(100_000)  # once, before the loop'
+    source: *performance
+    thresholds: {least_saving_if_seen_once: 0.25}
+  checkpoint_in_loop:
+    cause: checkpoint_io
+    title: Saving stops the training
+    advice: >-
+      Save less often, or in the background with torch.distributed.checkpoint.async_save. At the
+      interval below, saving takes about 1% of the time.
+    change: "if step % {interval} == 0: {function}(...)"
+    source: *performance
+
+  slow_rank:
+    cause: straggler
+    title: All ranks wait for a slower one
+    advice: >-
+      Share out whatever it does alone, or do it less often. If its work is the same and its
+      kernels are slower, check that GPU's clock and throttling, and tell the centre.
+    change: "if rank == {rank} and step % 100 == 0: ...  # work that only this rank does"
+    source: *pop
+    least_saving: 0.08
+  slow_node:
+    cause: straggler
+    title: All ranks wait for a slower node
+    advice: Leave the node out, and tell the centre, so that it is checked.
+    change: "#SBATCH --exclude={hosts}"
+    source: *pop
+    least_saving: 0.08
+  uneven_steps:
+    cause: straggler
+    title: Ranks take turns at being late
+    advice: >-
+      Give every rank the same amount of work in each step, by batching samples of like length or
+      by a fixed number of tokens.
+    change: DataLoader(..., batch_sampler=batches_of_like_length)
+    source: *performance
+    least_saving: 0.15
+
+  slow_link:
+    cause: slow_link
+    title: One slow link holds up every collective
+    advice: Leave the node out, and ask the centre to run nccl-tests on it.
+    change: "#SBATCH --exclude={hosts}"
+    source: *nccl
+  network_below_rate:
+    cause: slow_link
+    title: The network carries far less than it should
+    advice: >-
+      The job may be on the management network. Load the site's network plug-in, name the fast
+      interface, and check with nccl-tests on the same nodes.
+    change: 'export {interface_variable}=...  # the fast interface, as named in the guide of the site'
+    source: *network
+    thresholds: {share_of_link: 0.5, least_bytes: 1000000}
+
+  sync_every_micro_step:
+    cause: redundant_allreduce
+    title: Gradients are reduced after every micro-batch
+    advice: Only the last backward pass before an update needs to reduce. The result is the same.
+    change: "with model.no_sync(): model(x).backward()  # all but the last of {micro_batches}"
+    source: *tuning
+    least_saving: 0.02
+
+  exposed_communication:  # Kineto's plug-in speaks from 10% of communication, hidden or not.
+    cause: communication
+    title: Moving gradients takes too long for the work between
+    advice: >-
+      Do more work for each reduction, with a larger batch or by accumulating gradients, or send
+      them in half precision. Each changes the numerics, so check convergence.
+    change: "{compression}"
+    source: *kineto
+    least_saving: 0.1
+  small_messages:
+    cause: communication
+    title: Many small collectives each pay the full latency
+    advice: >-
+      Send fewer and larger messages: raise the bucket or fusion size, and join tensors that the
+      script reduces one by one.
+    change: "{fewer_messages}"
+    source: *network
+    least_saving: 0.1
+    # On the source's cluster, bandwidth was poor below 8 MiB.
+    thresholds: {small_bytes: 1048576, least_per_step: 8}
+  poor_overlap:
+    cause: communication
+    title: Gradients travel after the backward pass, not during it
+    advice: >-
+      Use buckets small enough that the first are on their way while backward goes on. Declare
+      layers in the order in which they run, and search for unused parameters only if there are any.
+    change: DistributedDataParallel(model, bucket_cap_mb={bucket_mb}, find_unused_parameters=False)
+    source: *tuning
+    least_saving: 0.1
+    thresholds: {overlap_share: 0.5}
+  gloo_on_gpus:
+    cause: communication
+    title: Gradients on GPUs travel through gloo
+    advice: gloo copies every tensor to the host and back. NCCL, or RCCL on AMD, does not.
+    change: torch.distributed.init_process_group("nccl")
+    source: *kineto
+  nccl_leftovers:
+    cause: communication
+    title: A debugging variable turns off a fast path of NCCL
+    advice: Remove it from the job script, unless the centre prescribes it.
+    change: unset {variables}
+    source: https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/env.html
+  model_traffic:
+    cause: communication
+    title: The parts of the model wait for one another's data
+    advice: >-
+      Keep the ranks that exchange the most within one node, share the model out over no more
+      ranks than its memory needs, and give each rank more work between exchanges.
+    change: "#SBATCH --distribution=block  # neighbouring ranks on one node"
+    source: *network
+    least_saving: 0.1
+
+  launch_bound:
+    cause: host_overhead
+    title: The GPU waits for the host to launch its work
+    advice: >-
+      Launch fewer, larger kernels: a larger batch, or a compiled model whose launches are
+      replayed as CUDA graphs.
+    change: model = torch.compile(model, mode="reduce-overhead")
+    source: *hta
+    least_saving: 0.1
+  small_operators:
+    cause: host_overhead
+    title: Calling operators takes longer than their work
+    advice: Replace Python loops over small tensors by one operator on a batch, or compile them.
+    change: model = torch.compile(model)
+    source: *tuning
+    least_saving: 0.25
+    thresholds: {least_per_step: 500, small_us: 15}
+  python_in_loop:
+    cause: host_overhead
+    title: Long stretches of Python hold up each step
+    advice: >-
+      Move that work out of the loop, do it every hundredth step, or, if it prepares input, give it
+      to a DataLoader's workers. `--profiler cprofile` names the function.
+    change: "if step % 100 == 0: ...  # logging, metrics and the like"
+    source: *tuning
+    least_saving: 0.1
+    thresholds: {long_us: 1000}
+  blocked_in_loop:
+    cause: host_overhead
+    title: Each step waits for something outside PyTorch
+    advice: >-
+      It may be reading files, logging over the network, a lock or a sleep. If it fetches input,
+      give it to a DataLoader's workers. `--profiler cprofile` names the function.
+    change: "if step % 100 == 0: ...  # or move it to another thread"
+    source: *tuning
+    thresholds: {blocked_share: 0.1, least_compute_share: 0.15}
+  anomaly_detection:
+    cause: host_overhead
+    title: Autograd's anomaly detection is on
+    advice: It records a stack for every operator and checks every gradient. Use it only to debug.
+    change: torch.autograd.set_detect_anomaly(False)
+    source: *tuning
+
+  host_sync:
+    cause: host_sync
+    title: Reading values from the GPU leaves it idle
+    advice: >-
+      While the host waits for a value, it launches nothing. Keep sums and conditions on the GPU,
+      and read them every so many steps.
+    change: 'total += loss.detach()  # not .item(), .cpu() or `if tensor:` in every step'
+    source: *tuning
+
+  pageable_copies:
+    cause: memory_copy
+    title: Copies to the GPU come from pageable memory
+    advice: Pin the batches and copy without blocking. The second does nothing without the first.
+    change: DataLoader(..., pin_memory=True); batch.to(device, non_blocking=True)
+    source: *tuning
+    least_saving: 0.02
+  layout_conversions:
+    cause: memory_copy
+    title: Convolutions convert the layout of their tensors in every call
+    advice: Keep the model and its input in the layout that the kernels use.
+    change: 'model.to(memory_format=torch.channels_last)  # and the input likewise'
+    source: *tuning
+    least_saving: 0.03
+  tensor_copies:
+    cause: memory_copy
+    title: Much of each step copies tensors
+    advice: >-
+      Use views in place of clone(), contiguous() and cat(), make tensors in the type and layout
+      in which they are used, or let the compiler fold the copies into their neighbours.
+    change: model = torch.compile(model)
+    source: *tuning
+    least_saving: 0.15
+
+  memory_nearly_full:
+    cause: memory_pressure
+    title: The GPU's memory is nearly full
+    advice: >-
+      A slightly larger input may end the job. Use mixed precision, a smaller batch, or activation
+      checkpointing, which typically costs a fifth of the throughput.
+    change: torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)
+    source: *kineto
+    thresholds: {peak_share: 0.9}  # Kineto's plug-in
+  allocator_stalls:
+    cause: memory_pressure
+    title: The GPU waits while memory is allocated and freed
+    advice: >-
+      Remove any torch.cuda.empty_cache() from the loop, keep shapes steady, and let the allocator
+      grow its blocks. In the first steps of a job this is normal.
+    change: export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
+    source: *performance
+  out_of_memory:
+    cause: memory_pressure
+    title: A run ran out of memory
+    advice: >-
+      Use a smaller batch, and accumulate gradients to keep the global one. If it was the host's
+      memory, ask for more, or use fewer loader workers.
+    change: "#SBATCH --mem=0  # all of the node's memory"
+    source: *performance
+
+  too_many_threads:
+    cause: cpu_placement
+    title: The ranks start more threads than they have cores
+    advice: Give each rank as many threads as it has cores to itself.
+    change: 'torch.set_num_threads({threads})  # or export OMP_NUM_THREADS={threads}'
+    source: *tuning
+    least_saving: 0.1
+  shared_cores:
+    cause: cpu_placement
+    title: Ranks are bound to the same cores while others are free
+    advice: Remove any binding from the script, and let Slurm give each rank cores of its own.
+    change: srun --cpus-per-task={cores} --cpu-bind=cores ...
+    source: *olcf
+    least_saving: 0.1
+  descheduled:
+    cause: cpu_placement
+    title: A rank keeps losing its core
+    advice: >-
+      Something else runs on its cores: another rank, loader workers or another job. Bind each rank
+      to cores of its own.
+    change: srun --cpu-bind=cores ...
+    source: *olcf
+    least_saving: 0.1
+
+  no_tensor_cores:  # Kineto's plug-in speaks when none is used.
+    cause: precision
+    title: Matrix work runs without the GPU's Tensor Cores
+    advice: Use mixed precision. It changes the numerics, so check convergence.
+    change: 'with torch.autocast("cuda", torch.{half}):  # around forward and the loss'
+    source: *nersc
+    least_saving: 0.1
+  no_mixed_precision:
+    cause: precision
+    title: Matrix work runs in TF32, at half the rate of bfloat16
+    advice: Use mixed precision. It changes the numerics, so check convergence.
+    change: 'with torch.autocast("cuda", torch.bfloat16):  # around forward and the loss'
+    source: *nersc
+    least_saving: 0.1
+  double_precision:
+    cause: precision
+    title: The model computes in double precision
+    advice: >-
+      Training rarely needs it, and it often comes in unasked with NumPy's arrays. Check that the
+      results hold in single precision.
+    change: model.float(); batch.float()
+    source: *tuning
+    least_saving: 0.1
+
+  unfused_chains:
+    cause: fusion
+    title: Chains of small operators each pass over memory
+    advice: >-
+      Compile them into one kernel. `rankscope fuse` times the fused kernels without running the
+      job again.
+    change: 'model = torch.compile(model)  # or @torch.compile on the function with the chain'
+    source: *tuning
+    thresholds: {time_share: 0.15, time_share_on_cpu: 0.25, shortest_on_cpu: 4}
+  unfused_optimizer:
+    cause: fusion
+    title: The optimizer passes over its tensors many times
+    advice: Use the fused form. Measure it, since it gained nothing in the source's own run.
+    change: 'torch.optim.AdamW(..., fused=True)  # Adam and SGD likewise'
+    source: *nersc
+    thresholds: {time_share: 0.1, time_share_on_cpu: 0.3}
+
+  underfilled_waves:
+    cause: kernel_shape
+    title: Large kernels leave part of the GPU empty
+    advice: "Change the batch or the shape, so that the last wave of blocks is full. {suggestion}"
+    change: "{new_shape}"
+    source: *matrices
+    thresholds: {kernel_share: 0.05}
+  misaligned_gemm:
+    cause: kernel_shape
+    title: Matrix dimensions do not suit the Tensor Cores
+    advice: "Pad the vocabulary, the width or the batch. {suggestion}"
+    change: 'size = -(-size // 64) * 64  # the next multiple of 64'
+    source: *matrices
+    least_saving: 0.02
+
+  poor_scaling:
+    cause: poor_scaling
+    title: The job is too small for this many ranks
+    advice: >-
+      Ask for fewer, or give each rank more work. `rankscope forecast` finds the size for an
+      efficiency, a deadline or a budget.
+    change: "#SBATCH --nodes={nodes} --ntasks={ranks}"
+    source: *pop
+    least_saving: 0.2
+    thresholds: {efficiency: 0.8}  # POP

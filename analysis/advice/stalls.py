@@ -1,0 +1,75 @@
+"""What a kind of pause costs the job, in which the longest among the ranks holds up the others.
+
+Capture's counters cover more steps than a trace and have no profiler in them, so they give the
+amount. Replay gives the part of it that the job feels: a GPU may work on through a pause.
+"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import Case, Saving, bound
+from rankscope.analysis.replay.changes import without
+from rankscope.analysis.tables.pauses import usual
+
+_ENOUGH_IN_THE_TRACE = 0.02
+_LIKE_THE_WORST = 0.5
+
+
+@dataclass(frozen=True)
+class Stall:
+    times_us: pd.DataFrame
+    """By step and rank."""
+    step_us: float
+    """With the pauses."""
+    saving: Saving
+
+    @property
+    def cost_us(self) -> float:
+        return float(self.times_us.max(axis=1).mean())
+
+    @property
+    def ranks(self) -> list[int]:
+        return worst_ranks(self.times_us.mean())
+
+
+def worst_ranks(amounts: "pd.Series[float]") -> list[int]:
+    return amounts.index[amounts >= _LIKE_THE_WORST * amounts.max()].tolist()
+
+
+def by_step_and_rank(steps: pd.DataFrame, *counters: str) -> pd.DataFrame:
+    cells = steps[["step", "rank"]].assign(time_us=steps[list(counters)].sum(axis=1))
+    return cells.pivot_table("time_us", "step", "rank", fill_value=0)
+
+
+def stall(case: Case, activity: str, *counters: str) -> Stall | None:
+    """None if nothing could have recorded it."""
+    if len(steps := usual(case.pauses)):
+        times_us = by_step_and_rank(steps, *counters)
+        step_us = float(steps.groupby("rank")["step_us"].mean().max())
+        cost_share = float(times_us.max(axis=1).mean()) / step_us if step_us else 0
+        return Stall(times_us, step_us, felt(case, activity) * min(cost_share, 1))
+    if not (model := case.model) or not len(times_us := _traced(case, activity)):
+        return None
+    saved = 1 - model.step_us(without(activity)) / model.step_us()
+    return Stall(times_us, model.measured_us, Saving(max(saved, 0), "replay"))
+
+
+def felt(case: Case, activity: str) -> Saving:
+    """What would be saved, as a share of the pauses' own time."""
+    model, times_us = case.model, _traced(case, activity)
+    if not model or not len(times_us):
+        return bound(1)
+    paused_us = times_us.max(axis=1).sum() / len(model.graph.steps)
+    if paused_us < _ENOUGH_IN_THE_TRACE * model.profiled_us:
+        return bound(1)
+    saved_us = (model.step_us() - model.step_us(without(activity))) / model.stretch
+    return Saving(float(min(max(saved_us / paused_us, 0), 1)), "replay")
+
+
+def _traced(case: Case, activity: str) -> pd.DataFrame:
+    if not (model := case.model) or not (chosen := model.graph.where("activity", activity)).any():
+        return pd.DataFrame()
+    nodes = model.graph.nodes[["step", "rank"]].assign(time_us=model.baseline.own_ns / 1000)
+    table = by_step_and_rank(nodes[chosen].groupby(["step", "rank"]).sum().reset_index(), "time_us")
+    return table.reindex(model.graph.steps, columns=model.graph.bounds["rank"], fill_value=0)

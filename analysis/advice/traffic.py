@@ -1,0 +1,33 @@
+"""What the checks on communication share."""
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import Case, Saving, bound
+from rankscope.analysis.replay.changes import ideal_network
+from rankscope.analysis.tables.collectives import between_ranks
+
+_MOSTLY_SPLIT = 0.1
+
+
+def in_steps(case: Case) -> pd.DataFrame:
+    """The run's collectives, indexed as replay numbers them. Without steps, all of them."""
+    table = between_ranks(case.table("collectives").reset_index(drop=True))
+    return table[table["step"].notna()] if case.has_steps else table
+
+
+def holds_waiting(case: Case) -> bool:
+    """Whether its transfers may be waits for ranks that have no trace."""
+    if case.model:
+        return case.model.graph.unsplit_share > _MOSTLY_SPLIT
+    return bool(in_steps(case)["wait_us"].isna().mean() > _MOSTLY_SPLIT)
+
+
+def without_transfers(case: Case) -> Saving:
+    if saving := case.replayed(ideal_network()):
+        assert case.model
+        return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving
+    if case.has_steps:
+        steps = case.table("steps")
+        return bound(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
+    devices = case.table("device_time")
+    return bound(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))

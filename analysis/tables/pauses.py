@@ -1,0 +1,69 @@
+"""What held up each rank's unprofiled steps, from capture's own counters."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import context_of
+
+COUNTERS = (
+    *("input_us", "loader_start_us", "gc_us", "checkpoint_us"),
+    *("cpu_us", "process_cpu_us", "queued_us", "workers_us", "workers_cpu_us"),
+)
+SCHEMA = {"run": TEXT, "rank": "int64", "steps": "int64"} | dict.fromkeys(
+    ("step_us", *COUNTERS), "float64"
+)
+
+_STARTING_STEPS = 2
+"""They import, allocate and compile, and many scripts save once at the start."""
+
+
+class _Context(msgspec.Struct):
+    pauses: dict[str, list[int]] = {}
+
+
+def pauses(store: Store, engine: Engine) -> pd.DataFrame:
+    pieces = []
+    for run in store.runs:
+        by_rank = usual(by_step(store, run)).groupby("rank")
+        means = by_rank[["step_us", *COUNTERS]].mean().assign(steps=by_rank.size())
+        pieces.append(means.reset_index().assign(run=run.info.name))
+    return frame(SCHEMA, pieces)
+
+
+def by_step(store: Store, run: Run) -> pd.DataFrame:
+    """`rank`, `step`, `phase`, `step_us` and the counters, for all but the first steps."""
+    key = (by_step, run.number)
+    if key not in store.derived:
+        store.derived[key] = _read(run)
+    steps: pd.DataFrame = store.derived[key]
+    return steps
+
+
+def usual(steps: pd.DataFrame) -> pd.DataFrame:
+    """The rows that give the run its step time."""
+    timed = steps[steps["phase"] == "timed"]
+    return timed if len(timed) else steps[steps["phase"] == "warmup"]
+
+
+def _read(run: Run) -> pd.DataFrame:
+    pieces = []
+    # Under Valgrind every step is slow.
+    for rank in run.ranks() if run.info.profiler != "callgrind" else ():
+        capture = rank.capture()
+        counted = context_of(capture, _Context).pauses
+        columns = {name: counted.get(name.removesuffix("us") + "ns", []) for name in COUNTERS}
+        known = min(map(len, columns.values()))
+        timings = [t for t in capture.timings if _STARTING_STEPS <= t.step < known] if known else []  # type: ignore[union-attr]
+        numbers = [timing.step for timing in timings]
+        pieces.append(
+            {name: np.array(column, float)[numbers] / 1000 for name, column in columns.items()}
+            | {"rank": np.full(len(numbers), rank.number), "step": np.array(numbers)}
+            | {"phase": np.array([timing.phase for timing in timings], object)}
+            | {"step_us": np.array([timing.duration_ns / 1000 for timing in timings])}
+        )
+    schema = {"rank": "int64", "step": "int64", "phase": TEXT, "step_us": "float64"}
+    return frame(schema | dict.fromkeys(COUNTERS, "float64"), pieces)

@@ -1,0 +1,108 @@
+"""How each rank was set up: its cores and threads, its loader, and its environment."""
+
+import msgspec
+import pandas as pd
+
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+from rankscope.pipeline.store.schema import context_of
+from rankscope.wording import spans
+
+SCHEMA = {
+    "run": TEXT,
+    "rank": "int64",
+    "host": TEXT,
+    "cores": TEXT,
+    **dict.fromkeys(("core_count", "threads", "loader_workers"), "Int64"),
+    **dict.fromkeys(("pin_memory", "persistent_workers"), "boolean"),
+    "bucket_bytes": "Int64",
+    "find_unused_parameters": "boolean",
+}
+ENVIRONMENT_SCHEMA = dict.fromkeys(("run", "variable", "value"), TEXT)
+
+
+class Loader(msgspec.Struct, frozen=True):
+    workers: int
+    pin_memory: bool
+    persistent: bool
+    iterable: bool
+    place: str | None = None
+
+
+class Ddp(msgspec.Struct, frozen=True):
+    bucket_bytes: int
+    find_unused_parameters: bool
+    has_hook: bool
+
+
+class Saving(msgspec.Struct, frozen=True):
+    function: str
+    place: str | None = None
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """The part of capture's context that advice rests on."""
+
+    cpu_count: int | None = None
+    cpu_affinity: list[int] = []
+    cpu_affinity_at_start: list[int] = []
+    torch_threads: int | None = None
+    device_name: str | None = None
+    environment: dict[str, str] = {}
+    loader: Loader | None = None
+    """The one that was waited for longest."""
+    ddp: Ddp | None = None
+    checkpoint: Saving | None = None
+    anomaly_detection: bool = False
+
+
+def setups(store: Store, run: Run) -> dict[int, Setup]:
+    """By rank, for those that ran under capture."""
+    key = (setups, run.number)
+    if key not in store.derived:
+        captures = ((rank.number, rank.capture()) for rank in run.ranks())
+        store.derived[key] = {rank: context_of(own, Setup) for rank, own in captures if own}
+    found: dict[int, Setup] = store.derived[key]
+    return found
+
+
+def hosts_of(run: Run) -> dict[int, str]:
+    table = run.table("ranks")
+    return {int(r): host for r, host in zip(table["rank"], table["host"], strict=True) if host}
+
+
+def setup(store: Store, engine: Engine) -> pd.DataFrame:
+    rows = []
+    for run in store.runs:
+        hosts = hosts_of(run)
+        rows += [
+            {
+                "run": run.info.name,
+                "rank": rank,
+                "host": hosts.get(rank),
+                "cores": ",".join(spans(own.cpu_affinity)) or None,
+                "core_count": len(own.cpu_affinity) or None,
+                "threads": own.torch_threads,
+                "loader_workers": own.loader and own.loader.workers,
+                "pin_memory": own.loader and own.loader.pin_memory,
+                "persistent_workers": own.loader and own.loader.persistent,
+                "bucket_bytes": (own.ddp and own.ddp.bucket_bytes) or None,
+                "find_unused_parameters": own.ddp and own.ddp.find_unused_parameters,
+            }
+            for rank, own in setups(store, run).items()
+        ]
+    return frame(SCHEMA, [pd.DataFrame(rows, columns=list(SCHEMA), dtype=object)])
+
+
+def environment(store: Store, engine: Engine) -> pd.DataFrame:
+    """Of each run's lowest rank."""
+    return frame(
+        ENVIRONMENT_SCHEMA,
+        (
+            {"run": run.info.name, "variable": variable, "value": value}
+            for run in store.runs
+            for own in list(setups(store, run).values())[:1]
+            for variable, value in sorted(own.environment.items())
+        ),
+    )
