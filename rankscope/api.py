@@ -35,15 +35,19 @@ def open(
     *more: str | os.PathLike[str],
     workers: int | None = None,
     scheduler: str | None = None,
+    site: str | os.PathLike[str] | None = None,
 ) -> Profile:
     """Open stores, campaign folders, traces or folders of traces, side by side.
 
     `workers` limits the local cores used; `scheduler` is the address of a Dask cluster to use
-    instead. Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
+    instead. `site` names the site whose advice, link rate and peaks replace the campaign's.
+    Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
     """
+    from rankscope.at_site import at_site, load_site
     from rankscope.engine import open_engine
     from rankscope.pipeline.merge.cache import load
 
+    settings = load_site(os.fspath(site)) if site else None
     with open_engine(workers, scheduler) as engine:
         store = load([Path(path).expanduser() for path in (source, *more)], engine)
-    return Profile(store, workers, scheduler)
+    return Profile(at_site(store, settings), workers, scheduler)

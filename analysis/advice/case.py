@@ -8,14 +8,15 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.advice.rulebook import Rulebook, rulebook
+from rankscope.analysis.hardware.peaks import Peaks
 from rankscope.analysis.replay.changes import Change, no_straggler
 from rankscope.analysis.replay.model import Model, model_of, sound_model
 from rankscope.analysis.tables import pauses
+from rankscope.analysis.tables.operator_work import operator_work
 from rankscope.analysis.tables.registry import TABLES
 from rankscope.analysis.tables.setup import Setup, hosts_of, setups
 from rankscope.engine import Engine
 from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import Kind
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,25 @@ class Case:
     def has_kernels(self) -> bool:
         return bool(self.run.table("ranks")["device_events"].any())
 
+    @cached_property
+    def peaks(self) -> Peaks | None:
+        """None without operators or kernels."""
+        works = operator_work(self.store, self.engine)
+        return next((work.peaks for work in works if work.run.number == self.run.number), None)
+
     @property
     def on_gpu(self) -> bool:
-        launches = Kind.LAUNCH in self.run.info.kinds
-        return self.has_kernels or launches or self.setup.device_name is not None
+        is_named = self.setup.device_name is not None
+        return self.has_kernels or is_named or bool(self.peaks and self.peaks.on_gpu)
+
+    @property
+    def traced(self) -> int:
+        """The number of ranks with a trace."""
+        return int((self.run.table("ranks")["events"] > 0).sum())
+
+    @property
+    def size(self) -> int:
+        return self.run.info.ranks or len(self.ranks)
 
     @property
     def has_steps(self) -> bool:

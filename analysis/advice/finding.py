@@ -11,6 +11,8 @@ class Finding:
     rule: str
     cause: str
     title: str
+    rank: int | None = None
+    """If it concerns just one of several."""
     ranks: Sequence[int]
     hosts: Sequence[str]
     saving_share: float | None

@@ -61,7 +61,6 @@ def findings(store: Store, engine: Engine) -> pd.DataFrame:
         SCHEMA,
         (
             asdict(finding)
-            | {"rank": finding.ranks[0] if len(finding.ranks) == 1 else None}
             | {"ranks": ",".join(spans(finding.ranks)) or None}
             | {"hosts": ",".join(finding.hosts) or None}
             for finding in all_findings(store, engine)
@@ -150,13 +149,13 @@ def _ranked(found: list[Finding]) -> list[Finding]:
 
 def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
-    everyone = range(case.run.info.ranks) if case.run.info.ranks else case.ranks
-    ranks = [int(rank) for rank in (everyone if symptom.ranks is None else symptom.ranks)]
+    ranks = [int(rank) for rank in (case.ranks if symptom.ranks is None else symptom.ranks)]
     return Finding(
         run=case.run.info.name,
         rule=rule.name,
         cause=rule.cause,
         title=filled(rule.title, symptom.facts),
+        rank=ranks[0] if len(ranks) == 1 and symptom.ranks and case.size > 1 else None,
         ranks=ranks,
         hosts=sorted({case.hosts[rank] for rank in ranks if rank in case.hosts}),
         saving_share=symptom.saving and float(symptom.saving.share),

@@ -37,7 +37,7 @@ def faster(case: Case, factors: Mapping[str, float]) -> Saving:
         each = np.where(graph.where("activity", "compute", "copy"), each, 1)
         return Scenario(scenario.own_ns * each, scenario.alone, scenario.least_ns)
 
-    if saving := case.replayed(Change("faster", apply)):
+    if saving := _replayed(case, Change("faster", apply)):
         return saving
     rows = case.table("families")
     saved_us = (rows["total_us"] * (1 - rows["name"].map(factors).fillna(1))).sum()
@@ -47,4 +47,16 @@ def faster(case: Case, factors: Mapping[str, float]) -> Saving:
 def less_compute(case: Case, share: float) -> Saving:
     """If that share of the compute time went, evenly over the step."""
     change = scaled("less_compute", lambda graph: graph.where("activity", "compute"), 1 - share)
-    return case.replayed(change) or bound(share * case.compute_share)
+    return _replayed(case, change) or bound(share * case.compute_share)
+
+
+def _replayed(case: Case, change: Change) -> Saving | None:
+    """A host that the profiler slowed hides the gain of faster kernels. If no step was timed
+    without it, the bound supposes that it slowed the host as much as it plausibly can."""
+    saving, model = case.replayed(change), case.model
+    if not saving or not model or model.unprofiled_us or not case.has_kernels:
+        return saving
+    quick = model.relieved()
+    unprofiled = Change("unprofiled", lambda *_: quick)
+    share = 1 - model.step_us(unprofiled, change) / model.step_us(unprofiled)
+    return bound(max(saving.share, share))

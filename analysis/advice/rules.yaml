@@ -45,6 +45,15 @@ rules:
       only longer epochs make rarer.
     change: DataLoader(..., persistent_workers=True)
     source: https://github.com/IDRIS-CNRS/DLO-JZ/blob/989a2ec9a4ce264f428ec9c9a0b8ee185c6a9d2f/Jour2/tp_dlojz_jour2/solutions/dlojz2_2.py
+  slow_handover:
+    cause: input_pipeline
+    title: Receiving a batch from the workers takes long
+    advice: >-
+      The workers keep up, so more would not help. Have them return a few tensors, not many small
+      ones or Python objects. With a GPU, pinning moves the receiving to another thread.
+    change: DataLoader(..., collate_fn=into_few_tensors, pin_memory=True)
+    source: *tuning
+    least_saving: 0.08
   loader_lacks_cores:
     cause: input_pipeline
     title: The loader's workers take cores from the training
@@ -131,6 +140,15 @@ rules:
     change: "{compression}"
     source: *kineto
     least_saving: 0.1
+  time_in_collectives:
+    cause: communication
+    title: Much of the time passes in collectives, moving data or waiting for unseen ranks
+    advice: >-
+      Find out which before changing anything: with a trace of every rank, a late one is told
+      from a slow transfer.
+    change: srun rankscope record --out profile -- python train.py
+    source: *network
+    least_saving: 0.1
   small_messages:
     cause: communication
     title: Many small collectives each pay the full latency
@@ -201,6 +219,15 @@ rules:
     source: *tuning
     least_saving: 0.1
     thresholds: {long_us: 1000}
+  slow_host_operator:
+    cause: host_overhead
+    title: An operator keeps the host busy while the GPU is idle
+    advice: >-
+      It works on the CPU, or on very many tensors. Move its tensors to the GPU, give it fewer, or
+      call it less often.
+    change: "if step % 100 == 0: ...  # the call that leads to {operator}"
+    source: *hta
+    least_saving: 0.1
   blocked_in_loop:
     cause: host_overhead
     title: Each step waits for something outside PyTorch

@@ -26,8 +26,13 @@ def without_transfers(case: Case) -> Saving:
     if saving := case.replayed(ideal_network()):
         assert case.model
         return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving
+    return bound(exposed_share(case))
+
+
+def exposed_share(case: Case) -> float:
+    """Of a profiled step, or without steps of the device's span."""
     if case.has_steps:
         steps = case.table("steps")
-        return bound(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
+        return float(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
     devices = case.table("device_time")
-    return bound(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))
+    return float(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))

@@ -71,16 +71,16 @@ class Model:
         graph, measured = self.graph, simulate.as_measured(self.graph)
         if self.measured_us >= self.profiled_us:
             return measured
-        events = graph.nodes["events"].to_numpy()
-
-        def relieved(cost_ns: float) -> Scenario:
-            saved = np.minimum(cost_ns * events, _MOST_OVERHEAD_SHARE * measured.own_ns)
-            return replace(measured, own_ns=measured.own_ns - saved)
-
         wanted_ns = simulate.span_ns(graph, measured) * self.measured_us / self.profiled_us
         costs = _MOST_OVERHEAD_NS * np.array([1, 0.5, 0.25, 0.1, 0])
-        spans = [simulate.span_ns(graph, relieved(cost)) for cost in costs]
-        return relieved(float(np.interp(wanted_ns, spans, costs)))
+        spans = [simulate.span_ns(graph, self.relieved(cost)) for cost in costs]
+        return self.relieved(float(np.interp(wanted_ns, spans, costs)))
+
+    def relieved(self, cost_ns: float = _MOST_OVERHEAD_NS) -> Scenario:
+        """As if each of the profiler's records had cost the host that much."""
+        measured, events = simulate.as_measured(self.graph), self.graph.nodes["events"].to_numpy()
+        saved = np.minimum(cost_ns * events, _MOST_OVERHEAD_SHARE * measured.own_ns)
+        return replace(measured, own_ns=measured.own_ns - saved)
 
     @cached_property
     def stretch(self) -> float:

@@ -28,6 +28,24 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Card:
+    """A finding."""
+
+    title: str
+    gain: str
+    tags: str
+    evidence: str
+    advice: str
+    change: str
+    source: str
+    template = "card"
+
+    @property
+    def has_link(self) -> bool:
+        return self.source.startswith(("https://", "http://")) and " " not in self.source
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     figure: dict[str, Any]
@@ -85,7 +103,7 @@ class Panel:
     template = "panel"
 
 
-Block = Paragraph | Output | Chart | Grid | Outline | Panel
+Block = Paragraph | Output | Card | Chart | Grid | Outline | Panel
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope import atomic
+from rankscope.analysis.report.advice import verdicts, what_to_change
 from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.results import Results
 from rankscope.analysis.report.sections.communication import communication
@@ -54,7 +55,12 @@ REPORT_VERSION = 1
 def write_report(results: Results, summary: list[str], out: Path) -> Path:
     """Returns the page's path."""
     tables = {name: as_rows(table) for name, table in results.tables.items()}
-    data = {"format_version": REPORT_VERSION, "summary": summary, "tables": tables}
+    data = {
+        "format_version": REPORT_VERSION,
+        "verdicts": list(verdicts(results)),
+        "summary": summary,
+        "tables": tables,
+    }
     page = _render(results, summary)
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -78,6 +84,7 @@ def _render(results: Results, summary: list[str]) -> str:
     names = dict.fromkeys(run.info.campaign or run.info.name for run in results.store.runs)
     return environment.get_template("page.html.j2").render(
         title=", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),
+        advice=what_to_change(results),
         summary=summary,
         sections=[section for build in SECTIONS if (section := build(results)).blocks],
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),

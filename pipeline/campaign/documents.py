@@ -147,7 +147,8 @@ def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
 def _unknown_key(key: Key, model: type[BaseModel]) -> str:
     name, parent = str(key[-1]), model
     for part in key[:-1]:
-        parent = _sections(parent)[str(part)]
+        # A name of the user's own, as of a rule, leads to the same kind of section.
+        parent = _sections(parent).get(str(part), parent)
     if name in model.model_fields:
         return "belongs at the top level. Remove its indentation."
     for section, kind in _sections(model).items():

@@ -152,6 +152,7 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
             charge_per_node_hour=plan.site.charge_per_node_hour,
             charge_unit=plan.site.charge_unit if plan.site.charge_per_node_hour else None,
             peaks=plan.site.peaks.model_dump(exclude_none=True),
+            advice=plan.site.advice.as_data(),
             latency_limit_ms=campaign.latency_limit_ms,
         )
         values = placeholder_values(folder, plan, run)

@@ -12,6 +12,7 @@ from pydantic import NonNegativeInt
 from rankscope import slurm_templates
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import documents
+from rankscope.pipeline.campaign.advice import Advice
 from rankscope.pipeline.campaign.values import (
     Amount,
     Count,
@@ -136,6 +137,8 @@ class Site(Resources):
     """In `charge_unit`."""
     charge_unit: Line = "units"
     """What the centre bills in."""
+    advice: Advice = Advice()
+    """Thresholds and wording of the findings, and the site's own rules."""
 
     @property
     def gpus_by_option(self) -> int | None:
@@ -159,6 +162,8 @@ def overlay(site: Site, upper: Resources) -> Site:
         old, new = getattr(site, name), getattr(upper, name)
         if isinstance(new, dict):
             new = old | new
+        elif isinstance(new, Advice):
+            new = old.under(new)
         elif isinstance(new, list) and name in Resources.model_fields:
             new = old + new
         changes[name] = new

@@ -28,6 +28,10 @@ def start(document: Document, home: Path, out: Path | None, dry_run: bool, detac
     draft = planning.draft(document, home, out, "SLURM_JOB_ID" in os.environ and not detach)
     folder, plan = draft.folder, draft.plan
     runs, where = expand(folder, plan), place(plan, detach)
+    if plan.site.advice.rules:
+        from rankscope.analysis.advice.validation import validate
+
+        validate(plan.site.advice.as_data(), plan.site.name)
     for note in draft.notes:
         say(f"note: {note}")
     if dry_run:

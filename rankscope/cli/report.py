@@ -3,7 +3,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rankscope.cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
+from rankscope.cli.source_options import (
+    Sbatch,
+    Scheduler,
+    SiteOfAdvice,
+    SlurmJobs,
+    Sources,
+    Workers,
+)
 
 if TYPE_CHECKING:
     from rankscope.engine import Engine
@@ -12,6 +19,7 @@ if TYPE_CHECKING:
 def report(
     sources: Sources,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For index.html and report.json.")],
+    site: SiteOfAdvice = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     slurm_jobs: SlurmJobs = None,
@@ -21,21 +29,26 @@ def report(
     from rankscope.engine import open_engine
 
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
-        publish(sources, out, engine)
+        publish(sources, out, engine, site)
 
 
-def publish(sources: list[Path], out: Path, engine: "Engine | None" = None) -> None:
-    """Prints the summary, and last the path of the page."""
+def publish(
+    sources: list[Path], out: Path, engine: "Engine | None" = None, site: str | None = None
+) -> None:
+    """Prints the summary, the findings, and last the path of the page."""
+    from rankscope.analysis.report.advice import terminal_lines
     from rankscope.analysis.report.results import analyse
     from rankscope.analysis.report.summary import summarise
     from rankscope.analysis.report.writer import write_report
+    from rankscope.at_site import at_site, load_site
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.engine import LocalEngine
     from rankscope.pipeline.merge.cache import load
 
     engine = engine or LocalEngine()
-    store = load(sources, engine)
+    settings = load_site(site) if site else None
+    store = at_site(load(sources, engine), settings)
     warn_of_gaps(store)
     results = analyse(store, engine)
     summary = summarise(results)
-    print(*summary, write_report(results, summary, out), sep="\n")
+    print(*summary, *terminal_lines(results), write_report(results, summary, out), sep="\n")

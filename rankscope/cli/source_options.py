@@ -11,6 +11,14 @@ Sources = Annotated[
         metavar="SOURCE...", help="Stores, campaign folders, traces or folders of traces."
     ),
 ]
+SiteOfAdvice = Annotated[
+    str | None,
+    typer.Option(
+        "--site",
+        metavar="NAME|FILE",
+        help="Judge by this site's advice, link rate and peaks. Default: those of the campaign.",
+    ),
+]
 Workers = Annotated[
     int | None,
     typer.Option(

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rankscope.cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
+from rankscope.cli.source_options import (
+    Sbatch,
+    Scheduler,
+    SiteOfAdvice,
+    SlurmJobs,
+    Sources,
+    Workers,
+)
 from rankscope.cli.terminal import say
 from rankscope.wording import printable
 
@@ -23,11 +30,12 @@ def table(
     name: Annotated[
         str,
         typer.Argument(
-            help="Such as runs, scaling, losses, steps, collectives, kernels, roofline or hotspots."
+            help="Such as findings, runs, scaling, steps, collectives, kernels or hotspots."
         ),
     ],
     sources: Sources,
     format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    site: SiteOfAdvice = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     slurm_jobs: SlurmJobs = None,
@@ -35,13 +43,14 @@ def table(
 ) -> None:
     """Print one table."""
     from rankscope.analysis.catalogue import analysis_for
+    from rankscope.at_site import at_site, load_site
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.engine import open_engine
     from rankscope.pipeline.merge.cache import load
 
-    analysis = analysis_for(name)
+    analysis, settings = analysis_for(name), load_site(site) if site else None
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
-        store = load(sources, engine)
+        store = at_site(load(sources, engine), settings)
         warn_of_gaps(store)
         result = analysis(store, engine)
     show(result, format)

@@ -26,7 +26,7 @@ def check(case: Case) -> Iterator[Answer]:
     table = in_steps(case)
     reductions = table[table["op"] == "all_reduce"]
     if not len(reductions) or not case.has_steps:
-        remedy = None if case.has_steps or case.run.info.ranks == 1 else USE_TORCH
+        remedy = None if case.has_steps or case.size < 2 else USE_TORCH
         yield Unchecked(CAUSES, "No all-reduce was recorded within a step.", remedy)
         return
     reductions = reductions[reductions["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES]

@@ -8,7 +8,12 @@ import pandas as pd
 
 from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
 from rankscope.analysis.advice.checks.network import rate_between_nodes
-from rankscope.analysis.advice.traffic import holds_waiting, in_steps, without_transfers
+from rankscope.analysis.advice.traffic import (
+    exposed_share,
+    holds_waiting,
+    in_steps,
+    without_transfers,
+)
 from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
 from rankscope.analysis.replay.changes import perfect_overlap, without_collectives
 from rankscope.pipeline.store.schema import HOROVOD_GROUP
@@ -17,6 +22,8 @@ from rankscope.wording import byte_size, counted, percent, rounded
 CAUSES = ("communication",)
 
 _OFF_SWITCHES = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE")
+_ENOUGH_RANKS = 8
+"""Among so many, the one that waits least has little waiting in its calls."""
 _GIGABIT_GB_S = 0.1
 _BUCKETS_TO_OVERLAP = 4
 _DEFAULT_BUCKET_MB, _MIB = 25, 1 << 20
@@ -31,7 +38,7 @@ _COMPRESSION = {
 def check(case: Case) -> Iterator[Answer]:
     table = in_steps(case)
     if not len(table):
-        is_alone = (case.run.info.ranks or len(case.ranks)) < 2
+        is_alone = case.size < 2
         reason = "There is one rank." if is_alone else "No collective was recorded."
         yield Unchecked(CAUSES, reason, None if is_alone else USE_TORCH)
         return
@@ -47,7 +54,7 @@ def check(case: Case) -> Iterator[Answer]:
     is_horovod = (table["group"] == HOROVOD_GROUP).any()
     framework = "horovod" if is_horovod else "ddp" if _uses_ddp(case) else "other"
     facts: dict[str, Any] = {"framework": framework, "on_gpu": case.on_gpu}
-    evidence = _evidence(case, table, steps, saving)
+    evidence = _evidence(case, table, steps)
 
     variables = [name for name in _OFF_SWITCHES if case.setup.environment.get(name, "0") != "0"]
     if variables and case.on_gpu:
@@ -58,6 +65,8 @@ def check(case: Case) -> Iterator[Answer]:
         yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts)
     elif small := _small_messages(case, table, steps, saving, facts):
         yield small
+    elif holds_waiting(case) and case.traced < _ENOUGH_RANKS:
+        yield Symptom("time_in_collectives", saving, evidence, facts)
     elif why := _why_not_gradients(case, table):
         yield Symptom("model_traffic", saving.as_bound(), f"{evidence} {why}", facts)
     elif late := _poor_overlap(case, saving, evidence, facts):
@@ -72,12 +81,14 @@ def _uses_ddp(case: Case) -> bool:
     return bool(case.setup.ddp) or any("DistributedDataParallel" in name for name in names)
 
 
-def _evidence(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> str:
+def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
     traffic = counted(round(len(table) / steps), "collective")
     if table["bytes"].notna().all():
         traffic += f" of {byte_size(table['bytes'].sum() / steps)} in all"
-    text = f"{case.unit.capitalize()} has {traffic}, and waits for them {percent(saving.share)} "
-    text += "of its time."
+    text = (
+        f"{case.unit.capitalize()} has {traffic}. For {percent(exposed_share(case))} of its time "
+        "they are under way with no compute beside them."
+    )
     if holds_waiting(case):
         text += " Some of that may be waiting for ranks that have no trace."
     if (rate := rate_between_nodes(case)) is not None:

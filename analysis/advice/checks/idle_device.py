@@ -62,18 +62,19 @@ def check(case: Case) -> Iterator[Answer]:
 
     if (model := case.model) and (long := recurring_stretches(case, model)).any():
         saving = case.replayed(scaled("", lambda _: long, 0))
+        place = costliest_place(model, long)
         evidence = (
             f"{idles('host_work')} in pauses of over a millisecond. The host spends "
-            f"{duration(per_step_us(model, long))} a step in long stretches with no operator "
-            f"running, mostly {costliest_place(model, long)}."
+            f"{duration(per_step_us(model, long))} a step in such long stretches, mostly {place}."
         )
-        if saving:
-            yield Symptom("python_in_loop", bound(min(saving.share, idle["host_work"])), evidence)
+        rule = "slow_host_operator" if re.match(r"inside \w+::", place) else "python_in_loop"
+        share = min(saving.share if saving else 0, idle["host_work"])
+        yield Symptom(rule, bound(share), evidence, {"operator": place.removeprefix("inside ")})
 
-    evidence = f"{idles('host_sync')} after such calls.{_worst_call(rows, 'host_sync')}"
-    yield Symptom("host_sync", each * idle["host_sync"], evidence)
+    evidence = f"{idles('host_sync')} after calls in which the host waits for it."
+    yield Symptom("host_sync", each * idle["host_sync"], evidence + _worst_call(rows, "host_sync"))
     if case.has_steps:
-        evidence = f"{idles('allocation')} during and after them.{_worst_call(rows, 'allocation')}"
+        evidence = f"{idles('allocation')} around allocations.{_worst_call(rows, 'allocation')}"
         yield Symptom("allocator_stalls", each * idle["allocation"], evidence)
         yield from _pageable(case, rows, each * idle["pageable_copy"])
 

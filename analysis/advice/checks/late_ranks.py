@@ -19,15 +19,14 @@ _OF_OTHER_CHECKS = {
 
 
 def check(case: Case) -> Iterator[Answer]:
-    size, model = case.run.info.ranks or len(case.ranks), case.model
-    if size < 2:
+    if case.size < 2:
         yield Unchecked(CAUSES, "There is one rank.")
         return
-    if not model:
+    if not (model := case.model):
         yield Unchecked(CAUSES, case.why_no_model, USE_TORCH)
         return
-    if (traced := int((case.run.table("ranks")["events"] > 0).sum())) < size:
-        reason = f"Only {traced:,} of {size:,} ranks have a trace, and the others may be late."
+    if case.traced < case.size:
+        reason = f"Of {case.size:,} ranks, {case.size - case.traced:,} left no trace."
         yield Unchecked(CAUSES, reason, "Trace them all, by raising `max_traced_ranks`.")
     by_chance = is_crowded(case) or case.has_found("cpu_placement")
     for late in late_ranks(case.run, model):

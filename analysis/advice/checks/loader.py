@@ -21,6 +21,7 @@ from rankscope.wording import capitalised, counted, duration, named_ranks
 
 CAUSES = ("input_pipeline",)
 
+_MOSTLY_IDLE = 0.3
 _UNKNOWN_WORKERS = 4
 """ALCF and NERSC both found this many best."""
 
@@ -29,8 +30,7 @@ def check(case: Case) -> Iterator[Answer]:
     waits = stall(case, "input", "input_us", "loader_start_us") or _from_steps(case)
     if waits is None or not waits.cost_us:
         reason = "No DataLoader was recorded, so fetching input counts as time on the host."
-        seen = len(case.pauses) or case.has_steps
-        yield Unchecked(CAUSES, reason, "Fetch it through a DataLoader." if seen else USE_CAPTURE)
+        yield Unchecked(CAUSES, reason, None if len(case.pauses) or case.has_steps else USE_CAPTURE)
         return
     steps = usual(case.pauses)
     means = steps.groupby("rank").mean(numeric_only=True)
@@ -66,6 +66,10 @@ def check(case: Case) -> Iterator[Answer]:
             saving = waits.saving * (restart_us / waits.cost_us)
             yield Symptom("loader_restarts", saving.as_bound(), evidence, facts)
             return
+    if _workers_keep_up(case, waits, loader, busy_us):
+        evidence = f"Fetching takes {of_step}, although the workers have batches ready.{place}"
+        yield Symptom("slow_handover", waits.saving.as_bound(), evidence, facts)
+        return
     having = "" if loader is None else f", which has {counted(loader.workers, 'worker')}"
     if busy_us:
         having += f" and takes {duration(busy_us)} for a step's input"
@@ -79,6 +83,15 @@ def check(case: Case) -> Iterator[Answer]:
     else:
         evidence = f"The job waits {of_step} for the loader{having}.{place}"
         yield Symptom("slow_input", waits.saving, evidence, facts)
+
+
+def _workers_keep_up(
+    case: Case, waits: Stall, loader: Loader | None, busy_us: float | None
+) -> bool:
+    if loader and busy_us:
+        return busy_us < _MOSTLY_IDLE * loader.workers * waits.step_us
+    model = case.model
+    return bool(model and model.graph.nodes["paced"].any() and not model.starved_ranks)
 
 
 def _from_steps(case: Case) -> Stall | None:

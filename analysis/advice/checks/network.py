@@ -15,7 +15,7 @@ _HEALTHY_SHARE = 0.8
 
 
 def check(case: Case) -> Iterator[Answer]:
-    if node_count(case.run) == 1 or case.run.info.ranks == 1:
+    if node_count(case.run) == 1 or case.size < 2:
         yield Unchecked(CAUSES, "The run is on one node.")
         return
     table = case.table("stragglers")

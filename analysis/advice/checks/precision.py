@@ -7,7 +7,6 @@ from rankscope.analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, 
 from rankscope.analysis.advice.kernel_time import computing, faster, less_compute, too_little_work
 from rankscope.analysis.hardware.families import MATRIX_FAMILIES
 from rankscope.analysis.hardware.peaks import Peaks
-from rankscope.analysis.tables.operator_work import operator_work
 from rankscope.wording import percent, rounded, shortened
 
 CAUSES = ("precision",)
@@ -25,7 +24,6 @@ def check(case: Case) -> Iterator[Answer]:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
-    (peaks,) = (w.peaks for w in operator_work(case.store, case.engine) if w.run == case.run)
     modelled, kernels = case.table("roofline"), computing(case)
     double = modelled["total_us"][modelled["precision"] == "fp64"].sum() / kernels["total_us"].sum()
     if double:
@@ -33,8 +31,8 @@ def check(case: Case) -> Iterator[Answer]:
         saving = less_compute(case, min(double, 1) / 2).as_bound()
         evidence = f"Operators on float64 take {percent(double)} of the compute time."
         yield Symptom("double_precision", saving, evidence)
-    if case.on_gpu:
-        yield from _on_gpu(case, peaks)
+    if case.on_gpu and case.peaks:
+        yield from _on_gpu(case, case.peaks)
     elif not len(modelled):
         yield Unchecked(CAUSES, "The types of tensors were not recorded.", USE_SHAPES)
 

@@ -1,0 +1,117 @@
+"""The findings in words, for the head of the page and the end of the terminal's output."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Block, Card, Panel, Paragraph, Section, grid
+from rankscope.analysis.report.results import Results
+from rankscope.wording import counted, percent, printable
+
+_MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
+_WIDTH = 100
+_ON_SAVINGS = (
+    "Savings are shares of a step without the profiler. They do not add up, since each change "
+    "exposes the next limit."
+)
+_ON_PROFILED_SAVINGS = (
+    "No step was timed without the profiler, so savings are shares of the profiled time. They do "
+    "not add up, since each change exposes the next limit."
+)
+_GAP_COLUMNS = {"causes": ("Cause", str), "reason": ("Why not", str), "remedy": ("To check", str)}
+
+
+def what_to_change(results: Results) -> Section:
+    found = results.tables["findings"]
+    blocks: list[Block] = [Paragraph(text) for text in verdicts(results)]
+    blocks += [_card(results, row) for row in as_rows(found.head(_MOST_ON_THE_PAGE))]
+    if len(found):
+        more = len(found) - _MOST_ON_THE_PAGE
+        rest = f" `findings` in report.json has {more:,} more." if more > 0 else ""
+        blocks.append(Paragraph(_on_savings(results) + rest))
+    if len(gaps := _gaps(results)):
+        causes = {cause for names in gaps["causes"] for cause in names.split(", ")}
+        title = f"{counted(len(causes), 'cause')} could not be checked in full"
+        blocks.append(Panel(title, [grid(gaps, _GAP_COLUMNS)], is_open=False))
+    return Section("What to change", blocks)
+
+
+def terminal_lines(results: Results) -> list[str]:
+    lines = [text for gap in as_rows(_gaps(results)) for text in _wrapped(_gap(gap), "")]
+    lines += ["", *(text for verdict in verdicts(results) for text in _wrapped(verdict, ""))]
+    found = results.tables["findings"]
+    lines += ["What to change:"] if len(found) else []
+    for number, row in enumerate(as_rows(found.head(_MOST_IN_A_TERMINAL)), start=1):
+        card = _card(results, row)
+        lines += [printable(f"{number}. {card.title}: {card.gain} [{card.tags}]")]
+        lines += [*_wrapped(card.evidence, "   "), *_wrapped(card.advice, "   ")]
+        lines += [f"     {printable(line)}" for line in card.change.splitlines()]
+    if (more := len(found) - _MOST_IN_A_TERMINAL) > 0:
+        lines.append(f"`rankscope table findings` lists {more:,} more.")
+    return ["", *lines, ""] if lines[0] else [*lines, ""]
+
+
+def verdicts(results: Results) -> Iterator[str]:
+    """One for each configuration without a finding."""
+    runs, checks = results.tables["runs"].set_index("run"), results.tables["checks"]
+    quiet = [
+        (str(run), own["status"])
+        for run, own in checks.groupby("run", sort=False)
+        if not (own["status"] == "found").any()
+    ]
+    for run, status in quiet[:_MOST_CONFIGS]:
+        passed, unchecked = int((status == "passed").sum()), int((status == "unchecked").sum())
+        who = "The job" if checks["run"].nunique() == 1 else str(runs["config"][run])
+        has_steps = len(results.of_run("steps", run)) > 0
+        if runs["state"][run] == "completed" and has_steps and passed > unchecked:
+            yield (
+                f"{who} is healthy: of the {passed} causes of lost time that could be checked, "
+                "none is worth a change."
+            )
+        else:
+            yield f"{who} has no finding, but too little could be checked to call it healthy."
+
+
+def _card(results: Results, row: dict[str, Any]) -> Card:
+    gain, share = "no saving can be estimated", row["saving_share"]
+    if share is not None:
+        gain = f"saves {'up to' if row['basis'] == 'bound' else 'about'} {percent(share)}"
+    tags = [row["cause"].replace("_", " ")]
+    tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
+    tags += [results.label(row["run"])] if len(results.tables["runs"]) > 1 else []
+    wording = (row[name] for name in ("evidence", "advice", "change", "source"))
+    return Card(row["title"], gain, ", ".join(tags), *wording)
+
+
+def _on_savings(results: Results) -> str:
+    runs = results.tables["runs"]
+    runs = runs[runs["run"].isin(results.tables["findings"]["run"])]
+    return _ON_SAVINGS if runs["step_us"].notna().any() else _ON_PROFILED_SAVINGS
+
+
+def _gaps(results: Results) -> pd.DataFrame:
+    checks = results.tables["checks"]
+    gaps = checks[checks["remedy"].notna()].drop_duplicates(["cause", "remedy"])
+    causes = (
+        gaps["cause"].str.replace("_", " ").groupby([gaps["reason"], gaps["remedy"]], sort=False)
+    )
+    return causes.agg(", ".join).rename("causes").reset_index()
+
+
+def _gap(row: dict[str, Any]) -> str:
+    return f"Not checked ({row['causes']}): {row['reason']} {row['remedy']}"
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    hanging = indent or "  "
+    return textwrap.wrap(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=hanging,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

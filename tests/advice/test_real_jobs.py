@@ -1,0 +1,69 @@
+"""Findings on the corpus, and on real trainings with faults too large for noise to hide."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from rankscope.cli.report import publish
+from tests.advice.counted import found, status
+from tests.campaign.project import Project
+from tests.traces import table
+
+TRAIN = Path(__file__).parents[2] / "benchmarks" / "faults" / "train.py"
+
+
+@pytest.mark.parametrize(
+    ("job", "rules"),
+    [
+        ("resnet_ddp_rccl_4_ranks", ["launch_bound"]),
+        ("qwen_h100_shapes", ["unfused_chains", "tensor_copies"]),
+        ("resnet50_v100_2021_format", ["no_tensor_cores", "launch_bound", "pageable_copies"]),
+        ("resnet_mi300_shapes", ["time_in_collectives"]),
+        ("vllm_graph_replay", []),
+    ],
+)
+def test_gpu_jobs_get_the_findings_that_their_traces_bear_out(corpus, job, rules):
+    assert sorted(found(corpus / "torch" / job, "rule")) == sorted(rules)
+
+
+@pytest.mark.parametrize("job", ["2_ranks_of_128", "alexnet_no_steps", "triton", "no_rank"])
+def test_thinned_traces_and_start_up_give_neither_a_finding_nor_a_clean_bill(
+    corpus, job, tmp_path, capsys
+):
+    publish([corpus / "torch" / job], tmp_path)
+    assert "too little could be checked" in capsys.readouterr().out
+
+
+def train(folder, arguments):
+    project = Project.at(folder)
+    command = [sys.executable, str(TRAIN), *arguments.split(), "--out={run_dir}"]
+    window = {"warmup": 3, "timed": 6, "profiled": 3}
+    project.write(command=command, matrix={"ranks": [2]}, window=window, site="local")
+    return project.run().stdout, project.out
+
+
+def test_a_slow_loader_ends_the_output_of_run_with_its_rank_and_line(tmp_path):
+    said, out = train(tmp_path, "sleeper --workers=1 --read-ms=600 --only-rank=1")
+    assert found(out, "rule", "rank")[0] == ("slow_input_on_some", 1)
+    assert table("pauses", out)["workers_us"][1] > 400_000
+    ending = said[said.index("What to change:") :]
+    assert "1. A slow loader holds up all ranks" in ending
+    assert "train.py:" in ending
+
+
+def test_accumulation_without_no_sync_and_a_checkpoint_are_seen_in_a_real_training(tmp_path):
+    faults = "--sync-always --save-mb=100 --only-rank=0"
+    _, out = train(tmp_path, f"sleeper --micro-batches=2 --table-mb=100 {faults}")
+    rows = {rule: rest for rule, *rest in found(out, "rule", "rank", "evidence")}
+    assert "2 backward passes" in rows["sync_every_micro_step"][1]
+    assert rows["checkpoint_in_loop"][0] == 0
+    assert "torch.save() at train.py:" in rows["checkpoint_in_loop"][1]
+
+
+def test_a_sleep_that_stands_for_a_device_is_not_called_overhead(tmp_path):
+    _, out = train(tmp_path, "sleeper --micro-batches=2")
+    assert [status(out, cause) for cause in ("host_overhead", "redundant_allreduce")] == [
+        "unchecked",
+        "passed",
+    ]

@@ -1,0 +1,203 @@
+"""Findings from traces. True savings come from running the imagined job again, mended."""
+
+import pytest
+
+from tests.advice.counted import found, status
+from tests.analysis.jobs import campaign, job
+from tests.analysis.test_memory import training_step
+from tests.hardware.test_limits import A100, HALF, call, on, product, shape
+from tests.replay.jobs import Job
+from tests.traces import Trace, table, write_all
+
+
+def of_cause(source, cause, *columns):
+    rows = found(source, "cause", *(columns or ("rule", "rank", "saving_share")))
+    return [row[1:] for row in rows if row[0] == cause]
+
+
+@pytest.mark.parametrize("run", [Job.on_gloo, Job.on_gpus])
+@pytest.mark.parametrize(
+    ("what", "rule"), [("input", "slow_input_on_some"), ("layer", "slow_rank")]
+)
+def test_a_late_rank_is_one_finding_at_its_root(tmp_path, run, what, rule):
+    quick = {"transfer_us": 1000, "input_us": 10}
+    true = 1 - run(Job(**quick)) / run(Job(**quick, extra={(what, 2, None): 30_000}), tmp_path)
+    assert found(tmp_path) == [(rule, 2, pytest.approx(true, abs=0.005))]
+
+
+def test_a_slow_node_is_to_be_left_out(tmp_path):
+    extra = {("layer", rank, None): 9_000 for rank in (2, 3)}
+    Job(per_node=2, transfer_us=100, extra=extra).on_gpus(tmp_path)
+    assert found(tmp_path, "ranks", "change") == [("2,3", "#SBATCH --exclude=n1")]
+
+
+def test_ranks_that_are_late_in_turns_name_no_rank(tmp_path):
+    extra = {("layer", step % 4, step): 15_000 for step in range(5)}
+    Job(transfer_us=100, extra=extra).on_gpus(tmp_path)
+    assert found(tmp_path, "rule", "rank") == [("uneven_steps", None)]
+
+
+@pytest.mark.parametrize("run", [Job.on_gloo, Job.on_gpus])
+def test_only_the_transfers_that_nothing_hides_can_be_saved(tmp_path, run):
+    true = 1 - run(Job(transfer_us=0)) / run(Job(transfer_us=30_000), tmp_path)
+    assert found(tmp_path, "cause", "saving_share") == [
+        ("communication", pytest.approx(true, abs=0.005))
+    ]
+
+
+def test_a_balanced_job_that_hides_its_transfers_has_no_finding(tmp_path):
+    Job(transfer_us=4000).on_gpus(tmp_path)
+    assert found(tmp_path) == []
+    assert [status(tmp_path, cause) for cause in ("straggler", "communication")] == ["passed"] * 2
+
+
+def test_with_one_rank_of_many_waiting_is_not_called_a_slow_transfer(tmp_path):
+    Job(transfer_us=1000, extra={("layer", 2, None): 30_000}).on_gpus(tmp_path)
+    assert found(tmp_path / "trace-0.json", "rule", "basis") == [("time_in_collectives", "bound")]
+
+
+@pytest.mark.parametrize(
+    ("link_gb_s", "cause", "saving"),
+    # 1 MB takes 100 of the step's 210 ms. At 80% of 0.1 GB/s it would take 12.5.
+    [(0.1, "slow_link", 87.5 / 210), (0.011, "communication", 100 / 210)],
+)
+def test_the_sites_link_rate_tells_a_slow_network_from_much_traffic(
+    tmp_path, link_gb_s, cause, saving
+):
+    campaign(tmp_path, job(2, transfer_ms=100, link_gb_s=link_gb_s))
+    assert found(tmp_path, "cause", "saving_share") == [(cause, pytest.approx(saving, abs=0.005))]
+
+
+def accumulating(folder, reductions, update_between=False):
+    """Three backward passes of 10 ms. After each, so many all-reduces of 10 ms."""
+    traces = [Trace(rank, 2, "n1") for rank in range(2)]
+    for trace in traces:
+        now = node = 0
+        for step in range(4):
+            began = now
+            for at, count in enumerate(reductions):
+                for later in (1, 0):
+                    name = "autograd::engine::evaluate_function: MmBackward0"
+                    trace.operator(name, now, now + 5000, **{"Sequence number": node + later})
+                    trace.operator("aten::mm", now + 1, now + 4999)
+                    now += 5000
+                node += 2
+                for _ in range(count):
+                    trace.gloo("allreduce_", "all_reduce", now, now + 2, now + 10_000, 10**6)
+                    now += 10_000
+                if update_between or at == len(reductions) - 1:
+                    trace.add("user_annotation", "Optimizer.step#SGD.step", now + 1, now + 5)
+                    now += 6
+            trace.step(step, began, now)
+    return write_all(folder, traces)
+
+
+def test_reducing_after_every_micro_batch_is_the_root_of_its_communication(tmp_path):
+    assert found(accumulating(tmp_path, [1, 1, 1])) == [
+        ("sync_every_micro_step", None, pytest.approx(20 / 60, abs=0.005))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reductions", "update_between"),
+    [([0, 0, 1], False), ([0, 0, 3], False), ([1, 1, 1], True)],
+    ids=["no_sync", "three like buckets", "an update after each"],
+)
+def test_reductions_that_are_needed_are_not_redundant(tmp_path, reductions, update_between):
+    accumulating(tmp_path, reductions, update_between)
+    assert status(tmp_path, "redundant_allreduce") == "passed"
+
+
+def looping(folder, each, count=20, period_us=1000, steps=3):
+    """On an A100. `each(trace, at)` fills one period, and every step ends synchronised."""
+    trace = on(A100)
+    for step in range(steps):
+        start = step * count * period_us
+        for at in range(start, start + count * period_us, period_us):
+            each(trace, at)
+        end = start + count * period_us
+        trace.step(step, start, end).add("cuda_runtime", "cudaDeviceSynchronize", end - 3, end - 1)
+    return trace.write(folder)
+
+
+def queued(folder, *kernels):
+    """A host far ahead of its GPU. Each kernel is a name, its time, and its shape or operator."""
+    trace, now = on(A100), 0
+    for step in range(3):
+        began, now = now, now + 20
+        for number, (name, took_us, more) in enumerate(kernels * 20):
+            launch = began + 1 + 4 * number
+            if "op" in more:
+                shapes = {"Input Dims": more["dims"], "Input type": [more["type"]] * 2}
+                trace.operator(more["op"], launch - 0.5, launch + 1, **shapes)
+            trace.kernel(name, now, now := now + took_us, launch, **more.get("launch", {}))
+        trace.add("cuda_runtime", "cudaDeviceSynchronize", launch + 3, now + 1)
+        trace.step(step, began, now := now + 2)
+    return trace.write(folder)
+
+
+def test_a_gpu_that_waits_for_launches(tmp_path):
+    path = looping(tmp_path, lambda t, at: t.kernel("a", at + 6, at + 31, at + 5), 100, 100)
+    assert found(path) == [("launch_bound", None, pytest.approx(0.75, abs=0.02))]
+
+
+def test_a_value_read_in_every_layer(tmp_path):
+    def each(trace, at):
+        trace.kernel("a", at + 300, at + 990, launch=at + 299)
+        trace.operator("aten::item", at + 301, at + 996)
+        trace.add("cuda_runtime", "cudaStreamSynchronize", at + 302, at + 995)
+
+    ((rule, saving, evidence),) = found(looping(tmp_path, each), "rule", "saving_share", "evidence")
+    assert (rule, saving) == ("host_sync", pytest.approx(0.3, abs=0.02))
+    assert "cudaStreamSynchronize in aten::item" in evidence
+
+
+def test_single_precision_is_bounded_by_the_ratio_of_the_peaks(tmp_path):
+    path = queued(tmp_path, ("ampere_sgemm_128x64_nn", 800, {}), (HALF, 200, {}))
+    saving = pytest.approx(0.8 * (1 - 19.5 / 312), abs=0.01)
+    assert found(path) == [("no_tensor_cores", None, saving)]
+
+
+def test_an_unknown_gpu_gets_no_promise_of_tensor_cores(tmp_path):
+    Job(transfer_us=100, steps=20).on_gpus(tmp_path)
+    assert status(tmp_path, "precision") == "unchecked"
+
+
+def test_double_precision_saves_at_most_half(tmp_path):
+    mm = {"op": "aten::mm", "dims": [[512, 512]] * 2, "type": "double"}
+    path = queued(tmp_path, ("ampere_dgemm_64x64_nn", 1000, mm))
+    assert of_cause(path, "precision") == [("double_precision", None, pytest.approx(0.5, abs=0.01))]
+
+
+def test_layout_conversions(tmp_path):
+    path = queued(tmp_path, (HALF, 900, {}), ("cudnn::ops::nchwToNhwcKernel<half>", 100, {}))
+    assert found(path) == [("layout_conversions", None, pytest.approx(0.1, abs=0.005))]
+
+
+def test_a_last_wave_that_is_nearly_empty(tmp_path):
+    # One block of 1,024 threads and 64 registers fits an SM, so 109 blocks take two waves of 108.
+    path = queued(tmp_path, ("a_kernel", 1000, {"launch": shape(109, 1024, 64)}))
+    assert found(path) == [("underfilled_waves", None, pytest.approx(1 - 109 / 216, abs=0.01))]
+
+
+def test_a_misaligned_product_is_to_be_padded(tmp_path):
+    mm = {"op": "aten::mm", "dims": [[4096, 1024], [1024, 5001]], "type": "c10::Half"}
+    ((rule, advice),) = of_cause(
+        queued(tmp_path, (HALF, 1000, mm)), "kernel_shape", "rule", "advice"
+    )
+    assert rule == "misaligned_gemm"
+    assert "from 5001 to 5008" in advice
+
+
+@pytest.mark.parametrize(("activation", "rules"), [(3000, []), (8000, ["memory_nearly_full"])])
+def test_memory_above_nine_tenths(tmp_path, activation, rules):
+    trace = call(product(training_step(activation=activation), 8, 8, 8, 5), "a", [], "", "k", 1, 40)
+    assert found(trace.write(tmp_path), "rule") == rules
+
+
+def test_a_trace_of_a_few_kernels_is_not_judged(tmp_path):
+    path = Trace().step(0, 0, 1000).kernel("a", 5, 6, 1).kernel("b", 900, 901, 899).write(tmp_path)
+    assert found(path) == []
+    checks = table("checks", path).set_index("cause")
+    assert checks["status"]["host_overhead"] == "unchecked"
+    assert "rankscope run" in checks["remedy"]["garbage_collection"]
