@@ -33,7 +33,7 @@ from rankscope.wording import spans
 
 CHECKS = (
     *(cores, loader, interruptions, late_ranks, network, accumulation, communication),
-    *(host, idle_device, precision, copies, fusion, shapes, memory, scaling, site_rules),
+    *(host, idle_device, precision, fusion, copies, shapes, memory, scaling, site_rules),
 )
 """Roots before their symptoms: each sees what those before it have found."""
 
@@ -158,8 +158,8 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
         rank=ranks[0] if len(ranks) == 1 and symptom.ranks and case.size > 1 else None,
         ranks=ranks,
         hosts=sorted({case.hosts[rank] for rank in ranks if rank in case.hosts}),
-        saving_share=symptom.saving and float(symptom.saving.share),
-        basis=symptom.saving and symptom.saving.basis,
+        saving_share=float(symptom.saving.share) if symptom.saving else None,
+        basis=symptom.saving.basis if symptom.saving else None,
         evidence=symptom.evidence,
         advice=filled(rule.advice, symptom.facts),
         change=filled(rule.change, symptom.facts),

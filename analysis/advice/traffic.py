@@ -23,8 +23,10 @@ def holds_waiting(case: Case) -> bool:
 
 
 def without_transfers(case: Case) -> Saving:
-    if saving := case.replayed(ideal_network()):
-        assert case.model
+    # Without steps, a wait on the host may be that of start-up, so only the GPU's time counts.
+    if (saving := case.replayed(ideal_network())) and case.model:
+        if not case.has_steps:
+            return bound(min(saving.share, exposed_share(case)))
         return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving
     return bound(exposed_share(case))
 

@@ -17,8 +17,11 @@ TRAIN = Path(__file__).parents[2] / "benchmarks" / "faults" / "train.py"
     ("job", "rules"),
     [
         ("resnet_ddp_rccl_4_ranks", ["launch_bound"]),
-        ("qwen_h100_shapes", ["unfused_chains", "tensor_copies"]),
-        ("resnet50_v100_2021_format", ["no_tensor_cores", "launch_bound", "pageable_copies"]),
+        ("qwen_h100_shapes", ["unfused_chains"]),
+        (
+            "resnet50_v100_2021_format",
+            ["no_tensor_cores", "launch_bound", "unfused_chains", "pageable_copies"],
+        ),
         ("resnet_mi300_shapes", ["time_in_collectives"]),
         ("vllm_graph_replay", []),
     ],

@@ -117,7 +117,7 @@ def test_a_mistake_is_named(judged, old, new, message):
 @pytest.mark.parametrize("name", TABLES)
 def test_a_rule_on_any_table_can_be_checked_before_a_run(name):
     rule = {"cause": "fusion", "title": "t", "advice": "a", "table": name, "when": ["nil == 1"]}
-    with pytest.raises(RankscopeError, match="no column `nil`. It has: run"):
+    with pytest.raises(RankscopeError, match=r"no column `nil`\. It has: run"):
         validate({"rules": {"own": rule}}, "site")
 
 

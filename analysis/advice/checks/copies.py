@@ -14,7 +14,6 @@ _COPYING = [
     f"aten::{name}"
     for name in ("clone", "contiguous", "copy_", "to", "cat", "stack", "reshape", "repeat", "flip")
 ]
-_CASTS = ("aten::to", "aten::_to_copy", "aten::copy_")
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -43,7 +42,8 @@ def _on_gpu(case: Case) -> Iterator[Answer]:
         ("layout_conversions", layout[converts], "Conversions between layouts"),
         ("tensor_copies", layout[~converts], "Kernels that only copy or convert"),
     ):
-        if len(rows):
+        # Casts are links of those chains, and the same change removes them.
+        if len(rows) and not (rule == "tensor_copies" and case.has_found("unfused_chains")):
             saving = faster(case, dict.fromkeys(rows["name"], 0.0)).as_bound()
             evidence = f"{what} take {percent(rows['share'].sum())} of the compute time."
             if rows["op"].notna().any():

@@ -45,7 +45,8 @@ def recurring_stretches(case: Case, model: Model) -> Array:
 
 def costliest_place(model: Model, chosen: Array) -> str:
     nodes = model.graph.nodes[chosen]
-    name, site = nodes.groupby(["name", "site"], observed=True)["own_ns"].sum().idxmax()  # type: ignore[misc]
+    places = nodes.groupby(["name", "site"], observed=True, as_index=False)[["own_ns"]].sum()
+    name, site = places.nlargest(1, "own_ns").iloc[0][["name", "site"]]
     return shortened(site if name == UNRECORDED else f"inside {name}", 150)
 
 

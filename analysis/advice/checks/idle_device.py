@@ -109,7 +109,7 @@ def _worst_call(rows: pd.DataFrame, cause: str) -> str:
         return ""
     site = ["call", "operator", "module", "place"]
     sites = rows.groupby(site, dropna=False)[["idle_us", "calls"]].sum().reset_index()
-    worst = sites.loc[sites["idle_us"].idxmax()]
+    worst = sites.nlargest(1, "idle_us").iloc[0]
     names = [shortened(str(name), 100) for name in worst[site].dropna()]
     hint = " `window: {with_stack: true}` gives its place." if pd.isna(worst["place"]) else ""
     times = counted(int(str(worst["calls"])), "time")

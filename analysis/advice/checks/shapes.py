@@ -45,6 +45,8 @@ def _of(
     if rule == "underfilled_waves":
         flaw = f"fills {percent(top['wave_efficiency'])} of the places in its waves of blocks"
     evidence = f"{what}, with {percent(top['share'])} of the compute time, {flaw}."
+    if len(rows) > 1:
+        evidence += f" With others like it, that is {percent(rows['share'].sum())}."
     sizes = top[["larger_batch", "smaller_batch"]].dropna()
     shape = f"batch_size = {sizes.iloc[0]}  # not {top['batch']}" if len(sizes) else None
     facts = {"suggestion": top["suggestion"], "new_shape": shape or "batch_size = ...  # see above"}
