@@ -71,7 +71,7 @@ def test_a_checkpoint_costs_by_its_period_and_not_by_how_many_were_seen(tmp_path
 
 def test_saving_once_at_the_start_is_no_finding(tmp_path):
     assert found(counted(tmp_path, {"checkpoint": {1: 5000}})) == []
-    assert status(tmp_path, "checkpoint_io") == "passed"
+    assert status(tmp_path, "checkpoint_io") == "unchecked"
 
 
 def cores(own, threads=1, queued=50, given=None, process_cpu=100):

@@ -47,8 +47,9 @@ def _collections(case: Case) -> Iterator[Answer]:
 def _checkpoints(case: Case) -> Iterator[Answer]:
     times_us = by_step_and_rank(case.pauses, "checkpoint_us")
     worst_us = times_us.max(axis=1)
-    saved_in = worst_us.index[worst_us > 0].to_numpy()
-    if not len(saved_in):
+    if not (worst_us > 0).any():
+        reason = f"Nothing was saved in the {counted(len(worst_us), 'step')} seen."
+        yield Unchecked(CAUSES[1:], reason, "If the job saves, let `window: {timed: N}` span it.")
         return
     # A small file in every step must not pass for the rhythm of a large one.
     large = worst_us.index[worst_us >= _LONG * worst_us.max()].to_numpy()
