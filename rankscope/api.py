@@ -20,7 +20,7 @@ class Profile:
 
     def table(self, name: str) -> pd.DataFrame:
         """The table that `rankscope table NAME` prints."""
-        from rankscope.analysis.tables.registry import analysis_for
+        from rankscope.analysis.catalogue import analysis_for
         from rankscope.engine import open_engine
 
         with open_engine(self._workers, self._scheduler) as engine:
@@ -35,15 +35,19 @@ def open(
     *more: str | os.PathLike[str],
     workers: int | None = None,
     scheduler: str | None = None,
+    site: str | os.PathLike[str] | None = None,
 ) -> Profile:
     """Open stores, campaign folders, traces or folders of traces, side by side.
 
     `workers` limits the local cores used; `scheduler` is the address of a Dask cluster to use
-    instead. Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
+    instead. `site` names the site whose advice, link rate and peaks replace the campaign's.
+    Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
     """
+    from rankscope.at_site import at_site, load_site
     from rankscope.engine import open_engine
     from rankscope.pipeline.merge.cache import load
 
+    settings = load_site(os.fspath(site)) if site else None
     with open_engine(workers, scheduler) as engine:
         store = load([Path(path).expanduser() for path in (source, *more)], engine)
-    return Profile(store, workers, scheduler)
+    return Profile(at_site(store, settings), workers, scheduler)

@@ -64,6 +64,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     charge_unit: str | None = None
     peaks: dict[str, float] = {}
     """The limits of one device, as the site states them."""
+    advice: dict[str, Any] = {}
+    """That section of the site file."""
     latency_limit_ms: float | None = None
     changes: dict[str, Any] = {}
     """What capture alters in a trial. Its `variables` are set, or unset if None, by the launch."""

@@ -1,0 +1,40 @@
+"""What the checks on communication share."""
+
+import pandas as pd
+
+from rankscope.analysis.advice.case import Case, Saving, bound
+from rankscope.analysis.replay.changes import ideal_network
+from rankscope.analysis.tables.collectives import between_ranks
+
+_MOSTLY_SPLIT = 0.1
+
+
+def in_steps(case: Case) -> pd.DataFrame:
+    """The run's collectives, indexed as replay numbers them. Without steps, all of them."""
+    table = between_ranks(case.table("collectives").reset_index(drop=True))
+    return table[table["step"].notna()] if case.has_steps else table
+
+
+def holds_waiting(case: Case) -> bool:
+    """Whether its transfers may be waits for ranks that have no trace."""
+    if case.model:
+        return case.model.graph.unsplit_share > _MOSTLY_SPLIT
+    return bool(in_steps(case)["wait_us"].isna().mean() > _MOSTLY_SPLIT)
+
+
+def without_transfers(case: Case) -> Saving:
+    # Without steps, a wait on the host may be that of start-up, so only the GPU's time counts.
+    if (saving := case.replayed(ideal_network())) and case.model:
+        if not case.has_steps:
+            return bound(min(saving.share, exposed_share(case)))
+        return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving
+    return bound(exposed_share(case))
+
+
+def exposed_share(case: Case) -> float:
+    """Of a profiled step, or without steps of the device's span."""
+    if case.has_steps:
+        steps = case.table("steps")
+        return float(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
+    devices = case.table("device_time")
+    return float(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))
