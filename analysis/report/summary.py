@@ -17,6 +17,7 @@ from rankscope.analysis.report.sections import (
     replay,
     roofline,
     stragglers,
+    trials,
 )
 from rankscope.wording import capitalised, counted, duration, percent, printable, rounded, shortened
 
@@ -54,7 +55,7 @@ def summarise(results: Results) -> list[str]:
                 f"in the run of {results.label(run)}, {text}" for text in about_run[:1]
             ] + about_run[1:]
         sentences += [capitalised(text) for text in about_run]
-    sentences += [*hotspots.opening(results), *_doubts(results)]
+    sentences += [*hotspots.opening(results), *trials.sentences(results), *_doubts(results)]
     return list(map(printable, sentences)) or ["Nothing was measured. The runs below say why."]
 
 

@@ -15,8 +15,8 @@ class LoaderTrial:
     def __init__(self, wanted: dict[str, Any], applied: set[str]) -> None:
         self.steps = 0
         self._wanted, self._applied = wanted, applied
-        self._datasets: set[int] = set()
-        """Of the changed loaders. Frameworks build a loader anew around the same dataset."""
+        self._changed: dict[int, set[str]] = {}
+        """The arguments, by dataset, since frameworks build a loader anew around the same one."""
 
     def choose(self, given: dict[str, Any]) -> dict[str, Any]:
         wanted, workers = self._wanted, given["num_workers"]
@@ -28,7 +28,7 @@ class LoaderTrial:
             wanted = {name: value for name, value in wanted.items() if name == "pin_memory"}
         chosen = {name: value for name, value in wanted.items() if value > (given[name] or 0)}
         if chosen:
-            self._datasets.add(id(given["dataset"]))
+            self._changed.setdefault(id(given["dataset"]), set()).update(chosen)
         return chosen
 
     def install(self, torch: Any) -> None:
@@ -45,18 +45,13 @@ class LoaderTrial:
 
         @functools.wraps(start)
         def wrapper(loader: Any) -> Any:
-            if id(loader.dataset) not in self._datasets:
-                return start(loader)
-            self._applied.add("loader")
-            lengthens = self._wanted.keys() & {"num_workers", "prefetch_factor"}
-            if self.steps >= _SLOW_STEPS or not (lengthens and loader.num_workers):
-                return start(loader)
-            factor, loader.prefetch_factor = loader.prefetch_factor, 1
-            try:
-                iterator = start(loader)
-            finally:
-                loader.prefetch_factor = factor
-            vars(iterator)[_HELD_BACK] = factor
+            changed = self._changed.get(id(loader.dataset), set())
+            lengthens = changed & {"num_workers", "prefetch_factor"} and loader.num_workers
+            holds_back = lengthens and self.steps < _SLOW_STEPS
+            iterator = _with_short_queue(start, loader) if holds_back else start(loader)
+            # Without a GPU, torch only warns that it pins nothing.
+            if changed - (set() if getattr(iterator, "_pin_memory", False) else {"pin_memory"}):
+                self._applied.add("loader")
             return iterator
 
         return wrapper
@@ -71,3 +66,13 @@ class LoaderTrial:
             return fetch(iterator)
 
         return wrapper
+
+
+def _with_short_queue(start: Any, loader: Any) -> Any:
+    factor, loader.prefetch_factor = loader.prefetch_factor, 1
+    try:
+        iterator = start(loader)
+    finally:
+        loader.prefetch_factor = factor
+    vars(iterator)[_HELD_BACK] = factor
+    return iterator

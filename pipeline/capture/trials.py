@@ -52,11 +52,8 @@ class Trials:
         if "accumulation" in changes:
             ddp.forward = self._syncing_once(torch, ddp.forward)
         if "threads" in changes:
-            # No more than was asked for: a loader's worker sets 1.
-            set_threads = torch.set_num_threads
-            torch.set_num_threads = lambda asked: set_threads(min(asked, changes["threads"]))
+            torch.set_num_threads = self._fewer_threads(torch.set_num_threads)
             torch.set_num_threads(torch.get_num_threads())
-            self.applied.add("threads")
         if "no_anomaly_detection" in changes:
             torch.set_anomaly_enabled = self._refuse_anomaly_detection
 
@@ -120,6 +117,16 @@ class Trials:
                 raise
 
         setattr(owner, attribute, wrapper)
+
+    def _fewer_threads(self, set_threads: Callable[[int], None]) -> Callable[[int], None]:
+        """Never more than was asked for: a loader's worker sets 1."""
+
+        def wrapper(asked: int) -> None:
+            if asked > self._changes["threads"]:
+                self.applied.add("threads")
+            set_threads(min(asked, self._changes["threads"]))
+
+        return wrapper
 
     def _refuse_anomaly_detection(self, enabled: bool, *_: Any, **__: Any) -> None:
         if enabled:

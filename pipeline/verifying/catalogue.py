@@ -1,18 +1,21 @@
-"""The trials that answer each rule's finding."""
+"""The trials that answer each rule's finding, or the reason why there are none."""
 
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rankscope.analysis.advice.finding import Finding
 from rankscope.pipeline.campaign.redaction import redacted
+from rankscope.pipeline.verifying.clues import Clues
 from rankscope.pipeline.verifying.trial import Trial
 
 _MOST_WORKERS = 16
 _PREFETCH_FACTOR = 4
 _GC_THRESHOLD = 100_000
 _MIB = 1 << 20
+_BUCKET_SWEEP_MB = (5, 25, 100)
 _HOROVOD_DEFAULTS = {"HOROVOD_FUSION_THRESHOLD": str(128 * _MIB), "HOROVOD_CYCLE_TIME": "1"}
 _HOROVOD_SETTINGS = {
     "fusion_128mb": ("HOROVOD_FUSION_THRESHOLD", str(128 * _MIB)),
@@ -20,29 +23,36 @@ _HOROVOD_SETTINGS = {
     "cycle_1ms": ("HOROVOD_CYCLE_TIME", "1"),
     "cycle_5ms": ("HOROVOD_CYCLE_TIME", "5"),
 }
-_BY_HAND = "This change cannot be made from outside the script."
-_STREAM = "Each worker would repeat an iterable dataset that was not written to be shared out."
 
-Facts = Mapping[str, Any]
-"""A finding's, and under `variables_now` those that the campaign sets."""
+_EDIT = "It needs an edit of the script. `rankscope compare` measures the runs before and after."
+_RESOURCES = "It needs other resources than the run had. Try it in a new campaign."
+_PARAMETER = "It needs another size or setting. If that is a parameter, give it with --try."
+_INTERFACE = "Only the site knows the interface. Give it with --env."
+_MORE_TRACES = "It asks for a fuller trace, and changes nothing."
+_NO_VARIABLES = "The site's rule gives no `env` to try."
+_STREAM = "Each worker would repeat an iterable dataset that was not written to be shared out."
+_NO_GPU = "Pinning needs a GPU, and the rest needs an edit of the script."
+_BOUND = "No two ranks share a core, so binding them would change nothing."
+_IF_STATIC = "  # only if every step uses the same parameters"
+
 Answers = Iterator[tuple[Trial, str | None]]
 """Each trial with its claim on the finding's saving: `whole`, `part` or None."""
 
 
-def trials_for(finding: Finding, ranks_per_node: int, variables: Mapping[str, str]) -> list[Trial]:
-    """At least one, though it may have an obstacle. The rest describes the run to try them on."""
-    facts = {**finding.facts, "ranks_per_node": ranks_per_node, "variables_now": variables}
-    answers = list(_ANSWERS[finding.rule](facts)) if finding.rule in _ANSWERS else []
-    if finding.env:
-        answers.insert(0, (with_variables(finding.rule, finding.env), "whole"))
-    if all(trial.obstacle for trial, _ in answers):
-        obstacle = answers[0][0].obstacle if answers else _BY_HAND
-        by_hand = Trial(name=finding.rule, lines=[finding.change], changes_numerics=None)
-        answers = [(by_hand.but(obstacle=obstacle), "whole")]
+def trials_for(finding: Finding, clues: Clues) -> list[Trial]:
+    """At least one, though it may have an obstacle."""
+    answers = []
+    if finding.rule in TRIED:
+        answers = list(TRIED[finding.rule](replace(clues, facts=finding.facts)))
+    elif finding.env:
+        answers = [(with_variables(finding.rule, finding.env), "whole")]
+    if not (possible := [(trial, claim) for trial, claim in answers if not trial.obstacle]):
+        usual = _EDIT if finding.rule in TRIED else UNTESTED.get(finding.rule, _NO_VARIABLES)
+        by_hand = Trial(name=finding.rule, lines=finding.change.splitlines(), changes_numerics=None)
+        possible = [(by_hand.but(obstacle=answers[0][0].obstacle if answers else usual), "whole")]
     return [
         trial.but(cause=finding.cause, rule=finding.rule, **_prediction(finding, claim))
-        for trial, claim in answers
-        if not trial.obstacle or len(answers) == 1
+        for trial, claim in possible
     ]
 
 
@@ -64,17 +74,17 @@ def with_variables(name: str, variables: Mapping[str, str | None]) -> Trial:
     return Trial(name=name, lines=lines, changes=changes, changes_numerics=None)
 
 
-def _with_arguments(name: str, change: str, function: str, **arguments: object) -> Trial:
-    typed = ", ".join(f"{key}={value}" for key, value in arguments.items())
-    return Trial(name=name, lines=[f"{function}(..., {typed})"], changes={change: arguments})
+def _call(function: str, arguments: Mapping[str, object]) -> str:
+    return f"{function}(..., {', '.join(f'{key}={value}' for key, value in arguments.items())})"
 
 
 def _loader(name: str, **arguments: object) -> Trial:
-    return _with_arguments(name, "loader", "DataLoader", **arguments)
+    return Trial(name=name, lines=[_call("DataLoader", arguments)], changes={"loader": arguments})
 
 
-def _ddp(name: str, **arguments: object) -> Trial:
-    return _with_arguments(name, "ddp", "DistributedDataParallel", **arguments)
+def _ddp(name: str, remark: str = "", **arguments: object) -> Trial:
+    line = _call("DistributedDataParallel", arguments) + remark
+    return Trial(name=name, lines=[line], changes={"ddp": arguments})
 
 
 def _switch(name: str, line: str, value: object = True, numerics: bool = False) -> Trial:
@@ -85,89 +95,105 @@ def _tuning(name: str, variables: Mapping[str, str | None]) -> Trial:
     return with_variables(name, variables).but(changes_numerics=False)
 
 
-def _always(trial: Trial, claim: str | None = "whole") -> Callable[[Facts], Answers]:
+def _always(trial: Trial, claim: str | None = "whole") -> Callable[[Clues], Answers]:
     return lambda _: iter([(trial, claim)])
 
 
-def _slow_input(facts: Facts) -> Answers:
-    now, advised = facts.get("current_workers") or 0, facts.get("workers") or 0
+def _slow_input(clues: Clues) -> Answers:
+    now, advised = clues.facts["current_workers"] or 0, clues.facts["workers"]
     # The best count is found by a sweep: see the sources of the rule.
-    further = 2 * max(advised, now, 1)
-    for count, claim in ((advised, "whole"), (further, None)):
-        if count > now and (claim or count <= _MOST_WORKERS):
+    for count, claim in ((advised, "whole"), (2 * advised, None)):
+        if claim or count <= _MOST_WORKERS:
             trial = _loader(f"workers_{count}", num_workers=count, persistent_workers=True)
-            yield trial.but(obstacle=_STREAM if facts.get("iterable") else None), claim
+            yield trial.but(obstacle=_STREAM if clues.facts["iterable"] else None), claim
     if now:
         yield _loader("prefetch", prefetch_factor=_PREFETCH_FACTOR), None
 
 
-def _micro_steps(facts: Facts) -> Answers:
-    count = facts["micro_batches"]
+def _pinning(clues: Clues) -> Answers:
+    if not (clues.setup.loader and clues.setup.loader.pin_memory):
+        trial = _loader("pin_memory", pin_memory=True)
+        yield trial.but(obstacle=None if clues.setup.device_name else _NO_GPU), "part"
+
+
+def _micro_steps(clues: Clues) -> Answers:
+    count = clues.facts["micro_batches"]
     line = f"with model.no_sync(): ...  # around the first {count - 1} of {count} micro-batches"
     yield Trial(name="no_sync", lines=[line], changes={"accumulation": count}), "whole"
 
 
-def _communication(facts: Facts) -> Answers:
-    if facts["framework"] == "ddp":
-        if size := facts.get("bucket_mb"):
+def _buckets(clues: Clues, *sizes_mb: float) -> Answers:
+    for size in sizes_mb:
+        if clues.setup.ddp and clues.setup.ddp.bucket_bytes != size * _MIB:
             yield _ddp(f"bucket_{size:g}mb", bucket_cap_mb=size), "part"
-        if facts.get("find_unused_parameters"):
-            yield _ddp("all_parameters_used", find_unused_parameters=False), "part"
-    elif facts["framework"] == "horovod":
-        now = _HOROVOD_DEFAULTS | facts["variables_now"]
+
+
+def _fixed_graph(clues: Clues) -> Answers:
+    if ddp := clues.setup.ddp:
+        if ddp.find_unused_parameters:
+            yield _ddp("all_parameters_used", _IF_STATIC, find_unused_parameters=False), "part"
+        yield _ddp("static_graph", _IF_STATIC, static_graph=True), "part"
+
+
+def _small_messages(clues: Clues) -> Answers:
+    """With buckets that are large already, the messages are the script's own."""
+    size_mb = clues.facts["bucket_mb"]
+    if clues.setup.ddp and clues.setup.ddp.bucket_bytes < size_mb * _MIB:
+        yield from _buckets(clues, size_mb)
+
+
+def _poor_overlap(clues: Clues) -> Answers:
+    yield from _buckets(clues, clues.facts["bucket_mb"])
+    yield from _fixed_graph(clues)
+
+
+def _exposed_communication(clues: Clues) -> Answers:
+    if clues.facts["framework"] == "horovod":
+        line = "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)"
+        yield _switch("compress", line, numerics=True), "part"
+        now = _HOROVOD_DEFAULTS | clues.setup.environment
         for name, (variable, value) in _HOROVOD_SETTINGS.items():
             if now[variable] != value:
                 yield _tuning(name, {variable: value}), "part"
+    elif clues.setup.ddp:
+        if not clues.setup.ddp.has_hook:
+            line = "model.register_comm_hook(None, default_hooks.fp16_compress_hook)"
+            yield _switch("compress", line, numerics=True), "part"
+        yield from _buckets(clues, *_BUCKET_SWEEP_MB)
+        yield from _fixed_graph(clues)
 
 
-def _poor_overlap(facts: Facts) -> Answers:
-    yield from _communication(facts)
-    if facts["framework"] == "ddp":
-        yield _ddp("static_graph", static_graph=True), "part"
+def _nccl_leftovers(clues: Clues) -> Answers:
+    yield _tuning("nccl_defaults", dict.fromkeys(clues.facts["variables"])), "whole"
 
 
-def _exposed_communication(facts: Facts) -> Answers:
-    yield from _communication(facts)
-    lines = {
-        "ddp": "model.register_comm_hook(None, default_hooks.fp16_compress_hook)",
-        "horovod": "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)",
-    }
-    if line := lines.get(facts["framework"]):
-        yield _switch("compress", line, numerics=True), "part"
+def _threads(clues: Clues) -> Answers:
+    count = clues.facts["threads"]
+    line = f"torch.set_num_threads({count})  # in place of any other such call"
+    yield _switch("threads", line, count).but(name=f"threads_{count}"), "whole"
 
 
-def _nccl_leftovers(facts: Facts) -> Answers:
-    names = [typed.partition("=")[0] for typed in facts["variables"]]
-    yield _tuning("nccl_defaults", dict.fromkeys(names)), "whole"
-
-
-def _threads(facts: Facts) -> Answers:
-    count = facts["threads"]
-    trial = _tuning(f"threads_{count}", {"OMP_NUM_THREADS": str(count)})
-    line = f"torch.set_num_threads({count})  # where the script calls it"
-    yield trial.but(lines=[*trial.lines, line], changes=trial.changes | {"threads": count}), "whole"
-
-
-def _binding(facts: Facts) -> Answers:
-    ranks = facts["ranks_per_node"]
+def _binding(clues: Clues) -> Answers:
+    ranks = clues.ranks_per_node
     lines = [
         f"cores = sorted(os.sched_getaffinity(0)); n = len(cores) // {ranks}  # at the start",
-        "os.sched_setaffinity(0, cores[local_rank * n : (local_rank + 1) * n])",
+        "os.sched_setaffinity(0, cores[local_rank * n : (local_rank + 1) * n])  # and nowhere else",
     ]
-    yield Trial(name="bind", lines=lines, changes={"bind": ranks}), "part"
+    trial = Trial(name="bind", lines=lines, changes={"bind": ranks})
+    yield trial.but(obstacle=None if clues.shares_cores else _BOUND), "part"
 
 
-def _mixed_precision(facts: Facts) -> Answers:
-    half = facts.get("half", "bfloat16")
+def _mixed_precision(clues: Clues) -> Answers:
+    half = clues.facts["half"]
     line = f"with torch.autocast(device.type, torch.{half}): ...  # around the model's call"
     scaled = ["scaler = torch.amp.GradScaler()  # not in the trial, but float16 needs it"]
     trial = _switch("autocast", line, half, numerics=True)
     yield trial.but(lines=[line, *(scaled if half == "float16" else [])]), "whole"
 
 
-def _tensor_cores(facts: Facts) -> Answers:
-    yield from _mixed_precision(facts)
-    if facts.get("half") != "float16":  # GPUs without bfloat16 have no TF32 either.
+def _tensor_cores(clues: Clues) -> Answers:
+    yield from _mixed_precision(clues)
+    if clues.facts["half"] != "float16":  # GPUs without bfloat16 have no TF32 either.
         yield _switch("tf32", 'torch.set_float32_matmul_precision("high")', numerics=True), "part"
 
 
@@ -179,15 +205,16 @@ _COMPILE = _switch("compile", "model.compile()", "default", numerics=True)
 _CUDA_GRAPHS = _switch("compile", 'model.compile(mode="reduce-overhead")', "reduce-overhead", True)
 _SEGMENTS = _tuning("expandable_segments", {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
 
-_ANSWERS: dict[str, Callable[[Facts], Answers]] = {
+TRIED: dict[str, Callable[[Clues], Answers]] = {
     "slow_input": _slow_input,
     "slow_input_on_some": _slow_input,
     "loader_restarts": _always(_loader("persistent_workers", persistent_workers=True)),
-    "pageable_copies": _always(_loader("pin_memory", pin_memory=True), "part"),
+    "slow_handover": _pinning,
+    "pageable_copies": _pinning,
     "garbage_collection": _always(_switch("gc", _GC_LINE, _GC_THRESHOLD)),
     "sync_every_micro_step": _micro_steps,
     "exposed_communication": _exposed_communication,
-    "small_messages": _communication,
+    "small_messages": _small_messages,
     "poor_overlap": _poor_overlap,
     "nccl_leftovers": _nccl_leftovers,
     "too_many_threads": _threads,
@@ -202,4 +229,15 @@ _ANSWERS: dict[str, Callable[[Facts], Answers]] = {
         ("small_operators", "unfused_chains", "tensor_copies"), _always(_COMPILE, None)
     ),
     "unfused_optimizer": _always(_switch("fused_optimizer", _FUSED_LINE, numerics=True)),
+}
+
+UNTESTED = {
+    **dict.fromkeys(("checkpoint_in_loop", "slow_rank", "uneven_steps", "gloo_on_gpus"), _EDIT),
+    **dict.fromkeys(("python_in_loop", "slow_host_operator", "blocked_in_loop"), _EDIT),
+    **dict.fromkeys(("host_sync", "layout_conversions", "double_precision"), _EDIT),
+    **dict.fromkeys(("loader_lacks_cores", "slow_node", "slow_link", "model_traffic"), _RESOURCES),
+    **dict.fromkeys(("out_of_memory", "poor_scaling"), _RESOURCES),
+    **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
+    "network_below_rate": _INTERFACE,
+    "time_in_collectives": _MORE_TRACES,
 }

@@ -1,6 +1,7 @@
 """From a campaign's findings and the user's flags to the trials for each run."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,12 @@ from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import placeholders
 from rankscope.pipeline.campaign.diagnosis import read_records
 from rankscope.pipeline.campaign.documents import suggestion
-from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
 from rankscope.pipeline.campaign.plan import Plan
 from rankscope.pipeline.capture import pacing
 from rankscope.pipeline.verifying.agenda import Subject
 from rankscope.pipeline.verifying.catalogue import trials_for
+from rankscope.pipeline.verifying.clues import clues_of
 from rankscope.pipeline.verifying.measuring import measure
 from rankscope.pipeline.verifying.trial import Trial
 
@@ -49,7 +51,7 @@ def subjects(
         run = by_name[wishes.run or finding.run]
         if run.config != by_name[finding.run].config:
             continue
-        for trial in trials_for(finding, run.ranks // run.nodes, plan.variables | plan.site.env):
+        for trial in trials_for(finding, clues_of(folder, run)):
             if run.name != finding.run:
                 trial = trial.but(predicted_speedup=None, basis=None)
             if trial.changes_numerics and not wishes.numerics:
@@ -60,6 +62,16 @@ def subjects(
     for name, trial in (*own, *_named(advised, wishes)):
         trials.setdefault(name, {}).setdefault(trial.name, trial)
     return [_subject(folder, plan, by_name[name], [*t.values()]) for name, t in trials.items()]
+
+
+def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[str]:
+    """The lines that follow the findings, if any of them can be tried."""
+    everything = subjects(folder, plan, read_runs(folder), findings, Wishes(numerics=True))
+    numerics = [trial.changes_numerics for subject in everything for trial in subject.tried]
+    if not numerics:
+        return []
+    command = f"rankscope verify {shlex.quote(str(folder))}{' --numerics' * all(numerics)}"
+    return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
 
 
 def _chosen_run(folder: Path, runs: list[RunRecord], wishes: Wishes) -> RunRecord | None:

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -94,7 +95,7 @@ def carry_on(folder: Path, plan: Plan, detach: bool) -> None:
             follow_up.wait(plan)
             print(follow_up.log(folder).read_text(errors="replace"), end="")
             raise typer.Exit(any(run.state != "completed" for run in runs))
-    _report(folder, runs)
+    _report(folder, plan, runs)
 
 
 def _detach(folder: Path, plan: Plan) -> None:
@@ -118,12 +119,14 @@ def follow(folder: Path, plan: Plan) -> None:
     else:
         runs = follow_up.advance(folder, plan)
     if all(run.has_ended for run in runs):
-        _report(folder, runs)
+        _report(folder, plan, runs)
     else:
         say(f"Job {follow_up.submit(folder, plan)} carries on.")
 
 
-def _report(folder: Path, runs: list[RunRecord]) -> None:
+def _report(folder: Path, plan: Plan, runs: list[RunRecord]) -> None:
+    from rankscope.pipeline.verifying.choosing import invitation  # Slow to import.
+
     unfinished = [run for run in runs if run.state != "completed"]
     for run in unfinished:
         if run.state == "failed":
@@ -134,7 +137,7 @@ def _report(folder: Path, runs: list[RunRecord]) -> None:
         again = f"rankscope resume {shlex.quote(str(folder))}"
         say(f"\n{len(unfinished)} of {len(runs)} runs did not complete. To repeat them: {again}")
     try:
-        publish([folder], folder / "report")
+        publish([folder], folder / "report", after_findings=partial(invitation, folder, plan))
     except RankscopeError as error:
         if len(unfinished) < len(runs):
             raise

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from rankscope.cli.source_options import (
 )
 
 if TYPE_CHECKING:
+    from rankscope.analysis.advice.finding import Finding
     from rankscope.engine import Engine
 
 
@@ -33,9 +35,14 @@ def report(
 
 
 def publish(
-    sources: list[Path], out: Path, engine: "Engine | None" = None, site: str | None = None
+    sources: list[Path],
+    out: Path,
+    engine: "Engine | None" = None,
+    site: str | None = None,
+    after_findings: "Callable[[list[Finding]], list[str]]" = lambda _: [],
 ) -> None:
     """Prints the summary, the findings, and last the path of the page."""
+    from rankscope.analysis.advice.findings import all_findings
     from rankscope.analysis.report.advice import terminal_lines
     from rankscope.analysis.report.results import analyse
     from rankscope.analysis.report.summary import summarise
@@ -51,4 +58,6 @@ def publish(
     warn_of_gaps(store)
     results = analyse(store, engine)
     summary = summarise(results)
-    print(*summary, *terminal_lines(results), write_report(results, summary, out), sep="\n")
+    page = write_report(results, summary, out)
+    advice = [*terminal_lines(results), *after_findings(all_findings(store, engine))]
+    print(*summary, *advice, page, sep="\n")

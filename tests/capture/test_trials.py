@@ -114,6 +114,10 @@ def test_what_finds_nothing_to_change_is_not_claimed(tried):
     assert seen["reductions"] == [2, 2, 2, 1, 1, 0, 2, 2, 2, 2]
 
 
+def test_threads_that_are_few_already_and_pinning_without_a_gpu_are_not_claimed(tried):
+    assert tried({"threads": 3, "loader": {"pin_memory": True}})["applied"] == []
+
+
 def test_the_model_is_compiled_and_its_steps_are_still_seen(tried, unchanged):
     seen = tried({"compile": "default"})
     assert (seen["applied"], unchanged["graphs"]) == (["compile"], 0)

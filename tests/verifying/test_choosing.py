@@ -1,22 +1,30 @@
 """From findings to trials that fit a budget, and from results to the ones that are kept."""
 
 import json
+import sys
 
 import pytest
 
 from rankscope.analysis.advice.finding import Finding
+from rankscope.analysis.advice.findings import all_findings
+from rankscope.analysis.advice.rulebook import built_in
+from rankscope.analysis.tables.setup import Ddp, Setup
 from rankscope.analysis.tables.trials import worth_keeping
+from rankscope.engine import LocalEngine
 from rankscope.pipeline.campaign import documents, driver, planning
 from rankscope.pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
+from rankscope.pipeline.merge.cache import load
 from rankscope.pipeline.merge.sources import read_trials
 from rankscope.pipeline.store.schema import TrialResult
 from rankscope.pipeline.verifying import budget, verification
 from rankscope.pipeline.verifying.agenda import Agenda, Subject
-from rankscope.pipeline.verifying.catalogue import trials_for
-from rankscope.pipeline.verifying.choosing import Wishes, subjects
+from rankscope.pipeline.verifying.catalogue import TRIED, UNTESTED, trials_for
+from rankscope.pipeline.verifying.choosing import Wishes, invitation, subjects
+from rankscope.pipeline.verifying.clues import Clues, clues_of
 from rankscope.pipeline.verifying.launching import BASELINE, Launcher, OutOfTimeError
 from rankscope.pipeline.verifying.ledger import Ledger
 from rankscope.pipeline.verifying.trial import together
+from tests.advice.counted import counted, loader
 
 SMALL, LARGE = "r1-torch-0", "r2-torch-0"
 
@@ -40,10 +48,41 @@ def finding(rule, env=(), **facts):
 
 SLOW_INPUT = finding("slow_input", workers=2, current_workers=0, iterable=False)
 GC = finding("garbage_collection")
+IN_LINE = {"queued": 50, "cpu": 25, "process_cpu": 200}
 
 
-def answers(found, **variables):
-    return {trial.name: trial for trial in trials_for(found, 2, variables)}
+def answers(found, **setup):
+    """For DDP with its defaults, on GPUs, and two ranks on the same cores."""
+    usual = {"ddp": Ddp(25 << 20, False, False), "device_name": "a GPU"}
+    clues = Clues(Setup(**usual | setup), ranks_per_node=2, shares_cores=True)
+    return {trial.name: trial for trial in trials_for(found, clues)}
+
+
+def test_every_built_in_rule_is_either_tried_or_untested():
+    assert sorted([*TRIED, *UNTESTED]) == sorted(built_in()["rules"])
+
+
+@pytest.mark.parametrize(
+    ("context", "expected"),
+    [
+        ({"input": 25} | loader(), ["workers_2", "workers_4"]),
+        ({"gc": 30}, ["gc"]),
+        (IN_LINE | {"cpu_affinity": [0, 1], "torch_threads": 4}, ["threads_1"]),
+        (IN_LINE | {"cpu_affinity": [0], "cpu_affinity_at_start": [0, 1]}, ["bind"]),
+    ],
+)
+def test_the_facts_of_the_real_checks_make_trials(tmp_path, context, expected):
+    folder, engine = counted(tmp_path, context, context), LocalEngine()
+    (found,) = all_findings(load([folder], engine), engine)
+    trials = trials_for(found, clues_of(folder, *read_runs(folder)))
+    assert [trial.name for trial in trials if not trial.obstacle] == expected
+
+
+def test_the_findings_of_a_real_gpu_job_make_trials(corpus):
+    engine = LocalEngine()
+    store = load([corpus / "torch" / "resnet50_v100_2021_format"], engine)
+    made = {name for found in all_findings(store, engine) for name in answers(found)}
+    assert made == {"autocast", "cuda_graphs", "compile", "pin_memory"}
 
 
 def test_only_the_advised_change_carries_the_prediction():
@@ -64,13 +103,18 @@ def test_only_the_advised_change_carries_the_prediction():
         (finding("slow_input", workers=4, current_workers=2, iterable=True), {"prefetch": False}),
         (finding("loader_restarts"), {"persistent_workers": False}),
         (finding("sync_every_micro_step", micro_batches=4), {"no_sync": False}),
-        (finding("small_messages", framework="ddp", bucket_mb=100), {"bucket_100mb": False}),
-        (finding("exposed_communication", framework="ddp"), {"compress": True}),
+        (finding("slow_handover"), {"pin_memory": False}),
+        (finding("small_messages", bucket_mb=100), {"bucket_100mb": False}),
         (
-            finding("poor_overlap", framework="ddp", bucket_mb=0.5, find_unused_parameters=True),
-            {"bucket_0.5mb": False, "all_parameters_used": False, "static_graph": False},
+            finding("exposed_communication", framework="ddp"),
+            {"compress": True, "bucket_5mb": False, "bucket_100mb": False, "static_graph": False},
         ),
-        (finding("small_messages", framework="horovod"), {"fusion_8mb": False, "cycle_5ms": False}),
+        (
+            finding("exposed_communication", framework="horovod"),
+            {"compress": True, "fusion_8mb": False, "cycle_5ms": False},
+        ),
+        (finding("poor_overlap", bucket_mb=3), {"bucket_3mb": False, "static_graph": False}),
+        (finding("no_mixed_precision", half="bfloat16"), {"autocast": True}),
         (finding("too_many_threads", threads=3), {"threads_3": False}),
         (finding("shared_cores"), {"bind": False}),
         (finding("no_tensor_cores", half="bfloat16"), {"autocast": True, "tf32": True}),
@@ -93,25 +137,34 @@ def test_variables_are_set_unset_and_not_tried_at_the_value_that_they_have():
     )
     (own,) = answers(finding("our_rule", env={"NCCL_NET": "AWS Libfabric"})).values()
     assert (own.name, own.lines) == ("our_rule", ["export NCCL_NET='AWS Libfabric'"])
-    horovod = answers(finding("small_messages", framework="horovod"), HOROVOD_CYCLE_TIME="5")
+    exposed = finding("exposed_communication", framework="horovod")
+    horovod = answers(exposed, environment={"HOROVOD_CYCLE_TIME": "5"})
     assert horovod["cycle_1ms"].variables == {"HOROVOD_CYCLE_TIME": "1"}
     assert "cycle_5ms" not in horovod
 
 
+def test_ddp_is_tried_only_with_what_the_script_does_not_have():
+    found = answers(finding("exposed_communication", framework="ddp"), ddp=Ddp(5 << 20, True, True))
+    assert list(found) == ["bucket_25mb", "bucket_100mb", "all_parameters_used", "static_graph"]
+
+
 @pytest.mark.parametrize(
-    "found",
+    ("found", "setup", "why"),
     [
-        finding("slow_rank"),
-        finding("a_rule_of_a_later_release"),
-        finding("small_messages", framework="other"),
-        finding("slow_input", workers=2, current_workers=0, iterable=True),
+        (finding("slow_rank"), {}, "edit of the script"),
+        (finding("loader_lacks_cores"), {}, "other resources"),
+        (finding("a_sites_own_rule"), {}, "no `env`"),
+        (finding("small_messages", bucket_mb=25), {}, "edit of the script"),
+        (finding("exposed_communication", framework="other"), {"ddp": None}, "edit of the script"),
+        (finding("slow_handover"), {"device_name": None}, "needs a GPU"),
+        (finding("slow_input", workers=2, current_workers=0, iterable=True), {}, "iterable"),
     ],
 )
-def test_what_cannot_be_tried_is_listed_with_the_findings_own_change(found):
-    (result,) = (trial.result() for trial in answers(found).values())
+def test_what_cannot_be_tried_is_listed_with_the_findings_own_change(found, setup, why):
+    (result,) = (trial.result() for trial in answers(found, **setup).values())
     assert (result.verdict, result.change) == ("untested", "the finding's own line")
     assert (result.cause, result.predicted_speedup) == (found.cause, pytest.approx(2.5))
-    assert result.note
+    assert why in result.note
 
 
 def test_winners_are_combined_with_the_best_for_each_knob():
@@ -131,7 +184,11 @@ def campaign(tmp_path):
     """Runs on 1 and 2 nodes, which took 10 s to start and then 11 steps of 100 ms."""
 
     def make(**settings):
-        values = {"command": ["true"], "matrix": {"nodes": [1, 2]}, "site": "slurm"} | settings
+        values = {
+            "command": [sys.executable],
+            "matrix": {"nodes": [1, 2]},
+            "site": "slurm",
+        } | settings
         draft = planning.draft(documents.Document("test", values), tmp_path, tmp_path / "o", False)
         driver.create(draft.folder, draft.plan)
         steps = [{"step": at, "phase": "timed", "duration_ns": 10**8} for at in range(11)]
@@ -166,6 +223,14 @@ def test_numerics_are_opt_in_and_only_selects_by_trial_rule_or_cause(campaign):
     assert names(chosen(made, *found, only=only)) == ["workers_4", "gc"]
 
 
+def test_run_invites_to_verify_only_if_something_can_be_tried(campaign):
+    folder, plan = campaign()
+    compiling, by_hand = finding("unfused_chains"), finding("slow_rank")
+    assert invitation(folder, plan, [by_hand]) == invitation(folder, plan, []) == []
+    assert invitation(folder, plan, [by_hand, compiling, GC])[0].endswith(f"verify {folder}\n")
+    assert invitation(folder, plan, [by_hand, compiling])[0].endswith(f"{folder} --numerics\n")
+
+
 def test_a_prediction_is_not_carried_over_to_another_run(campaign):
     subject = chosen(campaign(), GC, run=SMALL)
     assert (subject.run.name, subject.tried[0].predicted_speedup) == (SMALL, None)
@@ -185,9 +250,9 @@ def test_a_shared_output_folder_keeps_trials_within_a_fixed_window(campaign):
 @pytest.mark.parametrize(
     ("node_hours", "tried", "minutes"),
     [
-        # Of the campaign's 1.2 node-hours, (1 + 2) x 1200 s are used: 6 minutes of 2 nodes are left.
+        # Of 1.2 node-hours, (1 + 2) x 1200 s are used: 6 minutes of 2 nodes are left.
         (None, ["workers_2", "workers_4"], 6),
-        # 4 rounds of 4 + 2 runs at 15.2 s need 395 s with the report; twice the runs are 13 minutes.
+        # 4 rounds of 4 + 2 runs at 15.2 s need 395 s with the report; twice the runs are 13 min.
         (10, ["workers_2", "workers_4", "gc"], 13),
         (0.11, ["workers_2"], 3),
     ],

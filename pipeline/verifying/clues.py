@@ -1,0 +1,41 @@
+"""What is known of the run on which a finding's change is to be tried."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rankscope.analysis.tables.setup import Setup
+from rankscope.pipeline.campaign.diagnosis import read_records
+from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
+
+
+@dataclass(frozen=True)
+class Clues:
+    setup: Setup = field(default_factory=Setup)
+    """Of the lowest rank."""
+    ranks_per_node: int = 1
+    shares_cores: bool = False
+    """Whether two ranks of a node may run on the same core."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """The finding's."""
+
+
+def clues_of(campaign: Path, run: RunRecord) -> Clues:
+    records = read_records(ranks_folder(campaign, run.name))
+    setups = [_setup(record.context) for record in records]
+    cores = [
+        (record.host, core)
+        for record, setup in zip(records, setups, strict=True)
+        for core in setup.cpu_affinity
+    ]
+    return Clues(next(iter(setups), Setup()), run.ranks // run.nodes, len(set(cores)) < len(cores))
+
+
+def _setup(context: Mapping[str, Any]) -> Setup:
+    try:
+        return msgspec.convert(context, Setup)
+    except msgspec.ValidationError:
+        return Setup()
