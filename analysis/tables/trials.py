@@ -32,7 +32,7 @@ def trials(store: Store, engine: Engine) -> pd.DataFrame:
     rows = []
     for info in (run.info for run in store.runs):
         kept = worth_keeping(info.trials)
-        for result in info.trials:
+        for result in sorted(info.trials, key=lambda result: result.verdict == "untested"):
             rows.append(msgspec.structs.asdict(result) | {"run": info.name, "keep": result is kept})
     return frame(SCHEMA, rows)
 

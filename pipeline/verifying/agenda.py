@@ -27,7 +27,8 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
 
     def window(self, of_campaign: Window) -> Window:
         steps = {"warmup": self.warmup_steps, "timed": self.timed_steps}
-        return of_campaign.model_copy(update=steps | {"stop": True})
+        # Horovod's timeline keeps a core busy in all steps.
+        return of_campaign.model_copy(update=steps | {"stop": True, "horovod_timeline": False})
 
     def one_round(self) -> list[float]:
         """The seconds of each run, counting those that winners would need together."""

@@ -81,7 +81,7 @@ def statement(agenda: Agenda, plan: Plan, where: Where) -> str:
     }[where]
     text = (
         f"Up to {agenda.runs} runs {place}, one at a time, in {agenda.repeats} rounds. "
-        f"They should take {math.ceil(agenda.expected_s / 60)} min"
+        f"That should take {math.ceil(agenda.expected_s / 60)} min"
     )
     if agenda.limit_s:
         hours = agenda.limit_s / 3600

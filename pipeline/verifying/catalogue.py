@@ -24,7 +24,7 @@ _HOROVOD_SETTINGS = {
     "cycle_5ms": ("HOROVOD_CYCLE_TIME", "5"),
 }
 
-_EDIT = "It needs an edit of the script. `rankscope compare` measures the runs before and after."
+_EDIT = "It needs an edit of the script. `rankscope compare` measures it afterwards."
 _RESOURCES = "It needs other resources than the run had. Try it in a new campaign."
 _PARAMETER = "It needs another size or setting. If that is a parameter, give it with --try."
 _INTERFACE = "Only the site knows the interface. Give it with --env."

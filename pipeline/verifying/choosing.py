@@ -24,7 +24,8 @@ _OPT_IN = "It changes numerics. Give --numerics to try it."
 _UNTIMED = "The run has no timed steps to compare with."
 _SHORT_WINDOW = (
     "The campaign's fixed warm-up is too short for the batches that these workers keep ready, "
-    "and without {run_dir} in the command no trial goes further into the script."
+    "and without {run_dir} in the command no trial goes further into the script. "
+    "Profile it again with {run_dir}, or without a fixed `warmup`."
 )
 
 

@@ -9,7 +9,7 @@ import pytest
 
 EXACT = {
     "loader": {"num_workers": 2, "persistent_workers": True},
-    "ddp": {"bucket_cap_mb": 3},
+    "ddp": {"bucket_cap_mb": 3, "find_unused_parameters": False},
     "accumulation": 2,
     "threads": 2,
     "gc": 12345,
@@ -24,6 +24,7 @@ def tried(capture):
 
     def run(changes, *arguments, ranks=1):
         settings = {"profiler": "none", "stop": False, "changes": changes}
+        settings["env"] = {"CUDA_VISIBLE_DEVICES": ""}
         job = capture("changed.py", *arguments, ranks=ranks, **settings)
         assert job.codes == [0] * ranks
         seen = dict(map(json.loads, job.stdout.splitlines()))
@@ -35,12 +36,12 @@ def tried(capture):
 
 @pytest.fixture(scope="module")
 def unchanged(tried):
-    return tried({}, "--own-hook", ranks=2)
+    return tried({}, "--own-hook", "--search", ranks=2)
 
 
 @pytest.fixture(scope="module")
 def changed(tried):
-    return tried(EXACT | {"bind": 2}, "--own-hook", ranks=2)
+    return tried(EXACT | {"bind": 2}, "--own-hook", "--search", ranks=2)
 
 
 def test_a_run_without_changes_is_as_the_script_wrote_it(unchanged):
@@ -53,6 +54,7 @@ def test_a_run_without_changes_is_as_the_script_wrote_it(unchanged):
 def test_exact_changes_take_hold_and_train_to_the_same_weights(changed, unchanged):
     assert set(changed["applied"]) >= set(EXACT)
     assert changed["bucket_bytes"] == 3 * 2**20
+    assert (unchanged["searches"], changed["searches"]) == (True, False)
     assert (changed["threads"], changed["anomaly"], changed["gc"]) == (2, False, [12345, True])
     assert changed["samples"] == list(range(20))
     assert changed["weights"] == pytest.approx(unchanged["weights"], rel=1e-5)
@@ -107,6 +109,7 @@ def test_what_finds_nothing_to_change_is_not_claimed(tried):
         "accumulation": 2,
         "variables": {"SET_BY_THE_SCRIPT": None},
         "bind": 1,
+        "threads": 3,
     }
     seen = tried(changes, "--stream", "--own-hook", "--short-step=5")
     assert seen["applied"] == []
@@ -114,20 +117,28 @@ def test_what_finds_nothing_to_change_is_not_claimed(tried):
     assert seen["reductions"] == [2, 2, 2, 1, 1, 0, 2, 2, 2, 2]
 
 
-def test_threads_that_are_few_already_and_pinning_without_a_gpu_are_not_claimed(tried):
-    assert tried({"threads": 3, "loader": {"pin_memory": True}})["applied"] == []
-
-
-def test_the_model_is_compiled_and_its_steps_are_still_seen(tried, unchanged):
-    seen = tried({"compile": "default"})
+def test_the_model_is_compiled_and_pinning_needs_a_gpu(tried, unchanged):
+    seen = tried({"compile": "default", "loader": {"pin_memory": True}})
     assert (seen["applied"], unchanged["graphs"]) == (["compile"], 0)
     assert seen["graphs"] > 0
 
 
 @pytest.mark.skipif(find_spec("horovod") is None, reason="needs tools/install-horovod")
-def test_horovod_sends_half_the_bytes_when_compressed(capture):
-    launcher = ["mpiexec", "-n", "2", sys.executable]
-    job = capture("horovod_slow_rank.py", launcher=launcher, changes={"compress": True})
-    assert job.record()["context"]["changes_applied"] == ["compress"]
-    sizes = {span["bytes"] for span in job.record()["spans"] if span["kind"] == "collective"}
+def test_horovod_takes_compression_and_the_variables_that_trials_set(capture):
+    """Cycles of 200 ms find a step's gradients ready together, and only a threshold parts them."""
+    variables = {"HOROVOD_CYCLE_TIME": "200", "HOROVOD_FUSION_THRESHOLD": "0"}
+    job = capture(
+        "horovod_slow_rank.py",
+        launcher=["mpiexec", "-n", "2", sys.executable],
+        env=variables,
+        changes={"compress": True, "variables": variables},
+        horovod_timeline=True,
+    )
+    record = job.record()
+    assert record["context"]["changes_applied"] == ["compress", "variables"]
+    sizes = {span["bytes"] for span in record["spans"] if span["kind"] == "collective"}
     assert sizes == {2 * count for count in (64 * 256, 256, 256 * 4, 4)}
+    assert sum(step["duration_ns"] for step in record["steps"][2:]) > 4 * 200e6
+    timeline = next(job.folder.glob("*timeline*")).read_text()
+    assert "ALLREDUCE" in timeline
+    assert "FUSION_BUFFER" not in timeline

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,8 @@ from tests.verifying.campaigns import run_clockwork, starts, status, trials, ver
 
 RUN = "batch=4-r1-none-0"
 SECRET = "hunter2-hunter2"
+LOADER_BOUND = Path(__file__).parents[2] / "benchmarks" / "loader_bound.py"
+MOST = {"most_workers": 2}
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +163,26 @@ def test_damaged_results_cost_only_themselves(project):
     profile = rankscope.open(project.out)
     assert (len(profile.table("trials")), len(profile.table("runs"))) == (0, 1)
     assert "unreadable results of verify" in " ".join(profile.table("notes")["message"])
+
+
+def test_a_real_training_goes_from_its_finding_to_a_measured_gain(tmp_path):
+    """A batch takes 320 ms to read. The window has room for two workers, and not for four."""
+    script = LOADER_BOUND.read_text().replace("sleep(0.002)", "sleep(0.02)")
+    (tmp_path / "train.py").write_text(script.replace("2048", "16"))
+    project = Project(tmp_path)
+    site = {"scheduler": "local", "advice": {"rules": {"slow_input": {"thresholds": MOST}}}}
+    (tmp_path / "site.yaml").write_text(json.dumps(site))
+    window = {"warmup": 4, "timed": 4, "profiled": 1}
+    command = [sys.executable, "train.py"]
+    project.write(command=command, window=window, profilers="none", site="site.yaml")
+    assert f"\n  rankscope verify {project.out}\n" in project.run().stdout
+    verify(project)
+    rows = rankscope.open(project.out).table("trials").set_index("trial")
+    assert list(rows.index) == ["workers_2", "workers_4"]
+    tried = rows.loc["workers_2"]
+    assert (tried["cause"], tried["repeats"]) == ("input_pipeline", 2)
+    assert tried["baseline_step_us"] > max(320_000, tried["trial_step_us"])
+    assert (rows.loc["workers_4", "verdict"], rows.loc["workers_4", "repeats"]) == ("untested", 0)
 
 
 def test_a_trial_that_breaks_the_model_sets_off_no_save_on_any_rank(tmp_path):

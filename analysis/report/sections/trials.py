@@ -18,14 +18,15 @@ _COLUMNS: dict[str, Column] = {
     "trial": ("Trial", str),
     "verdict": ("Verdict", lambda text: text.replace("_", " ")),
     "predicted": ("Predicted", str),
-    "measured_speedup": ("Measured", "{:.2f}\N{MULTIPLICATION SIGN}".format),
+    "measured": ("Measured", str),
     "interval": ("95% interval", str),
     "change": ("Change", lambda text: text.replace("\n", "; ")),
-    "remark": ("Note", str),
 }
 _MOST_ROWS = 50
 _NUMERICS = "This changes numerics: check that the model still converges."
 _NOTHING = "No change was confirmed, so there is nothing to keep."
+_UNDECIDED = "More --repeats narrow an interval, and --only limits them to the trials named."
+_TIMES = "\N{MULTIPLICATION SIGN}"
 
 Row = dict[str, Any]
 
@@ -42,11 +43,13 @@ def trials(results: Results) -> Section:
         else:
             blocks.append(Paragraph(f"{capitalised(results.label(str(run)))}: {_NOTHING.lower()}"))
         texts: Row = {
-            "predicted": [_predicted(row, "\N{MULTIPLICATION SIGN}") for row in rows],
+            "predicted": [_predicted(row, _TIMES) for row in rows],
+            "measured": [_measured(row, _TIMES) for row in rows],
             "interval": list(map(_interval, rows)),
-            "remark": list(map(_remark, rows)),
         }
         blocks.append(grid(own.assign(**texts), _COLUMNS, _MOST_ROWS))
+        remarks = ((row["trial"], _remark(row)) for row in rows[:_MOST_ROWS])
+        blocks += [Paragraph(f"{trial}: {remark}") for trial, remark in remarks if remark]
     return Section("Advice, tried", blocks)
 
 
@@ -54,7 +57,7 @@ def sentences(results: Results) -> Iterator[str]:
     for row in as_rows(results.tables["trials"]):
         if row["keep"]:
             gain = _gain(results.label(row["run"]), row)
-            yield f"A trial has confirmed {row['trial']}: {gain}"
+            yield f"Keep what the trial `{row['trial']}` changed: {gain}"
 
 
 def as_sentences(table: pd.DataFrame) -> str:
@@ -65,7 +68,10 @@ def as_sentences(table: pd.DataFrame) -> str:
         lines.append(f"On {run}:")
         for row in rows:
             lines.append(f"  {row['verdict']:<13}{row['trial']}{_figures(row)}")
-            lines += [f"{'':<15}{remark}" for remark in [_remark(row)] if remark]
+            details = row["change"].split("\n") if row["verdict"] == "untested" else []
+            lines += [f"{'':<15}{text}" for text in (*details, _remark(row)) if text]
+        if any(row["verdict"] == "inconclusive" and row["speedup_low"] for row in rows):
+            lines.append(_UNDECIDED)
         for row in (kept := [row for row in rows if row["keep"]]):
             lines.append(f"Keep this. {capitalised(_gain(str(run), row))}")
             lines += [f"    {line}" for line in row["change"].split("\n")]
@@ -83,12 +89,16 @@ def _gain(run: str, row: Row) -> str:
 
 def _figures(row: Row) -> str:
     figures = []
-    if row["measured_speedup"]:
+    if measured := _measured(row, "x"):
         interval = f" (95%: {text})" if (text := _interval(row)) else ""
-        figures.append(f"{row['measured_speedup']:.2f}x{interval}")
+        figures.append(measured + interval)
     if predicted := _predicted(row, "x"):
         figures.append(f"predicted {predicted}")
     return f": {', '.join(figures)}" if figures else ""
+
+
+def _measured(row: Row, times: str) -> str | None:
+    return f"{row['measured_speedup']:.2f}{times}" if row["measured_speedup"] else None
 
 
 def _predicted(row: Row, times: str) -> str | None:

@@ -5,7 +5,6 @@ import gc
 import json
 import os
 import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -17,8 +16,7 @@ parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--stream", action="store_true")
 parser.add_argument("--own-hook", action="store_true")
 parser.add_argument("--short-step", type=int, help="a step of only one micro-batch")
-parser.add_argument("--unused", action="store_true", help="a parameter that takes no part")
-parser.add_argument("--checkpoint")
+parser.add_argument("--search", action="store_true", help="for unused parameters")
 options = parser.parse_args()
 seen = {"reductions": [], "ahead": [], "samples": [], "workers": [], "graphs": 0}
 
@@ -51,7 +49,6 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.layer = torch.nn.Linear(4, 4)
-        self.unused = torch.nn.Linear(4, 4) if options.unused else None
 
     def forward(self, inputs):
         outputs = self.layer(inputs)
@@ -82,7 +79,7 @@ torch.set_num_threads(3)
 torch.autograd.set_detect_anomaly(True)
 torch.manual_seed(0)
 dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(Model(), find_unused_parameters=options.unused)
+model = torch.nn.parallel.DistributedDataParallel(Model(), find_unused_parameters=options.search)
 if options.own_hook:
     model.register_comm_hook(None, counted)
 optimizer = torch.optim.SGD(model.parameters(), 0.01, foreach=False)
@@ -91,25 +88,22 @@ if options.stream:
     batches = iter(DataLoader(Stream()))
 else:
     batches = iter(DataLoader(Samples(), 1, False, order, None, options.workers))
-try:
-    for step in range(10):
-        seen["reductions"].append(0)
-        optimizer.zero_grad()
-        for _ in range(1 if step == options.short_step else 2):
-            index, worker, threads = (int(value) for value in next(batches))
-            seen["samples"].append(index)
-            seen["workers"].append([worker, threads])
-            outputs = model(torch.full((1, 4), index / 10 + dist.get_rank()))
-            outputs.square().mean().backward()
-        seen["ahead"].append(order.handed_out - len(seen["samples"]))
-        optimizer.step()
-finally:
-    if options.checkpoint:
-        torch.save(model.state_dict(), Path(options.checkpoint))
+for step in range(10):
+    seen["reductions"].append(0)
+    optimizer.zero_grad()
+    for _ in range(1 if step == options.short_step else 2):
+        index, worker, threads = (int(value) for value in next(batches))
+        seen["samples"].append(index)
+        seen["workers"].append([worker, threads])
+        outputs = model(torch.full((1, 4), index / 10 + dist.get_rank()))
+        outputs.square().mean().backward()
+    seen["ahead"].append(order.handed_out - len(seen["samples"]))
+    optimizer.step()
 seen |= {
     "returned": str(outputs.dtype),
     "weights": model.module.layer.weight.flatten().tolist(),
     "bucket_bytes": model.bucket_bytes_cap,
+    "searches": model.find_unused_parameters,
     "static_graph": model.static_graph,
     "fused": optimizer.defaults["fused"],
     "threads": torch.get_num_threads(),
