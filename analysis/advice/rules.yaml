@@ -260,6 +260,15 @@ rules:
     change: DataLoader(..., pin_memory=True); batch.to(device, non_blocking=True)
     source: *tuning
     least_saving: 0.02
+  exposed_copies:
+    cause: memory_copy
+    title: The GPU computes nothing while data crosses from or to the host
+    advice: >-
+      Keep on the GPU what is needed again, such as offloaded weights, if they fit. Send the rest in
+      a smaller type, and from pinned memory on a stream of its own, while the last batch computes.
+    change: "with torch.cuda.stream(side): ahead = batch.to(device, non_blocking=True)"
+    source: *tuning
+    thresholds: {time_share: 0.1}
   layout_conversions:
     cause: memory_copy
     title: Convolutions convert the layout of their tensors in every call

@@ -174,6 +174,13 @@ def test_layout_conversions(tmp_path):
     assert found(path) == [("layout_conversions", None, pytest.approx(0.1, abs=0.005))]
 
 
+@pytest.mark.parametrize(("took_us", "savings"), [(50, []), (300, [0.3])])
+def test_pinned_copies_that_no_compute_hides(tmp_path, took_us, savings):
+    pinned = ("Memcpy HtoD (Pinned -> Device)", took_us, {"launch": {"category": "gpu_memcpy"}})
+    path = queued(tmp_path, pinned, (HALF, 1000 - took_us, {}))
+    assert found(path) == [("exposed_copies", None, pytest.approx(s, abs=0.005)) for s in savings]
+
+
 def test_a_last_wave_that_is_nearly_empty(tmp_path):
     # One block of 1,024 threads and 64 registers fits an SM, so 109 blocks take two waves of 108.
     path = queued(tmp_path, ("a_kernel", 1000, {"launch": shape(109, 1024, 64)}))

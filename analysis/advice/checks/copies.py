@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
 from rankscope.analysis.advice.kernel_time import computing, faster, too_little_work
-from rankscope.wording import percent
+from rankscope.wording import counted, duration, percent
 
 CAUSES = ("memory_copy",)
 
 _CONVERSION = re.compile("nchwToNhwc|nhwcToNchw|^batched_transpose|^transpose_[NC]{2}HW")
+_WITH_THE_HOST = "HtoD|DtoH"
+_RECURRING = 100
 _COPYING = [
     f"aten::{name}"
     for name in ("clone", "contiguous", "copy_", "to", "cat", "stack", "reshape", "repeat", "flip")
@@ -21,6 +23,7 @@ def check(case: Case) -> Iterator[Answer]:
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
     elif case.on_gpu:
         yield from _on_gpu(case)
+        yield from _with_the_host(case)
     elif model := case.model:
         # Only outermost operators: the script asked for those, and can do without them.
         nodes = model.graph.nodes
@@ -49,3 +52,31 @@ def _on_gpu(case: Case) -> Iterator[Answer]:
             if rows["op"].notna().any():
                 evidence += f" Most come from {rows.groupby('op')['share'].sum().idxmax()}."
             yield Symptom(rule, saving, evidence)
+
+
+def _with_the_host(case: Case) -> Iterator[Answer]:
+    copies = case.table("families")
+    copies = copies[copies["family"] == "copy"]
+    crossing = copies[copies["name"].str.contains(_WITH_THE_HOST)]
+    # Without steps, a few large copies are most likely the model on its way to the GPU.
+    if not case.has_steps and crossing["calls"].sum() < _RECURRING:
+        return
+    if not crossing["total_us"].sum() or case.has_found("pageable_copies", "gloo_on_gpus"):
+        return
+    devices = case.table("device_time")
+    exposed = devices["exposed_memory_us"].sum() / max(devices["span_us"].sum(), 1)
+    share = exposed * crossing["total_us"].sum() / copies["total_us"].sum()
+    if share < case.threshold("exposed_copies", "time_share"):
+        return
+    worst = crossing.groupby("name")[["calls", "total_us"]].sum().nlargest(1, "total_us").iloc[0]
+    evidence = (
+        f"For {percent(share)} of the trace, the GPU's only recorded work is copying from or to "
+        f"the host. The costliest is {worst.name}: {counted(int(worst['calls']), 'call')}, "
+        f"{duration(worst['total_us'])} in all."
+    )
+    saving = None
+    if not case.has_steps:
+        evidence += " The trace has no steps, so this may be start-up."
+    elif case.model:
+        saving = faster(case, dict.fromkeys(crossing["name"], 0.0)).as_bound()
+    yield Symptom("exposed_copies", saving, evidence)
