@@ -15,6 +15,8 @@ from harness import scratch, verdict
 from sandbox import ROOT, rankscope, rows
 
 LEAST_SPEEDUP, MOST_FALSE_SHARE = 1.3, 1 / 20
+ROUNDS = 4
+"""The default. A try that was cut short has fewer, and is made again."""
 AT_ONCE = 2
 """The idle tries disturb one another, as on a busy machine."""
 
@@ -46,7 +48,7 @@ def idle_tries(out: Path, numbers: range) -> list[dict[str, Any]]:
     """Each is a `verify` of its own, with its own baselines, of a variable that nothing reads."""
     folder = campaign(out / f"idle{numbers.start}", "faults/train.py", "mlp")
     names = [f"NOTHING={number}" for number in numbers]
-    done = {row["trial"] for row in rows("table", "trials", folder)}
+    done = {row["trial"] for row in rows("table", "trials", folder) if row["repeats"] == ROUNDS}
     for name in names:
         if name not in done:
             rankscope("verify", folder, "--env", name)

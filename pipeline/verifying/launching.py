@@ -79,6 +79,9 @@ class Launcher:
         changes = {}
         if trial is not BASELINE:  # Any change at all tells capture that this is a trial.
             changes = trial.changes | {"variables": self._variables(trial)}
+        samples = like.samples_per_step
+        if samples and "batch_size" in trial.parameters:
+            samples = int(trial.parameters["batch_size"]) * like.ranks
         run = RunRecord(
             name=f"{self._count:03}-{re.sub(r'[^A-Za-z0-9_.=-]+', '_', trial.name)[:60]}",
             config=f"{like.name}: {trial.name}",
@@ -88,7 +91,7 @@ class Launcher:
             nodes=like.nodes,
             profiler="none",
             repeat=repeat,
-            samples_per_step=like.samples_per_step,
+            samples_per_step=samples,
             site=like.site,
             gpus=like.gpus,
             changes=changes,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rankscope.pipeline.campaign.diagnosis import read_records
+from rankscope.pipeline.readers.rank_record import RankRecord
 from rankscope.pipeline.store.schema import Array
 
 
@@ -18,9 +19,13 @@ class Measurement:
     step_source: str | None
     applied: set[str]
     """The changes that capture has made on some rank."""
+    queued_share: float = 0.0
+    """Of those steps, which the rank that waited most spent in line for a core."""
+    declared_samples: int | None = None
+    """In a step, by the campaign's `batch_size`."""
 
 
-def measure(ranks: Path) -> Measurement | None:
+def measure(ranks: Path, declared_samples: int | None = None) -> Measurement | None:
     """None unless every rank has timed some steps."""
     records = read_records(ranks)
     timed = [[step for step in record.steps if step.phase == "timed"] for record in records]
@@ -33,4 +38,13 @@ def measure(ranks: Path) -> Measurement | None:
         samples=float(sum(samples)) if sum(samples) > 0 else None,
         step_source=records[0].step_source,
         applied={name for record in records for name in record.context.get("changes_applied", [])},
+        queued_share=max(map(_queued_share, records)),
+        declared_samples=declared_samples,
     )
+
+
+def _queued_share(record: RankRecord) -> float:
+    queued_ns = dict(enumerate(record.context.get("pauses", {}).get("queued_ns", [])))
+    timed = [step for step in record.steps if step.phase == "timed"]
+    total_ns = max(sum(step.duration_ns for step in timed), 1)
+    return float(sum(queued_ns.get(step.step, 0) for step in timed) / total_ns)

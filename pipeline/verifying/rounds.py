@@ -124,7 +124,8 @@ class _Rounds:
         self, subject: Subject, trial: Trial, repeat: int
     ) -> tuple[RunRecord, Measurement | None]:
         run = self._launcher.run(subject, trial, repeat)
-        found = measure(ranks_folder(self._folder, run.name)) if run.state == "completed" else None
+        ranks = ranks_folder(self._folder, run.name)
+        found = measure(ranks, run.samples_per_step) if run.state == "completed" else None
         news = f"{duration(found.steps_us.mean())} a step" if found else run.state
         if run.state != "completed":
             news += f". {_why(run, trial)} Logs: {Attempt.of(self._folder, run).folder}"

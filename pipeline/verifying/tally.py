@@ -1,20 +1,23 @@
 """A trial's rounds so far, and the result that they add up to."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from rankscope.analysis.advice.checks.cores import CROWDED
 from rankscope.pipeline.store.schema import TrialResult
 from rankscope.pipeline.verifying.measuring import Measurement
 from rankscope.pipeline.verifying.speedup import speedup
 from rankscope.pipeline.verifying.trial import Trial
+from rankscope.wording import percent
 
 _SAME_SAMPLES_WITHIN = 0.05
 """Batches differ a little at the end of an epoch."""
 _NO_STEPS = "The script ended before any step was timed."
 _OTHER_STEPS = "With this change, something else marks the end of a step, so none can be compared."
 _NO_SAMPLES = "Samples could not be counted, so this holds only if a step does as much as before."
+_CROWDED = "A rank waited up to {} of a run for a core: the machine is busy, or short of cores."
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Tally:
             return self.trial.result(verdict=self.ending[0], note=self.ending[1])
         if not self.pairs:
             return self.trial.result(note=shortfall)
-        sides = list(zip(*self.pairs, strict=True))
+        sides = list(zip(*map(_as_declared, self.pairs), strict=True))
         samples = [fmean(run.samples or math.nan for run in side) for side in sides]
         # Only what the user has typed can change how much a step does.
         may_differ = self.trial.changes_numerics is None or bool(self.trial.parameters)
@@ -62,6 +65,9 @@ class Tally:
         if per_sample and not math.isclose(*samples, rel_tol=_SAME_SAMPLES_WITHIN):
             notes.append(f"A step has {samples[1]:,.0f} samples instead of {samples[0]:,.0f}.")
             outcome["changes_numerics"] = True
+        queued = max(run.queued_share for side in sides for run in side)
+        if found.verdict == "inconclusive" and queued >= CROWDED:
+            notes.append(_CROWDED.format(percent(queued)))
         baseline_us, trial_us = (fmean(run.steps_us.mean() for run in side) for side in sides)
         return self.trial.result(
             verdict=found.verdict,
@@ -75,3 +81,10 @@ class Tally:
             note=" ".join(filter(None, notes)) or None,
             **outcome,
         )
+
+
+def _as_declared(pair: tuple[Measurement, Measurement]) -> tuple[Measurement, ...]:
+    """A campaign declares its batch where counting fails, so a trial of it goes by that."""
+    if pair[0].declared_samples == pair[1].declared_samples:
+        return pair
+    return tuple(replace(run, samples=run.declared_samples) for run in pair)

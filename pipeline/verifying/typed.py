@@ -1,6 +1,7 @@
 """The trials that a user asks for with --try and --env."""
 
 import os
+import re
 
 from rankscope.errors import RankscopeError
 from rankscope.pipeline.campaign import placeholders
@@ -25,6 +26,9 @@ def of_parameter(typed: str, plan: Plan) -> Trial:
             else f"It has none: put {{{name}}} in the command, and {name} under `matrix`."
         )
         raise RankscopeError(f"--try: `{name}` is no parameter of this campaign. {remedy}")
+    is_declared = name == "batch_size" and plan.campaign.batch_size
+    if is_declared and not re.fullmatch("[1-9][0-9]{0,8}", value):
+        raise RankscopeError("--try: give batch_size as a whole number of one rank's samples.")
     shown = redacted(value, os.environ | secrets_in([typed]))
     return Trial(
         name=f"{name}={shown}",

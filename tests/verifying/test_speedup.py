@@ -1,5 +1,7 @@
 """The interval and the verdict, by hand, against scipy, and over many simulated verifications."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -111,3 +113,17 @@ def test_a_parameter_is_judged_by_throughput_where_samples_are_known():
     assert (known.verdict, known.measured_speedup) == ("worse", pytest.approx(0.5))
     assert (unknown.compared, unknown.measured_speedup) == ("step_time", pytest.approx(2))
     assert "Samples could not be counted" in unknown.note
+
+
+def test_a_declared_batch_counts_and_not_a_dimension_that_was_taken_for_it():
+    tally = Tally(Trial(name="b", lines=[], parameters={"batch_size": "64"}))
+    for _ in range(2):
+        before, after = measured(100, samples=512), measured(160, samples=512)
+        tally.add(replace(before, declared_samples=32), replace(after, declared_samples=64))
+    assert tally.result(None).measured_speedup == pytest.approx((64 / 160) / (32 / 100))
+
+
+def test_a_busy_machine_is_named_where_it_leaves_no_verdict():
+    trial, crowded = Trial(name="gc", lines=[]), replace(measured(50), queued_share=0.4)
+    assert "40% of a run for a core" in result_of(trial, crowded, measured(150)).note
+    assert result_of(trial, crowded, crowded).note is None
