@@ -64,6 +64,9 @@ def felt(case: Case, activity: str) -> Saving:
     if paused_us < _ENOUGH_IN_THE_TRACE * model.profiled_us:
         return bound(1)
     saved_us = (model.step_us() - model.step_us(without(activity))) / model.stretch
+    # Without a GPU nothing works on meanwhile, and it took another rank's bad luck to hide them.
+    if saved_us < paused_us / 2 and not case.has_kernels:
+        return bound(1)
     return Saving(float(min(max(saved_us / paused_us, 0), 1)), "replay")
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 
 from rankscope.analysis.lateness.causes import cause_of, descheduled
 from rankscope.analysis.lateness.culprit import Culprit
+from rankscope.analysis.lateness.extra_work import does_more
 from rankscope.analysis.lateness.noise import always_slower
 from rankscope.analysis.replay.balance import middle_ranks, own_work
 from rankscope.analysis.replay.changes import no_straggler
@@ -109,6 +110,8 @@ def _always(case: _Case) -> Iterator[Culprit]:
         middle_us = cells.groupby("step")["usual_ns"].first().to_numpy() / 1000
         is_last = own_us.columns.isin(always_last)
         slower = always_slower(own_us.to_numpy(), middle_us, step_us, is_last)
+        work = case.work[case.work["on_device"] == on_device]
+        slower |= own_us.columns.isin(does_more(work, step_us))
         late = [int(rank) for rank in own_us.columns[slower]]
         for rank in late:
             if rank in taken:

@@ -34,6 +34,13 @@ def test_a_rank_that_is_always_late_is_named_with_its_cause(tmp_path, run, what,
     assert (row["name"] == GEMM) == (cause == "compute")
 
 
+@pytest.mark.parametrize(("own_us", "late"), [(0, []), (12_000, [(0, "always")])])
+def test_work_of_its_own_is_seen_through_cores_of_unsteady_speed(tmp_path, own_us, late):
+    unsteady = {("layer", rank, step): 5000 for rank, step in [(0, 0), (1, 1), (1, 3), (0, 4)]}
+    Job(ranks=2, extra=unsteady | {("host", 0, None): own_us}).on_gpus(tmp_path)
+    assert [row for row in found(tmp_path, "rank", "pattern") if row[1] == "always"] == late
+
+
 def test_two_stragglers_do_not_excuse_each_other(tmp_path):
     Job(ranks=5, extra={("input", 1, None): 20_000, ("host", 3, None): 19_000}).on_gpus(tmp_path)
     assert found(tmp_path, "rank", "cause") == [(1, "input"), (3, "host")]

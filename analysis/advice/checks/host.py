@@ -33,14 +33,17 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def recurring_stretches(case: Case, model: Model) -> Array:
-    """The long nodes of host work, at places that have one in most steps of most ranks."""
+    """The long nodes of host work, at places that have one again and again on most ranks."""
     nodes, long_ns = model.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
     is_long = model.graph.where("activity", "host") & (model.baseline.own_ns >= long_ns)
     long = nodes[is_long & ~nodes["on_device"]]
-    cell = long.groupby(["rank", "step"]).ngroup()
-    seen = cell.groupby([long["name"], long["site"]], observed=True).transform("nunique")
-    cells = len(model.graph.bounds) * len(model.graph.steps)
-    return np.isin(nodes.index, long.index[seen > max(cells / 3, len(model.graph.bounds))])
+    places = long.assign(cell=long.groupby(["rank", "step"]).ngroup()).groupby(
+        ["name", "site"], observed=True
+    )
+    ranks, steps = len(model.graph.bounds), len(model.graph.steps)
+    recurs = places["cell"].transform("nunique") > ranks * max(steps / 3, 1)
+    is_common = places["rank"].transform("nunique") > ranks / 2
+    return np.isin(nodes.index, long.index[recurs & is_common])
 
 
 def costliest_place(model: Model, chosen: Array) -> str:
