@@ -234,7 +234,9 @@ TRIED: dict[str, Callable[[Clues], Answers]] = {
 UNTESTED = {
     **dict.fromkeys(("checkpoint_in_loop", "slow_rank", "uneven_steps", "gloo_on_gpus"), _EDIT),
     **dict.fromkeys(("python_in_loop", "slow_host_operator", "blocked_in_loop"), _EDIT),
-    **dict.fromkeys(("host_sync", "layout_conversions", "double_precision"), _EDIT),
+    **dict.fromkeys(
+        ("host_sync", "exposed_copies", "layout_conversions", "double_precision"), _EDIT
+    ),
     **dict.fromkeys(("loader_lacks_cores", "slow_node", "slow_link", "model_traffic"), _RESOURCES),
     **dict.fromkeys(("out_of_memory", "poor_scaling"), _RESOURCES),
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
