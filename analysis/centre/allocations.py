@@ -1,0 +1,133 @@
+"""Everything that is reported of one account, worked out from its own rows alone."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from rankscope.analysis.centre import usage
+from rankscope.analysis.centre.burn_down import BurnDown, burn_down
+from rankscope.analysis.centre.jobs import HOURS, Period, in_period
+from rankscope.analysis.centre.join import Extension, Joined, joined
+from rankscope.analysis.centre.recommendations import Recommendation, recommendations
+from rankscope.analysis.centre.summary import Study
+from rankscope.pipeline.accounting.attempts import Accounting
+from rankscope.pipeline.accounting.grants import Grant
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The accounting of a period, and all that is set against it."""
+
+    accounting: Accounting
+    period: Period
+    studies: Sequence[Study] = ()
+    extension: Extension | None = None
+    grants: Mapping[str, Grant] | None = None
+    rate: float | None = None
+    """The charge of a node-hour."""
+    named: Sequence[str] = ()
+    """Accounts that are reported even if they have no job."""
+
+    @cached_property
+    def jobs(self) -> pd.DataFrame:
+        return in_period(self.accounting.attempts, self.period, self.rate)
+
+    @cached_property
+    def span(self) -> Period | None:
+        """The period, with the accounting's own ends where none were given."""
+        return self.period.narrowed_to(self.accounting.attempts)
+
+    @cached_property
+    def joined(self) -> Joined:
+        return joined(self.studies, self.accounting.attempts, self.jobs, self.extension)
+
+    @cached_property
+    def accounts(self) -> pd.DataFrame:
+        table = usage.totals(self.jobs, ["account"])
+        if idle := sorted(set(self.named) - set(table["account"])):
+            sums = [name for name in table.columns if not name.endswith(("efficiency", "wait_hours"))]
+            zeros = pd.DataFrame(0, range(len(idle)), sums).assign(account=idle)
+            table = pd.concat([table, zeros]).astype(table.dtypes.to_dict())
+        table = table.sort_values("account", ignore_index=True)
+        extra = pd.DataFrame(
+            [self._profiled(row) | self._granted(row["account"]) for _, row in table.iterrows()],
+            columns=list(_EXTRA),
+        )
+        return table.join(extra.astype(_EXTRA))
+
+    def allocations(self) -> Iterator["Allocation"]:
+        rows = self.jobs.groupby("account").indices
+        for at, account in enumerate(self.accounts["account"]):
+            hours = self.hours_of(account)
+            yield Allocation(
+                self.accounts.iloc[[at]],
+                self.jobs.iloc[rows.get(account, [])],
+                self.burn_down(account),
+                hours,
+                recommendations(self.studies, hours),
+            )
+
+    def hours_of(self, account: str) -> pd.DataFrame:
+        return self.joined.hours[self.joined.hours["account"] == account]
+
+    @cached_property
+    def _attempts_by_account(self) -> dict[object, object]:
+        return dict(self.accounting.attempts.groupby("account").indices)
+
+    def burn_down(self, account: str) -> BurnDown | None:
+        own = self.accounting.attempts.iloc[self._attempts_by_account.get(account, [])]
+        return self.span and burn_down(own, self.span, self.grant_of(account), self.rate)
+
+    def grant_of(self, account: str) -> Grant | None:
+        return (self.grants or {}).get(account.lower())
+
+    def _profiled(self, totals: "pd.Series[float]") -> dict[str, float]:
+        hours = self.hours_of(str(totals["account"]))
+        profiled = hours.loc[~hours["is_estimate"], list(HOURS)].sum(skipna=False)
+        unit = main_unit(totals)
+        share = profiled[unit] / totals[unit] if totals[unit] else math.nan
+        return {f"profiled_{name}": profiled[name] for name in HOURS} | {"profiled_share": share}
+
+    def _granted(self, account: str) -> dict[str, object]:
+        if not (grant := self.grant_of(account)):
+            return {}
+        if use := self.burn_down(account):
+            spent = use.spent
+        else:  # Without times, all jobs count, unless the grant has dates.
+            own = self.jobs.loc[self.jobs["account"] == account, grant.unit]
+            spent = None if grant.start else own.sum(skipna=False)
+        return {
+            "grant": grant.amount,
+            "grant_unit": grant.unit,
+            "grant_used": spent,
+            "grant_share": None if spent is None else spent / grant.amount,
+        }
+
+
+_EXTRA: dict[str, type] = {
+    **{f"profiled_{name}": float for name in (*HOURS, "share")},
+    **{"grant": float, "grant_unit": object, "grant_used": float, "grant_share": float},
+}
+
+
+@dataclass(frozen=True)
+class Allocation:
+    totals: pd.DataFrame
+    """Its row of `Survey.accounts`."""
+    jobs: pd.DataFrame
+    burn_down: BurnDown | None
+    hours: pd.DataFrame
+    """Its rows of `Joined.hours`."""
+    recommendations: list[Recommendation]
+
+    @property
+    def account(self) -> str:
+        return str(self.totals["account"].iloc[0])
+
+
+def main_unit(totals: "pd.Series[float]") -> str:
+    """GPU hours where there are any."""
+    return next((u for u in ("gpu_hours", "cpu_hours", "node_hours") if totals[u] > 0), "cpu_hours")

@@ -1,0 +1,82 @@
+"""Use over time, and against the grant."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.centre.jobs import HOURS, Period, in_period, timestamps
+from rankscope.pipeline.accounting.grants import Grant
+from rankscope.pipeline.store.schema import Array
+
+_POINTS = 96
+_MOST_DAYS = 400
+
+
+@dataclass(frozen=True)
+class BurnDown:
+    moments: Array
+    used: pd.DataFrame
+    """Of each unit, from the first moment to each."""
+    grant: Grant | None
+
+    @property
+    def spent(self) -> float | None:
+        spent = self.used[self.grant.unit].iloc[-1] if self.grant else math.nan
+        return None if math.isnan(spent) else float(spent)
+
+    @property
+    def runs_out(self) -> float | None:
+        """When the grant ran out, or will at the mean rate so far."""
+        if not (self.grant and self.spent) or self.grant.is_limit:
+            return None
+        if self.spent >= self.grant.amount:
+            return float(np.interp(self.grant.amount, self.used[self.grant.unit], self.moments))
+        first, last = self.moments[[0, -1]]
+        return float(first + (last - first) * self.grant.amount / self.spent)
+
+    def table(self, account: str) -> pd.DataFrame:
+        left = self.grant.amount - self.used[self.grant.unit] if self.grant else np.nan
+        names = pd.DataFrame({"account": account, "time": timestamps(self.moments)}, dtype=object)
+        return names.join(self.used).assign(grant_left=left)
+
+
+def burn_down(
+    attempts: pd.DataFrame, period: Period, grant: Grant | None, rate: float | None
+) -> BurnDown | None:
+    """From the start of the grant or else of `period`, which must be finite, to the earlier end."""
+    since = grant.start if grant and grant.start else period.since
+    until = min(grant.end if grant and grant.end else math.inf, period.until)
+    if until <= since or attempts.loc[attempts["started"], "start"].isna().any():
+        return None
+    jobs = in_period(attempts[attempts["started"]], Period(since, until), rate)
+    moments = _moments(since, until)
+    start = jobs["start"].clip(lower=since).to_numpy() - since
+    end = np.maximum(jobs["end"].clip(upper=until).to_numpy() - since, start + 1)
+    used = {unit: _accrued(start, end, jobs[unit].to_numpy(), moments - since) for unit in HOURS}
+    return BurnDown(moments, pd.DataFrame(used), grant)
+
+
+def _moments(since: float, until: float) -> Array:
+    """Midnights, in a period of more than a few days."""
+    days = math.ceil((until - since) / 86400)
+    if days < 5:
+        return np.unique(np.linspace(since, until, _POINTS + 1).round())
+    first = datetime.fromtimestamp(since).replace(hour=0, minute=0, second=0, microsecond=0)
+    steps = range(1, days + 1, math.ceil(days / _MOST_DAYS))
+    midnights = ((first + timedelta(days=day)).timestamp() for day in steps)
+    return np.array([since, *(moment for moment in midnights if moment < until), until])
+
+
+def _accrued(start: Array, end: Array, amounts: Array, moments: Array) -> Array:
+    """Each amount accrues evenly from its start to its end."""
+    if not len(amounts) or np.isnan(amounts).any():
+        return np.full(len(moments), np.nan if len(amounts) else 0.0)
+    rates = amounts / (end - start)
+    times, changes = np.concatenate([start, end]), np.concatenate([rates, -rates])
+    order = np.argsort(times, kind="stable")
+    times, rate = times[order], np.cumsum(changes[order]).clip(min=0)
+    accrued = np.interp(moments, times, np.append(0, np.cumsum(rate[:-1] * np.diff(times))))
+    return np.append(accrued[:-1], amounts.sum())

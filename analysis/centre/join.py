@@ -1,0 +1,138 @@
+"""Gives each examined size of a study its hours: from the accounting, or from its own runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.centre.jobs import HOURS
+from rankscope.analysis.centre.summary import Study
+from rankscope.analysis.centre.usage import sums
+from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.wording import counted
+
+_RUNS = {
+    "study": "int64",
+    "size": "int64",
+    **dict.fromkeys(("cluster", "id"), TEXT),
+    **dict.fromkeys(("ranks", "run_nodes", "run_gpus", "wall_s"), "float64"),
+}
+_KEYS = ["account", "study", "size", "is_estimate"]
+
+
+class Extension(StrEnum):
+    """Which unprofiled jobs are taken to behave like a profiled one."""
+
+    NAME = "same-name"
+    SIZE = "same-size"
+
+    @property
+    def wording(self) -> str:
+        return f"the same account, user{', job name' if self is Extension.NAME else ''} and size"
+
+
+@dataclass(frozen=True)
+class Joined:
+    hours: pd.DataFrame
+    """By `account`, `study`, `size` (their places in the lists) and `is_estimate`."""
+    warnings: list[str]
+
+
+def _examined_runs(studies: Sequence[Study]) -> pd.DataFrame:
+    rows = (
+        {"study": at, "size": place, "cluster": run.cluster or "", "id": run.job_id or ""}
+        | {"ranks": size.ranks, "run_nodes": size.nodes, "run_gpus": size.gpus}
+        | {"wall_s": run.wall_s}
+        for at, study in enumerate(studies)
+        for place, size in enumerate(study.sizes)
+        if size.findings is not None
+        for run in size.runs
+    )
+    return frame(_RUNS, rows)
+
+
+def own_hours(studies: Sequence[Study]) -> Joined:
+    """Without accounting, each run counts for as long as it ran."""
+    runs = _examined_runs(studies)
+    wall_hours = runs["wall_s"].fillna(0) / 3600
+    runs = runs.assign(
+        account="",
+        is_estimate=False,
+        rank_hours=wall_hours * runs["ranks"],
+        gpu_hours=wall_hours * runs["run_gpus"].fillna(0),
+    )
+    untimed = int(runs["wall_s"].isna().sum())
+    warnings = [f"{counted(untimed, 'run')} of unknown length, with no hours"] if untimed else []
+    return Joined(sums(runs, _KEYS, ["rank_hours", "gpu_hours"]).reset_index(), warnings)
+
+
+def joined(
+    studies: Sequence[Study], attempts: pd.DataFrame, jobs: pd.DataFrame, rule: Extension | None
+) -> Joined:
+    """`jobs` are the `attempts` in the period. A profile from before it can still be extended."""
+    runs = _examined_runs(studies).rename_axis("run").reset_index()
+    ran = attempts[attempts["started"]]
+    matches, warnings = _matched(runs, ran)
+    parts = matches[["job", "study", "size"]].assign(part=_parts(matches))
+    pieces = [jobs[["account", "job", *HOURS]].merge(parts, on="job").assign(is_estimate=False)]
+    if rule:
+        pieces.append(_extended(parts, ran, jobs, rule))
+    hours = pd.concat(pieces, ignore_index=True)
+    hours[list(HOURS)] = hours[list(HOURS)].mul(hours["part"], axis=0)
+    return Joined(sums(hours, _KEYS).reset_index(), warnings)
+
+
+def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A run that fits several jobs is joined with none of them."""
+    found = (
+        ran[ran["id"].isin(runs["id"])]
+        .groupby(["job", "cluster", "id"], as_index=False)
+        .agg(elapsed_s=("elapsed_s", "sum"), nodes=("nodes", "max"))
+    )
+    pairs = runs.merge(found.astype({"id": object}), on="id", suffixes=("", "_of_job"))
+    theirs, ours = pairs["cluster_of_job"].str.lower(), pairs["cluster"].str.lower()
+    pairs = pairs[(theirs == ours) | (theirs == "") | (ours == "")]
+    is_unclear = pairs.duplicated("run", keep=False)
+    warnings = []
+    if len(set(runs["cluster"]) - {""}) > 1 and (is_blind := pairs["cluster_of_job"] == "").any():
+        is_unclear |= is_blind
+        warnings.append("the runs are from several clusters: name the dump's own with --cluster")
+    if unclear := pairs.loc[is_unclear, "run"].nunique():
+        warnings.append(f"{counted(unclear, 'run')} left out, as the job id is not unique")
+    if missing := len(runs) - pairs["run"].nunique():
+        warnings.append(
+            f"{missing:,} of {counted(len(runs), 'profiled run')} not found in the accounting"
+        )
+    return pairs[~is_unclear], warnings
+
+
+def _parts(matches: pd.DataFrame) -> "pd.Series[float]":
+    """A job is its run's. Runs that shared one get their own time in it, and together no more."""
+    by_job = matches.groupby("job")["run"]
+    count = by_job.transform("size")
+    of_nodes = (matches["run_nodes"] / matches["nodes"]).fillna(1).clip(upper=1)
+    own = (matches["wall_s"] / matches["elapsed_s"] * of_nodes).replace(np.inf, np.nan)
+    own = own.fillna(1 / count).where(count > 1, 1.0)
+    return own / own.groupby(matches["job"]).transform("sum").clip(lower=1)
+
+
+def _extended(
+    parts: pd.DataFrame, ran: pd.DataFrame, jobs: pd.DataFrame, rule: Extension
+) -> pd.DataFrame:
+    """An unprofiled job gets the mean of the profiled ones that are like it, healthy ones too."""
+    names = ["account", "user", *(["name"] if rule is Extension.NAME else [])]
+    keys = [*names, "cluster", "nodes", "gpus", "width"]
+
+    def described(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows.assign(width=rows["gpus"].where(rows["gpus"] > 0, rows["cpus"]))
+        return rows[(rows[names] != "").all(axis=1) & rows["width"].notna()]
+
+    models = described(ran[ran["job"].isin(parts["job"])]).drop_duplicates("job", keep="last")
+    models = models[["job", *keys]].merge(parts, on="job")
+    models["part"] /= models.groupby(keys, dropna=False)["part"].transform("sum")
+    others = described(jobs[jobs["started"] & ~jobs["job"].isin(parts["job"])])
+    alike = others.groupby(keys, dropna=False, as_index=False)[list(HOURS)].sum(min_count=1)
+    types = dict.fromkeys([*names, "cluster"], object)
+    return alike.astype(types).merge(models.astype(types), on=keys).assign(is_estimate=True)

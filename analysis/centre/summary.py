@@ -1,0 +1,120 @@
+"""The file that `share` writes. It has no field for a command, a path, a host or a person.
+
+Summaries come from other people, so every value is checked when one is read.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.readers.stream import Content, Unreadable, head_of
+from rankscope.wording import printable
+
+FORMAT_NAME = "rankscope-summary"
+FORMAT_VERSION = 1
+MAX_BYTES = 16 << 20
+
+Word = Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}\Z")]
+Count = Annotated[int, Meta(ge=1, le=1 << 24)]
+Amount = Annotated[float, Meta(gt=0, le=1e15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Verdict = Literal["confirmed", "no_effect", "worse", "inconclusive", "failed", "untested"]
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: Word
+    """A digest of its timings, by which a run that was shared twice counts once."""
+    cluster: Word | None = None
+    job_id: Word | None = None
+    wall_s: Amount | None = None
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    cause: Word
+    rule: Word | None = None
+    saving_share: Share | None = None
+    basis: Word | None = None
+
+
+class Ratio(Struct, frozen=True):
+    value: Amount
+    low: Amount | None = None
+    high: Amount | None = None
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    cause: Word
+    trial: Word
+    verdict: Verdict
+    predicted_speedup: Amount | None = None
+    speedup: Ratio | None = None
+    changes_numerics: bool | None = None
+
+
+class Size(Struct, frozen=True, kw_only=True):
+    ranks: Count
+    nodes: Count | None = None
+    gpus: Count | None = None
+    runs: list[Run]
+    step_us: Amount | None = None
+    efficiency: Amount | None = None
+    against_ddp: Ratio | None = None
+    """Of a size run with Horovod: how many times as fast it is as the same with DDP."""
+    findings: list[Finding] | None = None
+    """None if no run of this size was examined, and empty if it is healthy."""
+    trials: list[Trial] = []
+
+
+class Study(Struct, frozen=True, kw_only=True):
+    """One configuration of a campaign."""
+
+    workload: Word = "other"
+    framework: Word | None = None
+    hardware: Annotated[str, Meta(max_length=80)] = "unknown"
+    mode: Word | None = None
+    reduced_bytes: Amount | None = None
+    """In one step, to two digits."""
+    sizes: list[Size]
+
+
+class _Envelope(Struct):
+    format_version: int
+
+
+class _Summary(_Envelope):
+    studies: list[Study]
+
+
+def encoded(studies: list[Study]) -> bytes:
+    """Indented, so that its owner can read what they hand over."""
+    fields = {"format": FORMAT_NAME, "format_version": FORMAT_VERSION, "studies": studies}
+    return msgspec.json.format(msgspec.json.encode(fields), indent=2) + b"\n"
+
+
+def is_summary(path: Path) -> bool:
+    try:
+        return path.is_file() and f'"{FORMAT_NAME}"'.encode() in head_of(path)
+    except Unreadable:
+        return False
+
+
+def read(path: Path) -> list[Study]:
+    content = b""
+    try:
+        for block in Content(path):
+            if len(content := content + block) > MAX_BYTES:
+                raise Unreadable(f"larger than the limit of {MAX_BYTES >> 20} MiB")
+        version = msgspec.json.decode(content, type=_Envelope).format_version
+        if version > FORMAT_VERSION:
+            raise RankscopeError(
+                f"{path}: this summary has the newer format version {version}, and this rankscope "
+                f"reads up to {FORMAT_VERSION}. Upgrade rankscope."
+            )
+        return msgspec.json.decode(content, type=_Summary).studies
+    except (Unreadable, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise RankscopeError(
+            printable(f"{path}: a damaged summary ({error}). Have `rankscope share` write it anew.")
+        ) from error

@@ -1,0 +1,242 @@
+"""The report on one allocation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.advice.rulebook import Rulebook
+from rankscope.analysis.centre import usage
+from rankscope.analysis.centre.allocations import Allocation, Survey, main_unit
+from rankscope.analysis.centre.jobs import HOURS, listing
+from rankscope.analysis.centre.recommendations import cause_table, ranking_unit, trial_table
+from rankscope.analysis.report.centre import phrases
+from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, bars
+from rankscope.analysis.report.centre.folder import Derived
+from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours, listed
+from rankscope.analysis.report.centre.use_chart import use_chart
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Column, Paragraph, grid
+from rankscope.wording import capitalised, counted, percent, rounded
+
+EFFICIENCY_COLUMNS: dict[str, Column] = {
+    "cpu_efficiency": ("CPU use", percent),
+    "memory_efficiency": ("Memory use", percent),
+    "time_efficiency": ("Time limit use", percent),
+}
+MOST_CHANGES = 5
+_OUTCOMES = {"timeout": "time-out", "requeued": "requeued or pre-empted"}
+_RESOURCES = {"nodes": "Nodes", "gpus": "GPUs", "cpus": "CPUs"}
+
+
+@dataclass(frozen=True)
+class AccountReport:
+    own: Allocation
+    survey: Survey
+    """Only its settings are read here, never its rows."""
+    book: Rulebook
+    charge_note: str
+
+    @cached_property
+    def totals(self) -> dict[str, Any]:
+        return as_rows(self.own.totals)[0]
+
+    @cached_property
+    def unit(self) -> str:
+        return main_unit(self.own.totals.iloc[0])
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        own, found = self.own, self.own.recommendations
+        by_hours = {"by": self.unit, "ascending": False, "kind": "stable"}
+        over_time = own.burn_down.table(own.account) if own.burn_down else None
+        return {
+            "account": own.totals,
+            "users": usage.totals(own.jobs, ["account", "user"]).sort_values(**by_hours),
+            "partitions": usage.totals(own.jobs, ["account", "partition"]).sort_values(**by_hours),
+            "outcomes": usage.outcomes(own.jobs).sort_values(**by_hours),
+            "sizes": usage.sizes(own.jobs),
+            "burn_down": pd.DataFrame(columns=["account", "time", *HOURS, "grant_left"])
+            if over_time is None
+            else over_time,
+            "causes": cause_table(found, HOURS, bool(self.survey.extension)),
+            "trials": trial_table(found),
+        }
+
+    def files(self) -> dict[str, pd.DataFrame | Derived]:
+        return {**self.tables, "jobs": Derived(self.own.jobs, listing)}
+
+    def page(self) -> Document:
+        gaps = usage.gaps(self.own.jobs, self.survey.accounting.columns)
+        chart = self.own.burn_down and use_chart(self.own.burn_down, self.unit)
+        has_jobs = bool(len(self.own.jobs))
+        sections: dict[str, list[Block]] = {
+            "Use over time": [chart] if chart else [],
+            "Where the profiled hours went": list(
+                cause_blocks(self.tables['causes'], self.own.hours, self._hours_columns(), self.survey.extension)
+            ),
+            "Best-supported changes": list(self._changes()),
+            "Users": self._groups("users", "user") if has_jobs else [],
+            "Partitions": self._groups("partitions", "partition"),
+            "How jobs ended": list(self._outcomes()) if has_jobs else [],
+            "Job sizes": list(self._sizes()),
+            "Largest jobs": list(self._largest()) if has_jobs else [],
+            "How it is counted": [Paragraph(text) for text in self._method(gaps)],
+        }
+        summary = [*self._use(), *self._grant(), *self._waste(), *self._profiled()]
+        summary += ["This report is partial: see its last section."] if gaps else []
+        title, subtitle = phrases.name(self.own.account), phrases.period(self.survey.span)
+        return Document("Allocation report", title, subtitle, summary, sections)
+
+    def _use(self) -> Iterator[str]:
+        totals = self.totals
+        if not totals["jobs"]:
+            yield "No job ran in this period."
+            return
+        used = [hours(totals[unit], unit) for unit in HOURS[:3] if totals[unit]]
+        charged = f", for a charge of {rounded(totals['charge'])}" if totals["charge"] else ""
+        jobs = counted(totals["jobs"], "job")
+        yield f"{jobs} used {listed(used)}{charged}." if used else f"There were {jobs}."
+        names = {"cpu": "CPU time", "memory": "memory", "time": "time limits"}
+        shares = [
+            f"{percent(share)} of their {what}"
+            for key, what in names.items()
+            if (share := totals[f"{key}_efficiency"]) is not None
+        ]
+        if shares:
+            yield f"They used {listed(shares)}."
+        if totals["median_wait_hours"] is not None:
+            middle, long = (phrases.waiting(totals[f"{p}_wait_hours"]) for p in ("median", "p90"))
+            yield f"Half of them waited up to {middle} in the queue, and nine in ten up to {long}."
+
+    def _grant(self) -> Iterator[str]:
+        grant, use = self.survey.grant_of(self.own.account), self.own.burn_down
+        if not grant:
+            return
+        amount = hours(grant.amount, grant.unit)
+        if (share := self.totals["grant_share"]) is None:
+            yield f"The grant is {amount}. The accounting of this period cannot tell what is left."
+            return
+        used = f"{rounded(self.totals['grant_used'])} ({percent(share)})"
+        if grant.is_limit:
+            yield f"Slurm limits the account to {amount}, of which this period alone used {used}."
+            return
+        when = f"since {phrases.day(grant.start)}" if grant.start else "in this period"
+        text = f"Of the grant of {amount}, {used} were used {when}."
+        if use and use.runs_out and share >= 1:
+            text += f" It ran out on {phrases.day(use.runs_out)}."
+        elif use and use.runs_out and grant.end and use.runs_out < grant.end:
+            text += f" At that rate it runs out on {phrases.day(use.runs_out)}, before its end."
+        elif use and grant.end and use.moments[-1] < grant.end:
+            whole = (grant.end - use.moments[0]) / (use.moments[-1] - use.moments[0])
+            text += f" At that rate {percent(share * whole)} will be used by its end."
+        if grant.start and (first := self.survey.accounting.since) > grant.start + 86400:
+            text += f" The dump starts on {phrases.day(first)}, so any earlier use is missing."
+        yield text
+
+    def _waste(self) -> Iterator[str]:
+        lost = [
+            f"{hours(amount, self.unit)} ({percent(amount / self.totals[self.unit])}) to {what}"
+            for key, what in (("failed", "jobs that failed"), ("timeout", "jobs that timed out"))
+            if (amount := self.totals[f"{key}_{self.unit}"]) and self.totals[self.unit]
+        ]
+        if lost:
+            yield f"The account lost {listed(lost)}."
+
+    def _profiled(self) -> Iterator[str]:
+        shares = [
+            f"{percent(self.totals[f'profiled_{unit}'] / self.totals[unit])} of the {UNITS[unit]}"
+            for unit in dict.fromkeys((self.unit, "cpu_hours"))
+            if self.totals[unit] and self.totals[f"profiled_{unit}"] is not None
+        ]
+        if not len(self.own.hours):
+            yield "None of these hours (0%) were profiled, so no causes of lost time are known."
+            return
+        yield f"Profiled jobs hold {listed(shares) or 'an unknown share of the hours'}."
+        unit = ranking_unit(self.own.hours)
+        if not self.own.recommendations:
+            yield "Nothing worth changing was found in them."
+        elif (first := self.own.recommendations[0]).hours[unit] > 0:
+            cause = phrases.cause_name(first.cause).lower()
+            yield f"In them, {hours(first.hours[unit], unit)} could be won back from {cause}."
+
+    def _changes(self) -> Iterator[Block]:
+        rows = {row["cause"]: row for row in as_rows(self.tables["causes"])}
+        verified_first = sorted(self.own.recommendations, key=lambda one: not one.is_verified)
+        for one in verified_first[:MOST_CHANGES]:
+            yield Heading(f"{phrases.cause_name(one.cause)} ({rows[one.cause]['status']})")
+            yield from advice_blocks(one, rows[one.cause], self.tables["trials"], self.book, [])
+
+    def _hours_columns(self) -> dict[str, Column]:
+        return {unit: column for unit, column in HOURS_COLUMNS.items() if self.totals[unit]}
+
+    def _groups(self, table: str, key: str) -> list[Block]:
+        rows = self.tables[table]
+        if rows[key].count() < (1 if key == "user" else 2):
+            return []
+        columns: dict[str, Column] = {
+            key: (capitalised(key), phrases.name),
+            "jobs": ("Jobs", count),
+            **self._hours_columns(),
+            **EFFICIENCY_COLUMNS,
+            f"failed_{self.unit}": (f"Failed {UNITS[self.unit]}", rounded),
+            "median_wait_hours": ("Median wait", phrases.waiting),
+        }
+        return [Table(grid(rows, columns, 50))]
+
+    def _outcomes(self) -> Iterator[Block]:
+        table = self.tables["outcomes"]
+        columns: dict[str, Column] = {
+            "outcome": ("Outcome", lambda word: _OUTCOMES.get(word, word.replace("_", " "))),
+            "attempts": ("Attempts", count),
+        }
+        yield Table(grid(table, columns | self._hours_columns()), bars=bars(table[self.unit]))
+
+    def _sizes(self) -> Iterator[Block]:
+        for resource in ("nodes", "gpus" if self.unit == "gpu_hours" else "cpus"):
+            table = self.tables["sizes"][self.tables["sizes"]["resource"] == resource]
+            if len(table):
+                classes = zip(table["least"], table["most"], strict=True)
+                table = table.assign(size=[phrases.between(*ends, count) for ends in classes])
+                columns: dict[str, Column] = {
+                    "size": (_RESOURCES[resource], str),
+                    "attempts": ("Attempts", count),
+                }
+                shown = grid(table, columns | self._hours_columns(), len(table))
+                yield Table(shown, bars=bars(table[self.unit]))
+
+    def _largest(self) -> Iterator[Block]:
+        order = self.own.jobs[self.unit].sort_values(ascending=False, kind="stable").index
+        table = listing(self.own.jobs.loc[order[:15]])
+        columns: dict[str, Column] = {
+            "job_id": ("Job", phrases.name),
+            "name": ("Name", phrases.name),
+            "user": ("User", phrases.name),
+            "state": ("State", lambda state: state.lower().replace("_", " ")),
+            "nodes": ("Nodes", count),
+            self.unit: HOURS_COLUMNS[self.unit],
+        }
+        yield Table(grid(table, columns | EFFICIENCY_COLUMNS))
+        if len(order) > len(table):
+            yield Paragraph(f"jobs.csv lists all {len(order):,} attempts.")
+
+    def _method(self, gaps: list[str]) -> Iterator[str]:
+        yield (
+            "Hours are those allocated, busy or not. Every attempt of a requeued job counts, and "
+            f"a job that straddles the period counts with its part inside. {self.charge_note} "
+            "A job that failed or timed out counts whole, though a checkpoint may have kept some "
+            "of its work."
+        )
+        yield (
+            "CPU use is CPU time over that allocated. Memory use is the peak of a job's largest "
+            "step over its allocation. Time limit use is of completed jobs. None of them tells how "
+            "busy the GPUs were."
+        )
+        if self.survey.accounting.has_lost_rows:
+            yield "Some rows of the accounting could not be read, so these figures may be too low."
+        if self.own.account.endswith("+"):
+            yield "The dump cuts account names short. This report holds all that start like this."
+        yield from phrases.gap_notes(gaps)

@@ -1,0 +1,79 @@
+"""Recommendations on a page: their table, and each with its evidence, symptoms and changes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from rankscope.analysis.advice.rulebook import Rulebook
+from rankscope.analysis.centre.recommendations import Recommendation, ranking_unit
+from rankscope.analysis.centre.join import Extension
+from rankscope.analysis.report.centre import phrases
+from rankscope.analysis.report.centre.document import Block, Code, Facts, Table, bars
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Column, Paragraph, grid
+from rankscope.wording import rounded
+
+
+def cause_blocks(
+    causes: pd.DataFrame, hours: pd.DataFrame, units: Mapping[str, Column], rule: Extension | None
+) -> Iterator[Block]:
+    if not len(causes):
+        return
+    unit = ranking_unit(hours)
+    yield Paragraph(
+        "Recoverable hours are the share of a step that a change is predicted to save, times all "
+        "the hours of the profiled job. Causes may overlap, so their hours do not add up."
+    )
+    columns: dict[str, Column] = {
+        "cause": ("Cause", phrases.cause_name),
+        "status": ("Evidence", str),
+        "workloads": ("Workloads", phrases.count),
+        **units,
+        f"estimated_{unit}": (f"Estimate: further {phrases.UNITS[unit]}", rounded),
+    }
+    at_stake = causes[unit] + causes[f"estimated_{unit}"].fillna(0)
+    yield Table(grid(causes, columns, len(causes)), bars=bars(at_stake))
+    if rule:
+        alike = phrases.hours(hours.loc[hours["is_estimate"], unit].sum(), unit)
+        yield Paragraph(
+            f"The estimate is not measured. It assumes that unprofiled jobs with {rule.wording} "
+            f"as a profiled one behave like it. Such jobs hold {alike}."
+        )
+
+
+def advice_blocks(
+    found: Recommendation,
+    row: Mapping[str, Any],
+    trials: pd.DataFrame,
+    book: Rulebook,
+    first: list[tuple[str, str]],
+) -> Iterator[Block]:
+    """`row` is its row in the table of causes. `first` are facts to put before the others."""
+    tried = [
+        (
+            "Measured",
+            f"{trial['trial'].replace('_', ' ')}"
+            f"{' (changes the numerics)' if trial['changes_numerics'] else ''}: "
+            f"{phrases.measured(trial)}",
+        )
+        for trial in as_rows(trials[trials["cause"] == found.cause])
+    ]
+    yield Facts(
+        [
+            *first,
+            ("Predicted saving", phrases.predicted(found)),
+            *(tried or [("Measured", "not tried")]),
+            ("Seen on", row["hardware"]),
+        ]
+    )
+    for rule in phrases.rules_of(found, book):
+        yield Facts(
+            [
+                ("Symptom", phrases.in_general(rule.title)),
+                ("Source", rule.source),
+                ("Change", phrases.in_general(rule.advice)),
+            ]
+        )
+        if change := phrases.in_general(rule.change):
+            yield Code(change)

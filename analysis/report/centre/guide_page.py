@@ -1,0 +1,185 @@
+"""The centre's acceleration guide. It names no user, account, job or file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from rankscope.analysis.advice.rulebook import Rulebook
+from rankscope.analysis.centre import sizing
+from rankscope.analysis.centre.allocations import Survey
+from rankscope.analysis.centre.join import Joined
+from rankscope.analysis.centre.recommendations import (
+    Recommendation,
+    cause_table,
+    ranking_unit,
+    recommendations,
+    trial_table,
+)
+from rankscope.analysis.centre.summary import Study
+from rankscope.analysis.forecast.choice import USUAL_FLOOR
+from rankscope.analysis.report.centre import phrases
+from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
+from rankscope.analysis.report.centre.folder import Folder
+from rankscope.analysis.report.centre.phrases import UNITS, between, count, hours
+from rankscope.analysis.report.formats import as_rows
+from rankscope.analysis.report.page import Column, Paragraph, grid
+from rankscope.wording import capitalised, counted, percent, rounded
+
+
+@dataclass(frozen=True)
+class Guide:
+    studies: Sequence[Study]
+    joined: Joined
+    survey: Survey | None
+    book: Rulebook
+
+    @cached_property
+    def unit(self) -> str:
+        return ranking_unit(self.joined.hours)
+
+    @cached_property
+    def found(self) -> list[Recommendation]:
+        return recommendations(self.studies, self.joined.hours, of_all=True)
+
+    @cached_property
+    def examined(self) -> int:
+        return sum(any(s.findings is not None for s in study.sizes) for study in self.studies)
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        is_extended = bool(self.survey and self.survey.extension)
+        causes = cause_table(self.found, [self.unit], is_extended)
+        rules = [", ".join(r.name for r in phrases.rules_of(one, self.book)) for one in self.found]
+        return {
+            "recommendations": causes.assign(rules=pd.Series(rules, dtype=object)),
+            "trials": trial_table(self.found),
+            "job_sizes": sizing.job_sizes(self.studies),
+            "frameworks": sizing.frameworks(self.studies),
+        }
+
+    def write(self, out: Folder) -> Path:
+        page = self.page()
+        out.prepare()
+        out.write("guidelines.md", [as_markdown(page)])
+        return out.publish(page, {"unit": self.unit, "workloads": self.examined}, self.tables)
+
+    def page(self) -> Document:
+        column: Column = (f"Recoverable {UNITS[self.unit]}", rounded)
+        rule = self.survey.extension if self.survey else None
+        ranking = cause_blocks(
+            self.tables["recommendations"], self.joined.hours, {self.unit: column}, rule
+        )
+        sections: dict[str, list[Block]] = {
+            "What would win back the most": list(ranking),
+            "Verified advice": list(self._advice(verified=True)),
+            "Predicted advice": list(self._advice(verified=False)),
+            "Job sizes": list(self._sizes()),
+            "Horovod against DDP": list(self._frameworks()),
+        }
+        hardware = ", ".join(sorted({study.hardware for study in self.studies}))
+        subtitle = f"From {counted(len(self.studies), 'workload')}, measured on {hardware}"
+        summary = list(self.summary())
+        return Document("Guidelines", "Acceleration guide", subtitle, summary, sections)
+
+    def summary(self) -> Iterator[str]:
+        own = self.joined.hours[~self.joined.hours["is_estimate"]]
+        profiled = own[self.unit].sum()
+        basis = f"{counted(self.examined, 'workload')} profiled, in {hours(profiled, self.unit)}"
+        if not self.survey:
+            yield f"{basis}. Without accounting, their share of the machine's hours is unknown."
+        elif (whole := self.survey.jobs[self.unit].sum(skipna=False)) > 0:
+            when = phrases.period(self.survey.span)
+            yield f"{basis}: {percent(profiled / whole)} of all accounted. {when}."
+        else:
+            yield f"{basis}. The accounting does not tell their share of all hours."
+        if not self.found:
+            yield "Nothing worth changing was found." if self.examined else "So there is no advice."
+            return
+        first = self.found[0]
+        if first.at_stake(self.unit) > 0:
+            yield f"{phrases.cause_name(first.cause)} costs the most: {self._recoverable(first)}."
+        verified = sum(one.is_verified for one in self.found)
+        yield (
+            f"Of {counted(len(self.found), 'recommendation')}, {verified or 'none'} had a gain "
+            "confirmed by a trial. The workloads are those that were handed in, not a fair sample."
+        )
+
+    def _recoverable(self, one: Recommendation) -> str:
+        if not one.shares or pd.isna(one.hours[self.unit]):
+            return "not known"
+        text = f"{hours(one.hours[self.unit], self.unit)} in profiled jobs"
+        more = one.estimated_hours[self.unit]
+        return f"{text}, and an estimated {rounded(more)} in others" if more else text
+
+    def _advice(self, verified: bool) -> Iterator[Block]:
+        rows = as_rows(self.tables["recommendations"])
+        chosen = [at for at, one in enumerate(self.found) if one.is_verified == verified]
+        if chosen:
+            yield Paragraph(
+                "A trial ran the change against the unchanged job, on the same nodes, and confirmed "
+                "a gain at least once. Trials that did not help are counted too."
+                if verified
+                else "Profiles predict these gains, and no trial has confirmed them. "
+                "Check yours with rankscope verify."
+            )
+        for at in chosen:
+            one = self.found[at]
+            yield Heading(f"{at + 1}. {phrases.cause_name(one.cause)} ({one.cause})")
+            common = f"{len(one.studies):,} of {counted(self.examined, 'profiled workload')}"
+            first = [("Recoverable", self._recoverable(one)), ("Found in", common)]
+            yield from advice_blocks(one, rows[at], self.tables["trials"], self.book, first)
+
+    def _sizes(self) -> Iterator[Block]:
+        if not len(table := self.tables["job_sizes"]):
+            yield Paragraph("No workload was measured at two sizes.")
+            return
+        yield Paragraph(
+            f"The largest measured size up to which efficiency stayed at {percent(USUAL_FLOOR)} or "
+            "more of that of the smallest, as the median of each kind of workload. Where workloads "
+            "were still efficient at their largest size, more ranks may pay."
+        )
+        rows = as_rows(table)
+        table = table.assign(
+            spread=[between(row["least_ranks"], row["most_ranks"], count) for row in rows],
+            measured=[between(row["base_ranks"], row["largest_ranks"], count) for row in rows],
+        )
+        columns: dict[str, Column] = {
+            "workload": ("Workload", capitalised),
+            "reduced_per_step": ("Reduced per step", str),
+            "hardware": ("Hardware", str),
+            "mode": ("Scaling", str),
+            "ranks": ("Sensible ranks", count),
+            "nodes": ("On nodes", count),
+            "spread": ("Range", str),
+            "measured": ("Ranks measured", str),
+            "workloads": ("Workloads", count),
+            "still_efficient": ("Still efficient", count),
+        }
+        yield Table(grid(table, columns, len(table)))
+
+    def _frameworks(self) -> Iterator[Block]:
+        if not len(table := self.tables["frameworks"]):
+            yield Paragraph("No workload was measured with both.")
+            return
+        yield Paragraph(
+            "The same model and batch with each. Above 1, Horovod is faster. A pair counts for "
+            "neither where their intervals overlap."
+        )
+        ends = zip(table["least_speedup"], table["most_speedup"], strict=True)
+        table = table.assign(spread=[between(*pair, phrases.times) for pair in ends])
+        columns: dict[str, Column] = {
+            "workload": ("Workload", capitalised),
+            "hardware": ("Hardware", str),
+            "ranks": ("Ranks", count),
+            "nodes": ("Nodes", count),
+            "speedup": ("Horovod's speed", phrases.times),
+            "spread": ("Range", str),
+            "pairs": ("Pairs", count),
+            "horovod_faster": ("Horovod faster", count),
+            "ddp_faster": ("DDP faster", count),
+        }
+        yield Table(grid(table, columns, len(table)))

@@ -1,0 +1,76 @@
+"""Writes the report of each allocation, and their index."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rankscope.analysis.advice.rulebook import Rulebook
+from rankscope.analysis.centre import usage
+from rankscope.analysis.centre.allocations import Survey, main_unit
+from rankscope.analysis.centre.jobs import HOURS, timestamps
+from rankscope.analysis.centre.recommendations import cause_table, ranking_unit, recommendations
+from rankscope.analysis.report.centre import phrases
+from rankscope.analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
+from rankscope.analysis.report.centre.advice_blocks import cause_blocks
+from rankscope.analysis.report.centre.document import Block, Document, Table
+from rankscope.analysis.report.centre.folder import Folder, folder_name
+from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
+from rankscope.analysis.report.page import Column, Paragraph, grid
+from rankscope.wording import counted, percent, rounded
+
+
+def write_allocations(survey: Survey, book: Rulebook, charge_note: str, out: Folder) -> Path:
+    """Returns the path of the index, which is written last."""
+    ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
+    about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
+    out.prepare()
+    for own in survey.allocations():
+        report = AccountReport(own, survey, book, charge_note)
+        folder = Folder(out.path / folder_name(own.account), out.mode)
+        folder.publish(report.page(), {"account": own.account, **about}, report.files())
+    found = recommendations(survey.studies, survey.joined.hours)
+    causes = cause_table(found, HOURS, bool(survey.extension))
+    return out.publish(_index(survey, causes), about, {"accounts": survey.accounts, "causes": causes})
+
+
+def earlier_reports(survey: Survey, out: Path) -> list[str]:
+    """The folders in `out` that this survey does not write anew."""
+    ours = set(map(folder_name, survey.accounts["account"]))
+    return sorted({path.parent.name for path in out.glob("*/account.csv")} - ours)
+
+
+def _index(survey: Survey, causes: pd.DataFrame) -> Document:
+    accounts = survey.accounts
+    whole = accounts.select_dtypes("number").sum(skipna=False)
+    unit = main_unit(whole)
+    accounts = accounts.sort_values(unit, ascending=False, kind="stable")
+    lost = (accounts[f"failed_{unit}"] + accounts[f"timeout_{unit}"]) / accounts[unit]
+    in_use = {name: column for name, column in HOURS_COLUMNS.items() if accounts[name].any()}
+    columns: dict[str, Column] = {
+        "account": ("Account", phrases.name),
+        "jobs": ("Jobs", phrases.count),
+        **in_use,
+        "grant_share": ("Of grant", percent),
+        **EFFICIENCY_COLUMNS,
+        "lost": ("Failed or timed out", percent),
+        "profiled_share": ("Profiled", percent),
+    }
+    links = [f"{folder_name(account)}/index.html" for account in accounts["account"]]
+    table = Table(grid(accounts.assign(lost=lost), columns, len(accounts)), links)
+
+    used = phrases.listed([phrases.hours(whole[u], u) for u in HOURS[:3] if whole[u] > 0])
+    jobs = f"{counted(len(accounts), 'account')} had {counted(int(whole['jobs']), 'job')}"
+    summary = [f"{jobs}, which used {used}." if used else f"{jobs}."]
+    if whole[unit] > 0:
+        share = percent(whole[f"profiled_{unit}"] / whole[unit])
+        summary.append(f"Profiled jobs hold {share} of the {UNITS[unit]}.")
+    gaps = usage.gaps(survey.jobs, survey.accounting.columns)
+    sections: dict[str, list[Block]] = {
+        "Accounts": [table] if len(accounts) else [],
+        "Where the profiled hours went": list(
+            cause_blocks(causes, survey.joined.hours, in_use, survey.extension)
+        ),
+        "What is missing": [Paragraph(text) for text in phrases.gap_notes(gaps)],
+    }
+    return Document("Index", "Allocations", phrases.period(survey.span), summary, sections)

@@ -1,0 +1,151 @@
+"""Wording that the pages for staff share."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from rankscope.analysis.advice.rulebook import Rule, Rulebook, filled
+from rankscope.analysis.centre.jobs import Period
+from rankscope.analysis.centre.recommendations import Recommendation
+from rankscope.analysis.report.page import Column
+from rankscope.pipeline.accounting.fields import FULL_COMMAND
+from rankscope.wording import counted, percent, printable, rounded, shortened
+
+UNITS = {
+    "node_hours": "node-hours",
+    "cpu_hours": "CPU-hours",
+    "gpu_hours": "GPU-hours",
+    "rank_hours": "rank-hours",
+    "charge": "units of charge",
+}
+HOURS_COLUMNS: dict[str, Column] = {
+    "node_hours": ("Node-hours", rounded),
+    "cpu_hours": ("CPU-hours", rounded),
+    "gpu_hours": ("GPU-hours", rounded),
+    "charge": ("Charge", rounded),
+}
+CAUSES = {
+    "input_pipeline": "Waiting for input",
+    "straggler": "Waiting for a slow rank",
+    "communication": "Communication that is not hidden",
+    "redundant_allreduce": "Needless all-reduces",
+    "slow_link": "A slow link",
+    "garbage_collection": "Garbage collection",
+    "checkpoint_io": "Writing checkpoints",
+    "host_overhead": "Overhead on the host",
+    "host_sync": "Synchronising with the GPU",
+    "memory_copy": "Copying memory",
+    "memory_pressure": "Lack of memory",
+    "cpu_placement": "Threads and cores",
+    "precision": "Needless precision",
+    "fusion": "Unfused operators",
+    "kernel_shape": "Shapes that suit the GPU badly",
+    "poor_scaling": "Too many ranks for the work",
+}
+_VERDICTS = {
+    "confirmed": "confirmed",
+    "no_effect": "without effect",
+    "worse": "worse",
+    "inconclusive": "inconclusive",
+    "failed": "failed to run",
+}
+# For the rules whose wording is filled in from one run's own facts.
+_IN_GENERAL = {
+    "compression": "model.register_comm_hook(None, default_hooks.bf16_compress_hook)  # DDP\n"
+    "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)  # Horovod",
+    "fewer_messages": "DistributedDataParallel(model, bucket_cap_mb=<megabytes>)\n"
+    "export HOROVOD_FUSION_THRESHOLD=<bytes>",
+    "interface_variable": "NCCL_SOCKET_IFNAME",
+    "half": "bfloat16",
+    "suggestion": "",
+    "new_shape": "",
+}
+
+
+class _Blanks(dict[str, str]):
+    def get(self, name: str, default: Any = None) -> str:
+        return _IN_GENERAL.get(name, f"<{name}>")
+
+
+def in_general(wording: str) -> str:
+    return filled(wording, _Blanks())
+
+
+def rules_of(found: Recommendation, book: Rulebook) -> list[Rule]:
+    """The most frequent first. A rule that only its user's site file knows has no wording here."""
+    return [book[name] for name, _ in found.rules.most_common() if name in book]
+
+
+def cause_name(cause: str) -> str:
+    return CAUSES.get(cause, cause)
+
+
+def name(text: str) -> str:
+    return shortened(printable(text), 80)
+
+
+def count(number: int) -> str:
+    return f"{number:,}"
+
+
+def hours(amount: float, unit: str) -> str:
+    return f"{rounded(amount)} {UNITS[unit]}"
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
+def waiting(amount_h: float) -> str:
+    for unit, size_h in (("days", 48), ("h", 1), ("min", 1 / 60)):
+        if amount_h >= size_h:
+            return f"{rounded(amount_h / (24 if unit == 'days' else size_h))} {unit}"
+    return f"{amount_h * 3600:.0f} s"
+
+
+def day(moment: float, with_time: bool = False) -> str:
+    return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M" if with_time else "%Y-%m-%d")
+
+
+def period(span: Period | None) -> str:
+    if span is None:
+        return "All jobs of the accounting, which gives no dates"
+    zone = datetime.fromtimestamp(span.until).astimezone().tzname()
+    return f"From {day(span.since, True)} to {day(span.until, True)} {zone}"
+
+
+def between(least: float, most: float, text: Any) -> str:
+    return str(text(least)) if text(least) == text(most) else f"{text(least)} to {text(most)}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def predicted(found: Recommendation) -> str:
+    if not found.shares:
+        return "not known"
+    text = f"{between(min(found.shares), max(found.shares), percent)} of a step"
+    return f"{text}, at most" if found.is_bound else text
+
+
+def measured(row: Mapping[str, Any]) -> str:
+    """Of a row of the tables of causes or of trials."""
+    if not row["trials"]:
+        return "not tried"
+    verdicts = ", ".join(f"{row[key]} {text}" for key, text in _VERDICTS.items() if row[key])
+    text = f"{counted(row['trials'], 'trial')}: {verdicts}"
+    if row["speedup"] is None:
+        return text
+    spread = between(row["least_speedup"], row["most_speedup"], times)
+    if spread == times(row["speedup"]):
+        return f"{spread} in {text}"
+    return f"{times(row['speedup'])} at the median, from {spread}, in {text}"
+
+
+def gap_notes(gaps: list[str]) -> Iterator[str]:
+    if gaps:
+        yield (
+            f"This report is partial. The accounting does not give {'; '.join(gaps)}. "
+            f"For a full one, make the dump with: {FULL_COMMAND}"
+        )

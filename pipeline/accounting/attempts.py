@@ -1,0 +1,199 @@
+"""Every attempt of every job, once, however many dumps or queries list it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from rankscope.pipeline.accounting import fields, records
+from rankscope.pipeline.accounting.layouts import Block
+from rankscope.pipeline.accounting.splitting import Delimited
+from rankscope.pipeline.readers.stream import Unreadable
+from rankscope.wording import counted, shortened
+
+UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
+UNKNOWN_ACCOUNT = "unknown"
+_MAY_NEVER_START = ("CANCELLED", "DEADLINE", "PENDING", "REVOKED")
+_MEASURES = ("elapsed_s", "cpu_s", "nodes", "gpus", "start")
+_BLOCK_ROWS = 1 << 32
+_FEW_LINES = 3
+
+
+@dataclass(frozen=True)
+class Accounting:
+    attempts: pd.DataFrame
+    """Text: `cluster`, `id` (JobIDRaw), `job_id`, `name`, `user`, `account`, `partition`, `qos` and
+    `state`, empty where unknown. Seconds since 1970: `submit`, `eligible`, `start` and `end`. Then
+    `elapsed_s`, `suspended_s`, `cpu_s`, `used_cpu_s`, `limit_s`, `nodes`, `cpus`, `gpus`,
+    `billing`, `memory_bytes`, `peak_bytes`, `started`, and `job`, a number that attempts share."""
+    columns: frozenset[str]
+    """Those that every dump has."""
+    warnings: list[str]
+    """They may quote any account's rows, so they stay out of reports."""
+    has_lost_rows: bool
+
+
+@dataclass
+class Collector:
+    jobs: list[pd.DataFrame] = field(default_factory=list)
+    steps: list[pd.DataFrame] = field(default_factory=list)
+    columns: frozenset[str] = fields.USED
+    warnings: list[str] = field(default_factory=list)
+    has_lost_rows: bool = False
+
+    def add(self, name: str, blocks: Iterable[Block]) -> None:
+        observed, rows = records.Observed(), 0
+        skipped: list[int] = []
+        doubtful: list[int] = []
+        for block in blocks:
+            self.columns &= frozenset(block.layout.keys)
+            skipped += block.skipped
+            doubtful += block.doubtful
+            rows += len(block.rows)
+            self._keep(block, observed)
+            if len(skipped) > rows + _FEW_LINES:
+                raise Unreadable(
+                    f"line {skipped[0]} and most others do not fit the header. "
+                    f"Make the dump with: {fields.FULL_COMMAND}"
+                )
+        if skipped and not rows:
+            raise Unreadable(f"line {skipped[0]} does not fit the header, and there is no whole row")
+        self.has_lost_rows |= bool(skipped)
+        self.warnings += [f"{name}: {text}" for text in _warnings(observed, skipped, doubtful)]
+
+    def _keep(self, block: Block, observed: records.Observed) -> None:
+        if block.rows:
+            above = len(self.jobs) * _BLOCK_ROWS
+            jobs, steps = records.tables(block, observed)
+            self.jobs.append(jobs.assign(position=jobs["position"] + above))
+            self.steps.append(steps.assign(position=steps["position"] + above))
+
+    def finish(self) -> Accounting:
+        jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
+        jobs, steps = _numbered(jobs, steps)
+        jobs["started"] = (jobs["elapsed_s"] > 0) | (
+            ~jobs["state"].isin(_MAY_NEVER_START)
+            & (jobs["start"].notna() | jobs["elapsed_s"].isna() | ("start" not in self.columns))
+        )
+        jobs = _with_steps(_once(jobs), steps)
+        warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
+        if is_lost.any():
+            warnings.append(f"{counted(int(is_lost.sum()), 'job')} left out for unreadable values")
+        attempts = _completed(jobs[~is_lost])
+        return Accounting(attempts, self.columns, warnings, self.has_lost_rows or is_lost.any())
+
+
+def _warnings(observed: records.Observed, skipped: list[int], doubtful: list[int]) -> list[str]:
+    found = []
+    if skipped:
+        found.append(
+            f"{counted(len(skipped), 'line')} left out as cut short or damaged, "
+            f"from line {skipped[0]}"
+        )
+    if doubtful:
+        found.append(
+            f"{counted(len(set(doubtful)), 'row')} can be split in several ways, from line "
+            f"{doubtful[0]}: the job's name was taken to be the longest. sacct's "
+            "--delimiter=$'\\x1f' avoids that"
+        )
+    for key, (line, text) in observed.examples.items():
+        cause = "cannot be read"
+        if text.endswith("+"):
+            cause = "is cut short by the fixed width; use sacct --parsable2"
+        elif key in fields.TIMES:
+            cause = "is no time, or leaves day and month open; write it as 2026-01-31T14:00:00"
+        others = observed.unreadable[key] - 1
+        more = f" ({counted(others, 'more value')} likewise)" if others else ""
+        found.append(f"line {line}: {key} `{shortened(text, 60)}` {cause}{more}")
+    if observed.cut:
+        found.append(
+            f"the fixed width has cut some of {', '.join(sorted(observed.cut))} at a `+`, so "
+            "different ones may count as one; use sacct --parsable2"
+        )
+    return found
+
+
+def _joined(pieces: list[pd.DataFrame], which: int) -> pd.DataFrame:
+    if pieces:
+        return pd.concat(pieces, ignore_index=True)
+    block = Block(Delimited(["jobid"], "|"), [["0"]], [0])
+    return records.tables(block, records.Observed())[which].iloc[:0]
+
+
+def _numbered(jobs: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`key` stands for the cluster and the job id."""
+    ids = pd.concat([jobs[["cluster", "id"]], steps[["cluster", "id"]]])
+    if len(named := set(ids["cluster"]) - {""}) == 1:
+        ids["cluster"] = jobs["cluster"] = named.pop()
+    keys = ids.groupby(["cluster", "id"], sort=False).ngroup().to_numpy()
+    return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
+
+
+def _once(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Of the rows of one attempt, the latest: it may have been pending or running in the others."""
+    is_open = jobs["state"].isin(UNFINISHED)
+    latest_last = jobs.assign(has_ended=~is_open).sort_values(
+        ["started", "has_ended", "elapsed_s", "used_cpu_s"], kind="stable", na_position="first"
+    )
+    # A row without any time, or with an id that was cut, cannot be told from another attempt.
+    is_distinct = jobs[["submit", "start"]].notna().any(axis=1)
+    is_distinct &= np.array([not id.endswith("+") for id in jobs["id"]], bool)
+    alike = latest_last.duplicated(["key", "submit", "start"], keep="last")
+    was_waiting = is_open & ~jobs["started"]
+    was_waiting &= latest_last.duplicated(["key", "submit"], keep="last")
+    # Times that a spreadsheet has cut to the minute make quick attempts look alike.
+    is_rough = (jobs[["submit", "start"]].fillna(0) % 60 == 0).all(axis=1) & ~is_open
+    same = latest_last.duplicated(["key", "submit", "start", "state", "elapsed_s"], keep="last")
+    return jobs[~(is_distinct & (same | (alike & ~is_rough) | was_waiting))]
+
+
+def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """sacct lists only the steps within its window, and sums only those into the job's TotalCPU."""
+    is_timed = steps["start"].notna().all() and jobs["start"].notna().any()
+    order = "start" if is_timed else "position"
+    owners = jobs.loc[jobs[order].notna(), ["key", order]].rename_axis("owner").reset_index()
+    owned = pd.merge_asof(
+        steps.drop(columns=["cluster", "id"]).sort_values(order),
+        owners.sort_values(order, kind="stable"),
+        on=order,
+        by="key",
+    )
+    each = owned.groupby(["owner", "step"], sort=False)[["used_cpu_s", "peak_bytes"]].max()
+    of_job = each.groupby("owner").agg({"used_cpu_s": "sum", "peak_bytes": "max"})
+    of_job = of_job.set_axis(of_job.index.astype(int)).reindex(jobs.index)
+    return jobs.assign(
+        used_cpu_s=np.fmax(jobs["used_cpu_s"], of_job["used_cpu_s"]),
+        peak_bytes=of_job["peak_bytes"].replace(np.inf, np.nan),
+    )
+
+
+def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":
+    """A rare damaged row would otherwise make the sums of its whole account unknown."""
+    is_lost = pd.Series(False, jobs.index)
+    for name in _MEASURES:
+        is_unknown = jobs["started"] & jobs["is_damaged"] & jobs[name].isna()
+        if is_unknown.sum() <= max(1, jobs["started"].sum() // 100) < jobs[name].count():
+            is_lost |= is_unknown
+    return is_lost
+
+
+def _completed(jobs: pd.DataFrame) -> pd.DataFrame:
+    held_s = jobs["elapsed_s"] + jobs["suspended_s"]
+    start = jobs["start"].fillna(jobs["end"] - held_s).where(jobs["started"])
+    # Ids come round again. A later job under an old id is told by its owner, or by the gap.
+    ordered = jobs.sort_values(["key", "submit", "start"], kind="stable")
+    before = ordered[["key", "user", "account", "end"]].shift()
+    is_new = (ordered[["key", "user", "account"]] != before[["key", "user", "account"]]).any(axis=1)
+    is_new |= ordered["submit"].fillna(ordered["start"]) - before["end"] > 7 * 86400
+    is_new |= np.array([id.endswith("+") for id in ordered["id"]], bool)
+    return (
+        jobs.assign(
+            account=jobs["account"].where(jobs["account"] != "", UNKNOWN_ACCOUNT),
+            start=start,
+            end=jobs["end"].where(~jobs["state"].isin(UNFINISHED)).fillna(start + held_s),
+            job=is_new.cumsum(),
+        )
+        .drop(columns=["key", "position", "is_damaged"])
+        .reset_index(drop=True)
+    )

@@ -1,0 +1,51 @@
+"""The columns of sacct that are read, and the command that prints them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rankscope.pipeline.accounting import values
+
+WANTED = (
+    "JobID", "JobIDRaw", "Cluster", "Account", "User", "Partition", "QOS", "JobName", "State",
+    "Submit", "Eligible", "Start", "End", "ElapsedRaw", "Suspended", "Timelimit", "NNodes",
+    "AllocCPUS", "CPUTimeRAW", "TotalCPU", "NTasks", "MaxRSS", "TRESUsageInTot", "AllocTRES",
+)  # fmt: skip
+DEFAULT = ("JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode")
+"""What sacct prints without --format."""
+FULL_COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
+    f"--starttime=YYYY-MM-DD --endtime=YYYY-MM-DD --format={','.join(WANTED)}"
+)
+
+IDS = ("jobid", "jobidraw")
+WORDS = ("cluster", "account", "user", "partition", "qos")
+TIMES = ("submit", "eligible", "start", "end")
+PARSERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(IDS, values.job_id),
+    **dict.fromkeys(TIMES, values.moment),
+    **dict.fromkeys(("elapsedraw", "cputimeraw", "timelimitraw"), values.count),
+    **dict.fromkeys(("nnodes", "alloccpus", "ntasks"), values.count),
+    **dict.fromkeys(("elapsed", "suspended", "timelimit", "cputime"), values.seconds),
+    **dict.fromkeys(("totalcpu", "usercpu", "systemcpu"), values.seconds),
+    "state": values.state,
+    "maxrss": values.size,
+    "reqmem": values.requested_memory,
+    "alloctres": values.allocated,
+    "allocgres": values.gres_gpus,
+    "tresusageintot": values.memory_used,
+}
+USED = frozenset((*PARSERS, *WORDS, "jobname", "uid"))
+FREE_TEXT = frozenset((
+    "jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra",
+    "licenses", "mcslabel", "stderr", "stdin", "stdout", "submitline", "wckey", "workdir",
+))  # fmt: skip
+"""People fill these, and sacct escapes nothing in them."""
+
+_ALIASES = {"ncpus": "alloccpus", "allocnodes": "nnodes"}
+
+
+def key(heading: str) -> str:
+    """`JobID`, `Job ID` and the `jobid%20` of --format are one column."""
+    name = re.sub(r"[\s_\"'-]|%.*", "", heading.lower())
+    return _ALIASES.get(name, name)

@@ -1,0 +1,70 @@
+"""What each account was granted."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from rankscope.pipeline.accounting import dates
+from rankscope.pipeline.accounting.values import Resources
+from rankscope.pipeline.campaign import documents
+from rankscope.pipeline.campaign.values import Amount, Section
+
+UNITS = ("gpu_hours", "cpu_hours", "node_hours", "charge")
+
+_Date = Annotated[float, BeforeValidator(lambda typed: dates.moment(str(typed), datetime.now()))]
+
+
+@dataclass(frozen=True)
+class Grant:
+    amount: float
+    unit: str
+    start: float | None = None
+    """Without dates, it is set against the report's period."""
+    end: float | None = None
+    is_limit: bool = False
+    """Slurm's GrpTRESMins, which does not say since when it counts."""
+
+
+class _Entry(Section):
+    gpu_hours: Amount | None = None
+    cpu_hours: Amount | None = None
+    node_hours: Amount | None = None
+    charge: Amount | None = None
+    start: _Date | None = None
+    end: _Date | None = None
+
+
+def read_grants(path: Path) -> dict[str, Grant]:
+    document, grants = documents.read(path), {}
+    for account, values in document.values.items():
+        places = {key[1:]: place for key, place in document.places.items() if key[0] == account}
+        own = documents.Document(document.name, values, places)
+        entry = own.validate(_Entry)
+        units = [unit for unit in UNITS if getattr(entry, unit)]
+        if len(units) != 1:
+            raise document.mistake((account,), f"needs exactly one of {', '.join(UNITS)}.")
+        if entry.end and not (entry.start and entry.start < entry.end):
+            raise own.mistake(("end",), "needs a `start` that lies before it.")
+        grants[account.lower()] = Grant(getattr(entry, units[0]), units[0], entry.start, entry.end)
+    return grants
+
+
+def from_limits(limits: Mapping[str, Resources]) -> dict[str, Grant]:
+    """Of an account's limits in minutes, the first in the order billing, GPUs, CPUs, nodes."""
+    grants = {}
+    for account, limit in limits.items():
+        minutes = {
+            "node_hours": limit.nodes,
+            "cpu_hours": limit.cpus,
+            "gpu_hours": limit.gpus,
+            "charge": limit.billing,
+        }
+        for unit, amount in minutes.items():
+            if amount and not math.isnan(amount):
+                grants[account] = Grant(amount / 60, unit, is_limit=True)
+    return grants

@@ -1,0 +1,116 @@
+"""Asks Slurm's accounting database, a piece at a time."""
+
+import io
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import pandas as pd
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.accounting import fields, layouts, values
+from rankscope.pipeline.accounting.attempts import Accounting, Collector
+from rankscope.pipeline.accounting.dumps import lines_in
+from rankscope.pipeline.accounting.splitting import Delimited
+from rankscope.pipeline.readers.stream import Unreadable
+
+PIECE_S = 7 * 86400
+LONGEST_PERIOD_S = 10 * 366 * 86400
+_SHORTEST_PIECE_S = 3600
+_IDS_IN_A_QUERY = 500
+_PATIENCE_S = 600
+# slurmdbd's MaxQueryTimeRange, and its limit on the size of an answer.
+_TOO_MUCH = re.compile("too wide|size limit", re.IGNORECASE)
+
+
+class _RefusedError(RankscopeError):
+    pass
+
+
+def query(since: float, until: float, accounts: Sequence[str], cluster: str | None) -> Accounting:
+    if not shutil.which("sacct"):
+        raise RankscopeError(
+            "sacct is not on PATH. Give a dump with --sacct FILE, made on the cluster with: "
+            + fields.FULL_COMMAND
+        )
+    if until - since > LONGEST_PERIOD_S:
+        raise RankscopeError("the period is longer than the limit of 10 years. Give a later --since.")
+    chosen = [f"--accounts={','.join(accounts)}"] if accounts else []
+    chosen += [f"--clusters={cluster}"] if cluster else []
+    collector, start, piece_s = Collector(), int(since), PIECE_S
+    while start < until:
+        end = min(start + piece_s, int(until) + 1)
+        try:
+            _collect(collector, *chosen, f"--starttime=uts{start}", f"--endtime=uts{end}")
+        except _RefusedError as error:
+            if not _TOO_MUCH.search(str(error)) or piece_s <= _SHORTEST_PIECE_S:
+                raise
+            piece_s //= 2
+        else:
+            start = end
+    # A window hides the steps outside it, and with them CPU time and memory.
+    ids = sorted({id for jobs in collector.jobs for id in _straddling(jobs, since, until)})
+    for at in range(0, len(ids), _IDS_IN_A_QUERY):
+        _collect(collector, *chosen, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
+    return collector.finish()
+
+
+def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:
+    is_across = [(jobs["start"] < edge) & (jobs["end"] >= edge) for edge in (since, until)]
+    return jobs.loc[is_across[0] | is_across[1], "id"].tolist()
+
+
+def _collect(collector: Collector, *options: str) -> None:
+    # No job's name can hold a delimiter that was drawn after it was submitted.
+    layout = Delimited(list(map(fields.key, fields.WANTED)), f"<{secrets.token_hex(4)}>")
+    command = ["sacct", "--allusers", "--duplicates", "--noheader", "--parsable2", "--noconvert"]
+    command += [f"--delimiter={layout.delimiter}", f"--format={','.join(fields.WANTED)}", *options]
+    with _output(command) as file:
+        try:
+            collector.add("sacct", layouts.gathered(lines_in(file), layout))
+        except Unreadable as error:
+            raise RankscopeError(f"sacct's answer: {error}") from error
+
+
+@contextmanager
+def _output(command: list[str]) -> Iterator[io.BufferedReader]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SACCT_")}
+    with tempfile.NamedTemporaryFile(prefix="rankscope-") as file:
+        try:
+            done = subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.PIPE,
+                env=env | {"SLURM_TIME_FORMAT": "%s"},
+                timeout=_PATIENCE_S,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = getattr(error, "strerror", f"no answer in {_PATIENCE_S // 60} minutes")
+            raise _RefusedError(f"{command[0]}: {cause}. Try again later.") from error
+        complaint = " ".join(done.stderr.decode(errors="replace").split())
+        # sacct can fail with an error and the exit status 0.
+        if done.returncode or ("error:" in complaint and not os.fstat(file.fileno()).st_size):
+            raise _RefusedError(
+                f"{command[0]} failed ({complaint}). Mend that, or give a dump with --sacct FILE."
+            )
+        with open(file.name, "rb") as answer:  # noqa: PTH123
+            yield answer
+
+
+def account_limits(cluster: str | None) -> dict[str, values.Resources]:
+    """Every account, with its GrpTRESMins in minutes. Empty where sacctmgr will not tell."""
+    with suppress(RankscopeError, ValueError):
+        if cluster is None:
+            with _output(["scontrol", "show", "config"]) as file:
+                (cluster,) = re.findall(r"^ClusterName\s*= (\S+)", "\n".join(lines_in(file)), re.M)
+        command = ["sacctmgr", "--noheader", "--parsable2", "show", "associations"]
+        with _output([*command, f"cluster={cluster}", "format=Account,User,GrpTRESMins"]) as file:
+            rows = [line.split("|") for line in lines_in(file)]
+        return {account: values.allocated(limits) for account, user, limits in rows if not user}
+    return {}

@@ -1,0 +1,180 @@
+"""A block of sacct's rows as two typed tables: its jobs and their steps."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rankscope.pipeline.accounting import fields, values
+from rankscope.pipeline.accounting.layouts import Block
+from rankscope.pipeline.accounting.splitting import Delimited, FixedWidth
+from rankscope.pipeline.readers.stream import Unreadable
+from rankscope.pipeline.store.schema import Array
+
+_OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
+_OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")
+
+
+@dataclass
+class Observed:
+    """What reading has learnt of one dump so far."""
+
+    day_first: bool | None = None
+    unreadable: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """By column, the line and the text of its first unreadable value."""
+    cut: set[str] = field(default_factory=set)
+    """Columns in which fixed widths have cut a name."""
+
+
+class _Cells:
+    """A block's columns. Each distinct value is parsed once."""
+
+    def __init__(self, block: Block, observed: Observed) -> None:
+        self.observed, self.lines = observed, np.array(block.lines)
+        self.is_damaged = np.zeros(len(block.rows), bool)
+        self.columns: dict[str, tuple[Array, list[str]]] = {}
+        for key, cells in zip(block.layout.keys, zip(*block.rows, strict=True), strict=True):
+            if key in fields.USED and key not in self.columns:
+                distinct = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+                codes = np.fromiter(map(distinct.__getitem__, cells), int, len(cells))
+                self.columns[key] = codes, [_clean(cell, key) for cell in distinct]
+
+    def text(self, *keys: str, how: Callable[[str], Any] = str) -> Array:
+        """Of the first of those columns that there is. Without any, that of an empty cell."""
+        absent = np.zeros(len(self.lines), int), [""]
+        codes, texts = next((self.columns[key] for key in keys if key in self.columns), absent)
+        return np.array([how(text) for text in texts], object)[codes]
+
+    def is_filled(self, *keys: str) -> Array:
+        return np.any([self.text(key, how=bool).astype(bool) for key in keys], axis=0)
+
+    def numbers(self, key: str, width: int = 1) -> Array:
+        """With a `width`, as many columns: for a value that holds several numbers."""
+        codes, texts = self.columns.get(key, (np.zeros(len(self.lines), int), []))
+        parse = fields.PARSERS[key]
+        if key in fields.TIMES:
+            parse = partial(parse, day_first=self.observed.day_first)
+        numbers = np.full((len(texts) or 1, width), np.nan)
+        is_unreadable = np.zeros(len(numbers), bool)
+        for at, text in enumerate(texts):
+            try:
+                numbers[at] = parse(text)
+            except ValueError:
+                is_unreadable[at] = True
+        if len(rows := np.flatnonzero(is_unreadable[codes])):
+            self.is_damaged[rows] = True
+            self.observed.unreadable[key] += len(rows)
+            example = int(self.lines[rows[0]]), texts[codes[rows[0]]]
+            self.observed.examples.setdefault(key, example)
+        return numbers[codes].T if width > 1 else numbers[codes, 0]
+
+
+def _clean(cell: str, key: str) -> str:
+    text = cell if cell.isascii() else cell.encode(errors="surrogateescape").decode(errors="replace")
+    return text if key == "jobname" else text.strip()
+
+
+def _first_known(*choices: Array) -> Array:
+    known = choices[0]
+    for choice in choices[1:]:
+        known = np.where(np.isnan(known), choice, known)
+    return known
+
+
+def tables(block: Block, observed: Observed) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Jobs and steps. `position` is the row's number in the block."""
+    cells = _Cells(block, observed)
+    for key in set(fields.TIMES) & set(cells.columns):
+        if observed.day_first is None:
+            observed.day_first = values.puts_day_first(cells.columns[key][1])
+    is_step = _are_steps(cells, block)
+    texts = {
+        "cluster": cells.text("cluster"),
+        "id": cells.text("jobidraw", "jobid", how=_without_step),
+        "job_id": cells.text("jobid", "jobidraw", how=_without_step),
+        "step": cells.text("jobidraw", "jobid", how=lambda text: text.partition(".")[2]),
+        "name": cells.text("jobname"),
+        "user": cells.text("user", "uid"),
+        **{key: cells.text(key) for key in ("account", "partition", "qos")},
+        "state": cells.text("state", how=lambda text: text and values.state(text)),
+    }
+    rows = pd.DataFrame({name: pd.Series(text, dtype=object) for name, text in texts.items()})
+    rows = rows.assign(**_numbers(cells), is_damaged=cells.is_damaged, position=range(len(rows)))
+    if isinstance(block.layout, FixedWidth):
+        names = rows.loc[~is_step, ["id", "account", "user"]]
+        observed.cut |= {key for key in names if any(n.endswith("+") for n in set(names[key]))}
+    steps = ["cluster", "id", "step", "start", "used_cpu_s", "peak_bytes", "position"]
+    return rows[~is_step].drop(columns=["step", "peak_bytes"]), rows.loc[is_step, steps]
+
+
+def _without_step(job_id: str) -> str:
+    return job_id.partition(".")[0]
+
+
+def _are_steps(cells: _Cells, block: Block) -> Array:
+    """A spreadsheet turns the step `4.0` into `4`, and pandas the job `4` into `4.0`."""
+    ids = cells.text("jobid", "jobidraw")
+    is_dotted = np.array(["." in text for text in ids])
+    has_job_values = cells.is_filled(*_OF_JOBS_ONLY)
+    if has_job_values.all() and all(text.endswith(".0") for text in ids):
+        return ~has_job_values
+    jobs = cells.text("jobid", "jobidraw", how=_without_step)
+    is_repeat = np.concatenate([[False], jobs[1:] == jobs[:-1]]) & ~is_dotted
+    if has_job_values.any():
+        # A block may start in the middle of a job.
+        is_repeat[0] = not is_dotted[0] and has_job_values[~is_dotted].mean() < 1
+        return is_dotted | (is_repeat & ~has_job_values)
+    is_step = is_dotted | (is_repeat & cells.is_filled(*_OF_STEPS_ONLY))
+    is_from_sheet = isinstance(block.layout, Delimited) and block.layout.delimiter in ",;\t"
+    unclear = np.flatnonzero(is_repeat & ~is_step & np.roll(is_dotted, 1))
+    if is_from_sheet and len(unclear) and not any(text.endswith(".0") for text in ids):
+        raise Unreadable(
+            f"line {cells.lines[unclear[0]]}: `{ids[unclear[0]]}` may be a step whose `.0` a "
+            "spreadsheet has dropped. Import JobID as text, or give sacct's own output"
+        )
+    return is_step
+
+
+def _numbers(cells: _Cells) -> dict[str, Array]:
+    """sacct has several columns for most things. The most exact one that there is counts."""
+    number = cells.numbers
+    times = {key: number(key) for key in fields.TIMES}
+    tres = values.Resources(*number("alloctres", len(values.Resources._fields)))
+    nodes = _first_known(np.asarray(tres.nodes), number("nnodes"))
+    cpus = _first_known(np.asarray(tres.cpus), number("alloccpus"))
+    cpu_s = _first_known(number("cputimeraw"), number("cputime"))
+    suspended_s = np.nan_to_num(number("suspended"))
+    span_s = times["end"] - times["start"] - suspended_s
+    elapsed_s = _first_known(
+        number("elapsedraw"),
+        number("elapsed"),
+        cpu_s / np.where(cpus > 0, cpus, np.nan),
+        np.where(span_s >= 0, span_s, np.nan),
+    )
+    whole, per_cpu, per_node = number("reqmem", 3)
+    asked = whole + np.where(per_cpu, per_cpu * cpus, 0) + np.where(per_node, per_node * nodes, 0)
+    # MaxRSS is that of one task. A step whose tasks cannot be counted gives its job no peak.
+    tasks = _first_known(number("ntasks"), np.where(cpus == 1, 1, np.inf))
+    is_single = cells.text("jobid", "jobidraw", how=lambda id: id.endswith(("batch", "extern")))
+    largest = number("maxrss")
+    return times | {
+        "elapsed_s": elapsed_s,
+        "suspended_s": suspended_s,
+        "cpu_s": _first_known(cpu_s, elapsed_s * cpus),
+        "used_cpu_s": _first_known(number("totalcpu"), number("usercpu") + number("systemcpu")),
+        "limit_s": _first_known(number("timelimitraw") * 60, number("timelimit")),
+        "nodes": nodes,
+        "cpus": cpus,
+        "gpus": _first_known(np.asarray(tres.gpus), number("allocgres")),
+        "billing": np.asarray(tres.billing),
+        "memory_bytes": _first_known(np.asarray(tres.memory_bytes), asked),
+        "peak_bytes": _first_known(
+            number("tresusageintot"),
+            np.where(largest > 0, largest, np.nan) * np.where(is_single.astype(bool), 1, tasks),
+        ),
+    }

@@ -1,0 +1,183 @@
+"""sacct's values, as it prints them and as a spreadsheet saves them again.
+
+Each parser returns NaN for a value that says "none", and raises `ValueError` for one that it
+cannot read.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from math import nan
+from typing import NamedTuple
+
+STATES = (
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "COMPLETING", "CONFIGURING", "DEADLINE", "FAILED",
+    "NODE_FAIL", "OUT_OF_MEMORY", "PENDING", "PREEMPTED", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD",
+    "RESIZING", "REVOKED", "RUNNING", "SPECIAL_EXIT", "STAGE_OUT", "STOPPED", "SUSPENDED",
+    "TIMEOUT",
+)  # fmt: skip
+
+_NOTHING = {"", "none", "unknown", "unlimited", "partition_limit", "invalid", "n/a", "na", "nan"}
+_JOB_ID = re.compile(r"\d+(?:_\d+|_\[[\d,:%.-]*\]?|\+\d+)?(?:\.[\w+.-]*)?_?\+?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\s\u2019]\d{3})+")
+_WHOLE = re.compile(r"(\d{1,18})(?:[.,]0{1,2})?")
+_SIZE = re.compile(r"(\d{1,18}(?:[.,]\d+)?)\s?([KMGTP]?)", re.IGNORECASE)
+_DURATION = re.compile(
+    r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:[.,]\d+)?)(?:\s([AP])M)?", re.IGNORECASE
+)
+_DATE = re.compile(
+    r"(\d{1,4})([./-])(\d\d?)\2(\d{1,4}),?[ T]+(\d\d?):(\d\d)(?::(\d\d))?(?:\s([AP])M)?",
+    re.IGNORECASE,
+)
+_SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}[.,]\d{4,}")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+
+class Resources(NamedTuple):
+    """What a list of trackable resources (TRES) holds."""
+
+    nodes: float = nan
+    cpus: float = nan
+    gpus: float = nan
+    billing: float = nan
+    memory_bytes: float = nan
+
+
+def is_nothing(text: str) -> bool:
+    return text.lower() in _NOTHING
+
+
+def job_id(text: str) -> str:
+    if not _JOB_ID.fullmatch(text):
+        raise ValueError(text)
+    return text
+
+
+def state(text: str) -> str:
+    """`CANCELLED by 0` and `OUT_OF_ME+` give the whole word."""
+    word = text.partition(" ")[0].upper()
+    if word in STATES:
+        return word
+    meant = [name for name in STATES if word.endswith("+") and name.startswith(word[:-1])]
+    if not meant:
+        raise ValueError(text)
+    return meant[0]
+
+
+def count(text: str) -> float:
+    if is_nothing(text):
+        return nan
+    if whole := _WHOLE.fullmatch(text):
+        return float(whole[1])
+    if _GROUPED.fullmatch(text):
+        return float(re.sub(r"\D", "", text))
+    if text[-1] not in "KM":  # 1,024 nodes print as 1K
+        raise ValueError(text)
+    return round(size(text))
+
+
+def size(text: str, bare: float = 1) -> float:
+    """`bare` is the unit of a number that has none."""
+    if is_nothing(text) or text.endswith("?"):
+        return nan
+    if not (found := _SIZE.fullmatch(text)):
+        raise ValueError(text)
+    unit = 1 << 10 * ("KMGTP".index(found[2].upper()) + 1) if found[2] else bare
+    return float(found[1].replace(",", ".")) * unit
+
+
+def requested_memory(text: str) -> tuple[float, float, float]:
+    """Bytes for the job, for each CPU and for each node. Before 21.08, Slurm wrote `4Gn`."""
+    amount = size(text.removesuffix("c").removesuffix("n"), 1 << 20) if text[:1].isdigit() else None
+    if amount is None:
+        return count(text), 0, 0
+    return {"c": (0, amount, 0), "n": (0, 0, amount)}.get(text[-1], (amount, 0, 0))
+
+
+def seconds(text: str) -> float:
+    if is_nothing(text):
+        return nan
+    if not (found := _DURATION.fullmatch(text)):
+        raise ValueError(text)
+    days, hours, minutes, rest, half = found.groups()
+    whole_hours = int(days or 0) * 24 + _hour(int(hours or 0), half)
+    return whole_hours * 3600 + int(minutes) * 60 + float(rest.replace(",", "."))
+
+
+def moment(text: str, day_first: bool | None = True) -> float:
+    """Seconds since 1970. A time without a zone is one of this machine's."""
+    if is_nothing(text):
+        return nan
+    try:
+        if text[4:5] == "-" and len(text) > 10:
+            return datetime.fromisoformat(text).timestamp()
+        if _SPREADSHEET_DAY.fullmatch(text):
+            since_epoch = timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
+            return (_SPREADSHEET_EPOCH + since_epoch).timestamp()
+        if found := _DATE.fullmatch(text):
+            return _local_time(found, day_first).timestamp()
+    except (OverflowError, OSError) as error:
+        raise ValueError(text) from error
+    if (epoch := count(text)) and not 1e8 < epoch < 1e10:
+        raise ValueError(text)
+    return epoch or nan
+
+
+def puts_day_first(texts: Iterable[str]) -> bool | None:
+    """None unless some date has a number too large for a month."""
+    for found in filter(None, map(_DATE.fullmatch, texts)):
+        if len(found[1]) < 3 and max(int(found[1]), int(found[3])) > 12:
+            return int(found[1]) > 12
+    return None
+
+
+def _local_time(found: re.Match[str], day_first: bool | None) -> datetime:
+    first, second, third = int(found[1]), int(found[3]), int(found[4])
+    if len(found[1]) == 4:
+        year, month, day = first, second, third
+    elif day_first is None and found[2] != "." and first != second:
+        raise ValueError(found[0])
+    else:
+        year = third if third > 99 else 2000 + third
+        month, day = (first, second) if day_first is False else (second, first)
+    hour = _hour(int(found[5]), found[8])
+    return datetime(year, month, day, hour, int(found[6]), int(found[7] or 0))
+
+
+def _hour(hour: int, half: str | None) -> int:
+    return hour if half is None else hour % 12 + 12 * (half.upper() == "P")
+
+
+def allocated(text: str) -> Resources:
+    """`gres/gpu` is the sum of the `gres/gpu:TYPE` beside it. `gres/gpumem` counts no GPUs."""
+    if is_nothing(text):
+        return Resources()
+    pairs = dict(_pairs(text))
+    typed = sum(count(value) for name, value in pairs.items() if name.startswith("gres/gpu:"))
+    return Resources(
+        nodes=count(pairs.get("node", "")),
+        cpus=count(pairs.get("cpu", "")),
+        gpus=count(pairs["gres/gpu"]) if "gres/gpu" in pairs else typed,
+        billing=count(pairs.get("billing", "")),
+        memory_bytes=size(pairs.get("mem", ""), 1 << 20),
+    )
+
+
+def memory_used(text: str) -> float:
+    return nan if is_nothing(text) else size(dict(_pairs(text)).get("mem", ""))
+
+
+def gres_gpus(text: str) -> float:
+    """AllocGRES, which Slurm had until 20.02: `gpu:4` or `gpu:v100:4`."""
+    entries = [entry.split(":") for entry in text.split(",")] if text else []
+    if any(entry[0].isdigit() or len(entry) < 2 for entry in entries):  # a hash, not a name
+        raise ValueError(text)
+    return sum(count(entry[-1]) for entry in entries if entry[0] == "gpu")
+
+
+def _pairs(text: str) -> Iterable[tuple[str, str]]:
+    for entry in text.split(","):
+        name, _, value = entry.partition("=")
+        if not value or text.endswith("+"):
+            raise ValueError(text)
+        yield name.strip().lower(), value
