@@ -1,0 +1,88 @@
+"""What holds up each step, profiled or not. A trace of five steps misses the rarer pauses."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import mmap
+import os
+import time
+from typing import Any
+
+MOST_STEPS = 10_000
+_COUNTERS = ("input_ns", "loader_start_ns", "gc_ns", "checkpoint_ns")
+_MOST_WORKERS = 64
+
+
+class Pauses:
+    """Counters of the thread that takes the steps. Their growth in each step is kept."""
+
+    def __init__(self) -> None:
+        self.counters = dict.fromkeys(_COUNTERS, 0)
+        self.total_ns = 0
+        self._thread = _thread.get_ident()
+        self._laps: list[dict[str, int]] = []
+        self._owner, self._of_workers = 0, memoryview(bytearray(16)).cast("q")
+
+    def expect_workers(self) -> None:
+        """Loader workers that are forked from now on add up their time in shared memory."""
+        if self._owner != os.getpid():
+            shared = mmap.mmap(-1, 16 * _MOST_WORKERS)
+            self._owner, self._of_workers = os.getpid(), memoryview(shared).cast("q")
+
+    def timed_in_workers(self, fetch: Any, worker_info: Any) -> Any:
+        @functools.wraps(fetch)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            began, cpu_began = time.perf_counter_ns(), time.process_time_ns()
+            batch = fetch(*args, **kwargs)
+            if (worker := worker_info()) is not None:
+                slot = 2 * worker.id % len(self._of_workers)
+                self._of_workers[slot] += time.perf_counter_ns() - began
+                self._of_workers[slot + 1] += time.process_time_ns() - cpu_began
+            return batch
+
+        return wrapper
+
+    def add(self, counter: str, began_ns: int, total_then_ns: int) -> None:
+        """A pause that ends now, less those inside it, such as a collection during a fetch."""
+        if _thread.get_ident() == self._thread:
+            own_ns = max(0, time.perf_counter_ns() - began_ns - (self.total_ns - total_then_ns))
+            self.counters[counter] += own_ns
+            self.total_ns += own_ns
+
+    def lap(self) -> None:
+        self._thread = _thread.get_ident()
+        if len(self._laps) < MOST_STEPS:
+            self._laps.append(
+                {
+                    **self.counters,
+                    "cpu_ns": time.thread_time_ns(),
+                    "process_cpu_ns": time.process_time_ns(),
+                    "queued_ns": _queued_ns(),
+                    "workers_ns": sum(self._of_workers[::2]),
+                    "workers_cpu_ns": sum(self._of_workers[1::2]),
+                }
+            )
+
+    def restart(self) -> None:
+        self._laps = []
+
+    def columns(self) -> dict[str, list[int]]:
+        """By step. The first step has no known beginning, and gets zeros."""
+        laps = list(self._laps)
+        return {
+            name: [0, *(after[name] - before[name] for before, after in zip(laps, laps[1:]))]
+            for name in (laps[0] if laps else ())
+        }
+
+
+def _queued_ns() -> int:
+    """How long this thread has been ready to run without getting a core (Linux's sched-stats)."""
+    try:
+        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        try:
+            return int(os.read(file, 100).split()[1])
+        finally:
+            os.close(file)
+    except (OSError, ValueError, IndexError):
+        return 0
