@@ -1,16 +1,18 @@
 """Everything that is reported of one account, worked out from its own rows alone."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from rankscope.analysis.centre import usage
 from rankscope.analysis.centre.burn_down import BurnDown, burn_down
+from rankscope.analysis.centre.extension import Extension
 from rankscope.analysis.centre.jobs import HOURS, Period, in_period
-from rankscope.analysis.centre.join import Extension, Joined, joined
+from rankscope.analysis.centre.join import Joined, joined
 from rankscope.analysis.centre.recommendations import Recommendation, recommendations
 from rankscope.analysis.centre.summary import Study
 from rankscope.pipeline.accounting.attempts import Accounting
@@ -27,7 +29,8 @@ class Survey:
     extension: Extension | None = None
     grants: Mapping[str, Grant] | None = None
     rate: float | None = None
-    """The charge of a node-hour."""
+    """The charge of a node-hour, in `charge_unit`."""
+    charge_unit: str | None = None
     named: Sequence[str] = ()
     """Accounts that are reported even if they have no job."""
 
@@ -47,8 +50,10 @@ class Survey:
     @cached_property
     def accounts(self) -> pd.DataFrame:
         table = usage.totals(self.jobs, ["account"])
-        if idle := sorted(set(self.named) - set(table["account"])):
-            sums = [name for name in table.columns if not name.endswith(("efficiency", "wait_hours"))]
+        if idle := sorted(set(self.named) - set(map(str.lower, table["account"]))):
+            sums = [
+                name for name in table.columns if not name.endswith(("efficiency", "wait_hours"))
+            ]
             zeros = pd.DataFrame(0, range(len(idle)), sums).assign(account=idle)
             table = pd.concat([table, zeros]).astype(table.dtypes.to_dict())
         table = table.sort_values("account", ignore_index=True)
@@ -74,12 +79,12 @@ class Survey:
         return self.joined.hours[self.joined.hours["account"] == account]
 
     @cached_property
-    def _attempts_by_account(self) -> dict[object, object]:
+    def _attempts_by_account(self) -> dict[Hashable, Any]:
         return dict(self.accounting.attempts.groupby("account").indices)
 
     def burn_down(self, account: str) -> BurnDown | None:
         own = self.accounting.attempts.iloc[self._attempts_by_account.get(account, [])]
-        return self.span and burn_down(own, self.span, self.grant_of(account), self.rate)
+        return burn_down(own, self.span, self.grant_of(account), self.rate) if self.span else None
 
     def grant_of(self, account: str) -> Grant | None:
         return (self.grants or {}).get(account.lower())

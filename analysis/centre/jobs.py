@@ -100,7 +100,9 @@ def anonymous(attempts: pd.DataFrame) -> pd.DataFrame:
     for column, noun in (("user", "user"), ("name", "job")):
         pairs = attempts.groupby(["account", column], sort=False).ngroup()
         numbers = pairs.groupby(attempts["account"]).rank(method="dense").astype(int)
-        names = np.array([f"{noun}-{n}" for n in range(numbers.max() + 1 if len(pairs) else 0)], "O")
+        names = np.array(
+            [f"{noun}-{n}" for n in range(numbers.max() + 1 if len(pairs) else 0)], "O"
+        )
         alias = np.where(attempts[column] == "", "", names[numbers.to_numpy()])
         aliases[column] = pd.Series(alias, attempts.index, dtype=object)
     return attempts.assign(**aliases)

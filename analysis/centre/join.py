@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 
+from rankscope.analysis.centre.extension import Extension
 from rankscope.analysis.centre.jobs import HOURS
 from rankscope.analysis.centre.summary import Study
 from rankscope.analysis.centre.usage import sums
@@ -20,17 +20,6 @@ _RUNS = {
     **dict.fromkeys(("ranks", "run_nodes", "run_gpus", "wall_s"), "float64"),
 }
 _KEYS = ["account", "study", "size", "is_estimate"]
-
-
-class Extension(StrEnum):
-    """Which unprofiled jobs are taken to behave like a profiled one."""
-
-    NAME = "same-name"
-    SIZE = "same-size"
-
-    @property
-    def wording(self) -> str:
-        return f"the same account, user{', job name' if self is Extension.NAME else ''} and size"
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def _tried(size: Size) -> list[Trial]:
 
 
 def _by_cause(size: Size) -> dict[str, list[Finding]]:
-    causes = [each.cause for each in (*(size.findings or []), *_tried(size))]
+    causes = [found.cause for found in size.findings or []] + [t.cause for t in _tried(size)]
     return {cause: [f for f in size.findings or [] if f.cause == cause] for cause in causes}
 
 
@@ -101,7 +101,9 @@ def _known(value: float) -> float:
     return 0.0 if pd.isna(value) else value
 
 
-def cause_table(found: Sequence[Recommendation], units: Sequence[str], extended: bool) -> pd.DataFrame:
+def cause_table(
+    found: Sequence[Recommendation], units: Sequence[str], extended: bool
+) -> pd.DataFrame:
     """A cause whose saving is unknown has null hours."""
     rows = [
         {
@@ -134,18 +136,23 @@ def trial_table(found: Sequence[Recommendation]) -> pd.DataFrame:
             rows.append(
                 {"cause": one.cause, "trial": name, "changes_numerics": numerics} | _outcomes(own)
             )
-    table = _table(rows, {"cause": object, "trial": object, "changes_numerics": bool} | _OUTCOME_TYPES)
+    table = _table(
+        rows, {"cause": object, "trial": object, "changes_numerics": bool} | _OUTCOME_TYPES
+    )
     return table.sort_values(["confirmed", "speedup"], ascending=False, ignore_index=True)
 
 
 def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
-    picks = {name: median, f"least_{name}": min, f"most_{name}": max}
-    return {column: pick(values) if values else None for column, pick in picks.items()}
+    return {
+        name: median(values) if values else None,
+        f"least_{name}": min(values, default=None),
+        f"most_{name}": max(values, default=None),
+    }
 
 
 def _outcomes(trials: Sequence[Trial]) -> dict[str, Any]:
     """The speed-ups are of all that were measured, whatever their verdict."""
-    verdicts = Counter(trial.verdict for trial in trials)
+    verdicts = Counter[str](trial.verdict for trial in trials)
     return {
         "trials": len(trials),
         **{verdict: verdicts[verdict] for verdict in VERDICTS},

@@ -50,7 +50,9 @@ def job_sizes(studies: Sequence[Study]) -> pd.DataFrame:
                 "nodes": typical.nodes,
                 "base_ranks": min(sizes[0].ranks for sizes in series),
                 "largest_ranks": max(sizes[-1].ranks for sizes in series),
-                "still_efficient": sum(s is sizes[-1] for s, sizes in zip(chosen, series, strict=True)),
+                "still_efficient": sum(
+                    s is sizes[-1] for s, sizes in zip(chosen, series, strict=True)
+                ),
             }
         )
     return frame(JOB_SIZES, rows)
@@ -74,7 +76,9 @@ def frameworks(studies: Sequence[Study]) -> pd.DataFrame:
     for study in studies:
         for size in study.sizes:
             if size.against_ddp:
-                kinds[study.workload, study.hardware, size.ranks, size.nodes].append(size.against_ddp)
+                kinds[study.workload, study.hardware, size.ranks, size.nodes].append(
+                    size.against_ddp
+                )
     rows = (
         dict(zip(FRAMEWORKS, kind, strict=False))
         | {

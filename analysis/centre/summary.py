@@ -17,7 +17,8 @@ FORMAT_NAME = "rankscope-summary"
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
 
-Word = Annotated[str, Meta(pattern=r"\A[\w.+-]{1,64}\Z")]
+WORD = r"[\w.+-]{1,64}"
+Word = Annotated[str, Meta(pattern=rf"\A{WORD}\Z")]
 Count = Annotated[int, Meta(ge=1, le=1 << 24)]
 Amount = Annotated[float, Meta(gt=0, le=1e15)]
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -32,6 +32,8 @@ class Accounting:
     warnings: list[str]
     """They may quote any account's rows, so they stay out of reports."""
     has_lost_rows: bool
+    since: float
+    """Before it, nothing is known. NaN if there are no times."""
 
 
 @dataclass
@@ -58,7 +60,9 @@ class Collector:
                     f"Make the dump with: {fields.FULL_COMMAND}"
                 )
         if skipped and not rows:
-            raise Unreadable(f"line {skipped[0]} does not fit the header, and there is no whole row")
+            raise Unreadable(
+                f"line {skipped[0]} does not fit the header, and there is no whole row"
+            )
         self.has_lost_rows |= bool(skipped)
         self.warnings += [f"{name}: {text}" for text in _warnings(observed, skipped, doubtful)]
 
@@ -81,7 +85,9 @@ class Collector:
         if is_lost.any():
             warnings.append(f"{counted(int(is_lost.sum()), 'job')} left out for unreadable values")
         attempts = _completed(jobs[~is_lost])
-        return Accounting(attempts, self.columns, warnings, self.has_lost_rows or is_lost.any())
+        has_lost_rows = bool(self.has_lost_rows or is_lost.any())
+        since = attempts[["submit", "start"]].min().min()
+        return Accounting(attempts, self.columns, warnings, has_lost_rows, since)
 
 
 def _warnings(observed: records.Observed, skipped: list[int], doubtful: list[int]) -> list[str]:

@@ -7,8 +7,9 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pandas as pd
 
@@ -32,14 +33,19 @@ class _RefusedError(RankscopeError):
     pass
 
 
-def query(since: float, until: float, accounts: Sequence[str], cluster: str | None) -> Accounting:
+def query(
+    since: float, until: float, accounts: Sequence[str], cluster: str | None, also: Iterable[str]
+) -> Accounting:
+    """`also` are the ids of jobs that are wanted whenever they ran."""
     if not shutil.which("sacct"):
         raise RankscopeError(
             "sacct is not on PATH. Give a dump with --sacct FILE, made on the cluster with: "
             + fields.FULL_COMMAND
         )
     if until - since > LONGEST_PERIOD_S:
-        raise RankscopeError("the period is longer than the limit of 10 years. Give a later --since.")
+        raise RankscopeError(
+            "the period is longer than the limit of 10 years. Give a later --since."
+        )
     chosen = [f"--accounts={','.join(accounts)}"] if accounts else []
     chosen += [f"--clusters={cluster}"] if cluster else []
     collector, start, piece_s = Collector(), int(since), PIECE_S
@@ -54,10 +60,11 @@ def query(since: float, until: float, accounts: Sequence[str], cluster: str | No
         else:
             start = end
     # A window hides the steps outside it, and with them CPU time and memory.
-    ids = sorted({id for jobs in collector.jobs for id in _straddling(jobs, since, until)})
+    straddling = {id for jobs in collector.jobs for id in _straddling(jobs, since, until)}
+    ids = sorted(straddling.union(filter(str.isdecimal, also)))
     for at in range(0, len(ids), _IDS_IN_A_QUERY):
         _collect(collector, *chosen, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
-    return collector.finish()
+    return replace(collector.finish(), since=since)
 
 
 def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:

@@ -51,14 +51,14 @@ class _Cells:
         return np.array([how(text) for text in texts], object)[codes]
 
     def is_filled(self, *keys: str) -> Array:
-        return np.any([self.text(key, how=bool).astype(bool) for key in keys], axis=0)
+        return np.array([self.text(key, how=bool) for key in keys], bool).any(axis=0)
 
     def numbers(self, key: str, width: int = 1) -> Array:
         """With a `width`, as many columns: for a value that holds several numbers."""
         codes, texts = self.columns.get(key, (np.zeros(len(self.lines), int), []))
         parse = fields.PARSERS[key]
         if key in fields.TIMES:
-            parse = partial(parse, day_first=self.observed.day_first)
+            parse = partial(values.moment, day_first=self.observed.day_first)
         numbers = np.full((len(texts) or 1, width), np.nan)
         is_unreadable = np.zeros(len(numbers), bool)
         for at, text in enumerate(texts):
@@ -75,7 +75,9 @@ class _Cells:
 
 
 def _clean(cell: str, key: str) -> str:
-    text = cell if cell.isascii() else cell.encode(errors="surrogateescape").decode(errors="replace")
+    text = (
+        cell if cell.isascii() else cell.encode(errors="surrogateescape").decode(errors="replace")
+    )
     return text if key == "jobname" else text.strip()
 
 
@@ -107,7 +109,7 @@ def tables(block: Block, observed: Observed) -> tuple[pd.DataFrame, pd.DataFrame
     rows = rows.assign(**_numbers(cells), is_damaged=cells.is_damaged, position=range(len(rows)))
     if isinstance(block.layout, FixedWidth):
         names = rows.loc[~is_step, ["id", "account", "user"]]
-        observed.cut |= {key for key in names if any(n.endswith("+") for n in set(names[key]))}
+        observed.cut |= {str(key) for key in names if any(n.endswith("+") for n in set(names[key]))}
     steps = ["cluster", "id", "step", "start", "used_cpu_s", "peak_bytes", "position"]
     return rows[~is_step].drop(columns=["step", "peak_bytes"]), rows.loc[is_step, steps]
 
@@ -119,12 +121,12 @@ def _without_step(job_id: str) -> str:
 def _are_steps(cells: _Cells, block: Block) -> Array:
     """A spreadsheet turns the step `4.0` into `4`, and pandas the job `4` into `4.0`."""
     ids = cells.text("jobid", "jobidraw")
-    is_dotted = np.array(["." in text for text in ids])
+    is_dotted: Array = np.array(["." in text for text in ids])
     has_job_values = cells.is_filled(*_OF_JOBS_ONLY)
     if has_job_values.all() and all(text.endswith(".0") for text in ids):
         return ~has_job_values
     jobs = cells.text("jobid", "jobidraw", how=_without_step)
-    is_repeat = np.concatenate([[False], jobs[1:] == jobs[:-1]]) & ~is_dotted
+    is_repeat: Array = np.concatenate([[False], jobs[1:] == jobs[:-1]]) & ~is_dotted
     if has_job_values.any():
         # A block may start in the middle of a job.
         is_repeat[0] = not is_dotted[0] and has_job_values[~is_dotted].mean() < 1

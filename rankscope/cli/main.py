@@ -7,12 +7,14 @@ import sys
 import typer
 
 from rankscope.cli import (
+    allocation,
     cancel,
     compare,
     demo,
     doctor,
     forecast,
     fuse,
+    guidelines,
     init,
     merge,
     record,
@@ -20,6 +22,7 @@ from rankscope.cli import (
     report,
     resume,
     run,
+    share,
     status,
     table,
 )
@@ -41,6 +44,9 @@ COMMANDS = (
     replay.replay,
     compare.compare,
     fuse.fuse,
+    share.share,
+    allocation.allocation,
+    guidelines.guidelines,
     doctor.doctor,
 )
 

@@ -38,7 +38,6 @@ class AccountReport:
     survey: Survey
     """Only its settings are read here, never its rows."""
     book: Rulebook
-    charge_note: str
 
     @cached_property
     def totals(self) -> dict[str, Any]:
@@ -51,13 +50,12 @@ class AccountReport:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         own, found = self.own, self.own.recommendations
-        by_hours = {"by": self.unit, "ascending": False, "kind": "stable"}
         over_time = own.burn_down.table(own.account) if own.burn_down else None
         return {
             "account": own.totals,
-            "users": usage.totals(own.jobs, ["account", "user"]).sort_values(**by_hours),
-            "partitions": usage.totals(own.jobs, ["account", "partition"]).sort_values(**by_hours),
-            "outcomes": usage.outcomes(own.jobs).sort_values(**by_hours),
+            "users": self._by_hours(usage.totals(own.jobs, ["account", "user"])),
+            "partitions": self._by_hours(usage.totals(own.jobs, ["account", "partition"])),
+            "outcomes": self._by_hours(usage.outcomes(own.jobs)),
             "sizes": usage.sizes(own.jobs),
             "burn_down": pd.DataFrame(columns=["account", "time", *HOURS, "grant_left"])
             if over_time is None
@@ -65,6 +63,9 @@ class AccountReport:
             "causes": cause_table(found, HOURS, bool(self.survey.extension)),
             "trials": trial_table(found),
         }
+
+    def _by_hours(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.sort_values(self.unit, ascending=False, kind="stable")
 
     def files(self) -> dict[str, pd.DataFrame | Derived]:
         return {**self.tables, "jobs": Derived(self.own.jobs, listing)}
@@ -76,7 +77,12 @@ class AccountReport:
         sections: dict[str, list[Block]] = {
             "Use over time": [chart] if chart else [],
             "Where the profiled hours went": list(
-                cause_blocks(self.tables['causes'], self.own.hours, self._hours_columns(), self.survey.extension)
+                cause_blocks(
+                    self.tables["causes"],
+                    self.own.hours,
+                    self._hours_columns(),
+                    self.survey.extension,
+                )
             ),
             "Best-supported changes": list(self._changes()),
             "Users": self._groups("users", "user") if has_jobs else [],
@@ -224,9 +230,12 @@ class AccountReport:
             yield Paragraph(f"jobs.csv lists all {len(order):,} attempts.")
 
     def _method(self, gaps: list[str]) -> Iterator[str]:
+        charge = "The charge is Slurm's billing weight times the hours."
+        if rate := self.survey.rate:
+            charge = f"The charge is {rate:g} {self.survey.charge_unit} for each node-hour."
         yield (
             "Hours are those allocated, busy or not. Every attempt of a requeued job counts, and "
-            f"a job that straddles the period counts with its part inside. {self.charge_note} "
+            f"a job that straddles the period counts with its part inside. {charge} "
             "A job that failed or timed out counts whole, though a checkpoint may have kept some "
             "of its work."
         )

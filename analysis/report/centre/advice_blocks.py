@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.advice.rulebook import Rulebook
+from rankscope.analysis.centre.extension import Extension
 from rankscope.analysis.centre.recommendations import Recommendation, ranking_unit
-from rankscope.analysis.centre.join import Extension
 from rankscope.analysis.report.centre import phrases
 from rankscope.analysis.report.centre.document import Block, Code, Facts, Table, bars
 from rankscope.analysis.report.formats import as_rows

@@ -86,7 +86,10 @@ class Folder:
         return self.path / name
 
     def publish(
-        self, page: Document, about: Mapping[str, object], tables: Mapping[str, pd.DataFrame | Derived]
+        self,
+        page: Document,
+        about: Mapping[str, object],
+        tables: Mapping[str, pd.DataFrame | Derived],
     ) -> Path:
         """`index.html`, `report.json` and a CSV file for each table. Returns the page's path."""
         self.prepare()
@@ -102,7 +105,9 @@ class Folder:
         )
 
 
-def _report(head: Mapping[str, object], tables: Mapping[str, pd.DataFrame | Derived]) -> Iterator[str]:
+def _report(
+    head: Mapping[str, object], tables: Mapping[str, pd.DataFrame | Derived]
+) -> Iterator[str]:
     yield msgspec.json.encode(head).decode()[:-1] + ',"tables":{'
     for at, (name, table) in enumerate(tables.items()):
         yield f'{"," if at else ""}"{name}":'

@@ -120,8 +120,8 @@ class Guide:
         chosen = [at for at, one in enumerate(self.found) if one.is_verified == verified]
         if chosen:
             yield Paragraph(
-                "A trial ran the change against the unchanged job, on the same nodes, and confirmed "
-                "a gain at least once. Trials that did not help are counted too."
+                "A trial ran the change against the unchanged job, on the same nodes, and "
+                "confirmed a gain at least once. Trials that did not help are counted too."
                 if verified
                 else "Profiles predict these gains, and no trial has confirmed them. "
                 "Check yours with rankscope verify."

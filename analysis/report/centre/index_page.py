@@ -9,7 +9,7 @@ from rankscope.analysis.advice.rulebook import Rulebook
 from rankscope.analysis.centre import usage
 from rankscope.analysis.centre.allocations import Survey, main_unit
 from rankscope.analysis.centre.jobs import HOURS, timestamps
-from rankscope.analysis.centre.recommendations import cause_table, ranking_unit, recommendations
+from rankscope.analysis.centre.recommendations import cause_table, recommendations
 from rankscope.analysis.report.centre import phrases
 from rankscope.analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
 from rankscope.analysis.report.centre.advice_blocks import cause_blocks
@@ -17,21 +17,23 @@ from rankscope.analysis.report.centre.document import Block, Document, Table
 from rankscope.analysis.report.centre.folder import Folder, folder_name
 from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import counted, percent, rounded
+from rankscope.wording import counted, percent
 
 
-def write_allocations(survey: Survey, book: Rulebook, charge_note: str, out: Folder) -> Path:
+def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
     """Returns the path of the index, which is written last."""
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
     out.prepare()
     for own in survey.allocations():
-        report = AccountReport(own, survey, book, charge_note)
+        report = AccountReport(own, survey, book)
         folder = Folder(out.path / folder_name(own.account), out.mode)
         folder.publish(report.page(), {"account": own.account, **about}, report.files())
     found = recommendations(survey.studies, survey.joined.hours)
     causes = cause_table(found, HOURS, bool(survey.extension))
-    return out.publish(_index(survey, causes), about, {"accounts": survey.accounts, "causes": causes})
+    return out.publish(
+        _index(survey, causes), about, {"accounts": survey.accounts, "causes": causes}
+    )
 
 
 def earlier_reports(survey: Survey, out: Path) -> list[str]:

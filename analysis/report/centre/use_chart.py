@@ -45,7 +45,10 @@ def _curve(title: str, lines: dict[str, list[tuple[float, float]]]) -> Curve:
             name: [((x - first) / length, (y - low) / height) for x, y in line]
             for name, line in lines.items()
         },
-        [(at / 4, datetime.fromtimestamp(first + length * at / 4).strftime(form)) for at in range(5)],
+        [
+            (at / 4, datetime.fromtimestamp(first + length * at / 4).strftime(form))
+            for at in range(5)
+        ],
         [((tick - low) / height, _short(tick)) for tick in ticks],
     )
 

@@ -1,0 +1,135 @@
+"""From what staff ask for to a survey: the period, the accounting, the accounts and the grants."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from rankscope.analysis.centre.allocations import Survey
+from rankscope.analysis.centre.jobs import Period, anonymous
+from rankscope.analysis.centre.summary import Study
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.accounting import dates, live
+from rankscope.pipeline.accounting.attempts import Accounting
+from rankscope.pipeline.accounting.dumps import read_dumps
+from rankscope.pipeline.accounting.fields import FULL_COMMAND
+from rankscope.pipeline.accounting.grants import Grant, from_limits, read_grants
+from rankscope.pipeline.campaign.documents import nearest
+from rankscope.wording import printable
+
+
+@dataclass(frozen=True)
+class Request:
+    """As typed. Without dumps, Slurm is asked."""
+
+    dumps: Sequence[Path] = ()
+    columns: str | None = None
+    since: str | None = None
+    until: str | None = None
+    cluster: str | None = None
+    accounts: Sequence[str] = ()
+    grants: Path | None = None
+    anonymize: bool = False
+
+
+def survey(request: Request, studies: Sequence[Study]) -> Survey:
+    period = _period(request)
+    grants = read_grants(request.grants) if request.grants else {}
+    accounts = [name.lower() for typed in request.accounts for name in _words(typed)]
+    if request.accounts and not accounts:
+        raise RankscopeError("--account is empty. Name an account, or leave it out for all.")
+    if request.dumps:
+        accounting = read_dumps(request.dumps, _words(request.columns or ""))
+        accounting = _of_cluster(accounting, request.cluster)
+        if accounts:
+            _check_accounts(accounts, {*accounting.attempts["account"], *grants}, accounting)
+    else:
+        limits = live.account_limits(request.cluster)
+        if limits:
+            _check_accounts(accounts, set(limits))
+        grants = from_limits(limits) | grants
+        accounting = _queried(request, period, accounts, grants, studies)
+    attempts = accounting.attempts
+    if accounts:
+        attempts = attempts[attempts["account"].str.lower().isin(accounts)]
+    warnings = list(accounting.warnings)
+    if period != Period() and attempts["started"].any() and not attempts["start"].count():
+        period = Period()
+        warnings.append("--since and --until need Start or End, so every job of the dump counts")
+    attempts = anonymous(attempts) if request.anonymize else attempts
+    accounting = replace(accounting, attempts=attempts, warnings=warnings)
+    grants = {name: grant for name, grant in grants.items() if _is_current(grant, period)}
+    granted = [name for name, grant in grants.items() if not grant.is_limit]
+    return Survey(accounting, period, studies, grants=grants, named=accounts or granted)
+
+
+def _words(typed: str) -> list[str]:
+    return re.findall(r"[^\s,]+", typed)
+
+
+def _period(request: Request) -> Period:
+    now, ends = datetime.now(), []
+    typed = {
+        "--since": request.since or (None if request.dumps else "this-month"),
+        "--until": request.until or (None if request.dumps else "now"),
+    }
+    for (flag, text), default in zip(typed.items(), (-math.inf, math.inf), strict=True):
+        try:
+            ends.append(dates.moment(text, now) if text else default)
+        except ValueError as error:
+            raise RankscopeError(printable(f"{flag}: {error}")) from error
+    since, until = ends
+    if since >= until:
+        raise RankscopeError(
+            f"the period from {typed['--since']} until {typed['--until']} is empty. --until names "
+            "the first instant that is left out: for one day, give the next."
+        )
+    if not request.dumps and since >= now.timestamp():
+        raise RankscopeError("--since lies in the future. Give an earlier date.")
+    return Period(since, until if request.dumps else min(until, math.ceil(now.timestamp()) + 1))
+
+
+def _is_current(grant: Grant, period: Period) -> bool:
+    return (grant.start or -math.inf) < period.until and period.since < (grant.end or math.inf)
+
+
+def _queried(
+    request: Request,
+    period: Period,
+    accounts: list[str],
+    grants: dict[str, Grant],
+    studies: Sequence[Study],
+) -> Accounting:
+    """From the start of the grants, whose use so far is wanted too."""
+    if request.columns:
+        raise RankscopeError("--columns describes a dump: give that with --sacct.")
+    wanted = (grants[name] for name in accounts or grants if name in grants)
+    since = min([period.since, *(g.start for g in wanted if g.start and _is_current(g, period))])
+    ids = [run.job_id for study in studies for size in study.sizes for run in size.runs]
+    return live.query(since, period.until, accounts, request.cluster, filter(None, ids))
+
+
+def _of_cluster(accounting: Accounting, cluster: str | None) -> Accounting:
+    attempts = accounting.attempts
+    if cluster is None:
+        return accounting
+    own = attempts[attempts["cluster"].str.lower().isin(["", cluster.lower()])]
+    if len(attempts) and not len(own):
+        raise _unknown("--cluster", cluster, set(attempts["cluster"]))
+    return replace(accounting, attempts=own.assign(cluster=cluster).astype({"cluster": object}))
+
+
+def _check_accounts(wanted: list[str], known: set[str], dump: Accounting | None = None) -> None:
+    if dump and "account" not in dump.columns:
+        raise RankscopeError(f"--account: the dump has no Account. Make it with: {FULL_COMMAND}")
+    for name in wanted:
+        if name not in map(str.lower, known):
+            raise _unknown("--account", name, known)
+
+
+def _unknown(flag: str, name: str, known: set[str]) -> RankscopeError:
+    near = nearest(name, known)
+    remedy = f"Did you mean `{near}`?" if near else f"Leave out {flag} to see which it has."
+    return RankscopeError(printable(f"{flag}: the accounting knows no `{name}`. {remedy}"))

@@ -1,0 +1,182 @@
+"""From a store to the studies of a summary. Only numbers and fixed words are taken over."""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rankscope.analysis.advice.findings import examinations
+from rankscope.analysis.advice.rulebook import CAUSES, built_in
+from rankscope.analysis.centre import summary, workload
+from rankscope.analysis.centre.summary import Finding, Ratio, Size, Study, Trial
+from rankscope.analysis.tables.runs import node_count
+from rankscope.analysis.tables.scaling import scaling
+from rankscope.engine import Engine
+from rankscope.pipeline.store.reader import Run, Store
+
+_SAME_WITHIN = 0.05
+
+
+@dataclass(frozen=True)
+class _Config:
+    """A study, with what is needed to pair it and must not be shared."""
+
+    study: Study
+    parameters: dict[str, str]
+    cluster: str | None
+    scaling: list[dict[Any, Any]]
+    """For each size its row of that table, or nothing."""
+
+
+def studies_of(store: Store, engine: Engine) -> list[Study]:
+    """Horovod is compared with DDP within what is summarised together."""
+    by_config = defaultdict(list)
+    for run in filter(_has_steps, store.runs):
+        by_config[run.info.config].append(run)
+    configs = [_config(store, engine, runs) for runs in by_config.values()]
+    return [_against_ddp(config, configs) for config in configs]
+
+
+def _has_trace(run: Run) -> bool:
+    return bool(run.table("ranks")["events"].any())
+
+
+def _has_steps(run: Run) -> bool:
+    return _has_trace(run) or bool(len(run.table("timings")["step"]))
+
+
+def _shape(run: Run) -> tuple[int, int]:
+    return run.info.ranks or len(run.table("ranks")["rank"]), node_count(run) or 0
+
+
+def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
+    table = scaling(store, engine).fillna({"nodes": 0})
+    own = table[table["config"] == runs[0].info.config].to_dict("records")
+    measured = {(row["ranks"], row["nodes"]): row for row in own}
+    shapes = sorted(set(map(_shape, runs)))
+    rows = [measured.get(shape, {}) for shape in shapes]
+    telling = max(runs, key=lambda r: (_has_trace(r), r.info.profiler == "torch", _shape(r)))
+    kind, framework = workload.kind_and_framework(telling)
+    study = Study(
+        workload=kind,
+        framework=framework,
+        hardware=workload.hardware(telling),
+        mode=_word(own[0]["mode"]) if own else None,
+        reduced_bytes=workload.reduced_bytes(telling),
+        sizes=[_size(store, engine, runs, *pair) for pair in zip(shapes, rows, strict=True)],
+    )
+    return _Config(study, telling.info.parameters, telling.info.cluster, rows)
+
+
+def _size(
+    store: Store, engine: Engine, runs: list[Run], shape: tuple[int, int], row: dict[Any, Any]
+) -> Size:
+    own = [run for run in runs if _shape(run) == shape]
+    # A campaign that ended at this size would be examined here, and against the smaller sizes.
+    so_far = Store(store.path, store.manifest, [run for run in runs if _shape(run) <= shape])
+    (examined,) = examinations(so_far, engine)
+    is_examined = examined.run in own and bool(examined.findings or _has_trace(examined.run))
+    findings = [
+        Finding(
+            cause=found.cause if found.cause in CAUSES else "other",
+            rule=_word(found.rule),
+            saving_share=found.saving_share and round(min(max(found.saving_share, 0), 1), 4),
+            basis=found.basis,
+        )
+        for found in examined.findings
+    ]
+    on_gpus = any(run.table("ranks")["device_events"].any() for run in own)
+    return Size(
+        ranks=shape[0],
+        nodes=shape[1] or None,
+        gpus=own[0].info.gpus or (shape[0] if on_gpus else None),
+        runs=list(map(_run, own)),
+        step_us=_amount(row.get("step_us")),
+        efficiency=_amount(row.get("efficiency")),
+        findings=findings if is_examined else None,
+        trials=[trial for run in own for trial in _trials(run)],
+    )
+
+
+def _run(run: Run) -> summary.Run:
+    info = run.info
+    digest = hashlib.sha256(msgspec.json.encode([info.cluster, info.job_id, info.wall_s]))
+    for table, column in (("timings", "duration_ns"), ("steps", "start_ns"), ("ranks", "events")):
+        digest.update(run.table(table)[column].tobytes())
+    return summary.Run(
+        id=digest.hexdigest()[:16],
+        cluster=_word(info.cluster),
+        job_id=_word(info.job_id),
+        wall_s=_amount(info.wall_s),
+    )
+
+
+def _trials(run: Run) -> list[Trial]:
+    """Trials of the user's own parameters and variables have no cause, and stay private."""
+    trials = []
+    for result in getattr(run.info, "trials", []):
+        if result.cause in CAUSES:
+            is_ours = result.rule in built_in()["rules"]
+            name = "combined" if result.parts > 1 else (is_ours and _word(result.trial)) or "other"
+            speedup = _amount(result.measured_speedup)
+            ends = map(_amount, (result.speedup_low, result.speedup_high))
+            trials.append(
+                Trial(
+                    cause=result.cause,
+                    trial=name,
+                    verdict=result.verdict,
+                    predicted_speedup=_amount(result.predicted_speedup),
+                    speedup=Ratio(speedup, *ends) if speedup else None,
+                    changes_numerics=result.changes_numerics,
+                )
+            )
+    return trials
+
+
+def _against_ddp(config: _Config, configs: list[_Config]) -> Study:
+    twins = [other for other in configs if _are_twins(config, other)]
+    if len(twins) != 1:
+        return config.study
+    theirs = {(row["ranks"], row["nodes"]): row for row in twins[0].scaling if row}
+    sizes = []
+    for size, ours in zip(config.study.sizes, config.scaling, strict=True):
+        ddp = theirs.get((size.ranks, size.nodes or 0))
+        if ours and ddp and _alike(ours["samples_per_step"], ddp["samples_per_step"]):
+            pairs = (("step_us", "step_us"), ("low_us", "high_us"), ("high_us", "low_us"))
+            value, *ends = (_amount(ours[b] and ddp[a] / ours[b]) for a, b in pairs)
+            size = replace(size, against_ddp=Ratio(value, *ends) if value else None)
+        sizes.append(size)
+    return replace(config.study, sizes=sizes)
+
+
+def _are_twins(horovod: _Config, ddp: _Config) -> bool:
+    """The same model on the same machine, with one parameter at most to choose the framework."""
+    one, other = horovod.study, ddp.study
+    changed = {key for key, _ in horovod.parameters.items() ^ ddp.parameters.items()}
+    return (
+        (one.framework, other.framework) == ("horovod", "ddp")
+        and (one.workload, one.hardware, horovod.cluster)
+        == (other.workload, other.hardware, ddp.cluster)
+        and len(changed) <= 1
+        and (
+            _alike(one.reduced_bytes, other.reduced_bytes)
+            or (bool(changed) and None in (one.reduced_bytes, other.reduced_bytes))
+        )
+    )
+
+
+def _alike(one: float | None, other: float | None) -> bool:
+    return bool(one and other and math.isclose(one, other, rel_tol=_SAME_WITHIN))
+
+
+def _amount(value: float | None) -> float | None:
+    return float(f"{value:.6g}") if value and 0 < value < 1e15 else None
+
+
+def _word(text: str | None) -> str | None:
+    return text if text and re.fullmatch(summary.WORD, text) else None

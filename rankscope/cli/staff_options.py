@@ -1,0 +1,83 @@
+"""What `allocation` and `guidelines` share: their options, and reading what those name."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rankscope.analysis.centre.extension import Extension
+from rankscope.cli.terminal import warn
+from rankscope.errors import RankscopeError
+from rankscope.wording import printable
+
+if TYPE_CHECKING:
+    from rankscope.analysis.advice.rulebook import Rulebook
+    from rankscope.analysis.centre.summary import Study
+    from rankscope.pipeline.campaign.sites import Site as SiteSettings
+
+
+class Readers(StrEnum):
+    OWNER = "owner"
+    GROUP = "group"
+    ALL = "all"
+
+
+Sacct = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="Saved output of sacct, or - for standard input. Repeatable."),
+]
+Columns = Annotated[
+    str | None, Option(metavar="JobID,...", help="The --format of a dump that has no header.")
+]
+Since = Annotated[
+    str | None,
+    Option(metavar="D", help="2026-01-31, 2026-01-31T14:00, now-30days, last-month, this-year."),
+]
+Until = Annotated[
+    str | None, Option(metavar="D", help="Likewise. As in Slurm, that day itself is left out.")
+]
+Cluster = Annotated[
+    str | None, Option(metavar="NAME", help="Only this cluster. It names that of a dump without.")
+]
+Extend = Annotated[
+    Extension | None,
+    Option(help="Also estimate for the same user's unprofiled jobs that are alike in this."),
+]
+Site = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="The site whose charge and wording apply.")
+]
+ReadableBy = Annotated[Readers, Option(help="Who may read what is written.")]
+
+
+def warn_of(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(printable(warning))
+
+
+def studies_in(sources: Sequence[Path], workers: int | None) -> list["Study"]:
+    if not sources:
+        return []
+    from rankscope.analysis.centre.sources import gather
+    from rankscope.engine import open_engine
+
+    with open_engine(workers) as engine:
+        gathered = gather(sources, engine)
+    warn_of(gathered.warnings)
+    return gathered.studies
+
+
+def site_named(name: str | None) -> "SiteSettings | None":
+    from rankscope.pipeline.campaign import sites
+
+    try:
+        return sites.load(sites.find(name, Path.cwd())) if name else None
+    except ValueError as error:
+        raise RankscopeError(f"--site: {error}") from error
+
+
+def rulebook_of(site: "SiteSettings | None") -> "Rulebook":
+    from rankscope.analysis.advice.rulebook import rulebook
+
+    return rulebook({})
