@@ -76,10 +76,7 @@ class Collector:
     def finish(self) -> Accounting:
         jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
         jobs, steps = _numbered(jobs, steps)
-        jobs["started"] = (jobs["elapsed_s"] > 0) | (
-            ~jobs["state"].isin(_MAY_NEVER_START)
-            & (jobs["start"].notna() | jobs["elapsed_s"].isna() | ("start" not in self.columns))
-        )
+        jobs["started"] = _have_started(jobs, "start" in self.columns)
         jobs = _with_steps(_once(jobs), steps)
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
         if is_lost.any():
@@ -134,6 +131,14 @@ def _numbered(jobs: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, pd
         ids["cluster"] = jobs["cluster"] = named.pop()
     keys = ids.groupby(["cluster", "id"], sort=False).ngroup().to_numpy()
     return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
+
+
+def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":
+    """A job that never ran can have AllocTRES, and in some versions a Start equal to its End."""
+    may_have = (jobs["start"].notna() | jobs["is_damaged"] | (not has_start)) & ~(
+        jobs["state"].isin(_MAY_NEVER_START) & (jobs["elapsed_s"] == 0)
+    )
+    return (jobs["elapsed_s"] > 0) | (may_have & (jobs["state"] != "PENDING"))
 
 
 def _once(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -29,6 +29,9 @@ class Observed:
     """By column, the line and the text of its first unreadable value."""
     cut: set[str] = field(default_factory=set)
     """Columns in which fixed widths have cut a name."""
+    last_id: str = ""
+    has_job_values: bool = False
+    has_step_zero: bool = False
 
 
 class _Cells:
@@ -67,7 +70,8 @@ class _Cells:
             except ValueError:
                 is_unreadable[at] = True
         if len(rows := np.flatnonzero(is_unreadable[codes])):
-            self.is_damaged[rows] = True
+            # Fixed widths cut the values of the larger jobs, which must not be left out unnoticed.
+            self.is_damaged[rows] |= [not texts[code].endswith("+") for code in codes[rows]]
             self.observed.unreadable[key] += len(rows)
             example = int(self.lines[rows[0]]), texts[codes[rows[0]]]
             self.observed.examples.setdefault(key, example)
@@ -94,7 +98,7 @@ def tables(block: Block, observed: Observed) -> tuple[pd.DataFrame, pd.DataFrame
     for key in set(fields.TIMES) & set(cells.columns):
         if observed.day_first is None:
             observed.day_first = values.puts_day_first(cells.columns[key][1])
-    is_step = _are_steps(cells, block)
+    is_step = _are_steps(cells, block, observed)
     texts = {
         "cluster": cells.text("cluster"),
         "id": cells.text("jobidraw", "jobid", how=_without_step),
@@ -118,23 +122,25 @@ def _without_step(job_id: str) -> str:
     return job_id.partition(".")[0]
 
 
-def _are_steps(cells: _Cells, block: Block) -> Array:
+def _are_steps(cells: _Cells, block: Block, observed: Observed) -> Array:
     """A spreadsheet turns the step `4.0` into `4`, and pandas the job `4` into `4.0`."""
     ids = cells.text("jobid", "jobidraw")
-    is_dotted: Array = np.array(["." in text for text in ids])
+    before = np.array([observed.last_id, *ids[:-1]], object)
+    observed.last_id = ids[-1]
     has_job_values = cells.is_filled(*_OF_JOBS_ONLY)
-    if has_job_values.all() and all(text.endswith(".0") for text in ids):
+    observed.has_job_values |= bool(has_job_values.any())
+    is_zero = np.array([text.endswith(".0") for text in ids])
+    observed.has_step_zero |= bool(is_zero.any())
+    if (has_job_values & is_zero).all():
         return ~has_job_values
-    jobs = cells.text("jobid", "jobidraw", how=_without_step)
-    is_repeat: Array = np.concatenate([[False], jobs[1:] == jobs[:-1]]) & ~is_dotted
-    if has_job_values.any():
-        # A block may start in the middle of a job.
-        is_repeat[0] = not is_dotted[0] and has_job_values[~is_dotted].mean() < 1
+    is_dotted: Array = np.array(["." in text for text in ids])
+    is_repeat: Array = ids == np.array(list(map(_without_step, before)), object)
+    if observed.has_job_values:
         return is_dotted | (is_repeat & ~has_job_values)
-    is_step = is_dotted | (is_repeat & cells.is_filled(*_OF_STEPS_ONLY))
+    is_step: Array = is_dotted | (is_repeat & cells.is_filled(*_OF_STEPS_ONLY))
     is_from_sheet = isinstance(block.layout, Delimited) and block.layout.delimiter in ",;\t"
-    unclear = np.flatnonzero(is_repeat & ~is_step & np.roll(is_dotted, 1))
-    if is_from_sheet and len(unclear) and not any(text.endswith(".0") for text in ids):
+    unclear = np.flatnonzero(is_repeat & ~is_step & (ids != before))
+    if is_from_sheet and len(unclear) and not observed.has_step_zero:
         raise Unreadable(
             f"line {cells.lines[unclear[0]]}: `{ids[unclear[0]]}` may be a step whose `.0` a "
             "spreadsheet has dropped. Import JobID as text, or give sacct's own output"

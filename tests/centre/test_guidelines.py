@@ -1,0 +1,130 @@
+"""The guide, from summaries made by hand."""
+
+import json
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+from rankscope.analysis.advice.rulebook import CAUSES, rulebook
+from rankscope.analysis.centre.summary import Ratio
+from rankscope.analysis.report.centre import phrases
+from rankscope.errors import RankscopeError
+from tests.centre.dumps import job, report, run, shared, size, write
+
+INPUT, GARBAGE = "input_pipeline", "garbage_collection"
+
+
+@pytest.fixture
+def guide(tmp_path):
+    def written(*options):
+        run("guidelines", tmp_path / "in", "--out", tmp_path / "out", *options)
+        return report(tmp_path / "out")["tables"], (tmp_path / "out" / "guidelines.md").read_text()
+
+    return written
+
+
+@pytest.fixture
+def handed_in(tmp_path):
+    tried = [("confirmed", 1.9), ("no_effect", 1.0), ("worse", 0.8), ("failed", None)]
+    for at, (verdict, speedup) in enumerate(tried):
+        trials = [(INPUT, "workers_4", verdict, speedup), (INPUT, "prefetch", "untested", None)]
+        one = size(at, [(INPUT, "slow_input", 0.2 + at / 10)], gpus=4, trials=trials)
+        shared(tmp_path / "in" / f"{at}.json", one)
+    large = size(777123, [(GARBAGE, GARBAGE, 0.1)], ranks=64, gpus=64, wall_s=7200)
+    shared(tmp_path / "in" / "ada.json", large, hardware="AMD MI300X")
+    shared(tmp_path / "in" / "healthy.json", size(9, [], gpus=4))
+
+
+def test_hours_rank_the_advice_and_trials_that_did_not_help_count(handed_in, guide):
+    tables, markdown = guide()
+    first, second = tables["recommendations"]
+    assert (first["cause"], first["status"], first["hardware"]) == (
+        GARBAGE,
+        "predicted",
+        "AMD MI300X",
+    )
+    assert (first["gpu_hours"], second["gpu_hours"]) == pytest.approx((12.8, 5.6))
+    assert (second["status"], second["workloads"], second["trials"]) == ("verified", 4, 4)
+    assert (second["speedup"], second["least_speedup"], second["most_speedup"]) == (1, 0.8, 1.9)
+    verified, predicted = markdown.split("## Verified advice")[1].split("## Predicted advice")
+    assert re.findall("### (.*)", verified) == ["2. Waiting for input (input_pipeline)"]
+    assert re.findall("### (.*)", predicted) == ["1. Garbage collection (garbage_collection)"]
+    assert "4 of 6 profiled workloads" in verified
+    assert "4 trials: 1 confirmed, 1 without effect, 1 worse, 1 failed to run" in verified
+    assert "num_workers=<workers>" in verified
+
+
+def test_with_accounting_the_hours_are_slurms_and_nobody_is_named(handed_in, guide, tmp_path):
+    rows = [job(0, hours=100, gpus=4), job(777123, gpus=64), job(50, hours=116, gpus=4)]
+    tables, markdown = guide("--sacct", write(tmp_path, rows))
+    found = [(row["cause"], row["gpu_hours"]) for row in tables["recommendations"]]
+    assert found == [(INPUT, 80), (GARBAGE, 6.4)]
+    assert "50% of all accounted" in markdown
+    told = "".join(path.read_text() for path in (tmp_path / "out").iterdir())
+    assert not re.search(rf"\bada\b|physics|777123|{tmp_path}", told)
+
+
+def test_a_campaign_handed_in_twice_counts_once_with_its_later_trials(guide, tmp_path):
+    found = [(INPUT, "slow_input", 0.5)]
+    shared(tmp_path / "in" / "early.json", size(1, found))
+    shared(tmp_path / "in" / "late.json", size(1, found, trials=[(INPUT, "x", "confirmed", 2)]))
+    (row,) = guide()[0]["recommendations"]
+    assert (row["workloads"], row["rank_hours"], row["status"]) == (1, 2, "verified")
+
+
+def test_sensible_sizes_end_before_the_first_poor_one(guide, tmp_path):
+    for at, curve in enumerate([(1, 0.9, 0.85, 0.6), (1, 0.7, 0.82, 0.5), (1, 0.95, 0.9, 0.81)]):
+        sizes = [size(at, ranks=4 << n, nodes=1 << n, efficiency=e) for n, e in enumerate(curve)]
+        shared(tmp_path / "in" / f"{at}.json", *sizes, workload="transformer", reduced_bytes=4e8)
+    (row,) = guide()[0]["job_sizes"]
+    assert (row["ranks"], row["nodes"], row["least_ranks"], row["most_ranks"]) == (16, 4, 4, 32)
+    assert (row["still_efficient"], row["reduced_per_step"]) == (1, "100 MB to 1 GB")
+
+
+def test_horovod_is_called_faster_only_beyond_the_noise(guide, tmp_path):
+    for at, ratio in enumerate([(1.2, 1.1, 1.3), (1.05, 0.9, 1.2), (0.7, 0.6, 0.8), (1.5,)]):
+        shared(tmp_path / "in" / f"{at}.json", size(at, against_ddp=Ratio(*ratio)))
+    (row,) = guide()[0]["frameworks"]
+    assert (row["pairs"], row["horovod_faster"], row["ddp_faster"]) == (4, 1, 1)
+    assert row["speedup"] == pytest.approx(1.125)
+
+
+def test_a_summarys_text_stays_text_in_markdown(guide, tmp_path):
+    name = "<b>x</b> | [a](b) *c* _d_ `e` {{ f }}\n# g"
+    sizes = [size(1, [(INPUT, "slow_input", 0.5)], ranks=n, efficiency=1) for n in (1, 2)]
+    shared(tmp_path / "in" / "a.json", *sizes, hardware=name)
+    markdown = guide()[1]
+    tokens = MarkdownIt("commonmark").enable("table").parse(markdown)
+    inline = [child for token in tokens for child in token.children or []]
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert name.replace("\n", " ") in [child.content for child in inline]
+    assert "{{" not in markdown
+
+
+def test_every_cause_and_rule_has_general_wording():
+    assert set(phrases.CAUSES) == set(CAUSES)
+    for rule in rulebook({}).values():
+        assert "<" not in phrases.in_general(rule.title + rule.advice), rule.name
+        assert not re.fullmatch(r"<\w+>", phrases.in_general(rule.change)), rule.name
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: text[:-30], "damaged summary"),
+        (lambda text: text.replace("0.5", "5.0"), "saving_share"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
+    ],
+)
+def test_a_bad_summary_is_refused_alone_and_skipped_among_others(tmp_path, change, cause):
+    bad = shared(tmp_path / "in" / "bad.json", size(1, [(INPUT, "slow_input", 0.5)]))
+    bad.write_text(change(bad.read_text()))
+    with pytest.raises(RankscopeError, match=f"bad.json: .*{cause}"):
+        run("guidelines", bad, "--out", tmp_path / "out")
+    good = shared(tmp_path / "in" / "good.json", size(2, [(GARBAGE, GARBAGE, 0.5)]))
+    good.write_text(json.dumps(json.loads(good.read_text())), "utf-16")
+    assert "bad.json" in run("guidelines", tmp_path / "in", "--out", tmp_path / "out").stderr
+    assert [row["cause"] for row in report(tmp_path / "out")["tables"]["recommendations"]] == [
+        GARBAGE
+    ]

@@ -1,0 +1,50 @@
+"""What is asked of the accounting database, with a script in place of sacct."""
+
+import os
+import re
+from itertools import pairwise
+
+import pytest
+
+from rankscope.errors import RankscopeError
+from tests.centre.dumps import MARCH, table
+
+# It refuses more than two days at once, in the words of slurmdbd's MaxQueryTimeRange.
+STRICT = """#!/bin/sh
+for word; do
+    case $word in --starttime=*) from=${word#*uts};; --endtime=*) to=${word#*uts};; esac
+done
+[ $((to - from)) -le 172800 ] || { echo "sacct: error: Too wide of a date range" >&2; exit 1; }
+echo "$*" >> "$0.log"
+"""
+
+
+def stand_in(folder, monkeypatch, script):
+    (folder / "sacct").write_text(script)
+    (folder / "sacct").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+
+
+def test_a_long_period_is_asked_for_in_adjoining_pieces_that_the_site_allows(tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, STRICT)
+    table("--since=2026-03-01", "--until=2026-03-31", "--account=physics")
+    asked = (tmp_path / "sacct.log").read_text().splitlines()
+    pieces = [list(map(int, re.findall(r"uts(\d+)", line))) for line in asked]
+    assert pieces[0][0] == MARCH.timestamp()
+    assert pieces[-1][1] >= MARCH.timestamp() + 30 * 86400
+    assert all(before[1] == after[0] for before, after in pairwise(pieces))
+    assert len(pieces) == 18
+    assert all("--duplicates" in line and "--accounts=physics" in line for line in asked)
+
+
+def test_a_database_that_is_down_is_no_empty_month(tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, "#!/bin/sh\necho 'sacct: error: Connection refused' >&2\n")
+    with pytest.raises(RankscopeError, match="Connection refused"):
+        table("--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_without_slurm_the_command_for_a_dump_is_named(cli, tmp_path):
+    done = cli("allocation", env=os.environ | {"PATH": str(tmp_path)})
+    assert done.returncode == 2
+    assert re.fullmatch(r"error: sacct is not on PATH.*--sacct FILE.*--duplicates.*\n", done.stderr)

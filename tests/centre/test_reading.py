@@ -1,0 +1,267 @@
+"""sacct's output in the forms in which it arrives."""
+
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from datetime import datetime
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rankscope.errors import RankscopeError
+from rankscope.pipeline.accounting import layouts, values
+from rankscope.pipeline.accounting.dumps import read_dumps
+from tests.centre.dumps import COLUMNS, cells, job, run, step, table, text, write
+
+FIRST = job(7, 300, 26, nodes=2, cpus=8, gpus=4, wait=2, TotalCPU="4-08:00:00")
+ROWS = [
+    FIRST,
+    step(FIRST, "batch", NTasks=1, MaxRSS="1024K", TotalCPU="00:00:00"),
+    step(FIRST, "0", NTasks=4, MaxRSS="512M"),
+    job(8, 400, 2, Account="biology", User="bo", State="CANCELLED by 0", JobName='a, "b"; c'),
+]
+EXPECTED = [("biology", 1, 8, 0, None, None), ("physics", 1, 208, 104, 0.5, 0.25)]
+
+
+def essentials(*arguments):
+    names = ("account", "jobs", "cpu_hours", "gpu_hours", "cpu_efficiency", "memory_efficiency")
+    return [tuple(row[name] for name in names) for row in table(*arguments)]
+
+
+def sheet(rows, delimiter=",", **options):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, **options).writerows(rows)
+    return out.getvalue()
+
+
+def through_a_sheet(date, delimiter):
+    """Dates are respelt, leading zeros go, and the step `7.0` becomes the number 7."""
+
+    def respelt(cell):
+        if re.fullmatch(r"\d{4}-.*T.*", cell):
+            return datetime.fromisoformat(cell).strftime(date)
+        return re.sub(r"^0(?=\d:)|\.0$", "", cell)
+
+    return sheet([[*map(respelt, row), "", ""] for row in cells(ROWS)], delimiter)
+
+
+def fixed_width(rows, widths):
+    def line(row):
+        pairs = zip(row, widths.values(), strict=True)
+        return "".join(f"{c if len(c) <= w else c[: w - 1] + '+':>{w}} " for c, w in pairs) + "\n"
+
+    header, *body = cells(rows, widths)
+    return "".join(map(line, [header, ["-" * width for width in widths.values()], *body]))
+
+
+FORMS = {
+    "plain": text(ROWS),
+    "trailing bar": text(ROWS, end="|"),
+    "unit separator": text(ROWS, delimiter="\x1f"),
+    "long delimiter": text(ROWS, delimiter="#|#"),
+    "reversed columns": text(ROWS, COLUMNS[::-1]),
+    "lower case, bom, crlf": "\ufeff" + text(ROWS).replace("JobID", "jobid").replace("\n", "\r\n"),
+    "utf-16": sheet(cells(ROWS), "\t").encode("utf-16"),
+    "gzip": gzip.compress(text(ROWS).encode()),
+    "title and blank lines": "Usage in March\n\n" + text(ROWS).replace("\n", "\n\n"),
+    "given twice": text(ROWS) * 2,
+    "all quoted": sheet(cells(ROWS), "|", quoting=csv.QUOTE_ALL),
+    "american sheet": through_a_sheet("%m/%d/%Y %I:%M:%S %p", ","),
+    "german sheet": "sep=;\n" + through_a_sheet("%d.%m.%Y %H:%M", ";"),
+    "british sheet": through_a_sheet("%d/%m/%y %H:%M", "\t"),
+    "one cell a line": sheet([[line] for line in text(ROWS).splitlines()], ";"),
+    "split at commas": text(ROWS, end=",,,"),
+    "fixed width": fixed_width(ROWS, dict.fromkeys(COLUMNS, 70)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_figures(tmp_path, form):
+    content = FORMS[form]
+    (tmp_path / "dump").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert essentials("--sacct", tmp_path / "dump", "--since=2026-03-13") == EXPECTED
+    assert read_dumps([tmp_path / "dump"]).warnings == []
+
+
+@pytest.mark.parametrize(
+    "name", ["steps.psv", "allocations-epoch-0x1f.txt", "allocations-no-duplicates.psv"]
+)
+def test_real_dumps_agree_with_a_search_for_their_numbers(corpus, name):
+    path = corpus / "sacct" / f"sacct-22.05-{name}"
+    cpu_s, gpu_s = Counter(), Counter()
+    # Only a job's row has a user and a partition, and nothing after them is free text.
+    for found in re.finditer(r"\|root\|(\w+)\|main\|(.*)", path.read_text().replace("\x1f", "|")):
+        rest = found[2].split("|")
+        cpu_s[found[1]] += int(rest[14])
+        gpu_s[found[1]] += int(rest[7]) * sum(map(int, re.findall(r"gres/gpu=(\d+)", rest[18])))
+    rows = table("--sacct", path)
+    assert {row["account"]: round(row["cpu_hours"] * 3600) for row in rows} == cpu_s
+    assert {row["account"]: round(row["gpu_hours"] * 3600) for row in rows} == gpu_s
+    assert gpu_s["physics"] > 300
+    names = {row["job_id"]: row["name"] for row in table("--sacct", path, "--by=job")}
+    assert (names["18"], names["43"]) == ("a|b c", "line1\nline2")
+
+
+def test_jobs_that_never_started_use_nothing_though_they_list_gpus(corpus):
+    biology, physics = table("--sacct", corpus / "sacct" / "sacct-22.05-never-started.psv")
+    assert (biology["jobs"], biology["attempts"], biology["cpu_hours"]) == (4, 0, 0)
+    assert (physics["jobs"], physics["attempts"]) == (1, 1)
+    assert physics["gpu_hours"] == pytest.approx(3 / 3600)
+
+
+AWKWARD = st.text(st.sampled_from("||\n\n=<>\"', ;7a"), max_size=30)
+
+
+@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(AWKWARD, AWKWARD), min_size=1, max_size=4), st.sampled_from(["", "|"]))
+def test_no_name_or_comment_shifts_a_column(tmp_path, texts, end):
+    rows = [
+        job(100 + at, hours=at + 1, JobName=name, Comment=comment, Account=f"a{at}")
+        for at, (name, comment) in enumerate(texts)
+    ]
+    (tmp_path / "dump").write_text(text(rows, end=end))
+    found = read_dumps([tmp_path / "dump"]).attempts
+    assert found[["id", "name", "account", "cpu_s"]].to_numpy().tolist() == [
+        [str(100 + at), name, f"a{at}", (at + 1) * 4 * 3600] for at, (name, _) in enumerate(texts)
+    ]
+
+
+def test_a_name_that_imitates_a_row_charges_nobody_else(tmp_path):
+    forged = text([job(99, hours=500, Account="biology")]).splitlines()[1]
+    dump = write(tmp_path, [job(1, JobName=f"x\n{forged}\n"), job(2)])
+    assert [row[:3] for row in essentials("--sacct", dump)] == [("physics", 2, 8)]
+    assert "can be split in several ways" in read_dumps([dump]).warnings[0]
+
+
+def test_other_rows_tell_a_name_from_a_comment_where_no_type_does(tmp_path):
+    rows = [job(1), job(2, JobName="a|b"), job(3, Comment="x|y")]
+    dump = write(tmp_path, rows, ["JobID", "JobName", "User", "Account", "Comment"])
+    found = read_dumps([dump])
+    assert (list(found.attempts["name"]), found.warnings) == (["train", "a|b", "train"], [])
+
+
+def test_rows_and_steps_survive_the_edges_of_blocks(tmp_path, monkeypatch):
+    for lines in (1, 2, 3):
+        monkeypatch.setattr(layouts, "BLOCK_LINES", lines)
+        for form in ("plain", "german sheet"):
+            (tmp_path / "dump").write_text(FORMS[form])
+            assert essentials("--sacct", tmp_path / "dump") == EXPECTED
+
+
+def test_a_dump_without_header_needs_its_columns_named(tmp_path):
+    (tmp_path / "dump").write_text(text(ROWS).partition("\n")[2])
+    with pytest.raises(RankscopeError, match="--columns JobID"):
+        table("--sacct", tmp_path / "dump")
+    assert essentials("--sacct", tmp_path / "dump", "--columns", ",".join(COLUMNS)) == EXPECTED
+
+
+def test_the_default_layout_gives_a_partial_report_and_the_command(tmp_path):
+    widths = {"JobID": 12, "JobName": 10, "Partition": 10, "Account": 10, "AllocCPUS": 10}
+    rows = [*ROWS, job(9, JobName="a b\nc", Account="astrophysics", State="OUT_OF_MEMORY")]
+    (tmp_path / "dump").write_text(fixed_width(rows, widths | {"State": 10, "ExitCode": 8}))
+    assert essentials("--sacct", tmp_path / "dump") == [
+        (account, 1, None, None, None, None) for account in ("astrophys+", "biology", "physics")
+    ]
+    warnings = run("allocation", "--sacct", tmp_path / "dump", "--out", tmp_path / "out").stderr
+    assert "has cut some of account" in warnings
+    for told in (warnings, (tmp_path / "out" / "physics" / "index.html").read_text()):
+        assert "CPU hours (AllocCPUS, Elapsed)" in told
+        assert "sacct --allusers --duplicates" in told
+
+
+def test_a_cut_list_of_resources_gives_no_gpu_hours_rather_than_too_few(tmp_path):
+    widths = dict.fromkeys(["JobID", "Account", "Elapsed", "AllocCPUS"], 12) | {"AllocTRES": 32}
+    (tmp_path / "dump").write_text(fixed_width([job(1, gpus=4), job(2), job(3), job(4)], widths))
+    assert essentials("--sacct", tmp_path / "dump")[0][:4] == ("physics", 4, 16, None)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cpu_hours"),
+    [
+        (["Elapsed", "AllocCPUS"], 208),
+        (["Start", "End", "AllocTRES"], 208),
+        (["CPUTimeRAW"], 208),
+        (["Elapsed"], None),
+    ],
+)
+def test_a_handful_of_columns_give_what_they_can(tmp_path, columns, cpu_hours):
+    dump = write(tmp_path, [FIRST | {"CPUTimeRAW": "748,800"}], ["Account", *columns, "JobID"])
+    assert table("--sacct", dump)[0]["cpu_hours"] == cpu_hours
+
+
+@pytest.mark.parametrize(
+    ("asked", "share"), [("1Gc", 0.25), ("2Gn", 0.5), ("16G", 0.125), ("0?", None)]
+)
+def test_memory_asked_for_each_cpu_or_node(tmp_path, asked, share):
+    columns = [name for name in COLUMNS if name != "AllocTRES"]
+    dump = write(tmp_path, [FIRST | {"ReqMem": asked}, *ROWS[1:3]], columns)
+    assert table("--sacct", dump)[0]["memory_efficiency"] == share
+
+
+@pytest.mark.parametrize(
+    ("tres", "gpus"),
+    [
+        ("cpu=1,gres/gpu=4,gres/gpu:a100=4", 4),
+        ("cpu=1,gres/gpu:a100=2,gres/gpu:h100=1", 3),
+        ("cpu=1,gres/gpumem=80G,gres/gpuutil=100", 0),
+    ],
+)
+def test_gpus_count_once(tres, gpus):
+    assert values.allocated(tres).gpus == gpus
+
+
+def test_overlapping_dumps_count_the_latest_state_of_each_attempt(tmp_path):
+    running = job(1, hours=1, State="RUNNING", End="Unknown")
+    pending = job(2, hours=0, State="PENDING", Start="Unknown", End="Unknown")
+    later = write(tmp_path, [job(1, hours=3), job(2, start=5, wait=5)], name="later")
+    (row,) = table("--sacct", later, "--sacct", write(tmp_path, [running, pending]))
+    assert (row["jobs"], row["attempts"], row["cpu_hours"]) == (2, 2, 16)
+
+
+@pytest.mark.parametrize("kept", [20, -30, -6])
+def test_a_dump_that_is_cut_short_keeps_its_whole_rows_and_says_so(tmp_path, kept):
+    whole, last = text([job(1), job(2), job(3)]), text([job(4)]).splitlines()[1]
+    (tmp_path / "dump").write_text(whole + last[:kept])
+    found = read_dumps([tmp_path / "dump"])
+    assert list(found.attempts["id"]) == ["1", "2", "3"]
+    assert "1 line left out" in found.warnings[0]
+    assert "line 5" in found.warnings[0]
+
+
+def test_dates_that_leave_day_and_month_open_are_not_guessed(tmp_path):
+    times = dict.fromkeys(("Submit", "Start", "End"), "03/04/2026 10:00")
+    done = run("allocation", "--sacct", write(tmp_path, [job(1, **times)]), "--since=2026-04-01")
+    assert "line 2: start `03/04/2026 10:00` is no time, or leaves day and month" in done.stderr
+    assert "every job of the dump counts" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b'{"jobs": []}', "JSON"),
+        (b"PK\x03\x04\x14\x00", "Save the sheet as CSV"),
+        (bytes(range(256)) * 9, "no header"),
+        (b"x" * (2 << 20), "longer than the limit"),
+        (gzip.compress(text(ROWS * 50).encode())[:-40], "cut short or corrupt"),
+        (b"JobID|Account|State\nnot|a|row\n", "line 2 does not fit"),
+        (text(ROWS).encode() + text(ROWS, COLUMNS[::-1]).encode(), "other columns"),
+        (b"JobID,Elapsed\n7,1:00:00\n7.batch,1:00:00\n7,1:00:00\n", "line 4: `7` may be a step"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_dumps_are_refused_with_their_cause(tmp_path, content, cause):
+    (tmp_path / "dump").write_bytes(content)
+    with pytest.raises(RankscopeError, match=f"dump: .*{cause}"):
+        read_dumps([tmp_path / "dump"])
+
+
+def test_a_dump_can_come_through_a_pipe(cli):
+    done = cli("allocation", "--sacct=-", "--format=csv", input=text(ROWS))
+    assert [row["cpu_hours"] for row in csv.DictReader(io.StringIO(done.stdout))] == [
+        "8.0",
+        "208.0",
+    ]
