@@ -13,7 +13,6 @@ from rankscope.analysis.centre.burn_down import BurnDown, burn_down
 from rankscope.analysis.centre.extension import Extension
 from rankscope.analysis.centre.jobs import HOURS, Period, in_period
 from rankscope.analysis.centre.join import Joined, joined
-from rankscope.analysis.centre.recommendations import Recommendation, recommendations
 from rankscope.analysis.centre.summary import Study
 from rankscope.pipeline.accounting.attempts import Accounting
 from rankscope.pipeline.accounting.grants import Grant
@@ -66,13 +65,11 @@ class Survey:
     def allocations(self) -> Iterator["Allocation"]:
         rows = self.jobs.groupby("account").indices
         for at, account in enumerate(self.accounts["account"]):
-            hours = self.hours_of(account)
             yield Allocation(
                 self.accounts.iloc[[at]],
                 self.jobs.iloc[rows.get(account, [])],
                 self.burn_down(account),
-                hours,
-                recommendations(self.studies, hours),
+                self.hours_of(account),
             )
 
     def hours_of(self, account: str) -> pd.DataFrame:
@@ -126,7 +123,6 @@ class Allocation:
     burn_down: BurnDown | None
     hours: pd.DataFrame
     """Its rows of `Joined.hours`."""
-    recommendations: list[Recommendation]
 
     @property
     def account(self) -> str:

@@ -17,15 +17,18 @@ _RUNS = {
     "study": "int64",
     "size": "int64",
     **dict.fromkeys(("cluster", "id"), TEXT),
-    **dict.fromkeys(("ranks", "run_nodes", "run_gpus", "wall_s"), "float64"),
+    **dict.fromkeys(("ranks", "run_nodes", "run_gpus", "wall_s", "outside_s"), "float64"),
+    "is_guest": "bool",
 }
-_KEYS = ["account", "study", "size", "is_estimate"]
+_KEYS = ["account", "study", "size", "is_estimate", "step_share"]
+_LONGEST_PROLOGUE_S = 600
 
 
 @dataclass(frozen=True)
 class Joined:
     hours: pd.DataFrame
-    """By `account`, `study`, `size` (their places in the lists) and `is_estimate`."""
+    """By `account`, `study`, `size` (their places in the lists), `is_estimate` and `step_share`:
+    how much of those hours went into steps, as far as is known."""
     warnings: list[str]
 
 
@@ -33,7 +36,7 @@ def _examined_runs(studies: Sequence[Study]) -> pd.DataFrame:
     rows = (
         {"study": at, "size": place, "cluster": run.cluster or "", "id": run.job_id or ""}
         | {"ranks": size.ranks, "run_nodes": size.nodes, "run_gpus": size.gpus}
-        | {"wall_s": run.wall_s}
+        | {"wall_s": run.wall_s, "outside_s": run.outside_steps_s, "is_guest": run.is_guest}
         for at, study in enumerate(studies)
         for place, size in enumerate(study.sizes)
         if size.findings is not None
@@ -49,6 +52,7 @@ def own_hours(studies: Sequence[Study]) -> Joined:
     runs = runs.assign(
         account="",
         is_estimate=False,
+        step_share=_step_share(runs, runs["wall_s"]),
         rank_hours=wall_hours * runs["ranks"],
         gpu_hours=wall_hours * runs["run_gpus"].fillna(0),
     )
@@ -64,10 +68,21 @@ def joined(
     runs = _examined_runs(studies).rename_axis("run").reset_index()
     ran = attempts[attempts["started"]]
     matches, warnings = _matched(runs, ran)
-    parts = matches[["job", "study", "size"]].assign(part=_parts(matches))
+    is_alone = ~(matches["is_guest"] | matches.duplicated("job", keep=False))
+    held_s = matches[["wall_s", "elapsed_s"]].max(axis=1).where(is_alone, matches["wall_s"])
+    parts = matches[["job", "study", "size"]].assign(
+        part=_parts(matches, is_alone), step_share=_step_share(matches, held_s)
+    )
+    if longer := int((held_s > 2 * matches["wall_s"] + _LONGEST_PROLOGUE_S).sum()):
+        warnings.append(
+            f"{counted(longer, 'job')} lasted over twice as long as the run that was profiled in "
+            "it. All its hours count, which is too many if it also did other work"
+        )
     pieces = [jobs[["account", "job", *HOURS]].merge(parts, on="job").assign(is_estimate=False)]
     if rule:
-        pieces.append(_extended(parts, ran, jobs, rule))
+        fills_its_job = ~(matches["run_nodes"] < matches["nodes"])
+        unprofiled = jobs[jobs["started"] & ~jobs["job"].isin(parts["job"])]
+        pieces.append(_extended(parts[fills_its_job & (parts["part"] > 0)], ran, unprofiled, rule))
     hours = pd.concat(pieces, ignore_index=True)
     hours[list(HOURS)] = hours[list(HOURS)].mul(hours["part"], axis=0)
     return Joined(sums(hours, _KEYS).reset_index(), warnings)
@@ -97,18 +112,22 @@ def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[
     return pairs[~is_unclear], warnings
 
 
-def _parts(matches: pd.DataFrame) -> "pd.Series[float]":
+def _step_share(runs: pd.DataFrame, held_s: "pd.Series[float]") -> "pd.Series[float]":
+    """Most of a run that is stopped early is start-up, which no change to a step shortens."""
+    return (1 - runs["outside_s"] / held_s).clip(0, 1).fillna(1.0)
+
+
+def _parts(matches: pd.DataFrame, is_alone: "pd.Series[bool]") -> "pd.Series[float]":
     """A job is its run's. Runs that shared one get their own time in it, and together no more."""
-    by_job = matches.groupby("job")["run"]
-    count = by_job.transform("size")
+    count = matches.groupby("job")["run"].transform("size")
     of_nodes = (matches["run_nodes"] / matches["nodes"]).fillna(1).clip(upper=1)
     own = (matches["wall_s"] / matches["elapsed_s"] * of_nodes).replace(np.inf, np.nan)
-    own = own.fillna(1 / count).where(count > 1, 1.0)
+    own = own.fillna((1 / count).mask(matches["is_guest"], 0.0)).mask(is_alone, 1.0)
     return own / own.groupby(matches["job"]).transform("sum").clip(lower=1)
 
 
 def _extended(
-    parts: pd.DataFrame, ran: pd.DataFrame, jobs: pd.DataFrame, rule: Extension
+    parts: pd.DataFrame, ran: pd.DataFrame, unprofiled: pd.DataFrame, rule: Extension
 ) -> pd.DataFrame:
     """An unprofiled job gets the mean of the profiled ones that are like it, healthy ones too."""
     names = ["account", "user", *(["name"] if rule is Extension.NAME else [])]
@@ -121,7 +140,8 @@ def _extended(
     models = described(ran[ran["job"].isin(parts["job"])]).drop_duplicates("job", keep="last")
     models = models[["job", *keys]].merge(parts, on="job")
     models["part"] /= models.groupby(keys, dropna=False)["part"].transform("sum")
-    others = described(jobs[jobs["started"] & ~jobs["job"].isin(parts["job"])])
+    others = described(unprofiled)
     alike = others.groupby(keys, dropna=False, as_index=False)[list(HOURS)].sum(min_count=1)
     types = dict.fromkeys([*names, "cluster"], object)
-    return alike.astype(types).merge(models.astype(types), on=keys).assign(is_estimate=True)
+    extended = alike.astype(types).merge(models.astype(types), on=keys)
+    return extended.assign(is_estimate=True, step_share=1.0)

@@ -1,21 +1,26 @@
-"""What many studies say of each cause: the hours at stake, and what trials have shown."""
+"""What many studies say of each cause, or each rule: the hours at stake, and what trials showed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
 import pandas as pd
 
+from rankscope.analysis.centre.jobs import HOURS
 from rankscope.analysis.centre.summary import Finding, Size, Study, Trial
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
+
+_Subject = tuple[str, str | None]
+"""A cause, and perhaps one of its rules."""
 
 
 @dataclass
 class Recommendation:
     cause: str
+    rule: str | None
     hours: dict[str, float]
     """By unit, in profiled jobs."""
     estimated_hours: dict[str, float]
@@ -24,8 +29,6 @@ class Recommendation:
     """The savings that were predicted, one for each size at which it was found."""
     is_bound: bool = False
     """Whether some of them are upper bounds."""
-    rules: Counter[str] = field(default_factory=Counter)
-    """At how many sizes each rule found it."""
     trials: list[Trial] = field(default_factory=list)
     hardware: set[str] = field(default_factory=set)
 
@@ -37,36 +40,45 @@ class Recommendation:
         return self.hours[unit] + self.estimated_hours[unit]
 
 
+def _units(hours: pd.DataFrame) -> list[str]:
+    return [unit for unit in ("rank_hours", *HOURS) if unit in hours]
+
+
 def ranking_unit(hours: pd.DataFrame) -> str:
     """GPU hours would leave a job without GPUs out of the ranking."""
     has_gpus = hours["gpu_hours"] > 0
-    if has_gpus.any() and (has_gpus | (hours.select_dtypes(float).sum(axis=1) == 0)).all():
+    if has_gpus.any() and (has_gpus | (hours[_units(hours)].sum(axis=1) == 0)).all():
         return "gpu_hours"
     others = [unit for unit in ("rank_hours", "cpu_hours", "node_hours") if unit in hours]
     return next((unit for unit in others if hours[unit].notna().all()), others[0])
 
 
 def recommendations(
-    studies: Sequence[Study], hours: pd.DataFrame, *, of_all: bool = False
+    studies: Sequence[Study],
+    hours: pd.DataFrame,
+    rules: Container[str] = (),
+    *,
+    of_all: bool = False,
 ) -> list[Recommendation]:
-    """The most hours first. Only sizes that are in `hours` count, unless `of_all`."""
-    units = [name for name in hours.columns if hours[name].dtype == float]
+    """One for each of `rules`, and one for the rest of each cause. The most hours come first.
+
+    Only sizes that are in `hours` count, unless `of_all`.
+    """
     by_size: dict[tuple[int, int], list[dict[Any, Any]]] = defaultdict(list)
     for row in hours.to_dict("records"):
         by_size[row["study"], row["size"]].append(row)
-    found: dict[str, Recommendation] = {}
+    nothing = dict.fromkeys(_units(hours), 0.0)
+    found: dict[_Subject, Recommendation] = {}
     for at, study in enumerate(studies):
         for place, size in enumerate(study.sizes):
             if not (of_all or (at, place) in by_size):
                 continue
-            for cause, findings in _by_cause(size).items():
-                if cause not in found:
-                    nothing = dict.fromkeys(units, 0.0)
-                    found[cause] = Recommendation(cause, nothing, dict(nothing))
-                _add(found[cause], findings, by_size.get((at, place), []))
-                found[cause].studies |= {at} if findings else set()
-                found[cause].hardware.add(study.hardware)
-                found[cause].trials += [t for t in _tried(size) if t.cause == cause]
+            for subject, (findings, trials) in _by_subject(size, rules).items():
+                one = found.setdefault(subject, Recommendation(*subject, {**nothing}, {**nothing}))
+                _add(one, findings, by_size.get((at, place), []))
+                one.studies.add(at)
+                one.hardware.add(study.hardware)
+                one.trials += trials
     unit = ranking_unit(hours)
     return sorted(
         found.values(),
@@ -74,18 +86,26 @@ def recommendations(
     )
 
 
-def _tried(size: Size) -> list[Trial]:
-    return [trial for trial in size.trials if trial.verdict != "untested"]
+def _by_subject(
+    size: Size, rules: Container[str]
+) -> dict[_Subject, tuple[list[Finding], list[Trial]]]:
+    def subject(cause: str, rule: str | None) -> _Subject:
+        return cause, rule if rule and rule in rules else None
 
-
-def _by_cause(size: Size) -> dict[str, list[Finding]]:
-    causes = [found.cause for found in size.findings or []] + [t.cause for t in _tried(size)]
-    return {cause: [f for f in size.findings or [] if f.cause == cause] for cause in causes}
+    evidence: dict[_Subject, tuple[list[Finding], list[Trial]]] = defaultdict(lambda: ([], []))
+    for finding in size.findings or []:
+        evidence[subject(finding.cause, finding.rule)][0].append(finding)
+    for trial in size.trials:
+        if trial.verdict != "untested":
+            # Changes that were tried together name no rule.
+            answered = {f.rule for f in size.findings or [] if f.cause == trial.cause}
+            rule = trial.rule or (answered.pop() if len(answered) == 1 else None)
+            evidence[subject(trial.cause, rule)][1].append(trial)
+    return evidence
 
 
 def _add(to: Recommendation, findings: list[Finding], rows: list[dict[Any, Any]]) -> None:
     """Findings of one cause may be about the same time, so only the largest counts."""
-    to.rules.update(dict.fromkeys(finding.rule for finding in findings if finding.rule).keys())
     largest = max(findings, key=lambda finding: finding.saving_share or 0, default=None)
     if largest is None or largest.saving_share is None:
         return
@@ -94,7 +114,7 @@ def _add(to: Recommendation, findings: list[Finding], rows: list[dict[Any, Any]]
     for row in rows:
         hours = to.estimated_hours if row["is_estimate"] else to.hours
         for unit in hours:
-            hours[unit] += row[unit] * largest.saving_share
+            hours[unit] += row[unit] * row["step_share"] * largest.saving_share
 
 
 def _known(value: float) -> float:
@@ -104,10 +124,17 @@ def _known(value: float) -> float:
 def cause_table(
     found: Sequence[Recommendation], units: Sequence[str], extended: bool
 ) -> pd.DataFrame:
-    """A cause whose saving is unknown has null hours."""
+    return rule_table(found, units, extended).drop(columns="rule")
+
+
+def rule_table(
+    found: Sequence[Recommendation], units: Sequence[str], extended: bool
+) -> pd.DataFrame:
+    """Hours are null where the saving is unknown."""
     rows = [
         {
             "cause": one.cause,
+            "rule": one.rule,
             "status": "verified" if one.is_verified else "predicted",
             "workloads": len(one.studies),
             **{unit: one.hours[unit] if one.shares else None for unit in units},
@@ -122,8 +149,10 @@ def cause_table(
         for one in found
     ]
     hours = [*units, *(f"estimated_{unit}" for unit in units), *_spread("saving_share", [])]
-    schema = {"cause": object, "status": object, "workloads": int} | dict.fromkeys(hours, float)
-    return _table(rows, schema | _OUTCOME_TYPES | {"hardware": object})
+    schema = {"cause": object, "rule": object, "status": object, "workloads": int}
+    return _table(
+        rows, schema | dict.fromkeys(hours, float) | _OUTCOME_TYPES | {"hardware": object}
+    )
 
 
 def trial_table(found: Sequence[Recommendation]) -> pd.DataFrame:
@@ -133,12 +162,10 @@ def trial_table(found: Sequence[Recommendation]) -> pd.DataFrame:
         for name in sorted({trial.trial for trial in one.trials}):
             own = [trial for trial in one.trials if trial.trial == name]
             numerics = any(trial.changes_numerics for trial in own)
-            rows.append(
-                {"cause": one.cause, "trial": name, "changes_numerics": numerics} | _outcomes(own)
-            )
-    table = _table(
-        rows, {"cause": object, "trial": object, "changes_numerics": bool} | _OUTCOME_TYPES
-    )
+            names = {"cause": one.cause, "rule": one.rule, "trial": name}
+            rows.append(names | {"changes_numerics": numerics} | _outcomes(own))
+    schema: dict[str, type] = dict.fromkeys(("cause", "rule", "trial"), object)
+    table = _table(rows, schema | {"changes_numerics": bool} | _OUTCOME_TYPES)
     return table.sort_values(["confirmed", "speedup"], ascending=False, ignore_index=True)
 
 
@@ -166,4 +193,4 @@ _OUTCOME_TYPES: dict[str, type] = {
 
 
 def _table(rows: list[dict[str, Any]], schema: dict[str, type]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=list(schema)).astype(schema)
+    return pd.DataFrame(rows, columns=list(schema), dtype=object).astype(schema)

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from rankscope.analysis.advice.rulebook import Rulebook
 from rankscope.analysis.centre import summary
 from rankscope.analysis.centre.summarising import studies_of
 from rankscope.analysis.centre.summary import Study
@@ -42,6 +45,20 @@ def gather(paths: Sequence[Path], engine: Engine) -> Gathered:
     return Gathered(_distinct(studies), warnings)
 
 
+def without_disabled(study: Study, book: Rulebook) -> Study:
+    """A centre that has switched a rule off does not want to recommend it."""
+    off = {name for name, rule in book.items() if not rule.enabled}
+    sizes = [
+        replace(
+            size,
+            findings=size.findings and [one for one in size.findings if one.rule not in off],
+            trials=[trial for trial in size.trials if trial.rule not in off],
+        )
+        for size in study.sizes
+    ]
+    return replace(study, sizes=sizes)
+
+
 def _studies(path: Path, engine: Engine) -> list[Study]:
     if summary.is_summary(path):
         return summary.read(path)
@@ -75,7 +92,8 @@ def _distinct(studies: list[Study]) -> list[Study]:
         return {run.id for size in study.sizes for run in size.runs}
 
     def progress(study: Study) -> tuple[int, int]:
-        return len(run_ids(study)), sum(len(size.trials) for size in study.sizes)
+        verdicts = [trial.verdict for size in study.sizes for trial in size.trials]
+        return len(run_ids(study)), len(verdicts) - verdicts.count("untested")
 
     kept: list[Study] = []
     taken: set[str] = set()

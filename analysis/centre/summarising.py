@@ -95,7 +95,7 @@ def _size(
         ranks=shape[0],
         nodes=shape[1] or None,
         gpus=own[0].info.gpus or (shape[0] if on_gpus else None),
-        runs=list(map(_run, own)),
+        runs=[_run(run, _amount(row.get("step_us"))) for run in own],
         step_us=_amount(row.get("step_us")),
         efficiency=_amount(row.get("efficiency")),
         findings=findings if is_examined else None,
@@ -103,7 +103,7 @@ def _size(
     )
 
 
-def _run(run: Run) -> summary.Run:
+def _run(run: Run, step_us: float | None) -> summary.Run:
     info = run.info
     digest = hashlib.sha256(msgspec.json.encode([info.cluster, info.job_id, info.wall_s]))
     for table, column in (("timings", "duration_ns"), ("steps", "start_ns"), ("ranks", "events")):
@@ -113,7 +113,17 @@ def _run(run: Run) -> summary.Run:
         cluster=_word(info.cluster),
         job_id=_word(info.job_id),
         wall_s=_amount(info.wall_s),
+        outside_steps_s=_outside_steps_s(run, step_us),
+        is_guest=info.where == "allocation",
     )
+
+
+def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
+    """Steps after the profiled ones are not counted, so it is unknown for a run that went on."""
+    info, steps = run.info, len(set(run.table("timings")["step"].tolist()))
+    if not (info.stops_early and info.state == "completed" and info.wall_s and steps and step_us):
+        return None
+    return _amount(info.wall_s - steps * step_us / 1e6)
 
 
 def _trials(run: Run) -> list[Trial]:
@@ -128,6 +138,7 @@ def _trials(run: Run) -> list[Trial]:
             trials.append(
                 Trial(
                     cause=result.cause,
+                    rule=_word(result.rule),
                     trial=name,
                     verdict=result.verdict,
                     predicted_speedup=_amount(result.predicted_speedup),

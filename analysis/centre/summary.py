@@ -31,6 +31,10 @@ class Run(Struct, frozen=True, kw_only=True):
     cluster: Word | None = None
     job_id: Word | None = None
     wall_s: Amount | None = None
+    outside_steps_s: Amount | None = None
+    """The part of that which went into start-up and profiling, where every step was timed."""
+    is_guest: bool = False
+    """It ran inside an allocation that was made for something else."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -48,6 +52,7 @@ class Ratio(Struct, frozen=True):
 
 class Trial(Struct, frozen=True, kw_only=True):
     cause: Word
+    rule: Word | None = None
     trial: Word
     verdict: Verdict
     predicted_speedup: Amount | None = None

@@ -153,6 +153,7 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
         run = run.but(cluster=slurm.cluster_name(), job_id=job_id)
     attempt = Attempt.of(folder, run)
     _prepare(folder, plan, run, where)
+    run = run.but(where=where, stops_early=attempt.order().stops_early)
     # Before the job exists, so that whoever comes after a kill knows to look for one.
     write_run(folder, run)
     if where != "batch":

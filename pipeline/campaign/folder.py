@@ -53,6 +53,9 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The end of the first failing rank's output."""
     job_id: str | None = None
     cluster: str | None = None
+    where: str | None = None
+    """`batch` in a job of its own, `allocation` in the user's, or `local`. None under `record`."""
+    stops_early: bool = False
     site: str | None = None
     gpus: int | None = None
     """As asked of Slurm, over all nodes."""

@@ -276,6 +276,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     last_lines: str | None = None
     job_id: str | None = None
     cluster: str | None = None
+    where: str | None = None
+    stops_early: bool = False
     site: str | None = None
     gpus: int | None = None
     link_gb_s: float | None = None

@@ -65,10 +65,11 @@ def allocation(
     if extend and not sources:
         raise RankscopeError("--extend needs findings to extend: give summaries or campaigns.")
     settings = staff.site_named(site)
+    book = staff.rulebook_of(settings)
     asked = request.Request(
         sacct or (), columns, since, until, cluster, account or (), grants, anonymize
     )
-    survey = request.survey(asked, staff.studies_in(sources or (), workers))
+    survey = request.survey(asked, staff.studies_in(sources or (), book, workers))
     if settings and settings.charge_per_node_hour:
         survey = replace(
             survey, rate=settings.charge_per_node_hour, charge_unit=settings.charge_unit
@@ -81,7 +82,7 @@ def allocation(
     index = None
     if out:
         folder = Folder(out, FILE_MODES[readable_by])
-        index = write_allocations(survey, staff.rulebook_of(settings), folder)
+        index = write_allocations(survey, book, folder)
         if earlier := earlier_reports(survey, out):
             staff.warn_of([f"{out} still holds earlier reports, on {', '.join(earlier[:10])}"])
     _print(survey, by, format)

@@ -38,7 +38,7 @@ def guidelines(
             "give --sacct FILE, or --since to ask Slurm."
         )
     book = staff.rulebook_of(staff.site_named(site))
-    studies, survey = staff.studies_in(sources, workers), None
+    studies, survey = staff.studies_in(sources, book, workers), None
     if sacct or since:
         asked = request.Request(sacct or (), columns, since, until, cluster)
         survey = replace(request.survey(asked, studies), extension=extend)

@@ -9,7 +9,6 @@ from typer import Option
 
 from rankscope.analysis.centre.extension import Extension
 from rankscope.cli.terminal import warn
-from rankscope.errors import RankscopeError
 from rankscope.wording import printable
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ Extend = Annotated[
     Option(help="Also estimate for the same user's unprofiled jobs that are alike in this."),
 ]
 Site = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="The site whose charge and wording apply.")
+    str | None, Option(metavar="NAME|FILE", help="The site whose charge and advice apply.")
 ]
 ReadableBy = Annotated[Readers, Option(help="Who may read what is written.")]
 
@@ -56,28 +55,25 @@ def warn_of(warnings: Iterable[str]) -> None:
         warn(printable(warning))
 
 
-def studies_in(sources: Sequence[Path], workers: int | None) -> list["Study"]:
+def studies_in(sources: Sequence[Path], book: "Rulebook", workers: int | None) -> list["Study"]:
     if not sources:
         return []
-    from rankscope.analysis.centre.sources import gather
+    from rankscope.analysis.centre.sources import gather, without_disabled
     from rankscope.engine import open_engine
 
     with open_engine(workers) as engine:
         gathered = gather(sources, engine)
     warn_of(gathered.warnings)
-    return gathered.studies
+    return [without_disabled(study, book) for study in gathered.studies]
 
 
 def site_named(name: str | None) -> "SiteSettings | None":
-    from rankscope.pipeline.campaign import sites
+    from rankscope.at_site import load_site
 
-    try:
-        return sites.load(sites.find(name, Path.cwd())) if name else None
-    except ValueError as error:
-        raise RankscopeError(f"--site: {error}") from error
+    return load_site(name) if name else None
 
 
 def rulebook_of(site: "SiteSettings | None") -> "Rulebook":
     from rankscope.analysis.advice.rulebook import rulebook
 
-    return rulebook({})
+    return rulebook(site.advice.as_data() if site else {})

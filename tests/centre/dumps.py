@@ -71,22 +71,24 @@ def report(folder):
     return json.loads((folder / "report.json").read_text())
 
 
-def size(job_id, findings=(), ranks=4, wall_s=3600, cluster="alpha", trials=(), **more):
-    """`findings` are (cause, rule, saving) and `trials` (cause, trial, verdict, speed-up)."""
-    name = f"{cluster}-{job_id}-{ranks}-{wall_s}"
+def size(job_id, findings=(), ranks=4, wall_s=3600, cluster="alpha", trials=(), run=(), **more):
+    """`findings` are (cause, rule, saving), `trials` (cause, trial, verdict, speed-up[, rule])."""
+    own = {"id": f"{cluster}-{job_id}-{ranks}-{wall_s}", "cluster": cluster, "job_id": str(job_id)}
     return summary.Size(
         ranks=ranks,
-        runs=[summary.Run(id=name, cluster=cluster, job_id=str(job_id), wall_s=wall_s)],
+        runs=[summary.Run(wall_s=wall_s, **own, **dict(run))],
         findings=findings
         and [
             summary.Finding(cause=c, rule=r, saving_share=s, basis="replay") for c, r, s in findings
         ],
-        trials=[
-            summary.Trial(cause=c, trial=t, verdict=v, speedup=s and summary.Ratio(s))
-            for c, t, v, s in trials
-        ],
+        trials=[_trial(*trial) for trial in trials],
         **{"nodes": 1} | more,
     )
+
+
+def _trial(cause, name, verdict, speedup, rule=None):
+    ratio = speedup and summary.Ratio(speedup)
+    return summary.Trial(cause=cause, rule=rule, trial=name, verdict=verdict, speedup=ratio)
 
 
 def shared(path, *sizes, hardware="NVIDIA A100", **more):

@@ -48,11 +48,39 @@ def test_hours_rank_the_advice_and_trials_that_did_not_help_count(handed_in, gui
     assert (second["status"], second["workloads"], second["trials"]) == ("verified", 4, 4)
     assert (second["speedup"], second["least_speedup"], second["most_speedup"]) == (1, 0.8, 1.9)
     verified, predicted = markdown.split("## Verified advice")[1].split("## Predicted advice")
-    assert re.findall("### (.*)", verified) == ["2. Waiting for input (input_pipeline)"]
-    assert re.findall("### (.*)", predicted) == ["1. Garbage collection (garbage_collection)"]
+    assert re.findall("### (.*)", verified) == ["2. Training waits for its input"]
+    assert re.findall("### (.*)", predicted) == ["1. Python's garbage collector stops the training"]
     assert "4 of 6 profiled workloads" in verified
     assert "4 trials: 1 confirmed, 1 without effect, 1 worse, 1 failed to run" in verified
     assert "num_workers=<workers>" in verified
+
+
+def test_a_trial_verifies_its_own_rule_and_no_other_of_that_cause(guide, tmp_path):
+    found = [("fusion", "unfused_chains", 0.3), ("fusion", "unfused_optimizer", 0.1)]
+    tried = [("fusion", "fused_optimizer", "confirmed", 1.1, "unfused_optimizer")]
+    shared(tmp_path / "in" / "a.json", size(1, found, trials=tried))
+    tables, markdown = guide()
+    assert [
+        (row["rule"], row["status"], row["rank_hours"]) for row in tables["recommendations"]
+    ] == [
+        ("unfused_chains", "predicted", 1.2),
+        ("unfused_optimizer", "verified", 0.4),
+    ]
+    assert [row["rank_hours"] for row in tables["causes"]] == [1.2]
+    assert markdown.index("fused=True") < markdown.index("## Predicted") < markdown.index("compile")
+
+
+def test_the_sites_own_wording_and_rules_apply(handed_in, guide, tmp_path):
+    shared(tmp_path / "in" / "own.json", size(50, [("communication", "adas_rule", 0.1)], gpus=4))
+    (tmp_path / "site.yaml").write_text(
+        "advice:\n  rules:\n    slow_input: {advice: Stage your data first.}\n"
+        "    garbage_collection: {enabled: false}\n"
+    )
+    tables, markdown = guide("--site", tmp_path / "site.yaml")
+    found = [(row["cause"], row["rule"]) for row in tables["recommendations"]]
+    assert found == [(INPUT, "slow_input"), ("communication", None)]
+    assert "Stage your data first." in markdown
+    assert "adas_rule" not in markdown
 
 
 def test_with_accounting_the_hours_are_slurms_and_nobody_is_named(handed_in, guide, tmp_path):

@@ -89,6 +89,26 @@ def test_runs_that_shared_an_allocation_get_their_own_time_in_it(join):
     assert [row["node_hours"] for row in causes.values()] == pytest.approx([0.5, 0.4])
 
 
+def test_a_run_in_an_interactive_allocation_gets_only_its_own_time_and_is_no_model(join):
+    rows, guest = [job(1, hours=10, nodes=2), job(2, hours=50, nodes=2)], {"is_guest": True}
+    account, causes, *_ = join(rows, [size(1, [INPUT], run=guest)], "--extend=same-size")
+    assert account["profiled_node_hours"] == pytest.approx(1)
+    assert causes["input_pipeline"]["estimated_node_hours"] == 0
+
+
+def test_a_job_far_longer_than_its_recorded_run_is_pointed_out(join):
+    assert "over twice as long" in join([job(1, hours=10)], [size(1, [INPUT])])[3]
+    assert "over twice as long" not in join([job(1, hours=1.2)], [size(1, [INPUT])])[3]
+
+
+def test_start_up_is_profiled_but_cannot_be_won_back(join):
+    sizes = [size(1, [INPUT], run={"outside_steps_s": 2700})]
+    account, causes, *_ = join([job(1), job(2, hours=10)], sizes, "--extend=same-name")
+    row = causes["input_pipeline"]
+    assert account["profiled_node_hours"] == 1
+    assert (row["node_hours"], row["estimated_node_hours"]) == (0.125, 5)
+
+
 def test_a_size_that_was_only_timed_is_not_called_profiled(join):
     account, *_ = join([job(1), job(2)], [size(1, None), size(2, [])])
     assert account["profiled_share"] == 0.5
@@ -97,4 +117,4 @@ def test_a_size_that_was_only_timed_is_not_called_profiled(join):
 def test_a_confirmed_change_comes_before_a_larger_one_that_is_only_predicted(join, tmp_path):
     join([job(1)], [size(1, [INPUT, GARBAGE], trials=[(GARBAGE[0], "gc", "confirmed", 1.1)])])
     page = (tmp_path / "physics" / "index.html").read_text()
-    assert page.index("Garbage collection (verified)") < page.index("for input (predicted)")
+    assert page.index("the training (verified)") < page.index("its input (predicted)")

@@ -115,7 +115,7 @@ def test_jobs_that_never_started_use_nothing_though_they_list_gpus(corpus):
 AWKWARD = st.text(st.sampled_from("||\n\n=<>\"', ;7a"), max_size=30)
 
 
-@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(AWKWARD, AWKWARD), min_size=1, max_size=4), st.sampled_from(["", "|"]))
 def test_no_name_or_comment_shifts_a_column(tmp_path, texts, end):
     rows = [

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from rankscope.analysis.report.centre import folder
+from rankscope.errors import RankscopeError
 from tests.centre.dumps import job, report, run, shared, size, write
 from tests.report.test_page import MARKUP, browser  # noqa: F401
 
@@ -79,6 +80,14 @@ def test_output_is_private_unless_asked_otherwise(two_accounts, tmp_path):
 def test_reports_left_from_an_earlier_run_are_pointed_out(two_accounts):
     run(*two_accounts)
     assert "earlier reports, on biology" in run(*two_accounts, "--account=physics").stderr
+
+
+def test_another_page_in_the_folder_is_not_replaced(two_accounts, tmp_path):
+    run("guidelines", tmp_path / "in", "--out", tmp_path / "out")
+    before = everything_in(tmp_path / "out")
+    with pytest.raises(RankscopeError, match=r"out: holds the index\.html of something else"):
+        run(*two_accounts)
+    assert everything_in(tmp_path / "out") == before
 
 
 def test_no_account_name_leaves_its_folder_or_takes_anothers(tmp_path):

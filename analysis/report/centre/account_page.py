@@ -11,7 +11,14 @@ from rankscope.analysis.advice.rulebook import Rulebook
 from rankscope.analysis.centre import usage
 from rankscope.analysis.centre.allocations import Allocation, Survey, main_unit
 from rankscope.analysis.centre.jobs import HOURS, listing
-from rankscope.analysis.centre.recommendations import cause_table, ranking_unit, trial_table
+from rankscope.analysis.centre.recommendations import (
+    Recommendation,
+    cause_table,
+    ranking_unit,
+    recommendations,
+    rule_table,
+    trial_table,
+)
 from rankscope.analysis.report.centre import phrases
 from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, bars
@@ -36,7 +43,7 @@ _RESOURCES = {"nodes": "Nodes", "gpus": "GPUs", "cpus": "CPUs"}
 class AccountReport:
     own: Allocation
     survey: Survey
-    """Only its settings are read here, never its rows."""
+    """Its rows are never read here, and of its studies only those that `own` has hours of."""
     book: Rulebook
 
     @cached_property
@@ -48,8 +55,18 @@ class AccountReport:
         return main_unit(self.own.totals.iloc[0])
 
     @cached_property
+    def causes(self) -> list[Recommendation]:
+        return recommendations(self.survey.studies, self.own.hours)
+
+    @cached_property
+    def changes(self) -> list[Recommendation]:
+        """Those that a trial has confirmed come first."""
+        found = recommendations(self.survey.studies, self.own.hours, self.book)
+        return sorted(found, key=lambda one: not one.is_verified)
+
+    @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        own, found = self.own, self.own.recommendations
+        own, is_extended = self.own, bool(self.survey.extension)
         over_time = own.burn_down.table(own.account) if own.burn_down else None
         return {
             "account": own.totals,
@@ -60,8 +77,9 @@ class AccountReport:
             "burn_down": pd.DataFrame(columns=["account", "time", *HOURS, "grant_left"])
             if over_time is None
             else over_time,
-            "causes": cause_table(found, HOURS, bool(self.survey.extension)),
-            "trials": trial_table(found),
+            "causes": cause_table(self.causes, HOURS, is_extended),
+            "changes": rule_table(self.changes, HOURS, is_extended),
+            "trials": trial_table(self.changes),
         }
 
     def _by_hours(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -163,18 +181,20 @@ class AccountReport:
             return
         yield f"Profiled jobs hold {listed(shares) or 'an unknown share of the hours'}."
         unit = ranking_unit(self.own.hours)
-        if not self.own.recommendations:
+        if not self.causes:
             yield "Nothing worth changing was found in them."
-        elif (first := self.own.recommendations[0]).hours[unit] > 0:
+        elif (first := self.causes[0]).hours[unit] > 0:
             cause = phrases.cause_name(first.cause).lower()
             yield f"In them, {hours(first.hours[unit], unit)} could be won back from {cause}."
 
     def _changes(self) -> Iterator[Block]:
-        rows = {row["cause"]: row for row in as_rows(self.tables["causes"])}
-        verified_first = sorted(self.own.recommendations, key=lambda one: not one.is_verified)
-        for one in verified_first[:MOST_CHANGES]:
-            yield Heading(f"{phrases.cause_name(one.cause)} ({rows[one.cause]['status']})")
-            yield from advice_blocks(one, rows[one.cause], self.tables["trials"], self.book, [])
+        unit, rows = ranking_unit(self.own.hours), as_rows(self.tables["changes"])
+        for one, row in zip(self.changes[:MOST_CHANGES], rows, strict=False):
+            yield Heading(f"{phrases.symptom(one, self.book)} ({row['status']})")
+            first = [("Recoverable", phrases.recoverable(one, unit))]
+            yield from advice_blocks(one, row, self.book, first)
+        if len(rows) > MOST_CHANGES:
+            yield Paragraph(f"changes.csv lists all {len(rows)}.")
 
     def _hours_columns(self) -> dict[str, Column]:
         return {unit: column for unit, column in HOURS_COLUMNS.items() if self.totals[unit]}

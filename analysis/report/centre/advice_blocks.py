@@ -7,7 +7,7 @@ import pandas as pd
 
 from rankscope.analysis.advice.rulebook import Rulebook
 from rankscope.analysis.centre.extension import Extension
-from rankscope.analysis.centre.recommendations import Recommendation, ranking_unit
+from rankscope.analysis.centre.recommendations import Recommendation, ranking_unit, trial_table
 from rankscope.analysis.report.centre import phrases
 from rankscope.analysis.report.centre.document import Block, Code, Facts, Table, bars
 from rankscope.analysis.report.formats import as_rows
@@ -18,14 +18,17 @@ from rankscope.wording import rounded
 def cause_blocks(
     causes: pd.DataFrame, hours: pd.DataFrame, units: Mapping[str, Column], rule: Extension | None
 ) -> Iterator[Block]:
+    """`causes` may have a column `symptom`."""
     if not len(causes):
         return
     unit = ranking_unit(hours)
     yield Paragraph(
-        "Recoverable hours are the share of a step that a change is predicted to save, times all "
-        "the hours of the profiled job. Causes may overlap, so their hours do not add up."
+        "Recoverable hours are the share of a step that a change is predicted to save, times the "
+        "hours of the profiled job, less its start-up if it was stopped early. Causes may overlap, "
+        "so their hours do not add up."
     )
     columns: dict[str, Column] = {
+        **({"symptom": ("Symptom", str)} if "symptom" in causes else {}),
         "cause": ("Cause", phrases.cause_name),
         "status": ("Evidence", str),
         "workloads": ("Workloads", phrases.count),
@@ -43,37 +46,28 @@ def cause_blocks(
 
 
 def advice_blocks(
-    found: Recommendation,
-    row: Mapping[str, Any],
-    trials: pd.DataFrame,
-    book: Rulebook,
-    first: list[tuple[str, str]],
+    found: Recommendation, row: Mapping[str, Any], book: Rulebook, first: list[tuple[str, str]]
 ) -> Iterator[Block]:
-    """`row` is its row in the table of causes. `first` are facts to put before the others."""
+    """`row` is its row in the table of rules. `first` are facts to put before the others."""
     tried = [
         (
-            "Measured",
-            f"{trial['trial'].replace('_', ' ')}"
-            f"{' (changes the numerics)' if trial['changes_numerics'] else ''}: "
-            f"{phrases.measured(trial)}",
+            phrases.trial_name(trial["trial"]),
+            phrases.measured(trial) + ("; it changes the numerics" * trial["changes_numerics"]),
         )
-        for trial in as_rows(trials[trials["cause"] == found.cause])
+        for trial in as_rows(trial_table([found]))
     ]
+    overall = [("Measured", phrases.measured(row))] if len(tried) != 1 else []
     yield Facts(
         [
+            ("Cause", f"{phrases.cause_name(found.cause)} ({found.cause})"),
             *first,
             ("Predicted saving", phrases.predicted(found)),
-            *(tried or [("Measured", "not tried")]),
+            *overall,
+            *(("Tried" if overall else "Measured", f"{name}: {result}") for name, result in tried),
             ("Seen on", row["hardware"]),
         ]
     )
-    for rule in phrases.rules_of(found, book):
-        yield Facts(
-            [
-                ("Symptom", phrases.in_general(rule.title)),
-                ("Source", rule.source),
-                ("Change", phrases.in_general(rule.advice)),
-            ]
-        )
+    if rule := book.get(found.rule or ""):
+        yield Facts([("Source", rule.source), ("Change", phrases.in_general(rule.advice))])
         if change := phrases.in_general(rule.change):
             yield Code(change)

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from rankscope.errors import RankscopeError
 REPORT_VERSION = 1
 FILE_MODES = {"owner": 0o600, "group": 0o640, "all": 0o644}
 _ROWS_AT_ONCE = 20_000
+_MARKS = ("index.html", "report.json", "guidelines.md")
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,25 @@ class Folder:
     mode: int
     """Of its files."""
 
-    def prepare(self) -> None:
-        """A folder that is not one of our reports keeps its own mode."""
-        is_ours = not self.path.exists() or (self.path / "report.json").exists()
+    def prepare(self, kind: str) -> None:
+        """A folder that is not one of our reports keeps its own mode, and any page that it has."""
         mode = self.mode | (self.mode & 0o444) >> 2
         try:
+            is_ours = not self.path.exists() or self._holds(kind)
+            if not is_ours and (taken := [name for name in _MARKS if (self.path / name).exists()]):
+                raise RankscopeError(
+                    f"{self.path}: holds the {taken[0]} of something else. Choose another --out."
+                )
             self.path.mkdir(mode, parents=True, exist_ok=True)
             if is_ours and (status := self.path.stat()).st_uid == os.getuid():
                 self.path.chmod(mode | status.st_mode & stat.S_ISGID)
         except OSError as error:
             raise self._failure(error) from error
+
+    def _holds(self, kind: str) -> bool:
+        with suppress(FileNotFoundError), (self.path / "report.json").open("rb") as file:
+            return f'"kind":"{kind}"'.encode() in file.read(100)
+        return False
 
     def write(self, name: str, texts: Iterable[str]) -> Path:
         try:
@@ -92,10 +103,11 @@ class Folder:
         tables: Mapping[str, pd.DataFrame | Derived],
     ) -> Path:
         """`index.html`, `report.json` and a CSV file for each table. Returns the page's path."""
-        self.prepare()
+        self.prepare(page.kind)
         for name, table in tables.items():
             self.write(f"{name}.csv", csv_of(table))
-        head = {"format_version": REPORT_VERSION, **about, "summary": page.summary}
+        head = {"format_version": REPORT_VERSION, "kind": page.kind, **about}
+        head["summary"] = page.summary
         self.write("report.json", _report(head, tables))
         return self.write("index.html", [as_html(page)])
 

@@ -16,6 +16,7 @@ from rankscope.analysis.centre.recommendations import (
     cause_table,
     ranking_unit,
     recommendations,
+    rule_table,
     trial_table,
 )
 from rankscope.analysis.centre.summary import Study
@@ -43,6 +44,10 @@ class Guide:
 
     @cached_property
     def found(self) -> list[Recommendation]:
+        return recommendations(self.studies, self.joined.hours, self.book, of_all=True)
+
+    @cached_property
+    def causes(self) -> list[Recommendation]:
         return recommendations(self.studies, self.joined.hours, of_all=True)
 
     @cached_property
@@ -52,10 +57,11 @@ class Guide:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         is_extended = bool(self.survey and self.survey.extension)
-        causes = cause_table(self.found, [self.unit], is_extended)
-        rules = [", ".join(r.name for r in phrases.rules_of(one, self.book)) for one in self.found]
+        symptoms = pd.Series([phrases.symptom(one, self.book) for one in self.found], dtype=object)
+        ranked = rule_table(self.found, [self.unit], is_extended)
         return {
-            "recommendations": causes.assign(rules=pd.Series(rules, dtype=object)),
+            "recommendations": ranked.assign(symptom=symptoms),
+            "causes": cause_table(self.causes, [self.unit], is_extended),
             "trials": trial_table(self.found),
             "job_sizes": sizing.job_sizes(self.studies),
             "frameworks": sizing.frameworks(self.studies),
@@ -63,9 +69,9 @@ class Guide:
 
     def write(self, out: Folder) -> Path:
         page = self.page()
-        out.prepare()
+        index = out.publish(page, {"unit": self.unit, "workloads": self.examined}, self.tables)
         out.write("guidelines.md", [as_markdown(page)])
-        return out.publish(page, {"unit": self.unit, "workloads": self.examined}, self.tables)
+        return index
 
     def page(self) -> Document:
         column: Column = (f"Recoverable {UNITS[self.unit]}", rounded)
@@ -99,21 +105,15 @@ class Guide:
         if not self.found:
             yield "Nothing worth changing was found." if self.examined else "So there is no advice."
             return
-        first = self.found[0]
+        first = self.causes[0]
         if first.at_stake(self.unit) > 0:
-            yield f"{phrases.cause_name(first.cause)} costs the most: {self._recoverable(first)}."
+            cause = phrases.cause_name(first.cause)
+            yield f"{cause} costs the most: {phrases.recoverable(first, self.unit)}."
         verified = sum(one.is_verified for one in self.found)
         yield (
             f"Of {counted(len(self.found), 'recommendation')}, {verified or 'none'} had a gain "
             "confirmed by a trial. The workloads are those that were handed in, not a fair sample."
         )
-
-    def _recoverable(self, one: Recommendation) -> str:
-        if not one.shares or pd.isna(one.hours[self.unit]):
-            return "not known"
-        text = f"{hours(one.hours[self.unit], self.unit)} in profiled jobs"
-        more = one.estimated_hours[self.unit]
-        return f"{text}, and an estimated {rounded(more)} in others" if more else text
 
     def _advice(self, verified: bool) -> Iterator[Block]:
         rows = as_rows(self.tables["recommendations"])
@@ -128,10 +128,10 @@ class Guide:
             )
         for at in chosen:
             one = self.found[at]
-            yield Heading(f"{at + 1}. {phrases.cause_name(one.cause)} ({one.cause})")
+            yield Heading(f"{at + 1}. {rows[at]['symptom']}")
             common = f"{len(one.studies):,} of {counted(self.examined, 'profiled workload')}"
-            first = [("Recoverable", self._recoverable(one)), ("Found in", common)]
-            yield from advice_blocks(one, rows[at], self.tables["trials"], self.book, first)
+            first = [("Recoverable", phrases.recoverable(one, self.unit)), ("Found in", common)]
+            yield from advice_blocks(one, rows[at], self.book, first)
 
     def _sizes(self) -> Iterator[Block]:
         if not len(table := self.tables["job_sizes"]):

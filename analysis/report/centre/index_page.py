@@ -19,12 +19,14 @@ from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope.analysis.report.page import Column, Paragraph, grid
 from rankscope.wording import counted, percent
 
+_KIND = "Index of allocations"
+
 
 def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
     """Returns the path of the index, which is written last."""
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
-    out.prepare()
+    out.prepare(_KIND)
     for own in survey.allocations():
         report = AccountReport(own, survey, book)
         folder = Folder(out.path / folder_name(own.account), out.mode)
@@ -75,4 +77,4 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
         ),
         "What is missing": [Paragraph(text) for text in phrases.gap_notes(gaps)],
     }
-    return Document("Index", "Allocations", phrases.period(survey.span), summary, sections)
+    return Document(_KIND, "Allocations", phrases.period(survey.span), summary, sections)

@@ -1,10 +1,12 @@
 """Wording that the pages for staff share."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from rankscope.analysis.advice.rulebook import Rule, Rulebook, filled
+from rankscope.analysis.advice.rulebook import Rulebook, filled
 from rankscope.analysis.centre.jobs import Period
 from rankscope.analysis.centre.recommendations import Recommendation
 from rankscope.analysis.report.page import Column
@@ -49,6 +51,22 @@ _VERDICTS = {
     "inconclusive": "inconclusive",
     "failed": "failed to run",
 }
+# Those of `verify` whose names do not speak for themselves.
+_TRIALS = {
+    r"workers_(\d+)": r"num_workers=\1",
+    "prefetch": "a larger prefetch_factor",
+    r"bucket_([\d.]+)mb": r"bucket_cap_mb=\1",
+    "all_parameters_used": "find_unused_parameters=False",
+    r"fusion_(\d+)mb": r"Horovod's fusion threshold at \1 MiB",
+    r"cycle_(\d+)ms": r"Horovod's cycle time at \1 ms",
+    "compress": "gradients sent in half precision",
+    r"threads_(\d+)": r"set_num_threads(\1)",
+    "bind": "each rank bound to its own cores",
+    "gc": "gc.freeze() and a higher threshold",
+    "compile": "torch.compile",
+    "no_sync": "no_sync()",
+    "combined": "several changes together",
+}
 # For the rules whose wording is filled in from one run's own facts.
 _IN_GENERAL = {
     "compression": "model.register_comm_hook(None, default_hooks.bf16_compress_hook)  # DDP\n"
@@ -71,9 +89,17 @@ def in_general(wording: str) -> str:
     return filled(wording, _Blanks())
 
 
-def rules_of(found: Recommendation, book: Rulebook) -> list[Rule]:
-    """The most frequent first. A rule that only its user's site file knows has no wording here."""
-    return [book[name] for name, _ in found.rules.most_common() if name in book]
+def symptom(found: Recommendation, book: Rulebook) -> str:
+    """A rule that only its user's site file knows has no wording here."""
+    rule = book.get(found.rule or "")
+    return in_general(rule.title) if rule else cause_name(found.cause)
+
+
+def trial_name(trial: str) -> str:
+    for pattern, wording in _TRIALS.items():
+        if found := re.fullmatch(pattern, trial):
+            return found.expand(wording)
+    return trial.replace("_", " ")
 
 
 def cause_name(cause: str) -> str:
@@ -120,6 +146,14 @@ def between(least: float, most: float, text: Any) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def recoverable(found: Recommendation, unit: str) -> str:
+    if not found.shares or math.isnan(found.hours[unit]):
+        return "not known"
+    text = f"{hours(found.hours[unit], unit)} in profiled jobs"
+    more = found.estimated_hours[unit]
+    return f"{text}, and an estimated {rounded(more)} in others" if more > 0 else text
 
 
 def predicted(found: Recommendation) -> str:
