@@ -52,7 +52,7 @@ def own_hours(studies: Sequence[Study]) -> Joined:
     runs = runs.assign(
         account="",
         is_estimate=False,
-        step_share=_step_share(runs, runs["wall_s"]),
+        step_share=_step_share(runs["outside_s"], runs["wall_s"]),
         rank_hours=wall_hours * runs["ranks"],
         gpu_hours=wall_hours * runs["run_gpus"].fillna(0),
     )
@@ -70,14 +70,17 @@ def joined(
     matches, warnings = _matched(runs, ran)
     is_alone = ~(matches["is_guest"] | matches.duplicated("job", keep=False))
     held_s = matches[["wall_s", "elapsed_s"]].max(axis=1).where(is_alone, matches["wall_s"])
-    parts = matches[["job", "study", "size"]].assign(
-        part=_parts(matches, is_alone), step_share=_step_share(matches, held_s)
-    )
-    if longer := int((held_s > 2 * matches["wall_s"] + _LONGEST_PROLOGUE_S).sum()):
+    is_far_longer = held_s > 2 * matches["wall_s"] + _LONGEST_PROLOGUE_S
+    if longer := int(is_far_longer.sum()):
         warnings.append(
             f"{counted(longer, 'job')} lasted over twice as long as the run that was profiled in "
             "it. All its hours count, which is too many if it also did other work"
         )
+    prologue_s = (held_s - matches["wall_s"]).mask(is_far_longer, 0.0)
+    parts = matches[["job", "study", "size"]].assign(
+        part=_parts(matches, is_alone),
+        step_share=_step_share(matches["outside_s"] + prologue_s, held_s),
+    )
     pieces = [jobs[["account", "job", *HOURS]].merge(parts, on="job").assign(is_estimate=False)]
     if rule:
         fills_its_job = ~(matches["run_nodes"] < matches["nodes"])
@@ -112,9 +115,9 @@ def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[
     return pairs[~is_unclear], warnings
 
 
-def _step_share(runs: pd.DataFrame, held_s: "pd.Series[float]") -> "pd.Series[float]":
+def _step_share(outside_s: "pd.Series[float]", held_s: "pd.Series[float]") -> "pd.Series[float]":
     """Most of a run that is stopped early is start-up, which no change to a step shortens."""
-    return (1 - runs["outside_s"] / held_s).clip(0, 1).fillna(1.0)
+    return (1 - outside_s / held_s).clip(0, 1).fillna(1.0)
 
 
 def _parts(matches: pd.DataFrame, is_alone: "pd.Series[bool]") -> "pd.Series[float]":

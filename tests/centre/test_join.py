@@ -102,7 +102,7 @@ def test_a_job_far_longer_than_its_recorded_run_is_pointed_out(join):
 
 
 def test_start_up_is_profiled_but_cannot_be_won_back(join):
-    sizes = [size(1, [INPUT], run={"outside_steps_s": 2700})]
+    sizes = [size(1, [INPUT], wall_s=3500, run={"outside_steps_s": 2600})]
     account, causes, *_ = join([job(1), job(2, hours=10)], sizes, "--extend=same-name")
     row = causes["input_pipeline"]
     assert account["profiled_node_hours"] == 1

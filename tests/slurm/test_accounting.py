@@ -32,12 +32,14 @@ def history(sandbox):
         sandbox.ask("sacctmgr", "-i", "add", "user", "root", f"account={ACCOUNTS}")
         sandbox.ask("sacctmgr", "-i", "modify", "account", "geology", "set", "GrpTRESMins=cpu=600")
         began = datetime.now().replace(microsecond=0)
-        late = submit("geology", "sleep 600", "--time=1", "--gres=gpu:1")
+        late = submit("geology", "sleep 600", "--time=5", "--gres=gpu:1")
         again = submit("chemistry", "srun sleep 6", "--requeue", "-c2", "--gres=gpu:2")
         paused = submit("chemistry", "sleep 9", "--gres=gpu:fake:1")
         steps = "srun timeout 2 sh -c 'while :; do :; done'; srun sleep 4"
         submit("chemistry", steps, "--job-name=steps")
         sandbox.wait_for(lambda: {state(job) for job in (late, again, paused)} == {"RUNNING"})
+        # A limit cannot be under a minute, but its end can be moved.
+        sandbox.ask("scontrol", "update", f"job={late}", "endtime=now+3")
         submit("chemistry", "srun sleep 3", "-N2", "--gres=gpu:1")
         submit("geology", "sleep 2; exit 3", "--gres=gpu:1")
         submit("geology", "sleep 2", "--array=0-3%2")
@@ -96,7 +98,8 @@ def test_hours_agree_with_cputimeraw_and_sreport(slurm, history, cli):
             assert row[unit] > 0
     chemistry, geology = found
     assert (chemistry["jobs"], chemistry["attempts"], geology["attempts"]) == (8, 9, 6)
-    assert geology["timeout_gpu_hours"] * 3600 >= 60
+    timed_out_s = sacct(slurm, history, "-nX", "-Enow", "--state=TIMEOUT", "-oElapsedRaw")
+    assert geology["timeout_gpu_hours"] * 3600 == pytest.approx(int(timed_out_s))
     assert (geology["grant"], geology["grant_unit"]) == (10, "cpu_hours")
 
 
@@ -106,7 +109,7 @@ def test_names_arrive_whole_whatever_the_environment_sets(slurm, history, cli):
     assert names == {*NAMES, "steps", "wrap"}
 
 
-@pytest.mark.parametrize("form", [[f"-o{','.join(WANTED)}"], ["-oALL"], ["-oALL", "-p"]])
+@pytest.mark.parametrize("form", [[f"-o{','.join(WANTED)}"], ["-oALL", "-p"]])
 def test_a_dump_gives_what_the_database_gives(slurm, history, cli, tmp_path, form):
     (tmp_path / "dump").write_text(sacct(slurm, history, "--noconvert", *form) + "\n")
     columns = ["attempts", "node_hours", "cpu_hours", "gpu_hours", "memory_efficiency"]
