@@ -48,7 +48,9 @@ def _examined_runs(studies: Sequence[Study]) -> pd.DataFrame:
 def own_hours(studies: Sequence[Study]) -> Joined:
     """Without accounting, each run counts for as long as it ran."""
     runs = _examined_runs(studies)
-    wall_hours = runs["wall_s"].fillna(0) / 3600
+    untimed = int(runs["wall_s"].isna().sum())
+    runs = runs.dropna(subset="wall_s")
+    wall_hours = runs["wall_s"] / 3600
     runs = runs.assign(
         account="",
         is_estimate=False,
@@ -56,7 +58,6 @@ def own_hours(studies: Sequence[Study]) -> Joined:
         rank_hours=wall_hours * runs["ranks"],
         gpu_hours=wall_hours * runs["run_gpus"].fillna(0),
     )
-    untimed = int(runs["wall_s"].isna().sum())
     warnings = [f"{counted(untimed, 'run')} of unknown length, with no hours"] if untimed else []
     return Joined(sums(runs, _KEYS, ["rank_hours", "gpu_hours"]).reset_index(), warnings)
 

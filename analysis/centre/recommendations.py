@@ -24,6 +24,8 @@ class Recommendation:
     hours: dict[str, float]
     """By unit, in profiled jobs."""
     estimated_hours: dict[str, float]
+    has_hours: bool = False
+    """Whether a saving is known for any job whose length is."""
     studies: set[int] = field(default_factory=set)
     shares: list[float] = field(default_factory=list)
     """The savings that were predicted, one for each size at which it was found."""
@@ -111,6 +113,7 @@ def _add(to: Recommendation, findings: list[Finding], rows: list[dict[Any, Any]]
         return
     to.shares.append(largest.saving_share)
     to.is_bound |= largest.basis == "bound"
+    to.has_hours |= bool(rows)
     for row in rows:
         hours = to.estimated_hours if row["is_estimate"] else to.hours
         for unit in hours:
@@ -130,16 +133,16 @@ def cause_table(
 def rule_table(
     found: Sequence[Recommendation], units: Sequence[str], extended: bool
 ) -> pd.DataFrame:
-    """Hours are null where the saving is unknown."""
+    """Hours are null where the saving, or every job's length, is unknown."""
     rows = [
         {
             "cause": one.cause,
             "rule": one.rule,
             "status": "verified" if one.is_verified else "predicted",
             "workloads": len(one.studies),
-            **{unit: one.hours[unit] if one.shares else None for unit in units},
+            **{unit: one.hours[unit] if one.has_hours else None for unit in units},
             **{
-                f"estimated_{unit}": one.estimated_hours[unit] if one.shares and extended else None
+                f"estimated_{unit}": one.estimated_hours[unit] if one.has_hours and extended else None
                 for unit in units
             },
             **_spread("saving_share", one.shares),

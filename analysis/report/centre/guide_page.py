@@ -94,7 +94,8 @@ class Guide:
     def summary(self) -> Iterator[str]:
         own = self.joined.hours[~self.joined.hours["is_estimate"]]
         profiled = own[self.unit].sum()
-        basis = f"{counted(self.examined, 'workload')} profiled, in {hours(profiled, self.unit)}"
+        basis = f"{counted(self.examined, 'workload')} profiled"
+        basis += f", in {hours(profiled, self.unit)}" if profiled else ""
         if not self.survey:
             yield f"{basis}. Without accounting, their share of the machine's hours is unknown."
         elif (whole := self.survey.jobs[self.unit].sum(skipna=False)) > 0:

@@ -149,7 +149,7 @@ def times(ratio: float) -> str:
 
 
 def recoverable(found: Recommendation, unit: str) -> str:
-    if not found.shares or math.isnan(found.hours[unit]):
+    if not found.has_hours or math.isnan(found.hours[unit]):
         return "not known"
     text = f"{hours(found.hours[unit], unit)} in profiled jobs"
     more = found.estimated_hours[unit]
