@@ -35,11 +35,11 @@ class Plant:
 # The largest share of a step is not the most hours, and the accounts take turns.
 PLANTS = [
     Plant("straggler", "physics", "--stall-ms=80 --only-rank=1", 2, 120),
-    Plant("redundant_allreduce", "biology", "--sync-always", 2, 40, ACCUMULATING),
-    Plant("garbage_collection", "physics", "--collect=1", 1, 60),
-    Plant("input_pipeline", "biology", "--read-ms=200", 1, 12),
-    Plant("checkpoint_io", "physics", "--save-mb=60 --only-rank=0", 1, 25),
-    Plant("host_overhead", "biology", "--log-lines=200000", 1, 15),
+    Plant("garbage_collection", "biology", "--collect=1", 1, 55),
+    Plant("redundant_allreduce", "physics", "--sync-always", 2, 22, ACCUMULATING),
+    Plant("input_pipeline", "biology", "--read-ms=200", 1, 15),
+    Plant("host_overhead", "physics", "--log-lines=300000", 1, 10, "cnn"),
+    Plant("checkpoint_io", "biology", "--save-mb=60 --only-rank=0", 1, 10),
 ]
 
 

@@ -142,7 +142,9 @@ def rule_table(
             "workloads": len(one.studies),
             **{unit: one.hours[unit] if one.has_hours else None for unit in units},
             **{
-                f"estimated_{unit}": one.estimated_hours[unit] if one.has_hours and extended else None
+                f"estimated_{unit}": one.estimated_hours[unit]
+                if one.has_hours and extended
+                else None
                 for unit in units
             },
             **_spread("saving_share", one.shares),

@@ -1,5 +1,6 @@
 """Every attempt of every job, once, however many dumps or queries list it."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -76,6 +77,7 @@ class Collector:
     def finish(self) -> Accounting:
         jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
         jobs, steps = _numbered(jobs, steps)
+        jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
         jobs = _with_steps(_once(jobs), steps)
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
@@ -131,6 +133,16 @@ def _numbered(jobs: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, pd
         ids["cluster"] = jobs["cluster"] = named.pop()
     keys = ids.groupby(["cluster", "id"], sort=False).ngroup().to_numpy()
     return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
+
+
+def _spelt_alike(accounts: "pd.Series[str]") -> "pd.Series[str]":
+    """Slurm knows no case in an account's name. The commonest spelling stands for all."""
+    usual: dict[str, str] = {}
+    spellings = {
+        name: usual.setdefault(unicodedata.normalize("NFKC", name).lower(), name)
+        for name in map(str, accounts.value_counts().index)
+    }
+    return accounts.map(spellings).astype(object)
 
 
 def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":

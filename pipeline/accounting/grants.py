@@ -41,7 +41,8 @@ class _Entry(Section):
 
 def read_grants(path: Path) -> dict[str, Grant]:
     document, grants = documents.read(path), {}
-    for account, values in document.values.items():
+    for account in dict.fromkeys(str(key[0]) for key in document.places):
+        values = document.values.get(account, {})
         places = {key[1:]: place for key, place in document.places.items() if key[0] == account}
         own = documents.Document(document.name, values, places)
         entry = own.validate(_Entry)

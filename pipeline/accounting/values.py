@@ -29,6 +29,10 @@ _DATE = re.compile(
     r"(\d{1,4})([./-])(\d\d?)\2(\d{1,4}),?[ T]+(\d\d?):(\d\d)(?::(\d\d))?(?:\s([AP])M)?",
     re.IGNORECASE,
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = re.compile(
+    rf"^(\d\d?)[ -]({'|'.join(_MONTHS)})[a-z]*[ -](?:20)?(\d\d)\b", re.IGNORECASE
+)
 _SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}[.,]\d{4,}")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
@@ -114,13 +118,17 @@ def moment(text: str, day_first: bool | None = True) -> float:
         if _SPREADSHEET_DAY.fullmatch(text):
             since_epoch = timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
             return (_SPREADSHEET_EPOCH + since_epoch).timestamp()
-        if found := _DATE.fullmatch(text):
+        if found := _DATE.fullmatch(_MONTH_NAME.sub(_month_number, text)):
             return _local_time(found, day_first).timestamp()
     except (OverflowError, OSError) as error:
         raise ValueError(text) from error
     if (epoch := count(text)) and not 1e8 < epoch < 1e10:
         raise ValueError(text)
     return epoch or nan
+
+
+def _month_number(found: re.Match[str]) -> str:
+    return f"20{found[3]}/{_MONTHS.index(found[2].lower()) + 1}/{found[1]}"
 
 
 def puts_day_first(texts: Iterable[str]) -> bool | None:

@@ -72,6 +72,7 @@ FORMS = {
     "american sheet": through_a_sheet("%m/%d/%Y %I:%M:%S %p", ","),
     "german sheet": "sep=;\n" + through_a_sheet("%d.%m.%Y %H:%M", ";"),
     "british sheet": through_a_sheet("%d/%m/%y %H:%M", "\t"),
+    "months by name": through_a_sheet("%d-%b-%y %H:%M", ","),
     "one cell a line": sheet([[line] for line in text(ROWS).splitlines()], ";"),
     "split at commas": text(ROWS, end=",,,"),
     "fixed width": fixed_width(ROWS, dict.fromkeys(COLUMNS, 70)),
@@ -211,6 +212,11 @@ def test_memory_asked_for_each_cpu_or_node(tmp_path, asked, share):
 )
 def test_gpus_count_once(tres, gpus):
     assert values.allocated(tres).gpus == gpus
+
+
+def test_an_account_retyped_in_capitals_is_the_same_account(tmp_path):
+    dump = write(tmp_path, [job(1, Account="PHYSICS"), job(2), job(3)])
+    assert [row[:3] for row in essentials("--sacct", dump)] == [("physics", 3, 12)]
 
 
 def test_overlapping_dumps_count_the_latest_state_of_each_attempt(tmp_path):

@@ -91,7 +91,7 @@ def test_another_page_in_the_folder_is_not_replaced(two_accounts, tmp_path):
 
 
 def test_no_account_name_leaves_its_folder_or_takes_anothers(tmp_path):
-    names = ["../up", "index.html", "a/b", "a_b", "A_B", "."]
+    names = ["../up", "index.html", "a/b", "a_b", "A b", "."]
     dump = write(tmp_path, [job(id, Account=name) for id, name in enumerate(names)])
     run("allocation", "--sacct", dump, "--out", tmp_path / "out")
     found = [report(path.parent)["account"] for path in tmp_path.glob("out/*/report.json")]

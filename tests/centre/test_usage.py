@@ -125,6 +125,7 @@ def test_a_grant_counts_from_its_own_start_and_says_when_it_runs_out(tmp_path):
         ("physics: {gpu_hours: 5, charge: 3}", "exactly one"),
         ("physics: {gpu_hours: 5, end: 2026-01-01}", "needs a `start`"),
         ("physics: {gpu_hours: 5, start: 1/2/26}", "is no date"),
+        ("physics:", "exactly one"),
         ("physics: 5", "key: value"),
     ],
 )
