@@ -12,6 +12,8 @@ from rankscope.analysis.centre.jobs import HOURS
 from rankscope.analysis.centre.summary import Finding, Size, Study, Trial
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
+STATUSES = ("verified", "predicted", "did_not_help")
+"""The best-supported first."""
 
 _Subject = tuple[str, str | None]
 """A cause, and perhaps one of its rules."""
@@ -35,8 +37,12 @@ class Recommendation:
     hardware: set[str] = field(default_factory=set)
 
     @property
-    def is_verified(self) -> bool:
-        return any(trial.verdict == "confirmed" for trial in self.trials)
+    def status(self) -> str:
+        """One of `STATUSES`."""
+        verdicts = {trial.verdict for trial in self.trials}
+        if "confirmed" in verdicts:
+            return "verified"
+        return "did_not_help" if verdicts & {"no_effect", "worse"} else "predicted"
 
     def at_stake(self, unit: str) -> float:
         return self.hours[unit] + self.estimated_hours[unit]
@@ -138,7 +144,7 @@ def rule_table(
         {
             "cause": one.cause,
             "rule": one.rule,
-            "status": "verified" if one.is_verified else "predicted",
+            "status": one.status,
             "workloads": len(one.studies),
             **{unit: one.hours[unit] if one.has_hours else None for unit in units},
             **{

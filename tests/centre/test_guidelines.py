@@ -70,6 +70,15 @@ def test_a_trial_verifies_its_own_rule_and_no_other_of_that_cause(guide, tmp_pat
     assert markdown.index("fused=True") < markdown.index("## Predicted") < markdown.index("compile")
 
 
+def test_advice_that_was_tried_in_vain_is_no_longer_called_predicted(guide, tmp_path):
+    found = [(INPUT, "slow_input", 0.5), (GARBAGE, GARBAGE, 0.1)]
+    tried = [(INPUT, "workers_4", "worse", 0.9), (GARBAGE, "gc", "inconclusive", 1.1)]
+    shared(tmp_path / "in" / "a.json", size(1, found, trials=tried))
+    tables, markdown = guide()
+    assert [row["status"] for row in tables["recommendations"]] == ["did_not_help", "predicted"]
+    assert "num_workers=4: 0.90" in markdown.split("## Advice that has not helped")[1]
+
+
 def test_the_sites_own_wording_and_rules_apply(handed_in, guide, tmp_path):
     shared(tmp_path / "in" / "own.json", size(50, [("communication", "adas_rule", 0.1)], gpus=4))
     (tmp_path / "site.yaml").write_text(

@@ -12,6 +12,7 @@ from rankscope.analysis.centre import usage
 from rankscope.analysis.centre.allocations import Allocation, Survey, main_unit
 from rankscope.analysis.centre.jobs import HOURS, listing
 from rankscope.analysis.centre.recommendations import (
+    STATUSES,
     Recommendation,
     cause_table,
     ranking_unit,
@@ -60,9 +61,9 @@ class AccountReport:
 
     @cached_property
     def changes(self) -> list[Recommendation]:
-        """Those that a trial has confirmed come first."""
+        """The best-supported first."""
         found = recommendations(self.survey.studies, self.own.hours, self.book)
-        return sorted(found, key=lambda one: not one.is_verified)
+        return sorted(found, key=lambda one: STATUSES.index(one.status))
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -95,12 +96,7 @@ class AccountReport:
         sections: dict[str, list[Block]] = {
             "Use over time": [chart] if chart else [],
             "Where the profiled hours went": list(
-                cause_blocks(
-                    self.tables["causes"],
-                    self.own.hours,
-                    self._hours_columns(),
-                    self.survey.extension,
-                )
+                cause_blocks(self.tables["causes"], self.own.hours, self.survey.extension)
             ),
             "Best-supported changes": list(self._changes()),
             "Users": self._groups("users", "user") if has_jobs else [],
@@ -183,21 +179,21 @@ class AccountReport:
         unit = ranking_unit(self.own.hours)
         if not self.causes:
             yield "Nothing worth changing was found in them."
-        elif (first := self.causes[0]).hours[unit] > 0:
-            cause = phrases.cause_name(first.cause).lower()
-            yield f"In them, {hours(first.hours[unit], unit)} could be won back from {cause}."
+        elif (first := self.causes[0]).at_stake(unit) > 0:
+            yield phrases.costliest(first, unit)
 
     def _changes(self) -> Iterator[Block]:
         unit, rows = ranking_unit(self.own.hours), as_rows(self.tables["changes"])
         for one, row in zip(self.changes[:MOST_CHANGES], rows, strict=False):
-            yield Heading(f"{phrases.symptom(one, self.book)} ({row['status']})")
+            yield Heading(f"{phrases.symptom(one, self.book)} ({phrases.spaced(one.status)})")
             first = [("Recoverable", phrases.recoverable(one, unit))]
             yield from advice_blocks(one, row, self.book, first)
         if len(rows) > MOST_CHANGES:
             yield Paragraph(f"changes.csv lists all {len(rows)}.")
 
     def _hours_columns(self) -> dict[str, Column]:
-        return {unit: column for unit, column in HOURS_COLUMNS.items() if self.totals[unit]}
+        """The main unit first, where a narrow screen still shows it."""
+        return {unit: HOURS_COLUMNS[unit] for unit in (self.unit, *HOURS) if self.totals[unit]}
 
     def _groups(self, table: str, key: str) -> list[Block]:
         rows = self.tables[table]
@@ -216,7 +212,7 @@ class AccountReport:
     def _outcomes(self) -> Iterator[Block]:
         table = self.tables["outcomes"]
         columns: dict[str, Column] = {
-            "outcome": ("Outcome", lambda word: _OUTCOMES.get(word, word.replace("_", " "))),
+            "outcome": ("Outcome", lambda word: _OUTCOMES.get(word, phrases.spaced(word))),
             "attempts": ("Attempts", count),
         }
         yield Table(grid(table, columns | self._hours_columns()), bars=bars(table[self.unit]))
@@ -241,7 +237,7 @@ class AccountReport:
             "job_id": ("Job", phrases.name),
             "name": ("Name", phrases.name),
             "user": ("User", phrases.name),
-            "state": ("State", lambda state: state.lower().replace("_", " ")),
+            "state": ("State", lambda state: phrases.spaced(state.lower())),
             "nodes": ("Nodes", count),
             self.unit: HOURS_COLUMNS[self.unit],
         }

@@ -16,24 +16,23 @@ from rankscope.wording import rounded
 
 
 def cause_blocks(
-    causes: pd.DataFrame, hours: pd.DataFrame, units: Mapping[str, Column], rule: Extension | None
+    causes: pd.DataFrame, hours: pd.DataFrame, rule: Extension | None
 ) -> Iterator[Block]:
-    """`causes` may have a column `symptom`."""
+    """A row is named by its `symptom`, if the table has that column."""
     if not len(causes):
         return
-    unit = ranking_unit(hours)
+    unit, label = ranking_unit(hours), "symptom" if "symptom" in causes else "cause"
     yield Paragraph(
         "Recoverable hours are the share of a step that a change is predicted to save, times the "
         "hours of the profiled job, less its start-up if it was stopped early. Causes may overlap, "
         "so their hours do not add up."
     )
     columns: dict[str, Column] = {
-        **({"symptom": ("Symptom", str)} if "symptom" in causes else {}),
-        "cause": ("Cause", phrases.cause_name),
-        "status": ("Evidence", str),
+        label: (label.capitalize(), phrases.cause_name),
+        unit: (f"Recoverable {phrases.UNITS[unit]}", rounded),
+        f"estimated_{unit}": ("Estimate for other jobs", rounded),
+        "status": ("Evidence", phrases.spaced),
         "workloads": ("Workloads", phrases.count),
-        **units,
-        f"estimated_{unit}": (f"Estimate: further {phrases.UNITS[unit]}", rounded),
     }
     at_stake = causes[unit] + causes[f"estimated_{unit}"].fillna(0)
     yield Table(grid(causes, columns, len(causes)), bars=bars(at_stake))

@@ -25,10 +25,27 @@ from rankscope.analysis.report.centre import phrases
 from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
 from rankscope.analysis.report.centre.folder import Folder
-from rankscope.analysis.report.centre.phrases import UNITS, between, count, hours
+from rankscope.analysis.report.centre.phrases import between, count, hours
 from rankscope.analysis.report.formats import as_rows
 from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import capitalised, counted, percent, rounded
+from rankscope.wording import capitalised, counted, percent
+
+_PARTS = {
+    "verified": (
+        "Verified advice",
+        "A trial ran the change against the unchanged job, on the same nodes, and confirmed a gain "
+        "at least once. Trials that did not help are counted too.",
+    ),
+    "predicted": (
+        "Predicted advice",
+        "Profiles predict these gains, and no trial has decided on them. "
+        "Check yours with rankscope verify.",
+    ),
+    "did_not_help": (
+        "Advice that has not helped",
+        "Profiles predict these gains too, but what has been tried so far gained nothing.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -74,15 +91,11 @@ class Guide:
         return index
 
     def page(self) -> Document:
-        column: Column = (f"Recoverable {UNITS[self.unit]}", rounded)
         rule = self.survey.extension if self.survey else None
-        ranking = cause_blocks(
-            self.tables["recommendations"], self.joined.hours, {self.unit: column}, rule
-        )
+        ranking = cause_blocks(self.tables["recommendations"], self.joined.hours, rule)
         sections: dict[str, list[Block]] = {
             "What would win back the most": list(ranking),
-            "Verified advice": list(self._advice(verified=True)),
-            "Predicted advice": list(self._advice(verified=False)),
+            **{title: list(self._advice(status)) for status, (title, _) in _PARTS.items()},
             "Job sizes": list(self._sizes()),
             "Horovod against DDP": list(self._frameworks()),
         }
@@ -108,25 +121,18 @@ class Guide:
             return
         first = self.causes[0]
         if first.at_stake(self.unit) > 0:
-            cause = phrases.cause_name(first.cause)
-            yield f"{cause} costs the most: {phrases.recoverable(first, self.unit)}."
-        verified = sum(one.is_verified for one in self.found)
+            yield phrases.costliest(first, self.unit)
+        verified = sum(one.status == "verified" for one in self.found)
         yield (
             f"Of {counted(len(self.found), 'recommendation')}, {verified or 'none'} had a gain "
             "confirmed by a trial. The workloads are those that were handed in, not a fair sample."
         )
 
-    def _advice(self, verified: bool) -> Iterator[Block]:
+    def _advice(self, status: str) -> Iterator[Block]:
         rows = as_rows(self.tables["recommendations"])
-        chosen = [at for at, one in enumerate(self.found) if one.is_verified == verified]
+        chosen = [at for at, one in enumerate(self.found) if one.status == status]
         if chosen:
-            yield Paragraph(
-                "A trial ran the change against the unchanged job, on the same nodes, and "
-                "confirmed a gain at least once. Trials that did not help are counted too."
-                if verified
-                else "Profiles predict these gains, and no trial has confirmed them. "
-                "Check yours with rankscope verify."
-            )
+            yield Paragraph(_PARTS[status][1])
         for at in chosen:
             one = self.found[at]
             yield Heading(f"{at + 1}. {rows[at]['symptom']}")

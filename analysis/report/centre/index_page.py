@@ -19,7 +19,7 @@ from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope.analysis.report.page import Column, Paragraph, grid
 from rankscope.wording import counted, percent
 
-_KIND = "Index of allocations"
+_KIND = "Allocation reports"
 
 
 def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
@@ -50,7 +50,7 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
     unit = main_unit(whole)
     accounts = accounts.sort_values(unit, ascending=False, kind="stable")
     lost = (accounts[f"failed_{unit}"] + accounts[f"timeout_{unit}"]) / accounts[unit]
-    in_use = {name: column for name, column in HOURS_COLUMNS.items() if accounts[name].any()}
+    in_use = {name: HOURS_COLUMNS[name] for name in (unit, *HOURS) if accounts[name].any()}
     columns: dict[str, Column] = {
         "account": ("Account", phrases.name),
         "jobs": ("Jobs", phrases.count),
@@ -73,8 +73,8 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
     sections: dict[str, list[Block]] = {
         "Accounts": [table] if len(accounts) else [],
         "Where the profiled hours went": list(
-            cause_blocks(causes, survey.joined.hours, in_use, survey.extension)
+            cause_blocks(causes, survey.joined.hours, survey.extension)
         ),
         "What is missing": [Paragraph(text) for text in phrases.gap_notes(gaps)],
     }
-    return Document(_KIND, "Allocations", phrases.period(survey.span), summary, sections)
+    return Document(_KIND, "Overview", phrases.period(survey.span), summary, sections)

@@ -99,7 +99,11 @@ def trial_name(trial: str) -> str:
     for pattern, wording in _TRIALS.items():
         if found := re.fullmatch(pattern, trial):
             return found.expand(wording)
-    return trial.replace("_", " ")
+    return spaced(trial)
+
+
+def spaced(word: str) -> str:
+    return word.replace("_", " ")
 
 
 def cause_name(cause: str) -> str:
@@ -154,6 +158,11 @@ def recoverable(found: Recommendation, unit: str) -> str:
     text = f"{hours(found.hours[unit], unit)} in profiled jobs"
     more = found.estimated_hours[unit]
     return f"{text}, and an estimated {rounded(more)} in others" if more > 0 else text
+
+
+def costliest(found: Recommendation, unit: str) -> str:
+    cause = cause_name(found.cause)
+    return f"The largest loss is to {cause[:1].lower()}{cause[1:]}: {recoverable(found, unit)}."
 
 
 def predicted(found: Recommendation) -> str:
