@@ -11,6 +11,7 @@ from rankscope.analysis.centre.jobs import HOURS
 from rankscope.analysis.centre.summary import Study
 from rankscope.analysis.centre.usage import sums
 from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope.pipeline.accounting.attempts import UNFINISHED
 from rankscope.wording import counted
 
 _RUNS = {
@@ -22,6 +23,8 @@ _RUNS = {
 }
 _KEYS = ["account", "study", "size", "is_estimate", "step_share"]
 _LONGEST_PROLOGUE_S = 600
+_CLOCKS_DIFFER_S = 120
+"""A job that meets its limit has ended for Slurm while its ranks are still being stopped."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +96,19 @@ def joined(
 
 
 def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """A run that fits several jobs is joined with none of them."""
+    """A run fits no job that was shorter. If it fits several, it is joined with none."""
+    own = ran[ran["id"].isin(runs["id"])]
+    # The accounting may be older than the end of a run.
+    held_s = (own["elapsed_s"] + own["suspended_s"]).mask(own["state"].isin(UNFINISHED), np.inf)
     found = (
-        ran[ran["id"].isin(runs["id"])]
+        own.assign(longest_s=held_s.fillna(np.inf))
         .groupby(["job", "cluster", "id"], as_index=False)
-        .agg(elapsed_s=("elapsed_s", "sum"), nodes=("nodes", "max"))
+        .agg(elapsed_s=("elapsed_s", "sum"), longest_s=("longest_s", "max"), nodes=("nodes", "max"))
     )
     pairs = runs.merge(found.astype({"id": object}), on="id", suffixes=("", "_of_job"))
     theirs, ours = pairs["cluster_of_job"].str.lower(), pairs["cluster"].str.lower()
     pairs = pairs[(theirs == ours) | (theirs == "") | (ours == "")]
+    pairs = pairs[~(pairs["wall_s"] > pairs["longest_s"] + _CLOCKS_DIFFER_S)]
     is_unclear = pairs.duplicated("run", keep=False)
     warnings = []
     if len(set(runs["cluster"]) - {""}) > 1 and (is_blind := pairs["cluster_of_job"] == "").any():

@@ -77,6 +77,13 @@ def test_an_id_that_came_round_again_is_not_joined(join):
     assert "not unique" in warnings
 
 
+def test_a_job_shorter_than_the_run_is_another_job_unless_it_is_still_running(join):
+    rows = [job(1, hours=0.5), job(2, hours=0.5, State="RUNNING", End="Unknown")]
+    _, causes, _, warnings = join(rows, [size(1, [INPUT]), size(2, [GARBAGE])])
+    assert list(causes) == ["garbage_collection"]
+    assert "1 of 2 profiled runs not found" in warnings
+
+
 def test_an_array_task_is_found_by_its_own_id(join):
     rows = [job("9_0", JobIDRaw=21, hours=3), job("9_1", JobIDRaw=9)]
     assert join(rows, [size(21, [INPUT])])[1]["input_pipeline"]["node_hours"] == 1.5

@@ -65,6 +65,7 @@ _TRIALS = {
     "gc": "gc.freeze() and a higher threshold",
     "compile": "torch.compile",
     "no_sync": "no_sync()",
+    "other": "the variables of a site's own rule",
     "combined": "several changes together",
 }
 # For the rules whose wording is filled in from one run's own facts.
