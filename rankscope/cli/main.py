@@ -7,12 +7,14 @@ import sys
 import typer
 
 from rankscope.cli import (
+    allocation,
     cancel,
     compare,
     demo,
     doctor,
     forecast,
     fuse,
+    guidelines,
     init,
     merge,
     record,
@@ -20,6 +22,7 @@ from rankscope.cli import (
     report,
     resume,
     run,
+    share,
     status,
     table,
     verify,
@@ -43,6 +46,9 @@ COMMANDS = (
     compare.compare,
     verify.verify,
     fuse.fuse,
+    share.share,
+    allocation.allocation,
+    guidelines.guidelines,
     doctor.doctor,
 )
 
