@@ -26,7 +26,7 @@ def does_more(work: pd.DataFrame, step_us: float) -> list[int]:
         return []
     # Where each has work that the others lack, as in a pipeline, only the difference counts.
     usual_ns = np.quantile(by_step - _middle(by_step), 0.2, axis=0, method="nearest")
-    return totals.columns[usual_ns >= _LEAST * step_us * 1000].tolist()
+    return list(map(int, totals.columns[usual_ns >= _LEAST * step_us * 1000]))
 
 
 def _middle(by_rank: Array) -> Array:

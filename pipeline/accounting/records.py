@@ -54,7 +54,7 @@ class _Cells:
         return np.array([how(text) for text in texts], object)[codes]
 
     def is_filled(self, *keys: str) -> Array:
-        return np.array([self.text(key, how=bool) for key in keys], bool).any(axis=0)
+        return np.asarray(np.any([self.text(key, how=bool).astype(bool) for key in keys], axis=0))
 
     def numbers(self, key: str, width: int = 1) -> Array:
         """With a `width`, as many columns: for a value that holds several numbers."""
