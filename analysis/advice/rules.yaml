@@ -140,6 +140,16 @@ rules:
     change: "{compression}"
     source: *kineto
     least_saving: 0.1
+    thresholds: {least_saving_without_spare_core: 0.25, least_gb_s_within_a_machine: 0.25}
+  barriers_in_loop:
+    cause: communication
+    title: Barriers hold up every step
+    advice: >-
+      The reduction of the gradients already keeps the ranks in step. Keep a barrier only where a
+      rank reads what another has written.
+    change: "# dist.barrier()"
+    source: *network
+    least_saving: 0.1
   time_in_collectives:
     cause: communication
     title: Much of the time passes in collectives, moving data or waiting for unseen ranks

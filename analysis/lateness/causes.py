@@ -8,6 +8,7 @@ import pandas as pd
 
 from rankscope.analysis.replay.balance import CELL
 from rankscope.analysis.replay.program import UNRECORDED
+from rankscope.analysis.tables import pauses
 from rankscope.pipeline.store.reader import Rank, Run
 from rankscope.pipeline.store.schema import context_of
 from rankscope.wording import duration, rounded, shortened
@@ -103,11 +104,21 @@ def descheduled(
     is_interrupted = switches >= _TIMES_THE_SWITCHES * (usual_switches + 1)
     if may_sleep and not (is_interrupted and usual_cpu_us >= usual_us / 2):
         return None
+    # Ranks that wait by spinning, as under MPI, use as much CPU time as the one that works.
+    if not _stood_in_line(run, late, excess_us):
+        return None
     evidence = (
         f"that time off its core: it gets {duration(cpu_us)} of CPU time a step against "
         f"{duration(usual_cpu_us)} on other ranks, and loses the core {rounded(switches)} times"
     )
     return Cause("descheduled", None, evidence)
+
+
+def _stood_in_line(run: Run, late: int, excess_us: float) -> bool:
+    """Whether the kernel's count of its wait for a core allows it. Not every kernel keeps one."""
+    steps = pauses.read(run)
+    own = steps[(steps["rank"] == late) & (steps["phase"] == "profiled")]
+    return not (steps["queued_us"].any() and own["queued_us"].mean() < excess_us / 2)
 
 
 def _usage(rank: Rank, marks: pd.DataFrame) -> tuple[float, float] | None:

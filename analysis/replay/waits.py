@@ -18,7 +18,7 @@ from rankscope.pipeline.store.schema import NONE, Array, Kind
 SHORTEST_WAIT_NS = 20_000
 # A worker wakes the program first and closes its record afterwards, so the record may end late.
 # On a busy node it loses its core in between, and is later still.
-_LATE_RECORD_NS, _LATEST_RECORD_NS = 2_000_000, 30_000_000
+_LATE_RECORD_NS, _LATEST_RECORD_NS, _LATE_SHARE = 2_000_000, 30_000_000, 0.1
 # A thread wakes within a scheduler's time slice, or a small share of a long wait.
 _WAKING_NS, _WAKING_SHARE, _MOST_WAKING_SHARE = 3_000_000, 0.05, 0.25
 # The share of a site's time that must look like waiting. Autograd functions and loaders have
@@ -41,7 +41,8 @@ def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
     ].reset_index(drop=True)
     found = _ends_in_gaps(records, gaps)
     by_gap = _by_gap(found)
-    by_gap = by_gap[are_waits(gaps, by_gap, collecting) | by_gap["blocks"].to_numpy(bool)]
+    agreed = are_waits(gaps, by_gap, collecting, _ends_just_before(records, gaps))
+    by_gap = by_gap[agreed | by_gap["blocks"].to_numpy(bool)]
     found = found[found["gap"].isin(by_gap.index)]
     late = _closed_late(records, gaps, found)
     found = pd.concat([found[~found["span"].isin(late["span"])], late])
@@ -65,7 +66,7 @@ def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
     """For each collective, the gap that its end would explain most of."""
     starts, ends, after = (gaps[column].to_numpy() for column in ("start_ns", "end_ns", "after"))
     span_ends = records.spans["end_ns"]
-    late_ns = np.minimum(_LATE_RECORD_NS, 0.1 * (span_ends - records.spans["start_ns"]))
+    late_ns = np.minimum(_LATE_RECORD_NS, _LATE_SHARE * (span_ends - records.spans["start_ns"]))
     first = np.searchsorted(ends, span_ends - late_ns.astype(np.int64))
     last = np.searchsorted(starts, span_ends)
     returned_ns = _returns_of_blocking_calls(records)
@@ -80,6 +81,14 @@ def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
             blocks = after[gap] == Kind.COMM_CALL and starts[gap] == returned_ns[span]
             rows.append((span, gap, since[best], until[best], blocks))
     return _as_frame(rows)
+
+
+def _ends_just_before(records: Records, gaps: pd.DataFrame) -> Array:
+    """Whether each gap ends so shortly before a record that this may only have closed late."""
+    starts, ends = gaps["start_ns"].to_numpy(), gaps["end_ns"].to_numpy()
+    closed = np.append(np.sort(records.spans["end_ns"]), np.inf)
+    early_ns = closed[np.searchsorted(closed, ends)] - ends
+    return np.asarray(early_ns <= np.minimum(_LATEST_RECORD_NS, _LATE_SHARE * (ends - starts)))
 
 
 def _closed_late(records: Records, gaps: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
@@ -124,7 +133,9 @@ def _returns_of_blocking_calls(records: Records) -> Array:
     return np.array([returned.get(issued, NONE) for issued in records.issued_ns], np.int64)
 
 
-def are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame, excused: Intervals) -> Array:
+def are_waits(
+    gaps: pd.DataFrame, by_gap: pd.DataFrame, excused: Intervals, abstains: Array | bool = False
+) -> Array:
     """`by_gap` has `since_ns` and `until_ns` for the gaps that something ended in.
 
     A sleep now and then ends with it by chance, so the gaps of one site vote, by their length.
@@ -133,7 +144,7 @@ def are_waits(gaps: pd.DataFrame, by_gap: pd.DataFrame, excused: Intervals) -> A
     waited = until_ns - by_gap["since_ns"].to_numpy()
     waking = ends - until_ns - excused.length_within(until_ns, ends)
     allowed = np.maximum(_WAKING_NS, _WAKING_SHARE * waited).clip(max=_MOST_WAKING_SHARE * waited)
-    length = (gaps["end_ns"] - gaps["start_ns"]).to_numpy(float).copy()
+    length = np.where(abstains, 0.0, gaps["end_ns"] - gaps["start_ns"])
     length[by_gap.index] = waited + waking
     votes = np.zeros(len(gaps))
     votes[by_gap.index] = np.where(waking <= allowed, waited + waking, 0)

@@ -38,7 +38,7 @@ def by_step(store: Store, run: Run) -> pd.DataFrame:
     """`rank`, `step`, `phase`, `step_us` and the counters, for all but the first steps."""
     key = (by_step, run.number)
     if key not in store.derived:
-        store.derived[key] = _read(run)
+        store.derived[key] = read(run)
     steps: pd.DataFrame = store.derived[key]
     return steps
 
@@ -49,7 +49,8 @@ def usual(steps: pd.DataFrame) -> pd.DataFrame:
     return timed if len(timed) else steps[steps["phase"] == "warmup"]
 
 
-def _read(run: Run) -> pd.DataFrame:
+def read(run: Run) -> pd.DataFrame:
+    """`by_step`, without a store to remember it."""
     pieces = []
     # Under Valgrind every step is slow.
     for rank in run.ranks() if run.info.profiler != "callgrind" else ():

@@ -2,11 +2,12 @@
 
 import pytest
 
+from rankscope.analysis.tables.pauses import COUNTERS
 from tests.advice.counted import found, status
 from tests.analysis.jobs import campaign, job
 from tests.analysis.test_memory import training_step
 from tests.hardware.test_limits import A100, HALF, call, on, product, shape
-from tests.replay.jobs import Job
+from tests.replay.jobs import Job, wall_ns, write_record
 from tests.traces import Trace, table, write_all
 
 
@@ -66,6 +67,79 @@ def test_the_sites_link_rate_tells_a_slow_network_from_much_traffic(
 ):
     campaign(tmp_path, job(2, transfer_ms=100, link_gb_s=link_gb_s))
     assert found(tmp_path, "cause", "saving_share") == [(cause, pytest.approx(saving, abs=0.005))]
+
+
+def two_on_gloo(folder, call, span, floats, transfer_us=20_000, **context):
+    """On one machine. Steps of 100 ms that end in one collective."""
+    traces = [Trace(rank, 2, "n1") for rank in range(2)]
+    for trace in traces:
+        for step, at in enumerate(range(0, 500_000, 100_000)):
+            asked = at + 100_000 - transfer_us
+            trace.step(step, at, at + 100_000).operator("aten::mm", at, asked)
+            trace.gloo(call, span, asked, asked + 2, at + 99_995, floats)
+        write_record(folder, trace.rank, 2, host="n1", **context)
+    return write_all(folder, traces)
+
+
+def test_barriers_are_not_taken_for_the_models_traffic(tmp_path):
+    two_on_gloo(tmp_path, "barrier", "barrier", 1)
+    assert found(tmp_path) == [("barriers_in_loop", None, pytest.approx(0.2, abs=0.005))]
+
+
+@pytest.mark.parametrize(("floats", "word"), [(1000, "batch_size"), (10**7, "reduce gradients in")])
+def test_only_large_messages_are_worth_compressing(tmp_path, floats, word):
+    (change,) = found(two_on_gloo(tmp_path, "allreduce_", "all_reduce", floats), "change")
+    assert word in change
+
+
+@pytest.mark.parametrize(
+    ("cores", "floats", "transfer_us", "expected"),
+    [
+        (2, 1000, 20_000, "unchecked"),
+        (4, 1000, 20_000, "found"),
+        (2, 10**7, 20_000, "found"),
+        (2, 1000, 40_000, "found"),
+        (2, 1000, 2_000, "passed"),
+    ],
+)
+def test_a_slow_little_transfer_without_a_spare_core_is_in_doubt(
+    tmp_path, cores, floats, transfer_us, expected
+):
+    affinity = {"cpu_affinity": list(range(cores))}
+    two_on_gloo(tmp_path, "allreduce_", "all_reduce", floats, transfer_us, **affinity)
+    assert status(tmp_path, "communication") == expected
+
+
+@pytest.mark.parametrize(("queued_ms", "rule"), [(1, "slow_rank"), (100, "descheduled")])
+def test_a_rank_with_more_work_is_found_although_the_others_spin(tmp_path, queued_ms, rule):
+    for rank, work_us in enumerate([50_000, 150_000]):
+        trace = Trace(rank, 2, f"n{rank}")
+        for step, at in enumerate(range(0, 800_000, 160_000)):
+            trace.step(step, at, at + 160_000).operator("aten::mm", at, at + work_us)
+            trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + 159_990, 9)
+        trace.write(tmp_path)
+        samples = {"time_ns": [wall_ns(0), wall_ns(800_000)], "cpu_system_s": [0, 0]}
+        samples |= {"cpu_user_s": [0, 0.8], "involuntary_switches": [0, 1000]}
+        pauses = {name.replace("_us", "_ns"): [0] * 110 for name in COUNTERS}
+        in_line_ns = rank * queued_ms * 10**6
+        pauses["queued_ns"] = [in_line_ns] * 5 + [0] * 105
+        pauses["cpu_ns"] = [160 * 10**6 - ns for ns in pauses["queued_ns"]]
+        write_record(tmp_path, rank, 2, timed_us=[160_000] * 10, samples=samples, pauses=pauses)
+    assert found(tmp_path) == [(rule, 1, pytest.approx(100 / 160, abs=0.005))]
+
+
+@pytest.mark.parametrize(
+    ("around", "rules"),
+    [("my_model", ["tensor_copies"]), ("autograd::engine::evaluate_function: Unbind", [])],
+)
+def test_copies_that_autograd_makes_are_not_the_scripts(tmp_path, around, rules):
+    trace = Trace()
+    for step, start in enumerate(range(0, 60_000, 20_000)):
+        for at in range(start, start + 20_000, 1000):
+            trace.add("cpu_op" if "::" in around else "user_annotation", around, at, at + 402)
+            trace.operator("aten::cat", at + 1, at + 401).operator("aten::mm", at + 403, at + 999)
+        trace.step(step, start, start + 20_000)
+    assert found(trace.write(tmp_path), "rule") == rules
 
 
 def accumulating(folder, reductions, update_between=False):

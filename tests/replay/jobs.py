@@ -124,10 +124,10 @@ def sharing(ready, work):
     return ends
 
 
-def write_record(folder, rank, ranks, spans=(), timed_us=(), **context):
+def write_record(folder, rank, ranks, spans=(), timed_us=(), host=None, **context):
     """As capture does. `spans` are (kind, start, end), and more fields if wanted."""
-    record = {"rankscope_rank_record": 1, "rank": rank, "world_size": ranks, "host": f"n{rank}"}
-    record |= {"pid": 1, "outcome": "stopped", "context": context}
+    record = {"rankscope_rank_record": 1, "rank": rank, "world_size": ranks}
+    record |= {"host": host or f"n{rank}", "pid": 1, "outcome": "stopped", "context": context}
     record["steps"] = [
         {"step": 100 + at, "phase": "timed", "duration_ns": round(us * 1000)}
         for at, us in enumerate(timed_us)

@@ -172,10 +172,10 @@ def test_a_sleep_that_once_ends_with_a_collective_is_still_a_sleep(tmp_path):
     assert replayed.step_us(changes.ideal_network()) == pytest.approx(100_000)
 
 
-@pytest.mark.parametrize("step_closed_late", [2, 4])
-def test_a_wait_is_found_although_its_record_was_closed_late(tmp_path, step_closed_late):
+@pytest.mark.parametrize("late_us", [{2: 18_000}, {4: 18_000}, {0: 7000, 2: 3000, 3: 4000}])
+def test_a_wait_is_found_although_its_record_was_closed_late(tmp_path, late_us):
     def step_of(trace, step, at):
-        all_reduce(trace, at + 10, at + (108_000 if step == step_closed_late else 90_000), True)
+        all_reduce(trace, at + 10, at + 90_000 + late_us.get(step, 0), True)
         trace.events[-1]["tid"] += step % 2
         trace.operator("aten::zero_", at + 20, at + 30)
         trace.operator("aten::add", at + 90_010, at + 100_000)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope.analysis.advice.checks.cores import has_no_spare_core
 from rankscope.analysis.advice.checks.network import rate_between_nodes
 from rankscope.analysis.advice.traffic import (
     exposed_share,
@@ -17,7 +18,7 @@ from rankscope.analysis.advice.traffic import (
 from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
 from rankscope.analysis.replay.changes import perfect_overlap, without_collectives
 from rankscope.pipeline.store.schema import HOROVOD_GROUP
-from rankscope.wording import byte_size, counted, percent, rounded
+from rankscope.wording import byte_size, counted, duration, percent, rounded
 
 CAUSES = ("communication",)
 
@@ -27,6 +28,9 @@ _ENOUGH_RANKS = 8
 _GIGABIT_GB_S = 0.1
 _BUCKETS_TO_OVERLAP = 4
 _DEFAULT_BUCKET_MB, _MIB = 25, 1 << 20
+_LATENCY_BOUND_BYTES = 64 << 10
+"""Half as many would take as long."""
+_ACCUMULATE = "DataLoader(..., batch_size=2 * batch_size)  # the messages are too small to compress"
 _COMPRESSION = {
     "ddp": "model.register_comm_hook(None, default_hooks.fp16_compress_hook)  # from "
     "torch.distributed.algorithms.ddp_comm_hooks",
@@ -63,16 +67,21 @@ def check(case: Case) -> Iterator[Answer]:
         yield Symptom("nccl_leftovers", saving.as_bound(), evidence, facts)
     elif _reduces_on_the_host(case):
         yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts)
+    elif barriers := _barriers(case, table, steps, saving):
+        yield barriers
     elif small := _small_messages(case, table, steps, saving, facts):
         yield small
     elif holds_waiting(case) and case.traced < _ENOUGH_RANKS:
         yield Symptom("time_in_collectives", saving, evidence, facts)
+    elif doubt := _waits_for_cores(case, table, saving):
+        yield doubt
     elif why := _why_not_gradients(case, table):
         yield Symptom("model_traffic", saving.as_bound(), f"{evidence} {why}", facts)
     elif late := _poor_overlap(case, saving, evidence, facts):
         yield late
     else:
-        facts["compression"] = _COMPRESSION[framework]
+        is_tiny = table["bytes"].sum(skipna=False) / steps < _LATENCY_BOUND_BYTES
+        facts["compression"] = _ACCUMULATE if is_tiny else _COMPRESSION[framework]
         yield Symptom("exposed_communication", saving, evidence, facts)
 
 
@@ -105,6 +114,38 @@ def _reduces_on_the_host(case: Case) -> bool:
     moving = nodes[nodes["activity"] == "transfer"]
     by_gloo = moving["name"].astype(str).str.startswith("gloo:all_reduce")
     return bool(moving["own_ns"][by_gloo].sum() > moving["own_ns"].sum() / 2)
+
+
+def _barriers(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> Symptom | None:
+    barriers = table[table["op"] == "barrier"]
+    if not case.has_steps or barriers["transfer_us"].sum() <= table["transfer_us"].sum() / 2:
+        return None
+    saving = case.replayed(without_collectives(barriers.index.tolist())) or saving
+    evidence = (
+        f"A step has {counted(max(round(len(barriers) / steps), 1), 'barrier')}. Once the last "
+        f"rank has arrived, one typically takes {duration(barriers['transfer_us'].median())}."
+    )
+    return Symptom("barriers_in_loop", saving.as_bound(), evidence)
+
+
+def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Unchecked | None:
+    """gloo's and MPI's threads move the data, and must first win a core from the training."""
+    rule = "exposed_communication"
+    exposed_us = case.table("steps").groupby("step")["transfer_us"].mean().sum()
+    rate_gb_s = table["bytes"].sum() / max(exposed_us, 1) / 1000
+    is_in_doubt = (
+        not case.on_gpu
+        and has_no_spare_core(case)
+        and case.rules[rule].least_saving <= saving.share
+        and saving.share < case.threshold(rule, "least_saving_without_spare_core")
+        and rate_gb_s < case.threshold(rule, "least_gb_s_within_a_machine")
+    )
+    reason = (
+        f"Collectives take {percent(saving.share)} of a step, but move so little that this may be "
+        "their threads waiting for a core."
+    )
+    remedy = "Measure on several nodes, or with more cores than ranks."
+    return Unchecked(CAUSES, reason, remedy) if is_in_doubt else None
 
 
 def _small_messages(

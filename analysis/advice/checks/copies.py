@@ -24,7 +24,7 @@ def check(case: Case) -> Iterator[Answer]:
     elif case.on_gpu:
         yield from _on_gpu(case)
         yield from _with_the_host(case)
-    elif model := case.model:
+    elif (model := case.model) and not _autograd_copies(case):
         # Only outermost operators: the script asked for those, and can do without them.
         nodes = model.graph.nodes
         times = nodes[nodes["activity"] == "compute"].groupby("name", observed=True)["own_ns"].sum()
@@ -35,6 +35,13 @@ def check(case: Case) -> Iterator[Answer]:
             )
             saving = faster(case, dict.fromkeys(_COPYING, 0.0)).as_bound()
             yield Symptom("tensor_copies", saving, evidence)
+
+
+def _autograd_copies(case: Case) -> bool:
+    """As for the time steps of a recurrent layer. No line of the script asks for those."""
+    rows = computing(case)
+    rows = rows[rows["family"] == "layout"]
+    return bool(rows["share"][rows["phase"] == "backward"].sum() > 2 / 3 * rows["share"].sum())
 
 
 def _on_gpu(case: Case) -> Iterator[Answer]:

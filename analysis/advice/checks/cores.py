@@ -9,6 +9,7 @@ from rankscope.wording import counted, duration, percent
 
 CAUSES = ("cpu_placement",)
 
+USE_OWN_NODES = "Measure on nodes of your own, with a core for each rank and loader worker."
 CROWDED = 0.15
 """From this share of a step spent in line for a core, ranks are late by chance."""
 _PARALLEL = 1.3
@@ -59,7 +60,7 @@ def check(case: Case) -> Iterator[Answer]:
             CAUSES,
             f"Ranks wait {percent(short)} of a step for a core, so the machine is short of cores "
             "or busy with other work.",
-            "Measure on nodes of your own, with a core for each rank and loader worker.",
+            USE_OWN_NODES,
         )
 
 
@@ -67,6 +68,12 @@ def is_crowded(case: Case) -> bool:
     steps = usual(case.pauses)
     shares = (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()
     return bool(len(shares) and shares.median() >= CROWDED)
+
+
+def has_no_spare_core(case: Case) -> bool:
+    """All ranks share one machine, and are at least as many as the cores that they may use."""
+    cores = {core for setup in case.setups.values() for core in setup.cpu_affinity}
+    return len(set(case.hosts.values())) == 1 and 0 < len(cores) <= case.size
 
 
 def _sharing_cores(case: Case) -> Iterator[list[int]]:

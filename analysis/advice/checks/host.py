@@ -76,7 +76,7 @@ def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
         return
     # The program may be waiting for work that it needs, so no saving is promised.
     share = length_us * (1 - busy_share) / model.profiled_us
-    if share < case.threshold("blocked_in_loop", "blocked_share"):
+    if share < case.threshold("blocked_in_loop", "blocked_share") or case.has_found("uneven_steps"):
         return
     evidence = f"The program is blocked for {percent(share)} of a step, {where}."
     is_outside = per_step_us(model, long & graph.where("name", UNRECORDED)) > length_us / 2

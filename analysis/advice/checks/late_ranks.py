@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
-from rankscope.analysis.advice.checks.cores import is_crowded
+from rankscope.analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
+from rankscope.analysis.lateness.culprit import Culprit
 from rankscope.analysis.lateness.ranks import late_ranks
 from rankscope.analysis.tables.pauses import usual
 from rankscope.wording import capitalised, counted, duration, named_ranks
@@ -33,10 +36,13 @@ def check(case: Case) -> Iterator[Answer]:
         if late.cause in _OF_OTHER_CHECKS or not late.cost_us or not late.excess_us:
             continue
         if by_chance and (late.pattern != "always" or late.cause == "descheduled"):
+            if not case.has_found("cpu_placement"):
+                reason = "Ranks are late, but on a machine so short of cores that may be chance."
+                yield Unchecked(CAUSES, reason, USE_OWN_NODES)
             continue
         share = late.cost_us / max(model.stretch, 1) / model.step_us()
         if late.cause == "compute" and not case.on_gpu:
-            share = min(share, _computes_longer(case, late.ranks, late.pattern == "in_turns"))
+            share = min(share, _unprofiled_share(case, late))
         steps = f"{late.late_steps} of {counted(len(model.graph.steps), 'profiled step')}"
         behind = f"{duration(late.excess_us)} behind in {steps}, and spends {late.evidence}."
         rule, who = "slow_rank", capitalised(named_ranks(late.ranks))
@@ -49,14 +55,24 @@ def check(case: Case) -> Iterator[Answer]:
         yield Symptom(rule, Saving(share, "replay"), f"{who} is {behind}", facts, late.ranks)
 
 
-def _computes_longer(case: Case, ranks: list[int], in_turns: bool) -> float:
-    """The share of an unprofiled step by which they do. A few profiled steps may be unlucky."""
+def _unprofiled_share(case: Case, late: Culprit) -> float:
+    """The most that they can cost an unprofiled step. A few profiled steps may be unlucky."""
     steps = usual(case.pauses)
-    steps = steps.assign(busy_us=steps["cpu_us"] + steps["queued_us"])
-    busy_us = steps.pivot_table("busy_us", "step", "rank")
-    others = busy_us.columns if in_turns else busy_us.columns.difference(ranks)
-    if not len(others) or not busy_us.columns.isin(ranks).any():
+    unprofiled_us = _busier_us(steps, late)
+    profiled_us = _busier_us(case.pauses[case.pauses["phase"] == "profiled"], late)
+    # Ranks that wait by spinning, as under MPI, are as busy as the one that they wait for.
+    is_blind = profiled_us is not None and profiled_us < (late.excess_us or 0) / 4
+    if unprofiled_us is None or (is_blind and late.pattern == "always"):
         return 1.0
-    late_us = (busy_us if in_turns else busy_us.filter(ranks)).max(axis=1)
-    usual_us = busy_us[others].quantile(0.5, axis=1, interpolation="lower")
-    return max(float((late_us - usual_us).mean() / steps["step_us"].mean()), 0)
+    return max(unprofiled_us / float(steps["step_us"].mean()), 0)
+
+
+def _busier_us(steps: pd.DataFrame, late: Culprit) -> float | None:
+    """By how much their main thread is longer on a core, or in line for one, than the others'."""
+    steps = steps.assign(busy_us=steps["cpu_us"] + steps["queued_us"])
+    busy_us, in_turns = steps.pivot_table("busy_us", "step", "rank"), late.pattern == "in_turns"
+    others = busy_us.columns if in_turns else busy_us.columns.difference(late.ranks)
+    if not len(others) or not busy_us.columns.isin(late.ranks).any():
+        return None
+    late_us = (busy_us if in_turns else busy_us.filter(late.ranks)).max(axis=1)
+    return float((late_us - busy_us[others].quantile(0.5, axis=1, interpolation="lower")).mean())
