@@ -176,6 +176,13 @@ class Case:
         saved_us = (level_us - model.step_us(level, *changes)) / max(model.stretch, 1)
         return Saving(max(saved_us, 0) / model.step_us(), "replay")
 
+    def replayed_as_it_is(self, *changes: Change) -> Saving:
+        """With the ranks as late as they were. There must be a model."""
+        model = self.model
+        assert model
+        saved_us = (model.step_us() - model.step_us(*changes)) / max(model.stretch, 1)
+        return Saving(max(saved_us, 0) / model.step_us(), "replay")
+
     @cached_property
     def compute_share(self) -> float:
         """Of a profiled step, or without steps of the device's span."""

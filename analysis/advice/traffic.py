@@ -25,6 +25,9 @@ def holds_waiting(case: Case) -> bool:
 def without_transfers(case: Case) -> Saving:
     # Without steps, a wait on the host may be that of start-up, so only the GPU's time counts.
     if (saving := case.replayed(ideal_network())) and case.model:
+        # Transfers that a late rank hides cost nothing so far.
+        now = case.replayed_as_it_is(ideal_network())
+        saving = min(saving, now, key=lambda one: one.share)
         if not case.has_steps:
             return bound(min(saving.share, exposed_share(case)))
         return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving

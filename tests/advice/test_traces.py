@@ -46,6 +46,16 @@ def test_only_the_transfers_that_nothing_hides_can_be_saved(tmp_path, run):
     ]
 
 
+def test_transfers_that_a_late_rank_hides_are_not_promised(tmp_path):
+    slow = {"extra": {("layer", 2, None): 20_000}}
+    true = 1 - Job(transfer_us=0, **slow).on_gpus() / Job(transfer_us=30_000, **slow).on_gpus(
+        tmp_path
+    )
+    assert of_cause(tmp_path, "communication", "rule", "saving_share") == [
+        ("exposed_communication", pytest.approx(true, abs=0.005))
+    ]
+
+
 def test_a_balanced_job_that_hides_its_transfers_has_no_finding(tmp_path):
     Job(transfer_us=4000).on_gpus(tmp_path)
     assert found(tmp_path) == []

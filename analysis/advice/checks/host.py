@@ -67,7 +67,9 @@ def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
     computing_us = per_step_us(model, graph.where("activity", "compute"))
     where = f"mostly {costliest_place(model, long)}"
     if (busy_share := _busy_share(case, model, length_us)) > 0.5:
-        saving = case.replayed(scaled("", lambda _: long, 0))
+        # The lateness that comes of their varying length goes with them.
+        replayed = case.replayed if case.has_found("straggler") else case.replayed_as_it_is
+        saving = replayed(scaled("", lambda _: long, 0))
         evidence = (
             f"{duration(length_us)} of a {duration(model.profiled_us)} profiled step pass in "
             f"Python with no operator running, {where}."
