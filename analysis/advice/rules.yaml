@@ -140,7 +140,10 @@ rules:
     change: "{compression}"
     source: *kineto
     least_saving: 0.1
-    thresholds: {least_saving_without_spare_core: 0.25, least_gb_s_within_a_machine: 0.25}
+    thresholds:
+      least_saving_without_spare_core: 0.25
+      least_gb_s_within_a_machine: 0.25
+      least_core_share: 0.05
   barriers_in_loop:
     cause: communication
     title: Barriers hold up every step

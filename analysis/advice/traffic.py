@@ -1,10 +1,12 @@
 """What the checks on communication share."""
 
+import numpy as np
 import pandas as pd
 
 from rankscope.analysis.advice.case import Case, Saving, bound
 from rankscope.analysis.replay.changes import ideal_network
 from rankscope.analysis.tables.collectives import between_ranks
+from rankscope.analysis.tables.pauses import usual
 
 _MOSTLY_SPLIT = 0.1
 
@@ -41,3 +43,20 @@ def exposed_share(case: Case) -> float:
         return float(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
     devices = case.table("device_time")
     return float(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))
+
+
+def core_share_taken(case: Case) -> float:
+    """Of a step on CPUs, for how long gloo's threads push the training off its core.
+
+    In the trace such transfers look hidden, and the operators beside them only look slow.
+    """
+    counted = usual(case.pauses).mean(numeric_only=True)
+    # With more threads, the process's CPU time would be theirs as well.
+    if case.on_gpu or case.setup.torch_threads != 1 or not case.has_steps:
+        return 0.0
+    table, steps = in_steps(case), case.table("steps")
+    hidden_us = table["transfer_us"].sum() / steps["step"].nunique() - steps["transfer_us"].mean()
+    others_us = counted["process_cpu_us"] - counted["cpu_us"]
+    share = np.min([counted["queued_us"], others_us, hidden_us]) / counted["step_us"]
+    least = case.threshold("exposed_communication", "least_core_share")
+    return float(share) if share >= least else 0.0

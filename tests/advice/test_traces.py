@@ -120,6 +120,29 @@ def test_a_slow_little_transfer_without_a_spare_core_is_in_doubt(
     assert status(tmp_path, "communication") == expected
 
 
+@pytest.mark.parametrize(
+    ("queued_ms", "others_ms", "threads", "saving"),
+    # Of a step's 100 ms, 40 have a transfer, all beside compute.
+    [(20, 30, 1, 0.2), (30, 15, 1, 0.15), (50, 50, 1, 0.4), (1, 30, 1, None), (20, 30, 2, None)],
+)
+def test_a_hidden_transfer_costs_the_time_for_which_it_takes_the_core(
+    tmp_path, queued_ms, others_ms, threads, saving
+):
+    counted_ms = {"queued": queued_ms, "cpu": 100 - queued_ms}
+    counted_ms["process_cpu"] = counted_ms["cpu"] + others_ms
+    names = [name.removesuffix("_us") for name in COUNTERS]
+    pauses = {f"{name}_ns": [counted_ms.get(name, 0) * 10**6] * 110 for name in names}
+    for rank in range(2):
+        trace = Trace(rank, 2, f"n{rank}")
+        for step, at in enumerate(range(0, 500_000, 100_000)):
+            trace.step(step, at, at + 100_000).operator("aten::mm", at + 20, at + 99_990)
+            trace.gloo("allreduce_", "all_reduce", at + 2, at + 10, at + 40_010, 10**7)
+        trace.write(tmp_path)
+        write_record(tmp_path, rank, 2, [], [100_000] * 10, pauses=pauses, torch_threads=threads)
+    expected = [("exposed_communication", pytest.approx(saving, abs=0.005))] if saving else []
+    assert of_cause(tmp_path, "communication", "rule", "saving_share") == expected
+
+
 @pytest.mark.parametrize(("queued_ms", "rule"), [(1, "slow_rank"), (100, "descheduled")])
 def test_a_rank_with_more_work_is_found_although_the_others_spin(tmp_path, queued_ms, rule):
     for rank, work_us in enumerate([50_000, 150_000]):

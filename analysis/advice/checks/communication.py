@@ -10,6 +10,7 @@ from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symp
 from rankscope.analysis.advice.checks.cores import has_no_spare_core
 from rankscope.analysis.advice.checks.network import rate_between_nodes
 from rankscope.analysis.advice.traffic import (
+    core_share_taken,
     exposed_share,
     holds_waiting,
     in_steps,
@@ -82,6 +83,10 @@ def check(case: Case) -> Iterator[Answer]:
     else:
         is_tiny = table["bytes"].sum(skipna=False) / steps < _LATENCY_BOUND_BYTES
         facts["compression"] = _ACCUMULATE if is_tiny else _COMPRESSION[framework]
+        # Horovod's thread spins whether or not it has data to move.
+        if not is_horovod and (taken := core_share_taken(case)):
+            evidence += f" Beside compute, moving them takes the core for {percent(taken)} more."
+            saving = Saving(saving.share + taken, saving.basis)
         yield Symptom("exposed_communication", saving, evidence, facts)
 
 
