@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import suppress
 from typing import Any
 
 _SLOW_STEPS = 3
@@ -15,8 +16,14 @@ class LoaderTrial:
     def __init__(self, wanted: dict[str, Any], applied: set[str]) -> None:
         self.steps = 0
         self._wanted, self._applied = wanted, applied
+        self._ran_out_in: int | None = None
         self._changed: dict[int, set[str]] = {}
         """The arguments, by dataset, since frameworks build a loader anew around the same one."""
+
+    @property
+    def ends_epoch(self) -> bool:
+        """The latest batch was its loader's last. A script may fetch it a step ahead."""
+        return self._ran_out_in is not None and self.steps - self._ran_out_in <= 1
 
     def choose(self, given: dict[str, Any]) -> dict[str, Any]:
         wanted, workers = self._wanted, given["num_workers"]
@@ -63,9 +70,17 @@ class LoaderTrial:
                 iterator._prefetch_factor = factor
                 for _ in range((factor - 1) * iterator._num_workers):
                     iterator._try_put_index()
-            return fetch(iterator)
+            batch = fetch(iterator)
+            self._ran_out_in = self.steps if _has_run_out(iterator) else None
+            return batch
 
         return wrapper
+
+
+def _has_run_out(iterator: Any) -> bool:
+    with suppress(Exception):  # Streams and many samplers have no length.
+        return bool(iterator._num_yielded == len(iterator))
+    return False
 
 
 def _with_short_queue(start: Any, loader: Any) -> Any:

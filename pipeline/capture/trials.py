@@ -34,15 +34,17 @@ class Trials:
         self._loaders = LoaderTrial(changes.get("loader", {}), self.applied)
         self._has_stepped = False
         self._passes: Counter[int] = Counter()
+        self._unreduced: set[int] = set()
         self._cast_models: set[int] = set()
         self._cast_classes: set[type] = set()
         self._syncs_once: bool | None = None
-        """None until a step has had the expected micro-batches; False once another has not."""
+        """None until a step has had the expected micro-batches; False once one has ended early."""
 
     def torch_imported(self, torch: Any) -> None:
         changes, ddp = self._changes, torch.nn.parallel.DistributedDataParallel
         if "loader" in changes:
             self._override(None, torch.utils.data.DataLoader, "__init__", self._loaders.choose)
+        if "loader" in changes or "accumulation" in changes:
             self._loaders.install(torch)
         if "ddp" in changes:
             self._override("ddp", ddp, "__init__", lambda _: changes["ddp"])
@@ -141,8 +143,12 @@ class Trials:
                 return forward(model, *args, **kwargs)
             self._passes[id(model)] += 1
             skips = self._syncs_once and self._passes[id(model)] < self._changes["accumulation"]
+            # Many scripts update after an epoch's last batch, however few came before.
+            skips = skips and not self._loaders.ends_epoch
+            self._unreduced.discard(id(model))
             if skips and model.require_backward_grad_sync:
                 self.applied.add("accumulation")
+                self._unreduced.add(id(model))
             with model.no_sync() if skips else nullcontext():
                 return forward(model, *args, **kwargs)
 
@@ -153,7 +159,7 @@ class Trials:
         as_expected = set(self._passes.values()) == {self._changes["accumulation"]}
         if as_expected and self._syncs_once is None:
             self._syncs_once = True
-        elif self._syncs_once and not as_expected:
+        elif self._unreduced:
             self._syncs_once = False
             self.applied.discard("accumulation")
 

@@ -33,6 +33,7 @@ _NO_VARIABLES = "The site's rule gives no `env` to try."
 _STREAM = "Each worker would repeat an iterable dataset that was not written to be shared out."
 _NO_GPU = "Pinning needs a GPU, and the rest needs an edit of the script."
 _BOUND = "No two ranks share a core, so binding them would change nothing."
+_HOOKS_IMPORT = "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks"
 _IF_STATIC = "  # only if every step uses the same parameters"
 
 Answers = Iterator[tuple[Trial, str | None]]
@@ -118,8 +119,9 @@ def _pinning(clues: Clues) -> Answers:
 
 def _micro_steps(clues: Clues) -> Answers:
     count = clues.facts["micro_batches"]
-    line = f"with model.no_sync(): ...  # around the first {count - 1} of {count} micro-batches"
-    yield Trial(name="no_sync", lines=[line], changes={"accumulation": count}), "whole"
+    line = "with model.no_sync(): ...  # around forward and backward, unless an update follows"
+    if clues.setup.ddp:
+        yield Trial(name="no_sync", lines=[line], changes={"accumulation": count}), "whole"
 
 
 def _buckets(clues: Clues, *sizes_mb: float) -> Answers:
@@ -158,7 +160,7 @@ def _exposed_communication(clues: Clues) -> Answers:
     elif clues.setup.ddp:
         if not clues.setup.ddp.has_hook:
             line = "model.register_comm_hook(None, default_hooks.fp16_compress_hook)"
-            yield _switch("compress", line, numerics=True), "part"
+            yield _switch("compress", line, numerics=True).but(lines=[_HOOKS_IMPORT, line]), "part"
         yield from _buckets(clues, *_BUCKET_SWEEP_MB)
         yield from _fixed_graph(clues)
 

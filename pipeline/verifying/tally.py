@@ -17,6 +17,11 @@ _SAME_SAMPLES_WITHIN = 0.05
 _NO_STEPS = "The script ended before any step was timed."
 _OTHER_STEPS = "With this change, something else marks the end of a step, so none can be compared."
 _NO_SAMPLES = "Samples could not be counted, so this holds only if a step does as much as before."
+_NOTHING_TO_CHANGE = "Capture found nothing in the script that it could change in this way."
+_NOT_APPLIED = {
+    "variables": "The script or its launcher sets the variable itself.",
+    "accumulation": "Capture could not foresee which call of a DDP model is a step's last.",
+}
 _CROWDED = "A rank waited up to {} of a run for a core: the machine is busy, or short of cores."
 
 
@@ -33,12 +38,7 @@ class Tally:
         if measured is None:
             self.ending = ("inconclusive", _NO_STEPS)
         elif missing := self.trial.changes.keys() - measured.applied:
-            reason = (
-                "The script or its launcher sets the variable itself."
-                if missing == {"variables"}
-                else "Capture found nothing in the script that it could change in this way."
-            )
-            self.ending = ("untested", reason)
+            self.ending = ("untested", _NOT_APPLIED.get(min(missing), _NOTHING_TO_CHANGE))
         elif measured.step_source != baseline.step_source:
             self.ending = ("inconclusive", _OTHER_STEPS)
         else:

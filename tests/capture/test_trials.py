@@ -69,6 +69,11 @@ def test_gradients_are_reduced_once_a_step_when_the_steps_are_known(changed):
     assert changed["reductions"] == [2] * 3 + [1] * 7
 
 
+def test_a_short_step_at_the_end_of_an_epoch_keeps_its_reduction(tried):
+    seen = tried({"accumulation": 2}, "--own-hook", "--epoch=11", "--short-step=5")
+    assert (seen["applied"], seen["reductions"]) == (["accumulation"], [2] * 3 + [1] * 7)
+
+
 def test_ranks_are_bound_to_their_own_halves_of_the_cores(changed):
     cores = sorted(os.sched_getaffinity(0))
     if (half := len(cores) // 2) == 0:

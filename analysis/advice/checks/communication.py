@@ -81,7 +81,7 @@ def check(case: Case) -> Iterator[Answer]:
     elif late := _poor_overlap(case, saving, evidence, facts):
         yield late
     else:
-        is_tiny = table["bytes"].sum(skipna=False) / steps < _LATENCY_BOUND_BYTES
+        is_tiny = (_bytes_per_step(table, steps) or math.inf) < _LATENCY_BOUND_BYTES
         facts["compression"] = _ACCUMULATE if is_tiny else _COMPRESSION[framework]
         # Horovod's thread spins whether or not it has data to move.
         if not is_horovod and (taken := core_share_taken(case)):
@@ -95,10 +95,16 @@ def _uses_ddp(case: Case) -> bool:
     return bool(case.setup.ddp) or any("DistributedDataParallel" in name for name in names)
 
 
+def _bytes_per_step(table: pd.DataFrame, steps: int) -> float | None:
+    """None if a size is unknown. A barrier has none."""
+    sizes = table["bytes"][table["op"] != "barrier"]
+    return float(sizes.sum() / steps) if len(sizes) and sizes.notna().all() else None
+
+
 def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
     traffic = counted(round(len(table) / steps), "collective")
-    if table["bytes"].notna().all():
-        traffic += f" of {byte_size(table['bytes'].sum() / steps)} in all"
+    if (size := _bytes_per_step(table, steps)) is not None:
+        traffic += f" of {byte_size(size)} in all"
     text = (
         f"{case.unit.capitalize()} has {traffic}. For {percent(exposed_share(case))} of its time "
         "they are under way with no compute beside them."

@@ -16,6 +16,7 @@ parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--stream", action="store_true")
 parser.add_argument("--own-hook", action="store_true")
 parser.add_argument("--short-step", type=int, help="a step of only one micro-batch")
+parser.add_argument("--epoch", type=int, help="batches, after which the loader starts again")
 parser.add_argument("--search", action="store_true", help="for unused parameters")
 options = parser.parse_args()
 seen = {"reductions": [], "ahead": [], "samples": [], "workers": [], "graphs": 0}
@@ -86,6 +87,9 @@ optimizer = torch.optim.SGD(model.parameters(), 0.01, foreach=False)
 order = Order()
 if options.stream:
     batches = iter(DataLoader(Stream()))
+elif options.epoch:
+    loader = DataLoader(Samples(), sampler=range(options.epoch))
+    batches = (batch for _ in range(2) for batch in loader)
 else:
     batches = iter(DataLoader(Samples(), 1, False, order, None, options.workers))
 for step in range(10):
