@@ -17,12 +17,16 @@ from rankscope.analysis.centre.summary import Study
 from rankscope.pipeline.accounting.attempts import Accounting
 from rankscope.pipeline.accounting.grants import Grant
 
+_DAY_S = 86400
+
 
 @dataclass(frozen=True)
 class Survey:
     """The accounting of a period, and all that is set against it."""
 
     accounting: Accounting
+    everyones: pd.DataFrame
+    """The attempts of all accounts, also those not asked for: a run may be one of theirs."""
     period: Period
     studies: Sequence[Study] = ()
     extension: Extension | None = None
@@ -44,7 +48,7 @@ class Survey:
 
     @cached_property
     def joined(self) -> Joined:
-        return joined(self.studies, self.accounting.attempts, self.jobs, self.extension)
+        return joined(self.studies, self.everyones, self.jobs, self.extension)
 
     @cached_property
     def accounts(self) -> pd.DataFrame:
@@ -81,7 +85,24 @@ class Survey:
 
     def burn_down(self, account: str) -> BurnDown | None:
         own = self.accounting.attempts.iloc[self._attempts_by_account.get(account, [])]
-        return burn_down(own, self.span, self.grant_of(account), self.rate) if self.span else None
+        if not self.span:
+            return None
+        # Days of which the dump knows nothing would lower the mean rate.
+        known = Period(self.span.since, self.early_end or self.span.until)
+        return burn_down(own, known, self.grant_of(account), self.rate)
+
+    @property
+    def early_end(self) -> float | None:
+        """That of the accounting, if the period goes on for more than a day after it."""
+        until = self.accounting.until
+        return until if self.span and until < self.span.until - _DAY_S else None
+
+    def grant_gaps(self, grant: Grant) -> tuple[float | None, float | None]:
+        """The first and the last moment of the accounting, each if the grant reaches beyond it."""
+        since, until = self.accounting.since, self.early_end
+        starts_late = grant.start and since > grant.start + _DAY_S
+        ends_early = until and until < (grant.end or math.inf)
+        return (since if starts_late else None), (until if ends_early else None)
 
     def grant_of(self, account: str) -> Grant | None:
         return (self.grants or {}).get(account.lower())

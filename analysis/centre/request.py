@@ -51,18 +51,18 @@ def survey(request: Request, studies: Sequence[Study]) -> Survey:
             _check_accounts(accounts, set(limits))
         grants = from_limits(limits) | grants
         accounting = _queried(request, period, accounts, grants, studies)
-    attempts = accounting.attempts
+    attempts = anonymous(accounting.attempts) if request.anonymize else accounting.attempts
+    everyones = attempts
     if accounts:
         attempts = attempts[attempts["account"].str.lower().isin(accounts)]
     warnings = list(accounting.warnings)
     if period != Period() and attempts["started"].any() and not attempts["start"].count():
         period = Period()
         warnings.append("--since and --until need Start or End, so every job of the dump counts")
-    attempts = anonymous(attempts) if request.anonymize else attempts
     accounting = replace(accounting, attempts=attempts, warnings=warnings)
     grants = {name: grant for name, grant in grants.items() if _is_current(grant, period)}
     granted = [name for name, grant in grants.items() if not grant.is_limit]
-    return Survey(accounting, period, studies, grants=grants, named=accounts or granted)
+    return Survey(accounting, everyones, period, studies, grants=grants, named=accounts or granted)
 
 
 def _words(typed: str) -> list[str]:

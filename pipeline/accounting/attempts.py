@@ -3,11 +3,12 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.accounting import fields, records
+from rankscope.pipeline.accounting import fields, overlaps, records
 from rankscope.pipeline.accounting.layouts import Block
 from rankscope.pipeline.accounting.splitting import Delimited
 from rankscope.pipeline.readers.stream import Unreadable
@@ -34,7 +35,9 @@ class Accounting:
     """They may quote any account's rows, so they stay out of reports."""
     has_lost_rows: bool
     since: float
-    """Before it, nothing is known. NaN if there are no times."""
+    """Before it, jobs may be missing. NaN if there are no times."""
+    until: float
+    """Likewise after it."""
 
 
 @dataclass
@@ -44,9 +47,11 @@ class Collector:
     columns: frozenset[str] = fields.USED
     warnings: list[str] = field(default_factory=list)
     has_lost_rows: bool = False
+    dumps: int = 0
 
     def add(self, name: str, blocks: Iterable[Block]) -> None:
         observed, rows = records.Observed(), 0
+        self.dumps += 1
         skipped: list[int] = []
         doubtful: list[int] = []
         for block in blocks:
@@ -71,22 +76,26 @@ class Collector:
         if block.rows:
             above = len(self.jobs) * _BLOCK_ROWS
             jobs, steps = records.tables(block, observed)
-            self.jobs.append(jobs.assign(position=jobs["position"] + above))
+            self.jobs.append(jobs.assign(position=jobs["position"] + above, dump=self.dumps))
             self.steps.append(steps.assign(position=steps["position"] + above))
 
     def finish(self) -> Accounting:
         jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
-        jobs, steps = _numbered(jobs, steps)
+        jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)
         jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
-        jobs = _with_steps(_once(jobs), steps)
+        jobs = _once(jobs)
+        if self.dumps > 1 and len(jobs):
+            jobs = overlaps.without_repeats(jobs, jobs["state"].isin(UNFINISHED))
+        jobs = _with_steps(jobs, steps)
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
         if is_lost.any():
             warnings.append(f"{counted(int(is_lost.sum()), 'job')} left out for unreadable values")
-        attempts = _completed(jobs[~is_lost])
+        attempts = _completed(_unfolded(jobs[~is_lost]))
         has_lost_rows = bool(self.has_lost_rows or is_lost.any())
-        since = attempts[["submit", "start"]].min().min()
-        return Accounting(attempts, self.columns, warnings, has_lost_rows, since)
+        # sacct lists a job that reaches into its window, however long before it was submitted.
+        since, until = attempts["end"].min(), attempts[["submit", "start", "end"]].max().max()
+        return Accounting(attempts, self.columns, warnings, has_lost_rows, since, until)
 
 
 def _warnings(observed: records.Observed, skipped: list[int], doubtful: list[int]) -> list[str]:
@@ -126,11 +135,16 @@ def _joined(pieces: list[pd.DataFrame], which: int) -> pd.DataFrame:
     return records.tables(block, records.Observed())[which].iloc[:0]
 
 
-def _numbered(jobs: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _numbered(
+    jobs: pd.DataFrame, steps: pd.DataFrame, has_mixed_ids: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """`key` stands for the cluster and the job id."""
     ids = pd.concat([jobs[["cluster", "id"]], steps[["cluster", "id"]]])
     if len(named := set(ids["cluster"]) - {""}) == 1:
         ids["cluster"] = jobs["cluster"] = named.pop()
+    if has_mixed_ids:
+        ids = overlaps.with_raw_ids(ids, jobs)
+        jobs["id"] = pd.Series(ids["id"].to_numpy()[: len(jobs)], jobs.index, dtype=object)
     keys = ids.groupby(["cluster", "id"], sort=False).ngroup().to_numpy()
     return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
 
@@ -201,6 +215,17 @@ def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":
     return is_lost
 
 
+def _unfolded(jobs: pd.DataFrame) -> pd.DataFrame:
+    """When clocks go back, an hour comes twice. The job's length tells if the second is meant."""
+    excess_s = jobs["end"] - jobs["start"] - jobs["elapsed_s"] - jobs["suspended_s"]
+    times = {}
+    for name, sign in (("start", 1), ("end", -1)):
+        later = jobs.loc[excess_s == sign * 3600, name] + 3600
+        is_repeated = np.array([datetime.fromtimestamp(moment).fold for moment in later], bool)
+        times[name] = later[is_repeated].reindex(jobs.index).fillna(jobs[name])
+    return jobs.assign(**times)
+
+
 def _completed(jobs: pd.DataFrame) -> pd.DataFrame:
     held_s = jobs["elapsed_s"] + jobs["suspended_s"]
     start = jobs["start"].fillna(jobs["end"] - held_s).where(jobs["started"])
@@ -217,6 +242,6 @@ def _completed(jobs: pd.DataFrame) -> pd.DataFrame:
             end=jobs["end"].where(~jobs["state"].isin(UNFINISHED)).fillna(start + held_s),
             job=is_new.cumsum(),
         )
-        .drop(columns=["key", "position", "is_damaged"])
+        .drop(columns=["key", "position", "is_damaged", "dump"], errors="ignore")
         .reset_index(drop=True)
     )

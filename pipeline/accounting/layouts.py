@@ -117,6 +117,8 @@ class _Rows:
         found = _delimited(line.lstrip("\ufeff")) if "id" in line.lower() else None
         if found and not self.loose and len(fields.USED.intersection(found.keys)) > 2:
             if found.keys != self.layout.keys:
+                if self.layout.fit(line, self.known):  # a job that is named like a header
+                    return False
                 raise Unreadable(
                     "a second header has other columns. Give each dump with a --sacct of its own"
                 )

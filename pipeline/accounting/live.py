@@ -46,8 +46,8 @@ def query(
         raise RankscopeError(
             "the period is longer than the limit of 10 years. Give a later --since."
         )
-    chosen = [f"--accounts={','.join(accounts)}"] if accounts else []
-    chosen += [f"--clusters={cluster}"] if cluster else []
+    where = [f"--clusters={cluster}"] if cluster else []
+    chosen = [*where, f"--accounts={','.join(accounts)}"] if accounts else where
     collector, start, piece_s = Collector(), int(since), PIECE_S
     while start < until:
         end = min(start + piece_s, int(until) + 1)
@@ -62,9 +62,10 @@ def query(
     # A window hides the steps outside it, and with them CPU time and memory.
     straddling = {id for jobs in collector.jobs for id in _straddling(jobs, since, until)}
     ids = sorted(straddling.union(filter(str.isdecimal, also)))
+    # Of every account, or an id that two have had would look unique.
     for at in range(0, len(ids), _IDS_IN_A_QUERY):
-        _collect(collector, *chosen, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
-    return replace(collector.finish(), since=since)
+        _collect(collector, *where, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
+    return replace(collector.finish(), since=since, until=until)
 
 
 def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:

@@ -17,6 +17,7 @@ from rankscope.pipeline.store.schema import Array
 
 _OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
 _OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")
+_LONGEST_JOB_S = 10 * 366 * 86400
 
 
 @dataclass
@@ -164,6 +165,13 @@ def _numbers(cells: _Cells) -> dict[str, Array]:
         cpu_s / np.where(cpus > 0, cpus, np.nan),
         np.where(span_s >= 0, span_s, np.nan),
     )
+    # A length that is counted from 1970, or has wrapped round, would swamp every other job's.
+    is_absurd = elapsed_s + suspended_s > _LONGEST_JOB_S
+    cells.is_damaged |= is_absurd
+    elapsed_s, cpu_s = (np.where(is_absurd, np.nan, seconds) for seconds in (elapsed_s, cpu_s))
+    # AllocTRES lists GPUs only where the site accounts for them.
+    gpus = np.asarray(tres.gpus)
+    gpus = _first_known(np.where(gpus > 0, gpus, np.nan), number("allocgres"), gpus)
     whole, per_cpu, per_node = number("reqmem", 3)
     asked = whole + np.where(per_cpu, per_cpu * cpus, 0) + np.where(per_node, per_node * nodes, 0)
     # MaxRSS is that of one task. A step whose tasks cannot be counted gives its job no peak.
@@ -178,7 +186,7 @@ def _numbers(cells: _Cells) -> dict[str, Array]:
         "limit_s": _first_known(number("timelimitraw") * 60, number("timelimit")),
         "nodes": nodes,
         "cpus": cpus,
-        "gpus": _first_known(np.asarray(tres.gpus), number("allocgres")),
+        "gpus": gpus,
         "billing": np.asarray(tres.billing),
         "memory_bytes": _first_known(np.asarray(tres.memory_bytes), asked),
         "peak_bytes": _first_known(

@@ -112,6 +112,15 @@ def moment(text: str, day_first: bool | None = True) -> float:
     """Seconds since 1970. A time without a zone is one of this machine's."""
     if is_nothing(text):
         return nan
+    found = _since_1970(text, day_first)
+    if abs(found) < 86400:  # Slurm's 0 for "never", in some zone
+        return nan
+    if not 1e8 < found < 1e10:
+        raise ValueError(text)
+    return found
+
+
+def _since_1970(text: str, day_first: bool | None) -> float:
     try:
         if text[4:5] == "-" and len(text) > 10:
             return datetime.fromisoformat(text).timestamp()
@@ -122,9 +131,9 @@ def moment(text: str, day_first: bool | None = True) -> float:
             return _local_time(found, day_first).timestamp()
     except (OverflowError, OSError) as error:
         raise ValueError(text) from error
-    if (epoch := count(text)) and not 1e8 < epoch < 1e10:
+    if 0 < (epoch := count(text)) < 1e8:
         raise ValueError(text)
-    return epoch or nan
+    return epoch
 
 
 def _month_number(found: re.Match[str]) -> str:

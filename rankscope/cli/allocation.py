@@ -56,10 +56,21 @@ def allocation(
     site: staff.Site = None,
     workers: Workers = None,
 ) -> None:
-    """Report each allocation's use from Slurm's accounting: by default, this month's."""
+    """Report each allocation's use from Slurm's accounting.
+
+    The default period is this month.
+
+    \b
+    rankscope allocation --account physics --by user
+    rankscope allocation inbox/ --since last-month --until this-month --out reports
+    """
     from rankscope.analysis.centre import request, usage
     from rankscope.analysis.report.centre.folder import FILE_MODES, Folder
-    from rankscope.analysis.report.centre.index_page import earlier_reports, write_allocations
+    from rankscope.analysis.report.centre.index_page import (
+        earlier_reports,
+        grant_warnings,
+        write_allocations,
+    )
     from rankscope.analysis.report.centre.phrases import gap_notes
 
     if extend and not sources:
@@ -77,6 +88,7 @@ def allocation(
     survey = replace(survey, extension=extend)
     staff.warn_of([*survey.accounting.warnings, *survey.joined.warnings])
     staff.warn_of(gap_notes(usage.gaps(survey.jobs, survey.accounting.columns)))
+    staff.warn_of(grant_warnings(survey))
     if not len(survey.jobs):
         staff.warn_of(["the accounting has no job in this period"])
     index = None

@@ -77,6 +77,13 @@ def test_an_id_that_came_round_again_is_not_joined(join):
     assert "not unique" in warnings
 
 
+def test_choosing_an_account_does_not_give_it_the_profile_of_another(join):
+    rows = [job(1, Account="biology"), job(1, 5000)]
+    account, causes, _, warnings = join(rows, [size(1, [INPUT])], "--account=physics")
+    assert (account["profiled_cpu_hours"], causes) == (0, {})
+    assert "not unique" in warnings
+
+
 def test_a_job_shorter_than_the_run_is_another_job_unless_it_is_still_running(join):
     rows = [job(1, hours=0.5), job(2, hours=0.5, State="RUNNING", End="Unknown")]
     _, causes, _, warnings = join(rows, [size(1, [INPUT]), size(2, [GARBAGE])])

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from rankscope.errors import RankscopeError
-from tests.centre.dumps import MARCH, table
+from tests.centre.dumps import MARCH, shared, size, table
 
 # It refuses more than two days at once, in the words of slurmdbd's MaxQueryTimeRange.
 STRICT = """#!/bin/sh
@@ -35,6 +35,15 @@ def test_a_long_period_is_asked_for_in_adjoining_pieces_that_the_site_allows(tmp
     assert all(before[1] == after[0] for before, after in pairwise(pieces))
     assert len(pieces) == 18
     assert all("--duplicates" in line and "--accounts=physics" in line for line in asked)
+
+
+def test_a_profiled_job_is_looked_for_in_every_account(tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, '#!/bin/sh\necho "$*" >> "$0.log"\n')
+    summary = shared(tmp_path / "summary.json", size(7))
+    table(summary, "--since=2026-03-01", "--until=2026-03-02", "--account=physics")
+    period, by_id = (tmp_path / "sacct.log").read_text().splitlines()
+    assert ("--accounts" in period, "--accounts" in by_id) == (True, False)
+    assert by_id.endswith("--jobs=7")
 
 
 def test_a_database_that_is_down_is_no_empty_month(tmp_path, monkeypatch):

@@ -227,6 +227,59 @@ def test_overlapping_dumps_count_the_latest_state_of_each_attempt(tmp_path):
     assert (row["jobs"], row["attempts"], row["cpu_hours"]) == (2, 2, 16)
 
 
+@pytest.mark.parametrize(
+    "lacking", [["Submit"], ["Submit", "Start"], ["Submit", "Start", "End"], ["JobIDRaw"]]
+)
+@pytest.mark.parametrize("is_mutual", [False, True])
+def test_overlapping_dumps_count_once_whatever_their_columns(tmp_path, lacking, is_mutual):
+    few = [name for name in COLUMNS if name not in lacking]
+    both = [job(1, 0, 2, State="REQUEUED"), job(1, 2, 2, State="REQUEUED")]
+    both += [job("9_0", JobIDRaw=10), job("9_1", JobIDRaw=9)]
+    earlier = write(tmp_path, [*both, job(2, 0, 1, State="RUNNING", End="Unknown"), job(3)], few)
+    rows = [*both, job(1, 4, 3), job(2, 0, 5)]
+    later = write(tmp_path, rows, few if is_mutual else COLUMNS, "later")
+    for first, second in ((earlier, later), (later, earlier)):
+        (row,) = table("--sacct", first, "--sacct", second)
+        assert (row["jobs"], row["attempts"], row["node_hours"]) == (5, 7, 2 + 2 + 3 + 2 + 5 + 1)
+
+
+def test_a_dump_and_its_copy_with_times_cut_to_the_minute_count_once(tmp_path):
+    exact = job(1, 0.01, 2)
+    rough = exact | {name: exact[name][:16] for name in ("Submit", "Start", "End")}
+    dumps = write(tmp_path, [exact]), write(tmp_path, [rough], name="sheet")
+    assert table("--sacct", dumps[0], "--sacct", dumps[1])[0]["node_hours"] == 2
+
+
+def test_quick_attempts_in_two_dumps_stay_two(tmp_path):
+    first, second = (job(1, at / 3600, 9 / 3600, State="REQUEUED") for at in (1, 11))
+    dumps = write(tmp_path, [first]), write(tmp_path, [second], name="next")
+    assert table("--sacct", dumps[0], "--sacct", dumps[1])[0]["attempts"] == 2
+
+
+def test_gpus_that_only_allocgres_lists_are_counted(tmp_path):
+    rows = [job(1, hours=2, AllocGRES="gpu:4"), job(2, gpus=1, AllocGRES="gpu:1"), job(3)]
+    assert table("--sacct", write(tmp_path, rows, [*COLUMNS, "AllocGRES"]))[0]["gpu_hours"] == 9
+
+
+def test_a_job_that_is_named_like_a_header_is_a_job(tmp_path):
+    dump = write(tmp_path, [job(1), job(2, JobName="JobID|State|User")])
+    assert [row["name"] for row in table("--sacct", dump, "--by=job")][1] == "JobID|State|User"
+
+
+@pytest.mark.parametrize("length", ["49710-06:28:15", "999999999-00:00:00"])
+def test_a_job_of_over_a_century_is_left_out_and_every_page_says_so(tmp_path, length):
+    rows = [job(1), job(2), job(3, Elapsed=length, State="RUNNING", End="Unknown")]
+    (row,) = table("--sacct", write(tmp_path, rows), "--out", tmp_path / "out")
+    assert row["cpu_hours"] == 8
+    for page in ("index.html", "physics/index.html"):
+        assert "may be too low" in (tmp_path / "out" / page).read_text()
+
+
+def test_the_first_day_of_1970_is_no_time(tmp_path):
+    rows = [job(1, wait=2), job(2, Submit="1970-01-01T01:00:00")]
+    assert table("--sacct", write(tmp_path, rows))[0]["p90_wait_hours"] == 2
+
+
 @pytest.mark.parametrize("kept", [20, -30, -6])
 def test_a_dump_that_is_cut_short_keeps_its_whole_rows_and_says_so(tmp_path, kept):
     whole, last = text([job(1), job(2), job(3)]), text([job(4)]).splitlines()[1]

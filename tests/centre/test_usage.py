@@ -57,6 +57,23 @@ def test_the_night_on_which_clocks_go_forward_has_23_hours(tmp_path, zone):
     assert row["node_hours"] == pytest.approx(23)
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "hours", "until", "inside"),
+    [
+        ("25T02:30", "26T08:30", 30, 26, 21.5),
+        ("25T02:30", "26T08:30", 31, 26, 22.5),
+        ("24T20:00", "25T02:30", 7.5, 25, 4),
+    ],
+)
+def test_a_jobs_length_tells_which_of_two_like_hours_is_meant(
+    tmp_path, zone, start, end, hours, until, inside
+):
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    dump = write(tmp_path, [job(1, hours=hours, Start=f"2026-10-{start}", End=f"2026-10-{end}")])
+    (row,) = table("--sacct", dump, f"--until=2026-10-{until}")
+    assert row["node_hours"] == pytest.approx(inside)
+
+
 def test_efficiencies_losses_waits_and_sizes(tmp_path):
     small = job(1, 0, 1, wait=1, TotalCPU="04:00:00", Timelimit="02:00:00")
     large = job(
@@ -116,6 +133,25 @@ def test_a_grant_counts_from_its_own_start_and_says_when_it_runs_out(tmp_path):
     assert "runs out on 2026-04-10" in " ".join(written["summary"])
     left = [row["grant_left"] for row in written["tables"]["burn_down"]]
     assert left == pytest.approx([960 - 24 * day for day in range(11)])
+
+
+def test_days_after_the_end_of_a_dump_do_not_lower_the_rate(tmp_path):
+    (tmp_path / "g").write_text("physics: {gpu_hours: 960, start: 2026-03-01, end: 2026-06-01}")
+    dump = write(tmp_path, [job(1, 0, 1, gpus=1), job(2, 1, 239, gpus=1)])
+    options = ["--grants", tmp_path / "g", "--until=2026-06-01", "--out", tmp_path / "out"]
+    done = run("allocation", "--sacct", dump, *options)
+    summary = " ".join(report(tmp_path / "out" / "physics")["summary"])
+    assert "runs out on 2026-04-10" in summary
+    assert all("dump ends on 2026-03-11" in text for text in (summary, done.stderr))
+    assert "earlier use" not in summary
+
+
+def test_a_job_that_waited_long_does_not_hide_that_a_dump_starts_after_the_grant(tmp_path):
+    (tmp_path / "g").write_text("physics: {gpu_hours: 960, start: 2026-02-20}")
+    dump = write(tmp_path, [job(1), job(2, 5, wait=24 * 14)])
+    done = run("allocation", "--sacct", dump, "--grants", tmp_path / "g", "--out", tmp_path / "out")
+    summary = " ".join(report(tmp_path / "out" / "physics")["summary"])
+    assert all("before 2026-03-01, so earlier use" in text for text in (summary, done.stderr))
 
 
 @pytest.mark.parametrize(

@@ -153,9 +153,7 @@ class AccountReport:
         elif use and grant.end and use.moments[-1] < grant.end:
             whole = (grant.end - use.moments[0]) / (use.moments[-1] - use.moments[0])
             text += f" At that rate {percent(share * whole)} will be used by its end."
-        if grant.start and (first := self.survey.accounting.since) > grant.start + 86400:
-            text += f" The dump starts on {phrases.day(first)}, so any earlier use is missing."
-        yield text
+        yield " ".join([text, *phrases.grant_notes(*self.survey.grant_gaps(grant))])
 
     def _waste(self) -> Iterator[str]:
         lost = [
@@ -261,7 +259,7 @@ class AccountReport:
             "busy the GPUs were."
         )
         if self.survey.accounting.has_lost_rows:
-            yield "Some rows of the accounting could not be read, so these figures may be too low."
+            yield phrases.LOST_ROWS
         if self.own.account.endswith("+"):
             yield "The dump cuts account names short. This report holds all that start like this."
         yield from phrases.gap_notes(gaps)

@@ -44,6 +44,13 @@ def earlier_reports(survey: Survey, out: Path) -> list[str]:
     return sorted({path.parent.name for path in out.glob("*/account.csv")} - ours)
 
 
+def grant_warnings(survey: Survey) -> list[str]:
+    """Each once, however many grants reach beyond the dump."""
+    grants = filter(None, map(survey.grant_of, survey.accounts["account"]))
+    notes = (note for grant in grants for note in phrases.grant_notes(*survey.grant_gaps(grant)))
+    return [f"The use of a grant may be too low. {note}" for note in dict.fromkeys(notes)]
+
+
 def _index(survey: Survey, causes: pd.DataFrame) -> Document:
     accounts = survey.accounts
     whole = accounts.select_dtypes("number").sum(skipna=False)
@@ -69,12 +76,14 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
     if whole[unit] > 0:
         share = percent(whole[f"profiled_{unit}"] / whole[unit])
         summary.append(f"Profiled jobs hold {share} of the {UNITS[unit]}.")
-    gaps = usage.gaps(survey.jobs, survey.accounting.columns)
+    missing = [phrases.LOST_ROWS] if survey.accounting.has_lost_rows else []
+    missing += phrases.gap_notes(usage.gaps(survey.jobs, survey.accounting.columns))
+    missing += grant_warnings(survey)
     sections: dict[str, list[Block]] = {
         "Accounts": [table] if len(accounts) else [],
         "Where the profiled hours went": list(
             cause_blocks(causes, survey.joined.hours, survey.extension)
         ),
-        "What is missing": [Paragraph(text) for text in phrases.gap_notes(gaps)],
+        "What is missing": [Paragraph(text) for text in missing],
     }
     return Document(_KIND, "Overview", phrases.period(survey.span), summary, sections)

@@ -44,6 +44,7 @@ CAUSES = {
     "kernel_shape": "Shapes that suit the GPU badly",
     "poor_scaling": "Too many ranks for the work",
 }
+LOST_ROWS = "Some rows of the accounting could not be read, so these figures may be too low."
 _VERDICTS = {
     "confirmed": "confirmed",
     "no_effect": "without effect",
@@ -185,6 +186,13 @@ def measured(row: Mapping[str, Any]) -> str:
     if spread == times(row["speedup"]):
         return f"{spread} in {text}"
     return f"{times(row['speedup'])} at the median, from {spread}, in {text}"
+
+
+def grant_notes(since: float | None, until: float | None) -> Iterator[str]:
+    if since:
+        yield f"No job of the dump ended before {day(since)}, so earlier use may be missing."
+    if until:
+        yield f"The dump ends on {day(until)}, so any later use is missing."
 
 
 def gap_notes(gaps: list[str]) -> Iterator[str]:
