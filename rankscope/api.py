@@ -19,7 +19,7 @@ class Profile:
         self._store, self._workers, self._scheduler = store, workers, scheduler
 
     def table(self, name: str) -> pd.DataFrame:
-        """The table that `rankscope table NAME` prints."""
+        """The table that `rankscope table NAME` prints, such as `findings` or `steps`."""
         from rankscope.analysis.catalogue import analysis_for
         from rankscope.engine import open_engine
 
@@ -28,6 +28,11 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<rankscope.Profile of {', '.join(run.info.name for run in self._store.runs)}>"
+
+    def _repr_html_(self) -> str:
+        from rankscope.analysis.report.notebook import overview
+
+        return overview(self.table("runs"))
 
 
 def open(

@@ -16,6 +16,7 @@ from typing import Any
 import dask.config
 from distributed import Client, KilledWorker, wait
 
+from rankscope import progress
 from rankscope.errors import RankscopeError
 
 Get = Callable[[dict[Any, Any], list[Any]], Any]
@@ -100,12 +101,13 @@ def _client(**where: Any) -> Any:
 def _getter(client: Any, without_workers: Callable[[], None]) -> Get:
     def get(graph: dict[Any, Any], keys: list[Any]) -> Any:
         futures = client.get(graph, keys, sync=False)
-        while not all(future.done() for future in futures):
-            with suppress(TimeoutError), client.as_current():
-                wait(futures, _CHECK_EVERY_S)  # type: ignore[no-untyped-call]
-                break
-            if not client.nthreads():
-                without_workers()
+        for future in progress.each("Tasks on the cluster", futures):
+            while not future.done():
+                with suppress(TimeoutError), client.as_current():
+                    wait([future], _CHECK_EVERY_S)  # type: ignore[no-untyped-call]
+                    break
+                if not client.nthreads():
+                    without_workers()
         try:
             return client.gather(futures)
         except KilledWorker as error:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
+from rankscope import progress
 from rankscope.errors import RankscopeError
 
 Item = TypeVar("Item")
@@ -22,9 +23,12 @@ LOGIN_NODE_CORES = 4
 
 class Engine(Protocol):
     def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
     ) -> list[Result]:
-        """Results in the order of `items`. `small` work is not worth starting workers for."""
+        """Results in the order of `items`. `small` work is not worth starting workers for.
+
+        `doing` is the label of its progress.
+        """
 
 
 def on_login_node() -> bool:
@@ -56,10 +60,21 @@ class LocalEngine:
     cores: int | None = None
 
     def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
     ) -> list[Result]:
+        from dask.callbacks import Callback
+
+        if small:
+            return _compute(task, items)
+        with (
+            progress.counting(doing, len(items)) as advance,
+            Callback(posttask=lambda *_: advance()),  # type: ignore[no-untyped-call]
+        ):
+            return self._on_cores(task, items)
+
+    def _on_cores(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         cores = min(self.cores or default_cores(), len(items))
-        if small or cores <= 1 or multiprocessing.current_process().daemon:
+        if cores <= 1 or multiprocessing.current_process().daemon:
             return _compute(task, items)
         # Forked workers start at once, and do not import the caller's script again as spawned
         # ones do. Forking is safe on Linux only.
@@ -101,7 +116,7 @@ class ClusterEngine:
     is_running: bool
 
     def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
     ) -> list[Result]:
         here = not items or (small and not self.is_running)
         return _compute(task, items, None if here else self.scheduler())

@@ -40,7 +40,7 @@ class MpiEngine:
         return self._world.rank == 0
 
     def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], *, small: bool = False
+        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
     ) -> list[Result]:
         self._world.bcast((task, items))
         results: list[Any] = [None] * len(items)

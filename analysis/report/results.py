@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from rankscope import progress
 from rankscope.analysis.catalogue import TABLES
 from rankscope.analysis.report.page import Block, Panel
 from rankscope.analysis.tables.steps import PARTS
@@ -70,4 +71,5 @@ class Results:
 
 
 def analyse(store: Store, engine: Engine) -> Results:
-    return Results(store, {name: analysis(store, engine) for name, analysis in TABLES.items()})
+    names = progress.each("Working out tables", list(TABLES))
+    return Results(store, {name: TABLES[name](store, engine) for name in names})

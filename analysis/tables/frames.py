@@ -89,4 +89,5 @@ def once_per_store(
 def map_ranks(
     store: Store, engine: Engine, task: Callable[[Job], Result], jobs: Sequence[Job]
 ) -> list[Result]:
-    return engine.map(task, jobs, small=store.path.stat().st_size < _SMALL_STORE_BYTES)
+    small = store.path.stat().st_size < _SMALL_STORE_BYTES
+    return engine.map(task, jobs, "Going through the ranks", small=small)

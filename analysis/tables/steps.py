@@ -62,7 +62,7 @@ def _of_rank(job: _Job) -> Columns:
         work = events.load(DEVICE_WORK, "correlation")
         host = events.load((Kind.INPUT, Kind.COMM_SPAN))
         compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(events)
-        starts, ends = _bounds(job.marks, work, events.load(RUNTIME_CALLS, "correlation"))
+        starts, ends = step_bounds(job.marks, work, events.load(RUNTIME_CALLS, "correlation"))
     communicating = during(work, Kind.COMM_KERNEL) | during(host, Kind.COMM_SPAN)
     claims = (
         compute,
@@ -91,7 +91,7 @@ def _computing_on_cpu(events: Events) -> Intervals:
     return computing
 
 
-def _bounds(marks: Columns, work: Array, runtime_calls: Array) -> tuple[Array, Array]:
+def step_bounds(marks: Columns, work: Array, runtime_calls: Array) -> tuple[Array, Array]:
     """A step lasts until the device has done what the host launched up to the step's end."""
     launched_ns = launch_times(work, runtime_calls)
     order = np.argsort(launched_ns, kind="stable")

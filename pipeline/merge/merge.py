@@ -103,7 +103,8 @@ def _read_files(shards: dict[SourceFile, Path], engine: Engine) -> dict[SourceFi
     """Writes the shards, largest file first. Returns a note for each file that gave none."""
     files = sorted((f for f in shards if not shards[f].exists()), key=lambda file: -file.size)
     small = sum(file.size for file in files) < _SMALL_BYTES and len(files) < 16
-    causes = engine.map(_read_file, [(file, shards[file]) for file in files], small=small)
+    jobs = [(file, shards[file]) for file in files]
+    causes = engine.map(_read_file, jobs, "Reading files", small=small)
     return {
         file: Note("skipped", f"skipped: {cause}", file=file.path)
         for file, cause in zip(files, causes, strict=True)

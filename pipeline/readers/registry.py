@@ -21,6 +21,9 @@ from rankscope.pipeline.store.schema import Batch, Header, Hotspots
 READERS = (rank_record, nsys, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
+EXPORT_START = b'{"rankscope_export":'
+"""An export holds many ranks' events again, and may be saved beside their traces."""
+
 _ALSO_IN_LOGS = (gprof, vtune)
 _SEARCHED_BLOCKS = 64
 _LONGEST_SIGN = 1024
@@ -47,6 +50,8 @@ _OTHER_CONTENT = {
 def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
     """Raises `Unreadable`, at once or while yielding, if the file holds nothing usable."""
     head = head_of(path)
+    if head.startswith(EXPORT_START):
+        raise Unreadable("made by `rankscope export`, for Perfetto; give the traces themselves")
     if reader := reader_for(head) or _reader_for_log(path, head):
         content: Iterator[Batch | Hotspots | Header] = reader.read(path)
         return content

@@ -3,7 +3,13 @@ from rankscope.cli.terminal import warn
 
 
 def cancel(folder: options.Folder) -> None:
-    """Stop a campaign's jobs. What was captured stays, and `resume` takes it up again."""
+    """Stop a campaign's jobs.
+
+    What was captured stays, and `resume` takes it up again.
+
+    \b
+    rankscope cancel study
+    """
     from rankscope.pipeline.campaign import driver, plan
     from rankscope.pipeline.verifying import verification
 

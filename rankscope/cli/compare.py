@@ -11,8 +11,8 @@ from rankscope.wording import printable
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(help="A store, a campaign folder or traces.")],
-    after: Annotated[Path, typer.Argument(help="The same, after your change.")],
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A store, campaign or traces.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The same, after your change.")],
     threshold: Annotated[
         str,
         typer.Option(metavar="SHARE", help="The least change of a step that counts: 0.05 or 5%."),
@@ -20,7 +20,13 @@ def compare(
     format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
     workers: Workers = None,
 ) -> None:
-    """Show what changed between two runs or campaigns. Exits with 3 if a step became slower."""
+    """Show what changed between two runs or campaigns.
+
+    Exits with 3 if a step became slower.
+
+    \b
+    rankscope compare before after --threshold 10%
+    """
     from rankscope.analysis.comparison import changes
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.cli.quantities import share

@@ -7,7 +7,11 @@ from rankscope.errors import RankscopeError
 
 
 def demo(out: options.Out = None, site: options.Site = None) -> None:
-    """Profile a small ResNet on 1 and 2 ranks of this machine, unless given a site."""
+    """Profile a small ResNet on 1 and 2 ranks, here or on a site.
+
+    \b
+    rankscope demo --out demo
+    """
     import rankscope
     from rankscope.cli import conduct
     from rankscope.pipeline.campaign import documents, sites, spec

@@ -1,5 +1,9 @@
 def doctor() -> None:
-    """Say what works on this machine, and how to get the rest."""
+    """Say what works on this machine, and how to get the rest.
+
+    \b
+    rankscope doctor
+    """
     from rankscope.pipeline.campaign.checks import CHECKS
 
     for name, check in CHECKS.items():

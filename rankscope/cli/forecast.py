@@ -35,7 +35,12 @@ def forecast(
     format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
     workers: Workers = None,
 ) -> None:
-    """Predict step time, efficiency and cost at sizes not run, and recommend one."""
+    """Predict step time and cost at sizes not run, and recommend one.
+
+    \b
+    rankscope forecast study --nodes 8,16
+    rankscope forecast study --steps 100k --deadline 2d
+    """
     from rankscope.analysis.forecast.choice import Goal
     from rankscope.analysis.report.outlooks import outlooks
     from rankscope.cli import quantities

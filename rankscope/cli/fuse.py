@@ -28,7 +28,11 @@ def fuse(
     format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
     workers: Workers = None,
 ) -> None:
-    """Generate fused kernels for the best chains of operators, check them and time them."""
+    """Generate, check and time fused kernels for chains of operators.
+
+    \b
+    rankscope fuse traces/ --top 3
+    """
     from contextlib import redirect_stdout
 
     from rankscope.analysis.report.fused import as_sentences

@@ -13,7 +13,7 @@ from rankscope.wording import printable
 def guidelines(
     sources: Annotated[
         list[Path],
-        Argument(metavar="SOURCE...", help="Summaries, campaigns or stores, or folders of them."),
+        Argument(metavar="SOURCE", help="Summaries, campaigns or stores, or folders of them."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="For index.html and guidelines.md.")],
     sacct: staff.Sacct = None,
@@ -26,7 +26,13 @@ def guidelines(
     site: staff.Site = None,
     workers: Workers = None,
 ) -> None:
-    """Write the centre's acceleration guide. With --sacct or --since, hours are Slurm's."""
+    """Write the centre's acceleration guide.
+
+    With --sacct or --since, the hours are Slurm's.
+
+    \b
+    rankscope guidelines inbox/ --since this-year --out guide
+    """
     from rankscope.analysis.centre import request
     from rankscope.analysis.centre.join import own_hours
     from rankscope.analysis.report.centre.folder import FILE_MODES, Folder

@@ -6,8 +6,12 @@ from typer import Argument
 from rankscope.errors import RankscopeError
 
 
-def init(path: Annotated[Path, Argument(metavar="[FILE]")] = Path("campaign.yaml")) -> None:
-    """Write a commented campaign file to start from."""
+def init(path: Annotated[Path, Argument(metavar="FILE")] = Path("campaign.yaml")) -> None:
+    """Write a commented campaign file to start from.
+
+    \b
+    rankscope init study.yaml
+    """
     import rankscope
 
     starter = Path(rankscope.__file__).parent / "workflows" / "starter.yaml"

@@ -3,15 +3,19 @@
 import errno
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+from rankscope import progress
 from rankscope.cli import (
     allocation,
+    bars,
     cancel,
     compare,
     demo,
     doctor,
+    export,
     forecast,
     fuse,
     guidelines,
@@ -41,6 +45,7 @@ COMMANDS = (
     merge.merge,
     report.report,
     table.table,
+    export.export,
     forecast.forecast,
     replay.replay,
     compare.compare,
@@ -55,20 +60,46 @@ COMMANDS = (
 _STORAGE_FAULTS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
 
 app = typer.Typer(
-    help="Profile distributed training rank by rank, and explain how it scales.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in COMMANDS:
-    app.command()(command)
+    # The list of commands would otherwise cut its lines short.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"rankscope {version('rankscope')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rankscope(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Profile distributed training rank by rank, and explain how it scales.
+
+    \b
+    rankscope run --ranks 1,2 --out study -- python train.py
+    rankscope verify study
+    rankscope forecast study --nodes 8,16
+    """
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a job's locale may be ASCII
     try:
-        app(prog_name="rankscope")
+        with progress.shown_by(bars.display):
+            app(prog_name="rankscope")
     except RankscopeError as error:
         say(f"error: {error}")
         sys.exit(2)

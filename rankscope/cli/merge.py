@@ -15,7 +15,13 @@ def merge(
     slurm_jobs: SlurmJobs = None,
     sbatch: Sbatch = None,
 ) -> None:
-    """Merge traces into one HDF5 store. Under mpirun or srun, the ranks share the files."""
+    """Merge traces into one HDF5 store.
+
+    Under mpirun or srun, the ranks share the files.
+
+    \b
+    rankscope merge traces/ --out job.h5
+    """
     from rankscope.cli.notes import warn_of_gaps
     from rankscope.engine import Engine, open_engine
     from rankscope.mpi import MpiEngine, launched_tasks

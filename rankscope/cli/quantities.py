@@ -60,6 +60,23 @@ def sizes(flag: str, typed: str) -> list[int]:
     return list(dict.fromkeys(map(int, words)))
 
 
+def span(flag: str, typed: str) -> range:
+    """`3` or `3-5`, which includes 5."""
+    if found := re.fullmatch(r"\s*([0-9]{1,15})\s*(?:[-\u2013]\s*([0-9]{1,15})\s*)?", typed):
+        first, last = int(found[1]), int(found[2] or found[1])
+        if first <= last:
+            return range(first, last + 1)
+    raise RankscopeError(f"{flag}: `{typed}` is no number or range. Write it as 3 or 3-5.")
+
+
+def numbers(flag: str, typed: str) -> set[int]:
+    """Such as `0,4-7`."""
+    spans = [span(flag, word) for word in typed.split(",")]
+    if max(each.stop for each in spans) > LARGEST_SIZE:
+        raise RankscopeError(f"{flag}: give numbers below {LARGEST_SIZE:,}.")
+    return set().union(*spans)
+
+
 def _number(text: str) -> float:
     try:
         return float(text)

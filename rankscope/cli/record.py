@@ -21,7 +21,7 @@ def _parsed(flag: str, parse: Callable[[Any], Parsed], typed: object) -> Parsed:
 
 
 def record(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], Argument(metavar="-- COMMAND")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets one run for each launch.")],
     profiler: Annotated[str, Option(metavar="NAME", help=options.PROFILERS)] = "torch",
     profiled_ranks: options.ProfiledRanks = None,
@@ -31,7 +31,9 @@ def record(
     ] = "default",
     max_traced_ranks: Annotated[int, Option(min=1, help="The rest are timed only.")] = 64,
 ) -> None:
-    """Profile a command inside your own job script. It runs to its end, with its own status.
+    """Profile a command inside your own job script.
+
+    It runs to its end, with its own status.
 
     \b
     srun rankscope record --out DIR -- python train.py

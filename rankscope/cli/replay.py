@@ -22,7 +22,14 @@ def replay(
     slurm_jobs: SlurmJobs = None,
     sbatch: Sbatch = None,
 ) -> None:
-    """Predict the step without stragglers or input stalls, or with faster links or kernels."""
+    """Predict the step after a change, such as faster links.
+
+    It also gives the step without stragglers or input stalls, and with faster kernels.
+
+    \b
+    rankscope replay study --links 4
+    rankscope replay study --family gemm --kernels 2
+    """
     from rankscope.analysis.replay.predictions import Question
     from rankscope.analysis.report.formats import as_rows
     from rankscope.analysis.report.sections.replay import accuracy

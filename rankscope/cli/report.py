@@ -27,7 +27,11 @@ def report(
     slurm_jobs: SlurmJobs = None,
     sbatch: Sbatch = None,
 ) -> None:
-    """Write a report on traces, a campaign or a store."""
+    """Write a report on traces, a campaign or a store.
+
+    \b
+    rankscope report traces/ --out report
+    """
     from rankscope.engine import open_engine
 
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:

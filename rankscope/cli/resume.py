@@ -16,7 +16,14 @@ def resume(
     budget: options.Budget = None,
     follow_up: Annotated[bool, Option("--follow-up", hidden=True)] = False,
 ) -> None:
-    """Finish a campaign: wait for its jobs, repeat the runs that have no result, and report."""
+    """Finish a campaign that was cut off or partly failed.
+
+    It waits for its jobs, repeats the runs that have no result, and reports.
+
+    \b
+    rankscope resume study
+    rankscope resume study --time 0:30:00
+    """
     from rankscope.cli import conduct
     from rankscope.pipeline.campaign import documents, driver, plan, planning, spec
     from rankscope.pipeline.verifying import verification

@@ -8,7 +8,7 @@ from rankscope.errors import RankscopeError
 
 
 def run(
-    words: Annotated[list[str] | None, Argument(metavar="CAMPAIGN.yaml | -- COMMAND...")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="CAMPAIGN.yaml | -- COMMAND")] = None,
     ranks: Annotated[str | None, Option(metavar="1,2,4", help="Numbers of ranks.")] = None,
     nodes: Annotated[str | None, Option(metavar="1,2", help="Numbers of nodes.")] = None,
     ranks_per_node: Annotated[

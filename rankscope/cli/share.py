@@ -14,7 +14,13 @@ def share(
     out: Annotated[Path, Option(metavar="FILE", help="The summary to write, as JSON.")],
     workers: Workers = None,
 ) -> None:
-    """Write a summary for centre staff, with no command, path, host or name in it."""
+    """Write a redacted summary for centre staff.
+
+    It holds no command, path, host or name.
+
+    \b
+    rankscope share study --out summary.json
+    """
     from rankscope import atomic
     from rankscope.analysis.centre import summary
     from rankscope.analysis.centre.summarising import studies_of

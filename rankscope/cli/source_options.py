@@ -5,12 +5,10 @@ from typing import Annotated
 
 import typer
 
-Sources = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="SOURCE...", help="Stores, campaign folders, traces or folders of traces."
-    ),
-]
+SOURCES = typer.Argument(
+    metavar="SOURCE", help="Stores, campaign folders, traces or folders of traces."
+)
+Sources = Annotated[list[Path], SOURCES]
 SiteOfAdvice = Annotated[
     str | None,
     typer.Option(

@@ -31,7 +31,13 @@ def status(
     once: Annotated[bool, Option("--once", help="Do not keep the table up to date.")] = False,
     form: Annotated[Format, Option("--format")] = Format.text,
 ) -> None:
-    """Show what has become of each run. In a terminal, the table stays live until Ctrl-C."""
+    """Show what has become of each run.
+
+    In a terminal, the table stays live until Ctrl-C.
+
+    \b
+    rankscope status study
+    """
     from rich.console import Console
     from rich.live import Live
 

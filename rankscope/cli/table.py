@@ -1,19 +1,22 @@
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rankscope.analysis.contents import CONTENTS
 from rankscope.cli.source_options import (
+    SOURCES,
     Sbatch,
     Scheduler,
     SiteOfAdvice,
     SlurmJobs,
-    Sources,
     Workers,
 )
 from rankscope.cli.terminal import say
+from rankscope.errors import RankscopeError
 from rankscope.wording import printable
 
 if TYPE_CHECKING:
@@ -28,12 +31,14 @@ class Format(StrEnum):
 
 def table(
     name: Annotated[
-        str,
+        str | None,
         typer.Argument(
-            help="Such as findings, runs, scaling, steps, collectives, kernels or hotspots."
+            metavar="NAME",
+            help="Without it, the tables are listed.",
+            autocompletion=lambda incomplete: [n for n in CONTENTS if n.startswith(incomplete)],
         ),
-    ],
-    sources: Sources,
+    ] = None,
+    sources: Annotated[list[Path] | None, SOURCES] = None,
     format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
     site: SiteOfAdvice = None,
     workers: Workers = None,
@@ -41,7 +46,22 @@ def table(
     slurm_jobs: SlurmJobs = None,
     sbatch: Sbatch = None,
 ) -> None:
-    """Print one table."""
+    """Print one table, or list them all.
+
+    \b
+    rankscope table
+    rankscope table steps study --format csv
+    """
+    if name is None:
+        _list_tables(format)
+        return
+    if not sources:
+        example = f"{name} study" if name in CONTENTS else f"steps {name}"
+        raise RankscopeError(
+            f"give a table and a SOURCE, as in `rankscope table {example}`. "
+            "`rankscope table` lists the tables."
+        )
+
     from rankscope.analysis.catalogue import analysis_for
     from rankscope.at_site import at_site, load_site
     from rankscope.cli.notes import warn_of_gaps
@@ -54,6 +74,12 @@ def table(
         warn_of_gaps(store)
         result = analysis(store, engine)
     show(result, format)
+
+
+def _list_tables(format: Format) -> None:
+    import pandas as pd
+
+    show(pd.DataFrame(CONTENTS.items(), columns=["table", "content"], dtype=object), format)
 
 
 def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:

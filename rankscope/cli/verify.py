@@ -41,7 +41,13 @@ def verify(
     sbatch: options.Sbatch = None,
     inside: Annotated[bool, Option("--inside", hidden=True)] = False,
 ) -> None:
-    """Try a campaign's advice on the unchanged script, and measure what each change gains."""
+    """Try a campaign's advice on the unchanged script, and measure it.
+
+    \b
+    rankscope verify study --dry-run
+    rankscope verify study --budget 2 --detach
+    rankscope verify study --env NCCL_ALGO=Tree
+    """
     from rankscope.cli import trying
     from rankscope.pipeline.campaign import documents, planning, spec
     from rankscope.pipeline.verifying import choosing, typed

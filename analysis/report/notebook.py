@@ -1,0 +1,30 @@
+"""What a notebook shows of a `Profile`. It must come at once, so it analyses nothing."""
+
+import pandas as pd
+
+from rankscope.analysis.contents import CONTENTS
+from rankscope.wording import counted, duration
+
+_MOST_RUNS = 20
+
+
+def overview(runs: pd.DataFrame) -> str:
+    shown = runs[["run", "profiler", "ranks", "nodes", "state"]].assign(
+        step=runs["step_us"].map(duration, na_action="ignore"),
+        profiled_step=runs["profiled_step_us"].map(duration, na_action="ignore"),
+    )
+    shown = shown.dropna(axis="columns", how="all")
+    tables = pd.DataFrame(CONTENTS.items(), columns=["name", "content"])
+    # Those classes keep Jupyter from taking the text between two dollar signs for a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>rankscope</b>: {counted(len(runs), 'run')}. "
+        'Start with <code>.table("findings")</code>.</p>'
+        f"{_html(shown, _MOST_RUNS)}<details><summary>All tables</summary>{_html(tables)}</details>"
+        "</div>"
+    )
+
+
+def _html(table: pd.DataFrame, most_rows: int | None = None) -> str:
+    cells = table.astype(object).where(table.notna(), "-")
+    return cells.to_html(index=False, border=0, max_rows=most_rows, escape=True)

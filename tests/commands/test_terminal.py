@@ -1,0 +1,121 @@
+"""Help, completion, progress, and the API in a notebook."""
+
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+import tomllib
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import rankscope
+from rankscope import progress
+from rankscope.analysis.catalogue import TABLES
+from rankscope.cli import bars
+from rankscope.cli.main import COMMANDS, app
+from rankscope.engine import LocalEngine
+from tests.traces import Trace, write_all
+
+ROOT = Path(__file__).parents[2]
+
+
+def traces(folder, ranks=2):
+    return write_all(
+        folder, [Trace(r, ranks).step(1, 0, 9).operator("aten::mm", 1, 5) for r in range(ranks)]
+    )
+
+
+def test_the_version_is_the_projects(cli):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert cli("--version").stdout == f"rankscope {version}\n"
+
+
+def test_help_loads_no_large_library_and_cuts_no_line():
+    command = [sys.executable, "-X", "importtime", "-m", "rankscope", "-h"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "h5py", "pydantic", "dask", "rich"}
+    assert "..." not in done.stdout.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize("function", COMMANDS, ids=lambda function: function.__name__)
+def test_each_command_has_examples_that_it_accepts(function):
+    name = function.__name__
+    lines = [line.partition(f"rankscope {name}") for line in function.__doc__.splitlines()]
+    examples = [arguments for _, found, arguments in lines if found]
+    assert examples
+    command = typer.main.get_command(app).commands[name]
+    for arguments in examples:
+        command.make_context(name, shlex.split(arguments))
+
+
+def test_table_without_a_name_lists_them_all(cli):
+    listed = json.loads(cli("table", "--format=json").stdout)
+    assert [row["table"] for row in listed] == list(TABLES)
+
+
+@pytest.mark.parametrize(("word", "hint"), [("steps", "steps study"), ("mine/", "steps mine/")])
+def test_half_a_table_command_gets_the_other_half(cli, word, hint):
+    done = cli("table", word)
+    assert (done.returncode, f"`rankscope table {hint}`" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("ver", ["verify"]), ("table st", ["steps", "stragglers"])]
+)
+def test_bash_completes_commands_and_tables(cli, typed, offered):
+    words = {"COMP_WORDS": f"rankscope {typed}", "COMP_CWORD": str(len(typed.split()))}
+    done = cli(env=os.environ | words | {"_RANKSCOPE_COMPLETE": "complete_bash"})
+    assert done.stdout.split() == offered
+
+
+def test_a_terminal_gets_bars_and_a_log_does_not(cli, tmp_path):
+    source = traces(tmp_path / "traces", 16)
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "rankscope", "report", source, "--out", tmp_path / "report"]
+    environment, seen = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
+        os.close(theirs)
+        with suppress(OSError):  # Linux's way to say that the other end has closed
+            while block := os.read(ours, 4096):
+                seen += block
+    os.close(ours)
+    assert b"Reading files" in seen
+    assert b"Working out tables" in seen
+    assert seen.rfind(b"\x1b[?25h") > seen.rfind(b"\x1b[?25l"), "the cursor stays hidden"
+    logged = cli("report", source, "--out", tmp_path / "report")
+    assert (logged.returncode, "\x1b" in logged.stderr) == (0, False)
+
+
+def test_a_log_gets_a_line_every_half_minute(monkeypatch, capsys):
+    now = [0]
+    monkeypatch.setattr(bars.time, "monotonic", lambda: now[0])
+    with progress.shown_by(bars.display):
+        for _ in progress.each("Reading", range(7)):
+            now[0] += 11
+    assert capsys.readouterr().err == "Reading: 3 of 7\nReading: 6 of 7\n"
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_the_engine_counts_each_task_once(cores):
+    counted = []
+
+    def display(doing, total):
+        return nullcontext(lambda: counted.append((doing, total)))
+
+    with progress.shown_by(display):
+        assert LocalEngine(cores).map(abs, [-1, -2, -3], "Signs", small=False) == [1, 2, 3]
+    assert counted == [("Signs", 3)] * 3
+
+
+def test_a_notebook_shows_the_runs_as_text(tmp_path, capsys):
+    shown = rankscope.open(traces(tmp_path / "<b>&"))._repr_html_()
+    assert "<td>&lt;b&gt;&amp;</td>" in shown
+    assert all(f"<td>{name}</td>" in shown for name in TABLES)
+    assert capsys.readouterr() == ("", "")
