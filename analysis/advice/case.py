@@ -45,6 +45,8 @@ class Symptom:
     facts: Mapping[str, Any] = field(default_factory=dict)
     ranks: Sequence[int] | None = None
     """None for the job as a whole."""
+    explains: "Symptom | None" = None
+    """One that was found earlier, and goes away with this one."""
 
 
 @dataclass(frozen=True)

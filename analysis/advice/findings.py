@@ -108,7 +108,7 @@ def examine(store: Store, engine: Engine, run: Run) -> Examination:
             if isinstance(answer, Unchecked):
                 unchecked.append(answer)
             elif case.counts(answer):
-                case.found.append(answer)
+                case.found[:] = [*(s for s in case.found if s is not answer.explains), answer]
     return Examination(run, _ranked([_worded(case, s) for s in case.found]), unchecked)
 
 

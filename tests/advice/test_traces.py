@@ -38,6 +38,26 @@ def test_ranks_that_are_late_in_turns_name_no_rank(tmp_path):
     assert found(tmp_path, "rule", "rank") == [("uneven_steps", None)]
 
 
+@pytest.mark.parametrize(
+    ("late_in", "late_us", "rules"),
+    [
+        ("host", 80_000, ["python_in_loop"]),
+        ("host", 200_000, ["uneven_steps", "python_in_loop"]),
+        ("layer", 2_500, ["python_in_loop", "uneven_steps"]),
+    ],
+)
+def test_python_of_varying_length_is_one_finding(tmp_path, late_in, late_us, rules):
+    extra = {("host", rank, None): 130_000 for rank in range(4)}
+    extra |= {(late_in, step % 4, step): late_us for step in range(5)}
+    quick = {"layers": 30, "layer_us": 900, "transfer_us": 100}
+    true = 1 - Job(**quick).on_gloo() / Job(**quick, extra=extra).on_gloo(tmp_path)
+    pauses = {f"{name.removesuffix('_us')}_ns": [0] * 5 for name in COUNTERS}
+    for rank in range(4):
+        write_record(tmp_path, rank, 4, pauses=pauses | {"cpu_ns": [250_000_000] * 5})
+    names, savings = zip(*found(tmp_path, "rule", "saving_share"), strict=True)
+    assert (list(names), sum(savings)) == (rules, pytest.approx(true, abs=0.01))
+
+
 @pytest.mark.parametrize("run", [Job.on_gloo, Job.on_gpus])
 def test_only_the_transfers_that_nothing_hides_can_be_saved(tmp_path, run):
     true = 1 - run(Job(transfer_us=0)) / run(Job(transfer_us=30_000), tmp_path)

@@ -67,14 +67,11 @@ def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
     computing_us = per_step_us(model, graph.where("activity", "compute"))
     where = f"mostly {costliest_place(model, long)}"
     if (busy_share := _busy_share(case, model, length_us)) > 0.5:
-        # The lateness that comes of their varying length goes with them.
-        replayed = case.replayed if case.has_found("straggler") else case.replayed_as_it_is
-        saving = replayed(scaled("", lambda _: long, 0))
         evidence = (
             f"{duration(length_us)} of a {duration(model.profiled_us)} profiled step pass in "
             f"Python with no operator running, {where}."
         )
-        yield Symptom("python_in_loop", saving, evidence)
+        yield _python_in_loop(case, model, long, evidence)
         return
     # The program may be waiting for work that it needs, so no saving is promised.
     share = length_us * (1 - busy_share) / model.profiled_us
@@ -88,6 +85,22 @@ def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
     else:
         reason = f"{evidence} It may be waiting for work that the profiler cannot see."
         yield Unchecked(CAUSES, reason, "Record with `--profiler cprofile`.")
+
+
+def _python_in_loop(case: Case, model: Model, long: Array, evidence: str) -> Symptom:
+    """The lateness that comes of their varying length goes with them, unless it costs more."""
+    removal = scaled("", lambda _: long, 0)
+    with_lateness = case.replayed_as_it_is(removal)
+    if not case.has_found("straggler"):
+        return Symptom("python_in_loop", with_lateness, evidence)
+    nodes, saving = model.graph.nodes[long], case.replayed(removal)
+    places = {*nodes["name"], *(f"{UNRECORDED} {site}" for site in nodes["site"].unique())}
+    for late in case.found:
+        is_here = late.rule == "uneven_steps" and late.facts["late_in"] in places
+        if is_here and saving and late.saving and saving.share > late.saving.share:
+            evidence += " Its length varies, so ranks take turns at being late."
+            return Symptom("python_in_loop", with_lateness, evidence, explains=late)
+    return Symptom("python_in_loop", saving, evidence)
 
 
 def _busy_share(case: Case, model: Model, length_us: float) -> float:

@@ -52,6 +52,7 @@ def check(case: Case) -> Iterator[Answer]:
             rule, who = "slow_node", f"Node {late.hosts[0]}"
         rule = "descheduled" if late.cause == "descheduled" else rule
         facts: dict[str, Any] = {"rank": late.ranks[0], "hosts": ",".join(late.hosts)}
+        facts["late_in"] = late.name
         yield Symptom(rule, Saving(share, "replay"), f"{who} is {behind}", facts, late.ranks)
 
 
