@@ -1,6 +1,6 @@
 /* Data-parallel training of a perceptron with one hidden layer, in C with MPI.
  *
- *     mpicc -O2 -pg -fno-inline -o mlp mlp.c -lm
+ *     mpicc -O1 -pg -fno-inline -o mlp mlp.c -lm
  *     mpiexec -n 2 ./mlp [--version plain|fast] [--steps N]
  *
  * The two versions differ in one function and print the same loss, up to rounding.

@@ -1,7 +1,8 @@
 # The classic procedure, on a training program in C: gprof finds the hot spot, Amdahl's law bounds
 # the gain, and the runs without a profiler measure it. See docs/profilers.md.
 name: mlp
-prologue: mpicc -O2 -pg -fno-inline -o mlp mlp.c -lm
+# At -O2, GCC 12 vectorises the plain loop too, and on some CPUs little gain is left.
+prologue: mpicc -O1 -pg -fno-inline -o mlp mlp.c -lm
 command: ./mlp --version {version}
 launcher: mpi  # it cannot be seen in a program that is not built yet
 matrix:
