@@ -75,6 +75,7 @@ def test_a_half_failed_campaign(show, tmp_path):
     assert "1 of 3 runs did not complete: four (crash)" in text
     assert "1.60 times the throughput, a weak-scaling efficiency of 80%" in text
     assert page.locator("h2").all_inner_texts() == [
+        "What to change",
         "Summary",
         "Scaling",
         "How many nodes to ask for",

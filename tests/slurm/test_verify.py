@@ -29,7 +29,8 @@ def test_one_detached_job_holds_the_nodes_for_all_rounds_and_writes_the_report(p
 
 
 def test_a_refusal_a_spent_budget_and_a_cancelled_job_are_named(project, slurm):
-    run_clockwork(project, budget={"node_hours": 0.017}, time="1m")
+    one_minute = {"node_hours": 0.01667}  # so that any use leaves less than the shortest job
+    run_clockwork(project, budget=one_minute, time="1m")
     assert "left of the campaign's budget" in verify(project, "--env=WAIT=1", status=2).stderr
     flags = ("--env=WAIT=1", "--budget=1")
     assert "Slurm refused" in verify(project, *flags, "--account=nobody", status=2).stderr
