@@ -70,11 +70,22 @@ class LoaderTrial:
                 iterator._prefetch_factor = factor
                 for _ in range((factor - 1) * iterator._num_workers):
                     iterator._try_put_index()
+            return fetch(iterator)
+
+        return wrapper
+
+    def watch_epochs(self, torch: Any) -> None:
+        """For `ends_epoch`. It asks for the length at every batch, which a sampler may work out."""
+        owner = torch.utils.data.dataloader._BaseDataLoaderIter
+        fetch = owner.__next__
+
+        @functools.wraps(fetch)
+        def wrapper(iterator: Any) -> Any:
             batch = fetch(iterator)
             self._ran_out_in = self.steps if _has_run_out(iterator) else None
             return batch
 
-        return wrapper
+        owner.__next__ = wrapper
 
 
 def _has_run_out(iterator: Any) -> bool:

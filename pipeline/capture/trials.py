@@ -44,7 +44,6 @@ class Trials:
         changes, ddp = self._changes, torch.nn.parallel.DistributedDataParallel
         if "loader" in changes:
             self._override(None, torch.utils.data.DataLoader, "__init__", self._loaders.choose)
-        if "loader" in changes or "accumulation" in changes:
             self._loaders.install(torch)
         if "ddp" in changes:
             self._override("ddp", ddp, "__init__", lambda _: changes["ddp"])
@@ -52,6 +51,7 @@ class Trials:
             for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
                 self._override("fused_optimizer", kind, "__init__", _fused)
         if "accumulation" in changes:
+            self._loaders.watch_epochs(torch)
             ddp.forward = self._syncing_once(torch, ddp.forward)
         if "threads" in changes:
             torch.set_num_threads = self._fewer_threads(torch.set_num_threads)
