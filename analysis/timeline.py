@@ -24,13 +24,18 @@ class Excerpt:
     """What is wanted of one rank."""
 
     rank: Rank
-    host: str | None
     clock: pd.DataFrame
     """Its row of the run's `ranks`."""
+    traced_ns: Array
     marks: Columns
     steps: range | None
     zero_ns: int
     """On the common clock: the earliest start among the ranks that share it."""
+
+    @property
+    def host(self) -> str | None:
+        host: str | None = self.clock["host"].iloc[0]
+        return host
 
     @property
     def island(self) -> int:
@@ -54,26 +59,21 @@ def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> li
     found, earliest_ns = [], dict[int, int]()
     for rank in (rank for rank in run.ranks() if rank.number in (ranks or traced)):
         own, clock = marks[marks["rank"] == rank.number], clocks[clocks["rank"] == rank.number]
-        starts_ns = _starts_ns(rank, own, steps)
+        starts_ns = traced_ns = _traced_ns(rank)
+        if steps is not None:
+            starts_ns = own["start_ns"].to_numpy()[_among(own["step"].to_numpy(), steps)]
         if len(starts_ns):
             island, start_ns = clock["island"].iloc[0], int(on_common_clock(starts_ns, clock).min())
             earliest_ns[island] = min(start_ns, earliest_ns.get(island, start_ns))
-            found.append((rank, clock, {name: own[name].to_numpy() for name in own.columns}))
+            columns = {name: own[name].to_numpy() for name in own.columns}
+            found.append((rank, clock, traced_ns, columns))
     if not found:
         known = ", ".join(spans(marks["step"])) or "none"
         raise RankscopeError(f"{run.info.name} has no such step. Its profiled steps: {known}.")
     return [
-        Excerpt(
-            rank, clock["host"].iloc[0], clock, own, steps, earliest_ns[clock["island"].iloc[0]]
-        )
-        for rank, clock, own in found
+        Excerpt(rank, clock, traced_ns, columns, steps, earliest_ns[clock["island"].iloc[0]])
+        for rank, clock, traced_ns, columns in found
     ]
-
-
-def _starts_ns(rank: Rank, marks: pd.DataFrame, steps: range | None) -> Array:
-    if steps is not None:
-        return marks["start_ns"].to_numpy()[_among(marks["step"].to_numpy(), steps)]
-    return _traced_ns(rank)
 
 
 def _traced_ns(rank: Rank) -> Array:
@@ -113,8 +113,8 @@ def slices(excerpt: Excerpt) -> pd.DataFrame:
         | {"device": device, "launch": launch}
     )
 
-    marks, edges_ns = excerpt.marks, _traced_ns(excerpt.rank)
-    table = _cut(table, edges_ns.min(), edges_ns.max() + 1)
+    marks = excerpt.marks
+    table = _cut(table, excerpt.traced_ns.min(), excerpt.traced_ns.max() + 1)
     if len(marks["step"]):
         starts, ends = step_bounds(marks, rows[work], rows[calls])
         steps = pd.DataFrame({"start_ns": starts, "end_ns": ends, "kind": int(Kind.STEP)}).assign(

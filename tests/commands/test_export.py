@@ -12,6 +12,7 @@ import pytest
 import rankscope
 from rankscope.analysis.report import perfetto
 from rankscope.analysis.timeline import excerpts
+from tests.replay.jobs import write_record
 from tests.traces import NCCL, Trace, table, values, write_all
 
 
@@ -58,6 +59,11 @@ def test_a_step_lasts_until_its_device_work_ends(tmp_path):
     assert times(slices, NCCL) == [("rank 1, GPU 0", 50, 50), ("rank 1, GPU 0", 1050, 50)]
     assert times(slices, "ProfilerStep#4") == [("rank 1, n1", 1000, 100)]
     assert not times(slices, "ProfilerStep#2")
+
+
+def test_what_capture_saw_before_the_trace_is_left_out(tmp_path):
+    write_record(job(tmp_path), 0, 2, [("gc", -900_000, -800_000), ("gc", 200, 300)])
+    assert times(exported(tmp_path), "gc") == [("rank 0, n0", 200, 100)]
 
 
 def test_an_arrow_leads_from_each_launch_to_its_own_kernel(tmp_path):
