@@ -64,7 +64,12 @@ def _largest(excess: "pd.Series[float]") -> str | None:
     if (name := str(by_name.idxmax())) != UNRECORDED:
         return name
     sites = excess[excess.index.get_level_values("name") == name].groupby("site", observed=True)
-    return f"{name} {sites.sum().idxmax()}"
+    return place_name(name, str(sites.sum().idxmax()))
+
+
+def place_name(name: str, site: str) -> str:
+    """What a culprit calls the work of a node of the graph."""
+    return f"{name} {site}" if name == UNRECORDED else name
 
 
 class _Samples(msgspec.Struct):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope.analysis.lateness.causes import place_name
 from rankscope.analysis.replay.changes import scaled
 from rankscope.analysis.replay.model import Model
 from rankscope.analysis.replay.program import UNRECORDED
@@ -94,7 +95,7 @@ def _python_in_loop(case: Case, model: Model, long: Array, evidence: str) -> Sym
     if not case.has_found("straggler"):
         return Symptom("python_in_loop", with_lateness, evidence)
     nodes, saving = model.graph.nodes[long], case.replayed(removal)
-    places = {*nodes["name"], *(f"{UNRECORDED} {site}" for site in nodes["site"].unique())}
+    places = set(map(place_name, nodes["name"], nodes["site"]))
     for late in case.found:
         is_here = late.rule == "uneven_steps" and late.facts["late_in"] in places
         if is_here and saving and late.saving and saving.share > late.saving.share:
