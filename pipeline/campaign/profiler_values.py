@@ -24,7 +24,7 @@ def ranks(typed: Any) -> list[int]:
     text = " ".join(map(str, typed)) if isinstance(typed, list) else str(typed)
     chosen: set[int] = set()
     for part in re.findall(r"[^\s,;]+", text) or [text]:
-        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+        match = re.fullmatch(r"([0-9]{1,9})(?:[-\u2013]([0-9]{1,9}))?", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
         if not first <= last < _MOST_RANKS:
             raise ValueError(f"`{part}` names no ranks. Write them as 0,3 or 0-7.")

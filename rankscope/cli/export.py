@@ -42,7 +42,7 @@ def export(
     from rankscope.engine import LocalEngine
     from rankscope.pipeline.merge.cache import load
 
-    chosen_ranks = quantities.optional(quantities.numbers, "--ranks", ranks)
+    chosen_ranks = quantities.optional(quantities.ranks, "--ranks", ranks)
     chosen_steps = quantities.optional(quantities.span, "--steps", steps)
     _refuse_to_replace(out)
     store = load(sources, LocalEngine(workers))

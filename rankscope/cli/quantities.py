@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from rankscope.errors import RankscopeError
+from rankscope.pipeline.campaign import profiler_values
 from rankscope.pipeline.campaign.values import Duration
 
 MOST_SIZES = 200
@@ -69,12 +70,12 @@ def span(flag: str, typed: str) -> range:
     raise RankscopeError(f"{flag}: `{typed}` is no number or range. Write it as 3 or 3-5.")
 
 
-def numbers(flag: str, typed: str) -> set[int]:
-    """Such as `0,4-7`."""
-    spans = [span(flag, word) for word in typed.split(",")]
-    if max(each.stop for each in spans) > LARGEST_SIZE:
-        raise RankscopeError(f"{flag}: give numbers below {LARGEST_SIZE:,}.")
-    return set().union(*spans)
+def ranks(flag: str, typed: str) -> set[int]:
+    """Such as `0,4-7`, as a campaign takes them."""
+    try:
+        return set(profiler_values.ranks(typed))
+    except ValueError as error:
+        raise RankscopeError(f"{flag}: {error}") from None
 
 
 def _number(text: str) -> float:

@@ -105,7 +105,7 @@ def test_the_kernels_of_a_real_job_keep_their_time(corpus):
 
 def test_an_export_beside_its_traces_is_replaced_and_never_read_as_a_rank(cli, tmp_path):
     out = job(tmp_path) / "timeline.json.gz"
-    for ranks in ("0-1", "1"):
+    for ranks in ("0\u20131", "0; 1", "1"):
         done = cli("export", tmp_path, "--ranks", ranks, "--steps", "2-3", "--out", out)
         assert done.stdout == f"{out}\n", done.stderr
     slices = placed(json.loads(gzip.decompress(out.read_bytes())))
@@ -123,7 +123,7 @@ def test_clocks_that_nothing_ties_are_named(cli, tmp_path):
     ("option", "message"),
     [
         ("--ranks=1-3", "no trace of ranks 2, 3, only of ranks 0, 1"),
-        ("--ranks=0-99999999999", "below 1,048,576"),
+        ("--ranks=0-99999999999", "--ranks: `0-99999999999` names no ranks"),
         ("--steps=50", "Its profiled steps: 0-11"),
         ("--steps=3-1", "no number or range"),
         ("--run=other", "there is no run `other`"),
