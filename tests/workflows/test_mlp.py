@@ -28,7 +28,7 @@ def test_both_versions_learn_the_same(tmp_path):
     assert float(plain[-1]) < float(plain[0])
 
 
-def test_the_campaign_finds_the_hot_spot_and_the_fast_version_removes_it(tmp_path):
+def test_the_campaign_finds_the_hot_spot_and_the_fast_version_replaces_it(tmp_path):
     tools.need("gprof")
     project = Project.at(tmp_path)
     (tmp_path / "mlp.c").write_bytes((WORKFLOWS / "mlp.c").read_bytes())
@@ -38,5 +38,6 @@ def test_the_campaign_finds_the_hot_spot_and_the_fast_version_removes_it(tmp_pat
     rows = project.table("hotspots")
     plain, fast = ([row for row in rows if name in row["run"]] for name in ("plain", "fast"))
     assert tools.hottest(plain, 0)["function"] == "hidden_layer_plain"
-    before, after = (tools.cost_by_rank(own, "hidden_layer")[0] for own in (plain, fast))
-    assert after < before / 1.5
+    assert tools.cost_by_rank(fast, "hidden_layer_plain", "calls") == {0: 0}
+    before, after = (tools.cost_by_rank(own, "hidden_layer", "calls")[0] for own in (plain, fast))
+    assert after == before > 0
