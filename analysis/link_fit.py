@@ -27,8 +27,6 @@ class LinkFit:
 
 def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
     """Each sample is some messages that were under way together, and the time that they took."""
-    from scipy.optimize import nnls  # Slow to import, and most tables do without.
-
     samples = pd.DataFrame({"messages": messages, "bytes": link_bytes, "time": times_us})
     typical = samples.groupby(["messages", "bytes"], as_index=False)[["time"]].median()
     each = typical["bytes"] / typical["messages"]
@@ -41,12 +39,22 @@ def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
     # Libraries change their protocol in between, which would tilt a least-squares line.
     third = max(1, len(rows) // 3)
     ends = np.array([rows[:third].sum(axis=0), rows[-third:].sum(axis=0)])
-    terms = ends[:, :2] / ends[:, 2:]
-    shares, _ = nnls(terms / terms.max(axis=0), np.ones(2))
-    latency_us, us_per_byte = shares / terms.max(axis=0)
+    latency_us, us_per_byte = _line_through(ends)
+    shares = (ends[:, :2] * (latency_us, us_per_byte) / ends[:, 2:]).max(axis=0)
     miss = np.median(np.abs(rows[:, :2] @ (latency_us, us_per_byte) / rows[:, 2] - 1))
     return LinkFit(
         float(latency_us) if shares[0] >= _VISIBLE else None,
         float(1 / us_per_byte / 1000) if shares[1] >= _VISIBLE else None,
         float(miss) if len(rows) > 2 else None,
     )
+
+
+def _line_through(ends: Array) -> tuple[float, float]:
+    """Microseconds a message and a byte, from the messages, bytes and time of small and large."""
+    messages, link_bytes, times_us = ends.T
+    latency_us, us_per_byte = np.linalg.solve(ends[:, :2], times_us)
+    if latency_us < 0:  # Small messages fit a cache, or the burst that a rate limit allows.
+        return 0, times_us[-1] / link_bytes[-1]
+    if us_per_byte < 0:
+        return times_us.sum() / messages.sum(), 0
+    return latency_us, us_per_byte

@@ -23,6 +23,19 @@ def test_a_fit_reports_no_term_that_the_sizes_cannot_show():
     assert (tiny.latency_us, tiny.bandwidth_gb_s) == (pytest.approx(20, rel=0.01), None)
 
 
+@given(st.floats(1.1, 50))
+def test_small_messages_that_pass_faster_do_not_raise_the_bandwidth(faster):
+    sizes = np.array([4e3, 16e3, 64e3, 256e3])
+    gb_s = np.array([2 * faster, 2 * faster, 2, 2])
+    fit = fit_link(np.ones(4), sizes, sizes / gb_s / 1000)
+    assert (fit.latency_us, fit.bandwidth_gb_s) == (None, pytest.approx(2))
+
+
+def test_large_messages_that_take_less_time_than_small_ones_show_only_a_latency():
+    fit = fit_link(np.ones(2), np.array([2e3, 32e3]), np.array([22, 18]))
+    assert (fit.latency_us, fit.bandwidth_gb_s) == (pytest.approx(20), None)
+
+
 def test_groups_within_and_between_nodes_are_fitted_apart(tmp_path):
     traces = [Trace(rank, 4, host=f"n{rank // 2}").step(1, 0, 90_000) for rank in range(4)]
     for trace in traces:
