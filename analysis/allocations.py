@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 MEMORY_EVENTS = (Kind.ALLOCATION, Kind.RELEASE)
 

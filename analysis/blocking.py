@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from rankscope.analysis.intervals import Intervals
-from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.intervals import Intervals
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.schema import NONE, Array
 
 QUEUE_DEPTH = 1024
 """Our assumption of how many launches a host can be ahead before the driver makes it wait."""

@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from rankscope.pipeline.store.hotspots import in_cycles
-from rankscope.pipeline.store.schema import NONE, Hotspots
+from rankscope._pipeline.store.hotspots import in_cycles
+from rankscope._pipeline.store.schema import NONE, Hotspots
 
 MOST_FRAMES = 400
 _LEAST_SHARE = 0.003

@@ -2,8 +2,8 @@
 
 from difflib import get_close_matches
 
-from rankscope.analysis.advice.findings import checks, findings
-from rankscope.analysis.tables import registry
+from rankscope._analysis.advice.findings import checks, findings
+from rankscope._analysis.tables import registry
 from rankscope.errors import RankscopeError
 
 TABLES: dict[str, registry.Analysis] = {"findings": findings, "checks": checks, **registry.TABLES}

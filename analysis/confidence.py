@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array
 
 _BATCHES = 10
 

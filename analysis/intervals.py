@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array
 
 _SEPARABLE = 4.0
 """Latency shows only between sizes this many times apart."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._pipeline.store.schema import NONE, Array
 
 
 def parents(events: Array) -> Array:

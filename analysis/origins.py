@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rankscope.analysis.nesting import follow
-from rankscope.analysis.operators import View, place
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Kind
+from rankscope._analysis.nesting import follow
+from rankscope._analysis.operators import View, place
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
 def rows_at(seen: View, threads: Array, times_ns: Array) -> Array:

@@ -6,8 +6,8 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.nesting import enclosing, follow
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.nesting import enclosing, follow
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 # Before PyTorch 1.10 a node ran without the engine's wrapper, and only its name tells.
 _NODE = re.compile(r"(torch::autograd::.+|[\w:]*Backward\d*)$")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.arrivals import on_common_clock
-from rankscope.analysis.tables.steps import step_bounds
+from rankscope._analysis.tables.arrivals import on_common_clock
+from rankscope._analysis.tables.steps import step_bounds
+from rankscope._base.wording import named_ranks, spans
+from rankscope._pipeline.store.events import launches_of
+from rankscope._pipeline.store.reader import Rank, Run
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Columns, Kind
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.store.events import launches_of
-from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Columns, Kind
-from rankscope.wording import named_ranks, spans
 
 _DRAWN = set(Kind) - {Kind.SYNC_RECORD, Kind.ALLOCATION, Kind.RELEASE}
 STEPS_ROW = "steps"

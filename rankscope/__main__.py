@@ -1,3 +1,3 @@
-from rankscope.cli.main import main
+from rankscope._cli.main import main
 
 main()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import h5py
 
-from rankscope.engine import LocalEngine
-from rankscope.pipeline.merge.merge import merge
-from rankscope.pipeline.merge.sources import discover
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.merge.merge import merge
+from rankscope._pipeline.merge.sources import discover
 from tests.traces import Trace, write_all
 
 

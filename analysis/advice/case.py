@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.rulebook import Rulebook, rulebook
-from rankscope.analysis.hardware.peaks import Peaks
-from rankscope.analysis.replay.changes import Change, no_straggler
-from rankscope.analysis.replay.model import Model, model_of, sound_model
-from rankscope.analysis.tables import pauses
-from rankscope.analysis.tables.operator_work import operator_work
-from rankscope.analysis.tables.registry import TABLES
-from rankscope.analysis.tables.setup import Setup, hosts_of, setups
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.advice.rulebook import Rulebook, rulebook
+from rankscope._analysis.hardware.peaks import Peaks
+from rankscope._analysis.replay.changes import Change, no_straggler
+from rankscope._analysis.replay.model import Model, model_of, sound_model
+from rankscope._analysis.tables import pauses
+from rankscope._analysis.tables.operator_work import operator_work
+from rankscope._analysis.tables.registry import TABLES
+from rankscope._analysis.tables.setup import Setup, hosts_of, setups
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import Case, Symptom, Unchecked
-from rankscope.analysis.advice.checks import (
+from rankscope._analysis.advice.case import Case, Symptom, Unchecked
+from rankscope._analysis.advice.checks import (
     accumulation,
     communication,
     copies,
@@ -24,12 +24,12 @@ from rankscope.analysis.advice.checks import (
     shapes,
     site_rules,
 )
-from rankscope.analysis.advice.finding import Finding
-from rankscope.analysis.advice.rulebook import CAUSES, filled
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.wording import spans
+from rankscope._analysis.advice.finding import Finding
+from rankscope._analysis.advice.rulebook import CAUSES, filled
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._base.wording import spans
+from rankscope._pipeline.store.reader import Run, Store
 
 CHECKS = (
     *(cores, loader, interruptions, late_ranks, network, accumulation, communication),

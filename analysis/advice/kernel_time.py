@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.advice.case import Case, Saving, bound
-from rankscope.analysis.replay.changes import Change, scaled
-from rankscope.analysis.replay.graph import Graph
-from rankscope.analysis.replay.simulate import Scenario
+from rankscope._analysis.advice.case import Case, Saving, bound
+from rankscope._analysis.replay.changes import Change, scaled
+from rankscope._analysis.replay.graph import Graph
+from rankscope._analysis.replay.simulate import Scenario
 
 _FEWEST_KERNELS = 50
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import Case, Saving, bound
-from rankscope.analysis.replay.changes import without
-from rankscope.analysis.tables.pauses import usual
+from rankscope._analysis.advice.case import Case, Saving, bound
+from rankscope._analysis.replay.changes import without
+from rankscope._analysis.tables.pauses import usual
 
 _ENOUGH_IN_THE_TRACE = 0.02
 _LIKE_THE_WORST = 0.5

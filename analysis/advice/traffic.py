@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.advice.case import Case, Saving, bound
-from rankscope.analysis.replay.changes import ideal_network
-from rankscope.analysis.tables.collectives import between_ranks
-from rankscope.analysis.tables.pauses import usual
+from rankscope._analysis.advice.case import Case, Saving, bound
+from rankscope._analysis.replay.changes import ideal_network
+from rankscope._analysis.tables.collectives import between_ranks
+from rankscope._analysis.tables.pauses import usual
 
 _MOSTLY_SPLIT = 0.1
 

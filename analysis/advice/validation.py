@@ -6,13 +6,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from rankscope.analysis.advice.checks.site_rules import apply
-from rankscope.analysis.advice.rulebook import CAUSES, built_in, rulebook
-from rankscope.analysis.tables.registry import TABLES
-from rankscope.engine import LocalEngine
+from rankscope._analysis.advice.checks.site_rules import apply
+from rankscope._analysis.advice.rulebook import CAUSES, built_in, rulebook
+from rankscope._analysis.tables.registry import TABLES
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.store.reader import Store
+from rankscope._pipeline.store.schema import Manifest
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.store.reader import Store
-from rankscope.pipeline.store.schema import Manifest
 
 _ONLY_OF_OWN_RULES = ("cause", "table", "when", "saving", "evidence", "env")
 _NEEDED = ("cause", "table", "when", "title", "advice")

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.centre import usage
-from rankscope.analysis.centre.burn_down import BurnDown, burn_down
-from rankscope.analysis.centre.extension import Extension
-from rankscope.analysis.centre.jobs import HOURS, Period, in_period
-from rankscope.analysis.centre.join import Joined, joined
-from rankscope.analysis.centre.summary import Study
-from rankscope.pipeline.accounting.attempts import Accounting
-from rankscope.pipeline.accounting.grants import Grant
+from rankscope._analysis.centre import usage
+from rankscope._analysis.centre.burn_down import BurnDown, burn_down
+from rankscope._analysis.centre.extension import Extension
+from rankscope._analysis.centre.jobs import HOURS, Period, in_period
+from rankscope._analysis.centre.join import Joined, joined
+from rankscope._analysis.centre.summary import Study
+from rankscope._pipeline.accounting.attempts import Accounting
+from rankscope._pipeline.accounting.grants import Grant
 
 _DAY_S = 86400
 

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.centre.jobs import HOURS, Period, in_period, timestamps
-from rankscope.pipeline.accounting.grants import Grant
-from rankscope.pipeline.store.schema import Array
+from rankscope._analysis.centre.jobs import HOURS, Period, in_period, timestamps
+from rankscope._pipeline.accounting.grants import Grant
+from rankscope._pipeline.store.schema import Array
 
 _POINTS = 96
 _MOST_DAYS = 400

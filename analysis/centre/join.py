@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.centre.extension import Extension
-from rankscope.analysis.centre.jobs import HOURS
-from rankscope.analysis.centre.summary import Study
-from rankscope.analysis.centre.usage import sums
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.pipeline.accounting.attempts import UNFINISHED
-from rankscope.wording import counted
+from rankscope._analysis.centre.extension import Extension
+from rankscope._analysis.centre.jobs import HOURS
+from rankscope._analysis.centre.summary import Study
+from rankscope._analysis.centre.usage import sums
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.wording import counted
+from rankscope._pipeline.accounting.attempts import UNFINISHED
 
 _RUNS = {
     "study": "int64",

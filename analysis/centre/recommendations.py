@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.centre.jobs import HOURS
-from rankscope.analysis.centre.summary import Finding, Size, Study, Trial
+from rankscope._analysis.centre.jobs import HOURS
+from rankscope._analysis.centre.summary import Finding, Size, Study, Trial
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
 STATUSES = ("verified", "predicted", "did_not_help")

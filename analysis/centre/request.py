@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from rankscope.analysis.centre.allocations import Survey
-from rankscope.analysis.centre.jobs import Period, anonymous
-from rankscope.analysis.centre.summary import Study
+from rankscope._analysis.centre.allocations import Survey
+from rankscope._analysis.centre.jobs import Period, anonymous
+from rankscope._analysis.centre.summary import Study
+from rankscope._base.wording import printable
+from rankscope._pipeline.accounting import dates, live
+from rankscope._pipeline.accounting.attempts import Accounting
+from rankscope._pipeline.accounting.dumps import read_dumps
+from rankscope._pipeline.accounting.fields import FULL_COMMAND
+from rankscope._pipeline.accounting.grants import Grant, from_limits, read_grants
+from rankscope._pipeline.campaign.documents import nearest
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.accounting import dates, live
-from rankscope.pipeline.accounting.attempts import Accounting
-from rankscope.pipeline.accounting.dumps import read_dumps
-from rankscope.pipeline.accounting.fields import FULL_COMMAND
-from rankscope.pipeline.accounting.grants import Grant, from_limits, read_grants
-from rankscope.pipeline.campaign.documents import nearest
-from rankscope.wording import printable
 
 
 @dataclass(frozen=True)

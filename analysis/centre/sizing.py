@@ -7,10 +7,10 @@ from statistics import median, median_low
 
 import pandas as pd
 
-from rankscope.analysis.centre.summary import Ratio, Size, Study
-from rankscope.analysis.forecast.choice import USUAL_FLOOR
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.wording import byte_size
+from rankscope._analysis.centre.summary import Ratio, Size, Study
+from rankscope._analysis.forecast.choice import USUAL_FLOOR
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.wording import byte_size
 
 JOB_SIZES = {
     **dict.fromkeys(("workload", "reduced_per_step", "hardware", "mode"), TEXT),

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rankscope.analysis.advice.rulebook import Rulebook
-from rankscope.analysis.centre import summary
-from rankscope.analysis.centre.summarising import studies_of
-from rankscope.analysis.centre.summary import Study
-from rankscope.engine import Engine
+from rankscope._analysis.advice.rulebook import Rulebook
+from rankscope._analysis.centre import summary
+from rankscope._analysis.centre.summarising import studies_of
+from rankscope._analysis.centre.summary import Study
+from rankscope._base.engine import Engine
+from rankscope._pipeline.campaign.folder import is_campaign
+from rankscope._pipeline.merge.cache import load
+from rankscope._pipeline.merge.sources import MAX_FILES, is_hdf5
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign.folder import is_campaign
-from rankscope.pipeline.merge.cache import load
-from rankscope.pipeline.merge.sources import MAX_FILES, is_hdf5
 
 
 @dataclass(frozen=True)

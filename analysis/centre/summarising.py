@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rankscope.analysis.advice.findings import examinations
-from rankscope.analysis.advice.rulebook import CAUSES, built_in
-from rankscope.analysis.centre import summary, workload
-from rankscope.analysis.centre.summary import Finding, Ratio, Size, Study, Trial
-from rankscope.analysis.tables.runs import node_count
-from rankscope.analysis.tables.scaling import scaling
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.advice.findings import examinations
+from rankscope._analysis.advice.rulebook import CAUSES, built_in
+from rankscope._analysis.centre import summary, workload
+from rankscope._analysis.centre.summary import Finding, Ratio, Size, Study, Trial
+from rankscope._analysis.tables.runs import node_count
+from rankscope._analysis.tables.scaling import scaling
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 _SAME_WITHIN = 0.05
 

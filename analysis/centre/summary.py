@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from rankscope._base.wording import printable
+from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.readers.stream import Content, Unreadable, head_of
-from rankscope.wording import printable
 
 FORMAT_NAME = "rankscope-summary"
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.centre.jobs import HOURS
+from rankscope._analysis.centre.jobs import HOURS
 
 OUTCOMES = {
     "COMPLETED": "completed",

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.forecast.parallelism import REDUCTIONS
-from rankscope.analysis.tables.frames import ranks_with
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import HOROVOD_GROUP, Kind
+from rankscope._analysis.forecast.parallelism import REDUCTIONS
+from rankscope._analysis.tables.frames import ranks_with
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, Kind
 
 # The first that fits counts: a transformer also has embeddings and matrix products.
 _WORKLOADS = {

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from rankscope.analysis.chains.catalogue import FREE, OPERATORS, VIEWS
-from rankscope.analysis.chains.chain import Chain
-from rankscope.analysis.chains.wiring import Call, wire
-from rankscope.analysis.nesting import enclosing, follow
-from rankscope.analysis.operators import Phase, View
-from rankscope.analysis.origins import origins
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.chains.catalogue import FREE, OPERATORS, VIEWS
+from rankscope._analysis.chains.chain import Chain
+from rankscope._analysis.chains.wiring import Call, wire
+from rankscope._analysis.nesting import enclosing, follow
+from rankscope._analysis.operators import Phase, View
+from rankscope._analysis.origins import origins
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 _LEAST_IN_MODULE = 3
 _BREAKS = (Kind.STEP, Kind.INPUT, Kind.OPTIMIZER, Kind.COMM_CALL, Kind.COMM_SPAN)

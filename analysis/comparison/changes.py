@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.comparison.samples import Side, per_step, sides
-from rankscope.analysis.confidence import difference_margin
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
+from rankscope._analysis.comparison.samples import Side, per_step, sides
+from rankscope._analysis.confidence import difference_margin
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._base.wording import counted, duration, rounded
+from rankscope._pipeline.store.reader import Store
+from rankscope._pipeline.store.schema import Array
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.store.reader import Store
-from rankscope.pipeline.store.schema import Array
-from rankscope.wording import counted, duration, rounded
 
 SCHEMA = {
     "run": TEXT,

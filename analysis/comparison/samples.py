@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.nesting import self_times_ns
-from rankscope.analysis.tables.collectives import between_ranks, collectives
-from rankscope.analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
-from rankscope.analysis.tables.runs import node_count
-from rankscope.analysis.tables.sizes import Size, all_series
-from rankscope.analysis.tables.steps import PARTS, steps
-from rankscope.engine import Engine
-from rankscope.pipeline.store.events import launches_of
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, RunInfo
-from rankscope.wording import byte_size
+from rankscope._analysis.nesting import self_times_ns
+from rankscope._analysis.tables.collectives import between_ranks, collectives
+from rankscope._analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
+from rankscope._analysis.tables.runs import node_count
+from rankscope._analysis.tables.sizes import Size, all_series
+from rankscope._analysis.tables.steps import PARTS, steps
+from rankscope._base.engine import Engine
+from rankscope._base.wording import byte_size
+from rankscope._pipeline.store.events import launches_of
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, RunInfo
 
 Key = tuple[str, int | None, int | None]
 """Configuration, ranks and nodes."""

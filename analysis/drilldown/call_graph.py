@@ -12,10 +12,10 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.drilldown.trees import COSTS, MOST_LEVELS, ROOT, Tree
-from rankscope.analysis.nesting import depths, enclosing, follow
-from rankscope.analysis.places import Place
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Hotspots
+from rankscope._analysis.drilldown.trees import COSTS, MOST_LEVELS, ROOT, Tree
+from rankscope._analysis.nesting import depths, enclosing, follow
+from rankscope._analysis.places import Place
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots
 
 PYTHON_ROOT = "Python functions"
 

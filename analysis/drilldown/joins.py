@@ -6,11 +6,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.drilldown.timeline import OTHER_THREADS
-from rankscope.analysis.drilldown.trees import Tree, path_numbers, stacked
-from rankscope.analysis.nesting import enclosing, follow
-from rankscope.analysis.places import Place
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.drilldown.timeline import OTHER_THREADS
+from rankscope._analysis.drilldown.trees import Tree, path_numbers, stacked
+from rankscope._analysis.nesting import enclosing, follow
+from rankscope._analysis.places import Place
+from rankscope._pipeline.store.schema import NONE, Array
 
 _FUNCTION = re.compile(r"(?P<function>.+) \((?P<file>.+):(?P<line>\d+)\)")
 # `_BaseDataLoaderIter.__next__` consists of opening this range and fetching inside it.

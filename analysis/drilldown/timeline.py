@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.drilldown.trees import MOST_LEVELS, ROOT, Tree, by_depth, paths
-from rankscope.analysis.intervals import Intervals, cover, during, span_of
-from rankscope.analysis.nesting import depths, enclosing, follow, holders
-from rankscope.analysis.operators import Phase, View, place
-from rankscope.analysis.tables.steps import launch_times
-from rankscope.pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._analysis.drilldown.trees import MOST_LEVELS, ROOT, Tree, by_depth, paths
+from rankscope._analysis.intervals import Intervals, cover, during, span_of
+from rankscope._analysis.nesting import depths, enclosing, follow, holders
+from rankscope._analysis.operators import Phase, View, place
+from rankscope._analysis.tables.steps import launch_times
+from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
 
 MAIN, OTHER_THREADS, UNLAUNCHED = ROOTS = (
     "Main thread and autograd",

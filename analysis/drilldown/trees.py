@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.nesting import depths, follow
-from rankscope.pipeline.store.schema import NONE, Array
-from rankscope.wording import counted
+from rankscope._analysis.nesting import depths, follow
+from rankscope._base.wording import counted
+from rankscope._pipeline.store.schema import NONE, Array
 
 Tree = pd.DataFrame
 """`parent` (a row or `NONE`), `level`, `name`, `calls`, and each of `COSTS` without the

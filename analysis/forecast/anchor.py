@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.forecast import growth
-from rankscope.analysis.forecast.growth import Algorithm, Shape
-from rankscope.analysis.forecast.own_work import Work
-from rankscope.analysis.replay import changes
-from rankscope.analysis.replay.model import Model, model_of, sound_model
-from rankscope.analysis.tables.frames import preferring_torch
-from rankscope.analysis.tables.node_links import probes_of_rank
-from rankscope.analysis.tables.sizes import Size
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import HOROVOD_GROUP, Array
+from rankscope._analysis.forecast import growth
+from rankscope._analysis.forecast.growth import Algorithm, Shape
+from rankscope._analysis.forecast.own_work import Work
+from rankscope._analysis.replay import changes
+from rankscope._analysis.replay.model import Model, model_of, sound_model
+from rankscope._analysis.tables.frames import preferring_torch
+from rankscope._analysis.tables.node_links import probes_of_rank
+from rankscope._analysis.tables.sizes import Size
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, Array
 
 _MOST_REPEATS = 3
 

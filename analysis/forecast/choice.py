@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.forecast.growth import Shape
-from rankscope.analysis.forecast.model import Estimate, Forecaster, shape_of
-from rankscope.analysis.tables.frames import TEXT, frame
+from rankscope._analysis.forecast.growth import Shape
+from rankscope._analysis.forecast.model import Estimate, Forecaster, shape_of
+from rankscope._analysis.tables.frames import TEXT, frame
 
 SCHEMA = {
     "run": TEXT,

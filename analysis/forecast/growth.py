@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array
 
 _GATHERS = ("all_gather", "gather")
 _ROOTED = ("broadcast", "reduce")

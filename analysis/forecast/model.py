@@ -7,18 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
-from rankscope.analysis.forecast import growth, own_work
-from rankscope.analysis.forecast.anchor import Anchor, anchor_of, sound_models, work_of
-from rankscope.analysis.forecast.growth import Algorithm, Shape
-from rankscope.analysis.forecast.obstacles import obstacle_of
-from rankscope.analysis.forecast.own_work import Work
-from rankscope.analysis.tables.collectives import collectives
-from rankscope.analysis.tables.links import links
-from rankscope.analysis.tables.sizes import Series, Size
-from rankscope.engine import Engine
+from rankscope._analysis.forecast import growth, own_work
+from rankscope._analysis.forecast.anchor import Anchor, anchor_of, sound_models, work_of
+from rankscope._analysis.forecast.growth import Algorithm, Shape
+from rankscope._analysis.forecast.obstacles import obstacle_of
+from rankscope._analysis.forecast.own_work import Work
+from rankscope._analysis.tables.collectives import collectives
+from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.sizes import Series, Size
+from rankscope._base.engine import Engine
+from rankscope._base.wording import counted
+from rankscope._pipeline.store.reader import Store
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.store.reader import Store
-from rankscope.wording import counted
 
 # What no run of this size can show: contention, switches, and how runs differ from day to day.
 _DOUBT_OF_ANY_RUN = 0.02

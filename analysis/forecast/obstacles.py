@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
-from rankscope.analysis.tables.sizes import Series
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import Kind
+from rankscope._analysis.forecast.parallelism import REDUCTIONS, other_parallelism
+from rankscope._analysis.tables.sizes import Series
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import Kind
 
 _SAME_WITHIN = 1.4
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankscope.analysis.forecast.growth import Shape
+from rankscope._analysis.forecast.growth import Shape
 
 _TREND = 0.02
 """Under weak scaling, growth by less than this share of a step is taken for noise."""

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.collectives import between_ranks
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import Kind
+from rankscope._analysis.tables.collectives import between_ranks
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import Kind
 
 _SENDS = ("send", "recv", "send_recv")
 REDUCTIONS = ("all_reduce", "reduce_scatter")

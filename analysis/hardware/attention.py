@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from rankscope.analysis.hardware.work import Call, Cost, Formula, NotRecorded, like, stored_bytes
+from rankscope._analysis.hardware.work import Call, Cost, Formula, NotRecorded, like, stored_bytes
 
 
 @dataclass(frozen=True)

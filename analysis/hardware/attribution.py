@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.analysis.arguments import arguments
-from rankscope.analysis.hardware import convolutions, surroundings
-from rankscope.analysis.hardware.costs import Cost, cost, formula_for
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES, operator_family
-from rankscope.analysis.nesting import enclosing
-from rankscope.analysis.operators import View
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.arguments import arguments
+from rankscope._analysis.hardware import convolutions, surroundings
+from rankscope._analysis.hardware.costs import Cost, cost, formula_for
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES, operator_family
+from rankscope._analysis.nesting import enclosing
+from rankscope._analysis.operators import View
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 
 @dataclass(frozen=True)

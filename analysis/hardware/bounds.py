@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES, kernel_family, uses_tensor_cores
-from rankscope.analysis.hardware.peaks import Peaks
-from rankscope.analysis.hardware.work import Cost
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES, kernel_family, uses_tensor_cores
+from rankscope._analysis.hardware.peaks import Peaks
+from rankscope._analysis.hardware.work import Cost
 
 _PRECISIONS = {
     "double": "fp64",

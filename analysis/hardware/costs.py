@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from rankscope.analysis.arguments import Argument, Shape
-from rankscope.analysis.hardware import attention, convolutions, elementwise, matrices, reductions
-from rankscope.analysis.hardware.work import Call, Cost, Formula, NotRecorded
+from rankscope._analysis.arguments import Argument, Shape
+from rankscope._analysis.hardware import attention, convolutions, elementwise, matrices, reductions
+from rankscope._analysis.hardware.work import Call, Cost, Formula, NotRecorded
 
 __all__ = ["Cost", "cost", "formula_for"]
 

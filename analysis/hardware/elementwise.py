@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from rankscope.analysis.arguments import Argument
-from rankscope.analysis.hardware.work import (
+from rankscope._analysis.arguments import Argument
+from rankscope._analysis.hardware.work import (
     Call,
     Cost,
     Formula,

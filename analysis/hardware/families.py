@@ -4,9 +4,9 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-from rankscope.analysis.hardware.elementwise import is_elementwise
-from rankscope.analysis.hardware.listings import listing
-from rankscope.pipeline.store.schema import Kind
+from rankscope._analysis.hardware.elementwise import is_elementwise
+from rankscope._analysis.hardware.listings import listing
+from rankscope._pipeline.store.schema import Kind
 
 MATRIX_FAMILIES = ("gemm", "convolution", "attention")
 

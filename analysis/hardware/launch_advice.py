@@ -4,8 +4,8 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from rankscope.analysis.hardware.attribution import Signature
-from rankscope.analysis.hardware.occupancy import WARP, Launch, Multiprocessors, Occupancy, limits
+from rankscope._analysis.hardware.attribution import Signature
+from rankscope._analysis.hardware.occupancy import WARP, Launch, Multiprocessors, Occupancy, limits
 
 # Proposals of this project, not a vendor's guidelines.
 LOW_WAVE_EFFICIENCY = 0.8

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from rankscope.analysis.hardware.peaks import Properties
+from rankscope._analysis.hardware.peaks import Properties
 
 WARP = 32
 _REGISTER_UNIT = 256

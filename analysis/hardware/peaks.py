@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rankscope.analysis.hardware.listings import listing
-from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import Kind, Part, context_of
+from rankscope._analysis.hardware.listings import listing
+from rankscope._pipeline.store.reader import Rank, Run
+from rankscope._pipeline.store.schema import Kind, Part, context_of
 
 Properties = Mapping[str, Any]
 """Of a GPU, under the names in Kineto's `deviceProperties`."""

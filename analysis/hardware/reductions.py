@@ -3,8 +3,8 @@
 import math
 from functools import partial
 
-from rankscope.analysis.arguments import Shape
-from rankscope.analysis.hardware.work import (
+from rankscope._analysis.arguments import Shape
+from rankscope._analysis.hardware.work import (
     Call,
     Cost,
     Formula,

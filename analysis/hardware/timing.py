@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.hardware.attribution import Attribution, Signature, attribute
-from rankscope.analysis.hardware.bounds import winograd_tile
-from rankscope.analysis.hardware.families import (
+from rankscope._analysis.hardware.attribution import Attribution, Signature, attribute
+from rankscope._analysis.hardware.bounds import winograd_tile
+from rankscope._analysis.hardware.families import (
     MATRIX_FAMILIES,
     family_of,
     kernel_family,
     operator_family,
     uses_tensor_cores,
 )
-from rankscope.analysis.nesting import enclosing, follow
-from rankscope.analysis.operators import Phase, View
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.nesting import enclosing, follow
+from rankscope._analysis.operators import Phase, View
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.balance import CELL
-from rankscope.analysis.replay.program import UNRECORDED
-from rankscope.analysis.tables import pauses
-from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import context_of
-from rankscope.wording import duration, rounded, shortened
+from rankscope._analysis.replay.balance import CELL
+from rankscope._analysis.replay.program import UNRECORDED
+from rankscope._analysis.tables import pauses
+from rankscope._base.wording import duration, rounded, shortened
+from rankscope._pipeline.store.reader import Rank, Run
+from rankscope._pipeline.store.schema import context_of
 
 _PHRASES = {
     "input": "fetching input",

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.lateness.noise import FEWEST_STEPS
-from rankscope.pipeline.store.schema import Array
+from rankscope._analysis.lateness.noise import FEWEST_STEPS
+from rankscope._pipeline.store.schema import Array
 
 _BEYOND_NOISE = 2
 """Cores that are shared or throttled differ by tens of percent, but seldom by this factor."""

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.lateness.culprit import Culprit
-from rankscope.analysis.replay.changes import transfers_scaled
-from rankscope.analysis.replay.model import Model
-from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.pipeline.store.reader import Run
-from rankscope.wording import counted, duration, rounded
+from rankscope._analysis.lateness.culprit import Culprit
+from rankscope._analysis.replay.changes import transfers_scaled
+from rankscope._analysis.replay.model import Model
+from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._base.wording import counted, duration, rounded
+from rankscope._pipeline.store.reader import Run
 
 _SLOWER = 1.5
 _LEAST_BYTES = 250_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array
 
 _SMALLEST, _LARGE, _HUGE = 0.02, 0.1, 0.25
 """Shares of a step."""

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.lateness.causes import cause_of, descheduled
-from rankscope.analysis.lateness.culprit import Culprit
-from rankscope.analysis.lateness.extra_work import does_more
-from rankscope.analysis.lateness.noise import always_slower
-from rankscope.analysis.replay.balance import middle_ranks, own_work
-from rankscope.analysis.replay.changes import no_straggler
-from rankscope.analysis.replay.model import Model
-from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.pipeline.store.operations import SYNCHRONISING
-from rankscope.pipeline.store.reader import Run
+from rankscope._analysis.lateness.causes import cause_of, descheduled
+from rankscope._analysis.lateness.culprit import Culprit
+from rankscope._analysis.lateness.extra_work import does_more
+from rankscope._analysis.lateness.noise import always_slower
+from rankscope._analysis.replay.balance import middle_ranks, own_work
+from rankscope._analysis.replay.changes import no_straggler
+from rankscope._analysis.replay.model import Model
+from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._pipeline.store.operations import SYNCHRONISING
+from rankscope._pipeline.store.reader import Run
 
 # Shares of a step.
 _LEAST_COST, _LEAST_COST_IN_TURNS, _SPIKE = 0.02, 0.1, 0.1

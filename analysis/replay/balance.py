@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.graph import Graph
-from rankscope.pipeline.store.schema import Array
+from rankscope._analysis.replay.graph import Graph
+from rankscope._pipeline.store.schema import Array
 
 CELL = ["step", "on_device", "rank"]
 _WORK = ["activity", "name", "site"]

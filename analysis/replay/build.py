@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.graph import Graph, in_order
-from rankscope.analysis.replay.joins import join
-from rankscope.analysis.replay.one_rank import RankGraph
-from rankscope.analysis.tables.arrivals import on_common_clock
-from rankscope.pipeline.store.operations import SYNCHRONISING
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import NONE
+from rankscope._analysis.replay.graph import Graph, in_order
+from rankscope._analysis.replay.joins import join
+from rankscope._analysis.replay.one_rank import RankGraph
+from rankscope._analysis.tables.arrivals import on_common_clock
+from rankscope._pipeline.store.operations import SYNCHRONISING
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import NONE
 
 
 def assemble(run: Run, calls: pd.DataFrame, parts: list[RankGraph], steps: list[int]) -> Graph:

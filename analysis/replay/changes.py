@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankscope.analysis.replay.balance import levelled
-from rankscope.analysis.replay.graph import Graph
-from rankscope.analysis.replay.joins import OUTSIDE
-from rankscope.analysis.replay.simulate import Scenario, busiest_ns
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.replay.balance import levelled
+from rankscope._analysis.replay.graph import Graph
+from rankscope._analysis.replay.joins import OUTSIDE
+from rankscope._analysis.replay.simulate import Scenario, busiest_ns
+from rankscope._pipeline.store.schema import NONE, Array
 
 Ranks = Collection[int] | None
 """None is all of them."""

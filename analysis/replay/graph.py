@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._pipeline.store.schema import NONE, Array
 
 PART_OF = {
     "compute": "compute",

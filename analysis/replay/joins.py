@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.graph import LINK_LANE, NO_LANE, make_edges, make_nodes
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.replay.graph import LINK_LANE, NO_LANE, make_edges, make_nodes
+from rankscope._pipeline.store.schema import NONE, Array
 
 OUTSIDE = "ranks outside the replay"
 

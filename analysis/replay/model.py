@@ -6,19 +6,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay import simulate
-from rankscope.analysis.replay.build import assemble
-from rankscope.analysis.replay.changes import Change
-from rankscope.analysis.replay.graph import HOST_LANE, Graph
-from rankscope.analysis.replay.one_rank import rank_graph
-from rankscope.analysis.replay.program import UNRECORDED
-from rankscope.analysis.replay.sample import choose
-from rankscope.analysis.replay.simulate import Scenario
-from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.analysis.tables.timings import step_times
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import NONE
-from rankscope.wording import percent
+from rankscope._analysis.replay import simulate
+from rankscope._analysis.replay.build import assemble
+from rankscope._analysis.replay.changes import Change
+from rankscope._analysis.replay.graph import HOST_LANE, Graph
+from rankscope._analysis.replay.one_rank import rank_graph
+from rankscope._analysis.replay.program import UNRECORDED
+from rankscope._analysis.replay.sample import choose
+from rankscope._analysis.replay.simulate import Scenario
+from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._analysis.tables.timings import step_times
+from rankscope._base.wording import percent
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import NONE
 
 MOST_ERROR = 0.1
 """A graph that misses the measured step by more lacks dependencies, and predicts nothing."""

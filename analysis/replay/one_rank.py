@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.graph import make_edges, make_nodes
-from rankscope.analysis.replay.program import Chain, Needs, chain, stretches
-from rankscope.analysis.replay.records import Records, read_records
-from rankscope.analysis.replay.streams import (
+from rankscope._analysis.replay.graph import make_edges, make_nodes
+from rankscope._analysis.replay.program import Chain, Needs, chain, stretches
+from rankscope._analysis.replay.records import Records, read_records
+from rankscope._analysis.replay.streams import (
     LONGEST_LATENCY_NS,
     Streams,
     across_streams,
     latencies,
 )
-from rankscope.analysis.replay.syncs import device_waits
-from rankscope.analysis.replay.waits import host_waits
-from rankscope.pipeline.store.reader import Rank
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Kind
+from rankscope._analysis.replay.syncs import device_waits
+from rankscope._analysis.replay.waits import host_waits
+from rankscope._pipeline.store.reader import Rank
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 _ACTIVITIES = {
     Kind.KERNEL: "compute",

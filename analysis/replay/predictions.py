@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.hardware.families import kernel_family, operator_family
-from rankscope.analysis.lateness.noise import FEWEST_STEPS
-from rankscope.analysis.replay import changes
-from rankscope.analysis.replay.changes import Change
-from rankscope.analysis.replay.model import Model
-from rankscope.pipeline.store.reader import Run
-from rankscope.wording import named_ranks, percent
+from rankscope._analysis.hardware.families import kernel_family, operator_family
+from rankscope._analysis.lateness.noise import FEWEST_STEPS
+from rankscope._analysis.replay import changes
+from rankscope._analysis.replay.changes import Change
+from rankscope._analysis.replay.model import Model
+from rankscope._base.wording import named_ranks, percent
+from rankscope._pipeline.store.reader import Run
 
 _MOSTLY_SPLIT = 0.1
 _ROUGH = 1.15

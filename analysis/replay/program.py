@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import Intervals, cover, during
-from rankscope.analysis.nesting import parents
-from rankscope.analysis.replay.graph import HOST_LANE, make_nodes
-from rankscope.analysis.replay.records import FROM_CAPTURE, Records
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.intervals import Intervals, cover, during
+from rankscope._analysis.nesting import parents
+from rankscope._analysis.replay.graph import HOST_LANE, make_nodes
+from rankscope._analysis.replay.records import FROM_CAPTURE, Records
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 UNRECORDED = "Python"
 """The name of host time in which no event is open."""

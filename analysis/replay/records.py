@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rankscope.analysis.intervals import during
-from rankscope.analysis.tables.steps import launch_times
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.events import Events, launches_of
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Call, Kind
+from rankscope._analysis.intervals import during
+from rankscope._analysis.tables.steps import launch_times
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.events import Events, launches_of
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Call, Kind
 
 FROM_CAPTURE = (Kind.GARBAGE_COLLECTION, Kind.CHECKPOINT)
 HOST_KINDS = (

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import during
-from rankscope.analysis.replay.one_rank import Job
-from rankscope.analysis.replay.records import FROM_CAPTURE, KINDS
-from rankscope.analysis.tables.steps import launch_times
-from rankscope.pipeline.store.reader import Rank, Run
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Columns, Kind
-from rankscope.wording import counted
+from rankscope._analysis.intervals import during
+from rankscope._analysis.replay.one_rank import Job
+from rankscope._analysis.replay.records import FROM_CAPTURE, KINDS
+from rankscope._analysis.tables.steps import launch_times
+from rankscope._base.wording import counted
+from rankscope._pipeline.store.reader import Rank, Run
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Columns, Kind
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
 MOST_STEPS, FEWEST_STEPS = 20, 3

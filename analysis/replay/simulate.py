@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.replay.graph import PART_OF, Graph
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.replay.graph import PART_OF, Graph
+from rankscope._pipeline.store.schema import NONE, Array
 
 _LATENCY = "launch latency"
 

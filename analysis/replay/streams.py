@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rankscope.analysis.intervals import during
-from rankscope.analysis.replay.records import Records
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.intervals import during
+from rankscope._analysis.replay.records import Records
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 LONGEST_LATENCY_NS = 100_000
 """Holistic Trace Analysis calls a launch delay above this an outlier. A longer gap is a wait

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import cover, during
-from rankscope.analysis.replay.program import Needs
-from rankscope.analysis.replay.streams import Streams
-from rankscope.analysis.replay.waits import SHORTEST_WAIT_NS, are_waits
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.intervals import cover, during
+from rankscope._analysis.replay.program import Needs
+from rankscope._analysis.replay.streams import Streams
+from rankscope._analysis.replay.waits import SHORTEST_WAIT_NS, are_waits
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 # Freeing device memory waits for the whole device (CUDA Runtime API, "API synchronization behavior"
 # and the C++ Programming Guide, "Implicit Synchronization").

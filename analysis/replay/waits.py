@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import Intervals, cover, during
-from rankscope.analysis.replay.program import Needs, no_needs, stretches
-from rankscope.analysis.replay.records import Records
-from rankscope.pipeline.store.schema import NONE, Array, Kind
+from rankscope._analysis.intervals import Intervals, cover, during
+from rankscope._analysis.replay.program import Needs, no_needs, stretches
+from rankscope._analysis.replay.records import Records
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 SHORTEST_WAIT_NS = 20_000
 # A worker wakes the program first and closes its record afterwards, so the record may end late.

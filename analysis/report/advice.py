@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Block, Card, Panel, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import counted, percent, printable
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Block, Card, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import counted, percent, printable
 
 _MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
 _WIDTH = 100

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.wording import shortened
+from rankscope._base.wording import shortened
 
 # The palette of Okabe and Ito, which stays distinct for colour-blind readers.
 BLUE, RED, ORANGE, PINK, GREEN, SKY, GREY = (

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rankscope.analysis.call_tree import MOST_FRAMES, Frame
-from rankscope.analysis.report import charts
-from rankscope.pipeline.store.schema import NONE, Hotspots
-from rankscope.wording import percent, rounded
+from rankscope._analysis.call_tree import MOST_FRAMES, Frame
+from rankscope._analysis.report import charts
+from rankscope._base.wording import percent, rounded
+from rankscope._pipeline.store.schema import NONE, Hotspots
 
 _PALE = ("#a8d3ee", "#f6cf85", "#93d9c3", "#e8bdd5", "#f2b08a", "#c3c6f0")
 _ESTIMATE = "#e3e5e8"

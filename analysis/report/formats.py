@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from rankscope.wording import printable
+from rankscope._base.wording import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _WIDEST_NAME = 100

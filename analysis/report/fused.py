@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report.formats import as_rows
-from rankscope.wording import duration, printable
+from rankscope._analysis.report.formats import as_rows
+from rankscope._base.wording import duration, printable
 
 
 def as_sentences(trials: pd.DataFrame) -> str:

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from rankscope.analysis.contents import CONTENTS
-from rankscope.wording import counted, duration
+from rankscope._analysis.contents import CONTENTS
+from rankscope._base.wording import counted, duration
 
 _MOST_RUNS = 20
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from rankscope.analysis.forecast.choice import SCHEMA, Goal, outlook
-from rankscope.analysis.forecast.model import forecaster
-from rankscope.analysis.report.recommendation import recommendation, reliability
-from rankscope.analysis.tables.frames import frame
-from rankscope.analysis.tables.sizes import all_series
-from rankscope.engine import Engine
+from rankscope._analysis.forecast.choice import SCHEMA, Goal, outlook
+from rankscope._analysis.forecast.model import forecaster
+from rankscope._analysis.report.recommendation import recommendation, reliability
+from rankscope._analysis.tables.frames import frame
+from rankscope._analysis.tables.sizes import all_series
+from rankscope._base.engine import Engine
+from rankscope._base.wording import printable
+from rankscope._pipeline.store.reader import Store
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.store.reader import Store
-from rankscope.wording import printable
 
 
 def outlooks(

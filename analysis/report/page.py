@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from rankscope.analysis.report.formats import as_rows
-from rankscope.wording import counted
+from rankscope._analysis.report.formats import as_rows
+from rankscope._base.wording import counted
 
 MOST_ROWS = 20
 

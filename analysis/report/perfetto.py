@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import msgspec
 import pandas as pd
 
-from rankscope.analysis.timeline import STEPS_ROW, Excerpt, row_name, slices
-from rankscope.pipeline.readers.registry import EXPORT_START
-from rankscope.pipeline.store.schema import NONE, Kind
+from rankscope._analysis.timeline import STEPS_ROW, Excerpt, row_name, slices
+from rankscope._pipeline.readers.registry import EXPORT_START
+from rankscope._pipeline.store.schema import NONE, Kind
 
 Event = dict[str, Any]
 

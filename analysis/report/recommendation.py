@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.forecast.choice import DOUBLINGS, Goal, shortfalls
-from rankscope.wording import counted, percent, rounded
+from rankscope._analysis.forecast.choice import DOUBLINGS, Goal, shortfalls
+from rankscope._base.wording import counted, percent, rounded
 
 
 def size_of(row: "pd.Series[float]") -> str:

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import pandas as pd
 
-from rankscope import progress
-from rankscope.analysis.catalogue import TABLES
-from rankscope.analysis.report.page import Block, Panel
-from rankscope.analysis.tables.steps import PARTS
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
-from rankscope.wording import counted
+from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.report.page import Block, Panel
+from rankscope._analysis.tables.steps import PARTS
+from rankscope._base import progress
+from rankscope._base.engine import Engine
+from rankscope._base.wording import counted
+from rankscope._pipeline.store.reader import Store
 
 MOST_RUNS_IN_DETAIL = 40
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.forecast.choice import Goal
-from rankscope.analysis.report.recommendation import recommendation, size_of
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.report.sections import (
+from rankscope._analysis.forecast.choice import Goal
+from rankscope._analysis.report.recommendation import recommendation, size_of
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import (
     fusion,
     hotspots,
     idle,
@@ -19,7 +19,15 @@ from rankscope.analysis.report.sections import (
     stragglers,
     trials,
 )
-from rankscope.wording import capitalised, counted, duration, percent, printable, rounded, shortened
+from rankscope._base.wording import (
+    capitalised,
+    counted,
+    duration,
+    percent,
+    printable,
+    rounded,
+    shortened,
+)
 
 _PART_PHRASES = {
     "compute_us": "computing",

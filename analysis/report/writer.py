@@ -7,28 +7,28 @@ from pathlib import Path
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankscope import atomic
-from rankscope.analysis.report.advice import verdicts, what_to_change
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.report.sections.communication import communication
-from rankscope.analysis.report.sections.drilldown import drilldown
-from rankscope.analysis.report.sections.forecast import forecast
-from rankscope.analysis.report.sections.fusion import fusion
-from rankscope.analysis.report.sections.hotspots import hotspots
-from rankscope.analysis.report.sections.idle import idle
-from rankscope.analysis.report.sections.inference import inference
-from rankscope.analysis.report.sections.kernels import kernels
-from rankscope.analysis.report.sections.losses import losses
-from rankscope.analysis.report.sections.measurement import measurement
-from rankscope.analysis.report.sections.memory import memory
-from rankscope.analysis.report.sections.profilers import profilers
-from rankscope.analysis.report.sections.replay import replay
-from rankscope.analysis.report.sections.roofline import roofline
-from rankscope.analysis.report.sections.scaling import scaling
-from rankscope.analysis.report.sections.steps import steps
-from rankscope.analysis.report.sections.stragglers import stragglers
-from rankscope.analysis.report.sections.trials import trials
+from rankscope._analysis.report.advice import verdicts, what_to_change
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections.communication import communication
+from rankscope._analysis.report.sections.drilldown import drilldown
+from rankscope._analysis.report.sections.forecast import forecast
+from rankscope._analysis.report.sections.fusion import fusion
+from rankscope._analysis.report.sections.hotspots import hotspots
+from rankscope._analysis.report.sections.idle import idle
+from rankscope._analysis.report.sections.inference import inference
+from rankscope._analysis.report.sections.kernels import kernels
+from rankscope._analysis.report.sections.losses import losses
+from rankscope._analysis.report.sections.measurement import measurement
+from rankscope._analysis.report.sections.memory import memory
+from rankscope._analysis.report.sections.profilers import profilers
+from rankscope._analysis.report.sections.replay import replay
+from rankscope._analysis.report.sections.roofline import roofline
+from rankscope._analysis.report.sections.scaling import scaling
+from rankscope._analysis.report.sections.steps import steps
+from rankscope._analysis.report.sections.stragglers import stragglers
+from rankscope._analysis.report.sections.trials import trials
+from rankscope._base import atomic
 from rankscope.errors import RankscopeError
 
 SECTIONS = (
@@ -77,7 +77,7 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
 
 def _render(results: Results, summary: list[str]) -> str:
     environment = Environment(
-        loader=PackageLoader("rankscope.analysis.report"),
+        loader=PackageLoader("rankscope._analysis.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

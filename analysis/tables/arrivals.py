@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import Array
 
 
 def arrivals(run: Run) -> pd.DataFrame:

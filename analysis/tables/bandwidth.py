@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.collectives import between_ranks, bus_factor, collectives
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.node_links import probes_of_rank
-from rankscope.analysis.tables.runs import node_count
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.tables.collectives import between_ranks, bus_factor, collectives
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.node_links import probes_of_rank
+from rankscope._analysis.tables.runs import node_count
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "source", "op"), TEXT),

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, or_null
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import HOROVOD_GROUP, NONE, Array
+from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, or_null
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, NONE, Array
 
 SCHEMA = {
     "run": TEXT,

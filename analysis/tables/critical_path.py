@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from rankscope.analysis.replay.model import Model, sound_model
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.replay.model import Model, sound_model
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 SCHEMA = {
     "run": TEXT,

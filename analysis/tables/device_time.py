@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import during, span_of
-from rankscope.analysis.tables.frames import TEXT, every_rank, frame, map_ranks
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, Array, Kind
+from rankscope._analysis.intervals import during, span_of
+from rankscope._analysis.tables.frames import TEXT, every_rank, frame, map_ranks
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, Array, Kind
 
 _TIMES = ("span_us", "compute_us", "comm_us", "exposed_comm_us", "exposed_memory_us", "idle_us")
 SCHEMA = {"run": TEXT, "rank": "int64", "device": "int64"} | dict.fromkeys(_TIMES, "float64")

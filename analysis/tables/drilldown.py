@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.drilldown import call_graph, joins, timeline, trees
-from rankscope.analysis.drilldown.trees import Tree
-from rankscope.analysis.intervals import cover
-from rankscope.analysis.operators import Place, view
-from rankscope.analysis.tables.frames import (
+from rankscope._analysis.drilldown import call_graph, joins, timeline, trees
+from rankscope._analysis.drilldown.trees import Tree
+from rankscope._analysis.intervals import cover
+from rankscope._analysis.operators import Place, view
+from rankscope._analysis.tables.frames import (
     TEXT,
     even_sample,
     frame,
@@ -21,10 +21,10 @@ from rankscope.analysis.tables.frames import (
     ranks_in_depth,
     ranks_with,
 )
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import NONE, Array
-from rankscope.wording import spans
+from rankscope._base.engine import Engine
+from rankscope._base.wording import spans
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import NONE, Array
 
 _OF_NSYS = ("host_us", "device_us", "os_us")
 _HOST = ("host_us", "host_self_us", "backward_host_us", "max_host_us")

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.replay.model import sound_model
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.losses import profiled_steps
-from rankscope.analysis.tables.sizes import all_series
-from rankscope.analysis.tables.steps import steps
-from rankscope.analysis.tables.what_if import what_if
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.replay.model import sound_model
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.losses import profiled_steps
+from rankscope._analysis.tables.sizes import all_series
+from rankscope._analysis.tables.steps import steps
+from rankscope._analysis.tables.what_if import what_if
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     "run": TEXT,

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from rankscope.analysis.hardware.families import library, uses_tensor_cores
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.operator_work import RunWork, operator_work
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
-from rankscope.pipeline.store.schema import NONE
+from rankscope._analysis.hardware.families import library, uses_tensor_cores
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.operator_work import RunWork, operator_work
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
+from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
     **dict.fromkeys(("run", "family", "name", "op", "phase", "library"), TEXT),

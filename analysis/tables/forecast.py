@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from rankscope.analysis.forecast.choice import SCHEMA, Goal, outlook
-from rankscope.analysis.forecast.model import forecaster
-from rankscope.analysis.tables.frames import frame
-from rankscope.analysis.tables.sizes import all_series
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.forecast.choice import SCHEMA, Goal, outlook
+from rankscope._analysis.forecast.model import forecaster
+from rankscope._analysis.tables.frames import frame
+from rankscope._analysis.tables.sizes import all_series
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 
 def forecast(store: Store, engine: Engine) -> pd.DataFrame:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import NONE, Array
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import during
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import Kind
+from rankscope._analysis.intervals import during
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import Kind
 
 SCHEMA = {"run": TEXT, "phase": TEXT, "calls": "int64", "tensors": "int64", "total_us": "float64"}
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.frames import (
+from rankscope._analysis.tables.frames import (
     TEXT,
     frame,
     map_ranks,
@@ -13,10 +13,10 @@ from rankscope.analysis.tables.frames import (
     or_null,
     ranks_with,
 )
-from rankscope.engine import Engine
-from rankscope.pipeline.store.hotspots import IDENTITY
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Profile
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.hotspots import IDENTITY
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Profile
 
 SCHEMA = {
     "run": TEXT,

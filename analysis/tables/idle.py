@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
-from rankscope.analysis.intervals import Intervals, cover, during, span_of
-from rankscope.analysis.operators import view
-from rankscope.analysis.origins import origins, rows_at
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
-from rankscope.engine import Engine
-from rankscope.pipeline.store.events import Events, launches_of
-from rankscope.pipeline.store.reader import Rank, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._analysis.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
+from rankscope._analysis.intervals import Intervals, cover, during, span_of
+from rankscope._analysis.operators import view
+from rankscope._analysis.origins import origins, rows_at
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.events import Events, launches_of
+from rankscope._pipeline.store.reader import Rank, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
 
 _SITE = ("call", "operator", "module", "place")
 SCHEMA = {

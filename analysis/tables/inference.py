@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.confidence import mean_interval
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
-from rankscope.analysis.tables.timings import StepTimes, step_times
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import Array, Kind, context_of
+from rankscope._analysis.confidence import mean_interval
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
+from rankscope._analysis.tables.timings import StepTimes, step_times
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import Array, Kind, context_of
 
 PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99}
 SCHEMA = {

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.hardware.families import family_of, library, uses_tensor_cores
-from rankscope.analysis.nesting import self_times_ns
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, Kind
+from rankscope._analysis.hardware.families import family_of, library, uses_tensor_cores
+from rankscope._analysis.nesting import self_times_ns
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, Kind
 
 SCHEMA = {
     "run": TEXT,

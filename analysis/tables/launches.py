@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES, kernel_family
-from rankscope.analysis.hardware.launch_advice import (
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES, kernel_family
+from rankscope._analysis.hardware.launch_advice import (
     BY_SAMPLE,
     LOW_WAVE_EFFICIENCY,
     SHORTEST_KERNEL_US,
@@ -18,18 +18,18 @@ from rankscope.analysis.hardware.launch_advice import (
     misaligned,
     underfilled,
 )
-from rankscope.analysis.hardware.occupancy import (
+from rankscope._analysis.hardware.occupancy import (
     Multiprocessors,
     launch,
     multiprocessors,
     occupancy,
 )
-from rankscope.analysis.hardware.timing import Calls
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.operator_work import RunWork, operator_work
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import NONE, Kind
+from rankscope._analysis.hardware.timing import Calls
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.operator_work import RunWork, operator_work
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import NONE, Kind
 
 SCHEMA = {
     **dict.fromkeys(("run", "name", "op", "shapes", "phase"), TEXT),

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.link_fit import fit_link
-from rankscope.analysis.tables.bandwidth import bandwidth, share_of_link
-from rankscope.analysis.tables.collectives import bus_factor, collectives
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import HOROVOD_GROUP
+from rankscope._analysis.link_fit import fit_link
+from rankscope._analysis.tables.bandwidth import bandwidth, share_of_link
+from rankscope._analysis.tables.collectives import bus_factor, collectives
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
 SCHEMA = {
     **dict.fromkeys(("run", "source", "group", "op", "scope"), TEXT),

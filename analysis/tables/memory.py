@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.allocations import MEMORY_EVENTS, Usage, usages
-from rankscope.analysis.nesting import follow
-from rankscope.analysis.operators import Phase, View, view
-from rankscope.analysis.origins import origins, rows_at
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.allocations import MEMORY_EVENTS, Usage, usages
+from rankscope._analysis.nesting import follow
+from rankscope._analysis.operators import Phase, View, view
+from rankscope._analysis.origins import origins, rows_at
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import NONE, Array
 
 _WHOSE = {"run": TEXT, "rank": "int64", "device": "Int64"}
 SCHEMA = _WHOSE | {

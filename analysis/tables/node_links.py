@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.probes import Probes
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import context_of
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.probes import Probes
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import context_of
 
 SCHEMA = {
     **dict.fromkeys(("run", "sender", "receiver"), TEXT),

@@ -3,9 +3,9 @@
 import msgspec
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 SCHEMA = {
     "run": TEXT,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.operators import Phase, view
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, ranks_in_depth
-from rankscope.analysis.tables.inference import inference
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Store
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._analysis.operators import Phase, view
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, ranks_in_depth
+from rankscope._analysis.tables.inference import inference
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Store
+from rankscope._pipeline.store.schema import NONE, Array
 
 SCHEMA = {
     **dict.fromkeys(("run", "config"), TEXT),

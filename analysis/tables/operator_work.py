@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankscope.analysis.hardware.bounds import Bound, bound, matrix_precision, precision
-from rankscope.analysis.hardware.peaks import NO_KERNELS, Peaks, peaks_of
-from rankscope.analysis.hardware.timing import Calls, Timing, timing
-from rankscope.analysis.operators import view
-from rankscope.analysis.tables.frames import map_ranks, once_per_store, ranks_in_depth
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import Array, Kind
+from rankscope._analysis.hardware.bounds import Bound, bound, matrix_precision, precision
+from rankscope._analysis.hardware.peaks import NO_KERNELS, Peaks, peaks_of
+from rankscope._analysis.hardware.timing import Calls, Timing, timing
+from rankscope._analysis.operators import view
+from rankscope._analysis.tables.frames import map_ranks, once_per_store, ranks_in_depth
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import Array, Kind
 
 # Without its kernels, a job on a GPU looks like one on very fast CPUs, but for these.
 _NEEDS_GPU = re.compile(

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import cover
-from rankscope.analysis.tables.collectives import between_ranks, collectives
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.steps import steps
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import HOROVOD_GROUP
+from rankscope._analysis.intervals import cover
+from rankscope._analysis.tables.collectives import between_ranks, collectives
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.steps import steps
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
 SCHEMA = {
     "run": TEXT,

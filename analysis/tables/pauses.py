@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import context_of
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import context_of
 
 COUNTERS = (
     *("input_us", "loader_start_us", "gc_us", "checkpoint_us"),

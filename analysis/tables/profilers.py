@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.confidence import mean_interval
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.hotspots import hotspots
-from rankscope.analysis.tables.timings import step_times
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
+from rankscope._analysis.confidence import mean_interval
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.hotspots import hotspots
+from rankscope._analysis.tables.timings import step_times
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
 
 SCHEMA = {
     **dict.fromkeys(("run", "config"), TEXT),

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame, or_null
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.tables.frames import TEXT, frame, or_null
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     "run": TEXT,

@@ -4,42 +4,42 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from rankscope.analysis.tables.bandwidth import bandwidth
-from rankscope.analysis.tables.collectives import collectives
-from rankscope.analysis.tables.critical_path import critical_path
-from rankscope.analysis.tables.device_time import device_time
-from rankscope.analysis.tables.drilldown import drilldown
-from rankscope.analysis.tables.efficiencies import efficiencies
-from rankscope.analysis.tables.families import families
-from rankscope.analysis.tables.forecast import forecast
-from rankscope.analysis.tables.fusion import fusion
-from rankscope.analysis.tables.horovod import horovod
-from rankscope.analysis.tables.hotspots import hotspots
-from rankscope.analysis.tables.idle import idle
-from rankscope.analysis.tables.inference import inference
-from rankscope.analysis.tables.kernels import kernels
-from rankscope.analysis.tables.launches import launches
-from rankscope.analysis.tables.links import links
-from rankscope.analysis.tables.losses import losses
-from rankscope.analysis.tables.memory import memory, memory_holders, memory_timeline
-from rankscope.analysis.tables.node_links import node_links
-from rankscope.analysis.tables.notes import notes
-from rankscope.analysis.tables.operator_latency import operator_latency
-from rankscope.analysis.tables.overlap import overlap
-from rankscope.analysis.tables.pauses import pauses
-from rankscope.analysis.tables.profilers import profilers
-from rankscope.analysis.tables.ranks import ranks
-from rankscope.analysis.tables.roofline import roofline
-from rankscope.analysis.tables.runs import runs
-from rankscope.analysis.tables.scaling import scaling
-from rankscope.analysis.tables.setup import environment, setup
-from rankscope.analysis.tables.steps import steps
-from rankscope.analysis.tables.stragglers import stragglers
-from rankscope.analysis.tables.trials import trials
-from rankscope.analysis.tables.utilisation import utilisation
-from rankscope.analysis.tables.what_if import what_if
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.tables.bandwidth import bandwidth
+from rankscope._analysis.tables.collectives import collectives
+from rankscope._analysis.tables.critical_path import critical_path
+from rankscope._analysis.tables.device_time import device_time
+from rankscope._analysis.tables.drilldown import drilldown
+from rankscope._analysis.tables.efficiencies import efficiencies
+from rankscope._analysis.tables.families import families
+from rankscope._analysis.tables.forecast import forecast
+from rankscope._analysis.tables.fusion import fusion
+from rankscope._analysis.tables.horovod import horovod
+from rankscope._analysis.tables.hotspots import hotspots
+from rankscope._analysis.tables.idle import idle
+from rankscope._analysis.tables.inference import inference
+from rankscope._analysis.tables.kernels import kernels
+from rankscope._analysis.tables.launches import launches
+from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.losses import losses
+from rankscope._analysis.tables.memory import memory, memory_holders, memory_timeline
+from rankscope._analysis.tables.node_links import node_links
+from rankscope._analysis.tables.notes import notes
+from rankscope._analysis.tables.operator_latency import operator_latency
+from rankscope._analysis.tables.overlap import overlap
+from rankscope._analysis.tables.pauses import pauses
+from rankscope._analysis.tables.profilers import profilers
+from rankscope._analysis.tables.ranks import ranks
+from rankscope._analysis.tables.roofline import roofline
+from rankscope._analysis.tables.runs import runs
+from rankscope._analysis.tables.scaling import scaling
+from rankscope._analysis.tables.setup import environment, setup
+from rankscope._analysis.tables.steps import steps
+from rankscope._analysis.tables.stragglers import stragglers
+from rankscope._analysis.tables.trials import trials
+from rankscope._analysis.tables.utilisation import utilisation
+from rankscope._analysis.tables.what_if import what_if
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 Analysis = Callable[[Store, Engine], pd.DataFrame]
 

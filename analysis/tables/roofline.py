@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.hardware.bounds import least_flops
-from rankscope.analysis.hardware.families import uses_tensor_cores
-from rankscope.analysis.hardware.timing import Calls
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.operator_work import Limit, RunWork, operator_work
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.hardware.bounds import least_flops
+from rankscope._analysis.hardware.families import uses_tensor_cores
+from rankscope._analysis.hardware.timing import Calls
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.operator_work import Limit, RunWork, operator_work
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "op", "shapes"), TEXT),

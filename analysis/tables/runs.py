@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.timings import step_times, with_and_without_profiler
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.timings import step_times, with_and_without_profiler
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "config", "profiler"), TEXT),

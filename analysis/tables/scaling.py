@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.sizes import Series, all_series
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.sizes import Series, all_series
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "config", "mode"), TEXT),

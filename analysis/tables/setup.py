@@ -3,11 +3,11 @@
 import msgspec
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import context_of
-from rankscope.wording import spans
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._base.wording import spans
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import context_of
 
 SCHEMA = {
     "run": TEXT,

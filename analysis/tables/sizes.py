@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankscope.analysis.confidence import mean_interval
-from rankscope.analysis.tables.frames import once_per_store
-from rankscope.analysis.tables.runs import node_count
-from rankscope.analysis.tables.timings import StepTimes, step_times
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.pipeline.store.schema import RunInfo
+from rankscope._analysis.confidence import mean_interval
+from rankscope._analysis.tables.frames import once_per_store
+from rankscope._analysis.tables.runs import node_count
+from rankscope._analysis.tables.timings import StepTimes, step_times
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import RunInfo
 
 _SAME_WITHIN = 0.05
 """Batches differ a little through rounding, and at the end of an epoch."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.intervals import Intervals, cover, during
-from rankscope.analysis.tables.arrivals import arrivals
-from rankscope.analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.events import Events, launches_of
-from rankscope.pipeline.store.reader import Rank, Run, Store
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Columns, Kind
+from rankscope._analysis.intervals import Intervals, cover, during
+from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.events import Events, launches_of
+from rankscope._pipeline.store.reader import Rank, Run, Store
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Columns, Kind
 
 PARTS = ("compute_us", "wait_us", "transfer_us", "copy_us", "input_us", "host_us")
 SCHEMA = {"run": TEXT, "rank": "int64", "step": "int64"} | dict.fromkeys(

@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.lateness.links import slow_links
-from rankscope.analysis.lateness.ranks import late_ranks
-from rankscope.analysis.replay.model import sound_model
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.node_links import node_links
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
-from rankscope.wording import spans
+from rankscope._analysis.lateness.links import slow_links
+from rankscope._analysis.lateness.ranks import late_ranks
+from rankscope._analysis.replay.model import sound_model
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.node_links import node_links
+from rankscope._base.engine import Engine
+from rankscope._base.wording import spans
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "scope", "pattern"), TEXT),

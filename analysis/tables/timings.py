@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.store.reader import Run
-from rankscope.pipeline.store.schema import NONE, Array
+from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import NONE, Array
 
 _ABSENT_UNTIL_THE_WINDOW = ("none", "torch", "cprofile")
 _NEVER_PAUSED = ("callgrind",)

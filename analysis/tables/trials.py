@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import msgspec
 import pandas as pd
 
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
-from rankscope.pipeline.store.schema import TrialResult
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
+from rankscope._pipeline.store.schema import TrialResult
 
 LEAST_GAIN = 1.02
 """A smaller speed-up is not worth an edit, and is within what a machine drifts by."""

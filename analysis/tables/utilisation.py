@@ -5,15 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
-from rankscope.analysis.hardware.work import Cost
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.analysis.tables.operator_work import RankWork, RunWork, operator_work
-from rankscope.analysis.tables.steps import steps
-from rankscope.analysis.tables.timings import step_times
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Store
-from rankscope.pipeline.store.schema import NONE
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
+from rankscope._analysis.hardware.work import Cost
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.operator_work import RankWork, RunWork, operator_work
+from rankscope._analysis.tables.steps import steps
+from rankscope._analysis.tables.timings import step_times
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Store
+from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
     "run": TEXT,

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from rankscope.analysis.replay.model import model_of
-from rankscope.analysis.replay.predictions import Question, predictions
-from rankscope.analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope.engine import Engine
-from rankscope.pipeline.store.reader import Run, Store
+from rankscope._analysis.replay.model import model_of
+from rankscope._analysis.replay.predictions import Question, predictions
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._base.engine import Engine
+from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
     **dict.fromkeys(("run", "change", "family"), TEXT),

@@ -8,11 +8,11 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.accounting import fields, overlaps, records
-from rankscope.pipeline.accounting.layouts import Block
-from rankscope.pipeline.accounting.splitting import Delimited
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.wording import counted, shortened
+from rankscope._base.wording import counted, shortened
+from rankscope._pipeline.accounting import fields, overlaps, records
+from rankscope._pipeline.accounting.layouts import Block
+from rankscope._pipeline.accounting.splitting import Delimited
+from rankscope._pipeline.readers.stream import Unreadable
 
 UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
 UNKNOWN_ACCOUNT = "unknown"

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from rankscope._base.wording import printable
+from rankscope._pipeline.accounting import layouts
+from rankscope._pipeline.accounting.attempts import Accounting, Collector
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.text import MAX_LINE_BYTES
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.accounting import layouts
-from rankscope.pipeline.accounting.attempts import Accounting, Collector
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.readers.text import MAX_LINE_BYTES
-from rankscope.wording import printable
 
 
 def read_dumps(paths: Sequence[Path], columns: Sequence[str] = ()) -> Accounting:

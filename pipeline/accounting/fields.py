@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rankscope.pipeline.accounting import values
+from rankscope._pipeline.accounting import values
 
 WANTED = (
     "JobID", "JobIDRaw", "Cluster", "Account", "User", "Partition", "QOS", "JobName", "State",

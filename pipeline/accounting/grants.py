@@ -9,10 +9,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from rankscope.pipeline.accounting import dates
-from rankscope.pipeline.accounting.values import Resources
-from rankscope.pipeline.campaign import documents
-from rankscope.pipeline.campaign.values import Amount, Section
+from rankscope._pipeline.accounting import dates
+from rankscope._pipeline.accounting.values import Resources
+from rankscope._pipeline.campaign import documents
+from rankscope._pipeline.campaign.values import Amount, Section
 
 UNITS = ("gpu_hours", "cpu_hours", "node_hours", "charge")
 

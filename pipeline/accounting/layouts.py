@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain, islice
 
-from rankscope.pipeline.accounting import fields
-from rankscope.pipeline.accounting.splitting import (
+from rankscope._pipeline.accounting import fields
+from rankscope._pipeline.accounting.splitting import (
     Cells,
     Delimited,
     FixedWidth,
@@ -15,7 +15,7 @@ from rankscope.pipeline.accounting.splitting import (
     widths_of,
     words_in,
 )
-from rankscope.pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.stream import Unreadable
 
 BLOCK_LINES = 20_000
 MOST_LINES_ABOVE = 50

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import pandas as pd
 
+from rankscope._pipeline.accounting import fields, layouts, values
+from rankscope._pipeline.accounting.attempts import Accounting, Collector
+from rankscope._pipeline.accounting.dumps import lines_in
+from rankscope._pipeline.accounting.splitting import Delimited
+from rankscope._pipeline.readers.stream import Unreadable
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.accounting import fields, layouts, values
-from rankscope.pipeline.accounting.attempts import Accounting, Collector
-from rankscope.pipeline.accounting.dumps import lines_in
-from rankscope.pipeline.accounting.splitting import Delimited
-from rankscope.pipeline.readers.stream import Unreadable
 
 PIECE_S = 7 * 86400
 LONGEST_PERIOD_S = 10 * 366 * 86400

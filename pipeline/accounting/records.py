@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.pipeline.accounting import fields, values
-from rankscope.pipeline.accounting.layouts import Block
-from rankscope.pipeline.accounting.splitting import Delimited, FixedWidth
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.accounting import fields, values
+from rankscope._pipeline.accounting.layouts import Block
+from rankscope._pipeline.accounting.splitting import Delimited, FixedWidth
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.schema import Array
 
 _OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
 _OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")

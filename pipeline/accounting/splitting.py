@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice
 
-from rankscope.pipeline.accounting import fields
+from rankscope._pipeline.accounting import fields
 
 MOST_EXTRA_CELLS = 300
 _MOST_READINGS = 16

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from rankscope.pipeline.campaign.values import Line, Lines, Section, Variables
+from rankscope._pipeline.campaign.values import Line, Lines, Section, Variables
 
 
 def _from_percent(typed: Any) -> Any:

@@ -18,8 +18,8 @@ from typing import Literal
 
 import msgspec
 
-from rankscope import atomic
-from rankscope.pipeline.campaign.folder import RunRecord, run_folder
+from rankscope._base import atomic
+from rankscope._pipeline.campaign.folder import RunRecord, run_folder
 
 Where = Literal["batch", "allocation", "local"]
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from rankscope.pipeline.campaign import inherited, sites, slurm
-from rankscope.pipeline.capture.profilers import PROFILERS
-from rankscope.pipeline.capture.profilers.description import Tool
+from rankscope._pipeline.campaign import inherited, sites, slurm
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.profilers.description import Tool
 
 Verdict = tuple[bool, str]
 """Whether it works; and what was found, or else how to get it."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rankscope.pipeline.campaign import slurm
-from rankscope.pipeline.campaign.folder import RunRecord
-from rankscope.pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign import slurm
+from rankscope._pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.campaign.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Literal
 
 import msgspec
 
-from rankscope.pipeline.campaign import logs, profiles
-from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
-from rankscope.pipeline.readers.rank_record import RankRecord
-from rankscope.wording import named_ranks
+from rankscope._base.wording import named_ranks
+from rankscope._pipeline.campaign import logs, profiles
+from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope._pipeline.readers.rank_record import RankRecord
 
 Stop = Literal["timeout", "hang", "no_capture", "cancelled"]
 """Why the supervisor ended a run."""

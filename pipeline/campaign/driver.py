@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rankscope import atomic
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import cost, inherited, pilot, processes, scripts, slurm, tracking
-from rankscope.pipeline.campaign import plan as plans
-from rankscope.pipeline.campaign.attempt import Attempt, Order, Where, this_host
-from rankscope.pipeline.campaign.folder import (
+from rankscope._base import atomic
+from rankscope._pipeline.campaign import cost, inherited, pilot, processes, scripts, slurm, tracking
+from rankscope._pipeline.campaign import plan as plans
+from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, this_host
+from rankscope._pipeline.campaign.folder import (
     RunRecord,
     capture_folder,
     locked,
@@ -19,8 +18,9 @@ from rankscope.pipeline.campaign.folder import (
     run_folder,
     write_run,
 )
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.capture import deploy
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.capture import deploy
+from rankscope.errors import RankscopeError
 
 _LONGEST_PAUSE_S = 30
 _GIVE_UP_ON_SLURM_S = 900

@@ -20,7 +20,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from rankscope import atomic
+from rankscope._base import atomic
 from rankscope.errors import RankscopeError
 
 FORMAT_VERSION = 1

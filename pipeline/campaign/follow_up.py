@@ -9,10 +9,10 @@ import os
 import time
 from pathlib import Path
 
+from rankscope._pipeline.campaign import driver, inherited, processes, scripts, slurm
+from rankscope._pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.campaign.plan import Plan
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import driver, inherited, processes, scripts, slurm
-from rankscope.pipeline.campaign.folder import RunRecord
-from rankscope.pipeline.campaign.plan import Plan
 
 _LARGEST_MERGE_ON_A_LOGIN_NODE_BYTES = 500 << 20
 """Of compressed traces, which is some 5 GB of JSON."""

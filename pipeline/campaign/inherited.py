@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rankscope.pipeline.campaign.redaction import SECRET_VARIABLE
+from rankscope._pipeline.campaign.redaction import SECRET_VARIABLE
 
 _SHAPES_A_RUN = re.compile(
     r"PATH|PYTHONPATH|LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_PREFIX"

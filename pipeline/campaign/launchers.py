@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rankscope.pipeline.campaign.spec import Launcher
+from rankscope._pipeline.campaign.spec import Launcher
 
 _PYTHON = re.compile(r"python[\d.]*")
 _WRAPPERS = (

@@ -1,9 +1,9 @@
 """Pilot first: which runs must wait until a smaller one has shown that they will be of use."""
 
-from rankscope.pipeline.campaign import profiles
-from rankscope.pipeline.campaign.diagnosis import MACHINE_FAULTS
-from rankscope.pipeline.campaign.folder import RunRecord
-from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.campaign import profiles
+from rankscope._pipeline.campaign.diagnosis import MACHINE_FAULTS
+from rankscope._pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.capture.profilers import PROFILERS
 
 # These say nothing against a larger run: under strong scaling, its ranks need less memory.
 _NOT_THE_COMMANDS_FAULT = (*MACHINE_FAULTS, "out_of_memory")

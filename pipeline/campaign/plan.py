@@ -8,15 +8,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rankscope import atomic
+from rankscope._base import atomic
+from rankscope._pipeline.campaign import launchers, placeholders, programs
+from rankscope._pipeline.campaign.folder import FORMAT_VERSION, RunRecord, is_campaign, run_folder
+from rankscope._pipeline.campaign.sites import Site
+from rankscope._pipeline.campaign.spec import Campaign
+from rankscope._pipeline.campaign.values import Section
+from rankscope._pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import launchers, placeholders, programs
-from rankscope.pipeline.campaign.folder import FORMAT_VERSION, RunRecord, is_campaign, run_folder
-from rankscope.pipeline.campaign.sites import Site
-from rankscope.pipeline.campaign.spec import Campaign
-from rankscope.pipeline.campaign.values import Section
-from rankscope.pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
-from rankscope.pipeline.capture.profilers import PROFILERS
 
 
 class Plan(Section):

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import (
+from rankscope._pipeline.campaign import (
     inherited,
     launchers,
     placeholders,
@@ -17,11 +16,12 @@ from rankscope.pipeline.campaign import (
     sites,
     slurm,
 )
-from rankscope.pipeline.campaign.documents import Document, nearest
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.campaign.sites import Resources, Site
-from rankscope.pipeline.campaign.spec import Budget, Campaign, SettingError
-from rankscope.pipeline.campaign.values import VARIABLE_NAME
+from rankscope._pipeline.campaign.documents import Document, nearest
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign.sites import Resources, Site
+from rankscope._pipeline.campaign.spec import Budget, Campaign, SettingError
+from rankscope._pipeline.campaign.values import VARIABLE_NAME
+from rankscope.errors import RankscopeError
 
 DEFAULT_TIME = timedelta(minutes=30)
 

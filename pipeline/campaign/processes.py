@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from rankscope.pipeline.campaign.attempt import Attempt, this_host
+from rankscope._pipeline.campaign.attempt import Attempt, this_host
 
 _HEARTBEAT_S = 120
 

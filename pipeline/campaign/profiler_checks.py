@@ -2,10 +2,10 @@
 
 import shutil
 
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.campaign.spec import SettingError
-from rankscope.pipeline.campaign.wrapping import Wrapping
-from rankscope.pipeline.capture.profilers.description import Tool
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign.spec import SettingError
+from rankscope._pipeline.campaign.wrapping import Wrapping
+from rankscope._pipeline.capture.profilers.description import Tool
 
 
 def check(plan: Plan, brings_software: bool) -> list[str]:

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from rankscope.pipeline.campaign.documents import suggestion
-from rankscope.pipeline.campaign.values import split_words
-from rankscope.pipeline.capture.profilers import PROFILERS
-from rankscope.pipeline.capture.profilers.description import is_option
+from rankscope._pipeline.campaign.documents import suggestion
+from rankscope._pipeline.campaign.values import split_words
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.profilers.description import is_option
 
 _MOST_RANKS = 1_000_000
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rankscope.pipeline.campaign.attempt import Outcome, failure
-from rankscope.pipeline.capture.profilers import PROFILERS
-from rankscope.pipeline.readers.rank_record import RankRecord
-from rankscope.wording import named_ranks
+from rankscope._base.wording import named_ranks
+from rankscope._pipeline.campaign.attempt import Outcome, failure
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.readers.rank_record import RankRecord
 
 CAUSES = ("missing_tool", "no_profile")
 """Failures that say nothing against a run under another profiler."""

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from rankscope.pipeline.campaign import launchers
+from rankscope._pipeline.campaign import launchers
 
 _ELF = b"\x7fELF"
 _HEAD_BYTES = 1 << 20

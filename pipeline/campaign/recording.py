@@ -15,11 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from rankscope import atomic
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import diagnosis, launchers, logs, profiles, programs, redaction
-from rankscope.pipeline.campaign.attempt import Outcome, this_host
-from rankscope.pipeline.campaign.folder import (
+from rankscope._base import atomic
+from rankscope._pipeline.campaign import diagnosis, launchers, logs, profiles, programs, redaction
+from rankscope._pipeline.campaign.attempt import Outcome, this_host
+from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
     capture_folder,
@@ -28,12 +27,13 @@ from rankscope.pipeline.campaign.folder import (
     run_folder,
     write_run,
 )
-from rankscope.pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
-from rankscope.pipeline.capture import deploy, wrapped
-from rankscope.pipeline.capture.identity import launched_as
-from rankscope.pipeline.capture.profilers import PROFILERS
-from rankscope.pipeline.capture.settings import Settings
-from rankscope.pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope._pipeline.capture import deploy, wrapped
+from rankscope._pipeline.capture.identity import launched_as
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope.errors import RankscopeError
 
 _WAIT_FOR_RANKS_S = 30
 _NO_STEP = 0xFFFFFFF0

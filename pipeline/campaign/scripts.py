@@ -5,14 +5,14 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-from rankscope.pipeline.campaign import launchers, placeholders, slurm, templates
-from rankscope.pipeline.campaign.attempt import Attempt, Where
-from rankscope.pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
-from rankscope.pipeline.campaign.plan import Plan, placeholder_values
-from rankscope.pipeline.campaign.sites import Site
-from rankscope.pipeline.campaign.spec import Launcher
-from rankscope.pipeline.capture import deploy, wrapped
-from rankscope.pipeline.capture.settings import Settings
+from rankscope._pipeline.campaign import launchers, placeholders, slurm, templates
+from rankscope._pipeline.campaign.attempt import Attempt, Where
+from rankscope._pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
+from rankscope._pipeline.campaign.plan import Plan, placeholder_values
+from rankscope._pipeline.campaign.sites import Site
+from rankscope._pipeline.campaign.spec import Launcher
+from rankscope._pipeline.capture import deploy, wrapped
+from rankscope._pipeline.capture.settings import Settings
 
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
@@ -29,7 +29,7 @@ def own_command(module: str, *arguments: str | Path) -> list[str]:
 
 
 def supervisor_command(attempt: Attempt) -> list[str]:
-    return own_command("rankscope.pipeline.campaign.supervisor", attempt.folder)
+    return own_command("rankscope._pipeline.campaign.supervisor", attempt.folder)
 
 
 def style(plan: Plan) -> Launcher:

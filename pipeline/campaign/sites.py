@@ -10,10 +10,9 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 
 from rankscope import slurm_templates
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import documents
-from rankscope.pipeline.campaign.advice import Advice
-from rankscope.pipeline.campaign.values import (
+from rankscope._pipeline.campaign import documents
+from rankscope._pipeline.campaign.advice import Advice
+from rankscope._pipeline.campaign.values import (
     Amount,
     Count,
     Duration,
@@ -24,6 +23,7 @@ from rankscope.pipeline.campaign.values import (
     Variables,
     Words,
 )
+from rankscope.errors import RankscopeError
 
 TEMPLATES = Path(slurm_templates.__file__).parent
 

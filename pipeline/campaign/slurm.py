@@ -15,9 +15,9 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
+from rankscope._pipeline.campaign import inherited
+from rankscope._pipeline.campaign.sites import Site
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import inherited
-from rankscope.pipeline.campaign.sites import Site
 
 _ENDED = (
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",

@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from rankscope.pipeline.campaign.documents import Document, Key, nearest
-from rankscope.pipeline.campaign.folder import Mode
-from rankscope.pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
-from rankscope.pipeline.campaign.sites import Resources
-from rankscope.pipeline.campaign.values import (
+from rankscope._pipeline.campaign.documents import Document, Key, nearest
+from rankscope._pipeline.campaign.folder import Mode
+from rankscope._pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
+from rankscope._pipeline.campaign.sites import Resources
+from rankscope._pipeline.campaign.values import (
     VARIABLE_NAME,
     Amount,
     Choices,
@@ -29,7 +29,7 @@ from rankscope.pipeline.campaign.values import (
     Texts,
     split_words,
 )
-from rankscope.pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.profilers import PROFILERS
 
 Launcher = Literal["tasks", "mpi", "node", "once"]
 

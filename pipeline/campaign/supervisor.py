@@ -14,10 +14,10 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from rankscope.pipeline.campaign import diagnosis, profiles, redaction
-from rankscope.pipeline.campaign.attempt import Attempt, Order
-from rankscope.pipeline.campaign.diagnosis import Stop
-from rankscope.pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.campaign import diagnosis, profiles, redaction
+from rankscope._pipeline.campaign.attempt import Attempt, Order
+from rankscope._pipeline.campaign.diagnosis import Stop
+from rankscope._pipeline.readers.rank_record import RankRecord
 
 _LINGER_S = 10
 """How long a launch may outlive the crash of one rank, or the early stop of all."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from rankscope.pipeline.campaign.sites import TEMPLATES
+from rankscope._pipeline.campaign.sites import TEMPLATES
 
 
 def render(name: str, facts: Mapping[str, object]) -> str:

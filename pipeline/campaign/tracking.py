@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope.pipeline.campaign import diagnosis, inherited, processes, profiles, redaction, slurm
-from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
-from rankscope.pipeline.campaign.folder import RunRecord, read_runs
-from rankscope.pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign import diagnosis, inherited, processes, profiles, redaction, slurm
+from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope._pipeline.campaign.folder import RunRecord, read_runs
+from rankscope._pipeline.campaign.plan import Plan
 
 _COMPLETING_S = 120
 

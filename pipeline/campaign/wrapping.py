@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rankscope.pipeline.campaign import launchers, programs, templates
-from rankscope.pipeline.campaign.spec import Launcher
-from rankscope.pipeline.capture import identity, recorders, settings, wrapped
-from rankscope.pipeline.capture.profilers import PROFILERS
-from rankscope.pipeline.capture.profilers.description import Profiler, Request
+from rankscope._pipeline.campaign import launchers, programs, templates
+from rankscope._pipeline.campaign.spec import Launcher
+from rankscope._pipeline.capture import identity, recorders, settings, wrapped
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.profilers.description import Profiler, Request
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _WITH_PYTHON = "If it does start Python, set `native: false`."

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from rankscope.analysis.arguments import Argument
-from rankscope.analysis.chains.catalogue import ANCHORS, SPREADS, Role
-from rankscope.analysis.chains.chain import Chain, Link, Source
-from rankscope.analysis.chains.tensors import FLOATS, Tensor
-from rankscope.wording import byte_size
+from rankscope._analysis.arguments import Argument
+from rankscope._analysis.chains.catalogue import ANCHORS, SPREADS, Role
+from rankscope._analysis.chains.chain import Chain, Link, Source
+from rankscope._analysis.chains.tensors import FLOATS, Tensor
+from rankscope._base.wording import byte_size
 
 DTYPES = {
     "float": torch.float32,

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch._inductor.utils import run_and_get_code
 
-from rankscope.analysis.chains.chain import Chain
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.fusing import checking
-from rankscope.pipeline.fusing.rebuilding import (
+from rankscope._analysis.chains.chain import Chain
+from rankscope._base.wording import counted
+from rankscope._pipeline.fusing import checking
+from rankscope._pipeline.fusing.rebuilding import (
     DTYPES,
     CannotRebuild,
     Limits,
@@ -23,8 +23,8 @@ from rankscope.pipeline.fusing.rebuilding import (
     random_inputs,
     rebuild,
 )
-from rankscope.pipeline.fusing.timing import Comparison, compare, interleave
-from rankscope.wording import counted
+from rankscope._pipeline.fusing.timing import Comparison, compare, interleave
+from rankscope.errors import RankscopeError
 
 _MOST_FLOPS = {"cpu": 5e9, "cuda": 1e13}
 _GENERATED = re.compile(r"async_compile\.(cpp|triton)")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rankscope import atomic
-from rankscope.analysis.tables.frames import TEXT, frame
-from rankscope.analysis.tables.fusion import Candidate
+from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.fusion import Candidate
+from rankscope._base import atomic
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
-    from rankscope.pipeline.fusing.trial import Outcome
+    from rankscope._pipeline.fusing.trial import Outcome
 
 SCHEMA = {
     "run": TEXT,
@@ -55,7 +55,7 @@ def trials(
             "fusing needs PyTorch, which is not installed: pip install 'rankscope[torch]'. "
             "`rankscope table fusion` lists the chains without it."
         )
-    from rankscope.pipeline.fusing import trial
+    from rankscope._pipeline.fusing import trial
 
     device = trial.choose_device(device)
     rows: list[dict[str, Any]] = []

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rankscope.engine import Engine
+from rankscope._base.engine import Engine
+from rankscope._pipeline.campaign.folder import is_campaign
+from rankscope._pipeline.merge.merge import check_replaceable, digest, merge
+from rankscope._pipeline.merge.sources import Sources, discover, is_hdf5
+from rankscope._pipeline.store.reader import Store, count_parts, open_store
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign.folder import is_campaign
-from rankscope.pipeline.merge.merge import check_replaceable, digest, merge
-from rankscope.pipeline.merge.sources import Sources, discover, is_hdf5
-from rankscope.pipeline.store.reader import Store, count_parts, open_store
 
 MAX_CACHE_BYTES = 4 << 30
 _IN_USE_S = 3600

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope.pipeline.merge.sources import Unit
-from rankscope.pipeline.store.plans import Placed
-from rankscope.pipeline.store.schema import Note
+from rankscope._pipeline.merge.sources import Unit
+from rankscope._pipeline.store.plans import Placed
+from rankscope._pipeline.store.schema import Note
 
 SAME_JOB_NS = 600 * 10**9
 """Traces that lie further apart than any clock skew come from different jobs."""

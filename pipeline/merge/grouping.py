@@ -10,19 +10,19 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope.pipeline.merge.drafts import (
+from rankscope._base.wording import counted
+from rankscope._pipeline.merge.drafts import (
     SAME_JOB_NS,
     Draft,
     rank_of,
     span_of,
     version_in_name,
 )
-from rankscope.pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
-from rankscope.pipeline.merge.sessions import by_session
-from rankscope.pipeline.merge.sources import Unit
-from rankscope.pipeline.store.plans import Placed, RunPlan
-from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile
-from rankscope.wording import counted
+from rankscope._pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
+from rankscope._pipeline.merge.sessions import by_session
+from rankscope._pipeline.merge.sources import Unit
+from rankscope._pipeline.store.plans import Placed, RunPlan
+from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile
 
 _FOLDER_OF_ONE_RANK = re.compile(
     r"(?<![^/])(?:rank|worker|node|gpu)[-_ ]?\d+(?![^/])", re.IGNORECASE

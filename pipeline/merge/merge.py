@@ -12,20 +12,20 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope.engine import Engine
+from rankscope._base.engine import Engine
+from rankscope._pipeline import readers, store
+from rankscope._pipeline.merge.grouping import plan_runs, with_unique_names
+from rankscope._pipeline.merge.sources import Sources, is_hdf5
+from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
+from rankscope._pipeline.readers import registry
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.plans import Placed, RunPlan
+from rankscope._pipeline.store.reader import Store, open_store, read_parts, reading
+from rankscope._pipeline.store.schema import Manifest, Note, RunInfo, SourceFile
+from rankscope._pipeline.store.shard import write_shard
+from rankscope._pipeline.store.writer import write_store
 from rankscope.errors import RankscopeError
-from rankscope.pipeline import readers, store
-from rankscope.pipeline.merge.grouping import plan_runs, with_unique_names
-from rankscope.pipeline.merge.sources import Sources, is_hdf5
-from rankscope.pipeline.merge.workspace import SHARD_SUFFIX, workspace
-from rankscope.pipeline.readers import registry
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.plans import Placed, RunPlan
-from rankscope.pipeline.store.reader import Store, open_store, read_parts, reading
-from rankscope.pipeline.store.schema import Manifest, Note, RunInfo, SourceFile
-from rankscope.pipeline.store.shard import write_shard
-from rankscope.pipeline.store.writer import write_store
 
 _SMALL_BYTES = 1 << 20
 """Even gzipped, this much is read in less time than workers would save."""

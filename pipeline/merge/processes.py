@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import rank_of
-from rankscope.pipeline.store.hotspots import VIEWS
-from rankscope.pipeline.store.plans import Placed
-from rankscope.pipeline.store.schema import Note, Profile
+from rankscope._pipeline.merge.drafts import rank_of
+from rankscope._pipeline.store.hotspots import VIEWS
+from rankscope._pipeline.store.plans import Placed
+from rankscope._pipeline.store.schema import Note, Profile
 
 _NAME_OF_A_VIEW = re.compile(r"hotspots?|top.?down|summary|\.(?:csv|tsv|txt|gz)\b", re.IGNORECASE)
 _SHOWN_IN_A_SUMMARY = 5

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import Draft, version_in_name
-from rankscope.pipeline.merge.processes import Piece, Process, is_same_program, processes_of
-from rankscope.pipeline.merge.sources import Unit
-from rankscope.pipeline.store.hotspots import SAME_TOTAL
-from rankscope.pipeline.store.plans import Placed
-from rankscope.pipeline.store.schema import Note, SourceFile
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.merge.drafts import Draft, version_in_name
+from rankscope._pipeline.merge.processes import Piece, Process, is_same_program, processes_of
+from rankscope._pipeline.merge.sources import Unit
+from rankscope._pipeline.store.hotspots import SAME_TOTAL
+from rankscope._pipeline.store.plans import Placed
+from rankscope._pipeline.store.schema import Note, SourceFile
 
 _MOST_TRIED = 64
 """Of the runs that a process might belong to, so that a folder of unrelated files stays quick."""

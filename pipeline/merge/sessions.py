@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope.pipeline.merge.drafts import (
+from rankscope._pipeline.merge.drafts import (
     SAME_JOB_NS,
     Draft,
     rank_of,
     span_of,
     version_in_name,
 )
-from rankscope.pipeline.merge.sources import Unit, stem_of
-from rankscope.pipeline.store.plans import Placed
+from rankscope._pipeline.merge.sources import Unit, stem_of
+from rankscope._pipeline.store.plans import Placed
 
 _NUMBER_OF_WINDOW = re.compile(r"\.[0-9]+$")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
+from rankscope._pipeline.campaign import folder as campaign
+from rankscope._pipeline.campaign.redaction import redacted_command
+from rankscope._pipeline.readers import nsys
+from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import folder as campaign
-from rankscope.pipeline.campaign.redaction import redacted_command
-from rankscope.pipeline.readers import nsys
-from rankscope.pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
 
 MAX_FILES = 200_000
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.readers.tally import Tally, within_limit
-from rankscope.pipeline.readers.text import cut_short, lines_of
-from rankscope.pipeline.store.hotspots import in_cycles
-from rankscope.pipeline.store.schema import Header, Hotspots, Note
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.tally import Tally, within_limit
+from rankscope._pipeline.readers.text import cut_short, lines_of
+from rankscope._pipeline.store.hotspots import in_cycles
+from rankscope._pipeline.store.schema import Header, Hotspots, Note
 
 _FIRST_LINE = re.compile(
     rb"\s*(# callgrind format|(version|creator|pid|cmd|part|desc|positions|events?):|#)"

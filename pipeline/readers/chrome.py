@@ -4,11 +4,11 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope.pipeline.readers.chrome_columns import ColumnBuilder, Interpreter
-from rankscope.pipeline.readers.chrome_json import EventArray
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.store.schema import Batch, Note
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.readers.chrome_columns import ColumnBuilder, Interpreter
+from rankscope._pipeline.readers.chrome_json import EventArray
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.store.schema import Batch, Note
 
 
 @dataclass(frozen=True)

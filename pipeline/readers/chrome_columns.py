@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from rankscope.pipeline.readers.chrome_events import (
+from rankscope._pipeline.readers.chrome_events import (
     COLLECTIVE_DETAIL,
     KERNEL_DETAIL,
     NO_ARGS,
@@ -24,15 +24,15 @@ from rankscope.pipeline.readers.chrome_events import (
     Args,
     Event,
 )
-from rankscope.pipeline.readers.chrome_values import (
+from rankscope._pipeline.readers.chrome_values import (
     floats,
     integer,
     integers,
     memory_columns,
     nanoseconds,
 )
-from rankscope.pipeline.readers.strings import StringTable
-from rankscope.pipeline.store.schema import (
+from rankscope._pipeline.readers.strings import StringTable
+from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     EVENT_COLUMNS,
     NONE,

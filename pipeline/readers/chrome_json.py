@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
-from rankscope.pipeline.readers.chrome_events import Event, ExactEvent
-from rankscope.pipeline.readers.chrome_repair import LENIENT, as_clean_json, parse_damaged
-from rankscope.pipeline.readers.stream import BLOCK_BYTES, Unreadable
+from rankscope._pipeline.readers.chrome_events import Event, ExactEvent
+from rankscope._pipeline.readers.chrome_repair import LENIENT, as_clean_json, parse_damaged
+from rankscope._pipeline.readers.stream import BLOCK_BYTES, Unreadable
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_HEADER_BYTES = 64 << 20

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rankscope.pipeline.readers.chrome_events import Args
-from rankscope.pipeline.readers.strings import StringTable
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Kind
+from rankscope._pipeline.readers.chrome_events import Args
+from rankscope._pipeline.readers.strings import StringTable
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
 def floats(values: list[float]) -> Array:

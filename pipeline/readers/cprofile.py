@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.readers.tally import Tally
-from rankscope.pipeline.readers.text import cut_short
-from rankscope.pipeline.readers.unmarshal import Damaged, Pairs, Unmarshaller
-from rankscope.pipeline.store.schema import NONE, Header, Hotspots
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.tally import Tally
+from rankscope._pipeline.readers.text import cut_short
+from rankscope._pipeline.readers.unmarshal import Damaged, Pairs, Unmarshaller
+from rankscope._pipeline.store.schema import NONE, Header, Hotspots
 
 MAX_BYTES = 32 << 20
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.readers.tally import Tally
-from rankscope.pipeline.readers.text import cut_short, lines_by_task
-from rankscope.pipeline.store.schema import Header, Hotspots, Note
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.tally import Tally
+from rankscope._pipeline.readers.text import cut_short, lines_by_task
+from rankscope._pipeline.store.schema import Header, Hotspots, Note
 
 _FLAT_HEADING = r"time +seconds +seconds +calls +\w*/call +\w*/call +name"
 _GRAPH_HEADING = r"index +% ?time +self +(?:children|descend[ae]nts) +called"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope.pipeline.readers import chrome
-from rankscope.pipeline.readers.chrome_columns import Meaning, Site
-from rankscope.pipeline.store.schema import Batch, Header, Kind
+from rankscope._pipeline.readers import chrome
+from rankscope._pipeline.readers.chrome_columns import Meaning, Site
+from rankscope._pipeline.store.schema import Batch, Header, Kind
 
 _SIGNS = re.compile(rb'"start_time_since_epoch_in_micros"|"name":\s*"NEGOTIATE_[A-Z]+"')
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rankscope.pipeline.readers import chrome
-from rankscope.pipeline.readers.kineto_kinds import interpret
-from rankscope.pipeline.store.schema import Batch, Header, ProcessGroup
-from rankscope.wording import spans
+from rankscope._base.wording import spans
+from rankscope._pipeline.readers import chrome
+from rankscope._pipeline.readers.kineto_kinds import interpret
+from rankscope._pipeline.store.schema import Batch, Header, ProcessGroup
 
 MAX_RANKS = 1 << 22
 _EPOCH_US = 1e15

@@ -2,9 +2,9 @@
 
 import re
 
-from rankscope.pipeline.readers.chrome_columns import Meaning, Site
-from rankscope.pipeline.readers.kernel_names import is_communication, is_launch
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, Kind
+from rankscope._pipeline.readers.chrome_columns import Meaning, Site
+from rankscope._pipeline.readers.kernel_names import is_communication, is_launch
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind
 
 # Lowered. The short ones are from PyTorch 1.x.
 _CATEGORIES: dict[str, Kind | None] = {

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.readers.strings import StringTable
-from rankscope.pipeline.store.schema import (
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.strings import StringTable
+from rankscope._pipeline.store.schema import (
     EVENT_COLUMNS,
     HOROVOD_GROUP,
     NONE,

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
-from rankscope.pipeline.readers import (
+from rankscope._pipeline.readers import (
     callgrind,
     cprofile,
     gprof,
@@ -15,8 +15,8 @@ from rankscope.pipeline.readers import (
     rank_record,
     vtune,
 )
-from rankscope.pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
-from rankscope.pipeline.store.schema import Batch, Header, Hotspots
+from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
+from rankscope._pipeline.store.schema import Batch, Header, Hotspots
 
 READERS = (rank_record, nsys, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store.hotspots import ARC_COLUMNS, STACK_COLUMNS
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.hotspots import ARC_COLUMNS, STACK_COLUMNS
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
 
 MAX_ROWS = 2_000_000
 """Of functions, of arcs and of nodes in the call tree, each."""

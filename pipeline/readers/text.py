@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.store.schema import Note
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.store.schema import Note
 
 MAX_LINE_BYTES = 1 << 20
 MAX_REPORT_LINES = 2_000_000

@@ -7,7 +7,7 @@ allocated ahead of the bytes that fill it. The codes are those of CPython's Pyth
 import struct
 from collections.abc import Iterator
 
-from rankscope.pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.stream import Unreadable
 
 _REMEMBERED = 0x80
 _DEEPEST = 5

@@ -18,9 +18,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rankscope.pipeline.store.events import Events, launches_of
-from rankscope.pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
-from rankscope.pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Call, Kind
+from rankscope._pipeline.store.events import Events, launches_of
+from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
+from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Call, Kind
 
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 _RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankscope.pipeline.store.matching.anchor import MAX_DRIFT
-from rankscope.pipeline.store.matching.collectives import Collective
-from rankscope.pipeline.store.operations import SYNCHRONISING
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.store.matching.anchor import MAX_DRIFT
+from rankscope._pipeline.store.matching.collectives import Collective
+from rankscope._pipeline.store.operations import SYNCHRONISING
+from rankscope._pipeline.store.schema import Array
 
 # One rank may always leave a little before another, and no amount of data shows it. So the error
 # is at least a fixed time, and at least a share of the transfer: on a device (True) and on a host.

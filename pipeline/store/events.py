@@ -7,8 +7,8 @@ from functools import cached_property
 import h5py
 import numpy as np
 
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.schema import EVENT_COLUMNS, NONE, Array, Kind
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Array, Kind
 
 _CODED = ("name", "thread", "detail")
 _ROWS_AT_ONCE = 16 * hdf.CHUNK_ROWS

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from rankscope.pipeline.store.clocks import Clock
-from rankscope.pipeline.store.matching.collectives import Collective
-from rankscope.pipeline.store.plans import RankParts
-from rankscope.pipeline.store.schema import (
+from rankscope._base.wording import named_ranks
+from rankscope._pipeline.store.clocks import Clock
+from rankscope._pipeline.store.matching.collectives import Collective
+from rankscope._pipeline.store.plans import RankParts
+from rankscope._pipeline.store.schema import (
     Capture,
     Note,
     RunInfo,
 )
-from rankscope.wording import named_ranks
 
 
 def gaps(

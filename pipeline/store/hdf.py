@@ -10,7 +10,7 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import DTypeLike
 
-from rankscope.pipeline.store.schema import Array, Columns
+from rankscope._pipeline.store.schema import Array, Columns
 
 Document = TypeVar("Document")
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rankscope.pipeline.store.schema import Array, Note, StepMark
-from rankscope.wording import counted, spans
+from rankscope._base.wording import counted, spans
+from rankscope._pipeline.store.schema import Array, Note, StepMark
 
 _MOST_LOST_SHARE = 0.25
 _LEAST_SHARE_OF_USUAL_WORK = 0.6

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from msgspec.structs import replace
 
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
 
 IDENTITY = ("function", "module", "file", "line")
 ARC_COLUMNS = {"caller": np.int32, "callee": np.int32, "calls": np.int64, "cost": np.float64}

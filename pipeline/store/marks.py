@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.schema import NONE, Kind, StepMark
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.schema import NONE, Kind, StepMark
 
 _WORK = (Kind.OPERATOR, Kind.LAUNCH, Kind.COMM_CALL)
 _STEP_RANGE = re.compile(

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rankscope.pipeline.store.schema import (
+from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     Capture,
     Kind,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rankscope.pipeline.store.clocks import Clock
-from rankscope.pipeline.store.matching.anchor import MAX_DRIFT
-from rankscope.pipeline.store.schema import Capture, context_of
+from rankscope._pipeline.store.clocks import Clock
+from rankscope._pipeline.store.matching.anchor import MAX_DRIFT
+from rankscope._pipeline.store.schema import Capture, context_of
 
 
 class LinkProbe(msgspec.Struct, frozen=True):

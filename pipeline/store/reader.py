@@ -10,11 +10,10 @@ from typing import Any
 import h5py
 import msgspec
 
-from rankscope.errors import RankscopeError
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.hotspots import read_hotspots
-from rankscope.pipeline.store.schema import (
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.hotspots import read_hotspots
+from rankscope._pipeline.store.schema import (
     FORMAT_NAME,
     FORMAT_VERSION,
     Capture,
@@ -25,6 +24,7 @@ from rankscope.pipeline.store.schema import (
     Part,
     RunInfo,
 )
+from rankscope.errors import RankscopeError
 
 
 @dataclass(frozen=True)

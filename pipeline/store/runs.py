@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from rankscope.pipeline.store.clocks import Clock, align
-from rankscope.pipeline.store.gaps import doubts_on_samples, gaps
-from rankscope.pipeline.store.matching.collectives import Collective, match
-from rankscope.pipeline.store.matching.groups import with_groups
-from rankscope.pipeline.store.operations import SYNCHRONISING
-from rankscope.pipeline.store.plans import RankParts, RunPlan, ranks_of
-from rankscope.pipeline.store.probes import tightened
-from rankscope.pipeline.store.schema import (
+from rankscope._pipeline.store.clocks import Clock, align
+from rankscope._pipeline.store.gaps import doubts_on_samples, gaps
+from rankscope._pipeline.store.matching.collectives import Collective, match
+from rankscope._pipeline.store.matching.groups import with_groups
+from rankscope._pipeline.store.operations import SYNCHRONISING
+from rankscope._pipeline.store.plans import RankParts, RunPlan, ranks_of
+from rankscope._pipeline.store.probes import tightened
+from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     NONE,
     Call,

@@ -8,14 +8,14 @@ import h5py
 import msgspec
 import numpy as np
 
-from rankscope import atomic
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.calls import find_calls
-from rankscope.pipeline.store.events import Events
-from rankscope.pipeline.store.holes import without_spoilt_steps
-from rankscope.pipeline.store.hotspots import write_hotspots
-from rankscope.pipeline.store.marks import find_steps
-from rankscope.pipeline.store.schema import (
+from rankscope._base import atomic
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.calls import find_calls
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.holes import without_spoilt_steps
+from rankscope._pipeline.store.hotspots import write_hotspots
+from rankscope._pipeline.store.marks import find_steps
+from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     EVENT_COLUMNS,
     NONE,

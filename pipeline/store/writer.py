@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rankscope.pipeline.store import hdf
-from rankscope.pipeline.store.plans import RunPlan
-from rankscope.pipeline.store.runs import describe
-from rankscope.pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.plans import RunPlan
+from rankscope._pipeline.store.runs import describe
+from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest
 
 
 def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> None:

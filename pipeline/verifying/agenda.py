@@ -2,9 +2,9 @@
 
 import msgspec
 
-from rankscope.pipeline.campaign.folder import RunRecord
-from rankscope.pipeline.campaign.spec import Window
-from rankscope.pipeline.verifying.trial import Trial, together
+from rankscope._pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.campaign.spec import Window
+from rankscope._pipeline.verifying.trial import Trial, together
 
 COMPILING_S = 120
 REPORTING_S = 30

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rankscope._base.wording import counted, rounded
+from rankscope._pipeline.campaign import cost, slurm
+from rankscope._pipeline.campaign.attempt import Where
+from rankscope._pipeline.campaign.folder import RunRecord, read_runs
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.verifying import verification
+from rankscope._pipeline.verifying.agenda import REPORTING_S, Agenda
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import cost, slurm
-from rankscope.pipeline.campaign.attempt import Where
-from rankscope.pipeline.campaign.folder import RunRecord, read_runs
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.verifying import verification
-from rankscope.pipeline.verifying.agenda import REPORTING_S, Agenda
-from rankscope.wording import counted, rounded
 
 _SLACK = 2
 """Slurm charges the time used, so a generous limit costs only some waiting in the queue."""

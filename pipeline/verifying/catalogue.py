@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rankscope.analysis.advice.finding import Finding
-from rankscope.pipeline.campaign.redaction import redacted
-from rankscope.pipeline.verifying.clues import Clues
-from rankscope.pipeline.verifying.trial import Trial
+from rankscope._analysis.advice.finding import Finding
+from rankscope._pipeline.campaign.redaction import redacted
+from rankscope._pipeline.verifying.clues import Clues
+from rankscope._pipeline.verifying.trial import Trial
 
 _MOST_WORKERS = 16
 _PREFETCH_FACTOR = 4

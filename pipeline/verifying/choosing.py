@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope.analysis.advice.finding import Finding
+from rankscope._analysis.advice.finding import Finding
+from rankscope._pipeline.campaign import placeholders
+from rankscope._pipeline.campaign.diagnosis import read_records
+from rankscope._pipeline.campaign.documents import suggestion
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.capture import pacing
+from rankscope._pipeline.verifying.agenda import Subject
+from rankscope._pipeline.verifying.catalogue import trials_for
+from rankscope._pipeline.verifying.clues import clues_of
+from rankscope._pipeline.verifying.measuring import measure
+from rankscope._pipeline.verifying.trial import Trial
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import placeholders
-from rankscope.pipeline.campaign.diagnosis import read_records
-from rankscope.pipeline.campaign.documents import suggestion
-from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.capture import pacing
-from rankscope.pipeline.verifying.agenda import Subject
-from rankscope.pipeline.verifying.catalogue import trials_for
-from rankscope.pipeline.verifying.clues import clues_of
-from rankscope.pipeline.verifying.measuring import measure
-from rankscope.pipeline.verifying.trial import Trial
 
 _OPT_IN = "It changes numerics. Give --numerics to try it."
 _UNTIMED = "The run has no timed steps to compare with."

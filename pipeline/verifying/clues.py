@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from rankscope.analysis.tables.setup import Setup
-from rankscope.pipeline.campaign.diagnosis import read_records
-from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._analysis.tables.setup import Setup
+from rankscope._pipeline.campaign.diagnosis import read_records
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
 
 
 @dataclass(frozen=True)

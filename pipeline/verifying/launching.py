@@ -6,13 +6,13 @@ import re
 import time
 from datetime import timedelta
 
-from rankscope.pipeline.campaign import driver, placeholders, slurm
-from rankscope.pipeline.campaign import plan as plans
-from rankscope.pipeline.campaign.attempt import Where
-from rankscope.pipeline.campaign.folder import RunRecord, read_runs, write_run
-from rankscope.pipeline.verifying.agenda import REPORTING_S, Subject, setting_up_s
-from rankscope.pipeline.verifying.trial import Trial
-from rankscope.pipeline.verifying.verification import Verification
+from rankscope._pipeline.campaign import driver, placeholders, slurm
+from rankscope._pipeline.campaign import plan as plans
+from rankscope._pipeline.campaign.attempt import Where
+from rankscope._pipeline.campaign.folder import RunRecord, read_runs, write_run
+from rankscope._pipeline.verifying.agenda import REPORTING_S, Subject, setting_up_s
+from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.verifying.verification import Verification
 
 BASELINE = Trial(name="baseline", lines=[])
 _HOPELESS = 5

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope import atomic
-from rankscope.pipeline.campaign.folder import trials_file
-from rankscope.pipeline.merge.sources import read_trials
-from rankscope.pipeline.store.schema import TrialResult
+from rankscope._base import atomic
+from rankscope._pipeline.campaign.folder import trials_file
+from rankscope._pipeline.merge.sources import read_trials
+from rankscope._pipeline.store.schema import TrialResult
 
 
 class Ledger:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rankscope.pipeline.campaign.diagnosis import read_records
-from rankscope.pipeline.readers.rank_record import RankRecord
-from rankscope.pipeline.store.schema import Array
+from rankscope._pipeline.campaign.diagnosis import read_records
+from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.schema import Array
 
 
 @dataclass(frozen=True)

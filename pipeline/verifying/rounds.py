@@ -5,24 +5,24 @@ import threading
 import time
 from collections.abc import Callable
 
-from rankscope.pipeline.campaign import diagnosis
-from rankscope.pipeline.campaign.attempt import Attempt, Outcome, failure
-from rankscope.pipeline.campaign.folder import RunRecord, ranks_folder
-from rankscope.pipeline.campaign.redaction import redacted
-from rankscope.pipeline.store.schema import TrialResult
-from rankscope.pipeline.verifying.agenda import Subject
-from rankscope.pipeline.verifying.launching import (
+from rankscope._base.wording import duration
+from rankscope._pipeline.campaign import diagnosis
+from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._pipeline.campaign.redaction import redacted
+from rankscope._pipeline.store.schema import TrialResult
+from rankscope._pipeline.verifying.agenda import Subject
+from rankscope._pipeline.verifying.launching import (
     BASELINE,
     CancelledError,
     Launcher,
     OutOfTimeError,
 )
-from rankscope.pipeline.verifying.ledger import Ledger
-from rankscope.pipeline.verifying.measuring import Measurement, measure
-from rankscope.pipeline.verifying.tally import Tally
-from rankscope.pipeline.verifying.trial import Trial, together
-from rankscope.pipeline.verifying.verification import Verification
-from rankscope.wording import duration
+from rankscope._pipeline.verifying.ledger import Ledger
+from rankscope._pipeline.verifying.measuring import Measurement, measure
+from rankscope._pipeline.verifying.tally import Tally
+from rankscope._pipeline.verifying.trial import Trial, together
+from rankscope._pipeline.verifying.verification import Verification
 
 _HEARTBEAT_S = 30
 _OUT_OF_TIME = "The time or the budget ran out before the last round."

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.analysis.confidence import difference_margin, margin_of
-from rankscope.analysis.tables.trials import LEAST_GAIN
-from rankscope.pipeline.store.schema import Array
+from rankscope._analysis.confidence import difference_margin, margin_of
+from rankscope._analysis.tables.trials import LEAST_GAIN
+from rankscope._pipeline.store.schema import Array
 
 NO_EFFECT_WITHIN = 1.05
 

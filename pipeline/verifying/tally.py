@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from rankscope.analysis.advice.checks.cores import CROWDED
-from rankscope.pipeline.store.schema import TrialResult
-from rankscope.pipeline.verifying.measuring import Measurement
-from rankscope.pipeline.verifying.speedup import speedup
-from rankscope.pipeline.verifying.trial import Trial
-from rankscope.wording import percent
+from rankscope._analysis.advice.checks.cores import CROWDED
+from rankscope._base.wording import percent
+from rankscope._pipeline.store.schema import TrialResult
+from rankscope._pipeline.verifying.measuring import Measurement
+from rankscope._pipeline.verifying.speedup import speedup
+from rankscope._pipeline.verifying.trial import Trial
 
 _SAME_SAMPLES_WITHIN = 0.05
 """Batches differ a little at the end of an epoch."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import msgspec
 
-from rankscope.pipeline.store.schema import TrialResult
+from rankscope._pipeline.store.schema import TrialResult
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):

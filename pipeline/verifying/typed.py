@@ -3,14 +3,14 @@
 import os
 import re
 
+from rankscope._pipeline.campaign import placeholders
+from rankscope._pipeline.campaign.documents import suggestion
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign.redaction import redacted, secrets_in
+from rankscope._pipeline.campaign.values import VARIABLE_NAME
+from rankscope._pipeline.verifying.catalogue import with_variables
+from rankscope._pipeline.verifying.trial import Trial
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import placeholders
-from rankscope.pipeline.campaign.documents import suggestion
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.campaign.redaction import redacted, secrets_in
-from rankscope.pipeline.campaign.values import VARIABLE_NAME
-from rankscope.pipeline.verifying.catalogue import with_variables
-from rankscope.pipeline.verifying.trial import Trial
 
 _OF_THE_LAUNCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
 

@@ -19,15 +19,15 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope import atomic
+from rankscope._base import atomic
+from rankscope._pipeline.campaign import diagnosis, driver, inherited, processes, scripts, slurm
+from rankscope._pipeline.campaign import plan as plans
+from rankscope._pipeline.campaign.attempt import Attempt, Order, Outcome, Where, failure, this_host
+from rankscope._pipeline.campaign.folder import RunRecord, locked, read_runs
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign.spec import Budget
+from rankscope._pipeline.verifying.agenda import Agenda
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import diagnosis, driver, inherited, processes, scripts, slurm
-from rankscope.pipeline.campaign import plan as plans
-from rankscope.pipeline.campaign.attempt import Attempt, Order, Outcome, Where, failure, this_host
-from rankscope.pipeline.campaign.folder import RunRecord, locked, read_runs
-from rankscope.pipeline.campaign.plan import Plan
-from rankscope.pipeline.campaign.spec import Budget
-from rankscope.pipeline.verifying.agenda import Agenda
 
 _PATIENCE_S = 30
 

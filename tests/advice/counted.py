@@ -1,6 +1,6 @@
 """Campaigns that have capture's counters and no trace. Times are milliseconds."""
 
-from rankscope.analysis.tables.pauses import COUNTERS
+from rankscope._analysis.tables.pauses import COUNTERS
 from tests.traces import table, values, write_campaign
 
 STEPS = 22

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope.cli.report import publish
+from rankscope._cli.report import publish
 from tests.advice.counted import found, status
 from tests.campaign.project import Project
 from tests.traces import table

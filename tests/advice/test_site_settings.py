@@ -3,9 +3,9 @@ import json
 import pytest
 
 import rankscope
-from rankscope.analysis.advice.rulebook import CAUSES, rulebook
-from rankscope.analysis.advice.validation import validate
-from rankscope.analysis.tables.registry import TABLES
+from rankscope._analysis.advice.rulebook import CAUSES, rulebook
+from rankscope._analysis.advice.validation import validate
+from rankscope._analysis.tables.registry import TABLES
 from rankscope.errors import RankscopeError
 from tests.advice.counted import counted, loader
 from tests.campaign.project import Project

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rankscope.analysis.comparison.changes import compare
-from rankscope.analysis.confidence import difference_margin
-from rankscope.engine import LocalEngine
+from rankscope._analysis.comparison.changes import compare
+from rankscope._analysis.confidence import difference_margin
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.merge.cache import load
 from tests.analysis.jobs import campaign, job
 from tests.traces import Trace, values
 

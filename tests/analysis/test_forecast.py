@@ -4,13 +4,13 @@ import math
 import numpy as np
 import pytest
 
-from rankscope.analysis.forecast import growth
-from rankscope.analysis.forecast.choice import Goal
-from rankscope.analysis.forecast.growth import Shape
-from rankscope.analysis.report.outlooks import outlooks
-from rankscope.engine import LocalEngine
+from rankscope._analysis.forecast import growth
+from rankscope._analysis.forecast.choice import Goal
+from rankscope._analysis.forecast.growth import Shape
+from rankscope._analysis.report.outlooks import outlooks
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.merge.cache import load
 from tests.analysis.jobs import PROFILED, TIMED, campaign, gpu_job, job, ring
 from tests.traces import DAMAGED, table, values
 

@@ -1,7 +1,7 @@
 import pytest
 
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.report.sections import fusion
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import fusion
 from tests.traces import Trace, table, values
 
 X = [100, 10]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankscope.analysis.report.sections import idle
+from rankscope._analysis.report.sections import idle
 from tests.analysis.test_fusion import results_of
 from tests.traces import DAMAGED, Trace, table, values
 

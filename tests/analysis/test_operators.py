@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankscope
-from rankscope.analysis.nesting import depths, enclosing, follow
-from rankscope.analysis.operators import Argument, Phase, arguments, place, view
+from rankscope._analysis.nesting import depths, enclosing, follow
+from rankscope._analysis.operators import Argument, Phase, arguments, place, view
 from tests.traces import Trace
 
 ENGINE = "autograd::engine::evaluate_function: "

@@ -1,6 +1,6 @@
 import pytest
 
-from rankscope.pipeline.campaign import documents, planning
+from rankscope._pipeline.campaign import documents, planning
 from tests.campaign.project import Project
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from rankscope.pipeline.campaign.folder import read_runs
+from rankscope._pipeline.campaign.folder import read_runs
 
 USER_SCRIPTS = Path(__file__).parents[1] / "capture" / "scripts"
 SHORT_WINDOW = {"warmup": 2, "timed": 3, "profiled": 2}

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from rankscope._pipeline.campaign import documents, plan, planning
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import documents, plan, planning
 from tests.nsys_tool import path_with_nsys
 
 BASE = "command: python solver.py\nmatrix:\n  ranks: [1, 2]\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rankscope.pipeline.store.reader import open_store
+from rankscope._pipeline.store.reader import open_store
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankscope._pipeline.campaign import documents, profiler_values, spec
+from rankscope._pipeline.campaign.wrapping import Program, Wrapping
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import documents, profiler_values, spec
-from rankscope.pipeline.campaign.wrapping import Program, Wrapping
-from rankscope.pipeline.capture.profilers import PROFILERS
 from tests.campaign import tools
 
 BASE = "command: python solver.py\nmatrix: {ranks: [1, 2]}\n"

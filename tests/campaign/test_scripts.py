@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankscope._pipeline.campaign import launchers, placeholders, plan, scripts, slurm, wrapping
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.campaign import launchers, placeholders, plan, scripts, slurm, wrapping
 
 BASE = "command: python solver.py {run_dir}\nmatrix: {nodes: 2}\n"
 TEXT = st.text(st.characters(exclude_characters="\0{", exclude_categories=["Cs"]))

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from rankscope.pipeline.campaign import diagnosis, pilot
-from rankscope.pipeline.campaign.attempt import Attempt, Order
-from rankscope.pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.campaign import diagnosis, pilot
+from rankscope._pipeline.campaign.attempt import Attempt, Order
+from rankscope._pipeline.campaign.folder import RunRecord
 
 STEP = {"step": 0, "phase": "timed", "duration_ns": 1}
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rankscope.pipeline.capture.deploy import deploy, environment
-from rankscope.pipeline.capture.settings import Settings
-from rankscope.pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.capture.deploy import deploy, environment
+from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.readers.rank_record import RankRecord
 
 SCRIPTS = Path(__file__).parent / "scripts"
 SHORT_WINDOW = {"warmup_steps": 2, "timed_steps": 3, "profiled_steps": 2}

@@ -2,17 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from rankscope.pipeline.capture.agreement import Agreement
-from rankscope.pipeline.capture.board import Board
-from rankscope.pipeline.capture.clock import Mark
-from rankscope.pipeline.capture.identity import Place
-from rankscope.pipeline.capture.pacing import Plan
-from rankscope.pipeline.capture.rank import Rank
-from rankscope.pipeline.capture.settings import Settings
-from rankscope.pipeline.capture.spans import Spans
-from rankscope.pipeline.capture.steps import StepEnd
-from rankscope.pipeline.capture.trials import Trials
-from rankscope.pipeline.capture.window import Rival
+from rankscope._pipeline.capture.agreement import Agreement
+from rankscope._pipeline.capture.board import Board
+from rankscope._pipeline.capture.clock import Mark
+from rankscope._pipeline.capture.identity import Place
+from rankscope._pipeline.capture.pacing import Plan
+from rankscope._pipeline.capture.rank import Rank
+from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.capture.spans import Spans
+from rankscope._pipeline.capture.steps import StepEnd
+from rankscope._pipeline.capture.trials import Trials
+from rankscope._pipeline.capture.window import Rival
 
 PLAN = Plan(5, 20, True)
 
@@ -87,7 +87,7 @@ def test_without_a_profiler_the_job_stops_after_the_timed_steps(capture):
 
 
 def test_progress_is_shown_only_when_steps_advanced(tmp_path, monkeypatch):
-    monkeypatch.setattr("rankscope.pipeline.capture.rank.REPORT_EVERY_S", 0)
+    monkeypatch.setattr("rankscope._pipeline.capture.rank.REPORT_EVERY_S", 0)
     rank = Rank(Settings(str(tmp_path), profiler="none"), Place(0, 1), Spans(), Trials({}))
     progress = tmp_path / ".rank0.progress"
     for _ in range(2):

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankscope.pipeline.capture import sampler
-from rankscope.pipeline.capture.context import allowed_environment
-from rankscope.pipeline.capture.gpu_sampler import read_gpu
+from rankscope._pipeline.capture import sampler
+from rankscope._pipeline.capture.context import allowed_environment
+from rankscope._pipeline.capture.gpu_sampler import read_gpu
 
 SECRETS = ["SLURM_JWT", "NCCL_API_TOKEN", "OMP_PASSWORD", "HOROVOD_SECRET_KEY", "HF_TOKEN"]
 

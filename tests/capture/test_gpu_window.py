@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankscope.pipeline.capture.agreement import Agreement
-from rankscope.pipeline.capture.board import Board
-from rankscope.pipeline.capture.clock import mark
-from rankscope.pipeline.capture.identity import Place
-from rankscope.pipeline.capture.settings import Settings
-from rankscope.pipeline.capture.steps import StepEnd
-from rankscope.pipeline.capture.window import Rival, Window
+from rankscope._pipeline.capture.agreement import Agreement
+from rankscope._pipeline.capture.board import Board
+from rankscope._pipeline.capture.clock import mark
+from rankscope._pipeline.capture.identity import Place
+from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.capture.steps import StepEnd
+from rankscope._pipeline.capture.window import Rival, Window
 
 DEVICE = SimpleNamespace(type="cuda", index=3)
 STEP_MS = 40

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from rankscope.pipeline.capture.modules import ModuleRanges
+from rankscope._pipeline.capture.modules import ModuleRanges
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope.pipeline.capture.network_probe import rounds_of_pairs
+from rankscope._pipeline.capture.network_probe import rounds_of_pairs
 
 
 @given(st.integers(1, 9), st.integers(1, 3))

@@ -4,8 +4,8 @@ import sys
 import psutil
 import pytest
 
-from rankscope.pipeline.capture.deploy import deploy, environment
-from rankscope.pipeline.capture.settings import Settings
+from rankscope._pipeline.capture.deploy import deploy, environment
+from rankscope._pipeline.capture.settings import Settings
 
 
 def is_alive(pid):

@@ -1,5 +1,5 @@
-from rankscope.pipeline.capture.pacing import Pacer, Plan, plan_for_short_run
-from rankscope.pipeline.capture.settings import Settings
+from rankscope._pipeline.capture.pacing import Pacer, Plan, plan_for_short_run
+from rankscope._pipeline.capture.settings import Settings
 
 MS = 10**6
 

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from rankscope.pipeline.capture import script
-from rankscope.pipeline.capture.identity import Place, launched_as
+from rankscope._pipeline.capture import script
+from rankscope._pipeline.capture.identity import Place, launched_as
 
 
 def test_inference_takes_its_steps_from_the_model_calls(capture):

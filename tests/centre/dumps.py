@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from typer.testing import CliRunner
 
-from rankscope.analysis.centre import summary
-from rankscope.cli.main import app
+from rankscope._analysis.centre import summary
+from rankscope._cli.main import app
 
 COLUMNS = [
     "JobID", "JobIDRaw", "JobName", "User", "Account", "Partition", "State", "ExitCode", "Submit",

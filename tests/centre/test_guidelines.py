@@ -6,9 +6,9 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from rankscope.analysis.advice.rulebook import CAUSES, rulebook
-from rankscope.analysis.centre.summary import Ratio
-from rankscope.analysis.report.centre import phrases
+from rankscope._analysis.advice.rulebook import CAUSES, rulebook
+from rankscope._analysis.centre.summary import Ratio
+from rankscope._analysis.report.centre import phrases
 from rankscope.errors import RankscopeError
 from tests.centre.dumps import job, report, run, shared, size, write
 

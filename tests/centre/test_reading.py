@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rankscope._pipeline.accounting import layouts, values
+from rankscope._pipeline.accounting.dumps import read_dumps
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.accounting import layouts, values
-from rankscope.pipeline.accounting.dumps import read_dumps
 from tests.centre.dumps import COLUMNS, cells, job, run, step, table, text, write
 
 FIRST = job(7, 300, 26, nodes=2, cpus=8, gpus=4, wait=2, TotalCPU="4-08:00:00")

@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from rankscope.analysis.report.centre import folder
+from rankscope._analysis.report.centre import folder
 from rankscope.errors import RankscopeError
 from tests.centre.dumps import job, report, run, shared, size, write
 from tests.report.test_page import MARKUP, browser  # noqa: F401

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rankscope.analysis.centre.burn_down import burn_down
-from rankscope.analysis.centre.jobs import Period, in_period
+from rankscope._analysis.centre.burn_down import burn_down
+from rankscope._analysis.centre.jobs import Period, in_period
+from rankscope._pipeline.accounting import dates
+from rankscope._pipeline.accounting.dumps import read_dumps
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.accounting import dates
-from rankscope.pipeline.accounting.dumps import read_dumps
 from tests.centre.dumps import COLUMNS, MARCH, at, job, report, run, step, table, write
 
 

@@ -10,8 +10,8 @@ from itertools import combinations
 import pytest
 
 import rankscope
-from rankscope.analysis.report import perfetto
-from rankscope.analysis.timeline import excerpts
+from rankscope._analysis.report import perfetto
+from rankscope._analysis.timeline import excerpts
 from tests.replay.jobs import write_record
 from tests.traces import NCCL, Trace, table, values, write_all
 

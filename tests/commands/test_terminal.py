@@ -14,11 +14,11 @@ import pytest
 import typer.main
 
 import rankscope
-from rankscope import progress
-from rankscope.analysis.catalogue import TABLES
-from rankscope.cli import bars
-from rankscope.cli.main import COMMANDS, app
-from rankscope.engine import LocalEngine
+from rankscope._analysis.catalogue import TABLES
+from rankscope._base import progress
+from rankscope._base.engine import LocalEngine
+from rankscope._cli import bars
+from rankscope._cli.main import COMMANDS, app
 from tests.traces import Trace, write_all
 
 ROOT = Path(__file__).parents[2]

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from rankscope.cli.main import app
+from rankscope._cli.main import app
+from rankscope._pipeline.fusing import timing
+from rankscope._pipeline.fusing.timing import compare
 from rankscope.errors import RankscopeError
-from rankscope.pipeline.fusing import timing
-from rankscope.pipeline.fusing.timing import compare
 from tests.traces import DAMAGED, Trace
 
 torch = pytest.importorskip("torch")
-from rankscope.pipeline.fusing import checking, trial  # noqa: E402
+from rankscope._pipeline.fusing import checking, trial  # noqa: E402
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,9 @@ def test_a_missing_compiler_is_named(monkeypatch):
 
 
 def test_missing_torch_is_named(long_chain):
-    program = "import sys; sys.modules['torch'] = None; from rankscope.cli.main import main; main()"
+    program = (
+        "import sys; sys.modules['torch'] = None; from rankscope._cli.main import main; main()"
+    )
     command = [sys.executable, "-c", program, "fuse", str(long_chain)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2

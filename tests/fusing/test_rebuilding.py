@@ -5,14 +5,14 @@ import json
 import pytest
 
 import rankscope
-from rankscope.analysis.chains.catalogue import OPERATORS, Role
-from rankscope.analysis.tables import fusion
-from rankscope.analysis.tables.fusion import candidates
-from rankscope.engine import open_engine
+from rankscope._analysis.chains.catalogue import OPERATORS, Role
+from rankscope._analysis.tables import fusion
+from rankscope._analysis.tables.fusion import candidates
+from rankscope._base.engine import open_engine
 from tests.traces import Trace
 
 torch = pytest.importorskip("torch")
-from rankscope.pipeline.fusing import rebuilding  # noqa: E402
+from rankscope._pipeline.fusing import rebuilding  # noqa: E402
 
 F = torch.nn.functional
 LIMITS = rebuilding.Limits(1e8, 1e9)

@@ -2,7 +2,7 @@ import sys
 
 import torch
 
-from rankscope.pipeline.capture import cpu_peaks
+from rankscope._pipeline.capture import cpu_peaks
 
 
 def test_rates_are_the_work_over_the_shortest_time(monkeypatch):

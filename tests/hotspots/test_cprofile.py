@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope.pipeline.readers import cprofile
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.readers.unmarshal import Unmarshaller
+from rankscope._pipeline.readers import cprofile
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.unmarshal import Unmarshaller
 from tests.profiles import SAMPLES, by_name, read, write_pstats, written
 from tests.traces import table, values
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankscope.analysis.call_tree import MOST_FRAMES, call_tree
-from rankscope.analysis.tables import hotspots as hotspots_table
-from rankscope.pipeline.readers.tally import Tally
+from rankscope._analysis.call_tree import MOST_FRAMES, call_tree
+from rankscope._analysis.tables import hotspots as hotspots_table
+from rankscope._pipeline.readers.tally import Tally
 from tests.profiles import SAMPLES, by_name, read, write_callgrind, write_pstats
 from tests.traces import Trace, table, values, write_campaign
 

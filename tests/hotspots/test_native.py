@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from rankscope.pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.stream import Unreadable
 from tests.profiles import PROGRAMS, SAMPLES, by_name, read, written
 from tests.traces import note_codes, table, values
 

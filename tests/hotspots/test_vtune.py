@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.readers.vtune.numbers import numbers
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.vtune.numbers import numbers
 from tests.profiles import SAMPLES, by_name, read, written
 
 VTUNE = SAMPLES / "vtune"

@@ -6,8 +6,8 @@ from itertools import accumulate
 import pytest
 
 import rankscope
-from rankscope.pipeline.readers import kineto, strings
-from rankscope.pipeline.store.schema import Kind
+from rankscope._pipeline.readers import kineto, strings
+from rankscope._pipeline.store.schema import Kind
 from tests.traces import Trace, table, values
 
 

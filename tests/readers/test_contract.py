@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import rankscope
-from rankscope.analysis.catalogue import TABLES
-from rankscope.cli.report import publish
-from rankscope.pipeline.readers import registry
-from rankscope.pipeline.readers.stream import Unreadable, head_of
-from rankscope.pipeline.store.schema import EVENT_COLUMNS, NONE, Batch, Header, Hotspots, Kind
+from rankscope._analysis.catalogue import TABLES
+from rankscope._cli.report import publish
+from rankscope._pipeline.readers import registry
+from rankscope._pipeline.readers.stream import Unreadable, head_of
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Batch, Header, Hotspots, Kind
 from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}

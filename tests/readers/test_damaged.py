@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rankscope.pipeline.readers import chrome_json, stream
-from rankscope.pipeline.readers.chrome_json import EventArray
-from rankscope.pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers import chrome_json, stream
+from rankscope._pipeline.readers.chrome_json import EventArray
+from rankscope._pipeline.readers.stream import Content, Unreadable
 from tests.traces import DAMAGED, Trace, note_codes, table, values
 
 TIMES = ("span_us", "compute_us", "comm_us", "exposed_comm_us", "exposed_memory_us", "idle_us")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rankscope
-from rankscope.pipeline.store.schema import Kind
+from rankscope._pipeline.store.schema import Kind
 from tests.nsys_exports import EPOCH_NS, Export, global_id, read
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm *)"

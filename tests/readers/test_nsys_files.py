@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rankscope
-from rankscope.pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.stream import Unreadable
 from tests.nsys_exports import Export, read
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "samples" / "nsys" / "two_ranks.sqlite.gz"

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import rankscope
-from rankscope.pipeline.readers import nsys as reader
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store.schema import Kind
+from rankscope._pipeline.readers import nsys as reader
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.schema import Kind
 from tests.nsys_exports import read, totals
 from tests.nsys_tool import nsys, path_with_nsys, stats
 

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 
 import rankscope
-from rankscope.analysis.replay.model import model_of
+from rankscope._analysis.replay.model import model_of
 from tests.traces import EPOCH_US, Trace, write_all
 
 GEMM = "ampere_sgemm_128x64_nn"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope.analysis.replay import changes
+from rankscope._analysis.replay import changes
 from tests.replay.jobs import by_change, model, write_record
 from tests.traces import NCCL, Trace, table, write_all
 

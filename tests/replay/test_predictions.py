@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rankscope.analysis.replay import changes, sample
-from rankscope.analysis.replay.graph import in_order, make_edges
+from rankscope._analysis.replay import changes, sample
+from rankscope._analysis.replay.graph import in_order, make_edges
 from tests.replay.jobs import GEMM, Job, by_change, model, write_record
 from tests.traces import Trace, table, values, write_all, write_campaign
 

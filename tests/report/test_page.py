@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from rankscope.cli.report import publish
+from rankscope._cli.report import publish
 from tests.analysis.test_drilldown import joined_campaign
 from tests.analysis.test_operators import training
 from tests.traces import DAMAGED, Trace, write_all, write_campaign

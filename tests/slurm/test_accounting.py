@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from rankscope.pipeline.accounting import live
-from rankscope.pipeline.accounting.fields import WANTED
+from rankscope._pipeline.accounting import live
+from rankscope._pipeline.accounting.fields import WANTED
 
 ACCOUNTS = "chemistry,geology"
 NAMES = ["a|b|c", "two\nlines|x", "=1+1", "<b>bold</b>"]

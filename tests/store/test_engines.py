@@ -80,7 +80,7 @@ def test_a_store_that_someone_has_locked_is_read_and_replaced(job, cli, tmp_path
 
 
 def test_few_cores_are_used_on_a_login_node(tmp_path, monkeypatch):
-    from rankscope.engine import default_cores
+    from rankscope._base.engine import default_cores
 
     (tmp_path / "sbatch").touch(mode=0o755)
     monkeypatch.setenv("PATH", str(tmp_path))

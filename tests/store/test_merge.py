@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import rankscope
-from rankscope.engine import LocalEngine
-from rankscope.pipeline.merge.cache import merge_into
-from rankscope.pipeline.readers import registry
-from rankscope.pipeline.store import hdf
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.merge.cache import merge_into
+from rankscope._pipeline.readers import registry
+from rankscope._pipeline.store import hdf
 from tests.traces import DAMAGED, Trace, note_codes, table, values, write_all, write_campaign
 
 

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 import rankscope
-from rankscope.engine import LocalEngine
-from rankscope.pipeline.merge.cache import merge_into
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.merge.cache import merge_into
 from tests.nsys_exports import EPOCH_NS, Export
 from tests.profiles import SAMPLES, write_callgrind, write_pstats, write_vtune, written
 from tests.traces import Trace, note_codes, table, values, write_campaign

@@ -5,25 +5,25 @@ import sys
 
 import pytest
 
-from rankscope.analysis.advice.finding import Finding
-from rankscope.analysis.advice.findings import all_findings
-from rankscope.analysis.advice.rulebook import built_in
-from rankscope.analysis.tables.setup import Ddp, Setup
-from rankscope.analysis.tables.trials import worth_keeping
-from rankscope.engine import LocalEngine
-from rankscope.pipeline.campaign import documents, driver, planning
-from rankscope.pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
-from rankscope.pipeline.merge.cache import load
-from rankscope.pipeline.merge.sources import read_trials
-from rankscope.pipeline.store.schema import TrialResult
-from rankscope.pipeline.verifying import budget, verification
-from rankscope.pipeline.verifying.agenda import Agenda, Subject
-from rankscope.pipeline.verifying.catalogue import TRIED, UNTESTED, trials_for
-from rankscope.pipeline.verifying.choosing import Wishes, invitation, subjects
-from rankscope.pipeline.verifying.clues import Clues, clues_of
-from rankscope.pipeline.verifying.launching import BASELINE, Launcher, OutOfTimeError
-from rankscope.pipeline.verifying.ledger import Ledger
-from rankscope.pipeline.verifying.trial import together
+from rankscope._analysis.advice.finding import Finding
+from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.advice.rulebook import built_in
+from rankscope._analysis.tables.setup import Ddp, Setup
+from rankscope._analysis.tables.trials import worth_keeping
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.campaign import documents, driver, planning
+from rankscope._pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
+from rankscope._pipeline.merge.cache import load
+from rankscope._pipeline.merge.sources import read_trials
+from rankscope._pipeline.store.schema import TrialResult
+from rankscope._pipeline.verifying import budget, verification
+from rankscope._pipeline.verifying.agenda import Agenda, Subject
+from rankscope._pipeline.verifying.catalogue import TRIED, UNTESTED, trials_for
+from rankscope._pipeline.verifying.choosing import Wishes, invitation, subjects
+from rankscope._pipeline.verifying.clues import Clues, clues_of
+from rankscope._pipeline.verifying.launching import BASELINE, Launcher, OutOfTimeError
+from rankscope._pipeline.verifying.ledger import Ledger
+from rankscope._pipeline.verifying.trial import together
 from tests.advice.counted import counted, loader
 
 SMALL, LARGE = "r1-torch-0", "r2-torch-0"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rankscope.pipeline.verifying.measuring import Measurement
-from rankscope.pipeline.verifying.speedup import Speedup, speedup
-from rankscope.pipeline.verifying.tally import Tally
-from rankscope.pipeline.verifying.trial import Trial
+from rankscope._pipeline.verifying.measuring import Measurement
+from rankscope._pipeline.verifying.speedup import Speedup, speedup
+from rankscope._pipeline.verifying.tally import Tally
+from rankscope._pipeline.verifying.trial import Trial
 
 
 def steady(*pairs):

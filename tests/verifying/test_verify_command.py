@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rankscope
-from rankscope.cli.main import app
+from rankscope._cli.main import app
 from rankscope.errors import RankscopeError
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 from tests.verifying.campaigns import run_clockwork, starts, status, trials, verify

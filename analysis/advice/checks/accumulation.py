@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
-from rankscope.analysis.advice.traffic import in_steps
-from rankscope.analysis.replay.changes import without_collectives
-from rankscope.analysis.tables.frames import ranks_in_depth
-from rankscope.pipeline.store.reader import Rank
-from rankscope.pipeline.store.schema import NONE, Array, Kind
-from rankscope.wording import byte_size
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.traffic import in_steps
+from rankscope._analysis.replay.changes import without_collectives
+from rankscope._analysis.tables.frames import ranks_in_depth
+from rankscope._base.wording import byte_size
+from rankscope._pipeline.store.reader import Rank
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 CAUSES = ("redundant_allreduce",)
 

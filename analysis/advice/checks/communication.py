@@ -6,20 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
-from rankscope.analysis.advice.checks.cores import has_no_spare_core
-from rankscope.analysis.advice.checks.network import rate_between_nodes
-from rankscope.analysis.advice.traffic import (
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.checks.cores import has_no_spare_core
+from rankscope._analysis.advice.checks.network import rate_between_nodes
+from rankscope._analysis.advice.traffic import (
     core_share_taken,
     exposed_share,
     holds_waiting,
     in_steps,
     without_transfers,
 )
-from rankscope.analysis.forecast.parallelism import REDUCTIONS, other_parallelism
-from rankscope.analysis.replay.changes import perfect_overlap, without_collectives
-from rankscope.pipeline.store.schema import HOROVOD_GROUP
-from rankscope.wording import byte_size, counted, duration, percent, rounded
+from rankscope._analysis.forecast.parallelism import REDUCTIONS, other_parallelism
+from rankscope._analysis.replay.changes import perfect_overlap, without_collectives
+from rankscope._base.wording import byte_size, counted, duration, percent, rounded
+from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
 CAUSES = ("communication",)
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
-from rankscope.analysis.advice.kernel_time import computing, faster, too_little_work
-from rankscope.wording import counted, duration, percent
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
+from rankscope._base.wording import counted, duration, percent
 
 CAUSES = ("memory_copy",)
 

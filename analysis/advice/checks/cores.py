@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rankscope.analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
-from rankscope.analysis.tables.pauses import usual
-from rankscope.wording import counted, duration, percent
+from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.tables.pauses import usual
+from rankscope._base.wording import counted, duration, percent
 
 CAUSES = ("cpu_placement",)
 

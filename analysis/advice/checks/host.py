@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
-from rankscope.analysis.lateness.causes import place_name
-from rankscope.analysis.replay.changes import scaled
-from rankscope.analysis.replay.model import Model
-from rankscope.analysis.replay.program import UNRECORDED
-from rankscope.pipeline.store.schema import Array
-from rankscope.wording import counted, duration, percent, shortened
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.lateness.causes import place_name
+from rankscope._analysis.replay.changes import scaled
+from rankscope._analysis.replay.model import Model
+from rankscope._analysis.replay.program import UNRECORDED
+from rankscope._base.wording import counted, duration, percent, shortened
+from rankscope._pipeline.store.schema import Array
 
 CAUSES = ("host_overhead",)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import (
+from rankscope._analysis.advice.case import (
     USE_TORCH,
     Answer,
     Case,
@@ -14,11 +14,11 @@ from rankscope.analysis.advice.case import (
     Unchecked,
     bound,
 )
-from rankscope.analysis.advice.checks.host import costliest_place, per_step_us, recurring_stretches
-from rankscope.analysis.advice.kernel_time import faster, too_little_work
-from rankscope.analysis.replay.changes import scaled
-from rankscope.analysis.tables.timings import with_and_without_profiler
-from rankscope.wording import counted, duration, percent, shortened
+from rankscope._analysis.advice.checks.host import costliest_place, per_step_us, recurring_stretches
+from rankscope._analysis.advice.kernel_time import faster, too_little_work
+from rankscope._analysis.replay.changes import scaled
+from rankscope._analysis.tables.timings import with_and_without_profiler
+from rankscope._base.wording import counted, duration, percent, shortened
 
 CAUSES = ("host_overhead", "host_sync", "memory_copy")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rankscope.analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked
-from rankscope.analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
-from rankscope.analysis.tables.pauses import usual
-from rankscope.wording import counted, duration, rounded
+from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
+from rankscope._analysis.tables.pauses import usual
+from rankscope._base.wording import counted, duration, rounded
 
 CAUSES = ("garbage_collection", "checkpoint_io")
 

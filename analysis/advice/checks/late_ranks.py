@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
-from rankscope.analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
-from rankscope.analysis.lateness.culprit import Culprit
-from rankscope.analysis.lateness.ranks import late_ranks
-from rankscope.analysis.tables.pauses import usual
-from rankscope.wording import capitalised, counted, duration, named_ranks
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
+from rankscope._analysis.lateness.culprit import Culprit
+from rankscope._analysis.lateness.ranks import late_ranks
+from rankscope._analysis.tables.pauses import usual
+from rankscope._base.wording import capitalised, counted, duration, named_ranks
 
 CAUSES = ("straggler",)
 

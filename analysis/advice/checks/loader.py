@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import (
+from rankscope._analysis.advice.case import (
     USE_CAPTURE,
     Answer,
     Case,
@@ -14,10 +14,10 @@ from rankscope.analysis.advice.case import (
     Unchecked,
     bound,
 )
-from rankscope.analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
-from rankscope.analysis.tables.pauses import usual
-from rankscope.analysis.tables.setup import Loader
-from rankscope.wording import capitalised, counted, duration, named_ranks
+from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
+from rankscope._analysis.tables.pauses import usual
+from rankscope._analysis.tables.setup import Loader
+from rankscope._base.wording import capitalised, counted, duration, named_ranks
 
 CAUSES = ("input_pipeline",)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked
-from rankscope.wording import byte_size, percent
+from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked
+from rankscope._base.wording import byte_size, percent
 
 CAUSES = ("memory_pressure",)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rankscope.analysis.advice.case import Answer, Case, Saving, Symptom, Unchecked
-from rankscope.analysis.advice.traffic import in_steps, without_transfers
-from rankscope.analysis.replay.changes import transfers_scaled
-from rankscope.analysis.tables.runs import node_count
-from rankscope.wording import capitalised, percent, rounded
+from rankscope._analysis.advice.case import Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.traffic import in_steps, without_transfers
+from rankscope._analysis.replay.changes import transfers_scaled
+from rankscope._analysis.tables.runs import node_count
+from rankscope._base.wording import capitalised, percent, rounded
 
 CAUSES = ("slow_link",)
 

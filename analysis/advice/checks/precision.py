@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from rankscope.analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
-from rankscope.analysis.advice.kernel_time import computing, faster, less_compute, too_little_work
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES
-from rankscope.analysis.hardware.peaks import Peaks
-from rankscope.wording import percent, rounded, shortened
+from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.kernel_time import computing, faster, less_compute, too_little_work
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES
+from rankscope._analysis.hardware.peaks import Peaks
+from rankscope._base.wording import percent, rounded, shortened
 
 CAUSES = ("precision",)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
-from rankscope.analysis.advice.checks.cores import is_crowded
-from rankscope.analysis.tables.scaling import scaling
-from rankscope.wording import counted, percent
+from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.checks.cores import is_crowded
+from rankscope._analysis.tables.scaling import scaling
+from rankscope._base.wording import counted, percent
 
 CAUSES = ("poor_scaling",)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
-from rankscope.analysis.advice.kernel_time import computing, faster, too_little_work
-from rankscope.wording import percent, shortened
+from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
+from rankscope._base.wording import percent, shortened
 
 CAUSES = ("kernel_shape",)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.advice import conditions
-from rankscope.analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
-from rankscope.analysis.advice.rulebook import Rule, filled
-from rankscope.analysis.tables.registry import TABLES
-from rankscope.wording import counted
+from rankscope._analysis.advice import conditions
+from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.rulebook import Rule, filled
+from rankscope._analysis.tables.registry import TABLES
+from rankscope._base.wording import counted
 
 CAUSES = ()
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.rulebook import Rulebook
-from rankscope.analysis.centre import usage
-from rankscope.analysis.centre.allocations import Allocation, Survey, main_unit
-from rankscope.analysis.centre.jobs import HOURS, listing
-from rankscope.analysis.centre.recommendations import (
+from rankscope._analysis.advice.rulebook import Rulebook
+from rankscope._analysis.centre import usage
+from rankscope._analysis.centre.allocations import Allocation, Survey, main_unit
+from rankscope._analysis.centre.jobs import HOURS, listing
+from rankscope._analysis.centre.recommendations import (
     STATUSES,
     Recommendation,
     cause_table,
@@ -20,15 +20,15 @@ from rankscope.analysis.centre.recommendations import (
     rule_table,
     trial_table,
 )
-from rankscope.analysis.report.centre import phrases
-from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
-from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, bars
-from rankscope.analysis.report.centre.folder import Derived
-from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours, listed
-from rankscope.analysis.report.centre.use_chart import use_chart
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import capitalised, counted, percent, rounded
+from rankscope._analysis.report.centre import phrases
+from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, bars
+from rankscope._analysis.report.centre.folder import Derived
+from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours, listed
+from rankscope._analysis.report.centre.use_chart import use_chart
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._base.wording import capitalised, counted, percent, rounded
 
 EFFICIENCY_COLUMNS: dict[str, Column] = {
     "cpu_efficiency": ("CPU use", percent),

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.advice.rulebook import Rulebook
-from rankscope.analysis.centre.extension import Extension
-from rankscope.analysis.centre.recommendations import Recommendation, ranking_unit, trial_table
-from rankscope.analysis.report.centre import phrases
-from rankscope.analysis.report.centre.document import Block, Code, Facts, Table, bars
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import rounded
+from rankscope._analysis.advice.rulebook import Rulebook
+from rankscope._analysis.centre.extension import Extension
+from rankscope._analysis.centre.recommendations import Recommendation, ranking_unit, trial_table
+from rankscope._analysis.report.centre import phrases
+from rankscope._analysis.report.centre.document import Block, Code, Facts, Table, bars
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._base.wording import rounded
 
 
 def cause_blocks(

@@ -9,8 +9,8 @@ from importlib.metadata import version
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankscope.analysis.report.page import Grid, Paragraph
-from rankscope.wording import printable
+from rankscope._analysis.report.page import Grid, Paragraph
+from rankscope._base.wording import printable
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _fenced(text: str) -> str:
 
 
 _ENVIRONMENT = Environment(
-    loader=PackageLoader("rankscope.analysis.report"),
+    loader=PackageLoader("rankscope._analysis.report"),
     autoescape=lambda name: ".html" in (name or ""),
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
-from rankscope import atomic
-from rankscope.analysis.report.centre.document import Document, as_html
-from rankscope.analysis.report.formats import as_csv, as_json
+from rankscope._analysis.report.centre.document import Document, as_html
+from rankscope._analysis.report.formats import as_csv, as_json
+from rankscope._base import atomic
 from rankscope.errors import RankscopeError
 
 REPORT_VERSION = 1

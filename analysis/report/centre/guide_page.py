@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from rankscope.analysis.advice.rulebook import Rulebook
-from rankscope.analysis.centre import sizing
-from rankscope.analysis.centre.allocations import Survey
-from rankscope.analysis.centre.join import Joined
-from rankscope.analysis.centre.recommendations import (
+from rankscope._analysis.advice.rulebook import Rulebook
+from rankscope._analysis.centre import sizing
+from rankscope._analysis.centre.allocations import Survey
+from rankscope._analysis.centre.join import Joined
+from rankscope._analysis.centre.recommendations import (
     Recommendation,
     cause_table,
     ranking_unit,
@@ -19,16 +19,16 @@ from rankscope.analysis.centre.recommendations import (
     rule_table,
     trial_table,
 )
-from rankscope.analysis.centre.summary import Study
-from rankscope.analysis.forecast.choice import USUAL_FLOOR
-from rankscope.analysis.report.centre import phrases
-from rankscope.analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
-from rankscope.analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
-from rankscope.analysis.report.centre.folder import Folder
-from rankscope.analysis.report.centre.phrases import between, count, hours
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import capitalised, counted, percent
+from rankscope._analysis.centre.summary import Study
+from rankscope._analysis.forecast.choice import USUAL_FLOOR
+from rankscope._analysis.report.centre import phrases
+from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
+from rankscope._analysis.report.centre.folder import Folder
+from rankscope._analysis.report.centre.phrases import between, count, hours
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._base.wording import capitalised, counted, percent
 
 _PARTS = {
     "verified": (

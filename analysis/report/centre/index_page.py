@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.advice.rulebook import Rulebook
-from rankscope.analysis.centre import usage
-from rankscope.analysis.centre.allocations import Survey, main_unit
-from rankscope.analysis.centre.jobs import HOURS, timestamps
-from rankscope.analysis.centre.recommendations import cause_table, recommendations
-from rankscope.analysis.report.centre import phrases
-from rankscope.analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
-from rankscope.analysis.report.centre.advice_blocks import cause_blocks
-from rankscope.analysis.report.centre.document import Block, Document, Table
-from rankscope.analysis.report.centre.folder import Folder, folder_name
-from rankscope.analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
-from rankscope.analysis.report.page import Column, Paragraph, grid
-from rankscope.wording import counted, percent
+from rankscope._analysis.advice.rulebook import Rulebook
+from rankscope._analysis.centre import usage
+from rankscope._analysis.centre.allocations import Survey, main_unit
+from rankscope._analysis.centre.jobs import HOURS, timestamps
+from rankscope._analysis.centre.recommendations import cause_table, recommendations
+from rankscope._analysis.report.centre import phrases
+from rankscope._analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
+from rankscope._analysis.report.centre.advice_blocks import cause_blocks
+from rankscope._analysis.report.centre.document import Block, Document, Table
+from rankscope._analysis.report.centre.folder import Folder, folder_name
+from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
+from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._base.wording import counted, percent
 
 _KIND = "Allocation reports"
 

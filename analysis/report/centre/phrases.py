@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from rankscope.analysis.advice.rulebook import Rulebook, filled
-from rankscope.analysis.centre.jobs import Period
-from rankscope.analysis.centre.recommendations import Recommendation
-from rankscope.analysis.report.page import Column
-from rankscope.pipeline.accounting.fields import FULL_COMMAND
-from rankscope.wording import counted, percent, printable, rounded, shortened
+from rankscope._analysis.advice.rulebook import Rulebook, filled
+from rankscope._analysis.centre.jobs import Period
+from rankscope._analysis.centre.recommendations import Recommendation
+from rankscope._analysis.report.page import Column
+from rankscope._base.wording import counted, percent, printable, rounded, shortened
+from rankscope._pipeline.accounting.fields import FULL_COMMAND
 
 UNITS = {
     "node_hours": "node-hours",

@@ -5,10 +5,10 @@ from datetime import datetime
 
 import numpy as np
 
-from rankscope.analysis.centre.burn_down import BurnDown
-from rankscope.analysis.report.centre.document import Curve
-from rankscope.analysis.report.centre.phrases import UNITS
-from rankscope.wording import capitalised
+from rankscope._analysis.centre.burn_down import BurnDown
+from rankscope._analysis.report.centre.document import Curve
+from rankscope._analysis.report.centre.phrases import UNITS
+from rankscope._base.wording import capitalised
 
 
 def use_chart(use: BurnDown, unit: str) -> Curve | None:

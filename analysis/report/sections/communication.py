@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.tables.collectives import between_ranks
-from rankscope.wording import byte_size, duration, percent, rounded
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.tables.collectives import between_ranks
+from rankscope._base.wording import byte_size, duration, percent, rounded
 
 _EXPLANATION = (
     "A collective cannot finish before its last rank arrives. Wait is how long the ranks are "

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from rankscope.analysis.drilldown.timeline import OTHER_THREADS
-from rankscope.analysis.report.charts import numbers
-from rankscope.analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
-from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope.analysis.tables.drilldown import alike
-from rankscope.wording import counted, shortened
+from rankscope._analysis.drilldown.timeline import OTHER_THREADS
+from rankscope._analysis.report.charts import numbers
+from rankscope._analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
+from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope._analysis.tables.drilldown import alike
+from rankscope._base.wording import counted, shortened
 
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "

@@ -2,12 +2,12 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.forecast.choice import USUAL_FLOOR, Goal
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
-from rankscope.analysis.report.recommendation import recommendation, reliability
-from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent, rounded
+from rankscope._analysis.forecast.choice import USUAL_FLOOR, Goal
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.recommendation import recommendation, reliability
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import duration, percent, rounded
 
 _EXPLANATION = (
     "A size that was not run is forecast by replaying the nearest measured one with the traffic, "

@@ -3,9 +3,9 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import byte_size, counted, percent
+from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import byte_size, counted, percent
 
 _MOST_NAMED = 12
 

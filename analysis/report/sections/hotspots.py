@@ -4,14 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.call_tree import call_tree
-from rankscope.analysis.report import charts, flame
-from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
-from rankscope.analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope.analysis.tables.frames import ranks_with
-from rankscope.analysis.tables.hotspots import REST
-from rankscope.pipeline.store.reader import Run
-from rankscope.wording import counted, named_ranks, percent, shortened
+from rankscope._analysis.call_tree import call_tree
+from rankscope._analysis.report import charts, flame
+from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope._analysis.tables.frames import ranks_with
+from rankscope._analysis.tables.hotspots import REST
+from rankscope._base.wording import counted, named_ranks, percent, shortened
+from rankscope._pipeline.store.reader import Run
 
 _SEES = {
     "cprofile": "cProfile measures elapsed time in Python functions, waiting included. It slows "

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import duration, percent
 
 _CAUSES = {
     "launch_bound": ("the host launching too slowly", "Larger batches, fusion or CUDA graphs."),

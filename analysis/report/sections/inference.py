@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import counted, duration, rounded
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import counted, duration, rounded
 
 _LATENCIES = {"p50_us": "Median", "p90_us": "90%", "p95_us": "95%", "p99_us": "99%"}
 _COLUMNS: dict[str, Column] = {

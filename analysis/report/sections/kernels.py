@@ -3,10 +3,10 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import duration, percent
 
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),

@@ -3,11 +3,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
-from rankscope.analysis.report.recommendation import size_of
-from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.recommendation import size_of
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import duration, percent
 
 _ACCOUNT = (
     "With perfect scaling, a step would take the ideal time: that of the smallest size, for the "

@@ -3,9 +3,9 @@ from pathlib import PurePath
 
 import msgspec
 
-from rankscope.analysis.report.page import Block, Column, Output, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import duration, percent
+from rankscope._analysis.report.page import Block, Column, Output, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import duration, percent
 
 _RUN_COLUMNS: dict[str, Column] = {
     "run": ("Run", str),

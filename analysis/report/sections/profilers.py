@@ -2,11 +2,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.tables.profilers import BASELINE
-from rankscope.wording import byte_size, counted, duration, rounded
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.tables.profilers import BASELINE
+from rankscope._base.wording import byte_size, counted, duration, rounded
 
 _EXPLANATION = (
     "The same job under each profiler. Slowdown is the time of a profiled step over that of a step "

@@ -3,11 +3,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import capitalised, duration, percent, rounded, shortened
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import capitalised, duration, percent, rounded, shortened
 
 _EXPLANATION = (
     "The critical path is the chain of work, across ranks, threads and streams, that decides when "

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope.analysis.hardware.families import MATRIX_FAMILIES
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.report.sections.kernels import in_words, short_name
-from rankscope.wording import byte_size, counted, duration, percent, rounded
+from rankscope._analysis.hardware.families import MATRIX_FAMILIES
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections.kernels import in_words, short_name
+from rankscope._base.wording import byte_size, counted, duration, percent, rounded
 
 _COLUMNS: dict[str, Column] = {
     "op": ("Operator", in_words),

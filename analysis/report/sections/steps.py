@@ -1,10 +1,10 @@
 import pandas as pd
 
-from rankscope.analysis.report import charts
-from rankscope.analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.tables.steps import PARTS
-from rankscope.wording import duration
+from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.tables.steps import PARTS
+from rankscope._base.wording import duration
 
 _EXPLANATION = (
     "Each instant of a step counts once, as the first of these that holds. Compute: a kernel runs "

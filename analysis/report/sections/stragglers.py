@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Block, Column, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.analysis.report.sections.replay import lacks_ranks
-from rankscope.wording import capitalised, counted, duration, percent
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections.replay import lacks_ranks
+from rankscope._base.wording import capitalised, counted, duration, percent
 
 _EXPLANATION = (
     "A rank is late if its own work, without its waiting, takes longer than that of a punctual "

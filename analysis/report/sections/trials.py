@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope.analysis.report.formats import as_rows
-from rankscope.analysis.report.page import Block, Column, Output, Paragraph, Section, grid
-from rankscope.analysis.report.results import Results
-from rankscope.wording import capitalised, duration, printable
+from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.page import Block, Column, Output, Paragraph, Section, grid
+from rankscope._analysis.report.results import Results
+from rankscope._base.wording import capitalised, duration, printable
 
 _EXPLANATION = (
     "Each change was applied from outside the script, in runs that alternated with the unchanged "

@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from rankscope.pipeline.readers.nsys.database import Database
-from rankscope.pipeline.readers.nsys.session import MAX_RANKS
-from rankscope.pipeline.store.schema import NONE
+from rankscope._pipeline.readers.nsys.database import Database
+from rankscope._pipeline.readers.nsys.session import MAX_RANKS
+from rankscope._pipeline.store.schema import NONE
 
 WORLD = "world"
 

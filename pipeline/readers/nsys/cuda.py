@@ -6,10 +6,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rankscope.pipeline.readers.kernel_names import is_communication, is_launch
-from rankscope.pipeline.readers.nsys.database import ID_BITS, Database, thread_name
-from rankscope.pipeline.readers.nsys.rows import Meaning, Row, as_detail
-from rankscope.pipeline.store.schema import NONE, Kind
+from rankscope._pipeline.readers.kernel_names import is_communication, is_launch
+from rankscope._pipeline.readers.nsys.database import ID_BITS, Database, thread_name
+from rankscope._pipeline.readers.nsys.rows import Meaning, Row, as_detail
+from rankscope._pipeline.store.schema import NONE, Kind
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"

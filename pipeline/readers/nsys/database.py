@@ -11,8 +11,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store.schema import NONE
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.schema import NONE
 
 NO_TIME = -(2**62)
 ID_BITS = 24

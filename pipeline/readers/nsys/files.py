@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from rankscope.pipeline.readers.nsys.database import Database, opened
-from rankscope.pipeline.readers.stream import Content, Unreadable, head_of
-from rankscope.wording import printable
+from rankscope._base.wording import printable
+from rankscope._pipeline.readers.nsys.database import Database, opened
+from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 
 SQLITE = b"SQLite format 3\0"
 REPORT = b"NVIDIA Tegra Profiler Report"

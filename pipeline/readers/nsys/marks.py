@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rankscope.pipeline.readers import kineto
-from rankscope.pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope.pipeline.readers.nsys.session import MAX_RANKS
-from rankscope.pipeline.store.schema import ProcessGroup
+from rankscope._pipeline.readers import kineto
+from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
+from rankscope._pipeline.readers.nsys.session import MAX_RANKS
+from rankscope._pipeline.store.schema import ProcessGroup
 
 NVTX = "NVTX_EVENTS"
 

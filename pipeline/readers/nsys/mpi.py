@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from rankscope.pipeline.readers.nsys.communicators import Communicators
-from rankscope.pipeline.readers.nsys.database import NO_TIME, Database, thread_name
-from rankscope.pipeline.readers.nsys.rows import Meaning, Row, as_detail
-from rankscope.pipeline.store.operations import POINT_TO_POINT, UNKNOWN, operation
-from rankscope.pipeline.store.schema import NONE, Kind
+from rankscope._pipeline.readers.nsys.communicators import Communicators
+from rankscope._pipeline.readers.nsys.database import NO_TIME, Database, thread_name
+from rankscope._pipeline.readers.nsys.rows import Meaning, Row, as_detail
+from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN, operation
+from rankscope._pipeline.store.schema import NONE, Kind
 
 TABLES = COLLECTIVES, MESSAGES, WAITS, OTHERS = (
     "MPI_COLLECTIVES_EVENTS",

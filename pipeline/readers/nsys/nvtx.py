@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from rankscope.pipeline.readers.chrome_columns import Site
-from rankscope.pipeline.readers.kineto_kinds import interpret
-from rankscope.pipeline.readers.nsys import mpi
-from rankscope.pipeline.readers.nsys.database import NO_TIME, Database, thread_name
-from rankscope.pipeline.readers.nsys.marks import NVTX, Marks
-from rankscope.pipeline.readers.nsys.rows import Meaning, Row, as_detail
-from rankscope.pipeline.store.schema import NONE, Kind
+from rankscope._pipeline.readers.chrome_columns import Site
+from rankscope._pipeline.readers.kineto_kinds import interpret
+from rankscope._pipeline.readers.nsys import mpi
+from rankscope._pipeline.readers.nsys.database import NO_TIME, Database, thread_name
+from rankscope._pipeline.readers.nsys.marks import NVTX, Marks
+from rankscope._pipeline.readers.nsys.rows import Meaning, Row, as_detail
+from rankscope._pipeline.store.schema import NONE, Kind
 
 RANGES = "eventType IN (59, 60, 70, 71)"
 """Push and pop, start and end, and the same from an NVTXT file."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from rankscope.pipeline.readers.nsys import cuda, mpi, nvtx, system
-from rankscope.pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope.pipeline.readers.nsys.marks import NVTX, Marks
-from rankscope.pipeline.readers.nsys.session import Session
-from rankscope.pipeline.store.marks import step_range
-from rankscope.pipeline.store.schema import NONE, Note
-from rankscope.wording import counted, printable
+from rankscope._base.wording import counted, printable
+from rankscope._pipeline.readers.nsys import cuda, mpi, nvtx, system
+from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
+from rankscope._pipeline.readers.nsys.marks import NVTX, Marks
+from rankscope._pipeline.readers.nsys.session import Session
+from rankscope._pipeline.store.marks import step_range
+from rankscope._pipeline.store.schema import NONE, Note
 
 TABLES = (*cuda.DEVICE_TABLES, cuda.RUNTIME, NVTX, *mpi.TABLES, system.OS_CALLS, system.SAMPLES)
 

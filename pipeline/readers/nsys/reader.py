@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from rankscope.pipeline.readers.nsys import cuda, mpi, nvtx, system
-from rankscope.pipeline.readers.nsys.communicators import Communicators
-from rankscope.pipeline.readers.nsys.database import ID_BITS, Database, pid_of
-from rankscope.pipeline.readers.nsys.files import REPORT, SQLITE, database_of
-from rankscope.pipeline.readers.nsys.marks import Marks, marks_by_owner
-from rankscope.pipeline.readers.nsys.processes import TABLES, Process, find_ranks
-from rankscope.pipeline.readers.nsys.rows import Batches, Row
-from rankscope.pipeline.readers.nsys.session import Session, devices_of, losses, session_of
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.store.schema import DEVICE_WORK, NONE, Batch, Header, Hotspots, Kind, Note
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.readers.nsys import cuda, mpi, nvtx, system
+from rankscope._pipeline.readers.nsys.communicators import Communicators
+from rankscope._pipeline.readers.nsys.database import ID_BITS, Database, pid_of
+from rankscope._pipeline.readers.nsys.files import REPORT, SQLITE, database_of
+from rankscope._pipeline.readers.nsys.marks import Marks, marks_by_owner
+from rankscope._pipeline.readers.nsys.processes import TABLES, Process, find_ranks
+from rankscope._pipeline.readers.nsys.rows import Batches, Row
+from rankscope._pipeline.readers.nsys.session import Session, devices_of, losses, session_of
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Batch, Header, Hotspots, Kind, Note
 
 _CORRELATION_BITS = 40
 _NO_EVENTS = (

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rankscope.pipeline.readers.nsys.database import Database, pid_of
-from rankscope.pipeline.store.schema import NONE, Note
-from rankscope.wording import printable
+from rankscope._base.wording import printable
+from rankscope._pipeline.readers.nsys.database import Database, pid_of
+from rankscope._pipeline.store.schema import NONE, Note
 
 MAX_RANKS = 1 << 22
 

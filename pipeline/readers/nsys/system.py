@@ -8,11 +8,11 @@ from itertools import groupby, islice, pairwise
 from pathlib import PurePosixPath
 from statistics import median
 
-from rankscope.pipeline.readers.nsys.database import Database, thread_name
-from rankscope.pipeline.readers.nsys.rows import Meaning, Row
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.readers.tally import MAX_ROWS, Tally
-from rankscope.pipeline.store.schema import NONE, Hotspots, Kind, Note
+from rankscope._pipeline.readers.nsys.database import Database, thread_name
+from rankscope._pipeline.readers.nsys.rows import Meaning, Row
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.tally import MAX_ROWS, Tally
+from rankscope._pipeline.store.schema import NONE, Hotspots, Kind, Note
 
 OS_CALLS = "OSRT_API"
 SAMPLES = "COMPOSITE_EVENTS"

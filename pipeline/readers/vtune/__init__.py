@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rankscope.pipeline.readers.stream import Content, Unreadable
-from rankscope.pipeline.readers.text import cut_short, lines_by_task
-from rankscope.pipeline.readers.vtune.costs import hotspots_of, rows_by_rank
-from rankscope.pipeline.readers.vtune.tables import COSTS, Table, find_tables
-from rankscope.pipeline.store.schema import Header, Hotspots, Note
-from rankscope.wording import counted, printable, rounded
+from rankscope._base.wording import counted, printable, rounded
+from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.text import cut_short, lines_by_task
+from rankscope._pipeline.readers.vtune.costs import hotspots_of, rows_by_rank
+from rankscope._pipeline.readers.vtune.tables import COSTS, Table, find_tables
+from rankscope._pipeline.store.schema import Header, Hotspots, Note
 
 _SIGNS = re.compile(
     rb"(?:^|\r)(?: *\d+: )?(?:vtune|amplxe): [A-Z]|Collection and Platform Info|Top Hotspots"

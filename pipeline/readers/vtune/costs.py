@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from rankscope.pipeline.readers.tally import Tally
-from rankscope.pipeline.readers.vtune.numbers import is_number, numbers
-from rankscope.pipeline.readers.vtune.tables import COSTS, TOTALS, Table
-from rankscope.pipeline.store.schema import NONE, Hotspots
+from rankscope._pipeline.readers.tally import Tally
+from rankscope._pipeline.readers.vtune.numbers import is_number, numbers
+from rankscope._pipeline.readers.vtune.tables import COSTS, TOTALS, Table
+from rankscope._pipeline.store.schema import NONE, Hotspots
 
 _RANK = re.compile(r"\(rank (\d{1,7})\)", re.IGNORECASE)
 _UNKNOWN = ("[Unknown]", "N/A")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from unicodedata import normalize
 
-from rankscope.pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.stream import Unreadable
 
 _CELL = re.compile(
     r"(-?[\d.,]*\d[.,]?)([eE][-+]?\d{1,2})?(s|sec|ms|msec|us|usec|\N{GREEK SMALL LETTER MU}s)?"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rankscope.pipeline.readers.stream import Unreadable
-from rankscope.pipeline.readers.vtune.numbers import is_number
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.vtune.numbers import is_number
 
 ROLES = {
     "function": ("function", "source function"),

@@ -12,8 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rankscope.pipeline.store.operations import SAME_SIZE_EVERYWHERE, SYNCHRONISING
-from rankscope.pipeline.store.schema import NONE, Array, Call
+from rankscope._pipeline.store.operations import SAME_SIZE_EVERYWHERE, SYNCHRONISING
+from rankscope._pipeline.store.schema import NONE, Array, Call
 
 MAX_DRIFT = 200e-6
 SLACK_NS = {True: 50_000, False: 1_000_000}

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rankscope.pipeline.store.matching.anchor import Timeline
-from rankscope.pipeline.store.matching.groups import ASSUMED, with_job_peers, with_seen_sizes
-from rankscope.pipeline.store.matching.pairs import BASES, pair_calls
-from rankscope.pipeline.store.operations import POINT_TO_POINT, UNKNOWN
-from rankscope.pipeline.store.schema import Call, Note
-from rankscope.wording import counted
+from rankscope._base.wording import counted
+from rankscope._pipeline.store.matching.anchor import Timeline
+from rankscope._pipeline.store.matching.groups import ASSUMED, with_job_peers, with_seen_sizes
+from rankscope._pipeline.store.matching.pairs import BASES, pair_calls
+from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN
+from rankscope._pipeline.store.schema import Call, Note
 
 _ROUNDS = 3
 """Each round pairs every rank with one reference. The next takes the calls that it lacked."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rankscope.pipeline.store.operations import POINT_TO_POINT
-from rankscope.pipeline.store.schema import HOROVOD_GROUP, Call, ProcessGroup
+from rankscope._pipeline.store.operations import POINT_TO_POINT
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, Call, ProcessGroup
 
 ASSUMED = "default"
 """All ranks, where the trace leaves open that there were smaller groups."""

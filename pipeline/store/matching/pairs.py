@@ -5,20 +5,20 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise, takewhile
 from statistics import median_low
 
-from rankscope.pipeline.store.matching.anchor import (
+from rankscope._pipeline.store.matching.anchor import (
     MAX_DRIFT,
     SLACK_NS,
     Anchor,
     Timeline,
     find_anchor,
 )
-from rankscope.pipeline.store.operations import (
+from rankscope._pipeline.store.operations import (
     POINT_TO_POINT,
     SAME_SIZE_EVERYWHERE,
     SYNCHRONISING,
     UNKNOWN,
 )
-from rankscope.pipeline.store.schema import Call
+from rankscope._pipeline.store.schema import Call
 
 Pair = tuple[int, int]
 

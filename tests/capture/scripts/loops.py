@@ -13,9 +13,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from rankscope.pipeline.capture.spans import Spans
-from rankscope.pipeline.capture.steps import StepFinder
-from rankscope.pipeline.capture.torch_hooks import TorchHooks
+from rankscope._pipeline.capture.spans import Spans
+from rankscope._pipeline.capture.steps import StepFinder
+from rankscope._pipeline.capture.torch_hooks import TorchHooks
 
 LOOPS = []
 ITERATIONS = range(4)

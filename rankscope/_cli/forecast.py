@@ -1,0 +1,82 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rankscope._cli.source_options import Sources, Workers
+from rankscope._cli.table import Format, show
+from rankscope.errors import RankscopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _option(metavar: str, text: str) -> object:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def forecast(
+    sources: Sources,
+    ranks: Annotated[
+        str | None, _option("N,...", "Default: up to 8 times the largest run.")
+    ] = None,
+    nodes: Annotated[str | None, _option("N,...", "The sizes as nodes instead.")] = None,
+    ranks_per_node: Annotated[
+        int | None, typer.Option(min=1, metavar="K", help="Default: as in the largest run.")
+    ] = None,
+    min_efficiency: Annotated[
+        str | None, _option("SHARE", "Default: 80% if there is no deadline or budget.")
+    ] = None,
+    deadline: Annotated[str | None, _option("TIME", "For the whole training, such as 36h.")] = None,
+    budget: Annotated[str | None, _option("NODE_HOURS", "For the whole training.")] = None,
+    samples: Annotated[str | None, _option("N", "In the whole training, such as 115M.")] = None,
+    steps: Annotated[
+        str | None, _option("N", "Or its steps at the smallest measured size.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    workers: Workers = None,
+) -> None:
+    """Predict step time and cost at sizes not run, and recommend one.
+
+    \b
+    rankscope forecast study --nodes 8,16
+    rankscope forecast study --steps 100k --deadline 2d
+    """
+    from rankscope._analysis.forecast.choice import Goal
+    from rankscope._analysis.report.outlooks import outlooks
+    from rankscope._base.engine import open_engine
+    from rankscope._cli import quantities
+    from rankscope._cli.notes import warn_of_gaps
+    from rankscope._pipeline.merge.cache import load
+
+    for first, second, flags in (
+        (ranks, nodes, "--ranks or --nodes"),
+        (samples, steps, "--samples or --steps"),
+    ):
+        if first is not None and second is not None:
+            raise RankscopeError(f"give {flags}, not both.")
+    if (deadline or budget) and not (samples or steps):
+        raise RankscopeError("a deadline or a budget needs the training's --samples or --steps.")
+    goal = Goal(
+        quantities.optional(quantities.share, "--min-efficiency", min_efficiency),
+        quantities.optional(quantities.hours, "--deadline", deadline),
+        quantities.optional(quantities.amount, "--budget", budget),
+        quantities.optional(quantities.amount, "--samples", samples),
+        quantities.optional(quantities.amount, "--steps", steps),
+    )
+    wanted = [
+        quantities.optional(quantities.sizes, flag, typed) or []
+        for flag, typed in (("--ranks", ranks), ("--nodes", nodes))
+    ]
+    with open_engine(workers) as engine:
+        store = load(sources, engine)
+        warn_of_gaps(store)
+        try:
+            table, conclusions = outlooks(store, engine, goal, wanted[0], wanted[1], ranks_per_node)
+        except RankscopeError as error:
+            raise RankscopeError(f"{sources[0]}: {error}") from error
+    show(_for_reading(table) if format is Format.TEXT else table, format, conclusions)
+
+
+def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The conclusions say what these columns do."""
+    return table.drop(columns=["note", "check_error"]).dropna(axis=1, how="all")

@@ -1,0 +1,110 @@
+"""The `rankscope` command. Commands import their machinery when called, to keep `--help` quick."""
+
+import errno
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from rankscope._base import progress
+from rankscope._cli import (
+    allocation,
+    bars,
+    cancel,
+    compare,
+    demo,
+    doctor,
+    export,
+    forecast,
+    fuse,
+    guidelines,
+    init,
+    merge,
+    record,
+    replay,
+    report,
+    resume,
+    run,
+    share,
+    status,
+    table,
+    verify,
+)
+from rankscope._cli.terminal import say
+from rankscope.errors import RankscopeError
+
+COMMANDS = (
+    demo.demo,
+    init.init,
+    run.run,
+    record.record,
+    status.status,
+    cancel.cancel,
+    resume.resume,
+    merge.merge,
+    report.report,
+    table.table,
+    export.export,
+    forecast.forecast,
+    replay.replay,
+    compare.compare,
+    verify.verify,
+    fuse.fuse,
+    share.share,
+    allocation.allocation,
+    guidelines.guidelines,
+    doctor.doctor,
+)
+
+_STORAGE_FAULTS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in COMMANDS:
+    # The list of commands would otherwise cut its lines short.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"rankscope {version('rankscope')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rankscope(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Profile distributed training rank by rank, and explain how it scales.
+
+    \b
+    rankscope run --ranks 1,2 --out study -- python train.py
+    rankscope verify study
+    rankscope forecast study --nodes 8,16
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's locale may be ASCII
+    try:
+        with progress.shown_by(bars.display):
+            app(prog_name="rankscope")
+    except RankscopeError as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in _STORAGE_FAULTS:
+            raise
+        say(f"error: {error.filename or 'a file'}: {error.strerror}. Mend that, and try again.")
+        sys.exit(2)

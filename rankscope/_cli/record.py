@@ -1,0 +1,81 @@
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from rankscope._cli import options
+from rankscope._cli.terminal import say, warn
+from rankscope.errors import RankscopeError
+
+Parsed = TypeVar("Parsed")
+
+
+def _parsed(flag: str, parse: Callable[[Any], Parsed], typed: object) -> Parsed:
+    try:
+        return parse(typed)
+    except ValueError as error:
+        raise RankscopeError(f"{flag}: {error}") from error
+
+
+def record(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets one run for each launch.")],
+    profiler: Annotated[str, Option(metavar="NAME", help=options.PROFILERS)] = "torch",
+    profiled_ranks: options.ProfiledRanks = None,
+    profiler_options: options.ProfilerOptions = None,
+    config: Annotated[
+        str, Option(metavar="LABEL", help="Runs with the same label are compared by size.")
+    ] = "default",
+    max_traced_ranks: Annotated[int, Option(min=1, help="The rest are timed only.")] = 64,
+) -> None:
+    """Profile a command inside your own job script.
+
+    It runs to its end, with its own status.
+
+    \b
+    srun rankscope record --out DIR -- python train.py
+    rankscope report DIR --out DIR/report
+    """
+    from rankscope._pipeline.campaign import profiler_values, recording
+
+    _parsed("--profiler", profiler_values.known, profiler)
+    ranks = (
+        _parsed("--profiled-ranks", profiler_values.ranks, profiled_ranks)
+        if profiled_ranks
+        else None
+    )
+    further = _parsed("--profiler-options", profiler_values.options, profiler_options or [])
+    for other in further.keys() - {profiler}:
+        raise RankscopeError(f"--profiler-options: the profiler is {profiler}, not {other}.")
+    wrapping = recording.wrapping_for(
+        command, profiler, further.get(profiler, []), ranks, max_traced_ranks
+    )
+    if objection := wrapping.objection():
+        warn(f"the command is only timed: {objection}")
+        wrapping = recording.wrapping_for(command, "none", [], ranks, max_traced_ranks)
+    folder, run, words = out.resolve(), None, command
+    variables: dict[str, str] = {}
+    try:
+        run = recording.begin(folder, command, wrapping.profiler.name, config)
+        words, variables = recording.prepare(folder, run, wrapping)
+    except (OSError, ValueError) as error:
+        warn(f"the command runs unprofiled, because --out {out} cannot be used ({error}).")
+        run = None
+    try:
+        status = recording.execute(words, variables, is_wrapped=words != command)
+    except OSError as error:
+        say(f"error: {command[0]}: {error.strerror}.")
+        status = 127
+    try:
+        outcome = run and recording.finish(folder, run, status, wrapping)
+    except OSError as error:
+        warn(f"the run's record in {out} could not be finished ({error.strerror}).")
+    else:
+        if outcome:
+            shown = shlex.quote(str(out))
+            hint = f"For the report: rankscope report {shown} --out {shown}/report"
+            say(f"rankscope: {outcome.reason if outcome.cause else hint}")
+    raise typer.Exit(status)

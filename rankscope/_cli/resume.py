@@ -1,0 +1,49 @@
+from typing import Annotated
+
+from typer import Option
+
+from rankscope._cli import options
+from rankscope.errors import RankscopeError
+
+
+def resume(
+    folder: options.Folder,
+    detach: options.Detach = False,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    time: options.Time = None,
+    sbatch: options.Sbatch = None,
+    budget: options.Budget = None,
+    follow_up: Annotated[bool, Option("--follow-up", hidden=True)] = False,
+) -> None:
+    """Finish a campaign that was cut off or partly failed.
+
+    It waits for its jobs, repeats the runs that have no result, and reports.
+
+    \b
+    rankscope resume study
+    rankscope resume study --time 0:30:00
+    """
+    from rankscope._cli import conduct
+    from rankscope._pipeline.campaign import documents, driver, plan, planning, spec
+    from rankscope._pipeline.verifying import verification
+
+    folder = folder.resolve()
+    saved = plan.load(folder)
+    if saved.verifies:
+        raise RankscopeError(f"{folder}: holds trials. Repeat them with `rankscope verify`.")
+    verification.refuse_a_second(folder)
+    if follow_up:
+        conduct.follow(folder, saved)
+        return
+    flags: dict[documents.Key, object] = {
+        ("account",): account,
+        ("partition",): partition,
+        ("time",): time,
+        ("sbatch",): sbatch,
+        ("budget", "node_hours"): budget,
+    }
+    corrections = spec.with_flags(documents.Document("the command line", {}), flags)
+    corrected = planning.corrected(saved, corrections)
+    driver.reopen(folder, corrected)
+    conduct.carry_on(folder, corrected, detach)

@@ -1,0 +1,88 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rankscope._cli import options
+from rankscope.errors import RankscopeError
+
+
+def run(
+    words: Annotated[list[str] | None, Argument(metavar="CAMPAIGN.yaml | -- COMMAND")] = None,
+    ranks: Annotated[str | None, Option(metavar="1,2,4", help="Numbers of ranks.")] = None,
+    nodes: Annotated[str | None, Option(metavar="1,2", help="Numbers of nodes.")] = None,
+    ranks_per_node: Annotated[
+        str | None, Option(metavar="K", help="By default one for each GPU.")
+    ] = None,
+    profiler: Annotated[
+        str | None, Option(metavar="torch,nsys", help=f"A run of each: {options.PROFILERS}")
+    ] = None,
+    profiled_ranks: options.ProfiledRanks = None,
+    profiler_options: options.ProfilerOptions = None,
+    repeats: Annotated[str | None, Option(metavar="N", help="Runs of each size.")] = None,
+    launcher: Annotated[
+        str | None, Option(metavar="tasks|mpi|node|once", help="By default from the command.")
+    ] = None,
+    finish: Annotated[
+        bool, Option("--finish", help="Let the training run on after the profiled steps.")
+    ] = False,
+    probe: Annotated[
+        bool, Option("--probe", help="Also time collectives and links on the run's nodes.")
+    ] = False,
+    out: options.Out = None,
+    site: options.Site = None,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    time: options.Time = None,
+    gpus_per_node: Annotated[str | None, Option(metavar="G", help="GPUs on each node.")] = None,
+    cpus_per_task: Annotated[str | None, Option(metavar="C", help="CPUs for one rank.")] = None,
+    sbatch: options.Sbatch = None,
+    budget: options.Budget = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the scripts and the cost, and start nothing.")
+    ] = False,
+    detach: options.Detach = False,
+) -> None:
+    """Profile a training at several sizes, and write a report.
+
+    \b
+    rankscope run --ranks 1,2,4 -- python train.py
+    rankscope run campaign.yaml --site perlmutter --account m1234 --detach
+    """
+    from rankscope._cli import conduct
+    from rankscope._pipeline.campaign import documents, sites, spec
+
+    words = words or []
+    if ranks and nodes:
+        raise RankscopeError("Give --ranks or --nodes, not both. --ranks-per-node links them.")
+    suffix = Path(words[0]).suffix if len(words) == 1 else None
+    if suffix in (".yaml", ".yml") or (suffix not in (None, ".py", ".sh") and not (ranks or nodes)):
+        document, home = documents.read(Path(words[0])), Path(words[0]).parent
+    elif words and (ranks or nodes):
+        document, home = documents.Document("the command line", {"command": words}), Path()
+    else:
+        raise RankscopeError(
+            "Give a campaign file, or sizes and a command: "
+            "rankscope run --ranks 1,2 -- python train.py"
+        )
+    flags: dict[documents.Key, object] = {
+        ("matrix", "ranks"): ranks,
+        ("matrix", "nodes"): nodes,
+        ("ranks_per_node",): ranks_per_node,
+        ("profilers",): profiler,
+        ("profiled_ranks",): profiled_ranks,
+        ("profiler_options",): profiler_options,
+        ("repeats",): repeats,
+        ("launcher",): launcher,
+        ("window", "stop"): False if finish else None,
+        ("probe",): probe or None,
+        ("site",): site and sites.as_typed_here(site),
+        ("account",): account,
+        ("partition",): partition,
+        ("time",): time,
+        ("gpus_per_node",): gpus_per_node,
+        ("cpus_per_task",): cpus_per_task,
+        ("sbatch",): sbatch,
+        ("budget", "node_hours"): budget,
+    }
+    conduct.start(spec.with_flags(document, flags), home, out, dry_run, detach)

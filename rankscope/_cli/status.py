@@ -1,0 +1,87 @@
+import json
+import os
+import sys
+import time
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rankscope._cli import options
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from rankscope._pipeline.campaign.folder import RunRecord
+
+_COLUMNS = ("state", "ranks", "nodes", "job_id", "cause", "reason")
+_COLOURS = {"completed": "green", "failed": "red", "running": "cyan"}
+_REFRESH_S = 10
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def status(
+    folder: options.Folder,
+    once: Annotated[bool, Option("--once", help="Do not keep the table up to date.")] = False,
+    form: Annotated[Format, Option("--format")] = Format.text,
+) -> None:
+    """Show what has become of each run.
+
+    In a terminal, the table stays live until Ctrl-C.
+
+    \b
+    rankscope status study
+    """
+    from rich.console import Console
+    from rich.live import Live
+
+    folder = folder.resolve()
+    runs = _current(folder)
+    if form == Format.json:
+        rows = [{"run": run.name} | {key: getattr(run, key) for key in _COLUMNS} for run in runs]
+        print(json.dumps(rows))
+    elif once or not sys.stdout.isatty():
+        Console(width=None if sys.stdout.isatty() else 400).print(_table(folder, runs))
+    else:
+        with Live(_table(folder, runs), auto_refresh=False) as live:
+            while not all(run.has_ended for run in runs):
+                time.sleep(_REFRESH_S)
+                runs = _current(folder)
+                live.update(_table(folder, runs), refresh=True)
+
+
+def _current(folder: Path) -> "list[RunRecord]":
+    from rankscope._pipeline.campaign import driver, plan, tracking
+    from rankscope._pipeline.campaign.folder import read_runs
+    from rankscope._pipeline.verifying import verification
+
+    if plan.is_recording(folder):
+        return read_runs(folder)
+    saved = plan.load(folder)
+    trials = verification.unfinished(folder)
+    if os.access(folder, os.W_OK):
+        return driver.refresh(folder, saved) + trials
+    return tracking.survey(folder, saved).runs + trials
+
+
+def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
+    counts = ", ".join(f"{n} {state}" for state, n in Counter(run.state for run in runs).items())
+    report = folder / "report" / "index.html"
+    if all(run.has_ended for run in runs):
+        counts += f". Report: {report}" if report.exists() else ". There is no report yet."
+    elif not any(run.is_active for run in runs):
+        counts += ". Unless a follow-up job is in the queue, `rankscope resume` carries on."
+    table = Table("run", *_COLUMNS, box=None, caption=Text(counts), caption_justify="left")
+    for run in runs:
+        cells = [run.name, *(getattr(run, key) or "" for key in _COLUMNS)]
+        table.add_row(*(Text(str(cell)) for cell in cells), style=_COLOURS.get(run.state))
+    return table

@@ -1,0 +1,94 @@
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rankscope._analysis.contents import CONTENTS
+from rankscope._base.wording import printable
+from rankscope._cli.source_options import (
+    SOURCES,
+    Sbatch,
+    Scheduler,
+    SiteOfAdvice,
+    SlurmJobs,
+    Workers,
+)
+from rankscope._cli.terminal import say
+from rankscope.errors import RankscopeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    CSV = "csv"
+    JSON = "json"
+
+
+def table(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="NAME",
+            help="Without it, the tables are listed.",
+            autocompletion=lambda incomplete: [n for n in CONTENTS if n.startswith(incomplete)],
+        ),
+    ] = None,
+    sources: Annotated[list[Path] | None, SOURCES] = None,
+    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    site: SiteOfAdvice = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    slurm_jobs: SlurmJobs = None,
+    sbatch: Sbatch = None,
+) -> None:
+    """Print one table, or list them all.
+
+    \b
+    rankscope table
+    rankscope table steps study --format csv
+    """
+    if name is None:
+        _list_tables(format)
+        return
+    if not sources:
+        example = f"{name} study" if name in CONTENTS else f"steps {name}"
+        raise RankscopeError(
+            f"give a table and a SOURCE, as in `rankscope table {example}`. "
+            "`rankscope table` lists the tables."
+        )
+
+    from rankscope._analysis.catalogue import analysis_for
+    from rankscope._at_site import at_site, load_site
+    from rankscope._base.engine import open_engine
+    from rankscope._cli.notes import warn_of_gaps
+    from rankscope._pipeline.merge.cache import load
+
+    analysis, settings = analysis_for(name), load_site(site) if site else None
+    with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
+        store = at_site(load(sources, engine), settings)
+        warn_of_gaps(store)
+        result = analysis(store, engine)
+    show(result, format)
+
+
+def _list_tables(format: Format) -> None:
+    import pandas as pd
+
+    show(pd.DataFrame(CONTENTS.items(), columns=["table", "content"], dtype=object), format)
+
+
+def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:
+    """Conclusions follow a table that people read, and stay out of one that programs read."""
+    from rankscope._analysis.report.formats import FORMATS
+
+    sys.stdout.buffer.write(FORMATS[format](rows).encode())
+    sys.stdout.flush()
+    if conclusions and format is Format.TEXT:
+        print("", *map(printable, conclusions), sep="\n")
+    elif conclusions:
+        say("\n".join(map(printable, conclusions)))

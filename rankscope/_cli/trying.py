@@ -1,0 +1,198 @@
+"""Seeing `verify` through, from its plan to the lines to keep."""
+
+import contextlib
+import io
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+import typer
+
+from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.report.sections.trials import as_sentences
+from rankscope._analysis.tables.trials import trials
+from rankscope._base.engine import LocalEngine
+from rankscope._base.wording import counted, printable
+from rankscope._cli import conduct
+from rankscope._cli.report import publish
+from rankscope._cli.terminal import say, warn
+from rankscope._pipeline.campaign import driver, slurm
+from rankscope._pipeline.campaign import plan as plans
+from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, read_runs
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.merge.cache import load
+from rankscope._pipeline.verifying import budget, choosing, rounds, verification
+from rankscope._pipeline.verifying.agenda import Agenda
+from rankscope._pipeline.verifying.ledger import Ledger
+from rankscope._pipeline.verifying.verification import Verification
+from rankscope.errors import RankscopeError
+
+_LONGEST_PAUSE_S = 30
+
+
+def plan_of(folder: Path) -> Plan:
+    if not is_campaign(folder) or plans.is_recording(folder):
+        raise RankscopeError(
+            f"{folder}: not a folder made by `rankscope run`, so there is no command to launch "
+            "again. Profile the script with `rankscope run` first."
+        )
+    plan = plans.load(folder)
+    if plan.verifies:
+        raise RankscopeError(f"{folder}: holds trials. Give their campaign, {folder.parents[1]}.")
+    if not plan.workdir.is_dir():
+        raise RankscopeError(f"{folder}: its command ran in {plan.workdir}, which is gone.")
+    return plan
+
+
+def start(
+    folder: Path,
+    plan: Plan,
+    wishes: choosing.Wishes,
+    repeats: int,
+    node_hours: float | None,
+    dry_run: bool,
+    detach: bool,
+) -> None:
+    agenda = _agenda(folder, plan, wishes, repeats)
+    where = conduct.place(plan, detach, agenda.largest.nodes if agenda.runs else 1)
+    agenda = budget.fitted(agenda, folder, plan, where, node_hours)
+    if not agenda.subjects:
+        print("There are no findings, so there is nothing to try. --try and --env add your own.")
+        return
+    if dry_run and agenda.runs and where == "batch":
+        request = verification.request(verification.next_of(folder), plan, agenda)
+        print(f"==> sbatch, in {request.folder} <==\n{slurm.script(request)}")
+    if dry_run or agenda.runs:
+        cost = budget.statement(agenda, plan, where) if agenda.runs else "Nothing can be tried."
+        print(*_listing(agenda, plan), cost, sep="\n", file=sys.stdout if dry_run else sys.stderr)
+    if dry_run:
+        return
+    if not agenda.runs:
+        for subject in agenda.subjects:
+            Ledger(folder, subject.run.name, repeats).enter(t.result() for t in subject.trials)
+        _rewrite_report(folder)
+        _print_results(folder)
+        return
+    if where != "local":
+        conduct.check_slurm(plan)
+    _attend(verification.start(folder, plan, agenda, where), detach)
+
+
+def _agenda(folder: Path, plan: Plan, wishes: choosing.Wishes, repeats: int) -> Agenda:
+    verification.refuse_a_second(folder)
+    runs = driver.refresh(folder, plans.load(folder))
+    if not all(run.has_ended for run in runs):
+        raise RankscopeError(
+            f"{folder}: some runs have not ended. Finish them with `rankscope resume "
+            f"{shlex.quote(str(folder))}`, or cancel them."
+        )
+    engine = LocalEngine()
+    needs_findings = wishes.only or not wishes.own
+    findings = all_findings(load([folder], engine), engine) if needs_findings else []
+    if not findings and not any(run.state == "completed" for run in runs):
+        raise RankscopeError(f"{folder}: no run has completed. `rankscope status` says why.")
+    return Agenda(subjects=choosing.subjects(folder, plan, runs, findings, wishes), repeats=repeats)
+
+
+def _listing(agenda: Agenda, plan: Plan) -> list[str]:
+    lines = []
+    for subject in agenda.subjects:
+        lines.append(f"On {subject.run.name} ({counted(subject.run.ranks, 'rank')}):")
+        for trial in subject.trials:
+            remarks = [trial.cause] if trial.cause else []
+            if trial.predicted_speedup:
+                bound = "at most " * (trial.basis == "bound")
+                remarks.append(f"predicted {bound}{trial.predicted_speedup:.2f}x")
+            remarks += ["changes numerics"] if trial.changes_numerics else []
+            about = f" ({', '.join(remarks)})" if remarks else ""
+            lines.append(f"  {'skip' if trial.obstacle else 'try '}  {trial.name}{about}")
+            lines += [f"          {line}" for line in [*trial.lines, trial.obstacle] if line]
+    if agenda.runs and choosing.shares_output(plan):
+        lines.append(
+            "note: the command has no {run_dir}, so whatever the script saves in the steps that a "
+            "trial takes goes to its usual place."
+        )
+    return list(map(printable, lines))
+
+
+def _attend(trying: Verification, detach: bool) -> None:
+    quoted = shlex.quote(str(trying.campaign))
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        row = _follow(trying, detach)
+    except KeyboardInterrupt:
+        if trying.holder.order().where == "batch":
+            say(f"\nInterrupted. The job goes on. To stop it: rankscope cancel {quoted}")
+        else:
+            trying.cancel()
+            say(f"\nInterrupted. The rounds so far are in: rankscope table trials {quoted}")
+        raise typer.Exit(conduct.INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if row.is_active:
+        say(f"Follow it with: rankscope status {quoted}\nThe report will be:")
+        print(trying.campaign / "report" / "index.html")
+        return
+    if row.reason:
+        warn(row.reason)
+    if row.cause in ("lost", "cancelled"):
+        _rewrite_report(trying.campaign)
+    _print_results(trying.campaign)
+    if row.cause or any(run.state == "failed" for run in read_runs(trying.folder)):
+        raise typer.Exit(1)
+
+
+def _follow(trying: Verification, detach: bool) -> RunRecord:
+    """Passes on the holder's progress. Files cost Slurm's controller nothing, unlike questions."""
+    holder, passed_on, told = trying.holder, 0, None
+    pause_s, asks_at = 1.0, time.monotonic() + 1  # A job gets its reason just after submission.
+    while True:
+        time.sleep(0.5)
+        row = None
+        if holder.outcome() or time.monotonic() > asks_at:
+            try:
+                row = trying.row()
+            except slurm.UnreachableError as error:
+                say(f"{error} Trying again.")
+            pause_s = min(_LONGEST_PAUSE_S, pause_s * 1.3)
+            asks_at = time.monotonic() + pause_s
+        with contextlib.suppress(FileNotFoundError):
+            for line in holder.job_log.read_bytes().split(b"\n")[passed_on:-1]:
+                say(printable(line.decode(errors="replace")))
+                passed_on += 1
+        if row is None:
+            continue
+        if row.cause == "refused" and row.reason:
+            trying.withdraw(row.reason)
+            raise RankscopeError(row.reason)
+        if row.job_id and row.is_active and told not in ("running", row.state):
+            say(driver.news(row))
+            told = row.state
+        if detach or row.has_ended:
+            return row
+
+
+def hold(folder: Path) -> None:
+    """What the job, or the background process, does."""
+    trying, began = Verification(folder), time.monotonic()
+    outcome = rounds.conduct(trying, say)
+    if outcome.state != "cancelled":
+        _rewrite_report(trying.campaign)
+    trying.holder.write(msgspec.structs.replace(outcome, elapsed_s=time.monotonic() - began))
+
+
+def _rewrite_report(folder: Path) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        publish([folder], folder / "report")
+
+
+def _print_results(folder: Path) -> None:
+    engine = LocalEngine()
+    print(
+        as_sentences(trials(load([folder], engine), engine)),
+        folder / "report" / "index.html",
+        sep="",
+    )
