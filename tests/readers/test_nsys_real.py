@@ -28,10 +28,13 @@ WITH_KERNELS = (
 ENDS = ("Host", "Device")
 RANKS = 4
 SECRET = "hunter2-of-the-environment"
+# On a busy machine, nsys now and then crashes before it starts the program.
+PERSISTENT = ("sh", "-c", '"$@" || "$@" || "$@"', "sh")
 
 
 def run(*command, **options):
-    subprocess.run(command, check=True, capture_output=True, timeout=300, **options)
+    """`timeout` asks mpirun to end, so that it leaves no spinning ranks behind."""
+    subprocess.run(["timeout", "240", *command], check=True, **options)
 
 
 def export(report, to, *options):
@@ -48,7 +51,7 @@ def reports(tmp_path_factory):
     headers = nsys().resolve().parent / "nvtx" / "include"
     source, job = Path(__file__).with_name("nsys_job.c"), folder / "job"
     run(tools / "mpicc", "-O1", "-g", f"-I{headers}", source, "-o", job, "-ldl")
-    profile = (nsys(), "profile", "--trace=mpi,nvtx,osrt", "--mpi-impl=mpich", "--output")
+    profile = (*PERSISTENT, nsys(), "profile", "--trace=mpi,nvtx,osrt", "--mpi-impl=mpich", "-o")
     launch, variables = (tools / "mpirun", "-n", str(RANKS)), os.environ | {"TOKEN": SECRET}
     (folder / "each").mkdir()
     run(*profile, folder / "all", *launch, job, env=variables)

@@ -63,6 +63,8 @@ class Tool:
     """Cleans a result after the run. Until then, only its owner can read it."""
     objection: Callable[[Path], str | None] = lambda _: None
     """Why it would see nothing of this executable."""
+    start_tries: int = 1
+    """How often it may end before it has started the program."""
 
 
 @dataclass(frozen=True)

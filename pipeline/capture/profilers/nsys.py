@@ -218,6 +218,8 @@ PROFILER = Profiler(
         ),
         collects_early=True,
         without_secrets=_remove_environments,
+        # On a busy node its agent now and then crashes at once: "Connection to Agent lost".
+        start_tries=3,
     ),
     traces=True,
 )
