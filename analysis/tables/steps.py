@@ -22,7 +22,9 @@ _NEVER = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class _Job:
+class RankSteps:
+    """What one rank's steps need besides its events."""
+
     run: str
     rank: Rank
     marks: Columns
@@ -31,7 +33,7 @@ class _Job:
 
 @once_per_store
 def steps(store: Store, engine: Engine) -> pd.DataFrame:
-    jobs = [job for run in store.runs for job in _jobs(run)]
+    jobs = [job for run in store.runs for job in steps_of_ranks(run)]
     results = map_ranks(store, engine, _of_rank, jobs)
     return frame(
         SCHEMA,
@@ -42,7 +44,7 @@ def steps(store: Store, engine: Engine) -> pd.DataFrame:
     )
 
 
-def _jobs(run: Run) -> list[_Job]:
+def steps_of_ranks(run: Run) -> list[RankSteps]:
     marks, calls = run.table("steps"), arrivals(run)
     start, end = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
     last_arrival = np.minimum(start + calls["early_ns"].to_numpy(), end)
@@ -53,11 +55,18 @@ def _jobs(run: Run) -> list[_Job]:
         if rank.number in own_marks:
             own = {name: column[own_marks[rank.number]] for name, column in marks.items()}
             rows = own_calls.get(rank.number, np.empty(0, int))
-            jobs.append(_Job(run.info.name, rank, own, cover(start[rows], last_arrival[rows])))
+            jobs.append(RankSteps(run.info.name, rank, own, cover(start[rows], last_arrival[rows])))
     return jobs
 
 
-def _of_rank(job: _Job) -> Columns:
+def _of_rank(job: RankSteps) -> Columns:
+    starts, ends, parts = split(job)
+    lengths = {name: part.length_within(starts, ends) / 1000 for name, part in parts.items()}
+    return {"step": job.marks["step"], "step_us": (ends - starts) / 1000} | lengths
+
+
+def split(job: RankSteps) -> tuple[Array, Array, dict[str, Intervals]]:
+    """The starts and ends of its steps, and the instants that go to each of `PARTS`."""
     with job.rank.events() as events:
         work = events.load(DEVICE_WORK, "correlation")
         host = events.load((Kind.INPUT, Kind.COMM_SPAN))
@@ -72,12 +81,11 @@ def _of_rank(job: _Job) -> Columns:
         during(host, Kind.INPUT),
         cover(starts, ends),
     )
-    columns = {"step": job.marks["step"], "step_us": (ends - starts) / 1000}
-    left = claims[-1]
+    parts, left = {}, claims[-1]
     for name, claim in zip(PARTS, claims, strict=True):
-        columns[name] = (left & claim).length_within(starts, ends) / 1000
+        parts[name] = left & claim
         left -= claim
-    return columns
+    return starts, ends, parts
 
 
 def _computing_on_cpu(events: Events) -> Intervals:
