@@ -3,11 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
-import yaml
+from rankscope._analysis.listings import listing
 
 CAUSES = (
     "input_pipeline",
@@ -53,10 +51,9 @@ class Rule:
 Rulebook = Mapping[str, Rule]
 
 
-@cache
 def built_in() -> dict[str, Any]:
-    listing: dict[str, Any] = yaml.safe_load(files(__package__).joinpath("rules.yaml").read_text())
-    return listing
+    rules: dict[str, Any] = listing("advice/rules.yaml")
+    return rules
 
 
 def rulebook(site: Mapping[str, Any]) -> Rulebook:

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from rankscope._analysis.hardware.elementwise import is_elementwise
-from rankscope._analysis.hardware.listings import listing
+from rankscope._analysis.listings import listing
 from rankscope._pipeline.store.schema import Kind
 
 MATRIX_FAMILIES = ("gemm", "convolution", "attention")
@@ -86,5 +86,5 @@ def _rules(section: str) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
     # Lowering both sides is several times as fast as re.IGNORECASE.
     return [
         (re.compile("|".join(entry["patterns"]).lower()), entry)
-        for entry in listing("families.yaml")[section]
+        for entry in listing("hardware/families.yaml")[section]
     ]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rankscope._analysis.hardware.listings import listing
+from rankscope._analysis.listings import listing
 from rankscope._pipeline.store.reader import Rank, Run
 from rankscope._pipeline.store.schema import Kind, Part, context_of
 
@@ -71,7 +71,7 @@ def listed(gpu: Properties) -> Peaks:
     unknown = Peaks(name, True, properties=gpu)
     if name is None:
         return replace(unknown, reason=f"the trace does not name its GPU; {_SET_THEM}")
-    table = listing("devices.yaml")
+    table = listing("hardware/devices.yaml")
     for entry in table["devices"]:
         if _fits(entry, name, gpu):
             source = f"{entry['model']}: {', '.join(table['sources'][s] for s in entry['source'])}"
