@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from rankscope._analysis.arguments import Argument
 from rankscope._analysis.chains.catalogue import ANCHORS, OPERATORS, PATTERNS, Operator, Role
 from rankscope._analysis.chains.tensors import Tensor
+from rankscope._analysis.trace.arguments import Argument
 
 
 class Source(NamedTuple):

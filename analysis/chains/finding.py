@@ -10,9 +10,10 @@ import numpy as np
 from rankscope._analysis.chains.catalogue import FREE, OPERATORS, VIEWS
 from rankscope._analysis.chains.chain import Chain
 from rankscope._analysis.chains.wiring import Call, wire
-from rankscope._analysis.nesting import enclosing, follow
-from rankscope._analysis.operators import Phase, View
-from rankscope._analysis.origins import origins
+from rankscope._analysis.trace.nesting import enclosing, follow
+from rankscope._analysis.trace.operators import View
+from rankscope._analysis.trace.origins import origins
+from rankscope._analysis.trace.phases import Phase
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 _LEAST_IN_MODULE = 3

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rankscope._analysis.arguments import ITEM_BYTES, Argument, Shape
 from rankscope._analysis.chains.catalogue import Operator, Role
+from rankscope._analysis.trace.arguments import ITEM_BYTES, Argument, Shape
 
 FLOATS = ("c10::Half", "c10::BFloat16", "float", "double")
 _MOST_ELEMENTS = 1 << 48

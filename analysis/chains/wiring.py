@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from rankscope._analysis.arguments import arguments
 from rankscope._analysis.chains.catalogue import ANCHORS, IDEMPOTENT, OPERATORS, Role
 from rankscope._analysis.chains.chain import Chain, Link, Source, pattern_of
 from rankscope._analysis.chains.tensors import Tensor, result_of, tensor_of
+from rankscope._analysis.trace.arguments import arguments
 
 LONGEST_CHAIN = 64
 _MOST_BETWEEN = 4

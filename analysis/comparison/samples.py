@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.nesting import self_times_ns
 from rankscope._analysis.tables.collectives import between_ranks, collectives
 from rankscope._analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.sizes import Size, all_series
 from rankscope._analysis.tables.steps import PARTS, steps
+from rankscope._analysis.trace.nesting import self_times_ns
 from rankscope._base.engine import Engine
 from rankscope._base.wording import byte_size
 from rankscope._pipeline.store.events import launches_of

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.drilldown.trees import COSTS, MOST_LEVELS, ROOT, Tree
-from rankscope._analysis.nesting import depths, enclosing, follow
-from rankscope._analysis.places import Place
+from rankscope._analysis.trace.nesting import depths, enclosing, follow
+from rankscope._analysis.trace.places import Place
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots
 
 PYTHON_ROOT = "Python functions"

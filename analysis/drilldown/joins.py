@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.drilldown.timeline import OTHER_THREADS
+from rankscope._analysis.drilldown.trace_tree import OTHER_THREADS
 from rankscope._analysis.drilldown.trees import Tree, path_numbers, stacked
-from rankscope._analysis.nesting import enclosing, follow
-from rankscope._analysis.places import Place
+from rankscope._analysis.trace.nesting import enclosing, follow
+from rankscope._analysis.trace.places import Place
 from rankscope._pipeline.store.schema import NONE, Array
 
 _FUNCTION = re.compile(r"(?P<function>.+) \((?P<file>.+):(?P<line>\d+)\)")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.nesting import depths, follow
+from rankscope._analysis.trace.nesting import depths, follow
 from rankscope._base.wording import counted
 from rankscope._pipeline.store.schema import NONE, Array
 

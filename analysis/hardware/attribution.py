@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope._analysis.arguments import arguments
 from rankscope._analysis.hardware import convolutions, surroundings
-from rankscope._analysis.hardware.costs import Cost, cost, formula_for
+from rankscope._analysis.hardware.costs import cost, formula_for
 from rankscope._analysis.hardware.families import MATRIX_FAMILIES, operator_family
-from rankscope._analysis.nesting import enclosing
-from rankscope._analysis.operators import View
+from rankscope._analysis.hardware.work import Cost
+from rankscope._analysis.trace.arguments import arguments
+from rankscope._analysis.trace.nesting import enclosing
+from rankscope._analysis.trace.operators import View
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 

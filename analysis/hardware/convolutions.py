@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-from rankscope._analysis.arguments import Shape
 from rankscope._analysis.hardware.work import (
     Call,
     Cost,
@@ -13,6 +12,7 @@ from rankscope._analysis.hardware.work import (
     per_dimension,
     stored_bytes,
 )
+from rankscope._analysis.trace.arguments import Shape
 
 _MOST_IMAGE_CHANNELS = 4
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from rankscope._analysis.arguments import Argument
 from rankscope._analysis.hardware.work import (
     Call,
     Cost,
@@ -16,6 +15,7 @@ from rankscope._analysis.hardware.work import (
     like,
     stored_bytes,
 )
+from rankscope._analysis.trace.arguments import Argument
 
 _PREDICATES = {
     1: "isnan isinf isneginf isposinf signbit logical_not",

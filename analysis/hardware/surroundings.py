@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from rankscope._analysis.arguments import Argument, Shape, arguments
 from rankscope._analysis.hardware.families import operator_family
-from rankscope._analysis.operators import View
+from rankscope._analysis.trace.arguments import Argument, Shape, arguments
+from rankscope._analysis.trace.operators import View
 
 _MOST_ROWS_AHEAD = 200
 # ATen's kernels carry their type as a template argument. `cat` knows only its size.

@@ -15,8 +15,9 @@ from rankscope._analysis.hardware.families import (
     operator_family,
     uses_tensor_cores,
 )
-from rankscope._analysis.nesting import enclosing, follow
-from rankscope._analysis.operators import Phase, View
+from rankscope._analysis.trace.nesting import enclosing, follow
+from rankscope._analysis.trace.operators import View
+from rankscope._analysis.trace.phases import Phase
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rankscope._analysis.call_tree import MOST_FRAMES, Frame
+from rankscope._analysis.drilldown.call_tree import MOST_FRAMES, Frame
 from rankscope._analysis.report import charts
 from rankscope._base.wording import percent, rounded
 from rankscope._pipeline.store.schema import NONE, Hotspots

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.drilldown import call_graph, joins, timeline, trees
+from rankscope._analysis.drilldown import call_graph, joins, trace_tree, trees
 from rankscope._analysis.drilldown.trees import Tree
 from rankscope._analysis.intervals import cover
-from rankscope._analysis.operators import Place, view
 from rankscope._analysis.tables.frames import (
     TEXT,
     even_sample,
@@ -21,6 +20,8 @@ from rankscope._analysis.tables.frames import (
     ranks_in_depth,
     ranks_with,
 )
+from rankscope._analysis.trace.operators import view
+from rankscope._analysis.trace.places import Place
 from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
 from rankscope._pipeline.store.reader import Rank, Run, Store
@@ -132,7 +133,7 @@ def _of_rank(job: _Job) -> _Measured | None:
         whole = job.ends_ns <= (seen.until_ns or 0) if is_cut else job.ends_ns >= job.starts_ns
         steps = int(whole.sum())
         within = cover(job.starts_ns[whole], job.ends_ns[whole])
-        tree = timeline.tree_of(seen, within if steps else None)
+        tree = trace_tree.tree_of(seen, within if steps else None)
     tree[["calls", *trees.COSTS]] /= max(steps, 1)
     return _Measured(tree, [job.rank.number], steps, is_cut, inclusive_us)
 

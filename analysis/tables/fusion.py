@@ -9,8 +9,8 @@ import pandas as pd
 
 from rankscope._analysis.chains.chain import Chain
 from rankscope._analysis.chains.finding import Found, Tally, find_chains
-from rankscope._analysis.operators import view
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._analysis.trace.operators import view
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import Kind

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
 from rankscope._analysis.intervals import Intervals, cover, during, span_of
-from rankscope._analysis.operators import view
-from rankscope._analysis.origins import origins, rows_at
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._analysis.trace.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
+from rankscope._analysis.trace.operators import view
+from rankscope._analysis.trace.origins import origins, rows_at
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.reader import Rank, Store

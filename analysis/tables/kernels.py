@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.hardware.families import family_of, library, uses_tensor_cores
-from rankscope._analysis.nesting import self_times_ns
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
+from rankscope._analysis.trace.nesting import self_times_ns
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import DEVICE_WORK, Kind

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.allocations import MEMORY_EVENTS, Usage, usages
-from rankscope._analysis.nesting import follow
-from rankscope._analysis.operators import Phase, View, view
-from rankscope._analysis.origins import origins, rows_at
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._analysis.trace.allocations import MEMORY_EVENTS, Usage, usages
+from rankscope._analysis.trace.nesting import follow
+from rankscope._analysis.trace.operators import View, view
+from rankscope._analysis.trace.origins import origins, rows_at
+from rankscope._analysis.trace.phases import Phase
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import NONE, Array

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.operators import Phase, view
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, ranks_in_depth
 from rankscope._analysis.tables.inference import inference
+from rankscope._analysis.trace.operators import view
+from rankscope._analysis.trace.phases import Phase
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Store
 from rankscope._pipeline.store.schema import NONE, Array

@@ -8,8 +8,8 @@ import numpy as np
 from rankscope._analysis.hardware.bounds import Bound, bound, matrix_precision, precision
 from rankscope._analysis.hardware.peaks import NO_KERNELS, Peaks, peaks_of
 from rankscope._analysis.hardware.timing import Calls, Timing, timing
-from rankscope._analysis.operators import view
 from rankscope._analysis.tables.frames import map_ranks, once_per_store, ranks_in_depth
+from rankscope._analysis.trace.operators import view
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import Array, Kind

@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._analysis.arguments import Argument
 from rankscope._analysis.hardware.attention import PLACES, backward_of
 from rankscope._analysis.hardware.costs import cost
+from rankscope._analysis.trace.arguments import Argument
 from tests.hardware.test_flops import counted, traced
 
 aten = torch.ops.aten

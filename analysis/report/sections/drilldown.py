@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from rankscope._analysis.drilldown.timeline import OTHER_THREADS
+from rankscope._analysis.drilldown.trace_tree import OTHER_THREADS
 from rankscope._analysis.report.charts import numbers
 from rankscope._analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.call_tree import call_tree
+from rankscope._analysis.drilldown.call_tree import call_tree
 from rankscope._analysis.report import charts, flame
 from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results

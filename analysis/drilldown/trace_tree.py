@@ -8,9 +8,11 @@ import pandas as pd
 
 from rankscope._analysis.drilldown.trees import MOST_LEVELS, ROOT, Tree, by_depth, paths
 from rankscope._analysis.intervals import Intervals, cover, during, span_of
-from rankscope._analysis.nesting import depths, enclosing, follow, holders
-from rankscope._analysis.operators import Phase, View, place
 from rankscope._analysis.tables.steps import launch_times
+from rankscope._analysis.trace.nesting import depths, enclosing, follow, holders
+from rankscope._analysis.trace.operators import View
+from rankscope._analysis.trace.phases import Phase
+from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
 
 MAIN, OTHER_THREADS, UNLAUNCHED = ROOTS = (

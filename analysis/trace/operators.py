@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope._analysis.arguments import Argument, arguments
-from rankscope._analysis.nesting import depths, enclosing, follow, holders, self_times_ns
-from rankscope._analysis.phases import (
+from rankscope._analysis.trace.nesting import depths, enclosing, follow, holders, self_times_ns
+from rankscope._analysis.trace.phases import (
     Phase,
     backward_nodes,
     forward_operators,
@@ -15,11 +14,9 @@ from rankscope._analysis.phases import (
     phases,
     sequence_numbers,
 )
-from rankscope._analysis.places import Place, place
+from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
-
-__all__ = ["Argument", "Phase", "Place", "View", "arguments", "enclosing", "place", "view"]
 
 MOST_EVENTS = 400_000
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rankscope._analysis.nesting import follow
-from rankscope._analysis.operators import View, place
+from rankscope._analysis.trace.nesting import follow
+from rankscope._analysis.trace.operators import View
+from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
