@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from rankscope._cli import staff_options as staff
+from rankscope._cli.output import Format, show
 from rankscope._cli.source_options import Workers
-from rankscope._cli.table import Format, show
 from rankscope._cli.terminal import say
 from rankscope.errors import RankscopeError
 

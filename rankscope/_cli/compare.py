@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from rankscope._base.wording import printable
+from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Workers
-from rankscope._cli.table import Format, show
 from rankscope._cli.terminal import warn
 from rankscope.errors import RankscopeError
 
@@ -17,7 +17,7 @@ def compare(
         str,
         typer.Option(metavar="SHARE", help="The least change of a step that counts: 0.05 or 5%."),
     ] = "5%",
-    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    format: FormatOption = Format.TEXT,
     workers: Workers = None,
 ) -> None:
     """Show what changed between two runs or campaigns.

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Sources, Workers
-from rankscope._cli.table import Format, show
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def forecast(
     steps: Annotated[
         str | None, _option("N", "Or its steps at the smallest measured size.")
     ] = None,
-    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    format: FormatOption = Format.TEXT,
     workers: Workers = None,
 ) -> None:
     """Predict step time and cost at sizes not run, and recommend one.

@@ -1,12 +1,13 @@
 import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Sources, Workers
-from rankscope._cli.table import Format, show
 from rankscope._cli.terminal import say
 
 
@@ -25,7 +26,7 @@ def fuse(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Keep the generated code.")
     ] = None,
-    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    format: FormatOption = Format.TEXT,
     workers: Workers = None,
 ) -> None:
     """Generate, check and time fused kernels for chains of operators.
@@ -33,8 +34,6 @@ def fuse(
     \b
     rankscope fuse traces/ --top 3
     """
-    from contextlib import redirect_stdout
-
     from rankscope._analysis.report.fused import as_sentences
     from rankscope._analysis.tables.fusion import candidates, why_none
     from rankscope._base.engine import open_engine
@@ -44,7 +43,7 @@ def fuse(
     from rankscope._pipeline.merge.cache import load
 
     most_bytes = amount("--max-gb", max_gb) * 1e9
-    with open_engine(workers, None) as engine:
+    with open_engine(workers) as engine:
         store = load(sources, engine)
         warn_of_gaps(store)
         found = candidates(store, engine)

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
+from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
-from rankscope._cli.table import Format, show
+from rankscope.errors import RankscopeError
 
 
 def replay(
@@ -16,7 +17,7 @@ def replay(
         ),
     ] = None,
     kernels: Annotated[str, typer.Option(metavar="K", help="Those kernels K times as fast.")] = "2",
-    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    format: FormatOption = Format.TEXT,
     workers: Workers = None,
     scheduler: Scheduler = None,
     slurm_jobs: SlurmJobs = None,
@@ -38,7 +39,6 @@ def replay(
     from rankscope._cli.notes import warn_of_gaps
     from rankscope._cli.quantities import amount
     from rankscope._pipeline.merge.cache import load
-    from rankscope.errors import RankscopeError
 
     question = Question(
         links=amount("--links", links.strip().removesuffix("x")),

@@ -1,13 +1,10 @@
-import sys
-from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from rankscope._analysis.contents import CONTENTS
-from rankscope._base.wording import printable
+from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import (
     SOURCES,
     Sbatch,
@@ -16,17 +13,7 @@ from rankscope._cli.source_options import (
     SlurmJobs,
     Workers,
 )
-from rankscope._cli.terminal import say
 from rankscope.errors import RankscopeError
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    CSV = "csv"
-    JSON = "json"
 
 
 def table(
@@ -39,7 +26,7 @@ def table(
         ),
     ] = None,
     sources: Annotated[list[Path] | None, SOURCES] = None,
-    format: Annotated[Format, typer.Option(help="Only text is rounded.")] = Format.TEXT,
+    format: FormatOption = Format.TEXT,
     site: SiteOfAdvice = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -80,15 +67,3 @@ def _list_tables(format: Format) -> None:
     import pandas as pd
 
     show(pd.DataFrame(CONTENTS.items(), columns=["table", "content"], dtype=object), format)
-
-
-def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:
-    """Conclusions follow a table that people read, and stay out of one that programs read."""
-    from rankscope._analysis.report.formats import FORMATS
-
-    sys.stdout.buffer.write(FORMATS[format](rows).encode())
-    sys.stdout.flush()
-    if conclusions and format is Format.TEXT:
-        print("", *map(printable, conclusions), sep="\n")
-    elif conclusions:
-        say("\n".join(map(printable, conclusions)))
