@@ -1,4 +1,4 @@
-"""Seeing a campaign through to its report, for `run`, `demo` and `resume`."""
+"""Seeing a campaign through to its report, for the commands that launch jobs."""
 
 import os
 import shlex
@@ -15,9 +15,9 @@ import typer
 from rankscope._base.engine import on_login_node
 from rankscope._cli.report import publish
 from rankscope._cli.terminal import say, warn
-from rankscope._pipeline.campaign import cost, driver, follow_up, planning, scripts, slurm
+from rankscope._pipeline.campaign import cost, driver, follow_up, planning, scripts, slurm, spec
 from rankscope._pipeline.campaign.attempt import Attempt, Where
-from rankscope._pipeline.campaign.documents import Document
+from rankscope._pipeline.campaign.documents import Document, Key
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan, expand
 from rankscope.errors import RankscopeError
@@ -50,6 +50,25 @@ def start(document: Document, home: Path, out: Path | None, dry_run: bool, detac
     driver.create(folder, plan)
     say(f"Campaign folder: {folder}")
     carry_on(folder, plan, detach)
+
+
+def corrected(
+    plan: Plan,
+    account: str | None,
+    partition: str | None,
+    time: str | None,
+    sbatch: list[str] | None,
+    budget: str | None,
+) -> Plan:
+    """A saved plan, with the flags that `resume` and `verify` may lay over it."""
+    flags: dict[Key, object] = {
+        ("account",): account,
+        ("partition",): partition,
+        ("time",): time,
+        ("sbatch",): sbatch,
+        ("budget", "node_hours"): budget,
+    }
+    return planning.corrected(plan, spec.with_flags(Document("the command line", {}), flags))
 
 
 def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:

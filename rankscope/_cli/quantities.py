@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,6 +18,14 @@ LARGEST_SIZE = 1 << 20
 _MULTIPLES = {"k": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
 Value = TypeVar("Value")
+
+
+def parsed(flag: str, parse: Callable[[Any], Value], typed: object) -> Value:
+    """By one of the campaign file's parsers, whose messages name no flag."""
+    try:
+        return parse(typed)
+    except ValueError as error:
+        raise RankscopeError(f"{flag}: {error}") from error
 
 
 def optional(parse: Callable[[str, str], Value], flag: str, typed: str | None) -> Value | None:
@@ -72,10 +80,7 @@ def span(flag: str, typed: str) -> range:
 
 def ranks(flag: str, typed: str) -> set[int]:
     """Such as `0,4-7`, as a campaign takes them."""
-    try:
-        return set(profiler_values.ranks(typed))
-    except ValueError as error:
-        raise RankscopeError(f"{flag}: {error}") from None
+    return set(parsed(flag, profiler_values.ranks, typed))
 
 
 def _number(text: str) -> float:

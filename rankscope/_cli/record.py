@@ -1,7 +1,6 @@
 import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -9,15 +8,6 @@ from typer import Argument, Option
 from rankscope._cli import options
 from rankscope._cli.terminal import say, warn
 from rankscope.errors import RankscopeError
-
-Parsed = TypeVar("Parsed")
-
-
-def _parsed(flag: str, parse: Callable[[Any], Parsed], typed: object) -> Parsed:
-    try:
-        return parse(typed)
-    except ValueError as error:
-        raise RankscopeError(f"{flag}: {error}") from error
 
 
 def record(
@@ -39,15 +29,16 @@ def record(
     srun rankscope record --out DIR -- python train.py
     rankscope report DIR --out DIR/report
     """
+    from rankscope._cli.quantities import parsed
     from rankscope._pipeline.campaign import profiler_values, recording
 
-    _parsed("--profiler", profiler_values.known, profiler)
+    parsed("--profiler", profiler_values.known, profiler)
     ranks = (
-        _parsed("--profiled-ranks", profiler_values.ranks, profiled_ranks)
+        parsed("--profiled-ranks", profiler_values.ranks, profiled_ranks)
         if profiled_ranks
         else None
     )
-    further = _parsed("--profiler-options", profiler_values.options, profiler_options or [])
+    further = parsed("--profiler-options", profiler_values.options, profiler_options or [])
     for other in further.keys() - {profiler}:
         raise RankscopeError(f"--profiler-options: the profiler is {profiler}, not {other}.")
     wrapping = recording.wrapping_for(

@@ -25,7 +25,7 @@ def resume(
     rankscope resume study --time 0:30:00
     """
     from rankscope._cli import conduct
-    from rankscope._pipeline.campaign import documents, driver, plan, planning, spec
+    from rankscope._pipeline.campaign import driver, plan
     from rankscope._pipeline.verifying import verification
 
     folder = folder.resolve()
@@ -36,14 +36,6 @@ def resume(
     if follow_up:
         conduct.follow(folder, saved)
         return
-    flags: dict[documents.Key, object] = {
-        ("account",): account,
-        ("partition",): partition,
-        ("time",): time,
-        ("sbatch",): sbatch,
-        ("budget", "node_hours"): budget,
-    }
-    corrections = spec.with_flags(documents.Document("the command line", {}), flags)
-    corrected = planning.corrected(saved, corrections)
+    corrected = conduct.corrected(saved, account, partition, time, sbatch, budget)
     driver.reopen(folder, corrected)
     conduct.carry_on(folder, corrected, detach)

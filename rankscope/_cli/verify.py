@@ -48,8 +48,7 @@ def verify(
     rankscope verify study --budget 2 --detach
     rankscope verify study --env NCCL_ALGO=Tree
     """
-    from rankscope._cli import trying
-    from rankscope._pipeline.campaign import documents, planning, spec
+    from rankscope._cli import conduct, trying
     from rankscope._pipeline.verifying import choosing, typed
 
     folder = folder.resolve()
@@ -58,15 +57,7 @@ def verify(
         return
     if not (re.fullmatch(r"[0-9]{1,9}", repeats) and 2 <= int(repeats) <= _MOST_REPEATS):
         raise RankscopeError(f"--repeats: give a whole number from 2 to {_MOST_REPEATS}.")
-    flags: dict[documents.Key, object] = {
-        ("account",): account,
-        ("partition",): partition,
-        ("time",): time,
-        ("sbatch",): sbatch,
-        ("budget", "node_hours"): budget,
-    }
-    corrections = spec.with_flags(documents.Document("the command line", {}), flags)
-    plan = planning.corrected(trying.plan_of(folder), corrections)
+    plan = conduct.corrected(trying.plan_of(folder), account, partition, time, sbatch, budget)
     wishes = choosing.Wishes(
         own=[
             *(typed.of_parameter(text, plan) for text in parameters or ()),
