@@ -42,7 +42,7 @@ def load(paths: Sequence[Path], engine: Engine) -> Store:
 
 
 def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
-    out = out.resolve()
+    out = Path(os.path.realpath(out))  # Before Python 3.13, `resolve` raises on a loop of links.
     check_replaceable(out)
     sources = discover(paths, ignore=out)
     store = merge(sources, out, engine, _earlier_stores(sources))

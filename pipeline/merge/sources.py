@@ -44,7 +44,7 @@ class Sources:
 
 def discover(paths: Sequence[Path], ignore: Path | None = None) -> Sources:
     """`ignore` is the store about to be written, which may lie among its own sources."""
-    given = list({path.resolve(): _existing(path) for path in paths}.values())
+    given = list({path.resolve(): path for path in map(_existing, paths)}.values())
     stores: list[SourceFile] = []
     units: list[Unit] = []
     for path in _without_exported(given):

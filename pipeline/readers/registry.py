@@ -68,6 +68,13 @@ def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
     raise Unreadable(next(known, "not a trace in a format that rankscope reads"))
 
 
+def is_export(path: Path) -> bool:
+    try:
+        return path.is_file() and head_of(path).startswith(EXPORT_START)
+    except Unreadable:
+        return False
+
+
 def reader_for(head: bytes) -> ModuleType | None:
     return next((reader for reader in READERS if reader.recognises(head)), None)
 

@@ -13,7 +13,6 @@ def cancel(folder: options.Folder) -> None:
     from rankscope._pipeline.campaign import driver, plan
     from rankscope._pipeline.verifying import verification
 
-    folder = folder.resolve()
     saved = plan.load(folder)
     for trials in verification.all_of(folder.parents[1] if saved.verifies else folder)[-1:]:
         if trials.row().is_active and folder in (trials.campaign, trials.folder):

@@ -68,12 +68,11 @@ def export(
 
 
 def _refuse_to_replace(out: Path) -> None:
-    from rankscope._pipeline.readers.registry import EXPORT_START
-    from rankscope._pipeline.readers.stream import head_of
+    from rankscope._pipeline.readers.registry import is_export
 
     if blocker := next((folder for folder in out.parents if folder.is_file()), None):
         raise RankscopeError(f"{blocker} is a file, not a folder. Choose another --out.")
-    if out.exists() and not (out.is_file() and head_of(out).startswith(EXPORT_START)):
+    if out.exists() and not is_export(out):
         raise RankscopeError(f"{out} exists, and is no earlier export. Choose another --out.")
 
 

@@ -58,6 +58,7 @@ COMMANDS = (
 )
 
 _STORAGE_FAULTS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
+_PATH_FAULTS = (errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -104,7 +105,7 @@ def main() -> None:
         say(f"error: {error}")
         sys.exit(2)
     except OSError as error:
-        if error.errno not in _STORAGE_FAULTS:
+        if error.errno not in _STORAGE_FAULTS + _PATH_FAULTS:
             raise
         say(f"error: {error.filename or 'a file'}: {error.strerror}. Mend that, and try again.")
         sys.exit(2)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
+Folder = Annotated[Path, Argument(metavar="DIR", resolve_path=True, help="The campaign's folder.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="The campaign's folder. By default a new one here.")
 ]

@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -47,7 +48,7 @@ def record(
     if objection := wrapping.objection():
         warn(f"the command is only timed: {objection}")
         wrapping = recording.wrapping_for(command, "none", [], ranks, max_traced_ranks)
-    folder, run, words = out.resolve(), None, command
+    folder, run, words = Path(os.path.realpath(out)), None, command
     variables: dict[str, str] = {}
     try:
         run = recording.begin(folder, command, wrapping.profiler.name, config)

@@ -28,7 +28,6 @@ def resume(
     from rankscope._pipeline.campaign import driver, plan
     from rankscope._pipeline.verifying import verification
 
-    folder = folder.resolve()
     saved = plan.load(folder)
     if saved.verifies:
         raise RankscopeError(f"{folder}: holds trials. Repeat them with `rankscope verify`.")

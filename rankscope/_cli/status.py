@@ -41,7 +41,6 @@ def status(
     from rich.console import Console
     from rich.live import Live
 
-    folder = folder.resolve()
     runs = _current(folder)
     if form == Format.json:
         rows = [{"run": run.name} | {key: getattr(run, key) for key in _COLUMNS} for run in runs]

@@ -51,7 +51,6 @@ def verify(
     from rankscope._cli import conduct, trying
     from rankscope._pipeline.verifying import choosing, typed
 
-    folder = folder.resolve()
     if inside:
         trying.hold(folder)
         return

@@ -18,7 +18,7 @@ from rankscope._analysis.catalogue import TABLES
 from rankscope._base import progress
 from rankscope._base.engine import LocalEngine
 from rankscope._cli import bars
-from rankscope._cli.main import COMMANDS, app
+from rankscope._cli.main import COMMANDS, app, main
 from tests.traces import Trace, write_all
 
 ROOT = Path(__file__).parents[2]
@@ -119,3 +119,27 @@ def test_a_notebook_shows_the_runs_as_text(tmp_path, capsys):
     assert "<td>&lt;b&gt;&amp;</td>" in shown
     assert all(f"<td>{name}</td>" in shown for name in TABLES)
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "export traces --out corrupt.gz",
+        "export traces --out loop/timeline.json",
+        f"export traces --out {'x' * 300}",
+        "merge traces --out loop/store.h5",
+        f"share traces --out {'x' * 300}",
+        "table runs loop",
+        *(f"{command} loop" for command in ("status", "cancel", "resume", "verify")),
+    ],
+    ids=lambda typed: typed[:40],
+)
+def test_an_unusable_path_gets_a_message_that_names_it(tmp_path, monkeypatch, capsys, typed):
+    traces(tmp_path / "traces")
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "corrupt.gz").write_bytes(b"\x1f\x8b\x08\0" + b"no deflate data" * 2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["rankscope", *typed.split()])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert typed.split()[-1].partition("/")[0] in capsys.readouterr().err.splitlines()[-1]
