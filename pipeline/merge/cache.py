@@ -5,15 +5,16 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rankscope._base.engine import Engine
 from rankscope._pipeline.campaign.folder import is_campaign
-from rankscope._pipeline.merge.merge import check_replaceable, digest, merge
-from rankscope._pipeline.merge.sources import Sources, discover, is_hdf5
-from rankscope._pipeline.store.reader import Store, count_parts, open_store
+from rankscope._pipeline.merge.merge import check_replaceable, digest, merge, up_to_date
+from rankscope._pipeline.merge.sources import Sources, discover
+from rankscope._pipeline.store.reader import Store, open_store, read_parts
+from rankscope._pipeline.store.schema import SourceFile
 from rankscope.errors import RankscopeError
 
 MAX_CACHE_BYTES = 4 << 30
@@ -58,10 +59,18 @@ def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
 def _campaign_store(sources: Sources, engine: Engine) -> Store:
     """Traces may have been deleted to save space. A store that is their only copy is set aside."""
     path = sources.given[0] / "store.h5"
+    if current := up_to_date(path, sources):
+        return current
     with suppress(RankscopeError, OSError):
-        if is_hdf5(path) and count_parts(path) > len(sources.files):
+        held = (part.source for part in read_parts(path).values())
+        if _in_campaign(held) - _in_campaign(sources.files):
             path.rename(path.with_name(f"store-{int(path.stat().st_mtime)}.h5"))
     return merge(sources, path, engine)
+
+
+def _in_campaign(files: Iterable[SourceFile]) -> set[tuple[str, ...]]:
+    """As RUN/ranks/FILE, since the campaign may have been moved."""
+    return {file.location.parts[-3:] for file in files}
 
 
 def _is_own_campaign(path: Path) -> bool:

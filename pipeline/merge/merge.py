@@ -33,9 +33,7 @@ _SMALL_BYTES = 1 << 20
 
 def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = ()) -> Store:
     """Parts that `out` or one of the `others` already holds are copied instead of read again."""
-    inputs = digest((sources.stores, [(u.name, u.files, u.run) for u in sources.units]))
-    current = next(_reusable([out]), None)
-    if current and current.manifest.inputs == inputs:
+    if current := up_to_date(out, sources):
         return current
     stores = [open_store(file.location) for file in sources.stores]
     parts: dict[SourceFile, list[Placed]] = {}
@@ -53,13 +51,18 @@ def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = 
         if not plans:
             raise RankscopeError(_nothing_usable(sources, notes))
         notes += [note for old in stores for note in old.manifest.notes]
-        manifest = Manifest(made_by=_made_by(), inputs=inputs, notes=notes)
+        manifest = Manifest(made_by=_made_by(), inputs=_inputs(sources), notes=notes)
         draft = folder / "store.h5"
         write_store(draft, manifest, with_unique_names(plans))
         with draft.open("rb") as written:
             os.fsync(written.fileno())
         draft.replace(out)
     return open_store(out)
+
+
+def up_to_date(path: Path, sources: Sources) -> Store | None:
+    """The store at `path`, if this code made it from the sources as they are now."""
+    return next((old for old in _reusable([path]) if old.manifest.inputs == _inputs(sources)), None)
 
 
 def check_replaceable(out: Path) -> None:
@@ -75,6 +78,10 @@ def check_replaceable(out: Path) -> None:
 
 def digest(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def _inputs(sources: Sources) -> str:
+    return digest((sources.stores, [(unit.name, unit.files, unit.run) for unit in sources.units]))
 
 
 @cache

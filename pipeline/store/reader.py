@@ -106,11 +106,6 @@ def open_store(path: Path) -> Store:
         return Store(path, hdf.read_document(file, "manifest", Manifest), runs)
 
 
-def count_parts(path: Path) -> int:
-    with reading(path) as file:
-        return len(file["parts"])
-
-
 def read_parts(path: Path) -> dict[str, Part]:
     """The parts of a store or a shard, by the name of their group."""
     with reading(path) as file:

@@ -16,6 +16,7 @@ from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.merge.cache import merge_into
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.store import hdf
+from tests.profiles import SAMPLES
 from tests.traces import DAMAGED, Trace, note_codes, table, values, write_all, write_campaign
 
 
@@ -235,3 +236,22 @@ def test_a_campaigns_store_outlives_the_traces_that_it_was_made_from(tmp_path):
     assert table("kernels", folder).empty
     (kept,) = folder.glob("store-*.h5")
     assert len(table("kernels", kept)) == 1
+
+
+def test_a_store_is_set_aside_though_as_many_files_are_left_as_it_has_parts(tmp_path):
+    folder = write_campaign(tmp_path / "campaign", {"one": {"steps_ms": [[100]]}})
+    trace = busy().write(folder / "runs" / "one" / "ranks")
+    trace.with_name("empty.json").touch()
+    rankscope.open(folder)
+    trace.unlink()
+    rankscope.open(folder)
+    (kept,) = folder.glob("store-*.h5")
+    assert len(table("kernels", kept)) == 1
+
+
+def test_a_file_of_several_ranks_is_not_taken_for_deleted_files(tmp_path):
+    folder = write_campaign(tmp_path / "campaign", {"one": {"profiler": "vtune", "ranks": 2}})
+    shutil.copy(SAMPLES / "vtune" / "by_process.csv", folder / "runs" / "one" / "ranks")
+    for _ in range(2):
+        assert set(table("hotspots", folder)["rank"]) == {0, 1}
+    assert [path.name for path in folder.glob("*.h5")] == ["store.h5"]
