@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rankscope._pipeline.merge.sources import Unit
+from rankscope._pipeline.readers.file_names import rank_in_name
 from rankscope._pipeline.store.plans import Placed
 from rankscope._pipeline.store.schema import Note
 
 SAME_JOB_NS = 600 * 10**9
 """Traces that lie further apart than any clock skew come from different jobs."""
 
-_RANK_IN_NAME = [
-    re.compile(rf"(?<![a-z]){word}[-_ .]?(\d{{1,6}})(?!\d)", re.IGNORECASE)
-    for word in ("rank", "worker")
-]
 _VERSION_IN_NAME = re.compile(
     r"(?<![a-z])(?:before|after|old|new|baseline|orig|original|optimi[sz]ed|fixed)(?![a-z])"
 )
@@ -42,18 +39,10 @@ class Draft:
         return next((p.header.format for p in parts if p.header.is_trace or p.profile), None)
 
 
-def rank_in_name(path: Path) -> int | None:
-    for pattern in _RANK_IN_NAME:
-        in_folders = (pattern.fullmatch(folder) for folder in path.parts[-2:-4:-1])
-        if found := pattern.search(path.name) or next(filter(None, in_folders), None):
-            return int(found[1])
-    return None
-
-
 def rank_of(placed: Placed) -> int | None:
     """As its header says, or else its file's name."""
-    stated = placed.part.header.rank
-    return rank_in_name(Path(placed.part.source.path)) if stated is None else stated
+    stated, path = placed.part.header.rank, Path(placed.part.source.path)
+    return rank_in_name(path.name, path.parts[-2:-4:-1]) if stated is None else stated
 
 
 def version_in_name(placed: Placed) -> list[str]:

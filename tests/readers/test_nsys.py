@@ -258,6 +258,8 @@ def test_a_launcher_is_no_rank_however_busy(tmp_path):
         ({"SLURM_PROCID": 0, "OMPI_COMM_WORLD_RANK": 3}, "a", 3),
         ({"SLURM_PROCID": 1, "RANK": 5, "LOCAL_RANK": 2}, "a", 5),
         ({"SLURM_PROCID": 0}, "rank4", 4),
+        ({"SLURM_PROCID": 0}, "rank.4", 4),
+        ({"SLURM_PROCID": 0}, "worker1_rank4", 4),
         ({"PMI_RANK": 2, "PMI_SIZE": 4}, "rank4", 2),
         ({"LOCAL_RANK": 2, "RANK": "-1"}, "a", None),
     ],

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from rankscope._base.wording import counted, printable
+from rankscope._pipeline.readers.file_names import rank_in_name
 from rankscope._pipeline.readers.nsys import cuda, mpi, nvtx, system
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
 from rankscope._pipeline.readers.nsys.marks import NVTX, Marks
@@ -24,7 +25,6 @@ _HELPER = re.compile(
     r"|pt_data_\w+|torch_shm_\w+|wandb.*|nvidia-smi"
 )
 _TRAINS = re.compile(r"ProfilerStep#|Optimizer\.step#|autograd::engine|c10d::|gloo:")
-_RANK_IN_NAME = re.compile(r"(?<![a-z])(?:rank|worker)[-_ ]?([0-9]{1,6})(?![0-9])", re.IGNORECASE)
 
 
 @dataclass
@@ -158,10 +158,10 @@ def _number(
     for process in processes:
         if own := marks.get(process.owner):
             process.rank, process.world_size = own.rank, own.world_size
-    count, in_name = len(processes), _RANK_IN_NAME.search(path.name)
-    if in_name and (session.world_size or 1) == 1:
+    count, in_name = len(processes), rank_in_name(path.name)
+    if in_name is not None and (session.world_size or 1) == 1:
         # A job script has rank 0 in its variables, and hands that on to whatever it starts.
-        session = replace(session, rank=int(in_name[1]), world_size=None)
+        session = replace(session, rank=in_name, world_size=None)
     if count == 1 and processes[0].rank in (None, session.rank):
         processes[0].rank = session.rank
         processes[0].world_size = processes[0].world_size or session.world_size
