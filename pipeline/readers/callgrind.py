@@ -154,10 +154,14 @@ class _Parser:
             self._stated_total += sum(map(_number, value.split()[self._column :][:1]))
             self._is_closed = True
 
+    @property
+    def _is_callgrinds_own(self) -> bool:
+        """Other tools write this format without totals, and cachegrind without calls too."""
+        return self.header.get("creator", "").startswith("callgrind")
+
     def notes(self) -> Iterator[Note]:
         total = self.self_costs.total()
-        # Other tools write this format without totals.
-        if not self._is_closed and self.header.get("creator", "").startswith("callgrind"):
+        if not self._is_closed and self._is_callgrinds_own:
             yield cut_short("it has no `totals:` line at its end, so costs are missing")
         elif self._is_closed and total != self._stated_total:
             yield cut_short(f"its costs add up to {total:,}, not {self._stated_total:,} as it says")
@@ -184,6 +188,8 @@ class _Parser:
 
     def _inclusive(self) -> dict[int, int]:
         """Of the outermost entries. Where recursion is not marked, a cycle has none."""
+        if not self._arc_costs and not self._is_callgrinds_own:
+            return {}
         costs = Counter({f: cost for (f, again), cost in self.self_costs.items() if not again})
         called: Counter[int] = Counter()
         for (caller, callee), cost in self._arc_costs.items():

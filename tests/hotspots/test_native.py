@@ -155,3 +155,10 @@ def test_a_cycle_whose_recursion_is_not_marked_has_no_inclusive_cost(tmp_path, p
     usual = profiled(tmp_path / "a", program)["inclusive_cost"]
     flat = profiled(tmp_path / "b", program, "--separate-recs=1")["inclusive_cost"]
     assert flat.dropna().to_dict() == usual.drop(["even", "odd"]).to_dict()
+
+
+def test_a_profile_that_records_no_calls_has_no_inclusive_costs(tmp_path):
+    cachegrind = "cmd: ./a.out\nevents: Ir\nfl=a.c\nfn=main\n1 5\nfn=spin\n2 90\nsummary: 95\n"
+    ((found, _),) = read(written(tmp_path / "out", cachegrind))
+    assert by_name(found) == {"main": 5, "spin": 90}
+    assert all(map(math.isnan, found.functions["inclusive_cost"]))
