@@ -5,10 +5,12 @@ wrong. So only self time and calls are read.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rankscope._base.wording import shortened
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.tally import Tally
 from rankscope._pipeline.readers.text import cut_short, lines_by_task
@@ -32,6 +34,8 @@ _CALLEE_ROW = re.compile(
     rf"\s+(?:{_DECIMAL}\s+{_DECIMAL}\s+)?(?P<calls>\d+)(?:[/+]\d+)?\s+(?P<name>[^\s\d].*)"
 )
 _DECORATION = re.compile(r"(?: <cycle \d+>)?(?: \[\d+\]| \(\d+\))?$")
+_WITH_PLACE = re.compile(r"(?P<name>.+) \((?P<file>[^()]+):(?P<line>\d{1,9})(?: @ [0-9a-f]+)?\)")
+"""As --inline-file-names and --line print a function."""
 _ALL_BUT_ROUNDING = 95
 _FEW_SECONDS = 0.1
 
@@ -44,6 +48,10 @@ class _Report:
     """Of the flat profile and of the call graph, whichever it has."""
     arcs: list[tuple[str, str, int]] = field(default_factory=list)
     percent: float = 0.0
+
+    @property
+    def functions(self) -> list[_Row]:
+        return self.rows.get("flat") or self.rows["graph"]
 
 
 def recognises(head: bytes) -> bool:
@@ -75,6 +83,7 @@ def read(path: Path) -> Iterator[Hotspots | Header]:
                 "it sees no time in shared libraries or in waiting"
             )
             notes.append(Note("few_samples", message, level="info"))
+        notes += _namesakes(report)
         yield hotspots
         yield Header(
             format="gprof", is_trace=False, rank=task, checksum=content.checksum, notes=notes
@@ -118,8 +127,25 @@ def _row(row: re.Match[str]) -> _Row:
 
 def _tally(report: _Report) -> Tally:
     tally = Tally()
-    for name, seconds, calls in report.rows.get("flat") or report.rows["graph"]:
-        tally.add(tally.function(name), seconds, calls=calls)
+    for name, seconds, calls in report.functions:
+        tally.add(_function(tally, name), seconds, calls=calls)
     for caller, callee, calls in report.arcs:
-        tally.add_arc(tally.function(caller), tally.function(callee), calls)
+        tally.add_arc(_function(tally, caller), _function(tally, callee), calls)
     return tally
+
+
+def _function(tally: Tally, name: str) -> int:
+    if placed := _WITH_PLACE.fullmatch(name):
+        return tally.function(placed["name"], file=placed["file"], line=int(placed["line"]))
+    return tally.function(name)
+
+
+def _namesakes(report: _Report) -> Iterator[Note]:
+    """Static functions of different files may have one name."""
+    timed = Counter(name for name, seconds, _ in report.functions if seconds)
+    if shared := [name for name in timed if timed[name] > 1 and not _WITH_PLACE.fullmatch(name)]:
+        message = (
+            f"functions that share a name, such as {shortened(shared[0], 60)}, are added up; "
+            "to keep them apart, compile with -g and give gprof --inline-file-names"
+        )
+        yield Note("same_names", message, len(shared))

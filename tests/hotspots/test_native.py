@@ -53,6 +53,32 @@ def test_a_cut_flat_profile_says_so(tmp_path):
     assert (found.profile.total, [note.code for note in header.notes]) == (None, ["cut_short"])
 
 
+STATIC_NAMESAKES = """ time   seconds   seconds    calls  ms/call  ms/call  name
+ 40.00      0.40     0.40        1   400.00   400.00  slow{}
+ 35.00      0.75     0.35        2   175.00   175.00  helper{}
+ 25.00      1.00     0.25        1   250.00   250.00  helper{}
+"""
+
+
+def test_functions_that_gprof_names_alike_are_added_up_with_a_warning(tmp_path):
+    ((found, header),) = read(written(tmp_path / "report", STATIC_NAMESAKES.format("", "", "")))
+    assert by_name(found) == {"slow": 0.4, "helper": 0.6}
+    (note,) = header.notes
+    assert re.search("helper.*--inline-file-names", note.message)
+
+
+@pytest.mark.parametrize("address", ["", " @ 11c9"], ids=["--inline-file-names", "--line"])
+def test_gprofs_files_and_lines_tell_such_functions_apart(tmp_path, address):
+    places = (f" ({place}{address})" for place in ("a.c:7", "b.c:2", "a.c:3"))
+    report = written(tmp_path / "report", STATIC_NAMESAKES.format(*places))
+    assert values(table("hotspots", report), "function", "file", "line", "self_cost") == [
+        ("slow", "a.c", 7, 0.4),
+        ("helper", "b.c", 2, 0.35),
+        ("helper", "a.c", 3, 0.25),
+    ]
+    assert not note_codes(report)
+
+
 def test_raw_samples_of_gprof_get_the_command_to_run(tmp_path):
     run(tmp_path, "gcc", "-pg", str(PROGRAMS / "calls.c"))
     run(tmp_path, str(tmp_path / "a.out"))
