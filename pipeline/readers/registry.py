@@ -45,6 +45,13 @@ _OTHER_CONTENT = {
     (b"version https://git-lfs",): "a Git LFS pointer; fetch the file with `git lfs pull`",
     (b"\x89HDF",): "an HDF5 file, which is read only if it is a store and is named as a source",
 }
+_PRINTOUTS = {
+    b"ncalls  tottime  percall  cumtime": (
+        "the table that cProfile prints, which is rounded and has no callers; "
+        "save the profile with `python -m cProfile -o FILE`"
+    ),
+    b"Profile data file '": "the text of callgrind_annotate; give the callgrind.out file itself",
+}
 
 
 def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
@@ -64,8 +71,9 @@ def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
         )
     if head[257:262] == b"ustar":
         raise Unreadable("a tar archive; unpack it first")
-    known = (what for starts, what in _OTHER_CONTENT.items() if head.startswith(starts))
-    raise Unreadable(next(known, "not a trace in a format that rankscope reads"))
+    known = [what for starts, what in _OTHER_CONTENT.items() if head.startswith(starts)]
+    known += [what for sign, what in _PRINTOUTS.items() if sign in head]
+    raise Unreadable(known[0] if known else "not a trace in a format that rankscope reads")
 
 
 def is_export(path: Path) -> bool:

@@ -105,3 +105,10 @@ def test_an_empty_or_oversized_profile_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(cprofile, "MAX_BYTES", 10)
     with pytest.raises(Unreadable, match="larger than the limit"):
         read(write_pstats(tmp_path / "p", first=1.0))
+
+
+def test_the_printed_table_gets_the_command_that_saves_the_profile(tmp_path):
+    with (tmp_path / "job.log").open("w") as log:
+        pstats.Stats(str(write_pstats(tmp_path / "saved", main=1.0)), stream=log).print_stats()
+    with pytest.raises(Unreadable, match="python -m cProfile -o FILE"):
+        read(tmp_path / "job.log")

@@ -188,3 +188,9 @@ def test_a_profile_that_records_no_calls_has_no_inclusive_costs(tmp_path):
     ((found, _),) = read(written(tmp_path / "out", cachegrind))
     assert by_name(found) == {"main": 5, "spin": 90}
     assert all(map(math.isnan, found.functions["inclusive_cost"]))
+
+
+def test_the_text_of_callgrind_annotate_points_to_the_file_behind_it(tmp_path):
+    text = run(tmp_path, "callgrind_annotate", SAMPLES / "callgrind" / "calls.out")
+    with pytest.raises(Unreadable, match=r"give the callgrind\.out file"):
+        read(written(tmp_path / "report", text))
