@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import itertools
+import re
 
 import pytest
 from hypothesis import given
@@ -157,3 +158,12 @@ def test_a_damaged_or_cut_row_is_named_and_leaves_the_total_unknown(tmp_path, ro
     ((found, header),) = read(written(tmp_path / "r", f"Function,CPU Time,Module\nf,20,m\n{row}"))
     assert (by_name(found), found.profile.total) == ({"f": 20}, None)
     assert row.strip() in header.notes[0].message
+
+
+@pytest.mark.parametrize("name", ["solver.hotspots.txt", "solver.summary.csv", "slurm.out"])
+def test_a_cost_that_lost_digits_to_a_cut_is_left_out_with_a_warning(tmp_path, name):
+    text = (SAMPLES / "vtune" / name).read_text()
+    first_digit = re.search(r"relax.*\n.*?\s\d(?=\.)", text)
+    ((found, header),) = read(written(tmp_path / name, text[: first_digit.end()]))
+    assert list(by_name(found)) == ["relax"]
+    assert [note.code for note in header.notes] == ["unreadable_lines"]

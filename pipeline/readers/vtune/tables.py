@@ -95,16 +95,22 @@ def find_tables(lines: Sequence[str]) -> list[Table]:
                     facts, table = {}, None
                 facts.setdefault(fact[1].lower(), fact[2].rstrip(", "))
         title = line[:200]
-    if table and _ends_inside_a_row(table):
-        table.bad_rows.append(str(table.delimiter).join(table.rows.pop()))
+    if table and table.rows and _ends_inside_a_row(table):
+        table.bad_rows.append((table.delimiter or "").join(table.rows.pop()))
     return tables
 
 
 def _ends_inside_a_row(table: Table) -> bool:
     """Its number may have lost digits."""
-    if not table.delimiter or not table.rows or len(last := table.rows[-1]) >= table.width:
+    last = table.rows[-1]
+    if table.cell(last, table.naming).lower().rstrip(":") in ("", *TOTALS):
         return False
-    return table.cell(last, table.naming).lower().rstrip(":") not in ("", *TOTALS)
+    ends_with_cost = not "".join(last[table.columns[table.cost] + 1 :]).strip()
+    if table.delimiter is None:  # As text, a time has its unit.
+        lacks_unit = table.cost == "seconds" and not table.cell(last, table.cost)[-1].isalpha()
+        return ends_with_cost and lacks_unit
+    # A summary goes on after its list of functions.
+    return len(last) < table.width or (table.is_summary and ends_with_cost)
 
 
 def _take(table: Table, line: str) -> bool:
