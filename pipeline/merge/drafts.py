@@ -38,6 +38,11 @@ class Draft:
         parts = (placed.part for own in self.ranks.values() for placed in own)
         return next((p.header.format for p in parts if p.header.is_trace or p.profile), None)
 
+    def absorb(self, other: "Draft") -> None:
+        for rank, own in other.ranks.items():
+            self.ranks.setdefault(rank, []).extend(own)
+        self.notes += other.notes
+
 
 def rank_of(placed: Placed) -> int | None:
     """As its header says, or else its file's name."""

@@ -50,9 +50,7 @@ def plan_runs(
                 drafts.append(draft)
                 others.append(draft)
                 continue
-            for rank, own in draft.ranks.items():
-                whole.ranks.setdefault(rank, []).extend(own)
-            whole.notes += draft.notes
+            whole.absorb(draft)
             shared = Path(os.path.commonpath([whole.unit.path, unit.path])).name
             whole.name = os.path.commonpath([whole.name, draft.name]) or shared
             whole.config = None

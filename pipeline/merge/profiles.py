@@ -56,21 +56,15 @@ def add_profiles(unit: Unit, parts: list[Placed], drafts: list[Draft]) -> None:
     is_alone = len(found) == 1 and not any(draft.profiler for draft in drafts)
     for draft in found:
         if unit.run and unit.run.profiler == draft.profiler and not drafts[0].profiler:
-            _absorb(drafts[0], draft)
+            drafts[0].absorb(draft)
         elif is_alone and not unit.run and drafts and draft.is_numbered:
-            _absorb(drafts[0], draft)  # Capture's records, without their campaign.
+            drafts[0].absorb(draft)  # Capture's records, without their campaign.
         else:
             if runs_of_tool[draft.profiler] > 1:
                 draft.name = f"{unit.name}/{Path(draft.parts[0].part.source.path).name}"
             elif drafts or len(found) > 1:
                 draft.name, draft.config = f"{unit.name}/{draft.profiler}", unit.name
             drafts.append(draft)
-
-
-def _absorb(whole: Draft, draft: Draft) -> None:
-    for rank, own in draft.ranks.items():
-        whole.ranks.setdefault(rank, []).extend(own)
-    whole.notes += draft.notes
 
 
 def _drafts(unit: Unit, pieces: list[Piece], is_one_run: bool) -> Iterator[Draft]:

@@ -7,9 +7,8 @@ from typing import Any
 from rankscope._base.wording import spans
 from rankscope._pipeline.readers import chrome
 from rankscope._pipeline.readers.kineto_kinds import interpret
-from rankscope._pipeline.store.schema import Batch, Header, ProcessGroup
+from rankscope._pipeline.store.schema import MAX_RANKS, Batch, Header, ProcessGroup
 
-MAX_RANKS = 1 << 22
 _EPOCH_US = 1e15
 
 recognises = chrome.looks_like_json

@@ -20,6 +20,9 @@ Columns = dict[str, Array]
 NONE = -1
 """In a column of counts, ids or codes: not recorded."""
 
+MAX_RANKS = 1 << 22
+"""A file that states a higher rank or size is not believed."""
+
 HOROVOD_GROUP = "horovod"
 """The process group of Horovod's collectives among all ranks."""
 

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from rankscope._pipeline.readers.nsys.database import Database
-from rankscope._pipeline.readers.nsys.session import MAX_RANKS
-from rankscope._pipeline.store.schema import NONE
+from rankscope._pipeline.store.schema import MAX_RANKS, NONE
 
 WORLD = "world"
 

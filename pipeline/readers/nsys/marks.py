@@ -9,8 +9,7 @@ import msgspec
 
 from rankscope._pipeline.readers import kineto
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope._pipeline.readers.nsys.session import MAX_RANKS
-from rankscope._pipeline.store.schema import ProcessGroup
+from rankscope._pipeline.store.schema import MAX_RANKS, ProcessGroup
 
 NVTX = "NVTX_EVENTS"
 

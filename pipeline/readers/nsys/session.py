@@ -7,9 +7,7 @@ from typing import Any
 
 from rankscope._base.wording import printable
 from rankscope._pipeline.readers.nsys.database import Database, pid_of
-from rankscope._pipeline.store.schema import NONE, Note
-
-MAX_RANKS = 1 << 22
+from rankscope._pipeline.store.schema import MAX_RANKS, NONE, Note
 
 _EPOCH_NS = 10**17
 """Three years: a later time counts from 1970, as after `nsys export --ts-normalize`."""
