@@ -29,13 +29,13 @@ def read(path: Path) -> Iterator[Batch | Header]:
         format="torch" if distributed or rank is not None or header("schemaVersion") else "chrome",
         rank=rank,
         world_size=world_size or None,
-        host=_printable(host) if isinstance(host, str) and host else None,
+        host=_encodable(host) if isinstance(host, str) and host else None,
         pid=summary.builder.pid,
         base_ns=0 if is_epoch else _whole(header("baseTimeNanoseconds"), 2**62),
         checksum=summary.checksum,
         groups=list(process_groups(distributed.get("pg_config"), rank)),
         devices=[
-            {_printable(k): _printable(v) if isinstance(v, str) else v for k, v in device.items()}
+            {_encodable(k): _encodable(v) if isinstance(v, str) else v for k, v in device.items()}
             for device in _objects(header("deviceProperties"))
         ],
         notes=summary.notes,
@@ -51,7 +51,7 @@ def process_groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
         # Some versions leave the list empty for the group of all ranks.
         if size and (not ranks or rank in ranks):
             yield ProcessGroup(
-                name=_printable(str(group.get("pg_name"))),
+                name=_encodable(str(group.get("pg_name"))),
                 size=size,
                 members=",".join(spans(ranks or range(size))),
                 uses_gloo="gloo" in str(group.get("backend_config")),
@@ -67,5 +67,6 @@ def _whole(value: Any, limit: int) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and int(text[:20]) <= limit else None
 
 
-def _printable(text: str) -> str:
+def _encodable(text: str) -> str:
+    """Bytes that were no UTF-8 have come this far as lone surrogates."""
     return text.encode(errors="replace").decode()

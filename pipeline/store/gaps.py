@@ -8,11 +8,7 @@ from rankscope._base.wording import named_ranks
 from rankscope._pipeline.store.clocks import Clock
 from rankscope._pipeline.store.matching.collectives import Collective
 from rankscope._pipeline.store.plans import RankParts
-from rankscope._pipeline.store.schema import (
-    Capture,
-    Note,
-    RunInfo,
-)
+from rankscope._pipeline.store.schema import Capture, Note, RunInfo
 
 
 def gaps(
@@ -47,7 +43,7 @@ def gaps(
     if blind := [r.number for r in traced if any(map(r.lacks_gpu_work, r.traces))]:
         message = f"a trace of {named_ranks(blind)} holds no GPU work, so its steps are left out"
         yield Note("no_device_work", message, len(blind))
-    if again := [r.number for r in traced if len({step[2] for step in r.steps}) < len(r.steps)]:
+    if again := [r.number for r in traced if len({s.number for s in r.steps}) < len(r.steps)]:
         message = (
             f"step numbers repeat on {named_ranks(again)}: if these traces are from several jobs, "
             "give each job a folder of its own"

@@ -6,15 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rankscope._pipeline.store.schema import (
-    DEVICE_WORK,
-    Capture,
-    Kind,
-    Part,
-    RunInfo,
-)
+from rankscope._pipeline.store.schema import DEVICE_WORK, Capture, Kind, Part, RunInfo
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,15 @@ class Placed:
 class RunPlan:
     info: RunInfo
     parts: list[Placed]
+
+
+class RankStep(NamedTuple):
+    """On the rank's own clock. `window` numbers its parts."""
+
+    start_ns: int
+    end_ns: int
+    number: int
+    window: int
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,14 @@ class RankParts:
         return sum(placed.part.count(kinds) for placed in self.traces)
 
     @cached_property
-    def steps(self) -> list[tuple[int, int, int, int]]:
-        """Start, end, number and window. Capture knows which ranges are whole steps."""
+    def steps(self) -> list[RankStep]:
+        """Capture knows which ranges are whole steps."""
         timings = self.capture.timings if self.capture else None
         whole = None if timings is None else {t.step for t in timings if t.phase == "profiled"}
         return sorted(
-            (step.start_ns + placed.base_ns, step.end_ns + placed.base_ns, step.step, window)
+            RankStep(
+                step.start_ns + placed.base_ns, step.end_ns + placed.base_ns, step.step, window
+            )
             for window, placed in enumerate(self.parts)
             for step in placed.part.steps
             if (whole is None or step.step in whole) and not self.lacks_gpu_work(placed)
@@ -79,13 +84,15 @@ class RankParts:
         return was_on_gpu and not part.count(DEVICE_WORK)
 
     def step_at(self, time_ns: int) -> int | None:
-        at = bisect_right(self.steps, time_ns, key=lambda step: step[0]) - 1
-        inside = at >= 0 and (time_ns <= self.steps[at][1] or self._is_followed(at))
-        return self.steps[at][2] if inside else None
+        at = bisect_right(self.steps, time_ns, key=lambda step: step.start_ns) - 1
+        inside = at >= 0 and (time_ns <= self.steps[at].end_ns or self._is_followed(at))
+        return self.steps[at].number if inside else None
 
     def _is_followed(self, at: int) -> bool:
-        _, _, number, window = self.steps[at]
-        return at + 1 < len(self.steps) and self.steps[at + 1][2:] == (number + 1, window)
+        if at + 1 == len(self.steps):
+            return False
+        step, following = self.steps[at : at + 2]
+        return following.number == step.number + 1 and following.window == step.window
 
 
 def ranks_of(plan: RunPlan) -> list[RankParts]:
