@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from datetime import timedelta
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,14 @@ from rankscope._pipeline.campaign.values import (
 from rankscope.errors import RankscopeError
 
 TEMPLATES = Path(slurm_templates.__file__).parent
+SBATCH_NAMES = {
+    "account": "account",
+    "partition": "partition",
+    "qos": "qos",
+    "constraint": "constraint",
+    "memory": "mem",
+}
+"""The settings that can also be written under `sbatch`, which then counts, and their names there."""
 
 
 class Container(Section):
@@ -157,6 +166,9 @@ class Site(Resources):
 
 def overlay(site: Site, upper: Resources) -> Site:
     """Lists are joined and mappings merged; any other setting of `upper` replaces the site's."""
+    replaced = {SBATCH_NAMES[name] for name in upper.model_fields_set & SBATCH_NAMES.keys()}
+    kept = {option: value for option, value in site.sbatch.items() if option not in replaced}
+    site = site.model_copy(update={"sbatch": kept})
     changes: dict[str, Any] = {}
     for name in upper.model_fields_set & set(Site.model_fields) - {"name"}:
         old, new = getattr(site, name), getattr(upper, name)
@@ -170,12 +182,21 @@ def overlay(site: Site, upper: Resources) -> Site:
     return site.model_copy(update=changes)
 
 
-def known() -> dict[str, Path]:
-    """Sites by name. A user's own hide a centre's, and a centre's hide those that we ship."""
+def _files() -> list[Path]:
+    """Those that we ship, a centre's, and the user's own. Each hides earlier ones of its name."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     centre = [Path(entry) for entry in os.environ.get("RANKSCOPE_SITES", "").split(":") if entry]
     folders = [TEMPLATES, *reversed(centre), config / "rankscope" / "sites"]
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+    return [path for folder in folders for path in sorted(folder.glob("*.y*ml"))]
+
+
+def known() -> dict[str, Path]:
+    return {path.stem: path for path in _files()}
+
+
+def _hidden_by(path: Path) -> Path | None:
+    earlier = takewhile(lambda other: other != path, _files())
+    return {other.stem: other for other in earlier}.get(path.stem)
 
 
 def default_name() -> str:
@@ -209,9 +230,9 @@ def load(path: Path, descendants: tuple[Path, ...] = ()) -> Site:
             parent = find(site.extends, path.parent)
         except ValueError as error:
             raise document.mistake(("extends",), str(error)) from error
-        if parent == path:  # a user's perlmutter.yaml that extends ours
-            parent = TEMPLATES / f"{path.stem}.yaml"
-        if parent.resolve() in descendants or not parent.is_file():
+        if site.extends == path.stem:  # a user's perlmutter.yaml that extends ours
+            parent = _hidden_by(path) or path
+        if parent.resolve() in (*descendants, path.resolve()):
             raise RankscopeError(f"{path}: `extends` leads in a circle. Remove one of them.")
         site = overlay(load(parent, (*descendants, path.resolve())), site)
     return site.model_copy(update={"name": name})

@@ -17,7 +17,7 @@ from pydantic import (
 from rankscope._pipeline.campaign.documents import Document, Key, nearest
 from rankscope._pipeline.campaign.folder import Mode
 from rankscope._pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
-from rankscope._pipeline.campaign.sites import Resources
+from rankscope._pipeline.campaign.sites import SBATCH_NAMES, Resources
 from rankscope._pipeline.campaign.values import (
     VARIABLE_NAME,
     Amount,
@@ -211,6 +211,9 @@ def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
         if typed is None:
             continue
         name = str(key[-1])
+        if name in SBATCH_NAMES and "sbatch" in values:
+            # `false` takes out an option that the file may have.
+            values["sbatch"] = [*_sbatch_lines(values["sbatch"]), f"{SBATCH_NAMES[name]}=false"]
         if name == "sbatch" and name in values:
             values[name] = _sbatch_lines(values[name]) + typed
         elif name == "profiler_options" and isinstance(values.get(name), dict):
