@@ -52,7 +52,7 @@ _NATIVE = "For a program without Python, set `native: true`."
 
 
 def read_record(path: Path) -> RankRecord | None:
-    with suppress(OSError, msgspec.DecodeError):
+    with suppress(OSError, UnicodeDecodeError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=RankRecord)
     return None
 

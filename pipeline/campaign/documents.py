@@ -112,6 +112,9 @@ def _value(node: yaml.Node, key: Key, document: Document) -> Any:
             document.places[*key, index] = f"{document.name}:{item.start_mark.line + 1}"
         return [_value(item, (*key, index), document) for index, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
+        if re.search(r"[\0\ud800-\udfff]", node.value):
+            remedy = "Use single quotes, in which a backslash is only a backslash."
+            raise document.mistake(key, f"holds a character that no program can be given. {remedy}")
         return node.value
     if node.flow_style and len(node.value) == 1 and node.value[0][1].value == "":
         return f"{{{node.value[0][0].value}}}"  # an unquoted placeholder, such as {run_dir}

@@ -101,6 +101,24 @@ def is_campaign(folder: Path) -> bool:
     return (folder / "campaign.json").is_file() and (folder / "runs").is_dir()
 
 
+class _Marker(msgspec.Struct):
+    format_version: int
+
+
+def check_format(folder: Path) -> None:
+    """A later release's records would be misread, and rewritten without what we do not know."""
+    path = folder / "campaign.json"
+    try:
+        version = msgspec.json.decode(path.read_bytes(), type=_Marker).format_version
+    except (OSError, msgspec.DecodeError):
+        return  # The runs can be read without it.
+    if version > FORMAT_VERSION:
+        raise RankscopeError(
+            f"{path}: has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade rankscope."
+        )
+
+
 def run_folder(folder: Path, name: str) -> Path:
     return folder / "runs" / name
 
@@ -137,10 +155,11 @@ def write_run(folder: Path, run: RunRecord) -> None:
 
 
 def read_runs(folder: Path) -> list[RunRecord]:
+    check_format(folder)
     runs = []
     for path in folder.glob("runs/*/run.json"):
         try:
             runs.append(msgspec.json.decode(path.read_bytes(), type=RunRecord))
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
             raise RankscopeError(f"{path}: unreadable run record ({error}).") from error
     return sorted(runs, key=lambda run: (run.config, run.ranks, run.profiler, run.repeat))

@@ -10,7 +10,13 @@ from pydantic import ValidationError
 
 from rankscope._base import atomic
 from rankscope._pipeline.campaign import launchers, placeholders, programs
-from rankscope._pipeline.campaign.folder import FORMAT_VERSION, RunRecord, is_campaign, run_folder
+from rankscope._pipeline.campaign.folder import (
+    FORMAT_VERSION,
+    RunRecord,
+    check_format,
+    is_campaign,
+    run_folder,
+)
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import Campaign
 from rankscope._pipeline.campaign.values import Section
@@ -96,6 +102,7 @@ def is_recording(folder: Path) -> bool:
 
 
 def load(folder: Path) -> Plan:
+    check_format(folder)
     path = folder / "campaign.json"
     try:
         return Plan.model_validate_json(path.read_bytes())

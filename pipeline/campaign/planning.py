@@ -1,6 +1,7 @@
 """From what the user typed to a plan, refusing what would waste an allocation."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -20,10 +21,11 @@ from rankscope._pipeline.campaign.documents import Document, nearest
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.sites import Resources, Site
 from rankscope._pipeline.campaign.spec import Budget, Campaign, SettingError
-from rankscope._pipeline.campaign.values import VARIABLE_NAME
+from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
 from rankscope.errors import RankscopeError
 
 DEFAULT_TIME = timedelta(minutes=30)
+_ASSIGNMENT = re.compile(f"{VARIABLE_NAME.pattern}=")
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,19 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
     """`home` is the folder against which the document's relative paths are read."""
     try:
         campaign = _lift_assignments(document.validate(Campaign))
+        _refuse_slurm_commands(campaign)
         site = _site(campaign, home)
         folder = _folder(out, campaign, site)
         notes: list[str] = []
         plan = Plan(
             campaign=campaign,
             site=site,
-            workdir=(home / Path(campaign.workdir or ".").expanduser()).resolve(),
+            workdir=(home / with_home(campaign.workdir or ".")).resolve(),
             ranks_per_node=_ranks_per_node(campaign, site, in_allocation),
             variables=_variables(campaign, site, notes),
             job_name=f"rankscope-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}",
         )
+        _check_encoding(folder, plan)
         _check_placeholders(plan)
         _check_sizes(plan)
         _check_command(plan)
@@ -75,12 +79,21 @@ def corrected(plan: Plan, flags: Document) -> Plan:
 def _lift_assignments(campaign: Campaign) -> Campaign:
     """Move a leading NAME=value to `env`, where a PYTHONPATH cannot displace capture's."""
     command, env = list(campaign.command), dict(campaign.env)
-    if command[0] == "env" and "=" in "".join(command[1:2]):
+    if command[0] == "env" and _ASSIGNMENT.match("".join(command[1:2])):
         del command[0]
-    while len(command) > 1 and re.match(f"{VARIABLE_NAME.pattern}=", command[0]):
+    while len(command) > 1 and _ASSIGNMENT.match(command[0]):
         name, _, value = command.pop(0).partition("=")
         env[name] = value
     return campaign.model_copy(update={"command": command, "env": env})
+
+
+def _refuse_slurm_commands(campaign: Campaign) -> None:
+    if (program := Path(campaign.command[0]).name) in ("srun", "sbatch"):
+        raise SettingError(
+            ("command",),
+            f"rankscope calls {program} itself, so give only the program. To profile a job "
+            "script that you already have, put `rankscope record` in it.",
+        )
 
 
 def _site(campaign: Campaign, home: Path) -> Site:
@@ -133,6 +146,13 @@ def _variables(campaign: Campaign, site: Site, notes: list[str]) -> dict[str, st
 
 def _brings_software(site: Site) -> bool:
     return bool(site.modules or site.prologue or site.container or "PATH" in site.env)
+
+
+def _check_encoding(folder: Path, plan: Plan) -> None:
+    """Python holds other bytes of a path, an argument or a variable as surrogates."""
+    saved = json.dumps([folder, plan.model_dump()], default=str, ensure_ascii=False)
+    if found := re.search(r'[^"]*[\ud800-\udfff][^"]*', saved):
+        raise RankscopeError(f"{found[0]!r} is not UTF-8, so no campaign can hold it. Change it.")
 
 
 def _check_placeholders(plan: Plan) -> None:

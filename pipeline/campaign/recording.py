@@ -76,10 +76,11 @@ def _config(folder: Path, command: list[str], given: str) -> str:
 
 def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRecord:
     env, place = os.environ, launched_as(os.environ)
+    as_text = [os.fsencode(word).decode(errors="replace") for word in command]
     run = RunRecord(
         name=_run_name(place.size),
-        config=_config(folder, command, config) if place.rank == 0 else config,
-        command=redaction.redacted_command(command, env),
+        config=_config(folder, as_text, config) if place.rank == 0 else config,
+        command=redaction.redacted_command(as_text, env),
         ranks=place.size,
         nodes=int(env.get("SLURM_STEP_NUM_NODES") or env.get("SLURM_JOB_NUM_NODES") or 1),
         profiler=profiler,

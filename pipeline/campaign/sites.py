@@ -23,6 +23,7 @@ from rankscope._pipeline.campaign.values import (
     Section,
     Variables,
     Words,
+    with_home,
 )
 from rankscope.errors import RankscopeError
 
@@ -34,7 +35,7 @@ SBATCH_NAMES = {
     "constraint": "constraint",
     "memory": "mem",
 }
-"""The settings that can also be written under `sbatch`, which then counts, and their names there."""
+"""Settings that can also be written under `sbatch`, and their names there."""
 
 
 class Container(Section):
@@ -206,11 +207,11 @@ def default_name() -> str:
 def as_typed_here(name: str) -> str:
     """A file named by a flag is relative to the working folder, not to the campaign file."""
     is_file = name not in known() and ("." in name or "/" in name or Path(name).is_file())
-    return str(Path(name).expanduser().absolute()) if is_file else name
+    return str(with_home(name).absolute()) if is_file else name
 
 
 def find(name: str, beside: Path) -> Path:
-    path = beside / Path(name).expanduser()
+    path = beside / with_home(name)
     sites = known()
     if name in sites:
         return sites[name]

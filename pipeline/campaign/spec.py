@@ -10,7 +10,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
-    field_validator,
     model_validator,
 )
 
@@ -173,16 +172,6 @@ class Campaign(Resources):
     """For inference: the longest that a batch may take."""
     trackers: bool = False
     """Leave experiment trackers on."""
-
-    @field_validator("command")
-    @classmethod
-    def _is_not_srun(cls, command: list[str]) -> list[str]:
-        if command[0] in ("srun", "sbatch"):
-            raise ValueError(
-                f"rankscope calls {command[0]} itself, so give only the program. To profile a job "
-                "script that you already have, put `rankscope record` in it."
-            )
-        return command
 
     @property
     def patience(self) -> timedelta | None:

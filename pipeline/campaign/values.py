@@ -2,10 +2,20 @@
 
 import re
 import shlex
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 Item = TypeVar("Item")
 
@@ -39,18 +49,20 @@ class Section(BaseModel):
 
 
 def _duration(typed: Any) -> Any:
-    if not isinstance(typed, str) or typed.startswith("P"):  # ISO 8601, as a saved plan has it
+    if not isinstance(typed, str):
         return typed
     text = typed.strip().lower()
-    if match := _SLURM_TIME.fullmatch(text):
+    seconds: float = 0
+    if typed.startswith("P"):  # ISO 8601, as a saved plan has it
+        with suppress(ValidationError):
+            seconds = TypeAdapter(timedelta).validate_python(typed).total_seconds()
+    elif match := _SLURM_TIME.fullmatch(text):
         parts = [int(part) for part in match[2].split(":")]
         units = "hms" if match[1] or len(parts) == 3 else "ms"
-        seconds: float = int(match[1] or 0) * _UNIT_S["d"]
+        seconds = int(match[1] or 0) * _UNIT_S["d"]
         seconds += sum(part * _UNIT_S[unit] for part, unit in zip(parts, units, strict=False))
     elif re.fullmatch(f"(?:{_TIME_PART})+", text):
         seconds = sum(float(n) * _UNIT_S[unit[0]] for n, unit in re.findall(_TIME_PART, text))
-    else:
-        seconds = 0
     if not 0 < seconds <= 365 * _UNIT_S["d"]:
         raise ValueError(f"`{typed}` is not a length of time. Write 90s, 30m, 2h or 1:30:00.")
     return timedelta(seconds=seconds)
@@ -84,6 +96,14 @@ def split_words(text: str) -> list[str]:
         return shlex.split(text.replace("\\\n", " "))
     except ValueError as error:
         raise ValueError(f"{str(error).lower()} in `{text}`. Close the quote.") from error
+
+
+def with_home(typed: str) -> Path:
+    """As in a shell, the `~name` of an unknown user stays as it is."""
+    try:
+        return Path(typed).expanduser()
+    except RuntimeError:
+        return Path(typed)
 
 
 def _words(typed: Any) -> Any:

@@ -48,7 +48,7 @@ class Verification:
         path = self.folder / "agenda.json"
         try:
             return msgspec.json.decode(path.read_bytes(), type=Agenda)
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
             raise RankscopeError(f"{path}: unreadable ({error}). Delete its folder.") from error
 
     def row(self) -> RunRecord:

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._pipeline.campaign import documents, plan, planning
+from rankscope._pipeline.campaign import documents, driver, plan, planning
+from rankscope._pipeline.campaign.folder import read_runs
 from rankscope.errors import RankscopeError
 from tests.nsys_tool import path_with_nsys
 
@@ -33,6 +34,10 @@ def runs(drafted):
         (BASE + "repeats: 0", ":4: repeats: should be greater than or equal to 1, not `0`"),
         (BASE + "time: soon", ":4: time: `soon` is not a length of time"),
         (BASE + "time: 0", ":4: time: `0` is not a length of time"),
+        (BASE + "time: PT0S", ":4: time: `PT0S` is not a length of time"),
+        (BASE + "workdir: ~nobody-here/x", ":4: workdir: there is no folder"),
+        (BASE + "site: ~nobody-here/x.yaml", ":4: site: there is no site file"),
+        (BASE + 'workdir: "a\\0"', ":4: workdir: holds a character that no program can be given"),
         (BASE + "sbatch: [-N 4]", ":4: sbatch: rankscope sets --nodes itself"),
         (
             BASE + "batch_size: 9\nscaling: strong",
@@ -51,6 +56,8 @@ def runs(drafted):
         (BASE.replace("solver", "slover"), ":1: command: there is no slover.py in"),
         (BASE.replace("python", "pyhton"), ":1: command: `pyhton` is not a program"),
         (BASE.replace("python", "srun python"), ":1: command: rankscope calls srun itself"),
+        (BASE.replace("python", "A=1 srun python"), ":1: command: rankscope calls srun itself"),
+        (BASE.replace("python", "/bin/srun python"), ":1: command: rankscope calls srun itself"),
         (BASE.replace("python", "torchrun --nproc_per_node=2"), "Write {ranks_per_node} there"),
         ("matrix:\n  ranks: 1", ": command: is missing"),
         ("", ": expected one set of `key: value` lines"),
@@ -114,6 +121,35 @@ def test_yaml_guesses_no_types_for_the_users_own_values(draft):
 def test_files_as_people_save_them_read_alike(draft, saved):
     found = [(run.ranks, run.command) for run in runs(draft(saved))]
     assert found == [(1, ["python", "solver.py"]), (2, ["python", "solver.py"])]
+
+
+@pytest.mark.parametrize(
+    ("start", "kept", "env"),
+    [
+        ("A=1 B=x=y", [], {"A": "1", "B": "x=y"}),
+        ("env A=1", [], {"A": "1"}),
+        ("env --unset=A", ["env", "--unset=A"], {}),
+    ],
+)
+def test_leading_assignments_become_variables(draft, start, kept, env):
+    drafted = draft(BASE.replace("python", f"{start} python")).plan
+    assert (drafted.campaign.command, drafted.site.env) == ([*kept, "python", "solver.py"], env)
+
+
+@pytest.mark.parametrize("place", ["command", "variable", "out"])
+def test_bytes_that_are_no_utf8_are_refused_before_anything_is_written(project, monkeypatch, place):
+    texts = {"command": "a", "variable": "a", "out": "a", place: "caf\udce9"}
+    monkeypatch.setenv("NCCL_DEBUG_FILE", texts["variable"])
+    typed = {"command": ["python", "solver.py", texts["command"]], "matrix": {"ranks": "1"}}
+    with pytest.raises(RankscopeError, match=r"caf\\udce9.* is not UTF-8"):
+        planning.draft(documents.Document("", typed), project.folder, Path(texts["out"]), False)
+
+
+def test_a_folder_of_a_later_format_is_neither_read_nor_resumed(draft, project):
+    driver.create(project.out, draft(BASE).plan.model_copy(update={"format_version": 2}))
+    for read in (plan.load, read_runs):
+        with pytest.raises(RankscopeError, match=r"format 2, .* Upgrade rankscope"):
+            read(project.out)
 
 
 def test_every_combination_is_a_run(draft, project):

@@ -158,7 +158,7 @@ def test_a_recording_that_meets_its_time_limit_keeps_its_measurement(project):
 
 
 def test_record_keeps_the_commands_status_and_runs_it_even_without_a_folder(project):
-    command = ["--", sys.executable, "-c", "print('ran'); raise SystemExit(7)"]
+    command = ["--", sys.executable, "-c", "print('ran'); raise SystemExit(7)", "caf\udce9"]
     assert project.cli("record", "--out", "out", *command, status=7).stdout == "ran\n"
     assert "crash" in project.cli("status", "out").stdout
     done = project.cli("record", "--out", "solver.py/out", *command, status=7)

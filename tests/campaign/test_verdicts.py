@@ -50,6 +50,14 @@ def test_a_rank_that_left_early_is_named_beside_the_one_that_missed_it(attempt):
     assert diagnosis.of_attempt(attempt, 1, None).reason.endswith("had already ended on rank 1.")
 
 
+def test_a_record_with_damaged_bytes_counts_as_missing(attempt):
+    record(attempt, 0)
+    record(attempt, 1)
+    path = attempt.ranks / "rank1.record.json"
+    path.write_bytes(path.read_bytes().replace(b"n1", b"\xff1"))
+    assert diagnosis.of_attempt(attempt, 0, None).cause == "no_capture"
+
+
 def test_a_gpu_out_of_memory_is_named(attempt):
     fail(attempt, "rank0", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB")
     assert diagnosis.of_attempt(attempt, 1, None).cause == "out_of_memory"
