@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from rankscope._pipeline.campaign.documents import Document, Key, nearest
+from rankscope._pipeline.campaign.documents import Key, nearest
 from rankscope._pipeline.campaign.folder import Mode
 from rankscope._pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
-from rankscope._pipeline.campaign.sites import SBATCH_NAMES, Resources
+from rankscope._pipeline.campaign.sites import Resources
 from rankscope._pipeline.campaign.values import (
     VARIABLE_NAME,
     Amount,
@@ -28,11 +28,9 @@ from rankscope._pipeline.campaign.values import (
     Texts,
     split_words,
 )
-from rankscope._pipeline.capture.profilers import PROFILERS
 
 Launcher = Literal["tasks", "mpi", "node", "once"]
 
-_FLAGS = {"profilers": "--profiler", "node_hours": "--budget"}
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?(&\d)?|<")
 _WORD_PROCESSED = re.compile("(?:^|[ =])[\u2018\u201c]|(?:^| )[\u2013\u2014]\\w|\u00a0")
 
@@ -177,47 +175,3 @@ class Campaign(Resources):
     def patience(self) -> timedelta | None:
         """A training that runs to its end may be silent for long, so by default it is let be."""
         return self.hang_after or (timedelta(minutes=10) if self.window.stop else None)
-
-
-def _sbatch_lines(typed: Any) -> list[Any]:
-    if isinstance(typed, dict):
-        return [shlex.quote(f"{name}={value}") for name, value in typed.items()]
-    return typed if isinstance(typed, list) else [typed]
-
-
-def _option_lines(in_file: dict[str, Any], flags: list[str]) -> list[str]:
-    """The flags' options for a profiler replace the file's."""
-    flagged = {re.split(r"\W", flag)[0] for flag in flags}
-    kept = {name: text for name, text in in_file.items() if name not in flagged}
-    texts = {k: shlex.join(map(str, v)) if isinstance(v, list) else v for k, v in kept.items()}
-    return [*(f"{name}={text}" for name, text in texts.items()), *flags]
-
-
-def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
-    """Lay flags over a campaign file, or over an empty document for the flag form."""
-    values, places = dict(document.values), dict(document.places)
-    for key, typed in flags.items():
-        if typed is None:
-            continue
-        name = str(key[-1])
-        if name in SBATCH_NAMES and "sbatch" in values:
-            # `false` takes out an option that the file may have.
-            values["sbatch"] = [*_sbatch_lines(values["sbatch"]), f"{SBATCH_NAMES[name]}=false"]
-        if name == "sbatch" and name in values:
-            values[name] = _sbatch_lines(values[name]) + typed
-        elif name == "profiler_options" and isinstance(values.get(name), dict):
-            values[name] = _option_lines(values[name], typed)
-        elif name == "profilers" and isinstance(options := values.get("profiler_options"), dict):
-            # The file's options for the profilers that the flag leaves out are no mistake.
-            unused = set(PROFILERS) - set(re.findall(r"\w+", typed))
-            values["profiler_options"] = {k: v for k, v in options.items() if k not in unused}
-            values[name] = typed
-        elif len(key) == 1:
-            values[name] = typed
-        elif isinstance(section := values.get(str(key[0]), {}), dict):
-            # Either flag for the sizes replaces the file's sizes.
-            kept = {k: v for k, v in section.items() if k not in ("ranks", "nodes")}
-            values[str(key[0])] = kept | {name: typed}
-        places = {old: place for old, place in places.items() if old[: len(key)] != key}
-        places[key] = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-    return Document(document.name, values, places)

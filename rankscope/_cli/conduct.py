@@ -15,7 +15,15 @@ import typer
 from rankscope._base.engine import on_login_node
 from rankscope._cli.report import publish
 from rankscope._cli.terminal import say, warn
-from rankscope._pipeline.campaign import cost, driver, follow_up, planning, scripts, slurm, spec
+from rankscope._pipeline.campaign import (
+    cost,
+    driver,
+    follow_up,
+    overrides,
+    planning,
+    scripts,
+    slurm,
+)
 from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.documents import Document, Key
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
@@ -68,7 +76,7 @@ def corrected(
         ("sbatch",): sbatch,
         ("budget", "node_hours"): budget,
     }
-    return planning.corrected(plan, spec.with_flags(Document("the command line", {}), flags))
+    return planning.corrected(plan, overrides.with_flags(Document("the command line", {}), flags))
 
 
 def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:

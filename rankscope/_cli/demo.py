@@ -14,7 +14,7 @@ def demo(out: options.Out = None, site: options.Site = None) -> None:
     """
     import rankscope
     from rankscope._cli import conduct
-    from rankscope._pipeline.campaign import documents, sites, spec
+    from rankscope._pipeline.campaign import documents, overrides, sites, spec
 
     if find_spec("torch") is None:
         raise RankscopeError("The demo trains with PyTorch. Install it: pip install torch")
@@ -25,4 +25,6 @@ def demo(out: options.Out = None, site: options.Site = None) -> None:
         ("command",): [sys.executable, *arguments],
         ("site",): sites.as_typed_here(site or "local"),
     }
-    conduct.start(spec.with_flags(document, flags), path.parent, out, dry_run=False, detach=False)
+    conduct.start(
+        overrides.with_flags(document, flags), path.parent, out, dry_run=False, detach=False
+    )

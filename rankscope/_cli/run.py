@@ -50,7 +50,7 @@ def run(
     rankscope run campaign.yaml --site perlmutter --account m1234 --detach
     """
     from rankscope._cli import conduct
-    from rankscope._pipeline.campaign import documents, sites, spec
+    from rankscope._pipeline.campaign import documents, overrides, sites
 
     words = words or []
     if ranks and nodes:
@@ -85,4 +85,4 @@ def run(
         ("sbatch",): sbatch,
         ("budget", "node_hours"): budget,
     }
-    conduct.start(spec.with_flags(document, flags), home, out, dry_run, detach)
+    conduct.start(overrides.with_flags(document, flags), home, out, dry_run, detach)

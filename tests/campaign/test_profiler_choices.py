@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._pipeline.campaign import documents, profiler_values, spec
+from rankscope._pipeline.campaign import documents, overrides, profiler_values
 from rankscope._pipeline.campaign.wrapping import Program, Wrapping
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
@@ -51,7 +51,9 @@ def test_a_tool_that_modules_may_bring_is_left_to_the_job(draft):
 def test_flags_replace_the_files_profilers_and_their_options():
     in_file = {"profiler_options": {"nsys": "-s none", "vtune": "-q", "gprof": ["-p", "a b"]}}
     flags = {("profilers",): "nsys,gprof", ("profiler_options",): ["nsys=-t 'c d'"]}
-    typed = spec.with_flags(documents.Document("file", in_file), flags).values["profiler_options"]
+    typed = overrides.with_flags(documents.Document("file", in_file), flags).values[
+        "profiler_options"
+    ]
     assert profiler_values.options(typed) == {"gprof": ["-p", "a b"], "nsys": ["-t", "c d"]}
 
 
