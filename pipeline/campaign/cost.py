@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rankscope._base.wording import counted
 from rankscope._pipeline.campaign import slurm
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.campaign.plan import Plan
@@ -49,7 +50,7 @@ def charge(cost: Cost, plan: Plan) -> str:
 
 
 def statement(plan: Plan, runs: list[RunRecord]) -> str:
-    count = f"{len(runs)} run{'s' * (len(runs) != 1)}"
+    count = counted(len(runs), "run")
     if plan.is_local:
         return f"{count} on this machine, one at a time."
     cost, site, retries = at_most(plan, runs), plan.site, plan.campaign.retries

@@ -209,7 +209,7 @@ def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
     with locked(folder):
         _lay_out(folder, plan)
         if not plan.is_local:
-            slurm.cancel(live_jobs(scripts.follow_up_name(plan)))
+            slurm.cancel(slurm.live_jobs(scripts.follow_up_name(plan)))
         for run in _refresh(folder, plan):
             if run.is_active:
                 Attempt.of(folder, run).cancel_request.touch()
@@ -217,12 +217,12 @@ def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
                 reason = "The run was cancelled before it started."
                 write_run(folder, run.but(state="cancelled", cause="cancelled", reason=reason))
         if not plan.is_local:
-            slurm.cancel([job.id for job in slurm.jobs(plan.job_name) if job.state == "PENDING"])
+            slurm.cancel_pending(plan.job_name)
     # scancel sends the ranks SIGTERM, on which many save a checkpoint over a good one. So the
     # supervisors get the first turn.
     _await_the_end(folder, plan, patience_s / 2)
     if not plan.is_local:
-        slurm.cancel(live_jobs(plan.job_name))
+        slurm.cancel(slurm.live_jobs(plan.job_name))
     return _await_the_end(folder, plan, patience_s / 2)
 
 
@@ -231,7 +231,3 @@ def _await_the_end(folder: Path, plan: Plan, seconds: float) -> list[RunRecord]:
     while any(run.is_active for run in refresh(folder, plan)) and time.monotonic() < deadline:
         time.sleep(1)
     return read_runs(folder)
-
-
-def live_jobs(name: str) -> list[str]:
-    return [job.id for job in slurm.jobs(name) if not job.has_ended]

@@ -61,8 +61,8 @@ def submit(folder: Path, plan: Plan) -> str:
     name = scripts.follow_up_name(plan)
     while True:
         try:
-            slurm.cancel([job.id for job in slurm.jobs(name) if job.state == "PENDING"])
-            after = driver.live_jobs(plan.job_name)
+            slurm.cancel_pending(name)
+            after = slurm.live_jobs(plan.job_name)
             return _submit(scripts.follow_up_request(folder, plan, after), plan)
         except slurm.UnreachableError:
             if _is_attended():
@@ -88,5 +88,5 @@ def _submit(request: slurm.Request, plan: Plan) -> str:
 
 
 def wait(plan: Plan) -> None:
-    while driver.live_jobs(scripts.follow_up_name(plan)):
+    while slurm.live_jobs(scripts.follow_up_name(plan)):
         time.sleep(_PAUSE_S / 4)

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from rankscope._base import atomic
-from rankscope._pipeline.campaign import launchers, placeholders, programs
+from rankscope._pipeline.campaign import placeholders, programs
 from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
@@ -50,10 +50,13 @@ class Plan(Section):
         return [*self.campaign.command, *self.site.env.values()]
 
     @property
+    def shares_output(self) -> bool:
+        """All runs write where the script does by itself."""
+        return "run_dir" not in placeholders.used(self.templates)
+
+    @property
     def one_at_a_time(self) -> bool:
-        if self.campaign.parallel is None:
-            return "run_dir" not in placeholders.used(self.templates)
-        return not self.campaign.parallel
+        return self.shares_output if self.campaign.parallel is None else not self.campaign.parallel
 
     @property
     def cpus_per_rank(self) -> int | None:
@@ -78,9 +81,7 @@ class Plan(Section):
         campaign, path = self.campaign, self.variables.get("PATH")
         first = {name: values[0] for name, values in campaign.matrix.parameters.items()}
         command = [placeholders.fill(word, first) for word in campaign.command]
-        style = campaign.launcher or launchers.style(campaign.command, self.workdir)
-        if not campaign.launcher and style == "tasks":
-            style = "mpi" if programs.links_mpi(command, self.workdir, path) else style
+        style = campaign.launcher or programs.launch_style(command, self.workdir, path)
         return Program(command, self.workdir, path, style, campaign.native)
 
     def wrapping(self, profiler: str, ranks: int) -> Wrapping:
@@ -90,6 +91,10 @@ class Plan(Section):
             chosen = [rank for rank in campaign.profiled_ranks if rank < ranks]
         options = campaign.profiler_options.get(profiler, [])
         return Wrapping(self.program, PROFILERS[profiler], options, chosen)
+
+
+def job_name_for(folder: Path) -> str:
+    return f"rankscope-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}"
 
 
 def save(folder: Path, plan: Plan) -> None:
@@ -122,7 +127,7 @@ def output_folder(folder: Path, name: str) -> Path:
     return run_folder(folder, name) / "output"
 
 
-def placeholder_values(folder: Path, plan: Plan, run: RunRecord) -> dict[str, str]:
+def placeholder_values(folder: Path, run: RunRecord) -> dict[str, str]:
     values = {
         "run_dir": str(output_folder(folder, run.name)),
         "nodes": str(run.nodes),
@@ -132,6 +137,11 @@ def placeholder_values(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
     if run.samples_per_step:
         values["batch_size"] = str(run.samples_per_step // run.ranks)
     return values | run.parameters
+
+
+def with_command(folder: Path, plan: Plan, run: RunRecord) -> RunRecord:
+    values = placeholder_values(folder, run)
+    return run.but(command=[placeholders.fill(word, values) for word in plan.campaign.command])
 
 
 def expand(folder: Path, plan: Plan) -> list[RunRecord]:
@@ -166,8 +176,7 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
             advice=plan.site.advice.as_data(),
             latency_limit_ms=campaign.latency_limit_ms,
         )
-        values = placeholder_values(folder, plan, run)
-        runs.append(run.but(command=[placeholders.fill(w, values) for w in campaign.command]))
+        runs.append(with_command(folder, plan, run))
     return runs
 
 

@@ -1,6 +1,5 @@
 """From what the user typed to a plan, refusing what would waste an allocation."""
 
-import hashlib
 import json
 import os
 import re
@@ -18,7 +17,7 @@ from rankscope._pipeline.campaign import (
     slurm,
 )
 from rankscope._pipeline.campaign.documents import Document, nearest
-from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.campaign.plan import Plan, job_name_for
 from rankscope._pipeline.campaign.sites import Resources, Site
 from rankscope._pipeline.campaign.spec import Budget, Campaign, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
@@ -50,7 +49,7 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
             workdir=(home / with_home(campaign.workdir or ".")).resolve(),
             ranks_per_node=_ranks_per_node(campaign, site, in_allocation),
             variables=_variables(campaign, site, notes),
-            job_name=f"rankscope-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}",
+            job_name=job_name_for(folder),
         )
         _check_encoding(folder, plan)
         _check_placeholders(plan)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from rankscope._pipeline.campaign import launchers
+from rankscope._pipeline.campaign.spec import Launcher
 
 _ELF = b"\x7fELF"
 _HEAD_BYTES = 1 << 20
@@ -98,6 +99,11 @@ def in_script(command: list[str], workdir: Path, path: str | None) -> list[Path]
     return [file.absolute() for file in found if file and _is_application(file)]
 
 
-def links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
+def launch_style(command: list[str], workdir: Path, path: str | None) -> Launcher:
+    style = launchers.style(command, workdir)
+    return "mpi" if style == "tasks" and _links_mpi(command, workdir, path) else style
+
+
+def _links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
     files = [executable(command, workdir, path), *in_script(command, workdir, path)]
     return any(_MPI_LIBRARY.search(head(file)) for file in files)

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from rankscope._base import atomic
-from rankscope._pipeline.campaign import diagnosis, launchers, logs, profiles, programs, redaction
+from rankscope._pipeline.campaign import diagnosis, logs, profiles, programs, redaction
 from rankscope._pipeline.campaign.attempt import Outcome, this_host
 from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
@@ -103,9 +103,7 @@ def wrapping_for(
     command: list[str], profiler: str, options: list[str], chosen: list[int] | None, cap: int
 ) -> Wrapping:
     here, path, tasks = Path.cwd(), os.environ.get("PATH"), launched_as(os.environ).size
-    style = launchers.style(command, here)
-    if style == "tasks" and programs.links_mpi(command, here, path):
-        style = "mpi"
+    style = programs.launch_style(command, here, path)
     # A launcher's ranks cannot be counted beforehand, so the first ones are profiled.
     ranks = chosen or traced_ranks(tasks, cap) or [*range(cap)]
     return Wrapping(Program(command, here, path, style), PROFILERS[profiler], options, ranks)

@@ -11,6 +11,7 @@ from rankscope._pipeline.campaign.folder import RunRecord, capture_folder, ranks
 from rankscope._pipeline.campaign.plan import Plan, placeholder_values
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import Launcher
+from rankscope._pipeline.campaign.wrapping import Wrapping
 from rankscope._pipeline.capture import deploy, wrapped
 from rankscope._pipeline.capture.settings import Settings
 
@@ -32,14 +33,10 @@ def supervisor_command(attempt: Attempt) -> list[str]:
     return own_command("rankscope._pipeline.campaign.supervisor", attempt.folder)
 
 
-def style(plan: Plan) -> Launcher:
-    return plan.program.style
-
-
-def _tasks(plan: Plan, run: RunRecord) -> tuple[int, int | None]:
+def _tasks(plan: Plan, run: RunRecord, style: Launcher) -> tuple[int, int | None]:
     """Tasks on a node, and the CPUs of each."""
     per_node, cpus = run.ranks // run.nodes, plan.cpus_per_rank
-    return (1, per_node * (cpus or 1)) if style(plan) == "node" else (per_node, cpus)
+    return (1, per_node * (cpus or 1)) if style == "node" else (per_node, cpus)
 
 
 def _placement(site: Site) -> dict[str, str]:
@@ -54,7 +51,7 @@ def _placement(site: Site) -> dict[str, str]:
 
 def run_request(folder: Path, plan: Plan, run: RunRecord) -> slurm.Request:
     site, attempt = plan.site, Attempt.of(folder, run)
-    tasks, cpus = _tasks(plan, run)
+    tasks, cpus = _tasks(plan, run, plan.program.style)
     shifter = site.container if site.container and site.container.kind == "shifter" else None
     wanted = {
         "job-name": plan.job_name,
@@ -126,8 +123,8 @@ def _container(folder: Path, plan: Plan) -> tuple[list[str], list[str]]:
     return [], [container.kind, "exec", *gpus, *binds, *container.options, container.image]
 
 
-def _srun(plan: Plan, run: RunRecord, where: Where) -> list[str]:
-    site, (tasks, cpus) = plan.site, _tasks(plan, run)
+def _srun(plan: Plan, run: RunRecord, where: Where, style: Launcher) -> list[str]:
+    site, (tasks, cpus) = plan.site, _tasks(plan, run, style)
     words = [
         f"--nodes={run.nodes}",
         f"--ntasks={run.nodes * tasks}",
@@ -138,7 +135,7 @@ def _srun(plan: Plan, run: RunRecord, where: Where) -> list[str]:
     ]
     if cpus:
         words.append(f"--cpus-per-task={cpus}")  # since Slurm 22.05, not inherited from sbatch
-    if site.cpu_bind and style(plan) != "node":
+    if site.cpu_bind and style != "node":
         words.append(f"--cpu-bind={site.cpu_bind}")
     if site.mpi:
         words.append(f"--mpi={site.mpi}")
@@ -147,8 +144,10 @@ def _srun(plan: Plan, run: RunRecord, where: Where) -> list[str]:
     return [*words, *site.srun]
 
 
-def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, str]:
-    window, wrapping = plan.campaign.window, plan.wrapping(run.profiler, run.ranks)
+def _capture_variables(
+    folder: Path, plan: Plan, run: RunRecord, wrapping: Wrapping
+) -> dict[str, str]:
+    window = plan.campaign.window
     settings = Settings(
         out_dir=str(ranks_folder(folder, run.name)),
         profiler=run.profiler,
@@ -173,14 +172,14 @@ def _capture_variables(folder: Path, plan: Plan, run: RunRecord) -> dict[str, st
 
 
 def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path, str]:
-    attempt, values = Attempt.of(folder, run), placeholder_values(folder, plan, run)
+    attempt, values = Attempt.of(folder, run), placeholder_values(folder, run)
     command = launchers.complete(plan.campaign.command, run.nodes, attempt.hostfile)
     srun_options, prefix = _container(folder, plan)
-    capture = _capture_variables(folder, plan, run)
+    wrapping = plan.wrapping(run.profiler, run.ranks)
+    capture = _capture_variables(folder, plan, run, wrapping)
     env = ({} if plan.campaign.trackers else _TRACKERS_OFF) | plan.site.env
     # An image may lack bash. Elsewhere dash would drop exported functions, such as `module`.
     shell = "/bin/sh" if plan.site.container else "bash"
-    wrapping = plan.wrapping(run.profiler, run.ranks)
     words = [placeholders.for_shell(word, values) for word in command]
     wrapper = shlex.quote(str(attempt.wrap_script))
     facts = {
@@ -188,7 +187,7 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
         "run": run,
         "attempt": attempt,
         "where": where,
-        "style": style(plan),
+        "style": wrapping.program.style,
         "hides_launcher": launchers.tool(command) is None,
         "program": placeholders.fill(command[0], values),
         "command": " ".join(wrapping.command(words, shell, wrapper)),
@@ -198,7 +197,7 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
         "wrapping": wrapping,
         "place_names": wrapped.PLACE_NAMES,
         "needs_hostfile": str(attempt.hostfile) in command,
-        "srun": shlex.join([*_srun(plan, run, where), *srun_options]),
+        "srun": shlex.join([*_srun(plan, run, where, wrapping.program.style), *srun_options]),
         "task": shlex.join([*prefix, shell, str(attempt.task_script)]),
     }
     scripts = {

@@ -176,6 +176,10 @@ def jobs(name: str) -> list[Job]:
     return [Job(row[0], row[1], row[2], row[3], Path(row[4])) for row in rows if len(row) == 5]
 
 
+def live_jobs(name: str) -> list[str]:
+    return [job.id for job in jobs(name) if not job.has_ended]
+
+
 def nodes_up(partition: str) -> int:
     """Drained nodes count, as they are expected back."""
     rows = map(str.split, _ask("sinfo", "-h", f"--partition={partition}", "-o%D %T").splitlines())
@@ -204,6 +208,10 @@ def time_left_s(job_id: str) -> float | None:
 def cancel(job_ids: list[str]) -> None:
     if job_ids:
         _ask("scancel", "--quiet", *job_ids)
+
+
+def cancel_pending(name: str) -> None:
+    cancel([job.id for job in jobs(name) if job.state == "PENDING"])
 
 
 @functools.cache

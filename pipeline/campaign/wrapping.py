@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -67,7 +68,7 @@ class Wrapping:
     ranks: list[int] | None
     """Those to profile. None is all."""
 
-    @property
+    @cached_property
     def native(self) -> bool:
         return self.program.is_native(self.profiler)
 

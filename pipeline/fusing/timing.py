@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+
+from rankscope._analysis.confidence import margin_of
 
 LEAST_GAIN = 1.05
 """Less than this does not survive a change of machine or of memory layout."""
@@ -38,8 +39,7 @@ def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> Comparison:
     """Geometric means of paired rounds, and Student's 95% interval for their ratio."""
     eager, fused = np.log(eager_us), np.log(fused_us)
     ratios = eager - fused
-    margin = stdtrit(len(ratios) - 1, 0.975) * ratios.std(ddof=1) / math.sqrt(len(ratios))
-    mean = ratios.mean()
+    mean, margin = ratios.mean(), margin_of(ratios)
     return Comparison(
         *map(math.exp, (eager.mean(), fused.mean(), mean, mean - margin, mean + margin))
     )

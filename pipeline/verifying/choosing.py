@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
-from rankscope._pipeline.campaign import placeholders
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
@@ -36,10 +35,6 @@ class Wishes:
     only: Sequence[str] = ()
     numerics: bool = False
     run: str | None = None
-
-
-def shares_output(plan: Plan) -> bool:
-    return "run_dir" not in placeholders.used(plan.templates)
 
 
 def subjects(
@@ -117,7 +112,7 @@ def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> S
         return Subject(run=run, trials=[t.but(obstacle=t.obstacle or _UNTIMED) for t in trials])
     step_s = float(measured.steps_us.mean()) / 1e6
     budget_steps = math.ceil(pacing.PHASE_BUDGET_NS / 1e9 / step_s)
-    if window.warmup is not None and window.timed and window.stop and shares_output(plan):
+    if window.warmup is not None and window.timed and window.stop and plan.shares_output:
         # Such a window may have been set to end before the script saves anything.
         warmup: int | None = window.warmup
         timed = window.timed + (0 if run.profiler == "none" else 1 + window.profiled)

@@ -6,7 +6,7 @@ import re
 import time
 from datetime import timedelta
 
-from rankscope._pipeline.campaign import driver, placeholders, slurm
+from rankscope._pipeline.campaign import driver, slurm
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Where
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs, write_run
@@ -96,9 +96,7 @@ class Launcher:
             gpus=like.gpus,
             changes=changes,
         )
-        values = plans.placeholder_values(self._folder, self._plan, run)
-        command = [placeholders.fill(word, values) for word in self._plan.campaign.command]
-        write_run(self._folder, run.but(command=command))
+        write_run(self._folder, plans.with_command(self._folder, self._plan, run))
         return run.name
 
     def _variables(self, trial: Trial) -> dict[str, str | None]:

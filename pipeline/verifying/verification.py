@@ -10,7 +10,6 @@ cancel          asks it to stop
 outcome.json    how it ended
 """
 
-import hashlib
 import shlex
 import time
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ import msgspec
 from rankscope._base import atomic
 from rankscope._pipeline.campaign import diagnosis, driver, inherited, processes, scripts, slurm
 from rankscope._pipeline.campaign import plan as plans
-from rankscope._pipeline.campaign.attempt import Attempt, Order, Outcome, Where, failure, this_host
+from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, failure, this_host
 from rankscope._pipeline.campaign.folder import RunRecord, locked, read_runs
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.spec import Budget
@@ -97,7 +96,7 @@ class Verification:
 
     def withdraw(self, reason: str) -> None:
         slurm.cancel([job.id for job in self._jobs()])
-        self.holder.write(Outcome(state="failed", cause="refused", reason=reason))
+        self.holder.write(failure("refused", reason))
 
     def _jobs(self) -> list[slurm.Job]:
         if self.holder.order().where != "batch":
@@ -173,7 +172,7 @@ def request(found: Verification, plan: Plan, agenda: Agenda) -> slurm.Request:
 def _plan_of(found: Verification, plan: Plan) -> Plan:
     settings = {"profilers": ["none"], "pilot": False, "probe": False, "retries": 0}
     campaign = plan.campaign.model_copy(update=settings | {"budget": Budget()})
-    name = f"rankscope-{hashlib.sha256(bytes(found.folder)).hexdigest()[:8]}"
+    name = plans.job_name_for(found.folder)
     return plan.model_copy(update={"campaign": campaign, "job_name": name, "verifies": True})
 
 

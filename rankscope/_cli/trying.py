@@ -110,7 +110,7 @@ def _listing(agenda: Agenda, plan: Plan) -> list[str]:
             about = f" ({', '.join(remarks)})" if remarks else ""
             lines.append(f"  {'skip' if trial.obstacle else 'try '}  {trial.name}{about}")
             lines += [f"          {line}" for line in [*trial.lines, trial.obstacle] if line]
-    if agenda.runs and choosing.shares_output(plan):
+    if agenda.runs and plan.shares_output:
         lines.append(
             "note: the command has no {run_dir}, so whatever the script saves in the steps that a "
             "trial takes goes to its usual place."
