@@ -6,8 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .clock import on_gpu
@@ -62,16 +60,6 @@ def describe(device: Any) -> dict[str, Any]:
         if on_gpu(device):
             context["device_name"] = torch.cuda.get_device_name(device)
     return context
-
-
-def gloo_threads() -> list[int]:
-    """A trace does not name a gloo collective's group, but groups start their threads in order."""
-    threads = []
-    for comm in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):
-            if comm.read_text().strip() == "pt_gloo_runloop":
-                threads.append(int(comm.parent.name))
-    return sorted(threads)
 
 
 def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:

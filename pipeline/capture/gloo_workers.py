@@ -1,4 +1,4 @@
-"""Lets gloo's workers close their records before the profiler is stopped.
+"""gloo's worker threads, which must close their records before the profiler is stopped.
 
 A worker wakes the training first and ends its record second (`finishWorkGloo`). If the profiler
 stops in between, the worker writes into freed memory, and the process may abort at any later time.
@@ -7,21 +7,30 @@ stops in between, the worker writes into freed memory, and the process may abort
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from pathlib import Path
-
-from .context import gloo_threads
 
 _POLL_S = 0.002
 _QUIET_POLLS = 3
 _LONGEST_S = 2.0
 
 
+def gloo_threads() -> list[int]:
+    """A trace does not name a gloo collective's group, but groups start their threads in order."""
+    found = []
+    for comm in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):
+            if comm.read_text().strip() == "pt_gloo_runloop":
+                found.append(int(comm.parent.name))
+    return sorted(found)
+
+
 def let_finish() -> None:
-    threads, quiet = gloo_threads(), 0
+    workers, quiet = gloo_threads(), 0
     deadline = time.monotonic() + _LONGEST_S
-    while threads and quiet < _QUIET_POLLS and time.monotonic() < deadline:
+    while workers and quiet < _QUIET_POLLS and time.monotonic() < deadline:
         time.sleep(_POLL_S)
-        quiet = 0 if any(map(_is_running, threads)) else quiet + 1
+        quiet = 0 if any(map(_is_running, workers)) else quiet + 1
 
 
 def _is_running(thread: int) -> bool:

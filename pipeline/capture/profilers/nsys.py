@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..clock import synchronize
-from ..context import gloo_threads
+from ..gloo_workers import gloo_threads
 from ..imports import after_import
 from ..recorders import ToolProfile
 from ..settings import Settings

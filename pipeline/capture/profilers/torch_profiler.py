@@ -1,6 +1,106 @@
 """torch.profiler, which runs inside the rank."""
 
-from ..kineto import Kineto
+from __future__ import annotations
+
+import gzip
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from ..clock import on_gpu
+from ..files import copy, staging_folder
+from ..gloo_workers import gloo_threads, let_finish
+from ..recorders import Profile
+from ..settings import Settings
 from .description import Profiler
+
+_BLOCK_BYTES = 1 << 20
+
+
+class Kineto(Profile):
+    def __init__(self, settings: Settings, target: Path) -> None:
+        super().__init__(settings, target)
+        self.uses_torch_profiler = True
+        self._device: Any = None
+        self._profile: Any = None
+        self._started = False
+        self._range: Any = None
+
+    def prepare_whole(self) -> None:
+        self.prepare(None, any_gpu=True)
+
+    def prepare(self, device: Any, any_gpu: bool = False) -> None:
+        profiler = sys.modules["torch"].profiler
+        activities = [profiler.ProfilerActivity.CPU]
+        if on_gpu(device) or (any_gpu and sys.modules["torch"].cuda.device_count()):
+            activities.append(profiler.ProfilerActivity.CUDA)
+        self._device = device
+        with self._calling():
+            profile = profiler.profile(
+                activities=activities,
+                record_shapes=self._settings.record_shapes,
+                with_stack=self._settings.with_stack,
+                profile_memory=self._settings.profile_memory,
+            )
+            profile.prepare_trace()
+        self._profile, self.active = profile, True
+
+    def begin_step(self, step: int) -> None:
+        self._start()
+        self._range = sys.modules["torch"].profiler.record_function(f"ProfilerStep#{step}")
+        self._range.__enter__()
+
+    def end_step(self) -> None:
+        self._range.__exit__(None, None, None)
+        self._range = None
+
+    def finish(self, keep: bool) -> None:
+        if self._profile is None:
+            return
+        # Both ends of the window, as groups may be made in it, or be gone when the script ends.
+        self.gloo_threads = sorted({*self.gloo_threads, *gloo_threads()})
+        unfinished = self._range and self._range.name
+        if unfinished:
+            self.end_step()
+        self._start()  # A prepared profiler can only be released by stopping it.
+        profile, self._profile, self.active = self._profile, None, False
+        with self._calling():
+            let_finish()
+            profile.stop_trace()
+            if keep:
+                self._save(profile, unfinished)
+
+    def _start(self) -> None:
+        if not self._started:
+            # First, since it may be running although starting it failed.
+            self._started = True
+            with self._calling():
+                self._profile.start_trace()
+            self.gloo_threads = gloo_threads()
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        # The profiler synchronises the current GPU, which is GPU 0 without `set_device`.
+        cuda = sys.modules["torch"].cuda
+        on_device = cuda.device(self._device) if on_gpu(self._device) else nullcontext()
+        with super()._calling(), on_device, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+
+    def _save(self, profile: Any, unfinished: str | None) -> None:
+        with staging_folder(self._settings.staging_dir) as folder:
+            plain, packed = folder / "trace.json", folder / "trace.json.gz"
+            profile.export_chrome_trace(str(plain))
+            with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=3) as sink:
+                while block := source.read(_BLOCK_BYTES) + source.readline():
+                    if unfinished:
+                        block = block.replace(f'"{unfinished}"'.encode(), b'"Unfinished step"')
+                    sink.write(block)
+            copy(packed, self.target)
+        self.saved = True
+
 
 PROFILER = Profiler("torch", "trace.json.gz", Kineto, traces=True)
