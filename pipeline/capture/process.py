@@ -22,13 +22,13 @@ from .profilers import PROFILERS
 from .rank import Rank, is_traced, profile_for
 from .record import RecordFile
 from .recorders import Profile
+from .rivals import RivalWatch, watch_profilers
 from .settings import VARIABLE, Settings
-from .spans import Spans
+from .spans import SAVERS, Spans
 from .steps import StepEnd, StepFinder
-from .torch_hooks import TorchHooks, watch_profilers
+from .torch_hooks import TorchHooks
 from .trials import Trials
 from .whole import Whole
-from .window import Rival
 
 _NO_STEPS = (
     "No steps were seen, so the script was timed as a whole. "
@@ -59,7 +59,7 @@ class Process:
         self._rank: Rank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = self._launches = False
-        self._script_profiles = self._disturbed = False
+        self._rivals = RivalWatch(self._profiler.name)
 
     def install(self) -> None:
         if not worlds.is_launcher():
@@ -68,14 +68,11 @@ class Process:
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._forked)
         actions: dict[str, Callable[[Any], None]] = {
+            **dict.fromkeys(SAVERS.keys() - {"torch"}, self._spans.watch_checkpoints),
             "torch": self._torch_imported,
             "torch._dynamo": self._dynamo_imported,
             "horovod.torch": self._horovod_imported,
             "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guard.around(self._mpi_joined)),
-            "safetensors.torch": lambda owner: self._spans.watch_checkpoints(owner, "save_file"),
-            "torch.distributed.checkpoint": self._spans.watch_checkpoints,
-            "numpy": self._numpy_imported,
-            "pickle": lambda owner: self._spans.watch_checkpoints(owner, "dump"),
             "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
         after_import({name: self._guard.around(action) for name, action in actions.items()})
@@ -110,10 +107,6 @@ class Process:
             self._dynamo_imported(dynamo)
         if not self._member.is_plain_child and not script.starts_processes():
             self._begin_whole()
-
-    def _numpy_imported(self, numpy: Any) -> None:
-        for function in ("save", "savez", "savez_compressed"):
-            self._spans.watch_checkpoints(numpy, function)
 
     def _dynamo_imported(self, dynamo: Any) -> None:
         if self._hooks:
@@ -203,12 +196,8 @@ class Process:
             worlds.watch_thread(self._guard.around(self._thread_ended))
         self._trials.step_ended(step)
         rank.backward_passes = self._finder.backwards
-        rival = Rival(during_step=self._disturbed, now=self._is_blocked())
-        self._disturbed = self._script_profiles
+        rival = self._rivals.end_step()
         rank.end_step(step, self._finder.device, self._may_open(step.source), rival)
-
-    def _is_blocked(self) -> bool:
-        return self._script_profiles and self._profiler.name == "torch"
 
     def _thread_ended(self) -> None:
         if self._rank:
@@ -226,9 +215,7 @@ class Process:
     def _profiler_switched(self, on: bool) -> None:
         if any(profile.calling for profile in self._profiles()):
             return
-        self._script_profiles = on
-        if on:
-            self._disturbed = True
+        self._rivals.switch(on)
         if on and any(profile.uses_torch_profiler for profile in self._profiles()):
             self._whole.abandon()
             if self._rank:
@@ -241,7 +228,7 @@ class Process:
             return
         rank = self._member.place.rank
         traced = self._whole.is_expected(self._has_steps()) and is_traced(self._settings, rank)
-        traced = traced and not self._is_blocked()
+        traced = traced and not self._rivals.blocks
         traced = traced and not RecordFile(Path(self._settings.out_dir), rank).holds_training()
         self._whole.begin(profile_for(self._settings, rank) if traced else None)
         if traced:

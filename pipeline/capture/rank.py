@@ -20,13 +20,14 @@ from .modules import ModuleRanges
 from .profilers import PROFILERS
 from .record import RecordFile
 from .recorders import WORK_VARIABLE, Profile
+from .rivals import Rival
 from .sampler import Sampler
 from .settings import Settings
 from .spans import Spans
 from .steps import SOURCES, StepEnd
 from .trials import Trials
 from .whole import Whole
-from .window import Recorder, Rival, Window
+from .window import Recorder, Window
 
 REPORT_EVERY_S = 3.0
 _RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."

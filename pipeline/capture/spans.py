@@ -16,6 +16,14 @@ from .pauses import Pauses
 
 MOST_SPANS = 2000
 SHORTEST_COLLECTION_NS = 100_000
+SAVERS = {
+    "numpy": ("save", "savez", "savez_compressed"),
+    "pickle": ("dump",),
+    "safetensors.torch": ("save_file",),
+    "torch": ("save",),
+    "torch.distributed.checkpoint": ("save",),
+}
+"""The functions that write checkpoints, by module."""
 
 
 class Spans:
@@ -47,7 +55,11 @@ class Spans:
         if self.on_collection not in gc.callbacks:
             gc.callbacks.append(self.on_collection)
 
-    def watch_checkpoints(self, owner: Any, function: str = "save") -> None:
+    def watch_checkpoints(self, module: Any) -> None:
+        for function in SAVERS[module.__name__]:
+            self._watch_saver(module, function)
+
+    def _watch_saver(self, owner: Any, function: str) -> None:
         save = getattr(owner, function)
         name = f"{owner.__name__}.{function}"
 

@@ -264,20 +264,3 @@ def _first_parameter(module: Any) -> Any:
         if child is not None and (parameter := _first_parameter(child)) is not None:
             return parameter
     return None
-
-
-def watch_profilers(torch: Any, switched: Callable[[bool], None]) -> None:
-    """Every kind of torch profiler, NVTX ranges included, goes through these functions."""
-
-    def announce(name: str, on: bool) -> None:
-        original = getattr(torch.autograd.profiler, name)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            switched(on)
-            return original(*args, **kwargs)
-
-        setattr(torch.autograd.profiler, name, wrapper)
-
-    announce("_prepare_profiler", True)
-    announce("_enable_profiler", True)
-    announce("_disable_profiler", False)

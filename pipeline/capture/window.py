@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from .agreement import Agreement
 from .clock import Stopwatch, mark, synchronize
 from .pacing import Pacer, Plan, fixed_plan, plan_for_short_run
 from .profilers import PROFILERS
 from .recorders import not_started
+from .rivals import Rival
 from .settings import Settings
 from .steps import StepEnd
 
@@ -30,13 +31,6 @@ class Recorder(Protocol):
 
     def finish(self, keep: bool) -> None:
         """Stop, possibly inside a step, and save if `keep`."""
-
-
-class Rival(NamedTuple):
-    """Whether a profiler of the script's own was on."""
-
-    during_step: bool
-    now: bool
 
 
 class Window:

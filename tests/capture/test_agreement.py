@@ -8,11 +8,11 @@ from rankscope._pipeline.capture.clock import Mark
 from rankscope._pipeline.capture.identity import Place
 from rankscope._pipeline.capture.pacing import Plan
 from rankscope._pipeline.capture.rank import Rank
+from rankscope._pipeline.capture.rivals import Rival
 from rankscope._pipeline.capture.settings import Settings
 from rankscope._pipeline.capture.spans import Spans
 from rankscope._pipeline.capture.steps import StepEnd
 from rankscope._pipeline.capture.trials import Trials
-from rankscope._pipeline.capture.window import Rival
 
 PLAN = Plan(5, 20, True)
 

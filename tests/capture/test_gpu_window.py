@@ -9,9 +9,10 @@ from rankscope._pipeline.capture.agreement import Agreement
 from rankscope._pipeline.capture.board import Board
 from rankscope._pipeline.capture.clock import mark
 from rankscope._pipeline.capture.identity import Place
+from rankscope._pipeline.capture.rivals import Rival
 from rankscope._pipeline.capture.settings import Settings
 from rankscope._pipeline.capture.steps import StepEnd
-from rankscope._pipeline.capture.window import Rival, Window
+from rankscope._pipeline.capture.window import Window
 
 DEVICE = SimpleNamespace(type="cuda", index=3)
 STEP_MS = 40
