@@ -7,7 +7,6 @@ import os
 from typing import TYPE_CHECKING
 
 import torch
-from torch import nn
 
 if TYPE_CHECKING or __package__:
     from . import resnet
@@ -25,12 +24,9 @@ def main() -> None:
     if options.batch_size < 1:
         parser.error("--batch-size must be at least 1")
     torch.manual_seed(0)
-    if options.size == "full":
-        stem = [resnet.convolution(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, padding=1)]
-        model, side = resnet.resnet(1000, 64, [3, 4, 6, 3], stem), 224
-    else:
-        stem = [resnet.convolution(3, 16, 3, 2), nn.ReLU(True)]
-        model, side = resnet.resnet(10, 16, [1, 1, 1, 1], stem), 32
+    full = options.size == "full"
+    side, classes = (224, 1000) if full else (32, 10)
+    model = resnet.sized(classes, full)
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     device = f"cuda:{local_rank % torch.cuda.device_count()}" if on_gpu else "cpu"
     model.to(device).eval()

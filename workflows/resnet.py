@@ -49,16 +49,18 @@ def resnet(classes: int, width: int, depths: list[int], stem: list[nn.Module]) -
     return nn.Sequential(*stem, *blocks, *head)
 
 
+def sized(classes: int, full_size: bool) -> nn.Module:
+    if full_size:
+        stem = [convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
+        return resnet(classes, 64, [3, 4, 6, 3], stem)
+    return resnet(classes, 16, [1, 1, 1, 1], [convolution(3, 16, 3, 2), nn.ReLU(inplace=True)])
+
+
 def main() -> None:
     options = training.parse_options(__doc__, "a folder of images for each class", batch_size=64)
     full = options.size == "full"
     dataset, classes = examples.images(options.data, full)
-    if full:
-        stem = [convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
-        model = resnet(classes, 64, [3, 4, 6, 3], stem)
-    else:
-        model = resnet(classes, 16, [1, 1, 1, 1], [convolution(3, 16, 3, 2), nn.ReLU(inplace=True)])
-    training.train(model, dataset, options)
+    training.train(sized(classes, full), dataset, options)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Weak scaling of a small transformer.
-# On a CPU the model is sized down. Add --data FOLDER to the command to train on your own data.
+# On a CPU the model is sized down. Add --data FILE to the command to train on your own text.
 name: transformer
 command: python transformer.py --batch-size {batch_size}
 matrix:
