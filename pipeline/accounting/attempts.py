@@ -84,8 +84,7 @@ class Collector:
         jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)
         jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
-        jobs = _once(jobs)
-        if self.dumps > 1 and len(jobs):
+        if len(jobs):
             jobs = overlaps.without_repeats(jobs, jobs["state"].isin(UNFINISHED))
         jobs = _with_steps(jobs, steps)
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
@@ -165,24 +164,6 @@ def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":
         jobs["state"].isin(_MAY_NEVER_START) & (jobs["elapsed_s"] == 0)
     )
     return (jobs["elapsed_s"] > 0) | (may_have & (jobs["state"] != "PENDING"))
-
-
-def _once(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Of the rows of one attempt, the latest: it may have been pending or running in the others."""
-    is_open = jobs["state"].isin(UNFINISHED)
-    latest_last = jobs.assign(has_ended=~is_open).sort_values(
-        ["started", "has_ended", "elapsed_s", "used_cpu_s"], kind="stable", na_position="first"
-    )
-    # A row without any time, or with an id that was cut, cannot be told from another attempt.
-    is_distinct = jobs[["submit", "start"]].notna().any(axis=1)
-    is_distinct &= np.array([not id.endswith("+") for id in jobs["id"]], bool)
-    alike = latest_last.duplicated(["key", "submit", "start"], keep="last")
-    was_waiting = is_open & ~jobs["started"]
-    was_waiting &= latest_last.duplicated(["key", "submit"], keep="last")
-    # Times that a spreadsheet has cut to the minute make quick attempts look alike.
-    is_rough = (jobs[["submit", "start"]].fillna(0) % 60 == 0).all(axis=1) & ~is_open
-    same = latest_last.duplicated(["key", "submit", "start", "state", "elapsed_s"], keep="last")
-    return jobs[~(is_distinct & (same | (alike & ~is_rough) | was_waiting))]
 
 
 def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:

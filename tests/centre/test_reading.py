@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import tracemalloc
 from collections import Counter
 from datetime import datetime
 
@@ -254,6 +255,18 @@ def test_quick_attempts_in_two_dumps_stay_two(tmp_path):
     first, second = (job(1, at / 3600, 9 / 3600, State="REQUEUED") for at in (1, 11))
     dumps = write(tmp_path, [first]), write(tmp_path, [second], name="next")
     assert table("--sacct", dumps[0], "--sacct", dumps[1])[0]["attempts"] == 2
+
+
+def test_a_job_that_scrontab_repeats_is_not_paired_with_all_its_attempts(tmp_path):
+    rows = [job(1, at / 4, 0.125, State="REQUEUED") for at in range(1000)]
+    dumps = write(tmp_path, rows[:600]), write(tmp_path, rows[400:], name="next")
+    tracemalloc.start()
+    try:
+        attempts, (_, peak_bytes) = read_dumps(dumps).attempts, tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(attempts) == 1000
+    assert peak_bytes < 30e6
 
 
 def test_gpus_that_only_allocgres_lists_are_counted(tmp_path):
