@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import measure, scratch, verdict
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE = ROOT / "docs" / "case-study.md"
+PAGE = ROOT / "docs" / "guides" / "case-study.md"
 LEAST_SPEEDUP = 1.5
 
 

@@ -1,4 +1,4 @@
-"""Train VGG-16 on images packed into a few large files. docs/case-study.md profiles it.
+"""Train VGG-16 on images packed into a few large files. docs/guides/case-study.md profiles it.
 
 With `--reading whole` each sample loads the file that holds it. `--reading mapped` is the fix.
 """

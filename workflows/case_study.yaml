@@ -1,4 +1,4 @@
-# A slow VGG job and its fix, each under three profilers. docs/case-study.md reads the results.
+# A slow VGG job and its fix, each under three profilers. See docs/guides/case-study.md.
 name: case-study
 command: python case_study.py --reading {reading} --data {run_dir} --batch-size {batch_size}
 matrix:

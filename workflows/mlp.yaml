@@ -1,5 +1,5 @@
 # The classic procedure, on a training program in C: gprof finds the hot spot, Amdahl's law bounds
-# the gain, and the runs without a profiler measure it. See docs/profilers.md.
+# the gain, and the runs without a profiler measure it. See docs/guides/profilers.md.
 name: mlp
 # At -O2, GCC 12 vectorises the plain loop too, and on some CPUs little gain is left.
 prologue: mpicc -O1 -pg -fno-inline -o mlp mlp.c -lm

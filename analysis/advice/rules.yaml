@@ -1,4 +1,4 @@
-# The built-in rules. A site file overrides any of it: see docs/advice.md.
+# The built-in rules. A site file overrides any of it: see docs/reference/sites.md.
 #
 # `least_saving` is the share of a step from which a rule speaks, where it differs from the general
 # one. Thresholds are proposals of this project, unless a comment names who states them.

@@ -1,1 +1,1 @@
-"""Who holds the others up: a rank, a node or a link. docs/replay.md has the rules."""
+"""Who holds the others up: a rank, a node or a link. docs/methods/replay.md has the rules."""

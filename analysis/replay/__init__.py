@@ -1,1 +1,1 @@
-"""A dependency graph of some steps across ranks, and its replay. docs/replay.md has the method."""
+"""A dependency graph of some steps across ranks, and its replay: see docs/methods/replay.md."""

@@ -1,1 +1,1 @@
-"""Pure functions from a store to a pandas table. docs/tables.md defines the columns."""
+"""Pure functions from a store to a pandas table. docs/reference/tables.md defines the columns."""

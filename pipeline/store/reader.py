@@ -59,7 +59,7 @@ class Run:
     info: RunInfo
 
     def table(self, name: str) -> Columns:
-        """`ranks`, `parts`, `steps`, `timings`, `collectives` or `calls`: see docs/store.md."""
+        """One of a run's tables in docs/reference/store.md, such as `ranks` or `timings`."""
         with reading(self.path) as file:
             return hdf.read_table(file[f"runs/{self.number}/{name}"])
 

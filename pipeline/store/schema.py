@@ -1,4 +1,4 @@
-"""What readers hand over and what the store keeps. docs/store.md describes the file."""
+"""What readers hand over and what the store keeps. docs/reference/store.md describes the file."""
 
 import os
 from collections.abc import Iterable
@@ -260,7 +260,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
 
 
 class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
-    """What `verify` made of one change to a run. docs/verify.md describes the fields."""
+    """What `verify` made of one change to a run. docs/reference/tables.md describes the fields."""
 
     trial: str
     change: str

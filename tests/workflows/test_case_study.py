@@ -50,7 +50,7 @@ def test_three_profilers_lead_to_the_reads(cli, tmp_path, monkeypatch):
 
     # The page's own examples, up to those that need the fixed job.
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "case-study.md").read_text().partition("## The fix")[0]
+    page = (ROOT / "docs" / "guides" / "case-study.md").read_text().partition("## The fix")[0]
     examples = doctest.DocTestParser().get_examples(page.replace("-r2-", "-r1-"))
     assert len(examples) == 7
     exec("".join(example.source for example in examples), {})
