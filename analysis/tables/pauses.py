@@ -52,8 +52,7 @@ def usual(steps: pd.DataFrame) -> pd.DataFrame:
 def read(run: Run) -> pd.DataFrame:
     """`by_step`, without a store to remember it."""
     pieces = []
-    # Under Valgrind every step is slow.
-    for rank in run.ranks() if run.info.profiler != "callgrind" else ():
+    for rank in run.ranks():
         capture = rank.capture()
         counted = context_of(capture, _Context).pauses
         columns = {name: counted.get(name.removesuffix("us") + "ns", []) for name in COUNTERS}

@@ -9,8 +9,6 @@ from rankscope._pipeline.store.reader import Run
 from rankscope._pipeline.store.schema import NONE, Array
 
 _ABSENT_UNTIL_THE_WINDOW = ("none", "torch", "cprofile")
-_NEVER_PAUSED = ("callgrind",)
-"""Valgrind runs the program on a simulated processor, whether it counts or not."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,7 @@ class StepTimes:
 
 
 def step_times(run: Run) -> StepTimes | None:
-    if run.info.profiler in _NEVER_PAUSED:
-        return None
+    """None under a profiler that slows every step, of which capture marks none as timed."""
     timed = "unprofiled" if run.info.profiler in _ABSENT_UNTIL_THE_WINDOW else "paused"
     timings = pd.DataFrame(run.table("timings"))
     warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
