@@ -10,7 +10,7 @@ from rankscope._analysis.replay.balance import CELL
 from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.tables import pauses
 from rankscope._base.wording import duration, rounded, shortened
-from rankscope._pipeline.store.reader import Rank, Run
+from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import context_of
 
 _PHRASES = {
@@ -84,7 +84,13 @@ class _Context(msgspec.Struct):
 
 
 def descheduled(
-    run: Run, seen: Cause, late: int, peers: list[int], excess_us: float, usual_us: float
+    store: Store,
+    run: Run,
+    seen: Cause,
+    late: int,
+    peers: list[int],
+    excess_us: float,
+    usual_us: float,
 ) -> Cause | None:
     """Its extra time was not CPU time, and cannot have been a sleep.
 
@@ -110,7 +116,7 @@ def descheduled(
     if may_sleep and not (is_interrupted and usual_cpu_us >= usual_us / 2):
         return None
     # Ranks that wait by spinning, as under MPI, use as much CPU time as the one that works.
-    if not _stood_in_line(run, late, excess_us):
+    if not _stood_in_line(pauses.by_step(store, run), late, excess_us):
         return None
     evidence = (
         f"that time off its core: it gets {duration(cpu_us)} of CPU time a step against "
@@ -119,9 +125,8 @@ def descheduled(
     return Cause("descheduled", None, evidence)
 
 
-def _stood_in_line(run: Run, late: int, excess_us: float) -> bool:
+def _stood_in_line(steps: pd.DataFrame, late: int, excess_us: float) -> bool:
     """Whether the kernel's count of its wait for a core allows it. Not every kernel keeps one."""
-    steps = pauses.read(run)
     own = steps[(steps["rank"] == late) & (steps["phase"] == "profiled")]
     return not (steps["queued_us"].any() and own["queued_us"].mean() < excess_us / 2)
 

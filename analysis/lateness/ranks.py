@@ -18,10 +18,11 @@ from rankscope._analysis.lateness.extra_work import does_more
 from rankscope._analysis.lateness.noise import always_slower
 from rankscope._analysis.replay.balance import middle_ranks, own_work
 from rankscope._analysis.replay.changes import no_straggler
-from rankscope._analysis.replay.model import Model
+from rankscope._analysis.replay.model import Model, sound_model
 from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._analysis.tables.frames import once_per_run
 from rankscope._pipeline.store.operations import SYNCHRONISING
-from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.reader import Run, Store
 
 # Shares of a step.
 _LEAST_COST, _LEAST_COST_IN_TURNS, _SPIKE = 0.02, 0.1, 0.1
@@ -34,6 +35,7 @@ _ONE_RANKS_SHARE = 0.8
 
 @dataclass(frozen=True)
 class _Case:
+    store: Store
     run: Run
     model: Model
 
@@ -87,8 +89,11 @@ class _Case:
         return self.model.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
 
 
-def late_ranks(run: Run, model: Model) -> list[Culprit]:
-    case = _Case(run, model)
+@once_per_run
+def late_ranks(store: Store, run: Run) -> list[Culprit]:
+    if not (model := sound_model(store, run)):
+        return []
+    case = _Case(store, run, model)
     if len(case.ranks) < 2 or not len(case.calls) or not case.calls["rank"].isin(case.ranks).any():
         return []
     if model.step_us() - case.level_us < _LEAST_COST * model.measured_us:
@@ -176,7 +181,7 @@ def _culprit(
         peers = [rank for rank in case.ranks if rank not in ranks]
         mean_us = excess_us * cells["step"].nunique() / len(case.model.graph.steps)
         late, usual_us = int(cells["rank"].iloc[0]), cells["usual_ns"].mean() / 1000
-        cause = descheduled(case.run, cause, late, peers, mean_us, usual_us) or cause
+        cause = descheduled(case.store, case.run, cause, late, peers, mean_us, usual_us) or cause
     last = case.calls[case.calls["rank"].isin(ranks)].groupby("collective")["is_last"].any()
     return Culprit(
         scope="rank" if in_turns or len(ranks) == 1 else "node",

@@ -15,6 +15,7 @@ from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.replay.sample import choose
 from rankscope._analysis.replay.simulate import Scenario
 from rankscope._analysis.tables.arrivals import arrivals
+from rankscope._analysis.tables.frames import once_per_run
 from rankscope._analysis.tables.timings import step_times
 from rankscope._base.wording import percent
 from rankscope._pipeline.store.reader import Run, Store
@@ -142,23 +143,16 @@ class Model:
         return self._span_ns * min(float(left[self.starved_ranks].max()), 1)
 
 
-def model_of(store: Store, run: Run) -> Model | str:
-    """Or, as a clause, why there is none."""
-    key = (model_of, run.number)
-    if key not in store.derived:
-        most_events = int(np.clip(_EVENTS_IN_A_STORE / len(store.runs), *_EVENTS_IN_A_RUN))
-        store.derived[key] = _build(run, most_events)
-    model: Model | str = store.derived[key]
-    return model
-
-
 def sound_model(store: Store, run: Run) -> Model | None:
     """None unless there is one that can be trusted to predict."""
     model = model_of(store, run)
     return model if isinstance(model, Model) and model.is_sound else None
 
 
-def _build(run: Run, most_events: int) -> Model | str:
+@once_per_run
+def model_of(store: Store, run: Run) -> Model | str:
+    """Or, as a clause, why there is none."""
+    most_events = int(np.clip(_EVENTS_IN_A_STORE / len(store.runs), *_EVENTS_IN_A_RUN))
     calls = arrivals(run)
     sample = choose(run, calls, most_events)
     if isinstance(sample, str):

@@ -86,6 +86,20 @@ def once_per_store(
     return remembered
 
 
+def once_per_run(analysis: Callable[[Store, Run], Result]) -> Callable[[Store, Run], Result]:
+    """Likewise. The result stays in memory, so it must not grow with the run's events."""
+
+    @functools.wraps(analysis)
+    def remembered(store: Store, run: Run) -> Result:
+        key = (analysis, run.number)
+        if key not in store.derived:
+            store.derived[key] = analysis(store, run)
+        result: Result = store.derived[key]
+        return result
+
+    return remembered
+
+
 def map_ranks(
     store: Store, engine: Engine, task: Callable[[Job], Result], jobs: Sequence[Job]
 ) -> list[Result]:

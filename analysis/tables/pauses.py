@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_run
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import context_of
@@ -34,30 +34,23 @@ def pauses(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, pieces)
 
 
-def by_step(store: Store, run: Run) -> pd.DataFrame:
-    """`rank`, `step`, `phase`, `step_us` and the counters, for all but the first steps."""
-    key = (by_step, run.number)
-    if key not in store.derived:
-        store.derived[key] = read(run)
-    steps: pd.DataFrame = store.derived[key]
-    return steps
-
-
 def usual(steps: pd.DataFrame) -> pd.DataFrame:
-    """The rows that give the run its step time."""
+    """The rows of `by_step` that give the run its step time."""
     timed = steps[steps["phase"] == "timed"]
     return timed if len(timed) else steps[steps["phase"] == "warmup"]
 
 
-def read(run: Run) -> pd.DataFrame:
-    """`by_step`, without a store to remember it."""
+@once_per_run
+def by_step(store: Store, run: Run) -> pd.DataFrame:
+    """`rank`, `step`, `phase`, `step_us` and the counters, for all but the first steps."""
     pieces = []
     for rank in run.ranks():
-        capture = rank.capture()
+        if not (capture := rank.capture()):
+            continue
         counted = context_of(capture, _Context).pauses
         columns = {name: counted.get(name.removesuffix("us") + "ns", []) for name in COUNTERS}
         known = min(map(len, columns.values()))
-        timings = [t for t in capture.timings if _STARTING_STEPS <= t.step < known] if known else []  # type: ignore[union-attr]
+        timings = [t for t in capture.timings if _STARTING_STEPS <= t.step < known]
         numbers = [timing.step for timing in timings]
         pieces.append(
             {name: np.array(column, float)[numbers] / 1000 for name, column in columns.items()}

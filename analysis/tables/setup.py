@@ -3,7 +3,7 @@
 import msgspec
 import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_run
 from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
 from rankscope._pipeline.store.reader import Run, Store
@@ -57,14 +57,11 @@ class Setup(msgspec.Struct, frozen=True):
     anomaly_detection: bool = False
 
 
+@once_per_run
 def setups(store: Store, run: Run) -> dict[int, Setup]:
     """By rank, for those that ran under capture."""
-    key = (setups, run.number)
-    if key not in store.derived:
-        captures = ((rank.number, rank.capture()) for rank in run.ranks())
-        store.derived[key] = {rank: context_of(own, Setup) for rank, own in captures if own}
-    found: dict[int, Setup] = store.derived[key]
-    return found
+    captures = ((rank.number, rank.capture()) for rank in run.ranks())
+    return {rank: context_of(own, Setup) for rank, own in captures if own}
 
 
 def hosts_of(run: Run) -> dict[int, str]:

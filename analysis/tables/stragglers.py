@@ -41,8 +41,7 @@ def stragglers(store: Store, engine: Engine) -> pd.DataFrame:
 def _of_run(store: Store, run: Run, probed: pd.DataFrame) -> Iterator[dict[str, Any]]:
     if len(run.table("ranks")["rank"]) < 2:
         return
-    model = sound_model(store, run)
-    late = late_ranks(run, model) if model else []
+    model, late = sound_model(store, run), late_ranks(store, run)
     slow = [rank for culprit in late if culprit.pattern == "always" for rank in culprit.ranks]
     culprits = [*late, *slow_links(run, model, probed, slow)]
     for culprit in sorted(culprits, key=lambda culprit: -(culprit.cost_us or 0)):

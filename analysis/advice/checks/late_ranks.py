@@ -32,7 +32,7 @@ def check(case: Case) -> Iterator[Answer]:
         reason = f"Of {case.size:,} ranks, {case.size - case.traced:,} left no trace."
         yield Unchecked(CAUSES, reason, "Trace them all, by raising `max_traced_ranks`.")
     by_chance = is_crowded(case) or case.has_found("cpu_placement")
-    for late in late_ranks(case.run, model):
+    for late in late_ranks(case.store, case.run):
         if late.cause in _OF_OTHER_CHECKS or not late.cost_us or not late.excess_us:
             continue
         if by_chance and (late.pattern != "always" or late.cause == "descheduled"):
