@@ -88,10 +88,7 @@ class Case:
         return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
 
     def table(self, name: str) -> pd.DataFrame:
-        key = (Case.table, name)
-        if key not in self.store.derived:
-            self.store.derived[key] = TABLES[name](self.store, self.engine)
-        rows: pd.DataFrame = self.store.derived[key]
+        rows = TABLES[name](self.store, self.engine)
         return rows[rows["run"] == self.run.info.name]
 
     @cached_property

@@ -12,6 +12,7 @@ from rankscope._analysis.tables.drilldown import drilldown
 from rankscope._analysis.tables.efficiencies import efficiencies
 from rankscope._analysis.tables.families import families
 from rankscope._analysis.tables.forecast import forecast
+from rankscope._analysis.tables.frames import once_per_store
 from rankscope._analysis.tables.fusion import fusion
 from rankscope._analysis.tables.horovod import horovod
 from rankscope._analysis.tables.hotspots import hotspots
@@ -44,7 +45,7 @@ from rankscope._pipeline.store.reader import Store
 Analysis = Callable[[Store, Engine], pd.DataFrame]
 
 TABLES: dict[str, Analysis] = {
-    analysis.__name__: analysis
+    analysis.__name__: once_per_store(analysis)
     for analysis in (
         runs,
         ranks,
