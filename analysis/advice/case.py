@@ -157,29 +157,21 @@ class Case:
         why = model if isinstance(model, str) else "the replay misses the measured step"
         return f"The run cannot be replayed: {why}."
 
-    @cached_property
-    def _level(self) -> tuple[Change, float]:
-        assert self.model
-        level = no_straggler().apply(self.model.graph, self.model.baseline)
-        change = Change("no_straggler", lambda *_: level)
-        return change, self.model.step_us(change)
-
     def replayed(self, *changes: Change) -> Saving | None:
         """What they save once no rank is late, so that one rank's extra work is not counted twice.
 
         None without a model. Time that the profiled steps lack is not put down to any change.
         """
-        if not (model := self.model):
-            return None
-        level, level_us = self._level
-        saved_us = (level_us - model.step_us(level, *changes)) / max(model.stretch, 1)
-        return Saving(max(saved_us, 0) / model.step_us(), "replay")
+        return self._saving([no_straggler()], changes) if self.model else None
 
     def replayed_as_it_is(self, *changes: Change) -> Saving:
         """With the ranks as late as they were. There must be a model."""
+        return self._saving([], changes)
+
+    def _saving(self, given: Sequence[Change], changes: Sequence[Change]) -> Saving:
         model = self.model
         assert model
-        saved_us = (model.step_us() - model.step_us(*changes)) / max(model.stretch, 1)
+        saved_us = (model.step_us(*given) - model.step_us(*given, *changes)) / max(model.stretch, 1)
         return Saving(max(saved_us, 0) / model.step_us(), "replay")
 
     @cached_property

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.replay.graph import Graph
+from rankscope._analysis.replay.simulate import Scenario, once_per_scenario
 from rankscope._pipeline.store.schema import Array
 
 CELL = ["step", "on_device", "rank"]
@@ -44,13 +45,14 @@ def _with_middle(cells: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
     return cells.merge(middle.rename(columns={"rank": "middle", "own_ns": "usual_ns"}), on=CELL[:2])
 
 
-def levelled(graph: Graph, own_ns: Array) -> Array:
+@once_per_scenario
+def levelled(graph: Graph, scenario: Scenario) -> Array:
     """Own times with which no rank works longer than the middle one.
 
     A slower rank takes the middle one's time for each kind of work, so that its excess goes from
     where it arose. Taking the lesser of the two instead would also remove ordinary noise.
     """
-    work = own_work(graph, own_ns)
+    work = own_work(graph, scenario.own_ns)
     kind = work.groupby(_WORK, observed=True).ngroup()
     rows = work[[*CELL, "own_ns"]].assign(kind=kind)
     kinds = rows.groupby([*CELL, "kind"])["own_ns"].sum()
@@ -67,7 +69,7 @@ def levelled(graph: Graph, own_ns: Array) -> Array:
     spare = (rows["own_ns"] - rows["new_ns"]).clip(lower=0)
     all_spare = spare.groupby([rows[column] for column in CELL]).transform("sum")
     rows["new_ns"] += lacking * spare / all_spare.clip(lower=1e-9)
-    result = own_ns.copy()
+    result = scenario.own_ns.copy()
     result[work.index] = np.where(
         rows["cell_ns"] > rows["usual_ns"], rows["new_ns"], rows["own_ns"]
     )

@@ -97,7 +97,7 @@ def no_straggler(ranks: Ranks = None) -> Change:
     """In each step, those ranks work no longer than the middle one does."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
-        own_ns = np.where(_on(graph, ranks), levelled(graph, scenario.own_ns), scenario.own_ns)
+        own_ns = np.where(_on(graph, ranks), levelled(graph, scenario), scenario.own_ns)
         return replace(scenario, own_ns=np.where(graph.where("name", OUTSIDE), 0, own_ns))
 
     return Change("no_straggler", apply)

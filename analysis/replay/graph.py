@@ -1,7 +1,7 @@
 """The graph: pieces of work, each with its own time, and what each must wait for."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +79,8 @@ class Graph:
     last_nodes: Array
     """For each row of `bounds`, the node that ends its last step."""
     steps: list[int]
+    derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+    """See `simulate.once_per_scenario`."""
 
     def where(self, column: str, *values: object) -> Array:
         return self.nodes[column].isin(values).to_numpy()

@@ -1,12 +1,18 @@
 """Replays a graph: each node starts as soon as all that it depends on has ended."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from rankscope._analysis.replay.graph import PART_OF, Graph
 from rankscope._pipeline.store.schema import NONE, Array
+
+Result = TypeVar("Result")
 
 _LATENCY = "launch latency"
 
@@ -21,6 +27,26 @@ class Scenario:
     """For each node, whether it is a transfer that no longer depends on other ranks."""
     least_ns: float = 0.0
     """A bound on the time of all the steps, whatever the dependencies."""
+
+    @cached_property
+    def fingerprint(self) -> tuple[bytes, float]:
+        return hashlib.sha256(self.own_ns.tobytes() + self.alone.tobytes()).digest(), self.least_ns
+
+
+def once_per_scenario(
+    work: Callable[[Graph, Scenario], Result],
+) -> Callable[[Graph, Scenario], Result]:
+    """Tables and checks arrive at the same scenarios, and many a change alters nothing."""
+
+    @wraps(work)
+    def remembered(graph: Graph, scenario: Scenario) -> Result:
+        key = (work, scenario.fingerprint)
+        if key not in graph.derived:
+            graph.derived[key] = work(graph, scenario)
+        result: Result = graph.derived[key]
+        return result
+
+    return remembered
 
 
 def as_measured(graph: Graph) -> Scenario:
@@ -43,6 +69,7 @@ def _delays(graph: Graph, scenario: Scenario) -> Array:
     return np.where(is_cut, -np.inf, scenario.own_ns[edges["source"]] + edges["lag_ns"])
 
 
+@once_per_scenario
 def span_ns(graph: Graph, scenario: Scenario) -> float:
     """From when the last rank begins its first step until the last rank ends its last.
 
