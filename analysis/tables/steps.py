@@ -68,17 +68,17 @@ def _of_rank(job: RankSteps) -> Columns:
 def split(job: RankSteps) -> tuple[Array, Array, dict[str, Intervals]]:
     """The starts and ends of its steps, and the instants that go to each of `PARTS`."""
     with job.rank.events() as events:
-        work = events.load(DEVICE_WORK, "correlation")
-        host = events.load((Kind.INPUT, Kind.COMM_SPAN))
+        rows = events.load((*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT, Kind.COMM_SPAN), "correlation")
+        work = rows[np.isin(rows["kind"], DEVICE_WORK)]
         compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(events)
-        starts, ends = step_bounds(job.marks, work, events.load(RUNTIME_CALLS, "correlation"))
-    communicating = during(work, Kind.COMM_KERNEL) | during(host, Kind.COMM_SPAN)
+    starts, ends = step_bounds(job.marks, work, rows[np.isin(rows["kind"], RUNTIME_CALLS)])
+    communicating = during(rows, Kind.COMM_KERNEL, Kind.COMM_SPAN)
     claims = (
         compute,
         job.waiting & communicating,
         communicating,
         during(work, Kind.COPY, Kind.MEMSET),
-        during(host, Kind.INPUT),
+        during(rows, Kind.INPUT),
         cover(starts, ends),
     )
     parts, left = {}, claims[-1]
