@@ -29,6 +29,7 @@ SCHEMA = {
     "ranks": "int64",
     "note": TEXT,
 }
+_PHASES = ("input", "forward", "backward", "optimizer", "other")
 
 
 @once_per_store
@@ -80,7 +81,7 @@ def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dic
         "bound_us": least and least.time_us,
         "headroom_us": least and max(total_us - least.time_us * count, 0),
         "family": signature.family,
-        "phase": ", ".join(sorted({calls.phase for calls in group}, key=lambda p: p != "forward")),
+        "phase": ", ".join(sorted({calls.phase for calls in group}, key=_PHASES.index)),
         "precision": limit.precision,
         "tensor_cores": uses_tensor_cores(longest.kernel) if longest.kernel else None,
         "least_flops": round(needed),

@@ -68,7 +68,9 @@ def _of_rank(job: RankSteps) -> Columns:
 def split(job: RankSteps) -> tuple[Array, Array, dict[str, Intervals]]:
     """The starts and ends of its steps, and the instants that go to each of `PARTS`."""
     with job.rank.events() as events:
-        rows = events.load((*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT, Kind.COMM_SPAN), "correlation")
+        rows = events.load(
+            (*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT, Kind.COMM_SPAN), "correlation"
+        )
         work = rows[np.isin(rows["kind"], DEVICE_WORK)]
         compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(events)
     starts, ends = step_bounds(job.marks, work, rows[np.isin(rows["kind"], RUNTIME_CALLS)])

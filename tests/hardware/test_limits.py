@@ -407,3 +407,13 @@ def test_the_report_has_the_roofline_and_the_better_shape(tmp_path):
     assert "90% of the time is above it" in page
     assert "peak, over the whole trace" in page
     assert "mm [1664,4096] [4096,2304], forward: ampere" in page
+
+
+def test_the_phases_of_a_row_are_in_the_order_of_training(tmp_path):
+    trace = on(A100).loading(0, 50)
+    trace.add("cpu_op", "autograd::engine::evaluate_function: MmBackward0", 200, 250)
+    trace.add("user_annotation", "Optimizer.step#SGD.step", 300, 350)
+    for at in (100, 200, 300, 400):
+        product(trace, 64, 64, 64, 5, at=at)
+    trace.step(0, 0, 500).write(tmp_path)
+    assert values(table("roofline", tmp_path), "phase") == ["forward, backward, optimizer, other"]
