@@ -10,13 +10,12 @@ from rankscope._analysis.tables.collectives import between_ranks, collectives
 from rankscope._analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.sizes import Size, all_series
-from rankscope._analysis.tables.steps import PARTS, steps
+from rankscope._analysis.tables.steps import PARTS, launch_times, steps
 from rankscope._analysis.trace.nesting import self_times_ns
 from rankscope._base.engine import Engine
 from rankscope._base.wording import byte_size
-from rankscope._pipeline.store.events import launches_of
 from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, RunInfo
+from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind, RunInfo
 
 Key = tuple[str, int | None, int | None]
 """Configuration, ranks and nodes."""
@@ -100,10 +99,8 @@ def _kernels_of_rank(job: tuple[Rank, pd.DataFrame, bool]) -> pd.DataFrame:
     with rank.events() as events:
         if on_device:
             rows = events.load(set(DEVICE_WORK) - {Kind.COMM_KERNEL}, "name", "correlation")
-            calls = events.load(RUNTIME_CALLS, "correlation")
-            launch = launches_of(rows, calls)
-            time_ns, at_ns = rows["end_ns"] - rows["start_ns"], rows["start_ns"].copy()
-            at_ns[launch != NONE] = calls["start_ns"][launch[launch != NONE]]
+            time_ns = rows["end_ns"] - rows["start_ns"]
+            at_ns = launch_times(rows, events.load(RUNTIME_CALLS, "correlation"))
         else:
             rows = events.load([Kind.OPERATOR], "name", "thread")
             time_ns, at_ns = self_times_ns(rows), rows["start_ns"]

@@ -74,12 +74,16 @@ def test_sizes_are_paired_and_one_that_now_fails_is_not_passed_over(tmp_path):
         compared(before, campaign(tmp_path / "c", job(4, transfer_ms=9)))
 
 
-def test_a_gpus_kernels_count_in_the_step_that_launched_them(tmp_path):
+@pytest.mark.parametrize("has_launches", [True, False])
+def test_a_gpus_kernels_count_in_the_step_that_launched_them(tmp_path, has_launches):
     for name, length in (("before", 1000), ("after", 1500)):
         trace = Trace()
         for step in range(3):
             trace.step(step, 100 * step, 100 * step + 100)
-            trace.kernel("gemm", length * step, length * (step + 1), launch=100 * step + 1)
+            trace.kernel("gemm", length * step, length * (step + 0.5), launch=100 * step + 1)
+            # As from a library whose launches are not recorded: only its id places it.
+            launch = 100 * step + 2 if has_launches else None
+            trace.kernel("gemm", length * (step + 0.5), length * (step + 1), launch=launch)
         trace.write(tmp_path / name)
     assert changes_ms(compared(tmp_path / "before", tmp_path / "after")) == [
         ("step", "profiled step", 0.5, "slower"),
