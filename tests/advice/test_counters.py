@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rankscope
 from tests.advice.counted import STEPS, counted, counted_run, found, loader, status
 from tests.traces import table, values, write_campaign
 
@@ -134,6 +135,14 @@ def test_lost_efficiency_is_a_finding_only_where_no_other_explains_it(tmp_path):
         ("poor_scaling", 0.5, "#SBATCH --nodes=1 --ntasks=1")
     ]
     assert found(tmp_path / "explained", "rule") == ["garbage_collection"]
+
+
+def test_a_floor_that_no_size_reaches_leaves_the_smallest(tmp_path):
+    runs = {"r1": counted_run({}, samples=8), "r4": counted_run(*[{}] * 4, samples=8, rest_ms=200)}
+    site = tmp_path / "site.yaml"
+    site.write_text("advice: {rules: {poor_scaling: {thresholds: {efficiency: 1.2}}}}")
+    profile = rankscope.open(write_campaign(tmp_path / "job", runs), workers=1, site=site)
+    assert values(profile.table("findings"), "change") == ["#SBATCH --nodes=1 --ntasks=1"]
 
 
 def test_a_size_that_ran_out_of_memory_is_a_finding_without_a_saving(tmp_path):

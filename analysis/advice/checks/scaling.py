@@ -38,6 +38,6 @@ def check(case: Case) -> Iterator[Answer]:
     lost = case.table("losses").dropna(subset="share")
     for part, share in lost.nlargest(1, "share")[["part", "share"]].to_numpy():
         evidence += f" The largest loss, {percent(share)} of a step, is in {part}."
-    good = sizes[sizes["efficiency"] >= floor].iloc[-1]
+    good = sizes[sizes["efficiency"] >= min(floor, base["efficiency"])].iloc[-1]
     facts = {"ranks": good["ranks"], "nodes": 1 if pd.isna(good["nodes"]) else good["nodes"]}
     yield Symptom("poor_scaling", bound(1 - last["efficiency"] - explained), evidence, facts)
