@@ -36,7 +36,7 @@ _DEFAULTS: dict[str, Any] = {
     "own_ns": 0.0,
     "earliest_ns": -np.inf,
     "on_device": False,
-    "events": 0,
+    "recording": 0.0,
     "collective": NONE,
     "unsplit": False,
     "paced": False,
@@ -54,7 +54,7 @@ def make_nodes(count: int, **columns: Any) -> pd.DataFrame:
     - `start_ns` and `end_ns` as measured. The replay does not read them;
     - `own_ns`, the time that it takes once nothing holds it up;
     - `earliest_ns`, for the nodes that begin the graph;
-    - `events`, how many records the profiler made in it;
+    - `recording`, the profiler's work in it, counted in records;
     - `collective`, its row in the run's table, and `unsplit` if its time may hold waiting;
     - `paced`, if it waits for loader workers, which do not speed up with the rest.
     """

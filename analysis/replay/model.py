@@ -79,8 +79,11 @@ class Model:
 
     def relieved(self, cost_ns: float = _MOST_OVERHEAD_NS) -> Scenario:
         """As if each of the profiler's records had cost the host that much."""
-        measured, events = simulate.as_measured(self.graph), self.graph.nodes["events"].to_numpy()
-        saved = np.minimum(cost_ns * events, _MOST_OVERHEAD_SHARE * measured.own_ns)
+        measured, records = (
+            simulate.as_measured(self.graph),
+            self.graph.nodes["recording"].to_numpy(),
+        )
+        saved = np.minimum(cost_ns * records, _MOST_OVERHEAD_SHARE * measured.own_ns)
         return replace(measured, own_ns=measured.own_ns - saved)
 
     @cached_property

@@ -5,6 +5,7 @@ done. Putting both on one chain is what makes each hand-off a dependency.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,9 @@ _ACTIVITIES = (
     (Kind.INPUT, "input"),
     (Kind.COMM_CALL, "host"),
 )
+# What a record costs, against one made inside an operator. Measured on a small ResNet and an MLP at
+# batch 1 to 4, whose TorchScript traces give the operators' time without Python or a profiler.
+_OUTSIDE_OPERATORS, _PYTHON_FRAME = 3, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ def stretches(records: Records) -> pd.DataFrame:
     kinds = np.append(events["kind"], NONE)
     inner = np.append(np.flatnonzero(~is_step), NONE)[_innermost(events[~is_step], starts)]
     name, kind = names[inner], kinds[inner]
-    computes = (kind == Kind.OPERATOR) & (len(records.work) + len(records.backlog) == 0)
+    computes = (kind == Kind.OPERATOR) & (not records.has_device)
     activity = np.where(computes, "compute", "host").astype(object)
     for some_kind, some_activity in reversed(_ACTIVITIES):
         chosen = np.flatnonzero(events["kind"] == some_kind)
@@ -115,7 +119,6 @@ def chain(records: Records, outline: pd.DataFrame, cuts_ns: Array, blocked: Inte
     starts, ends = np.append(cuts[0], cuts), np.append(cuts, cuts[-1])
     own_ns = ends - starts - blocked.length_within(starts, ends)
     source = outline.iloc[np.searchsorted(outline["start_ns"], starts, "right") - 1]
-    recorded = np.sort(np.append(records.host["start_ns"], records.calls["start_ns"]))
     nodes = make_nodes(
         len(starts),
         lane=HOST_LANE,
@@ -126,10 +129,29 @@ def chain(records: Records, outline: pd.DataFrame, cuts_ns: Array, blocked: Inte
         end_ns=ends,
         own_ns=own_ns.astype(float),
         earliest_ns=np.append(0.0, np.full(len(cuts), -np.inf)),
-        events=np.searchsorted(recorded, ends) - np.searchsorted(recorded, starts),
+        recording=_recording(records, starts, ends, source["kind"].to_numpy()),
         paced=_waits_for_workers(records).length_within(starts, ends) > 0,
     )
     return Chain(nodes, cuts)
+
+
+def _recording(records: Records, starts: Array, ends: Array, kinds: Array) -> Array:
+    """The profiler's work in each piece, in records made inside an operator.
+
+    Without a device, where it falls decides how much of a step is compute and how much is host.
+    """
+
+    def count(*events: Array, side: Literal["left", "right"]) -> Array:
+        times_ns = np.sort(np.concatenate([some["start_ns"] for some in events]))
+        return np.searchsorted(times_ns, ends, side) - np.searchsorted(times_ns, starts, side)
+
+    if records.has_device:
+        return count(records.host, records.calls, side="left")
+    # A record is made before its event's clock starts, so the piece that ends then pays for it.
+    is_frame = records.python["kind"] == Kind.PYTHON
+    made = count(records.host, records.calls, records.python[~is_frame], side="right")
+    frames = count(records.python[is_frame], side="right")
+    return np.where(kinds == Kind.OPERATOR, 1, _OUTSIDE_OPERATORS) * made + _PYTHON_FRAME * frames
 
 
 def _waits_for_workers(records: Records) -> Intervals:

@@ -51,6 +51,12 @@ class Records:
     details: dict[int, Any]
     """By their code, those of synchronisation records and of requests for host collectives."""
     sync_records: Array
+    python: Array
+    """The times of modules and of Python functions, in any order."""
+
+    @property
+    def has_device(self) -> bool:
+        return len(self.work) + len(self.backlog) > 0
 
 
 def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
@@ -94,6 +100,7 @@ def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
             zip(codes.tolist(), map(msgspec.json.decode, events.text(codes)), strict=True)
         ),
         sync_records=described[0],
+        python=events.load((Kind.MODULE, Kind.PYTHON), before_ns=end_ns),
     )
 
 

@@ -99,6 +99,28 @@ def test_the_profilers_cost_comes_off_the_host_and_not_off_the_input(tmp_path):
     assert row["step_us"] == pytest.approx(10_000, rel=0.01)
 
 
+@pytest.mark.parametrize(("modules", "frames"), [(0, 0), (1, 0), (1, 9)])
+def test_on_a_cpu_the_python_between_operators_bears_its_part_of_the_profilers_cost(
+    tmp_path, modules, frames
+):
+    # 100 times 20 us of Python and 30 us in an operator that calls six others. Those cost the
+    # profiler 2 us each, the outer one and a module 6 us, and a Python frame 2/3 us.
+    trace, python_us = Trace(host="n0"), 20 + 6 + 6 * modules + 2 * frames / 3
+    for start in np.arange(100) * (python_us + 42):
+        called = start + python_us
+        for _ in range(modules):
+            trace.add("python_function", "nn.Module: Linear_0", start + 1, called + 42)
+        for at in range(frames):
+            trace.add("python_function", "net.py(3): check", start + 2 + at, start + 2.5 + at)
+        trace.operator("aten::linear", called, called + 42)
+        for at in range(6):
+            trace.operator("aten::view", called + 1 + at, called + 1.5 + at)
+    trace.step(0, 0, called + 42).write(tmp_path)
+    write_record(tmp_path, 0, 1, timed_us=[5000] * 3)
+    shares = table("critical_path", tmp_path).groupby("part")["share"].sum()
+    assert shares.to_dict() == pytest.approx({"host": 0.4, "compute": 0.6}, abs=0.005)
+
+
 def test_a_loader_that_cannot_keep_up_absorbs_other_gains(tmp_path):
     trace = Trace().step(0, 0, 1000).operator("aten::mm", 400, 1000)
     name = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
