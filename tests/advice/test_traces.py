@@ -335,3 +335,11 @@ def test_a_trace_of_a_few_kernels_is_not_judged(tmp_path):
     checks = table("checks", path).set_index("cause")
     assert checks["status"]["host_overhead"] == "unchecked"
     assert "rankscope run" in checks["remedy"]["garbage_collection"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_benchmark_of_collectives_has_no_precision_to_judge(tmp_path):
+    trace = on(A100).step(0, 0, 6100).operator("aten::empty", 1, 2)
+    for start in range(10, 6000, 100):
+        trace.nccl("allreduce", start, start + 90)
+    assert status(trace.write(tmp_path), "precision") == "not_applicable"

@@ -25,6 +25,9 @@ def check(case: Case) -> Iterator[Answer]:
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
     modelled, kernels = case.table("roofline"), computing(case)
+    if not kernels["total_us"].sum():
+        yield Unchecked(CAUSES, "The trace only communicates or copies.")
+        return
     double = modelled["total_us"][modelled["precision"] == "fp64"].sum() / kernels["total_us"].sum()
     if double:
         # Half the bytes, and twice as many numbers in a vector register.
