@@ -79,10 +79,8 @@ class Model:
 
     def relieved(self, cost_ns: float = _MOST_OVERHEAD_NS) -> Scenario:
         """As if each of the profiler's records had cost the host that much."""
-        measured, records = (
-            simulate.as_measured(self.graph),
-            self.graph.nodes["recording"].to_numpy(),
-        )
+        measured = simulate.as_measured(self.graph)
+        records = self.graph.nodes["recording"].to_numpy()
         saved = np.minimum(cost_ns * records, _MOST_OVERHEAD_SHARE * measured.own_ns)
         return replace(measured, own_ns=measured.own_ns - saved)
 

@@ -151,7 +151,8 @@ def _recording(records: Records, starts: Array, ends: Array, kinds: Array) -> Ar
     is_frame = records.python["kind"] == Kind.PYTHON
     made = count(records.host, records.calls, records.python[~is_frame], side="right")
     frames = count(records.python[is_frame], side="right")
-    return np.where(kinds == Kind.OPERATOR, 1, _OUTSIDE_OPERATORS) * made + _PYTHON_FRAME * frames
+    each = np.where(kinds == Kind.OPERATOR, 1, _OUTSIDE_OPERATORS)
+    return np.asarray(each * made + _PYTHON_FRAME * frames)
 
 
 def _waits_for_workers(records: Records) -> Intervals:
