@@ -12,6 +12,7 @@ from rankscope._analysis.hardware.peaks import Peaks
 from rankscope._analysis.replay.changes import Change, no_straggler
 from rankscope._analysis.replay.model import Model, model_of, sound_model
 from rankscope._analysis.tables import pauses
+from rankscope._analysis.tables.frames import has_device_work
 from rankscope._analysis.tables.operator_work import operator_work
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._analysis.tables.setup import Setup, hosts_of, setups
@@ -116,7 +117,7 @@ class Case:
 
     @cached_property
     def has_kernels(self) -> bool:
-        return bool(self.run.table("ranks")["device_events"].any())
+        return has_device_work(self.run)
 
     @cached_property
     def peaks(self) -> Peaks | None:

@@ -26,7 +26,7 @@ from rankscope._analysis.advice.checks import (
 )
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.rulebook import CAUSES, filled
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.frames import TEXT, frame, has_trace, is_measured, once_per_store
 from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
 from rankscope._pipeline.store.reader import Run, Store
@@ -116,12 +116,12 @@ def _most_telling(runs: list[Run]) -> list[Run]:
     """The repeats at the largest size that has a trace, since scaling is hardest there."""
 
     def worth(run: Run) -> tuple[bool | int, ...]:
-        info, has_trace = run.info, bool(run.table("ranks")["events"].any())
-        is_traced = has_trace and info.profiler in ("torch", "nsys")
-        has_steps = bool(len(run.table("timings")["step"])) or has_trace
+        info = run.info
+        is_traced = has_trace(run) and info.profiler in ("torch", "nsys")
         whole = info.state == "completed"
         size = (info.ranks or 0, info.nodes or 0)
-        return has_steps, is_traced, whole, *size, info.profiler == "torch", info.profiler == "none"
+        profiler = (info.profiler == "torch", info.profiler == "none")
+        return is_measured(run), is_traced, whole, *size, *profiler
 
     worths = [worth(run) for run in runs]
     best = max(worths)

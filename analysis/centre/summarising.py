@@ -14,6 +14,7 @@ from rankscope._analysis.advice.findings import examinations
 from rankscope._analysis.advice.rulebook import CAUSES, built_in
 from rankscope._analysis.centre import summary, workload
 from rankscope._analysis.centre.summary import Finding, Ratio, Size, Study, Trial
+from rankscope._analysis.tables.frames import has_device_work, has_trace, is_measured
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.engine import Engine
@@ -36,18 +37,10 @@ class _Config:
 def studies_of(store: Store, engine: Engine) -> list[Study]:
     """Horovod is compared with DDP within what is summarised together."""
     by_config = defaultdict(list)
-    for run in filter(_has_steps, store.runs):
+    for run in filter(is_measured, store.runs):
         by_config[run.info.config].append(run)
     configs = [_config(store, engine, runs) for runs in by_config.values()]
     return [_against_ddp(config, configs) for config in configs]
-
-
-def _has_trace(run: Run) -> bool:
-    return bool(run.table("ranks")["events"].any())
-
-
-def _has_steps(run: Run) -> bool:
-    return _has_trace(run) or bool(len(run.table("timings")["step"]))
 
 
 def _shape(run: Run) -> tuple[int, int]:
@@ -60,7 +53,7 @@ def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
     measured = {(row["ranks"], row["nodes"]): row for row in own}
     shapes = sorted(set(map(_shape, runs)))
     rows = [measured.get(shape, {}) for shape in shapes]
-    telling = max(runs, key=lambda r: (_has_trace(r), r.info.profiler == "torch", _shape(r)))
+    telling = max(runs, key=lambda r: (has_trace(r), r.info.profiler == "torch", _shape(r)))
     kind, framework = workload.kind_and_framework(telling)
     study = Study(
         workload=kind,
@@ -80,7 +73,7 @@ def _size(
     # A campaign that ended at this size would be examined here, and against the smaller sizes.
     so_far = Store(store.path, store.manifest, [run for run in runs if _shape(run) <= shape])
     (examined,) = examinations(so_far, engine)
-    is_examined = examined.run in own and bool(examined.findings or _has_trace(examined.run))
+    is_examined = examined.run in own and bool(examined.findings or has_trace(examined.run))
     findings = [
         Finding(
             cause=found.cause if found.cause in CAUSES else "other",
@@ -90,7 +83,7 @@ def _size(
         )
         for found in examined.findings
     ]
-    on_gpus = any(run.table("ranks")["device_events"].any() for run in own)
+    on_gpus = any(has_device_work(run) for run in own)
     return Size(
         ranks=shape[0],
         nodes=shape[1] or None,
@@ -129,7 +122,7 @@ def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
 def _trials(run: Run) -> list[Trial]:
     """Trials of the user's own parameters and variables have no cause, and stay private."""
     trials = []
-    for result in getattr(run.info, "trials", []):
+    for result in run.info.trials:
         if result.cause in CAUSES:
             is_ours = result.rule in built_in()["rules"]
             name = "combined" if result.parts > 1 else (is_ours and _word(result.trial)) or "other"

@@ -7,7 +7,12 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.tables.collectives import between_ranks, collectives
-from rankscope._analysis.tables.frames import map_ranks, preferring_torch, ranks_in_depth
+from rankscope._analysis.tables.frames import (
+    has_device_work,
+    map_ranks,
+    preferring_torch,
+    ranks_in_depth,
+)
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.sizes import Size, all_series
 from rankscope._analysis.tables.steps import PARTS, launch_times, steps
@@ -80,9 +85,9 @@ def _by_step_and_name(times: pd.DataFrame) -> pd.DataFrame:
 
 
 def _kernels(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
-    marks, on_device = pd.DataFrame(run.table("steps")), run.table("ranks")["device_events"].any()
+    marks, on_device = pd.DataFrame(run.table("steps")), has_device_work(run)
     jobs = [
-        (rank, own.sort_values("start_ns"), bool(on_device))
+        (rank, own.sort_values("start_ns"), on_device)
         for rank in ranks_in_depth(run)
         if len(own := marks[marks["rank"] == rank.number])
     ]

@@ -3,23 +3,23 @@
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.collectives import between_ranks
+from rankscope._analysis.tables.collectives import (
+    SMALLEST_PAYLOAD_BYTES,
+    between_ranks,
+    with_payload,
+)
 from rankscope._pipeline.store.reader import Run
 from rankscope._pipeline.store.schema import Kind
 
 _SENDS = ("send", "recv", "send_recv")
 REDUCTIONS = ("all_reduce", "reduce_scatter")
-_SMALLEST_BYTES = 256
-"""Smaller messages carry a loss or a flag."""
 _LEAST_SHARE = 0.05
 
 
 def other_parallelism(run: Run, collectives: pd.DataFrame) -> str | None:
     """What shows that the run is not purely data-parallel. `collectives` is its whole table."""
     table = between_ranks(collectives.reset_index(drop=True))
-    table = table[
-        table["step"].notna() & (table["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES)
-    ]
+    table = with_payload(table[table["step"].notna()])
     if table["op"].isin(_SENDS).any():
         return "its ranks send to one another, as in pipeline parallelism"
     if table["group_size"].dropna().between(2, (run.info.ranks or 0) - 1).any():
@@ -46,7 +46,7 @@ def _reduces_in_forward(run: Run, table: pd.DataFrame) -> bool:
     first = np.searchsorted(backward_ns, marks["start_ns"]).clip(max=len(backward_ns) - 1)
     forward_end_ns = pd.Series(backward_ns[first], marks.index)
     early = own["start_ns"] < own["step"].map(forward_end_ns)
-    sizes = own["bytes"].fillna(_SMALLEST_BYTES)
+    sizes = own["bytes"].fillna(SMALLEST_PAYLOAD_BYTES)
     # Each layer reduces, whereas a metric is reduced once.
     is_layered = early.sum() > own["step"].nunique()
     return bool(is_layered and sizes[early].sum() > _LEAST_SHARE * sizes.sum())

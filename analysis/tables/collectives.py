@@ -34,11 +34,17 @@ _RING_PASSES = {"all_reduce": 2} | dict.fromkeys(
     ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"), 1
 )
 _FACTOR_ONE = ("broadcast", "reduce")
+SMALLEST_PAYLOAD_BYTES = 256
 
 
 def between_ranks(table: pd.DataFrame) -> pd.DataFrame:
     """Its rows, less the collectives of a group that is known to have one rank."""
     return table[table["group_size"].fillna(2) > 1]
+
+
+def with_payload(table: pd.DataFrame) -> pd.DataFrame:
+    """Its rows, less those known to be so small that they carry a loss or a flag."""
+    return table[table["bytes"].fillna(SMALLEST_PAYLOAD_BYTES) >= SMALLEST_PAYLOAD_BYTES]
 
 
 @once_per_store

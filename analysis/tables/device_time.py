@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.intervals import during, span_of
-from rankscope._analysis.tables.frames import TEXT, every_rank, frame, map_ranks
+from rankscope._analysis.tables.frames import TEXT, frame, map_ranks
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Store
 from rankscope._pipeline.store.schema import DEVICE_WORK, Array, Kind
@@ -16,7 +16,7 @@ SCHEMA = {"run": TEXT, "rank": "int64", "device": "int64"} | dict.fromkeys(_TIME
 
 
 def device_time(store: Store, engine: Engine) -> pd.DataFrame:
-    ranks = every_rank(store)
+    ranks = [(run, rank) for run in store.runs for rank in run.ranks()]
     results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
     return frame(
         SCHEMA,

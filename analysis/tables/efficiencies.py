@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.replay.model import sound_model
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.tables.frames import TEXT, frame, has_device_work
 from rankscope._analysis.tables.losses import profiled_steps
 from rankscope._analysis.tables.sizes import all_series
 from rankscope._analysis.tables.steps import steps
@@ -49,7 +49,7 @@ def _mean_steps(store: Store, run: Run, table: pd.DataFrame) -> pd.DataFrame:
     """By rank. On a GPU compute kernels are useful; on a CPU, all but waiting for others is."""
     mean = table.drop(columns="run").groupby("rank").mean()
     communicating = mean["wait_us"] + mean["transfer_us"]
-    if not run.table("ranks")["device_events"].any():
+    if not has_device_work(run):
         useful = mean["step_us"] - communicating
         # The replay knows whether the host went on working while a collective was open.
         if model := sound_model(store, run):

@@ -45,8 +45,17 @@ def or_null(counts: Array) -> Array:
     return values
 
 
-def every_rank(store: Store) -> list[tuple[Run, Rank]]:
-    return [(run, rank) for run in store.runs for rank in run.ranks()]
+def has_trace(run: Run) -> bool:
+    return bool(run.table("ranks")["events"].any())
+
+
+def has_device_work(run: Run) -> bool:
+    return bool(run.table("ranks")["device_events"].any())
+
+
+def is_measured(run: Run) -> bool:
+    """Whether it has a trace, or any step that capture timed."""
+    return has_trace(run) or bool(len(run.table("timings")["step"]))
 
 
 def preferring_torch(runs: list[Run]) -> list[Run]:

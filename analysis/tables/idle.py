@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.intervals import Intervals, cover, during, span_of
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
+from rankscope._analysis.tables.frames import (
+    TEXT,
+    frame,
+    has_device_work,
+    map_ranks,
+    once_per_store,
+    ranks_in_depth,
+)
 from rankscope._analysis.trace.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
 from rankscope._analysis.trace.operators import view
 from rankscope._analysis.trace.origins import origins, rows_at
@@ -54,10 +61,7 @@ class _Host:
 @once_per_store
 def idle(store: Store, engine: Engine) -> pd.DataFrame:
     ranks = [
-        (run, rank)
-        for run in store.runs
-        if run.table("ranks")["device_events"].any()
-        for rank in ranks_in_depth(run)
+        (run, rank) for run in store.runs if has_device_work(run) for rank in ranks_in_depth(run)
     ]
     results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
     return frame(

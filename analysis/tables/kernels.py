@@ -4,7 +4,13 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.hardware.families import family_of, library, uses_tensor_cores
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store
+from rankscope._analysis.tables.frames import (
+    TEXT,
+    frame,
+    has_device_work,
+    map_ranks,
+    once_per_store,
+)
 from rankscope._analysis.trace.nesting import self_times_ns
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
@@ -40,7 +46,7 @@ def kernels(store: Store, engine: Engine) -> pd.DataFrame:
 
 
 def _of_run(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
-    on_device = bool(run.table("ranks")["device_events"].any())
+    on_device = has_device_work(run)
     jobs = [(rank, on_device) for rank in run.ranks()]
     total = _summed(
         [

@@ -4,7 +4,7 @@ import pandas as pd
 
 from rankscope._analysis.replay.model import model_of
 from rankscope._analysis.replay.predictions import Question, predictions
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
+from rankscope._analysis.tables.frames import TEXT, frame, has_trace, once_per_store
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Run, Store
 
@@ -23,7 +23,7 @@ def what_if(store: Store, engine: Engine) -> pd.DataFrame:
 
 
 def answers(store: Store, question: Question) -> pd.DataFrame:
-    traced = (run for run in store.runs if run.table("ranks")["events"].any())
+    traced = (run for run in store.runs if has_trace(run))
     return frame(SCHEMA, (_of_run(store, run, question) for run in traced))
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
 from rankscope._analysis.advice.traffic import in_steps
 from rankscope._analysis.replay.changes import without_collectives
+from rankscope._analysis.tables.collectives import with_payload
 from rankscope._analysis.tables.frames import ranks_in_depth
 from rankscope._base.wording import byte_size
 from rankscope._pipeline.store.reader import Rank
@@ -18,8 +19,6 @@ from rankscope._pipeline.store.schema import NONE, Array, Kind
 CAUSES = ("redundant_allreduce",)
 
 _ALL_REDUCE = re.compile("all_?reduce", re.IGNORECASE)
-_SMALLEST_BYTES = 256
-"""Smaller reductions carry a loss or a flag."""
 
 
 def check(case: Case) -> Iterator[Answer]:
@@ -29,7 +28,7 @@ def check(case: Case) -> Iterator[Answer]:
         remedy = None if case.has_steps or case.size < 2 else USE_TORCH
         yield Unchecked(CAUSES, "No all-reduce was recorded within a step.", remedy)
         return
-    reductions = reductions[reductions["bytes"].fillna(_SMALLEST_BYTES) >= _SMALLEST_BYTES]
+    reductions = with_payload(reductions)
     passes = _passes(case, ranks_in_depth(case.run)[0])
     redundant, counts = [], Counter[int]()
     for step, own in reductions.groupby("step"):

@@ -10,8 +10,6 @@ from rankscope._analysis.advice.rulebook import Rule, filled
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._base.wording import counted
 
-CAUSES = ()
-
 
 def check(case: Case) -> Iterator[Answer]:
     for rule in case.rules.values():
