@@ -5,10 +5,9 @@ import pandas as pd
 
 from rankscope._analysis.advice.case import Case, Saving, bound
 from rankscope._analysis.replay.changes import ideal_network
+from rankscope._analysis.replay.graph import MOSTLY_SPLIT
 from rankscope._analysis.tables.collectives import between_ranks
 from rankscope._analysis.tables.pauses import usual
-
-_MOSTLY_SPLIT = 0.1
 
 
 def in_steps(case: Case) -> pd.DataFrame:
@@ -20,8 +19,8 @@ def in_steps(case: Case) -> pd.DataFrame:
 def holds_waiting(case: Case) -> bool:
     """Whether its transfers may be waits for ranks that have no trace."""
     if case.model:
-        return case.model.graph.unsplit_share > _MOSTLY_SPLIT
-    return bool(in_steps(case)["wait_us"].isna().mean() > _MOSTLY_SPLIT)
+        return case.model.graph.unsplit_share > MOSTLY_SPLIT
+    return bool(in_steps(case)["wait_us"].isna().mean() > MOSTLY_SPLIT)
 
 
 def without_transfers(case: Case) -> Saving:

@@ -22,6 +22,8 @@ PART_OF = {
 }
 """Each activity of a node, and the part of a step that it belongs to."""
 
+MOSTLY_SPLIT = 0.1
+"""Up to this `unsplit_share`, transfers are taken to hold no waiting."""
 HOST_LANE, LINK_LANE, NO_LANE = "host", "link", ""
 
 _DEFAULTS: dict[str, Any] = {

@@ -16,7 +16,7 @@ from rankscope._analysis.replay.sample import choose
 from rankscope._analysis.replay.simulate import Scenario
 from rankscope._analysis.tables.arrivals import arrivals
 from rankscope._analysis.tables.frames import once_per_run
-from rankscope._analysis.tables.timings import step_times
+from rankscope._analysis.tables.timings import unprofiled_step_us
 from rankscope._base.wording import percent
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import NONE
@@ -170,12 +170,10 @@ def model_of(store: Store, run: Run) -> Model | str:
         return "the job uses a GPU, but the trace has none of its work"
     if _is_blank(graph):
         return "its steps hold neither operators nor device work"
-    times = step_times(run)
-    is_timed = times is not None and times.basis == "unprofiled" and graph.steps != [NONE]
     doubtful_ns = max(part.doubtful_ns for part in parts)
     return Model(
         graph,
-        float(times.steps_us.mean()) if times and is_timed else None,
+        None if graph.steps == [NONE] else unprofiled_step_us(run),
         sample.notes,
         hides_work=bool(doubtful_ns > _MOST_DOUBTFUL * graph.bounds["measured_ns"].mean()),
     )

@@ -11,11 +11,11 @@ from rankscope._analysis.hardware.families import kernel_family, operator_family
 from rankscope._analysis.lateness.noise import FEWEST_STEPS
 from rankscope._analysis.replay import changes
 from rankscope._analysis.replay.changes import Change
+from rankscope._analysis.replay.graph import MOSTLY_SPLIT
 from rankscope._analysis.replay.model import Model
 from rankscope._base.wording import named_ranks, percent
 from rankscope._pipeline.store.reader import Run
 
-_MOSTLY_SPLIT = 0.1
 _ROUGH = 1.15
 _MOST_FAMILIES, _SMALLEST_FAMILY = 3, 0.1
 
@@ -86,7 +86,7 @@ def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
     if obstacle:
         return {"change": change.name, "note": obstacle}
     notes, is_bound = [], False
-    if model.graph.unsplit_share > _MOSTLY_SPLIT:
+    if model.graph.unsplit_share > MOSTLY_SPLIT:
         is_bound = change.alters_transfers
         notes.append(
             "At most: waiting for missing ranks counts as transfer."

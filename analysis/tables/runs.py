@@ -6,7 +6,7 @@ import msgspec
 import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._analysis.tables.timings import step_times, with_and_without_profiler
+from rankscope._analysis.tables.timings import unprofiled_step_us, with_and_without_profiler
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Run, Store
 
@@ -37,7 +37,7 @@ def node_count(run: Run) -> int | None:
 
 
 def _of_run(run: Run) -> dict[str, Any]:
-    ranks, times, both = run.table("ranks"), step_times(run), with_and_without_profiler(run)
+    ranks, both = run.table("ranks"), with_and_without_profiler(run)
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
     return msgspec.structs.asdict(run.info) | {
         "run": run.info.name,
@@ -46,6 +46,6 @@ def _of_run(run: Run) -> dict[str, Any]:
         "overhead_share": both and max(0.0, 1 - both[1] / both[0]),
         "profiled_step_us": both and both[0],
         "nodes": node_count(run),
-        "step_us": times.steps_us.mean() if times and times.basis == "unprofiled" else None,
+        "step_us": unprofiled_step_us(run),
         "steady": all(steady) if steady else None,
     }

@@ -38,6 +38,11 @@ def step_times(run: Run) -> StepTimes | None:
     return None
 
 
+def unprofiled_step_us(run: Run) -> float | None:
+    times = step_times(run)
+    return float(times.steps_us.mean()) if times and times.basis == "unprofiled" else None
+
+
 def with_and_without_profiler(run: Run) -> tuple[float, float] | None:
     """The mean step of the traced ranks, in microseconds. Loader workers make steps come in
     bursts, so medians would mislead."""

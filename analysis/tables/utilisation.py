@@ -10,7 +10,7 @@ from rankscope._analysis.hardware.work import Cost
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope._analysis.tables.operator_work import RankWork, RunWork, operator_work
 from rankscope._analysis.tables.steps import steps
-from rankscope._analysis.tables.timings import step_times
+from rankscope._analysis.tables.timings import unprofiled_step_us
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import NONE
@@ -135,8 +135,8 @@ def _step(
     if not ranks[0].steps:
         spans_ns = [rank.span_ns or 0 for rank in ranks]
         return "trace", sum(spans_ns) / len(ranks) / 1000 if all(spans_ns) else None
-    if (times := step_times(work.run)) and times.basis == "unprofiled":
-        return "unprofiled", float(times.steps_us.mean())
+    if (step_us := unprofiled_step_us(work.run)) is not None:
+        return "unprofiled", step_us
     table = steps(store, engine)
     table = table[table["run"] == work.run.info.name]
     means_us = [
