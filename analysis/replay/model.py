@@ -110,7 +110,10 @@ class Model:
         return moving.groupby("collective")["own_ns"].mean() / 1000
 
     def own_us(self) -> pd.DataFrame:
-        """For each `rank` and `step`, `host_us` and `device_us` outside waits and transfers."""
+        """For each `rank` and `step`, `host_us` and `device_us` outside waits and transfers.
+
+        Multiply them by `stretch` before setting them against `step_us`.
+        """
         nodes = self.graph.nodes
         own = np.where(self.graph.is_own_work, self.baseline.own_ns / 1000, 0)
         sides = {"host_us": own * ~nodes["on_device"], "device_us": own * nodes["on_device"]}

@@ -53,7 +53,8 @@ def _mean_steps(store: Store, run: Run, table: pd.DataFrame) -> pd.DataFrame:
         useful = mean["step_us"] - communicating
         # The replay knows whether the host went on working while a collective was open.
         if model := sound_model(store, run):
-            own = model.own_us().groupby("rank")["host_us"].mean() / model.step_us()
+            own_us = model.own_us().groupby("rank")["host_us"].mean()
+            own = own_us * model.stretch / model.step_us()
             useful = (own.clip(upper=1) * mean["step_us"].max()).reindex(mean.index).fillna(useful)
         return mean.assign(useful_us=useful, active_us=None)
     active = mean["compute_us"] + communicating + mean["copy_us"]

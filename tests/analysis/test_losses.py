@@ -85,9 +85,11 @@ def test_the_parts_add_up_to_what_the_scaling_table_lost(
     assert table("losses", folder)["lost_us"].sum() == pytest.approx(step_us * (1 - efficiency))
 
 
-def test_pop_efficiencies_on_cpus(tmp_path):
+@pytest.mark.parametrize("timed", [1, 0.7, 1.3])
+def test_pop_efficiencies_on_cpus_however_long_the_timed_steps(tmp_path, timed):
     # Useful: 110 and 130 of 160 ms. Without the 30 ms of transfer the step would take 130.
-    folder = campaign(tmp_path / "campaign", job(1), job(2, transfer_ms=30, input_ms=[0, 20]))
+    larger = job(2, transfer_ms=30, input_ms=[0, 20], timed_ms=160 * timed)
+    folder = campaign(tmp_path / "campaign", job(1, timed_ms=110 * timed), larger)
     row = table("efficiencies", folder).iloc[1]
     expected = {
         "load_balance": 120 / 130,
