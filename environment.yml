@@ -8,6 +8,7 @@ dependencies:
   - dask-core>=2024.8
   - h5py>=3.12
   - jinja2>=3.1
+  - markupsafe>=2.1
   - msgspec>=0.18.6
   - numpy>=1.26
   - pandas>=2.2

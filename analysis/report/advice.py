@@ -1,4 +1,4 @@
-"""The findings in words, for the head of the page and the end of the terminal's output."""
+"""The findings in words, for the page and the end of the terminal's output."""
 
 import textwrap
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Card, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import counted, percent, printable
+from rankscope._base.wording import counted, listed, percent, printable
 
 _MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
 _WIDTH = 100
@@ -26,7 +26,7 @@ _GAP_COLUMNS = {"causes": ("Cause", str), "reason": ("Why not", str), "remedy": 
 
 def what_to_change(results: Results) -> Section:
     found = results.tables["findings"]
-    blocks: list[Block] = [Paragraph(text) for text in verdicts(results)]
+    blocks: list[Block] = [Lead(text) for text in verdicts(results)]
     blocks += [_card(results, row) for row in as_rows(found.head(_MOST_ON_THE_PAGE))]
     if len(found):
         more = len(found) - _MOST_ON_THE_PAGE
@@ -36,7 +36,26 @@ def what_to_change(results: Results) -> Section:
         causes = {cause for names in gaps["causes"] for cause in names.split(", ")}
         title = f"{counted(len(causes), 'cause')} could not be checked in full"
         blocks.append(Panel(title, [grid(gaps, _GAP_COLUMNS)], is_open=False))
-    return Section("What to change", blocks)
+    return Section("", blocks)
+
+
+def in_brief(results: Results) -> Iterator[str]:
+    """The first finding, or else the verdicts."""
+    found = results.tables["findings"]
+    for row in as_rows(found.head(1)):
+        card = _card(results, row)
+        is_named = row["rank"] is None or f"rank {row['rank']}" in card.title.lower()
+        where = [] if is_named else [f"rank {row['rank']}"]
+        where += [str(results.stored(row["run"]).info.config)] * (found["run"].nunique() > 1)
+        gain = "No saving can be estimated" if row["saving_share"] is None else "A change"
+        gain += "" if row["saving_share"] is None else f" {card.gain} of the time"
+        yield f"{card.title}{f' ({listed(where)})' if where else ''}. {gain}."
+        yield card.advice
+    if len(found) > 1:
+        yield f"{counted(len(found) - 1, 'more finding is', 'more findings are')} listed below."
+    if not len(found):
+        nothing = "Nothing could be checked: that takes a run with a trace of its steps."
+        yield from list(verdicts(results)) or [nothing]
 
 
 def terminal_lines(results: Results) -> list[str]:

@@ -6,23 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.report import colours
 from rankscope._base.wording import shortened
 
-# The palette of Okabe and Ito, which stays distinct for colour-blind readers.
-BLUE, RED, ORANGE, PINK, GREEN, SKY, GREY = (
-    "#0072b2", "#d55e00", "#e69f00", "#cc79a7", "#009e73", "#56b4e9", "#9aa0a6",
-)  # fmt: skip
-SERIES = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
-PART_COLOURS = {
-    "compute_us": BLUE,
-    "wait_us": RED,
-    "transfer_us": ORANGE,
-    "copy_us": PINK,
-    "input_us": GREEN,
-    "host_us": GREY,
+_MOST_LABELLED_BARS, _MOST_UPRIGHT_BARS = 32, 128
+_GPU_PARTS = {
+    "compute_us": ("compute", colours.PARTS["compute"]),
+    "exposed_comm_us": ("communication alone", colours.PARTS["transfer"]),
+    "exposed_memory_us": ("copies alone", colours.PARTS["copy"]),
+    "idle_us": ("idle", colours.PALE),
 }
-
-_MOST_LABELLED_BARS = 32
 
 
 def label(text: str, widest: int = 40) -> str:
@@ -63,7 +56,7 @@ def figure(
 
 
 def titled(text: str, **axis: Any) -> dict[str, Any]:
-    return {"title": {"text": text, "standoff": 8}, **axis}
+    return {"title": {"text": text, "standoff": 8, "font": {"size": 13}}, **axis}
 
 
 def bars(labels: Sequence[str], traces: list[dict[str, Any]], unit: str) -> dict[str, Any]:
@@ -83,25 +76,53 @@ def bars(labels: Sequence[str], traces: list[dict[str, Any]], unit: str) -> dict
         names,
         barmode="stack",
         showlegend=True,
-        height=110 + 26 * len(labels),
+        height=max(110 + 26 * len(labels), 150),
     )
+
+
+def time_bar(name: str, times_us: Iterable[Any], colour: str | list[str]) -> dict[str, Any]:
+    """A trace for `bars`, in milliseconds."""
+    return {
+        "name": name,
+        "x": numbers(times_us, 1e-3),
+        "marker": {"color": colour},
+        "hovertemplate": "%{x:.4g} ms",
+    }
 
 
 def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
     """One bar for each row of `means`. Many ranks stand side by side instead, by their index."""
-    traces = [
-        {
-            "name": part.removesuffix("_us"),
-            "x": numbers(means[part], 1e-3),
-            "marker": {"color": colour},
-            "hovertemplate": "%{x:.4g} ms",
-        }
-        for part, colour in PART_COLOURS.items()
-        if means[part].any()
-    ]
     unit = "time per profiled step (ms)"
     if len(means) <= _MOST_LABELLED_BARS or not pd.api.types.is_integer_dtype(means.index):
-        return bars(labels, traces, unit)
-    upright = {"type": "bar", "x": means.index.tolist(), "hovertemplate": "rank %{x}: %{y:.4g} ms"}
-    traces = [trace | upright | {"y": trace["x"]} for trace in traces]
-    return figure(traces, titled("rank"), titled(unit), barmode="stack", bargap=0)
+        return bars(labels, _parts(means), unit)
+    together = -(-len(means) // _MOST_UPRIGHT_BARS)
+    least_waiting = (means["wait_us"] + means["transfer_us"]).groupby(
+        pd.RangeIndex(len(means)) // together
+    )
+    means = means.loc[least_waiting.idxmin()]
+    upright = {
+        "type": "bar",
+        "x": list(map(str, means.index)),
+        "hovertemplate": "rank %{x}: %{y:.4g} ms",
+    }
+    traces = [trace | upright | {"y": trace["x"]} for trace in _parts(means)]
+    ranks = "rank" if together == 1 else f"rank (of every {together}, the one that waits least)"
+    across = titled(ranks, type="category", nticks=12, tickangle=0)
+    return figure(traces, across, titled(unit), barmode="stack", bargap=0)
+
+
+def _parts(means: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        time_bar(part, means[f"{part}_us"], colour)
+        for part, colour in colours.PARTS.items()
+        if means[f"{part}_us"].any()
+    ]
+
+
+def gpu_time(mean: pd.DataFrame) -> dict[str, Any]:
+    traces = [
+        time_bar(name, mean[column], colour)
+        for column, (name, colour) in _GPU_PARTS.items()
+        if mean[column].any()
+    ]
+    return bars([""], traces, "time, mean for a GPU (ms)")

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from pathlib import PureWindowsPath
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rankscope._analysis.drilldown.call_tree import MOST_FRAMES, Frame
 from rankscope._analysis.report import charts
+from rankscope._analysis.report.page import Chart
 from rankscope._base.wording import percent, rounded
 from rankscope._pipeline.store.schema import NONE, Hotspots
 
@@ -43,7 +44,7 @@ def file_name(path: str) -> str:
     return PureWindowsPath(path).name or path
 
 
-def by_caller(hotspots: Hotspots, frames: list[Frame]) -> dict[str, Any]:
+def by_caller(title: str, hotspots: Hotspots, frames: list[Frame]) -> Chart:
     """Functions of one module, or failing that of one file, share a colour."""
     functions, boxes = hotspots.functions, []
     colours: dict[str, str] = {}
@@ -56,10 +57,10 @@ def by_caller(hotspots: Hotspots, frames: list[Frame]) -> dict[str, Any]:
             place, colour = f"{place} (estimated)".strip(), _ESTIMATE
         name = functions["function"][frame.function]
         boxes.append((name, place, frame.parent, frame.cost, colour))
-    return _icicle(boxes, hotspots)
+    return _icicle(title, boxes, hotspots)
 
 
-def by_module(hotspots: Hotspots) -> dict[str, Any]:
+def by_module(title: str, hotspots: Hotspots) -> Chart:
     functions, costs = hotspots.functions, hotspots.functions["self_cost"]
     modules = defaultdict(list)
     for row in np.argsort(-costs, kind="stable").tolist():
@@ -72,10 +73,10 @@ def by_module(hotspots: Hotspots) -> dict[str, Any]:
             boxes.append((file_name(module), "", NONE, float(costs[rows].sum()), colour))
             shown = (row for row in rows if costs[row] > least)
             boxes += [(functions["function"][row], "", parent, costs[row], colour) for row in shown]
-    return _icicle(boxes[:MOST_FRAMES], hotspots)
+    return _icicle(title, boxes[:MOST_FRAMES], hotspots)
 
 
-def _icicle(boxes: list[_Box], hotspots: Hotspots) -> dict[str, Any]:
+def _icicle(title: str, boxes: list[_Box], hotspots: Hotspots) -> Chart:
     top = sum(cost for _, _, parent, cost, _ in boxes if parent == NONE)
     total, unit = max(top, hotspots.profile.total or 0), hotspots.profile.unit
     boxes = [("all", "", NONE, total, "#d5d8dc"), *((*b[:2], b[2] + 1, *b[3:]) for b in boxes)]
@@ -110,7 +111,7 @@ def _icicle(boxes: list[_Box], hotspots: Hotspots) -> dict[str, Any]:
         "textfont": {"size": 12, "color": "#202124"},
         "maxdepth": levels,
     }
-    return charts.figure(
+    figure = charts.figure(
         [trace],
         {},
         {},
@@ -118,3 +119,6 @@ def _icicle(boxes: list[_Box], hotspots: Hotspots) -> dict[str, Any]:
         margin={"l": 0, "r": 0, "t": 28, "b": 4},
         uniformtext={"minsize": 9, "mode": "hide"},
     )
+    rows = {"function": names, "remark": remarks, "parent": [None, *parents[1:]], "cost": costs}
+    data = pd.DataFrame(rows).astype({"parent": "Int64"}).assign(unit=unit)
+    return Chart(title, figure, data.reset_index(names="box"))

@@ -1,21 +1,38 @@
 """What a report is made of. Sections build these; the template draws them."""
 
-from collections.abc import Callable, Mapping
+import base64
+import gzip
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
-from rankscope._analysis.report.formats import as_rows
-from rankscope._base.wording import counted
+from rankscope._analysis.report.formats import as_csv, as_rows
+from rankscope._base.wording import capitalised, counted
 
 MOST_ROWS = 20
+_NAMES = ("name", "function")
+"""Columns whose cells are cut short on the page, and whole on hover."""
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
     template = "paragraph"
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A conclusion, which stands out from the paragraphs that explain a method."""
+
+    text: str
+    template = "lead"
+
+
+def leads(sentences: Iterable[str]) -> list[Lead]:
+    return [Lead(capitalised(text)) for text in sentences]
 
 
 @dataclass(frozen=True)
@@ -50,14 +67,29 @@ class Chart:
     title: str
     figure: dict[str, Any]
     """In Plotly's schema."""
+    data: pd.DataFrame
+    """The rows that it draws."""
+    footnote: str = ""
     template = "chart"
+
+    @property
+    def packed_csv(self) -> str:
+        return base64.b64encode(gzip.compress(as_csv(self.data).encode(), 6, mtime=0)).decode()
+
+
+class Timeline(Chart):
+    """Its `figure` is for timeline.js: Plotly is too slow with so many boxes."""
+
+    template = "timeline"
 
 
 @dataclass(frozen=True)
 class Grid:
     headings: list[str]
-    numeric: list[bool]
+    kinds: list[Literal["number", "name", "text"]]
     rows: list[list[str]]
+    raw: list[list[Any]]
+    """Behind the cells of `rows`: a number to sort by, a whole name, or None."""
     footnote: str
     template = "grid"
 
@@ -103,13 +135,21 @@ class Panel:
     template = "panel"
 
 
-Block = Paragraph | Output | Card | Chart | Grid | Outline | Panel
+Block = Paragraph | Lead | Output | Card | Chart | Grid | Outline | Panel
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
+    """Empty for the one that opens its chapter."""
     blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Chapter:
+    anchor: str
+    title: str
+    sections: list[Section]
 
 
 Column = tuple[str, Callable[[Any], str]]
@@ -119,17 +159,22 @@ Column = tuple[str, Callable[[Any], str]]
 def grid(table: pd.DataFrame, columns: Mapping[str, Column], most_rows: int = MOST_ROWS) -> Grid:
     """Columns without any value are left out."""
     shown = {name: column for name, column in columns.items() if table[name].notna().any()}
+    values = [list(row.values()) for row in as_rows(table[list(shown)].head(most_rows))]
     more = len(table) - most_rows
     return Grid(
         headings=[heading for heading, _ in shown.values()],
-        numeric=[pd.api.types.is_numeric_dtype(table[name]) for name in shown],
+        kinds=[
+            "name" if name in _NAMES else "number" if is_numeric_dtype(table[name]) else "text"
+            for name in shown
+        ],
         rows=[
             [
-                "\N{EN DASH}" if row[name] is None else text(row[name])
-                for name, (_, text) in shown.items()
+                "\N{EN DASH}" if value is None else text(value)
+                for value, (_, text) in zip(row, shown.values(), strict=True)
             ]
-            for row in as_rows(table[list(shown)].head(most_rows))
+            for row in values
         ],
+        raw=values,
         footnote=f"{counted(more, 'more row')} left out; report.json has all the data."
         if more > 0
         else "",

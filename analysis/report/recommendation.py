@@ -15,8 +15,8 @@ def size_of(row: "pd.Series[float]") -> str:
     return counted(int(row["ranks"]), "rank") + on_nodes
 
 
-def recommendation(table: pd.DataFrame, goal: Goal) -> str | None:
-    """None if there was no choice to make."""
+def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> str | None:
+    """None if there was no choice to make. `in_brief` leaves out the next larger size."""
     known = table[table["speedup"].notna()]
     if len(known) < 2:
         return None
@@ -38,7 +38,7 @@ def recommendation(table: pd.DataFrame, goal: Goal) -> str | None:
     if pd.notna(best["hours"]):
         hours, node_hours = rounded(best["hours"]), rounded(best["node_hours"])
         text += f" It takes {hours} hours and {node_hours} node-hours."
-    if len(larger := known[known["ranks"] > best["ranks"]]):
+    if len(larger := known[known["ranks"] > best["ranks"]]) and not in_brief:
         step_up = larger.iloc[0]
         faster = step_up["speedup"] / best["speedup"]
         text += (

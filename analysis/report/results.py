@@ -1,6 +1,6 @@
 """All the tables of a store, and the runs that a report shows in detail."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +11,8 @@ from rankscope._analysis.report.page import Block, Panel
 from rankscope._analysis.tables.steps import PARTS
 from rankscope._base import progress
 from rankscope._base.engine import Engine
-from rankscope._base.wording import counted
-from rankscope._pipeline.store.reader import Store
+from rankscope._base.wording import capitalised, counted
+from rankscope._pipeline.store.reader import Run, Store
 
 MOST_RUNS_IN_DETAIL = 40
 
@@ -46,8 +46,25 @@ class Results:
         ).sort_values(["completed", "found"], ascending=False, kind="stable")
         return str(runs["run"].iloc[0]) if len(runs) else None
 
+    @cached_property
+    def main_config(self) -> str | None:
+        """That of the main run. Without one, that of the largest run with timed steps."""
+        if self.main_run:
+            return self.stored(self.main_run).info.config
+        return next(iter(self.tables["scaling"].nlargest(1, "ranks")["config"]), None)
+
+    def stored(self, run: str) -> Run:
+        return next(found for found in self.store.runs if found.info.name == run)
+
+    def about(self, run: str, sentences: Iterable[str]) -> list[str]:
+        """Where there are several runs, the first sentence says which one is meant."""
+        texts = list(sentences)
+        if texts and len(self.tables["runs"]) > 1:
+            texts[0] = f"in the run of {self.label(run)}, {texts[0]}"
+        return list(map(capitalised, texts))
+
     def label(self, run: str) -> str:
-        (info,) = (found.info for found in self.store.runs if found.info.name == run)
+        info = self.stored(run).info
         if info.campaign is None or info.ranks is None:
             return run
         size = counted(info.ranks, "rank")

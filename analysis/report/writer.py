@@ -7,63 +7,31 @@ from pathlib import Path
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rankscope._analysis.report.advice import verdicts, what_to_change
+from rankscope._analysis.report.advice import verdicts
+from rankscope._analysis.report.chapters import chapters
 from rankscope._analysis.report.formats import as_rows
+from rankscope._analysis.report.opening import Opening, opening
+from rankscope._analysis.report.prose import Prose, terms, with_code
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.report.sections.communication import communication
-from rankscope._analysis.report.sections.drilldown import drilldown
-from rankscope._analysis.report.sections.forecast import forecast
-from rankscope._analysis.report.sections.fusion import fusion
-from rankscope._analysis.report.sections.hotspots import hotspots
-from rankscope._analysis.report.sections.idle import idle
-from rankscope._analysis.report.sections.inference import inference
-from rankscope._analysis.report.sections.kernels import kernels
-from rankscope._analysis.report.sections.losses import losses
-from rankscope._analysis.report.sections.measurement import measurement
-from rankscope._analysis.report.sections.memory import memory
-from rankscope._analysis.report.sections.profilers import profilers
-from rankscope._analysis.report.sections.replay import replay
-from rankscope._analysis.report.sections.roofline import roofline
-from rankscope._analysis.report.sections.scaling import scaling
-from rankscope._analysis.report.sections.steps import steps
-from rankscope._analysis.report.sections.stragglers import stragglers
-from rankscope._analysis.report.sections.trials import trials
 from rankscope._base import atomic
+from rankscope._base.wording import counted
 from rankscope.errors import RankscopeError
 
-SECTIONS = (
-    trials,
-    scaling,
-    losses,
-    forecast,
-    steps,
-    stragglers,
-    replay,
-    communication,
-    kernels,
-    roofline,
-    idle,
-    fusion,
-    memory,
-    inference,
-    drilldown,
-    hotspots,
-    profilers,
-    measurement,
-)
 REPORT_VERSION = 1
 
 
 def write_report(results: Results, summary: list[str], out: Path) -> Path:
     """Returns the page's path."""
     tables = {name: as_rows(table) for name, table in results.tables.items()}
+    first = opening(results)
     data = {
         "format_version": REPORT_VERSION,
+        "answers": {answer.question: answer.sentences for answer in first.answers},
         "verdicts": list(verdicts(results)),
         "summary": summary,
         "tables": tables,
     }
-    page = _render(results, summary)
+    page = _render(results, first)
     try:
         out.mkdir(parents=True, exist_ok=True)
         atomic.write_bytes(out / "report.json", msgspec.json.encode(data))
@@ -75,7 +43,7 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
     return out / "index.html"
 
 
-def _render(results: Results, summary: list[str]) -> str:
+def _render(results: Results, first: Opening) -> str:
     environment = Environment(
         loader=PackageLoader("rankscope._analysis.report"),
         autoescape=True,
@@ -83,12 +51,29 @@ def _render(results: Results, summary: list[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters |= {
+        "prose": Prose(terms()).marked_up,
+        "code": with_code,
+        "counted": counted,
+    }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     names = dict.fromkeys(run.info.campaign or run.info.name for run in results.store.runs)
     return environment.get_template("page.html.j2").render(
         title=", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),
-        advice=what_to_change(results),
-        summary=summary,
-        sections=[section for build in SECTIONS if (section := build(results)).blocks],
+        subtitle=_subtitle(results),
+        opening=first,
+        chapters=chapters(results),
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
         version=version("rankscope"),
     )
+
+
+def _subtitle(results: Results) -> str:
+    runs, ranks = results.tables["runs"], results.tables["ranks"]
+    sizes = runs["ranks"].fillna(runs["run"].map(ranks["run"].value_counts())).dropna()
+    facts = [counted(len(runs), "run")] if len(runs) > 1 else []
+    if len(sizes):
+        smallest = f"{sizes.min():,} to " if sizes.min() < sizes.max() else ""
+        facts.append(smallest + counted(int(sizes.max()), "rank"))
+    facts += list(ranks["device_name"].dropna().unique()[:2])
+    return " · ".join([*facts, f"profiler: {', '.join(runs['profiler'].dropna().unique())}"])

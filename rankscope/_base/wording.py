@@ -8,6 +8,10 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
 def spans(numbers: Iterable[int]) -> list[str]:
     """[0, 1, 2, 5, 6] -> ['0-2', '5', '6']"""
     found: list[str] = []

@@ -24,11 +24,11 @@ from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, bars
 from rankscope._analysis.report.centre.folder import Derived
-from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours, listed
+from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours
 from rankscope._analysis.report.centre.use_chart import use_chart
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Column, Paragraph, grid
-from rankscope._base.wording import capitalised, counted, percent, rounded
+from rankscope._base.wording import capitalised, counted, listed, percent, rounded
 
 EFFICIENCY_COLUMNS: dict[str, Column] = {
     "cpu_efficiency": ("CPU use", percent),

@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope._analysis.report.page import Grid, Paragraph
+from rankscope._analysis.report.prose import with_code
 from rankscope._base.wording import printable
 
 
@@ -56,6 +57,8 @@ class Curve:
     """By their names in the legend. The first is what was measured; the others are dashed."""
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    csv: str
+    """The file beside the page that holds its data."""
     template = "curve"
 
 
@@ -92,7 +95,7 @@ _ENVIRONMENT = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_ENVIRONMENT.filters |= {"md": _escaped, "fenced": _fenced}
+_ENVIRONMENT.filters |= {"md": _escaped, "fenced": _fenced, "code": with_code}
 
 
 def as_html(document: Document) -> str:

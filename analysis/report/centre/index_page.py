@@ -17,7 +17,7 @@ from rankscope._analysis.report.centre.document import Block, Document, Table
 from rankscope._analysis.report.centre.folder import Folder, folder_name
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope._analysis.report.page import Column, Paragraph, grid
-from rankscope._base.wording import counted, percent
+from rankscope._base.wording import counted, listed, percent
 
 _KIND = "Allocation reports"
 
@@ -70,7 +70,7 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
     links = [f"{folder_name(account)}/index.html" for account in accounts["account"]]
     table = Table(grid(accounts.assign(lost=lost), columns, len(accounts)), links)
 
-    used = phrases.listed([phrases.hours(whole[u], u) for u in HOURS[:3] if whole[u] > 0])
+    used = listed([phrases.hours(whole[u], u) for u in HOURS[:3] if whole[u] > 0])
     jobs = f"{counted(len(accounts), 'account')} had {counted(int(whole['jobs']), 'job')}"
     summary = [f"{jobs}, which used {used}." if used else f"{jobs}."]
     if whole[unit] > 0:

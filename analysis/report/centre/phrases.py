@@ -124,10 +124,6 @@ def hours(amount: float, unit: str) -> str:
     return f"{rounded(amount)} {UNITS[unit]}"
 
 
-def listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
-
-
 def waiting(amount_h: float) -> str:
     for unit, size_h in (("days", 48), ("h", 1), ("min", 1 / 60)):
         if amount_h >= size_h:

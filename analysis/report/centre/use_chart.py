@@ -50,6 +50,7 @@ def _curve(title: str, lines: dict[str, list[tuple[float, float]]]) -> Curve:
             for at in range(5)
         ],
         [((tick - low) / height, _short(tick)) for tick in ticks],
+        "burn_down.csv",
     )
 
 

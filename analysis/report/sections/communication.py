@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.collectives import between_ranks
 from rankscope._base.wording import byte_size, duration, percent, rounded
@@ -49,42 +49,33 @@ _PAIR_COLUMNS: dict[str, Column] = {
     "gb_s": ("GB/s", rounded),
     "share_of_link": ("Of the link's speed", percent),
 }
-_HOROVOD_COLUMNS: dict[str, Column] = {
-    "phase": ("Phase in Horovod's timeline", str),
-    "calls": ("Calls", "{:,}".format),
-    "tensors": ("Tensors", "{:,}".format),
-    "total_us": ("Time under way", duration),
-}
 _MOST_LATE_RANKS = 12
 
 
 def communication(results: Results) -> Section:
     blocks = results.per_run(_of_run)
-    return Section("Communication", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return Section("Collectives", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
-    table, phases = results.of_run("collectives", run), results.of_run("horovod", run)
-    table = between_ranks(table)
+    table = between_ranks(results.of_run("collectives", run))
     blocks: list[Block] = [*_overlap(results.of_run("overlap", run))]
     if unsplit := int(table["wait_us"].isna().sum()):
         blocks.append(
             Paragraph(_UNSPLIT.format("all" if unsplit == len(table) else f"{unsplit:,}"))
         )
     if table["last_rank"].notna().any():
-        blocks.append(Chart("Who arrives last", _late_ranks(table)))
+        blocks.append(_late_ranks(table))
     sizes = results.of_run("bandwidth", run)
     if sizes["busbw_gb_s"].notna().sum() > 2:
-        blocks.append(Chart("Bus bandwidth by size", _bandwidth(sizes)))
+        blocks.append(Chart("Bus bandwidth by size", _bandwidth(sizes), sizes))
     if len(traced := sizes[sizes["source"] == "trace"]):
         blocks.append(grid(traced, _COLUMNS))
     blocks += _fits(results.of_run("links", run), results.of_run("node_links", run))
-    if len(phases := phases[phases["total_us"] > 0]):
-        blocks.append(grid(phases.sort_values("total_us", ascending=False), _HOROVOD_COLUMNS))
     return blocks
 
 
-def _overlap(rows: pd.DataFrame) -> Iterator[Paragraph]:
+def _overlap(rows: pd.DataFrame) -> Iterator[Lead]:
     for _, row in rows.iterrows():
         text = (
             f"Collectives are open for {duration(row['comm_us'])} of a step, and compute hides "
@@ -97,7 +88,7 @@ def _overlap(rows: pd.DataFrame) -> Iterator[Paragraph]:
                 sizes = " to ".join(dict.fromkeys(map(byte_size, ends)))
                 text += f", in {rounded(count)} buckets of {sizes}" if count > 1 else " at once"
             text += "."
-        yield Paragraph(text)
+        yield Lead(text)
 
 
 def _fits(fits: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Block]:
@@ -109,18 +100,18 @@ def _fits(fits: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Block]:
         yield grid(pairs.sort_values("gb_s"), _PAIR_COLUMNS, most_rows=8)
 
 
-def _late_ranks(table: pd.DataFrame) -> dict[str, Any]:
-    late = (
-        table.groupby("last_rank")["wait_us"].agg(["sum", "size"]).nlargest(_MOST_LATE_RANKS, "sum")
+def _late_ranks(table: pd.DataFrame) -> Chart:
+    late = table.groupby("last_rank", as_index=False).agg(
+        wait_us=("wait_us", "sum"), times_last=("wait_us", "size")
     )
-    trace = {
-        "x": charts.numbers(late["sum"], 1e-3),
-        "marker": {"color": charts.PART_COLOURS["wait_us"]},
-        "hovertemplate": "%{x:.4g} ms<extra></extra>",
-        "showlegend": False,
-    }
-    labels = [f"rank {rank}, {times:,} of {len(table):,}" for rank, times in late["size"].items()]
-    return charts.bars(labels, [trace], "wait caused, per rank (ms)")
+    late = late.nlargest(_MOST_LATE_RANKS, "wait_us")
+    trace = charts.time_bar("", late["wait_us"], colours.PARTS["wait"]) | {"showlegend": False}
+    labels = [
+        f"rank {rank}, {times:,} of {len(table):,}"
+        for rank, times in zip(late["last_rank"], late["times_last"], strict=True)
+    ]
+    figure = charts.bars(labels, [trace], "wait caused, per rank (ms)")
+    return Chart("Who arrives last, and in how many collectives", figure, late)
 
 
 def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:
@@ -133,7 +124,7 @@ def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:
             "mode": "markers" if source == "trace" else "lines+markers",
             "marker": {"color": colour, "size": 9},
         }
-        for ((source, op), rows), colour in zip(by_op, cycle(charts.SERIES))
+        for ((source, op), rows), colour in zip(by_op, cycle(colours.SERIES))
     ]
     x = charts.titled("size (bytes)", type="log", exponentformat="SI", dtick=1)
     y = charts.titled("bus bandwidth (GB/s)", rangemode="tozero")

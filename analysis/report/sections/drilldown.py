@@ -12,8 +12,8 @@ from rankscope._base.wording import counted, shortened
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "
     "(self) plus that of the rows under it. Self time above the operators is Python, or waiting. "
-    "Backward work stands under the operator that caused it, in orange. Profilers slow the host, "
-    "so trust its shares more than its times."
+    "Backward work stands under the operator that caused it, in light blue. Profilers slow the "
+    "host, so trust its shares more than its times."
 )
 _JOINED = (
     "Each tree comes from a run of its own. A column that names another profiler holds that "
@@ -59,9 +59,9 @@ def drilldown(results: Results) -> Section:
         if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
             panels.append(Panel(results.label(names[0]), _of_group(first_of), is_main))
     if not panels:
-        return Section("Drill-down", [])
+        return Section("", [])
     blocks = panels[0].blocks if len(panels) == 1 else panels
-    return Section("Drill-down", [Paragraph(_INTRODUCTION), *blocks])
+    return Section("", [Paragraph(_INTRODUCTION), *blocks])
 
 
 def _of_group(tables: dict[str, pd.DataFrame]) -> list[Block]:

@@ -3,8 +3,17 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.forecast.choice import USUAL_FLOOR, Goal
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Lead,
+    Panel,
+    Paragraph,
+    Section,
+    grid,
+)
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent, rounded
@@ -46,11 +55,11 @@ def forecast(results: Results) -> Section:
 
 
 def _of_config(rows: pd.DataFrame) -> list[Block]:
-    texts = filter(None, (recommendation(rows, Goal()), *reliability(rows)))
-    blocks: list[Block] = [Paragraph(text) for text in texts]
+    blocks: list[Block] = [Lead(text)] if (text := recommendation(rows, Goal())) else []
+    blocks += map(Paragraph, reliability(rows))
     if (rows["basis"] == "forecast").any():
         known = rows.dropna(subset="efficiency")
-        blocks += [Chart("Efficiency by size", _efficiency(known)), grid(known, _COLUMNS)]
+        blocks += [Chart("Efficiency by size", _efficiency(known), known), grid(known, _COLUMNS)]
     return blocks
 
 
@@ -62,7 +71,7 @@ def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
             "x": own["ranks"].tolist(),
             "y": charts.numbers(own["efficiency"], 100),
             "mode": "lines+markers",
-            "line": {"color": charts.BLUE, "dash": "solid" if basis == "measured" else "dot"},
+            "line": {"color": colours.INDIGO, "dash": "solid" if basis == "measured" else "dot"},
             "marker": {"size": 9, "symbol": "circle" if basis == "measured" else "circle-open"},
             "error_y": {
                 "array": _points_apart(own, "low_us"),
@@ -78,7 +87,7 @@ def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
         "x": [ranks[0], ranks[-1]],
         "y": [100 * USUAL_FLOOR] * 2,
         "mode": "lines",
-        "line": {"color": charts.GREY, "dash": "dash"},
+        "line": {"color": colours.GUIDE, "dash": "dash"},
     }
     x = charts.titled("ranks", type="log", tickvals=ranks)
     return charts.figure([*traces, floor], x, charts.titled("efficiency (%)", rangemode="tozero"))

@@ -3,7 +3,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, counted, percent
 
@@ -31,14 +31,14 @@ _EXPLANATION = (
     "Operators in a row that each read and write memory, alone or after a matrix product or "
     "convolution. One kernel could replace them. A trace does not prove that one operator feeds "
     "the next: that is inferred from matching shapes and types. The saving also assumes that "
-    "nothing else needs the intermediate results, so measure it: rankscope fuse SOURCE. "
+    "nothing else needs the intermediate results, so measure it: `rankscope fuse SOURCE`. "
     "Shares are of compute time."
 )
 _NO_SHAPES = (
     "This trace has no shapes. These chains rest on the order of their operators alone, and their "
-    "saving is unknown. Record with record_shapes."
+    "saving is unknown. Record with `record_shapes`."
 )
-_OPTIMIZER = "For chains in the optimizer, first try its own fused=True or foreach=True."
+_OPTIMIZER = "For chains in the optimizer, first try its own `fused=True` or `foreach=True`."
 _WORTH_SAYING = 0.05
 _OF_A_STEP = 0.02
 _PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer"}
@@ -68,7 +68,8 @@ def _of_run(results: Results, run: str) -> list[Block]:
     chains = results.of_run("fusion", run)
     if not len(chains):
         return []
-    blocks: list[Block] = [Paragraph(_NO_SHAPES)] if chains["saving_us"].isna().all() else []
+    blocks: list[Block] = [*leads(sentences(results, run))]
+    blocks += [Paragraph(_NO_SHAPES)] if chains["saving_us"].isna().all() else []
     blocks.append(
         grid(chains.assign(described=chains.apply(_described, axis=1)), _COLUMNS, _MOST_ROWS)
     )

@@ -5,8 +5,17 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.drilldown.call_tree import call_tree
-from rankscope._analysis.report import charts, flame
-from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours, flame
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Panel,
+    Paragraph,
+    Section,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
 from rankscope._analysis.tables.frames import ranks_with
 from rankscope._analysis.tables.hotspots import REST
@@ -39,7 +48,7 @@ _FROM_ARCS = (
 _FUNCTION = ["function", "module", "file", "line"]
 _NO_FUNCTION = re.compile(r"\[(?!Loop ).*\]|(?:func@)?0x[0-9a-f]+|\?\?\?", re.IGNORECASE)
 """What nsys, VTune and callgrind write for addresses that they cannot name."""
-_MOST_BARS = 12
+_MOST_BARS, _MOST_IN_THE_OVERVIEW = 12, 5
 _MOST_SENTENCES = 3
 _WORTH_SAYING = 0.2
 _LONGEST_NAME = 60
@@ -48,16 +57,26 @@ _LONGEST_PLACE = 24
 
 def hotspots(results: Results) -> Section:
     runs = _shown_runs(results)[:MOST_RUNS_IN_DETAIL]
+    found = leads(sentences(results))
     if len(runs) == 1:
-        return Section("Hot spots", _of_run(results, runs[0]))
+        return Section("Hot spots", [*found, *_of_run(results, runs[0])])
     panels: list[Block] = [
         Panel(_title(results, run), _of_run(results, run), run is runs[0]) for run in runs
     ]
-    return Section("Hot spots", panels)
+    return Section("Hot spots", [*found, *panels])
 
 
-def opening(results: Results) -> Iterator[str]:
-    """For the report's summary: a sentence for each profiler, on its largest run."""
+def overview(results: Results) -> Chart | None:
+    runs = _shown_runs(results)
+    return (
+        _bars(results.of_run("hotspots", runs[0].info.name), _MOST_IN_THE_OVERVIEW)
+        if runs
+        else None
+    )
+
+
+def sentences(results: Results) -> Iterator[str]:
+    """A sentence for each profiler, on its largest run."""
     firsts: dict[str, Run] = {}
     for run in _shown_runs(results):
         firsts.setdefault(run.info.profiler, run)
@@ -150,9 +169,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
     remarks += [f"Figures are means over {named_ranks(ranks)}."] if len(ranks) > 1 else []
     remarks += [_NODE_WIDE] if (table["scope"] == "node").any() else []
     blocks: list[Block] = [Paragraph(" ".join(remarks).strip())]
-    if pooled["self_cost"].sum() > 0:
-        top = pooled[pooled["self_cost"] > 0].head(_MOST_BARS)
-        blocks.append(Chart("The costliest functions", _bars(top, unit, len(ranks))))
+    blocks += filter(None, [_bars(table, _MOST_BARS)])
     names: dict[str, Column] = {"function": ("Name", flame.plain_name), "place": ("Where", str)}
     columns: dict[str, Column] = {
         "self_cost": ("Self", cost),
@@ -179,11 +196,14 @@ def _of_run(results: Results, run: Run) -> list[Block]:
     return blocks + _flame(run, int(unusual["rank"].iloc[0] if len(unusual) else busiest))
 
 
-def _bars(top: pd.DataFrame, unit: str, ranks: int) -> dict[str, Any]:
+def _bars(table: pd.DataFrame, most: int) -> Chart | None:
+    pooled, unit, ranks = _pooled(table), str(table["unit"].iloc[0]), table["rank"].nunique()
+    if not len(top := pooled[pooled["self_cost"] > 0].head(most)):
+        return None
     bar = {
         "name": f"mean of {counted(ranks, 'rank')}" if ranks > 1 else "self cost",
         "x": charts.numbers(top["self_cost"]),
-        "marker": {"color": charts.BLUE},
+        "marker": {"color": colours.INDIGO},
         "customdata": list(map(charts.hover, top["function"])),
         "hovertemplate": "%{customdata}<br>%{x:.4g}<extra></extra>",
     }
@@ -197,15 +217,15 @@ def _bars(top: pd.DataFrame, unit: str, ranks: int) -> dict[str, Any]:
             "hovertemplate": "%{x:.4g}",
         }
         for name, column, colour in (
-            ("lowest rank", "min_cost", charts.SKY),
-            ("highest rank", "max_cost", charts.RED),
+            ("lowest rank", "min_cost", colours.CYAN),
+            ("highest rank", "max_cost", colours.OLIVE),
         )
         if ranks > 1
     ]
     labels = list(map(flame.plain_name, top["function"]))
     figure = charts.bars(labels, [bar, *ends], f"self cost ({charts.label(unit)})")
     figure["layout"]["showlegend"] = ranks > 1
-    return figure
+    return Chart("The costliest functions", figure, top)
 
 
 def _flame(run: Run, number: int) -> list[Block]:
@@ -215,9 +235,9 @@ def _flame(run: Run, number: int) -> list[Block]:
         return []
     which = f" on rank {number}" if len(ranks) > 1 else ""
     if frames := call_tree(found):
-        chart = Chart(f"Who calls whom{which} (click to zoom)", flame.by_caller(found, frames))
+        chart = flame.by_caller(f"Who calls whom{which} (click to zoom)", found, frames)
         has_estimates = any(frame.is_estimate for frame in frames)
         return [chart, Paragraph(_FROM_ARCS)] if has_estimates else [chart]
     if len(set(found.functions["module"])) > 1:
-        return [Chart(f"Functions by module{which} (no calls are known)", flame.by_module(found))]
+        return [flame.by_module(f"Functions by module{which} (no calls are known)", found)]
     return []

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent
 
@@ -25,6 +25,11 @@ _CAUSES = {
     "unknown": ("not explained by the trace", None),
 }
 _UNEXPLAINED = ("lost_records", "unknown")
+_COLOURS = {
+    "pageable_copy": colours.PARTS["copy"],
+    "input_pipeline": colours.PARTS["input"],
+    "host_communication": colours.PARTS["transfer"],
+} | dict.fromkeys(_UNEXPLAINED, colours.PALE)
 _COLUMNS: dict[str, Column] = {
     "phrase": ("Cause", str),
     "idle_us": ("Idle, mean for a GPU", duration),
@@ -98,16 +103,11 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if not len(rows):
         return []
     causes, calls = _by_cause(results, run), _by_call(rows)
-    trace = {
-        "x": charts.numbers(causes["idle_us"], 1e-3),
-        "marker": {
-            "color": [charts.GREY if c in _UNEXPLAINED else charts.BLUE for c in causes["cause"]]
-        },
-        "showlegend": False,
-        "hovertemplate": "%{x:.4g} ms<extra></extra>",
-    }
+    shades = [_COLOURS.get(cause, colours.PARTS["host"]) for cause in causes["cause"]]
+    trace = charts.time_bar("", causes["idle_us"], shades) | {"showlegend": False}
     figure = charts.bars(list(causes["phrase"]), [trace], "idle time, mean for a GPU (ms)")
-    blocks: list[Block] = [Chart("Idle time by cause", figure), grid(causes, _COLUMNS)]
+    blocks: list[Block] = [*leads(sentences(results, run))]
+    blocks += [Chart("Idle time by cause", figure, causes), grid(causes, _COLUMNS)]
     if len(calls):
         hint = f" {_NO_PLACES}" if calls["place"].isna().all() else ""
         blocks += [

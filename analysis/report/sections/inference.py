@@ -4,8 +4,17 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Lead,
+    Panel,
+    Paragraph,
+    Section,
+    grid,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import counted, duration, rounded
 
@@ -16,7 +25,7 @@ _COLUMNS: dict[str, Column] = {
     **{name: (heading, duration) for name, heading in _LATENCIES.items()},
     "max_us": ("Slowest", duration),
     "samples_per_s": ("Samples/s", rounded),
-    "verdict": ("", str),
+    "verdict": ("Verdict", str),
 }
 _EXPLANATION = (
     "Latency is the time of one unprofiled step, on the slowest rank; time spent queueing for a "
@@ -37,8 +46,7 @@ def inference(results: Results) -> Section:
     return Section("Inference", [Paragraph(_EXPLANATION), *blocks])
 
 
-def sentences(results: Results, run: str | None = None) -> Iterator[str]:
-    """Of every sweep, whichever run the summary is about."""
+def sentences(results: Results) -> Iterator[str]:
     sweeps = _sweeps(results)
     for name, rows in sweeps[:_MOST_SWEEPS]:
         if text := _conclusion(rows):
@@ -63,7 +71,7 @@ def _conclusion(rows: pd.DataFrame) -> str | None:
         if len(best) and len(rows) > 1:
             return (
                 f"Throughput is highest with {_result(best.iloc[0])}. To find the best batch under "
-                "a latency limit, set latency_limit_ms in the campaign."
+                "a latency limit, set `latency_limit_ms` in the campaign."
             )
         return None
     tail, limit = f"{first['judged_by']}_us", duration(first["limit_us"])
@@ -87,10 +95,10 @@ def _result(row: "pd.Series[Any]") -> str:
 
 
 def _of_sweep(results: Results, rows: pd.DataFrame) -> list[Block]:
-    blocks: list[Block] = [Paragraph(text)] if (text := _conclusion(rows)) else []
+    blocks: list[Block] = [Lead(text)] if (text := _conclusion(rows)) else []
     if len(known := rows.dropna(subset="samples_per_s")) > 1:
-        blocks.append(Chart("Latency", _latency(known)))
-        blocks.append(Chart("Throughput", _throughput(known)))
+        blocks.append(Chart("Latency", _latency(known), known))
+        blocks.append(Chart("Throughput", _throughput(known), known))
     verdict = pd.Series("", rows.index).mask(~rows["within_limit"].fillna(True), "over the limit")
     verdict = verdict.mask(rows["best"].fillna(False) & (len(rows) > 1), "best")
     blocks.append(grid(rows.assign(verdict=verdict), _COLUMNS, most_rows=100))
@@ -98,7 +106,7 @@ def _of_sweep(results: Results, rows: pd.DataFrame) -> list[Block]:
 
 
 def _batch_axis(rows: pd.DataFrame) -> dict[str, Any]:
-    return charts.titled("batch", type="log", tickvals=charts.numbers(rows["batch"]))
+    return charts.titled("batch (samples)", type="log", tickvals=charts.numbers(rows["batch"]))
 
 
 def _line(rows: pd.DataFrame, name: str, values: list[float | None], colour: str) -> dict[str, Any]:
@@ -111,18 +119,18 @@ def _latency(rows: pd.DataFrame) -> dict[str, Any]:
     traces = [
         _line(rows, text, charts.numbers(rows[name], 1e-3), colour)
         for (name, text), colour in zip(
-            (shown or {"max_us": "Slowest"}).items(), cycle(charts.SERIES)
+            (shown or {"max_us": "Slowest"}).items(), cycle(colours.SERIES)
         )
     ]
     if rows["limit_us"].notna().all():
-        limit = _line(rows, "Limit", charts.numbers(rows["limit_us"], 1e-3), charts.GREY)
-        traces.append(limit | {"mode": "lines", "line": {"color": charts.GREY, "dash": "dash"}})
+        limit = _line(rows, "Limit", charts.numbers(rows["limit_us"], 1e-3), colours.GUIDE)
+        traces.append(limit | {"mode": "lines", "line": {"color": colours.GUIDE, "dash": "dash"}})
     y = charts.titled("latency (ms)", rangemode="tozero")
     return charts.figure(traces, _batch_axis(rows), y)
 
 
 def _throughput(rows: pd.DataFrame) -> dict[str, Any]:
-    trace = _line(rows, "throughput", charts.numbers(rows["samples_per_s"]), charts.BLUE)
+    trace = _line(rows, "throughput", charts.numbers(rows["samples_per_s"]), colours.INDIGO)
     return charts.figure([trace], _batch_axis(rows), charts.titled("samples/s", rangemode="tozero"))
 
 

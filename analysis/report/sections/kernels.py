@@ -1,12 +1,13 @@
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import duration, percent
+from rankscope._base.wording import duration, percent, shortened
 
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),
@@ -31,20 +32,34 @@ _ON_CPU = (
     "No GPU work was recorded, so these are operators, summed over ranks, each without the "
     "operators that it called. Framework time includes waiting for other threads."
 )
-_COLOURS = {"compute": charts.BLUE, "communication": charts.ORANGE, "memory": charts.PINK}
-_PHASE_COLOURS = {
-    "input": charts.GREEN,
-    "forward": charts.BLUE,
-    "backward": charts.SKY,
-    "optimizer": charts.ORANGE,
-    "other": charts.GREY,
+_COLOURS = {
+    "compute": colours.PARTS["compute"],
+    "communication": colours.PARTS["transfer"],
+    "memory": colours.PARTS["copy"],
 }
-_MOST_BARS = 12
+_PHASE_COLOURS = {
+    "input": colours.PARTS["input"],
+    "forward": colours.INDIGO,
+    "backward": colours.CYAN,
+    "optimizer": colours.OLIVE,
+    "other": colours.PALE,
+}
+_MOST_BARS, _MOST_ROWS = 10, 15
 _NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace\)::)+")
 
 
 def kernels(results: Results) -> Section:
-    return Section("Kernels", results.per_run(_of_run))
+    return Section("", results.per_run(_of_run))
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    table = results.of_run("kernels", run)
+    compute = table[table["kind"] == "compute"]
+    if (total_us := compute["total_us"].sum()) > 0:
+        top = compute.iloc[0]
+        noun = "kernel" if len(results.of_run("device_time", run)) else "operator"
+        name, share = shortened(short_name(top["name"]), 60), percent(top["total_us"] / total_us)
+        yield f"the costliest {noun} is {name}, with {share} of compute time."
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
@@ -53,16 +68,17 @@ def _of_run(results: Results, run: str) -> list[Block]:
         return []
     families = results.of_run("families", run)
     blocks: list[Block] = [
+        *leads(sentences(results, run)),
         Paragraph(_ON_GPU if len(devices) else _ON_CPU),
         *_by_family(families),
-        Chart("The costliest", _top(table.head(_MOST_BARS))),
-        grid(_described(table, families), _COLUMNS),
+        Chart("By name", _top(table.head(_MOST_BARS)), table.head(_MOST_BARS)),
+        grid(_described(table, families), _COLUMNS, _MOST_ROWS),
     ]
     if len(devices):
         hidden = Paragraph(
             "Each GPU over the whole trace. Work is hidden while the GPU also computes."
         )
-        blocks += [hidden, grid(devices, _DEVICE_COLUMNS)]
+        blocks += [hidden, grid(devices, _DEVICE_COLUMNS, _MOST_ROWS)]
     return blocks
 
 
@@ -82,7 +98,8 @@ def _described(table: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
     family = table["family"].fillna(table["kind"].where(table["kind"] != "compute"))
     on_tensor_cores = table["tensor_cores"].fillna(False).astype(bool)
     ops = {
-        name: f"{in_words(op)}, {phase}" for name, op, phase in main[["op", "phase"]].itertuples()
+        name: in_words(op) + ("" if phase in op or phase == "other" else f", {phase}")
+        for name, op, phase in main[["op", "phase"]].itertuples()
     }
     family = family.mask(on_tensor_cores, family.fillna("unknown") + " on Tensor Cores")
     what = [
@@ -100,18 +117,15 @@ def _by_family(families: pd.DataFrame) -> list[Block]:
     )
     times_us = times_us.loc[times_us.sum(axis=1).sort_values(ascending=False).index]
     ranks = families["ranks"].iloc[0]
+    times_us /= ranks
     traces = [
-        {
-            "name": "no known phase" if phase == "other" else phase,
-            "x": charts.numbers(times_us[phase], 1e-3 / ranks),
-            "marker": {"color": colour},
-            "hovertemplate": "%{x:.4g} ms",
-        }
+        charts.time_bar("no known phase" if phase == "other" else phase, times_us[phase], colour)
         for phase, colour in _PHASE_COLOURS.items()
         if phase in times_us
     ]
     unit = "time on a rank (ms)" + (f", mean of {ranks} ranks" if ranks > 1 else "")
-    return [Chart("By family and phase", charts.bars(list(times_us.index), traces, unit))]
+    figure = charts.bars(list(times_us.index), traces, unit)
+    return [Chart("By family and phase", figure, times_us.add_suffix("_us").reset_index())]
 
 
 def _top(table: pd.DataFrame) -> dict[str, Any]:
@@ -119,7 +133,7 @@ def _top(table: pd.DataFrame) -> dict[str, Any]:
         {
             "name": kind,
             "x": charts.numbers(table["total_us"].where(table["kind"] == kind), 1e-3),
-            "marker": {"color": _COLOURS.get(kind, charts.GREY)},
+            "marker": {"color": _COLOURS.get(kind, colours.PARTS["host"])},
             "customdata": list(map(charts.hover, table["name"])),
             "hovertemplate": "%{customdata}<br>%{x:.4g} ms<extra></extra>",
         }

@@ -3,8 +3,17 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Panel, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Panel,
+    Paragraph,
+    Section,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.recommendation import size_of
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent
@@ -60,12 +69,16 @@ def losses(results: Results) -> Section:
     for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
         own = _account(rows)
         blocks += own if len(configs) == 1 else [Panel(str(config), own, at == 0)]
-    pop = results.tables["efficiencies"]
+    return Section("Where scaling is lost", blocks)
+
+
+def efficiencies(results: Results) -> Section:
+    pop, blocks = results.tables["efficiencies"], list[Block]()
     pop = pop[pop["run"].isin(results.traced["run"])]
     if (pop["ranks_traced"] > 1).any():
         labelled = pop.assign(label=pop["run"].map(results.label))
         blocks += [Paragraph(_EFFICIENCIES), grid(labelled, _POP_COLUMNS)]
-    return Section("Where scaling is lost" if configs else "Efficiency", blocks)
+    return Section("Parallel efficiency", blocks)
 
 
 def sentence(rows: pd.DataFrame) -> Iterator[str]:
@@ -89,8 +102,9 @@ def _account(rows: pd.DataFrame) -> list[Block]:
     rows = rows.assign(size=[size_of(row) for _, row in rows.iterrows()])
     listed = rows[rows["share"].abs() >= _WORTH_LISTING]
     listed = listed.sort_values(["ranks", "lost_us"], ascending=False)
-    chart = Chart("The ideal step, and the time lost on top of it", _bars(rows))
-    blocks: list[Block] = [chart, grid(listed, _COLUMNS, most_rows=60)] if len(listed) else [chart]
+    chart = Chart("The ideal step, and the time lost on top of it", _bars(rows), rows)
+    blocks: list[Block] = [*leads(sentence(rows)), chart]
+    blocks += [grid(listed, _COLUMNS, most_rows=60)] if len(listed) else []
     if len(unsplit := rows[rows["lost_us"].isna()]):
         blocks.append(
             Paragraph(f"On {', '.join(unsplit['size'])}, transfer stands for {_UNSPLIT}.")
@@ -100,20 +114,10 @@ def _account(rows: pd.DataFrame) -> list[Block]:
 
 def _bars(rows: pd.DataFrame) -> dict[str, Any]:
     sizes = rows.drop_duplicates("size")
-    colours = {part.removesuffix("_us"): colour for part, colour in charts.PART_COLOURS.items()}
-    series = [("ideal step", sizes["ideal_us"], "#dadce0")] + [
-        (str(part), own["lost_us"], colours[str(part)])
+    traces = [charts.time_bar("ideal step", sizes["ideal_us"], colours.PALE)] + [
+        charts.time_bar(str(part), own["lost_us"], colours.PARTS[str(part)])
         for part, own in rows.groupby("part", sort=False)
         if own["share"].abs().max() >= _WORTH_LISTING
-    ]
-    traces = [
-        {
-            "name": name,
-            "x": charts.numbers(times_us, 1e-3),
-            "marker": {"color": colour},
-            "hovertemplate": "%{x:.4g} ms",
-        }
-        for name, times_us, colour in series
     ]
     figure = charts.bars(sizes["size"].tolist(), traces, "time per step (ms)")
     figure["layout"]["barmode"] = "relative"

@@ -3,9 +3,9 @@ from pathlib import PurePath
 
 import msgspec
 
-from rankscope._analysis.report.page import Block, Column, Output, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Column, Lead, Output, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import duration, percent
+from rankscope._base.wording import counted, duration, percent
 
 _RUN_COLUMNS: dict[str, Column] = {
     "run": ("Run", str),
@@ -13,6 +13,7 @@ _RUN_COLUMNS: dict[str, Column] = {
     "state": ("State", str),
     "cause": ("Cause", str),
     "ranks": ("Ranks", "{:,}".format),
+    "traced": ("Traced", "{:,}".format),
     "job_id": ("Job", str),
     "step_source": ("Steps from", str),
     "overhead_share": ("Profiler overhead", percent),
@@ -26,6 +27,10 @@ _NOTE_COLUMNS: dict[str, Column] = {
     "file": ("File", lambda path: PurePath(path).name),
     "message": ("What happened", str),
 }
+_NOISY = 1.25
+_TOO_GOOD = 1.15
+_HIGH_OVERHEAD = 0.1
+_CLEAN = "No file needed a repair, and no gap was found in the data."
 _EXPLANATION = (
     "Profiler overhead is the share of a profiled step that the profiler added. Clock offsets "
     "between hosts are corrected, to within the clock error."
@@ -35,8 +40,11 @@ _EXPLANATION = (
 def measurement(results: Results) -> Section:
     clocks = results.tables["ranks"].set_index("run")[["clock_offset_us", "clock_error_us"]]
     runs = results.tables["runs"].join(clocks.abs().groupby("run").max(), on="run")
+    traced = results.tables["ranks"].query("events > 0")["run"].value_counts()
+    runs = runs.assign(traced=runs["run"].map(traced).astype("Int64"))
     is_timed = runs[["overhead_share", "clock_offset_us"]].notna().any(axis=None)
-    blocks: list[Block] = [Paragraph(_EXPLANATION)] if is_timed else []
+    texts = [*failures(results), *doubts(results)] or [_CLEAN]
+    blocks: list[Block] = [*map(Lead, texts), *([Paragraph(_EXPLANATION)] if is_timed else [])]
     blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
     blocks += [
         Output(f"Last lines of {run.info.name}", run.info.last_lines)
@@ -48,7 +56,53 @@ def measurement(results: Results) -> Section:
         order = notes.assign(nth=notes.groupby("code").cumcount() // 10)
         order = order.sort_values(["nth", "level"], ascending=[True, False], kind="stable")
         blocks.append(grid(order, _NOTE_COLUMNS, most_rows=100))
-    return Section("Measurement", [*blocks, *_setting(results)])
+    return Section("", [*blocks, *_setting(results)])
+
+
+def failures(results: Results) -> Iterator[str]:
+    runs = results.tables["runs"]
+    short = runs[runs["state"] != "completed"]
+    if len(short):
+        states = short["cause"].fillna(short["state"])
+        named = [f"{run} ({state})" for run, state in zip(short["run"], states, strict=True)]
+        listed = ", ".join(named[:5]) + (" and more" if len(named) > 5 else "")
+        yield f"{len(short)} of {counted(len(runs), 'run')} did not complete: {listed}."
+
+
+def doubts(results: Results) -> Iterator[str]:
+    runs, notes = results.tables["runs"], results.tables["notes"]
+    if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
+        yield (
+            f"Profiled steps took up to {percent(overhead / (1 - overhead))} longer than "
+            "unprofiled ones, which inflates their parts. Scaling figures use only the latter."
+        )
+    scaling = results.tables["scaling"]
+    if (scaling["efficiency"] > _TOO_GOOD).any():
+        yield (
+            "An efficiency well above 100% usually means that samples were miscounted, as when "
+            "the first dimension of the input is not the batch: declare the batch size."
+        )
+    if len(scaling):
+        yield (
+            f"Step times rest on as few as {counted(int(scaling['steps'].min()), 'step')}. "
+            "Rarer pauses, such as checkpoints or validation, are not in them."
+        )
+    for run, message in notes[notes["code"] == "missing_ranks"][["run", "message"]].to_numpy()[:3]:
+        yield f"{run}: {message}."
+    if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
+        yield (
+            f"In {', '.join(noisy['run'].head(3))}, steps were much slower without the profiler "
+            "than with it, so step time varies a lot: repeat the run before relying on it."
+        )
+    if (scaling["basis"] == "warmup").any():
+        yield "A script ended early, so its step time is from warm-up steps and may be high."
+    elif unsteady := int(runs["steady"].eq(False).sum()):
+        yield f"Step time did not settle in {counted(unsteady, 'run')}: mind the intervals."
+    done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
+    for run, reason in list(zip(done["run"], done["reason"], strict=True))[:3]:
+        yield f"{run}: {reason}"
+    if warnings := int((notes["level"] == "warning").sum()):
+        yield f"The data has gaps or repairs: the `notes` table has {counted(warnings, 'warning')}."
 
 
 def _setting(results: Results) -> Iterator[Paragraph]:

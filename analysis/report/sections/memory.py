@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, percent
 
@@ -68,9 +68,10 @@ def _of_run(results: Results, run: str) -> list[Block]:
     top = _shown(peaks, on_gpu).iloc[0]
     peaks = peaks[(peaks["device"].notna() == on_gpu) | (peaks["rank"] == top["rank"])]
     timeline = _shown(results.of_run("memory_timeline", run), on_gpu)
-    blocks: list[Block] = [Paragraph(_ONLY_WINDOW)] if top["basis"] == "window" else []
+    blocks: list[Block] = [*leads(sentences(results, run))]
+    blocks += [Paragraph(_ONLY_WINDOW)] if top["basis"] == "window" else []
     blocks += [
-        Chart(f"{'GPU' if on_gpu else 'Host'} memory in use", _over_time(timeline)),
+        Chart(f"{'GPU' if on_gpu else 'Host'} memory in use", _over_time(timeline), timeline),
         grid(peaks.assign(memory=list(map(_name, peaks["device"]))), _COLUMNS, most_rows=10),
     ]
     holders = _shown(results.of_run("memory_holders", run), on_gpu)
@@ -97,7 +98,7 @@ def _over_time(timeline: pd.DataFrame) -> dict[str, Any]:
             "mode": "lines",
             "line": {"color": colour, "shape": "hv", "width": 1.5},
         }
-        for (_, rows), colour in zip(lines, cycle(charts.SERIES))
+        for (_, rows), colour in zip(lines, cycle(colours.SERIES))
     ]
     x = charts.titled("time since the rank's first memory event (ms)")
     return charts.figure(traces, x, charts.titled(f"allocated ({unit})", rangemode="tozero"))

@@ -2,7 +2,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
+from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.profilers import BASELINE
@@ -42,7 +42,8 @@ def profilers(results: Results) -> Section:
     blocks: list[Block] = [Paragraph(_EXPLANATION)]
     compared = table[table["slowdown"].notna() & (table["profiler"] != BASELINE)]
     if len(compared) > 1:
-        blocks.append(Chart("What each profiler costs", _slowdowns(compared.head(_MOST_BARS))))
+        compared = compared.head(_MOST_BARS)
+        blocks.append(Chart("What each profiler costs", _slowdowns(compared), compared))
     shown = table.assign(interval=pd.Series(intervals, table.index, object))
     return Section("Profilers", [*blocks, grid(shown, columns, most_rows=100)])
 
@@ -60,9 +61,9 @@ def _slowdowns(table: pd.DataFrame) -> dict[str, Any]:
         "error_x": {
             "array": charts.numbers((table["slowdown_high"] - table["slowdown"]).fillna(0)),
             "arrayminus": charts.numbers((table["slowdown"] - table["slowdown_low"]).fillna(0)),
-            "color": charts.GREY,
+            "color": colours.GUIDE,
         },
-        "marker": {"color": charts.BLUE, "size": 10},
+        "marker": {"color": colours.INDIGO, "size": 10},
         "hovertemplate": "%{x:.3g} times as long<extra></extra>",
     }
     figure = charts.bars(list(labels), [points], "slowdown (1 is no overhead)")
@@ -70,6 +71,6 @@ def _slowdowns(table: pd.DataFrame) -> dict[str, Any]:
     is_wide = table["slowdown"].max() > _WIDE_RANGE
     layout["xaxis"] |= {"type": "log", "dtick": "D2"} if is_wide else {"rangemode": "tozero"}
     unprofiled = {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1}
-    layout["shapes"] = [unprofiled | {"line": {"color": charts.GREY, "dash": "dot"}}]
+    layout["shapes"] = [unprofiled | {"line": {"color": colours.GUIDE, "dash": "dot"}}]
     layout["showlegend"] = False
     return figure

@@ -3,11 +3,11 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
+from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import capitalised, duration, percent, rounded, shortened
+from rankscope._base.wording import capitalised, duration, percent, rounded
 
 _EXPLANATION = (
     "The critical path is the chain of work, across ranks, threads and streams, that decides when "
@@ -39,7 +39,7 @@ _CHANGE_COLUMNS: dict[str, Column] = {
     "note": ("Note", str),
 }
 _PATH_COLUMNS: dict[str, Column] = {
-    "name": ("On the critical path", lambda name: shortened(name, 90)),
+    "name": ("On the critical path", str),
     "part": ("Part", str),
     "path_us": ("Time a step", duration),
     "share": ("Share", percent),
@@ -101,14 +101,13 @@ def _of_run(results: Results, run: str) -> list[Block]:
     blocks: list[Block] = [Paragraph(accuracy(rows[0]))]
     if not len(path):
         return blocks
-    verdicts = [Paragraph(capitalised(text)) for text in sentences(results, run)]
     names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
     if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
     return [
-        *verdicts,
-        Chart("The critical path, by the rank that it runs through", _by_rank(path)),
+        *leads(sentences(results, run)),
+        Chart("The critical path, by the rank that it runs through", _by_rank(path), path),
         grid(names.nlargest(_MOST_NAMES, "share"), _PATH_COLUMNS),
         *blocks,
         grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
@@ -124,13 +123,8 @@ def _by_rank(path: pd.DataFrame) -> dict[str, Any]:
     times = path.pivot_table("path_us", "rank", "part", "sum", fill_value=0)
     times = times.loc[times.sum(axis=1).nlargest(_MOST_RANKS).index].sort_index()
     traces = [
-        {
-            "name": part,
-            "x": charts.numbers(times[part], 1e-3),
-            "marker": {"color": colour},
-            "hovertemplate": "%{x:.4g} ms",
-        }
-        for column, colour in charts.PART_COLOURS.items()
-        if (part := column.removesuffix("_us")) in times
+        charts.time_bar(part, times[part], colour)
+        for part, colour in colours.PARTS.items()
+        if part in times
     ]
     return charts.bars([f"rank {rank}" for rank in times.index], traces, "time per step (ms)")

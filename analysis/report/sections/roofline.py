@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.hardware.families import MATRIX_FAMILIES
-from rankscope._analysis.report import charts
+from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.kernels import in_words, short_name
@@ -24,24 +24,29 @@ _COLUMNS: dict[str, Column] = {
     "headroom_us": ("Above bound", duration),
 }
 _LAUNCH_COLUMNS: dict[str, Column] = {
-    "name": ("Operator and kernel", str),
+    "launcher": ("Operator", str),
+    "name": ("Kernel", short_name),
     "total_us": ("Total", duration),
     "at_stake_us": ("At stake", duration),
     "suggestion": ("Why, and the nearest better shape", str),
 }
 _COLOURS = {
-    "gemm": charts.BLUE,
-    "convolution": charts.RED,
-    "attention": charts.GREEN,
-    "normalisation": charts.PINK,
-    "elementwise": charts.ORANGE,
-    "other": charts.GREY,
+    "gemm": colours.INDIGO,
+    "convolution": colours.WINE,
+    "attention": colours.OLIVE,
+    "normalisation": colours.SAND,
+    "elementwise": colours.CYAN,
+    "other": colours.GUIDE,
 }
 _BASES = {
     "unprofiled": "an unprofiled step",
     "profiled": "a profiled step, which the profiler has slowed",
     "trace": "the whole trace",
 }
+_ROOFLINE = (
+    "Each point is an operator with one shape. The roof, where the hardware's peaks are known, is "
+    "the fastest that it could run: bound by memory on the slope, by arithmetic on the flat."
+)
 _MOST_POINTS = 300
 _MOST_ROWS = 12
 _WORTH_A_POINT = 0.01
@@ -77,7 +82,8 @@ def _of_run(results: Results, run: str) -> list[Block]:
     blocks: list[Block] = [Paragraph(" ".join([*_overview(use), *_headroom(operators, use)]))]
     if len(points := operators[(operators["tflop_s"] > 0) & (operators["flops_per_byte"] > 0)]):
         points = points[points["total_us"] >= _WORTH_A_POINT * points["total_us"].max()]
-        blocks.append(Chart("Roofline", _chart(points.head(_MOST_POINTS), use["peak_gb_s"])))
+        points = points.head(_MOST_POINTS)
+        blocks.append(Chart("Roofline", _chart(points, use["peak_gb_s"]), points, _ROOFLINE))
     if len(operators):
         rates = pd.Series(
             list(map(_rate, operators.to_dict("records"))), operators.index, dtype=object
@@ -194,7 +200,7 @@ def _roof(
         "mode": "lines",
         "x": charts.numbers(x),
         "y": charts.numbers(min(tflop_s, at * slope) for at in x),
-        "line": {"color": "#5f6368", "width": 1.5, "dash": dash},
+        "line": {"color": colours.GUIDE, "width": 1.5, "dash": dash},
         "hoverinfo": "skip",
     }
 
@@ -225,18 +231,20 @@ def _launches(launches: pd.DataFrame, compute_us: float) -> list[Block]:
         "choose another kernel for another shape, so measure the change."
     )
     rows = shown.to_dict("records")
-    shown = shown.assign(name=list(map(_launcher, rows)), suggestion=list(map(_diagnosis, rows)))
+    shown = shown.assign(
+        launcher=pd.Series(list(map(_launcher, rows)), shown.index, object),
+        suggestion=list(map(_diagnosis, rows)),
+    )
     return [Paragraph(text), grid(shown, _LAUNCH_COLUMNS, _MOST_ROWS)]
 
 
-def _launcher(row: dict[Any, Any]) -> str:
+def _launcher(row: dict[Any, Any]) -> str | None:
     """One kernel serves many shapes, each with a row of its own."""
-    kernel: str = short_name(row["name"]).partition("(")[0][:80] or row["name"]
     if pd.isna(row["op"]):
-        return kernel
+        return None
     shapes = "" if pd.isna(row["shapes"]) else f" {_compact(row['shapes'])}"
     phase = "" if row["phase"] == "other" else f", {row['phase']}"
-    return f"{in_words(row['op'])}{shapes}{phase}: {kernel}"
+    return f"{in_words(row['op'])}{shapes}{phase}"
 
 
 def _diagnosis(row: dict[Any, Any]) -> str:

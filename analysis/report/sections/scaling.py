@@ -1,11 +1,15 @@
+from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.forecast.choice import Goal
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, Section, grid
+from rankscope._analysis.report.recommendation import recommendation, size_of
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import losses
 from rankscope._base.wording import duration, percent, rounded
 
 _COLUMNS: dict[str, Column] = {
@@ -26,24 +30,78 @@ _EXPLANATION = (
     "efficiency is speed-up divided by the growth in ranks. In weak scaling each rank keeps its "
     "batch, and in strong scaling the ranks share one batch."
 )
-_ABSENT = (
-    "Scaling is measured on unprofiled steps, which traces alone do not hold. To measure it: "
-    "rankscope run --ranks 1,2,4 -- python train.py"
-)
+_MOST_CONFIGS = 6
 
 
 def scaling(results: Results) -> Section:
     table = results.tables["scaling"]
     if not len(table):
-        is_campaign = any(run.info.campaign for run in results.store.runs)
-        return Section("Scaling", [] if is_campaign else [Paragraph(_ABSENT)])
-    blocks: list[Block] = [Paragraph(_EXPLANATION)]
+        return Section("", [])
+    blocks: list[Block] = [Lead(prefix + growth(sizes)) for prefix, sizes in _configs(results)]
+    blocks.append(Paragraph(_EXPLANATION))
     if table["config"].duplicated().any():
         if (known := table.dropna(subset="speedup"))["config"].duplicated().any():
-            blocks.append(Chart("Speed-up", _speedup(known)))
-        blocks.append(Chart("Step time, with its 95% interval", _step_time(table)))
+            blocks.append(Chart("Speed-up", _speedup(known), known))
+        blocks.append(_step_chart(table))
     columns = dict(list(_COLUMNS.items())[table["config"].nunique() == 1 :])
-    return Section("Scaling", [*blocks, grid(table, columns, most_rows=200)])
+    return Section("", [*blocks, grid(table, columns, most_rows=200)])
+
+
+def overview(results: Results) -> Chart | None:
+    table = results.tables["scaling"]
+    sizes = table[table["config"] == results.main_config]
+    if not len(sizes):
+        return None
+    trace = charts.time_bar("step", sizes["step_us"], colours.INDIGO) | {"showlegend": False}
+    labels = [size_of(row) for _, row in sizes.iterrows()]
+    return Chart("The mean step", charts.bars(labels, [trace], "time per step (ms)"), sizes)
+
+
+def sentences(results: Results) -> Iterator[str]:
+    lost, ahead = results.tables["losses"], results.tables["forecast"]
+    for prefix, sizes in _configs(results):
+        yield prefix + growth(sizes)
+        config, efficiency = sizes.iloc[-1][["config", "efficiency"]]
+        if len(sizes) > 1 and pd.notna(efficiency):
+            yield from losses.sentence(lost[lost["config"] == config])
+            yield from filter(None, [recommendation(ahead[ahead["config"] == config], Goal())])
+
+
+def growth(sizes: pd.DataFrame) -> str:
+    """From the smallest to the largest of one configuration's rows."""
+    first, last = sizes.iloc[0], sizes.iloc[-1]
+    if len(sizes) == 1:
+        rate = last["samples_per_s"]
+        speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
+        return (
+            f"A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
+            "Scaling needs a second size."
+        )
+    change = (
+        f"From {size_of(first)} to {size_of(last)}, a step goes from "
+        f"{duration(first['step_us'])} to {duration(last['step_us'])}"
+    )
+    if pd.isna(last["efficiency"]):
+        return (
+            f"{change}. The samples per step could not be measured, so there is no speed-up: "
+            "declare the batch size, or weak or strong scaling, in the campaign."
+        )
+    kind = f"a {last['mode']}-scaling" if last["mode"] in ("weak", "strong") else "an"
+    return (
+        f"{change}: {last['speedup']:.2f} times the throughput, "
+        f"{kind} efficiency of {percent(last['efficiency'])}."
+    )
+
+
+def _configs(results: Results) -> list[tuple[str, pd.DataFrame]]:
+    """Each one's rows, and what a sentence on them starts with."""
+    table = results.tables["scaling"]
+    # An inference sweep at one size has a sentence of its own.
+    is_sweep = table["run"].isin(results.tables["inference"]["run"]) & (len(table) > 1)
+    table = table[~is_sweep | table["config"].duplicated(keep=False)]
+    configs = list(table.groupby("config", sort=False))
+    named = [(f"{config}: " if len(configs) > 1 else "", sizes) for config, sizes in configs]
+    return named[:_MOST_CONFIGS]
 
 
 def _lines(
@@ -62,7 +120,7 @@ def _lines(
                 "marker": {"size": 8},
             },
         )
-        for (config, sizes), colour in zip(configs, cycle(charts.SERIES))
+        for (config, sizes), colour in zip(configs, cycle(colours.SERIES))
     ]
 
 
@@ -78,7 +136,7 @@ def _speedup(table: pd.DataFrame) -> dict[str, Any]:
             "x": [size for size in ranks if size >= base],
             "y": [size / base for size in ranks if size >= base],
             "mode": "lines",
-            "line": {"color": charts.GREY, "dash": "dash"},
+            "line": {"color": colours.GUIDE, "dash": "dash"},
             "showlegend": base == ranks[0],
         }
         for base in set(table.groupby("config")["ranks"].min().tolist())
@@ -88,7 +146,7 @@ def _speedup(table: pd.DataFrame) -> dict[str, Any]:
     return charts.figure(traces, _rank_axis(table) | {"type": "linear"}, y)
 
 
-def _step_time(table: pd.DataFrame) -> dict[str, Any]:
+def _step_chart(table: pd.DataFrame) -> Chart:
     traces = [
         trace
         | {
@@ -100,4 +158,5 @@ def _step_time(table: pd.DataFrame) -> dict[str, Any]:
         for sizes, trace in _lines(table, "step_us", 1e-3)
     ]
     y = charts.titled("time per step (ms)", rangemode="tozero")
-    return charts.figure(traces, _rank_axis(table), y, showlegend=True)
+    figure = charts.figure(traces, _rank_axis(table), y, showlegend=len(traces) > 1)
+    return Chart("Step time, with its 95% interval", figure, table)

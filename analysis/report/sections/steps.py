@@ -1,10 +1,12 @@
+from collections.abc import Iterator
+
 import pandas as pd
 
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.steps import PARTS
-from rankscope._base.wording import duration
+from rankscope._base.wording import duration, listed, percent
 
 _EXPLANATION = (
     "Each instant of a step counts once, as the first of these that holds. Compute: a kernel runs "
@@ -15,21 +17,88 @@ _EXPLANATION = (
 _COLUMNS: dict[str, Column] = {"rank": ("Rank", str)} | {
     name: (name.removesuffix("_us").capitalize(), duration) for name in ("step_us", *PARTS)
 }
+_PART_PHRASES = {
+    "compute_us": "computing",
+    "wait_us": "waiting for other ranks",
+    "transfer_us": "moving data between ranks",
+    "copy_us": "copying memory",
+    "input_us": "fetching input",
+    "host_us": "on the host (Python, launches, anything else)",
+}
+_UNSPLIT = "in collectives (where waiting cannot be told from transfer)"
+_DEVICE_PHRASES = {
+    "compute_us": "computes",
+    "exposed_comm_us": "only communicates",
+    "exposed_memory_us": "only copies memory",
+    "idle_us": "is idle",
+}
+_WORTH_SAYING = 0.02
+_MOST_IN_THE_OVERVIEW = 6
+_MOST_ROWS = 16
 
 
 def steps(results: Results) -> Section:
-    runs = [run for run in results.traced["run"] if len(results.of_run("steps", run))]
+    runs = _with_steps(results)["run"].tolist()
     blocks: list[Block] = [Paragraph(_EXPLANATION)] if runs else []
-    if len(runs) > 1:
-        means = pd.DataFrame([results.mean_step(run) for run in runs], index=runs)
-        figure = charts.step_parts(means, [results.label(run) for run in runs])
-        blocks.append(Chart("The mean step of each run", figure))
-    return Section("Where a step goes", blocks + results.per_run(_of_run))
+    if len(runs) > max(len(_in_the_overview(results)), 1):
+        blocks.append(_means("The mean step of each run", results, runs))
+    return Section("", blocks + results.per_run(_of_run))
+
+
+def overview(results: Results) -> Chart | None:
+    """The sizes of the main configuration, or without steps the time of its GPUs."""
+    if results.main_run is None:
+        return None
+    if results.main_run in (runs := _in_the_overview(results)):
+        return _means("The mean profiled step", results, runs)
+    devices = results.of_run("device_time", results.main_run)
+    if not devices["span_us"].sum() > 0:
+        return None
+    means = devices[list(_DEVICE_PHRASES)].mean().to_frame().T
+    return Chart(
+        "The time of a GPU, from its first work to its last", charts.gpu_time(means), means
+    )
+
+
+def sentences(results: Results, run: str) -> Iterator[str]:
+    mean, devices = results.mean_step(run), results.of_run("device_time", run)
+    if mean["step_us"] > 0:
+        is_unsplit = results.of_run("collectives", run)["wait_us"].isna().any()
+        phrases = _PART_PHRASES | ({"transfer_us": _UNSPLIT} if is_unsplit else {})
+        parts = [f"{share} {text}" for text, share in _shares(mean / mean["step_us"], phrases)]
+        yield f"a profiled step takes {duration(mean['step_us'])}, spent {listed(parts)}."
+    elif (span_us := devices["span_us"].sum()) > 0:
+        shares = _shares(devices[list(_DEVICE_PHRASES)].sum() / span_us, _DEVICE_PHRASES)
+        parts = [f"{text} for {share}" for text, share in shares]
+        yield f"while in use, the GPU {listed(parts)} of the time."
+
+
+def _shares(shares: "pd.Series[float]", phrases: dict[str, str]) -> list[tuple[str, str]]:
+    ordered = shares[list(phrases)].sort_values(ascending=False)
+    return [(phrases[str(k)], percent(v)) for k, v in ordered.items() if v >= _WORTH_SAYING]
+
+
+def _with_steps(results: Results) -> pd.DataFrame:
+    return results.traced[results.traced["run"].isin(results.tables["steps"]["run"])]
+
+
+def _in_the_overview(results: Results) -> list[str]:
+    runs = _with_steps(results)
+    own: list[str] = runs["run"][runs["config"] == results.main_config].tolist()
+    last = own.index(results.main_run) + 1 if results.main_run in own else 0
+    return own[:last][-_MOST_IN_THE_OVERVIEW:]
+
+
+def _means(title: str, results: Results, runs: list[str]) -> Chart:
+    means = pd.DataFrame([results.mean_step(run) for run in runs], pd.Index(runs, name="run"))
+    labels = [results.label(run) if len(results.tables["runs"]) > 1 else "" for run in runs]
+    return Chart(title, charts.step_parts(means, labels), means.reset_index())
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
     means = results.of_run("steps", run).groupby("rank")[["step_us", *PARTS]].mean()
-    if not len(means):
-        return []
+    table = means.reset_index()
+    if len(means) < 2:
+        return [grid(table, _COLUMNS)] if len(means) else []
     figure = charts.step_parts(means, [f"rank {rank}" for rank in means.index])
-    return [Chart("The mean step of each rank", figure), grid(means.reset_index(), _COLUMNS)]
+    return [Chart("The mean step of each rank", figure, table), grid(table, _COLUMNS, _MOST_ROWS)]

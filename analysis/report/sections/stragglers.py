@@ -2,10 +2,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid, leads
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.replay import lacks_ranks
-from rankscope._base.wording import capitalised, counted, duration, percent
+from rankscope._base.wording import counted, duration, percent
 
 _EXPLANATION = (
     "A rank is late if its own work, without its waiting, takes longer than that of a punctual "
@@ -42,13 +42,37 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         yield _UNSEEN
 
 
+def in_brief(results: Results, run: str) -> Iterator[str]:
+    for row in as_rows(results.of_run("stragglers", run).head(1)):
+        cost = (
+            ""
+            if row["cost_share"] is None
+            else f", which costs {percent(row['cost_share'])} of a step"
+        )
+        if row["scope"] == "link":
+            yield f"there is a slow link at {_nodes(row)}{cost}."
+        elif row["pattern"] == "in_turns":
+            yield f"the ranks are late in turns{cost}."
+        else:
+            yield f"the other ranks wait for {_who(row)}{cost}."
+
+
+def _who(row: dict[str, Any]) -> str:
+    is_node = row["scope"] == "node"
+    return f"node {row['hosts']} (ranks {row['ranks']})" if is_node else f"rank {row['rank']}"
+
+
+def _nodes(row: dict[str, Any]) -> str:
+    return f"node{'s' * (',' in row['hosts'])} {row['hosts'].replace(',', ', ')}"
+
+
 def _of_run(results: Results, run: str) -> list[Block]:
     table = results.of_run("stragglers", run)
     if not len(table):
         return []
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
     texts += [_UNSEEN] if lacks_ranks(results, run) else []
-    return [*(Paragraph(capitalised(text)) for text in texts), grid(table, _COLUMNS)]
+    return [*leads(texts), grid(table, _COLUMNS)]
 
 
 def _sentence(row: dict[str, Any]) -> str:
@@ -56,8 +80,7 @@ def _sentence(row: dict[str, Any]) -> str:
     if row["cost_us"] is not None:
         cost = f" That costs {duration(row['cost_us'])} a step ({percent(row['cost_share'])})."
     if row["scope"] == "link":
-        nodes = f"node{'s' * (',' in row['hosts'])} {row['hosts'].replace(',', ', ')}"
-        return f"there is a slow link at {nodes}: {row['evidence']}.{cost}"
+        return f"there is a slow link at {_nodes(row)}: {row['evidence']}.{cost}"
     late_by = duration(row["excess_us"])
     steps = f"{row['late_steps']} of {counted(row['steps'], 'profiled step')}"
     if row["pattern"] == "in_turns":
@@ -65,9 +88,7 @@ def _sentence(row: dict[str, Any]) -> str:
             "the rank that the others wait for changes from step to step. In "
             f"{steps} it is {late_by} behind, and spends {row['evidence']}.{cost}"
         )
-    who = f"rank {row['rank']}"
-    if row["scope"] == "node":
-        who = f"node {row['hosts']} (ranks {row['ranks']})"
+    who = _who(row)
     opening = f"the other ranks wait for {who}: it is"
     if row["pattern"] == "always" and row["cost_share"] < _SLIGHT:
         opening = f"the other ranks wait for {who}, which is slightly behind: it is"

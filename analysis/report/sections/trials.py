@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Column, Output, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Column, Lead, Output, Paragraph, Section, grid
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import capitalised, duration, printable
 
@@ -41,7 +41,7 @@ def trials(results: Results) -> Section:
             title = f"Keep this. {capitalised(_gain(results.label(str(run)), kept[0]))}"
             blocks.append(Output(title, kept[0]["change"]))
         else:
-            blocks.append(Paragraph(f"{capitalised(results.label(str(run)))}: {_NOTHING.lower()}"))
+            blocks.append(Lead(f"{capitalised(results.label(str(run)))}: {_NOTHING.lower()}"))
         texts: Row = {
             "predicted": [_predicted(row, _TIMES) for row in rows],
             "measured": [_measured(row, _TIMES) for row in rows],

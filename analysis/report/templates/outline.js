@@ -1,25 +1,16 @@
-// Draws each tree as a table of its unfolded rows. Names only ever become text nodes.
-function drawOutline(holder) {
+// Draws each tree as a table of its unfolded rows.
+function drawOutline(holder, { parents, levels, names, measures }) {
   const FIRST_CHILDREN = 8, MOST_FOUND = 50, DOMINANT = 0.5;
-  const { parents, levels, names, measures } = JSON.parse(holder.nextElementSibling.textContent);
   const children = names.map(() => []), roots = [];
   parents.forEach((parent, row) => (parent === null ? roots : children[parent]).push(row));
   const sortable = measures.filter((measure) => measure.whole);
   const unfolded = new Set(), listedInFull = new Set(), found = new Set(), revealed = new Set();
   let order = sortable[0];
 
-  function add(parent, tag, className = "", text = "") {
-    return parent.appendChild(
-      Object.assign(document.createElement(tag), { className, textContent: text }));
-  }
   const classOf = (measure) => measure.whole ? "number" : "number minor";
   const cost = (row) => order?.values[row] ?? 0;
   const sorted = (rows) => [...rows].sort(
     (a, b) => (levels[a] === "rest") - (levels[b] === "rest") || cost(b) - cost(a));
-  const rounded = (value) => value >= 100
-    ? Math.round(value).toLocaleString("en") : String(Number(value.toPrecision(3)));
-  const duration = (us) => us >= 1e6 ? `${rounded(us / 1e6)} s`
-    : us >= 1e3 ? `${rounded(us / 1e3)} ms` : `${rounded(us)} µs`;
 
   // Goes on through children that hold most of their parent, so that one click gets somewhere.
   function unfold(row, least) {
@@ -140,11 +131,3 @@ function drawOutline(holder) {
   for (const measure of measures) add(headings, "th", classOf(measure), measure.heading);
   followCostliest(order, DOMINANT);
 }
-
-function drawVisibleOutlines() {
-  for (const holder of document.querySelectorAll(".outline:empty")) {
-    if (!holder.closest("details:not([open])")) drawOutline(holder);
-  }
-}
-document.addEventListener("toggle", drawVisibleOutlines, true);
-drawVisibleOutlines();

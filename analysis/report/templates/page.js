@@ -1,17 +1,56 @@
-// A chart in a folded panel has no width yet, so it is drawn when the panel opens.
-function drawVisibleCharts() {
-  for (const chart of document.querySelectorAll(".chart:not(.js-plotly-plot)")) {
-    if (chart.closest("details:not([open])")) continue;
-    const figure = JSON.parse(chart.nextElementSibling.textContent);
-    const axis = figure.layout.yaxis;
-    if (axis.ticktext && chart.clientWidth < 560) {
-      // Labels are escaped, so an entity that the cut has split goes too.
-      axis.ticktext = axis.ticktext.map((text) =>
-        text.length > 20 ? `${text.slice(0, 18).replace(/&\w*$/, "")}… ` : text);
-    }
-    chart.style.height = `${figure.layout.height}px`;
-    Plotly.newPlot(chart, figure.data, figure.layout, { responsive: true, displayModeBar: false });
+const NARROW = 560;
+
+function drawChart(holder, { data, layout }) {
+  if (holder.clientWidth < NARROW) {
+    // Labels are escaped, so an entity that the cut has split goes too.
+    layout.yaxis.ticktext &&= layout.yaxis.ticktext.map((text) =>
+      text.length > 20 ? `${text.slice(0, 18).replace(/&\w*$/, "")}… ` : text);
+    layout.font.size = 11;
+    if (layout.xaxis.title) layout.xaxis.title.font.size = 11;
   }
+  drawLegend(holder, data, layout);
+  Plotly.newPlot(holder, data, layout, { responsive: true, displayModeBar: false });
 }
-document.addEventListener("toggle", drawVisibleCharts, true);
-drawVisibleCharts();
+
+// Plotly's own legend covers the bars when it needs several rows.
+function drawLegend(holder, data, layout) {
+  if (!data.every((trace) => trace.type === "bar")) return;
+  const named = data.filter((trace) => trace.showlegend ?? layout.showlegend ?? true);
+  holder.before(legendOf(named.map((trace) => [trace.name, trace.marker.color])));
+  layout.showlegend = false;
+  holder.style.height = `${layout.height -= 40}px`;
+}
+
+// One at a time and the nearest first, so that the page answers meanwhile. What is in a folded
+// panel has no width yet, and is drawn when the panel opens.
+const PAINTERS = { chart: drawChart, timeline: drawTimeline, outline: drawOutline };
+function drawNext() {
+  const distance = (holder) => Math.abs(holder.getBoundingClientRect().top);
+  const [holder] = [...document.querySelectorAll(":is(.chart, .timeline, .outline):not([data-drawn])")]
+    .filter((one) => !one.closest("details:not([open])"))
+    .sort((a, b) => distance(a) - distance(b));
+  if (!holder) return false;
+  holder.dataset.drawn = "";
+  PAINTERS[holder.classList[0]](holder, JSON.parse(holder.nextElementSibling.textContent));
+  return true;
+}
+
+let timer;
+function drawAll() {
+  clearTimeout(timer);
+  timer = setTimeout(drawAll, 10);
+  if (!drawNext()) clearTimeout(timer);
+}
+document.addEventListener("toggle", () => { clearTimeout(timer); timer = setTimeout(drawAll); }, true);
+addEventListener("beforeprint", () => { while (drawNext()); });
+drawAll();
+
+for (const button of document.querySelectorAll(".csv")) {
+  button.onclick = async () => {
+    const packed = Uint8Array.from(atob(button.dataset.packed), (char) => char.charCodeAt(0));
+    const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+    const name = button.previousElementSibling.textContent.toLowerCase().match(/\w+/g).join("-");
+    const href = URL.createObjectURL(await new Response(stream).blob());
+    Object.assign(document.createElement("a"), { href, download: `${name}.csv` }).click();
+  };
+}

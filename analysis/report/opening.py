@@ -1,0 +1,108 @@
+"""The report's first screen: three answers and one chart. Each rests on a section below."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from rankscope._analysis.forecast.choice import Goal
+from rankscope._analysis.report import advice
+from rankscope._analysis.report.page import Chart
+from rankscope._analysis.report.recommendation import recommendation
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import (
+    horovod,
+    hotspots,
+    inference,
+    kernels,
+    measurement,
+    replay,
+    scaling,
+    steps,
+    stragglers,
+    trials,
+)
+from rankscope._base.wording import capitalised, counted, printable
+
+_MOST_SENTENCES = 3
+_MEASURE_SIZES = "`rankscope run --nodes 1,2,4 -- python train.py`"
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    sentences: list[str]
+
+
+@dataclass(frozen=True)
+class Opening:
+    failures: list[str]
+    answers: list[Answer]
+    chart: Chart | None
+    doubts: int
+
+
+def opening(results: Results) -> Opening:
+    questions = {
+        "Where does the time go?": _time,
+        "What should I change?": _change,
+        "How many nodes should I ask for?": _size,
+    }
+    answers = [
+        Answer(question, list(map(printable, islice(answer(results), _MOST_SENTENCES))))
+        for question, answer in questions.items()
+    ]
+    charts = (topic.overview(results) for topic in (steps, hotspots, scaling))
+    return Opening(
+        list(measurement.failures(results)),
+        answers,
+        next(filter(None, charts), None),
+        len(list(measurement.doubts(results))),
+    )
+
+
+def _time(results: Results) -> Iterator[str]:
+    run = results.main_run
+    if run and (spent := results.about(run, steps.sentences(results, run))):
+        limits = chain(replay.sentences(results, run), stragglers.in_brief(results, run))
+        yield from chain(spent, map(capitalised, limits))
+    elif found := list(hotspots.sentences(results)):
+        yield from found
+    elif run:
+        found = [*kernels.sentences(results, run), *horovod.sentences(results, run)]
+        yield from results.about(run, found)
+        yield "The trace marks no steps, so its time cannot be split into their parts."
+    elif len(results.tables["scaling"]):
+        yield "Steps were timed, but no trace looks into them. Record with `--profiler torch`."
+    else:
+        yield "Nothing was measured. The last section says why."
+
+
+def _change(results: Results) -> Iterator[str]:
+    batches, kept = inference.sentences(results), trials.sentences(results)
+    return chain(islice(batches, 1), islice(kept, 1), advice.in_brief(results))
+
+
+def _size(results: Results) -> Iterator[str]:
+    sizes, ahead = results.tables["scaling"], results.tables["forecast"]
+    if not len(sizes):
+        has_run = any(run.info.campaign for run in results.store.runs)
+        why = "No run has timed steps" if has_run else "A profile alone cannot tell"
+        yield f"{why}. To find out, measure several sizes: {_MEASURE_SIZES}"
+        return
+    config, rows = results.main_config, ahead[ahead["config"] == results.main_config]
+    choice = recommendation(rows, Goal(), in_brief=True)
+    growth = scaling.growth(sizes[sizes["config"] == config])
+    others = sizes["config"].nunique() - 1
+    if others:
+        yield f"For {config} (Scaling has {counted(others, 'more configuration')}):"
+    if choice:
+        yield " ".join([choice, *_doubts_of_scaling(results)])
+    yield growth
+    if (sizes["config"] == config).sum() == 1:
+        yield f"To find out, measure several: {_MEASURE_SIZES}"
+
+
+def _doubts_of_scaling(results: Results) -> list[str]:
+    checks, runs = results.tables["checks"], results.tables["runs"]
+    own = checks["run"].isin(runs["run"][runs["config"] == results.main_config])
+    return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]

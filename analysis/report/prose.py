@@ -1,0 +1,47 @@
+"""Running text as HTML: what stands in backticks is code, and a term is explained once."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+import yaml
+from markupsafe import Markup, escape
+
+_CODE = re.compile(r"`([^`\n]+)`")
+
+
+def with_code(text: str) -> Markup:
+    return Prose(meanings={}).marked_up(text)
+
+
+@cache
+def terms() -> dict[str, str]:
+    listing: dict[str, str] = yaml.safe_load(files(__package__).joinpath("terms.yaml").read_text())
+    return listing
+
+
+class Prose:
+    """For one page, whose texts it must be given from top to bottom."""
+
+    def __init__(self, meanings: dict[str, str]) -> None:
+        self._unexplained = {term.lower(): meaning for term, meaning in meanings.items()}
+        # Only whole words between spaces count, so that a kernel's name stays in one piece.
+        words = "|".join(map(re.escape, sorted(meanings, key=len, reverse=True)))
+        self._term = re.compile(rf"(?<![^\s(])(({words})s?)(?=[.,:;)]*(?:\s|$))", re.IGNORECASE)
+
+    def marked_up(self, text: str, is_folded: bool = False) -> Markup:
+        """A reader may never open what is folded, so it explains nothing."""
+        pieces = _CODE.split(text)
+        return Markup().join(
+            Markup("<code>{}</code>").format(piece) if at % 2 else self._explained(piece, is_folded)
+            for at, piece in enumerate(pieces)
+        )
+
+    def _explained(self, text: str, is_folded: bool) -> Markup:
+        html, done = Markup(), 0
+        for found in self._term.finditer(text) if self._unexplained and not is_folded else ():
+            if meaning := self._unexplained.pop(found[2].lower(), None):
+                term = Markup('<dfn tabindex="0" data-meaning="{}">{}</dfn>')
+                html += escape(text[done : found.start()]) + term.format(meaning, found[1])
+                done = found.end()
+        return html + escape(text[done:])

@@ -1,0 +1,87 @@
+"""Every rank in every step. Where cells are pooled, the worst one shows, so that none is lost."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rankscope._analysis.report import charts, colours
+from rankscope._analysis.report.page import Block, Chart, Paragraph, Section
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.step_view import busy_us
+
+_EXPLANATION = (
+    "Ranks wait for one another, so their whole steps differ little. Without wait and transfer, "
+    "a rank that holds up the others shows as a dark column. A dark row is a slow step."
+)
+_MOST_COLUMNS, _MOST_ROWS = 64, 40
+_MOST_TICKS = 8
+_DARKEST = 1.25
+"""Times the median, at least, so that noise stays pale."""
+
+
+def heat_map(results: Results) -> Section:
+    blocks = results.per_run(_of_run)
+    blocks = [Paragraph(_EXPLANATION), *blocks] if blocks else []
+    return Section("Every rank in every step", blocks)
+
+
+def _of_run(results: Results, run: str) -> list[Block]:
+    steps = results.of_run("steps", run)
+    timings = pd.DataFrame(results.stored(run).table("timings"))
+    timed = timings[timings["phase"] == "timed"]
+    maps = (
+        ("Profiled steps, without wait and transfer", steps, "busy_us", busy_us(steps)),
+        ("Whole steps, without the profiler", timed, "step_us", timed["duration_ns"] / 1000),
+    )
+    return [
+        _map(title, rows[["rank", "step"]].assign(**{column: times_us}), column)
+        for title, rows, column, times_us in maps
+        if rows["rank"].nunique() > 1
+    ]
+
+
+def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
+    across, ranks_in_one = _pooled(cells["rank"], _MOST_COLUMNS)
+    down, steps_in_one = _pooled(cells["step"], _MOST_ROWS)
+    placed = cells.assign(x=across, y=down)
+    worst = placed.loc[placed.groupby(["y", "x"])[column].idxmax()]
+    worst = worst.assign(
+        text=[f"rank {r}, step {s}" for r, s in worst[["rank", "step"]].to_numpy()]
+    )
+    values, texts = (worst.pivot(index="y", columns="x", values=name) for name in (column, "text"))
+    median_ms = float(cells[column].median()) / 1000
+    trace = {
+        "type": "heatmap",
+        "z": [charts.numbers(row, 1e-3) for row in values.to_numpy()],
+        "text": texts.fillna("").to_numpy().tolist(),
+        "zmin": float(worst[column].min()) / 1000,
+        "zmax": max(float(worst[column].max()) / 1000, _DARKEST * median_ms),
+        "colorscale": [[0, "#efedf7"], [1, colours.INDIGO]],
+        "colorbar": {"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0},
+        "hovertemplate": "%{text}: %{z:.4g} ms<extra></extra>",
+        "hoverongaps": False,
+        "xgap": 1,
+        "ygap": 1,
+    }
+    figure = charts.figure(
+        [trace],
+        _axis("rank", placed.groupby("x")["rank"].min(), ranks_in_one),
+        _axis("step", placed.groupby("y")["step"].min(), steps_in_one) | {"autorange": "reversed"},
+        height=min(130 + 20 * len(values), 380),
+    )
+    return Chart(title, figure, cells)
+
+
+def _pooled(numbers: "pd.Series[int]", most: int) -> tuple[Any, int]:
+    """Each number's place on the axis, and how many neighbours share one."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    together = -(-len(distinct) // most)
+    return places // together, together
+
+
+def _axis(noun: str, firsts: "pd.Series[int]", together: int) -> dict[str, Any]:
+    ticks = firsts.iloc[:: -(-len(firsts) // _MOST_TICKS)]
+    title = noun if together == 1 else f"{noun} (the worst of every {together})"
+    labels = {"tickvals": ticks.index.tolist(), "ticktext": list(map(str, ticks))}
+    return charts.titled(title, **labels, showgrid=False, zeroline=False)

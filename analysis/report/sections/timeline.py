@@ -1,0 +1,89 @@
+"""A typical step and the worst one, across ranks."""
+
+from typing import Any
+
+import pandas as pd
+
+from rankscope._analysis.report import colours
+from rankscope._analysis.report.page import Block, Panel, Paragraph, Section, Timeline
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.step_view import StepView, step_view, typical_and_worst
+from rankscope._base.wording import duration, shortened
+
+_EXPLANATION = (
+    "Each row is one rank. The black line is the critical path through the ranks shown. Drag "
+    "across a stretch to zoom in, and point at it for its name. For every thread and stream, open "
+    "the file that `rankscope export` writes in Perfetto."
+)
+_MOST_RUNS = 3
+_MOST_STRETCHES = 100_000
+"""On the whole page, where each takes about 25 bytes."""
+_LONGEST_NAME = 300
+
+
+def timeline(results: Results) -> Section:
+    runs = results.traced[results.traced["run"].isin(results.tables["steps"]["run"])]
+    runs = runs.sort_values("run", key=lambda run: run == results.main_run, kind="stable")
+    shown = runs[::-1].drop_duplicates("config")["run"].head(_MOST_RUNS).tolist()
+    views = {run: _of_run(results, run, _MOST_STRETCHES // 2 // len(shown)) for run in shown}
+    if len(results.traced) > 1:
+        blocks: list[Block] = [Panel(results.label(r), views[r], r == shown[0]) for r in shown]
+    else:
+        blocks = [block for own in views.values() for block in own]
+    return Section("Timeline", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+
+
+def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:
+    steps = results.of_run("steps", run).drop_duplicates(["rank", "step"])
+    typical, worst = typical_and_worst(steps)
+    titles = {typical: "A typical step", worst: "The worst step"}
+    titles = titles if typical != worst else {typical: "The profiled step"}
+    stored = results.stored(run)
+    found = (step_view(results.store, stored, steps, step, most_stretches) for step in titles)
+    if not (views := [view for view in found if view]):
+        return [Paragraph("A step is empty, or holds too many events to be drawn on this page.")]
+    end_ns = max(int(view.stretches["end_ns"].max()) for view in views)
+    return [
+        _drawn(view, titles[view.step], steps[steps["step"] == view.step], end_ns) for view in views
+    ]
+
+
+def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> Timeline:
+    table = pd.concat([view.stretches.assign(row="step"), view.path.assign(row="critical path")])
+    names = {name: code for code, name in enumerate(table["name"].unique())}
+    parts = {part: code for code, part in enumerate(colours.PARTS)}
+
+    def coded(rows: pd.DataFrame) -> dict[str, list[int]]:
+        """Gaps and lengths have fewer digits than times."""
+        return {
+            "gaps": (rows["start_ns"] - rows["end_ns"].shift(fill_value=0)).tolist(),
+            "lengths": (rows["end_ns"] - rows["start_ns"]).tolist(),
+            "parts": rows["part"].map(parts).tolist(),
+            "names": rows["name"].map(names).tolist(),
+        }
+
+    figure: dict[str, Any] = {
+        "end_ns": end_ns,
+        "parts": list(colours.PARTS.items()),
+        "names": [shortened(str(name), _LONGEST_NAME) for name in names],
+        "rows": [{"rank": rank} | coded(own) for rank, own in view.stretches.groupby("rank")],
+        "path": {"ranks": view.path["rank"].tolist()} | coded(view.path),
+    }
+    data = table.assign(start_us=table["start_ns"] / 1000, end_us=table["end_ns"] / 1000)
+    return Timeline(
+        f"{title}: step {view.step}, {duration(steps['step_us'].mean())}",
+        figure,
+        data[["row", "rank", "start_us", "end_us", "part", "name"]],
+        _footnote(view, len(steps)),
+    )
+
+
+def _footnote(view: StepView, traced: int) -> str:
+    shown = view.stretches["rank"].nunique()
+    notes = {
+        f"{shown} of {traced:,} traced ranks: those that wait least, and a spread of "
+        "the rest.": shown < traced,
+        "The ranks' clocks could not be aligned, so each starts at 0.": not view.on_one_clock,
+        "No critical path is drawn, since this step cannot be replayed.": not len(view.path),
+    }
+    return " ".join(note for note, applies in notes.items() if applies)

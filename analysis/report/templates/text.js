@@ -1,0 +1,16 @@
+const rounded = (value) => value >= 100
+  ? Math.round(value).toLocaleString("en") : String(Number(value.toPrecision(3)));
+const duration = (us) => us >= 1e6 ? `${rounded(us / 1e6)} s`
+  : us >= 1e3 ? `${rounded(us / 1e3)} ms` : `${rounded(us)} µs`;
+
+// Users' text only ever becomes a text node.
+function add(parent, tag, className = "", text = "") {
+  return parent.appendChild(
+    Object.assign(document.createElement(tag), { className, textContent: text }));
+}
+
+function legendOf(entries) {
+  const legend = Object.assign(document.createElement("p"), { className: "key" });
+  for (const [name, colour] of entries) add(legend, "span", "", name).style.setProperty("--colour", colour);
+  return legend;
+}
