@@ -75,7 +75,7 @@ def terminal_lines(results: Results) -> list[str]:
 
 def verdicts(results: Results) -> Iterator[str]:
     """One for each configuration without a finding."""
-    runs, checks = results.tables["runs"].set_index("run"), results.tables["checks"]
+    runs, checks = results.tables["runs"].set_index("run"), _checks(results)
     quiet = [
         (str(run), own["status"])
         for run, own in checks.groupby("run", sort=False)
@@ -111,8 +111,15 @@ def _on_savings(results: Results) -> str:
     return _ON_SAVINGS if runs["step_us"].notna().any() else _ON_PROFILED_SAVINGS
 
 
-def _gaps(results: Results) -> pd.DataFrame:
+def _checks(results: Results) -> pd.DataFrame:
+    """Of a run that left nothing, its failure is all there is to say."""
     checks = results.tables["checks"]
+    has_found = checks["run"].isin(results.tables["findings"]["run"])
+    return checks[has_found | checks["run"].isin(results.tables["ranks"]["run"])]
+
+
+def _gaps(results: Results) -> pd.DataFrame:
+    checks = _checks(results)
     gaps = checks[checks["remedy"].notna()].drop_duplicates(["cause", "remedy"])
     causes = (
         gaps["cause"].str.replace("_", " ").groupby([gaps["reason"], gaps["remedy"]], sort=False)

@@ -4,6 +4,7 @@ import base64
 import gzip
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 import pandas as pd
@@ -70,6 +71,8 @@ class Chart:
     data: pd.DataFrame
     """The rows that it draws."""
     footnote: str = ""
+    is_small: bool = False
+    """Two such charts stand side by side where there is room."""
     template = "chart"
 
     @property
@@ -143,6 +146,12 @@ class Section:
     title: str
     """Empty for the one that opens its chapter."""
     blocks: list[Block]
+
+
+def explained(title: str, explanation: str, blocks: list[Block]) -> Section:
+    """The method stands after the opening conclusions, and only if there is something to show."""
+    first = list(takewhile(lambda block: isinstance(block, Lead), blocks))
+    return Section(title, [*first, Paragraph(explanation), *blocks[len(first) :]] if blocks else [])
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pytest
 
 from rankscope._analysis.report.centre import folder
 from rankscope.errors import RankscopeError
+from tests.browser import MARKUP
 from tests.centre.dumps import job, report, run, shared, size, write
-from tests.report.test_page import MARKUP, browser  # noqa: F401
 
 NAMES = ["=HYPERLINK(1)", "a|b", "two\nlines", MARKUP, "@x", "W" * 400]
 
@@ -109,7 +109,7 @@ def test_names_stay_text_in_csv_and_whole_in_json(tmp_path, monkeypatch):
     assert {row["cpu_hours"] for row in rows} == {"4.0"}
 
 
-def test_names_stay_text_in_a_page_that_fits_on_paper(browser, tmp_path):  # noqa: F811
+def test_names_stay_text_in_a_page_that_fits_on_paper(browser, tmp_path):
     rows = [
         job(id, 30 * id, 20, gpus=8000, JobName=name, User=MARKUP, Account=MARKUP, State="FAILED")
         for id, name in enumerate(NAMES)
@@ -121,7 +121,7 @@ def test_names_stay_text_in_a_page_that_fits_on_paper(browser, tmp_path):  # noq
     page.goto((tmp_path / "out" / "index.html").as_uri())
     page.get_by_role("link", name=MARKUP).click()
     assert page.inner_text("h1") == MARKUP
-    assert page.locator("script, img, b").count() == 0
+    assert page.locator("section script, img, b").count() == 0
     names = page.locator("table").last.locator("td:nth-child(2)").all_inner_texts()
     assert names[:4] == ["=HYPERLINK(1)", "a|b", "two lines", MARKUP]
     assert page.locator("polyline").count() == 1

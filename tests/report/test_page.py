@@ -1,51 +1,12 @@
 """The report, in a real browser."""
 
 import json
-import shutil
-
-import pytest
 
 from rankscope._cli.report import publish
 from tests.analysis.test_drilldown import joined_campaign
 from tests.analysis.test_operators import training
+from tests.browser import MARKUP
 from tests.traces import DAMAGED, Trace, write_all, write_campaign
-
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the report on a source offline, with every panel unfolded."""
-    context, trouble = browser.new_context(offline=True), []
-    context.set_default_timeout(240_000)  # Drawing is slow on a busy machine.
-
-    def opened(source):
-        publish([source], tmp_path / "report")
-        page, address = context.new_page(), (tmp_path / "report" / "index.html").as_uri()
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url != address and trouble.append(request.url))
-        page.goto(address)
-        page.evaluate("document.querySelectorAll('details').forEach(panel => panel.open = true)")
-        page.wait_for_function(
-            "[...document.querySelectorAll('.chart')].every(chart => chart.querySelector('svg'))"
-        )
-        return page
-
-    yield opened
-    context.close()
-    assert trouble == []
 
 
 def summary(tmp_path, source):
@@ -55,7 +16,7 @@ def summary(tmp_path, source):
 
 def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus):
     page = show(corpus / "torch" / "resnet_ddp_rccl_4_ranks")
-    assert "The other ranks wait for rank 3" in page.inner_text("#summary")
+    assert "The other ranks wait for rank 3" in page.inner_text("#answers")
     assert page.locator(".chart svg .point").count() > 30
 
 
@@ -71,15 +32,13 @@ def test_a_half_failed_campaign(show, tmp_path):
         "four": {"ranks": 4, **failure},
     }
     page = show(write_campaign(tmp_path / "campaign", runs))
-    text = page.inner_text("#summary")
+    text = page.inner_text("#answers")
     assert "1 of 3 runs did not complete: four (crash)" in text
     assert "1.60 times the throughput, a weak-scaling efficiency of 80%" in text
-    assert page.locator("h2").all_inner_texts() == [
+    assert page.locator("nav a").all_inner_texts() == [
         "What to change",
-        "Summary",
         "Scaling",
-        "How many nodes to ask for",
-        "Measurement",
+        "How far to trust this",
     ]
     assert page.inner_text("pre") == MARKUP
     assert page.locator("main img, main b").count() == 0
@@ -133,7 +92,7 @@ def test_many_ranks_stand_side_by_side(show, tmp_path):
         Trace(rank, 40, "a").step(1, 0, 900).nccl("allreduce", 9 + rank, 800) for rank in range(40)
     ]
     page = show(write_all(tmp_path / "job", traces))
-    assert page.locator(".chart").first.locator(".xtitle").text_content() == "rank"
+    assert page.locator("#step .chart").first.locator(".xtitle").text_content() == "rank"
 
 
 def test_ranks_that_are_late_in_turns_are_not_blamed(tmp_path):

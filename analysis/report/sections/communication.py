@@ -5,7 +5,16 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, Section, grid
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Lead,
+    Paragraph,
+    Section,
+    explained,
+    grid,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.collectives import between_ranks
 from rankscope._base.wording import byte_size, duration, percent, rounded
@@ -53,8 +62,7 @@ _MOST_LATE_RANKS = 12
 
 
 def communication(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("Collectives", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Collectives", _EXPLANATION, results.per_run(_of_run))
 
 
 def _of_run(results: Results, run: str) -> list[Block]:

@@ -29,12 +29,12 @@ _OF_DEVICE = "Device time is that of the work launched, summed over streams."
 _TITLES = {"cprofile": "cProfile", "torch": "torch.profiler", "nsys": "Nsight Systems"}
 # A level of the table, its name, and what records it.
 _LEVELS = (
-    ("python", "Python functions", "--profiler cprofile, or window.with_stack for torch"),
-    ("module", "modules", "--profiler torch on uncompiled models, or with_stack"),
-    ("operator", "operators", "--profiler torch"),
-    ("runtime", "runtime calls", "--profiler torch or nsys, on a GPU"),
-    ("kernel", "kernels", "--profiler torch or nsys, on a GPU"),
-    ("os", "operating-system calls", "--profiler nsys"),
+    ("python", "Python functions", "`--profiler cprofile`, or `window.with_stack` for torch"),
+    ("module", "modules", "`--profiler torch` on uncompiled models, or `with_stack`"),
+    ("operator", "operators", "`--profiler torch`"),
+    ("runtime", "runtime calls", "`--profiler torch` or `nsys`, on a GPU"),
+    ("kernel", "kernels", "`--profiler torch` or `nsys`, on a GPU"),
+    ("os", "operating-system calls", "`--profiler nsys`"),
 )
 _OF_OTHERS = {
     "cprofile_us": "Host (cProfile)",

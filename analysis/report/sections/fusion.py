@@ -3,7 +3,15 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import (
+    Block,
+    Column,
+    Paragraph,
+    Section,
+    explained,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, counted, percent
 
@@ -46,8 +54,7 @@ _MOST_ROWS = 10
 
 
 def fusion(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("Operators to fuse", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Operators to fuse", _EXPLANATION, results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.replay.step_view import busy_us
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Paragraph, Section
+from rankscope._analysis.report.page import Block, Chart, Section, explained
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.step_view import busy_us
 
 _EXPLANATION = (
     "Ranks wait for one another, so their whole steps differ little. Without wait and transfer, "
@@ -21,9 +21,7 @@ _DARKEST = 1.25
 
 
 def heat_map(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    blocks = [Paragraph(_EXPLANATION), *blocks] if blocks else []
-    return Section("Every rank in every step", blocks)
+    return explained("Every rank in every step", _EXPLANATION, results.per_run(_of_run))
 
 
 def _of_run(results: Results, run: str) -> list[Block]:

@@ -3,7 +3,16 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Paragraph,
+    Section,
+    explained,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent
 
@@ -57,8 +66,7 @@ _WORTH_SAYING = 0.1
 
 
 def idle(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("Why the GPU is idle", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Why the GPU is idle", _EXPLANATION, results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

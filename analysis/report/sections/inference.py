@@ -13,6 +13,7 @@ from rankscope._analysis.report.page import (
     Panel,
     Paragraph,
     Section,
+    explained,
     grid,
 )
 from rankscope._analysis.report.results import Results
@@ -43,7 +44,7 @@ def inference(results: Results) -> Section:
         Panel(name, _of_sweep(results, rows), at == 0) for at, (name, rows) in enumerate(sweeps)
     ]
     blocks = panels[0].blocks if len(panels) == 1 else list(panels)
-    return Section("Inference", [Paragraph(_EXPLANATION), *blocks])
+    return explained("Inference", _EXPLANATION, blocks)
 
 
 def sentences(results: Results) -> Iterator[str]:
@@ -97,8 +98,8 @@ def _result(row: "pd.Series[Any]") -> str:
 def _of_sweep(results: Results, rows: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = [Lead(text)] if (text := _conclusion(rows)) else []
     if len(known := rows.dropna(subset="samples_per_s")) > 1:
-        blocks.append(Chart("Latency", _latency(known), known))
-        blocks.append(Chart("Throughput", _throughput(known), known))
+        blocks.append(Chart("Latency", _latency(known), known, is_small=True))
+        blocks.append(Chart("Throughput", _throughput(known), known, is_small=True))
     verdict = pd.Series("", rows.index).mask(~rows["within_limit"].fillna(True), "over the limit")
     verdict = verdict.mask(rows["best"].fillna(False) & (len(rows) > 1), "best")
     blocks.append(grid(rows.assign(verdict=verdict), _COLUMNS, most_rows=100))

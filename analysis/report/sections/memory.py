@@ -5,7 +5,16 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Paragraph,
+    Section,
+    explained,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, percent
 
@@ -39,8 +48,7 @@ _NEARLY_FULL = 0.9
 
 
 def memory(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("Memory", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Memory", _EXPLANATION, results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

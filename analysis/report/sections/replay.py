@@ -5,7 +5,16 @@ import pandas as pd
 
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import (
+    Block,
+    Chart,
+    Column,
+    Paragraph,
+    Section,
+    explained,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import capitalised, duration, percent, rounded
 
@@ -50,8 +59,7 @@ _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
 def replay(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("What limits a step", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("What limits a step", _EXPLANATION, results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

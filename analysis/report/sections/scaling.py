@@ -41,7 +41,7 @@ def scaling(results: Results) -> Section:
     blocks.append(Paragraph(_EXPLANATION))
     if table["config"].duplicated().any():
         if (known := table.dropna(subset="speedup"))["config"].duplicated().any():
-            blocks.append(Chart("Speed-up", _speedup(known), known))
+            blocks.append(Chart("Speed-up", _speedup(known), known, is_small=True))
         blocks.append(_step_chart(table))
     columns = dict(list(_COLUMNS.items())[table["config"].nunique() == 1 :])
     return Section("", [*blocks, grid(table, columns, most_rows=200)])
@@ -158,5 +158,5 @@ def _step_chart(table: pd.DataFrame) -> Chart:
         for sizes, trace in _lines(table, "step_us", 1e-3)
     ]
     y = charts.titled("time per step (ms)", rangemode="tozero")
-    figure = charts.figure(traces, _rank_axis(table), y, showlegend=len(traces) > 1)
-    return Chart("Step time, with its 95% interval", figure, table)
+    figure = charts.figure(traces, _rank_axis(table), y, showlegend=True)
+    return Chart("Step time, with its 95% interval", figure, table, is_small=True)

@@ -2,7 +2,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import (
+    Block,
+    Column,
+    Section,
+    explained,
+    grid,
+    leads,
+)
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.replay import lacks_ranks
 from rankscope._base.wording import counted, duration, percent
@@ -29,8 +36,7 @@ _MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
 
 
 def stragglers(results: Results) -> Section:
-    blocks = results.per_run(_of_run)
-    return Section("Who holds the others up", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Who holds the others up", _EXPLANATION, results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

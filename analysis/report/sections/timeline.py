@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.replay.step_view import StepView, step_view, typical_and_worst
 from rankscope._analysis.report import colours
-from rankscope._analysis.report.page import Block, Panel, Paragraph, Section, Timeline
+from rankscope._analysis.report.page import Block, Panel, Paragraph, Section, Timeline, explained
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.step_view import StepView, step_view, typical_and_worst
 from rankscope._base.wording import duration, shortened
 
 _EXPLANATION = (
-    "Each row is one rank. The black line is the critical path through the ranks shown. Drag "
-    "across a stretch to zoom in, and point at it for its name. For every thread and stream, open "
-    "the file that `rankscope export` writes in Perfetto."
+    "The black line is the critical path through the ranks shown. Where several parts fall into "
+    "one pixel, they share its height. For every thread and stream, open the file that "
+    "`rankscope export` writes in Perfetto."
 )
 _MOST_RUNS = 3
 _MOST_STRETCHES = 100_000
@@ -30,7 +30,7 @@ def timeline(results: Results) -> Section:
         blocks: list[Block] = [Panel(results.label(r), views[r], r == shown[0]) for r in shown]
     else:
         blocks = [block for own in views.values() for block in own]
-    return Section("Timeline", [Paragraph(_EXPLANATION), *blocks] if blocks else [])
+    return explained("Timeline", _EXPLANATION, blocks)
 
 
 def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:

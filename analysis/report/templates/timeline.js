@@ -2,6 +2,7 @@
 // they share its height by their time, so that no zoom hides or inflates one.
 function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   const ROW = 34, BAR = 22, LEFT = 72, RIGHT = 14, AXIS = 42, SHORTEST = 200;
+  const HINT = "Drag across a stretch to zoom in. Point at it to see its name.";
   for (const row of [...rows, path]) {
     let end = 0;
     row.starts = row.gaps.map((gap, at) => (end += gap + row.lengths[at]) - row.lengths[at]);
@@ -14,7 +15,7 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   controls.append(legendOf(used));
   if (path.starts.length) add(controls.firstChild, "span", "line", "critical path");
   const canvas = add(holder, "canvas"), pen = canvas.getContext("2d");
-  const readout = add(holder, "output");
+  const readout = add(holder, "output", "", HINT);
   Object.assign(canvas, { role: "img", ariaLabel: "What each rank does during the step" });
 
   const xOf = (ns) => LEFT + (ns - from) / (to - from) * width;
@@ -111,7 +112,7 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   function point({ offsetX: x, offsetY: y }) {
     const row = rows[Math.floor(y / ROW)], critical = describe(path, timeAt(x));
     readout.textContent = [row && describe(row, timeAt(x)), critical && `Critical path: ${critical}`]
-      .filter(Boolean).join("\n");
+      .filter(Boolean).join("\n") || HINT;
     if (dragged === null) return;
     draw();
     pen.fillStyle = "#33228844";

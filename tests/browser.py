@@ -1,0 +1,56 @@
+"""Fixtures that open pages in a real browser. Any console error or request fails the test."""
+
+import shutil
+
+import pytest
+
+from rankscope._cli.report import publish
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page offline, with every panel unfolded and every chart drawn."""
+    context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(240_000)  # Drawing is slow on a busy machine.
+
+    def opened(path, width=1280):
+        page, address = context.new_page(), path.as_uri()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url != address and trouble.append(request.url))
+        page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(panel => panel.open = true)")
+        page.wait_for_function(
+            "!document.querySelector('.chart:not(:has(svg)), .timeline:empty, .outline:empty')",
+            polling=200,
+        )
+        return page
+
+    yield opened
+    context.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def show(visit, tmp_path):
+    """Opens the report on a source."""
+
+    def opened(source):
+        publish([source], tmp_path / "report")
+        return visit(tmp_path / "report" / "index.html")
+
+    return opened
