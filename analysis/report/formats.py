@@ -14,10 +14,10 @@ _WIDEST_NAME = 100
 
 def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Plain Python values, with None for what was not measured."""
-    columns = [
-        table[name].astype(object).where(table[name].notna(), None).tolist() for name in table
-    ]
-    return [dict(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    cells = table.astype(object).to_numpy(copy=True)
+    cells[pd.isna(cells)] = None
+    names = list(table.columns)
+    return [dict(zip(names, row, strict=True)) for row in cells.tolist()]
 
 
 def as_json(table: pd.DataFrame) -> str:

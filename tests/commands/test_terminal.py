@@ -19,6 +19,7 @@ from rankscope._base import progress
 from rankscope._base.engine import LocalEngine
 from rankscope._cli import bars
 from rankscope._cli.main import COMMANDS, app, main
+from tests.centre import dumps
 from tests.traces import Trace, write_all
 
 ROOT = Path(__file__).parents[2]
@@ -143,3 +144,10 @@ def test_an_unusable_path_gets_a_message_that_names_it(tmp_path, monkeypatch, ca
     with pytest.raises(SystemExit, match="2"):
         main()
     assert typed.split()[-1].partition("/")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_allocation_counts_the_accounts_as_it_writes_their_reports(tmp_path):
+    dump, counted = dumps.write(tmp_path, [dumps.job(1), dumps.job(2, Account="biology")]), []
+    with progress.shown_by(lambda *task: nullcontext(lambda: counted.append(task))):
+        dumps.run("allocation", "--sacct", dump, "--out", tmp_path / "reports")
+    assert counted.count(("Writing reports", 2)) == 2

@@ -17,6 +17,7 @@ from rankscope._analysis.report.centre.document import Block, Document, Table
 from rankscope._analysis.report.centre.folder import Folder, folder_name
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._base import progress
 from rankscope._base.wording import counted, listed, percent
 
 _KIND = "Allocation reports"
@@ -27,10 +28,12 @@ def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
     out.prepare(_KIND)
-    for own in survey.allocations():
-        report = AccountReport(own, survey, book)
-        folder = Folder(out.path / folder_name(own.account), out.mode)
-        folder.publish(report.page(), {"account": own.account, **about}, report.files())
+    with progress.counting("Writing reports", len(survey.accounts)) as advance:
+        for own in survey.allocations():
+            report = AccountReport(own, survey, book)
+            folder = Folder(out.path / folder_name(own.account), out.mode)
+            folder.publish(report.page(), {"account": own.account, **about}, report.files())
+            advance()
     found = recommendations(survey.studies, survey.joined.hours)
     causes = cause_table(found, HOURS, bool(survey.extension))
     return out.publish(
