@@ -100,7 +100,8 @@ def _card(results: Results, row: dict[str, Any]) -> Card:
         gain = f"saves {'up to' if row['basis'] == 'bound' else 'about'} {percent(share)}"
     tags = [row["cause"].replace("_", " ")]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
-    tags += [results.label(row["run"])] if len(results.tables["runs"]) > 1 else []
+    if share is not None and len(results.tables["runs"]) > 1:
+        tags.append(results.label(row["run"]))
     wording = (row[name] for name in ("evidence", "advice", "change", "source"))
     return Card(row["title"], gain, ", ".join(tags), *wording)
 

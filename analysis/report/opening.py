@@ -21,10 +21,10 @@ from rankscope._analysis.report.sections import (
     stragglers,
     trials,
 )
-from rankscope._base.wording import capitalised, counted, printable
+from rankscope._base.wording import capitalised, printable
 
 _MOST_SENTENCES = 3
-_MEASURE_SIZES = "`rankscope run --nodes 1,2,4 -- python train.py`"
+_MEASURE_SIZES = "`rankscope run --nodes 1,2,4 …`"
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ def _time(results: Results) -> Iterator[str]:
 
 def _change(results: Results) -> Iterator[str]:
     batches, kept = inference.sentences(results), trials.sentences(results)
-    return chain(islice(batches, 1), islice(kept, 1), advice.in_brief(results))
+    gains = () if results.main_run else hotspots.greatest_gain(results)
+    return chain(islice(batches, 1), islice(kept, 1), gains, advice.in_brief(results))
 
 
 def _size(results: Results) -> Iterator[str]:
@@ -92,12 +93,11 @@ def _size(results: Results) -> Iterator[str]:
     config, rows = results.main_config, ahead[ahead["config"] == results.main_config]
     choice = recommendation(rows, Goal(), in_brief=True)
     growth = scaling.growth(sizes[sizes["config"] == config])
-    others = sizes["config"].nunique() - 1
-    if others:
-        yield f"For {config} (Scaling has {counted(others, 'more configuration')}):"
+    configs = sizes["config"].unique()
+    which = f"For {config}, one of {len(configs)} configurations: " if len(configs) > 1 else ""
     if choice:
-        yield " ".join([choice, *_doubts_of_scaling(results)])
-    yield growth
+        yield which + " ".join([*_doubts_of_scaling(results), choice])
+    yield growth if choice else which + growth
     if (sizes["config"] == config).sum() == 1:
         yield f"To find out, measure several: {_MEASURE_SIZES}"
 

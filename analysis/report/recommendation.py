@@ -30,7 +30,8 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
     ]
     which = "measured" if (known["basis"] == "measured").all() else "considered"
     merit = "cheapest" if goal.deadline_h else "fastest"
-    text = f"Ask for {size_of(best)}: the {merit} size {which}"
+    on_one = " on one node" if in_brief and best["nodes"] == 1 else ""
+    text = f"Ask for {size_of(best)}{on_one}: the {merit} size {which}"
     text += f" that {' and '.join(limits)}" if limits else ""
     if best["ranks"] > known["ranks"].min():
         text += f" ({_efficiency(best)})"

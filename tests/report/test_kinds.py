@@ -45,7 +45,8 @@ def half_failed(folder, request):
     trace = Trace().step(1, 0, 100_000).loading(0, 40_000).operator("aten::mm", 41_000, 95_000)
     failure = {"state": "failed", "cause": "out_of_memory", "last_lines": "Killed"}
     runs = {
-        "r1": {"steps_ms": [[99, 101]], "samples": 8, "traces": [trace]},
+        "r1": {"steps_ms": [[99, 100, 101]], "samples": 8, "traces": [trace]}
+        | {"phases": ["timed", "profiled", "timed"]},
         "r2": {"steps_ms": [[124, 126]] * 2, "samples": 8},
         "r4": {"ranks": 4, "reason": "Slurm ended the job for lack of memory.", **failure},
         "r8": {"ranks": 8, "state": "failed", "cause": "hang", "reason": "No step in 10 minutes."},
@@ -81,7 +82,7 @@ def sections_without_content(page):
 )
 def test_a_page_loads_and_fits(visit, kind, tmp_path, request):
     path = kind(tmp_path, request)
-    for width in (1280, 360):
+    for width in (360, 1280):
         page = visit(path, width)
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=Path(folder, f"{kind.__name__}-{width}.png"), full_page=True)
@@ -89,9 +90,8 @@ def test_a_page_loads_and_fits(visit, kind, tmp_path, request):
         assert sections_without_content(page) == []
         assert "`" not in page.inner_text("body")
     if kind not in (allocation, guidelines):
-        wide = visit(path)
-        assert wide.locator("#answers h2").all_inner_texts() == QUESTIONS
-        chart = wide.locator("#answers .chart").bounding_box()
+        assert page.locator("#answers h2").all_inner_texts() == QUESTIONS
+        chart = page.locator("#answers .chart").bounding_box()
         assert chart["y"] + chart["height"] <= 800
-        untitled = wide.locator(".chart:has(.xy):not(:has(.xtitle))")
+        untitled = page.locator(".chart:has(.xy):not(:has(.xtitle))")
         assert untitled.count() == 0

@@ -29,7 +29,8 @@ def test_a_loader_bound_campaign_is_told_where_what_and_how_many(answers, tmp_pa
         return trace
 
     runs = {
-        f"r{size}": {"steps_ms": [[100] * 5] * size, "samples": 8}
+        f"r{size}": {"steps_ms": [[100] * 10] * size, "samples": 8}
+        | {"phases": ["profiled"] * 5 + ["timed"] * 5}
         | {"traces": [traced(rank, size) for rank in range(size)]}
         for size in (1, 2)
     }

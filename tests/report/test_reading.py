@@ -101,9 +101,8 @@ def test_the_timeline_zooms_and_names_what_is_pointed_at(show, late_rank):
 def test_one_slow_rank_among_1024_keeps_a_cell_that_can_be_seen(show, tmp_path):
     steps_ms = [[100, 100, 300 if rank == 777 else 100] for rank in range(1024)]
     trace = Trace(0, 1024).step(1, 0, 1000).operator("aten::mm", 0, 900)
-    page = show(
-        write_campaign(tmp_path / "job", {"big": {"steps_ms": steps_ms, "traces": [trace]}})
-    )
+    run = {"steps_ms": steps_ms, "traces": [trace]}
+    page = show(write_campaign(tmp_path / "job", {"big": run}))
     figure = page.locator("figure", has_text="Whole steps")
     cells = figure.locator(".chart").evaluate("chart => chart.data[0]")
     assert [len(row) for row in cells["z"]] == [64] * 3

@@ -30,6 +30,10 @@ from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Column, Paragraph, grid
 from rankscope._base.wording import capitalised, counted, percent
 
+_UNMEASURED = {
+    "job_sizes": "No workload was measured at two sizes, so there is no advice on job sizes.",
+    "frameworks": "No workload was measured with both Horovod and DDP.",
+}
 _PARTS = {
     "verified": (
         "Verified advice",
@@ -102,6 +106,7 @@ class Guide:
         hardware = ", ".join(sorted({study.hardware for study in self.studies}))
         subtitle = f"From {counted(len(self.studies), 'workload')}, measured on {hardware}"
         summary = list(self.summary())
+        summary += [text for name, text in _UNMEASURED.items() if not len(self.tables[name])]
         return Document("Guidelines", "Acceleration guide", subtitle, summary, sections)
 
     def summary(self) -> Iterator[str]:
@@ -142,7 +147,6 @@ class Guide:
 
     def _sizes(self) -> Iterator[Block]:
         if not len(table := self.tables["job_sizes"]):
-            yield Paragraph("No workload was measured at two sizes.")
             return
         yield Paragraph(
             f"The largest measured size up to which efficiency stayed at {percent(USUAL_FLOOR)} or "
@@ -170,7 +174,6 @@ class Guide:
 
     def _frameworks(self) -> Iterator[Block]:
         if not len(table := self.tables["frameworks"]):
-            yield Paragraph("No workload was measured with both.")
             return
         yield Paragraph(
             "The same model and batch with each. Above 1, Horovod is faster. A pair counts for "

@@ -98,6 +98,17 @@ def sentences(results: Results) -> Iterator[str]:
             yield f"On rank {row['rank']}, {_short(row)} costs {own}, against {usual} as a rule."
 
 
+def greatest_gain(results: Results) -> Iterator[str]:
+    """Amdahl's bound. In an MPI program the costliest function may only be waiting."""
+    for run in _shown_runs(results)[:1]:
+        top = _pooled(results.of_run("hotspots", run.info.name)).iloc[0]
+        if top["share"] >= _WORTH_SAYING and _NO_FUNCTION.fullmatch(top["function"]) is None:
+            yield (
+                f"Start with {_short(top)}, unless it only waits. Making it faster saves at most "
+                f"{percent(top['share'])} of what the profiler counted."
+            )
+
+
 def _subject(row: "pd.Series[Any]", where: str) -> str:
     if _NO_FUNCTION.fullmatch(row["function"]) is None:
         return f"function ({where}) is {_short(row)}"

@@ -11,6 +11,7 @@ from rankscope._analysis.report.page import (
     Panel,
     Paragraph,
     Section,
+    explained,
     grid,
     leads,
 )
@@ -65,11 +66,11 @@ _MOST_CONFIGS = 12
 
 def losses(results: Results) -> Section:
     configs = list(results.tables["losses"].groupby("config", sort=False))
-    blocks: list[Block] = [Paragraph(_ACCOUNT)] if configs else []
+    blocks: list[Block] = []
     for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
         own = _account(rows)
         blocks += own if len(configs) == 1 else [Panel(str(config), own, at == 0)]
-    return Section("Where scaling is lost", blocks)
+    return explained("Where scaling is lost", _ACCOUNT, blocks)
 
 
 def efficiencies(results: Results) -> Section:

@@ -2,6 +2,7 @@
 // they share its height by their time, so that no zoom hides or inflates one.
 function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   const ROW = 34, BAR = 22, LEFT = 72, RIGHT = 14, AXIS = 42, SHORTEST = 200;
+  const PREFIX = /^(void )?(aten::|at::native::)?/;
   const HINT = "Drag across a stretch to zoom in. Point at it to see its name.";
   for (const row of [...rows, path]) {
     let end = 0;
@@ -51,7 +52,7 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
     for (const [x, room, at] of labels) {
       pen.fillStyle = "#fff";
       pen.fillRect(x, top, 0.5, BAR);
-      const letters = Math.floor((room - 8) / 7), name = names[row.names[at]];
+      const letters = Math.floor((room - 8) / 7), name = names[row.names[at]].replace(PREFIX, "");
       if (!["compute", "wait", "input"].includes(parts[row.parts[at]][0])) pen.fillStyle = "#000";
       if (letters < 5) continue;
       const label = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
