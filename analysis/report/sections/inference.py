@@ -43,7 +43,7 @@ def inference(results: Results) -> Section:
     panels = [
         Panel(name, _of_sweep(results, rows), at == 0) for at, (name, rows) in enumerate(sweeps)
     ]
-    blocks = panels[0].blocks if len(panels) == 1 else list(panels)
+    blocks: list[Block] = panels[0].blocks if len(panels) == 1 else list(panels)
     return explained("Inference", _EXPLANATION, blocks)
 
 
