@@ -118,7 +118,7 @@ def _late_ranks(table: pd.DataFrame) -> Chart:
         f"rank {rank}, {times:,} of {len(table):,}"
         for rank, times in zip(late["last_rank"], late["times_last"], strict=True)
     ]
-    figure = charts.bars(labels, [trace], "wait caused, per rank (ms)")
+    figure = charts.bars(labels, [trace], "wait caused per rank, whole trace (ms)")
     return Chart("Who arrives last, and in how many collectives", figure, late)
 
 

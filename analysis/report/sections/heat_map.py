@@ -56,7 +56,7 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
         "zmin": float(worst[column].min()) / 1000,
         "zmax": max(float(worst[column].max()) / 1000, _DARKEST * median_ms),
         "colorscale": [[0, "#efedf7"], [1, colours.INDIGO]],
-        "colorbar": {"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0},
+        "colorbar": {"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0, "nticks": 4},
         "hovertemplate": "%{text}: %{z:.4g} ms<extra></extra>",
         "hoverongaps": False,
         "xgap": 1,
@@ -66,7 +66,7 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
         [trace],
         _axis("rank", placed.groupby("x")["rank"].min(), ranks_in_one),
         _axis("step", placed.groupby("y")["step"].min(), steps_in_one) | {"autorange": "reversed"},
-        height=min(130 + 20 * len(values), 380),
+        height=min(170 + 15 * len(values), 380),
     )
     return Chart(title, figure, cells)
 

@@ -71,8 +71,8 @@ def _conclusion(rows: pd.DataFrame) -> str | None:
     if first["judged_by"] is None:
         if len(best) and len(rows) > 1:
             return (
-                f"Throughput is highest with {_result(best.iloc[0])}. To find the best batch under "
-                "a latency limit, set `latency_limit_ms` in the campaign."
+                f"Throughput is highest with a batch of {_result(best.iloc[0])}. To find the best "
+                "batch under a latency limit, set `latency_limit_ms` in the campaign."
             )
         return None
     tail, limit = f"{first['judged_by']}_us", duration(first["limit_us"])

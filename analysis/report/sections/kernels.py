@@ -27,10 +27,13 @@ _DEVICE_COLUMNS: dict[str, Column] = {
     "exposed_memory_us": ("Copies not hidden", duration),
     "idle_us": ("Idle", duration),
 }
-_ON_GPU = "Time on the GPU, summed over ranks. A communication kernel also runs while it waits."
+_ON_GPU = (
+    "Time on the GPU, over the whole trace. Totals are summed over ranks. A communication kernel "
+    "also runs while it waits."
+)
 _ON_CPU = (
-    "No GPU work was recorded, so these are operators, summed over ranks, each without the "
-    "operators that it called. Framework time includes waiting for other threads."
+    "No GPU work was recorded, so these are operators, each without the operators that it called. "
+    "Totals are summed over ranks. Framework time includes waiting for other threads."
 )
 _COLOURS = {
     "compute": colours.PARTS["compute"],

@@ -31,10 +31,12 @@ _NOISY = 1.25
 _TOO_GOOD = 1.15
 _HIGH_OVERHEAD = 0.1
 _CLEAN = "No file needed a repair, and no gap was found in the data."
-_EXPLANATION = (
-    "Profiler overhead is the share of a profiled step that the profiler added. Clock offsets "
-    "between hosts are corrected, to within the clock error."
+_OVERHEAD = "Profiler overhead is the share of a profiled step that the profiler added."
+_UNKNOWN_OVERHEAD = (
+    "The profiler's overhead is unknown: that takes steps timed with and without it. "
+    "It inflates the host's time most."
 )
+_CLOCKS = "Clock offsets between hosts are corrected, to within the clock error."
 
 
 def measurement(results: Results) -> Section:
@@ -42,9 +44,15 @@ def measurement(results: Results) -> Section:
     runs = results.tables["runs"].join(clocks.abs().groupby("run").max(), on="run")
     traced = results.tables["ranks"].query("events > 0")["run"].value_counts()
     runs = runs.assign(traced=runs["run"].map(traced).astype("Int64"))
-    is_timed = runs[["overhead_share", "clock_offset_us"]].notna().any(axis=None)
+    has_overhead = runs["overhead_share"].notna().any()
+    remarks = {
+        _OVERHEAD: has_overhead,
+        _UNKNOWN_OVERHEAD: not has_overhead and results.main_run is not None,
+        _CLOCKS: runs["clock_offset_us"].notna().any(),
+    }
+    method = " ".join(text for text, applies in remarks.items() if applies)
     texts = [*failures(results), *doubts(results)] or [_CLEAN]
-    blocks: list[Block] = [*map(Lead, texts), *([Paragraph(_EXPLANATION)] if is_timed else [])]
+    blocks: list[Block] = [*map(Lead, texts), *([Paragraph(method)] if method else [])]
     blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
     blocks += [
         Output(f"Last lines of {run.info.name}", run.info.last_lines)

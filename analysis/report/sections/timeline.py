@@ -11,9 +11,9 @@ from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, shortened
 
 _EXPLANATION = (
-    "The black line is the critical path through the ranks shown. Where several parts fall into "
-    "one pixel, they share its height. For every thread and stream, open the file that "
-    "`rankscope export` writes in Perfetto."
+    "The black line is the critical path through the ranks shown, drawn under the rank that it "
+    "follows. Where several parts fall into one pixel, they share its height. For every thread and "
+    "stream, open the file that `rankscope export` writes in Perfetto."
 )
 _MOST_RUNS = 3
 _MOST_STRETCHES = 100_000
