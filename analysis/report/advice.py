@@ -8,8 +8,9 @@ import pandas as pd
 
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.recommendation import size_of
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import counted, listed, percent, printable
+from rankscope._base.wording import counted, percent, printable
 
 _MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
 _WIDTH = 100
@@ -43,19 +44,41 @@ def in_brief(results: Results) -> Iterator[str]:
     """The first finding, or else the verdicts."""
     found = results.tables["findings"]
     for row in as_rows(found.head(1)):
-        card = _card(results, row)
-        is_named = row["rank"] is None or f"rank {row['rank']}" in card.title.lower()
+        is_named = row["rank"] is None or f"rank {row['rank']}" in row["title"].lower()
         where = [] if is_named else [f"rank {row['rank']}"]
-        where += [str(results.stored(row["run"]).info.config)] * (found["run"].nunique() > 1)
-        gain = "No saving can be estimated" if row["saving_share"] is None else "A change"
-        gain += "" if row["saving_share"] is None else f" {card.gain} of the time"
-        yield f"{card.title}{f' ({listed(where)})' if where else ''}. {gain}."
-        yield card.advice
+        is_described = row["run"] == results.main_run and row["cause"] != "poor_scaling"
+        where += [] if is_described else _concerns(results, row)
+        title = row["title"] + (f" ({'; '.join(where)})" if where else "")
+        yield f"{title}. {_promise(results, row)}"
+        yield row["advice"]
     if len(found) > 1:
         yield f"{counted(len(found) - 1, 'more finding is', 'more findings are')} listed below."
     if not len(found):
-        nothing = "Nothing could be checked: that takes a run with a trace of its steps."
-        yield from list(verdicts(results)) or [nothing]
+        yield from _without_findings(results)
+
+
+def _promise(results: Results, row: dict[str, Any]) -> str:
+    if row["saving_share"] is None:
+        return "No saving can be estimated."
+    # Fewer ranks take longer, for fewer node-hours.
+    saving = f"{_saving(row)} of the {'cost' if row['cause'] == 'poor_scaling' else 'time'}"
+    if _is_refuted(results, row):
+        return f"A change was predicted to save {saving}, but gained nothing when tried."
+    return f"A change saves {saving}."
+
+
+def _without_findings(results: Results) -> Iterator[str]:
+    quiet = _quiet_runs(results)
+    if not quiet:
+        yield "Nothing could be checked: that takes a run with a trace of its steps."
+    elif len(quiet) == 1:
+        yield from verdicts(results)
+    elif all(quiet.values()):
+        yield "Every configuration that was measured is healthy: nothing is worth a change."
+    else:
+        yield "No configuration has a finding, but too little could be checked to call all healthy."
+    if not all(quiet.values()) and len(_gaps(results)):
+        yield "The next chapter lists what could not be checked, and how to check it."
 
 
 def terminal_lines(results: Results) -> list[str]:
@@ -75,17 +98,10 @@ def terminal_lines(results: Results) -> list[str]:
 
 def verdicts(results: Results) -> Iterator[str]:
     """One for each configuration without a finding."""
-    runs, checks = results.tables["runs"].set_index("run"), _checks(results)
-    quiet = [
-        (str(run), own["status"])
-        for run, own in checks.groupby("run", sort=False)
-        if not (own["status"] == "found").any()
-    ]
-    for run, status in quiet[:_MOST_CONFIGS]:
-        passed, unchecked = int((status == "passed").sum()), int((status == "unchecked").sum())
-        who = "The job" if checks["run"].nunique() == 1 else str(runs["config"][run])
-        has_steps = len(results.of_run("steps", run)) > 0
-        if runs["state"][run] == "completed" and has_steps and passed > unchecked:
+    is_alone = _checks(results)["run"].nunique() == 1
+    for run, passed in list(_quiet_runs(results).items())[:_MOST_CONFIGS]:
+        who = "The job" if is_alone else results.stored(run).info.config
+        if passed:
             yield (
                 f"{who} is healthy: of the {passed} causes of lost time that could be checked, "
                 "none is worth a change."
@@ -94,16 +110,49 @@ def verdicts(results: Results) -> Iterator[str]:
             yield f"{who} has no finding, but too little could be checked to call it healthy."
 
 
+def _quiet_runs(results: Results) -> dict[str, int | None]:
+    """Those without a finding. Each has the checks that it passed, if they make it healthy."""
+    quiet = {}
+    for run, own in _checks(results).groupby("run", sort=False):
+        found, passed, unchecked = (
+            int((own["status"] == status).sum()) for status in ("found", "passed", "unchecked")
+        )
+        is_whole = results.stored(str(run)).info.state == "completed"
+        has_steps = len(results.of_run("steps", str(run))) > 0
+        if not found:
+            quiet[str(run)] = passed if is_whole and has_steps and passed > unchecked else None
+    return quiet
+
+
 def _card(results: Results, row: dict[str, Any]) -> Card:
-    gain, share = "no saving can be estimated", row["saving_share"]
-    if share is not None:
-        gain = f"saves {'up to' if row['basis'] == 'bound' else 'about'} {percent(share)}"
+    gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
+    gain = "no gain when tried" if _is_refuted(results, row) else gain
     tags = [row["cause"].replace("_", " ")]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
-    if share is not None and len(results.tables["runs"]) > 1:
-        tags.append(results.label(row["run"]))
     wording = (row[name] for name in ("evidence", "advice", "change", "source"))
-    return Card(row["title"], gain, ", ".join(tags), *wording)
+    return Card(row["title"], gain, ", ".join([*tags, *_concerns(results, row)]), *wording)
+
+
+def _saving(row: dict[str, Any]) -> str:
+    return f"{'up to' if row['basis'] == 'bound' else 'about'} {percent(row['saving_share'])}"
+
+
+def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
+    """Which of several runs a finding is about. Its `run` is only the one that was examined."""
+    config = results.stored(row["run"]).info.config
+    named = [config] if results.has_configs else []
+    if row["cause"] == "poor_scaling":
+        largest = results.of_config("scaling", config).dropna(subset="efficiency").iloc[-1]
+        return [", ".join([*named, size_of(largest)])]
+    if row["saving_share"] is None or len(results.tables["runs"]) == 1:
+        return named
+    return [results.label(row["run"])]
+
+
+def _is_refuted(results: Results, row: dict[str, Any]) -> bool:
+    tried = results.of_run("trials", row["run"])
+    outcomes = set(tried["verdict"][tried["rule"] == row["rule"]]) - {"untested", "failed"}
+    return bool(outcomes) and outcomes <= {"no_effect", "worse"}
 
 
 def _on_savings(results: Results) -> str:

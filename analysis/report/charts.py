@@ -10,6 +10,7 @@ from rankscope._analysis.report import colours
 from rankscope._base.wording import shortened
 
 _MOST_LABELLED_BARS, _MOST_UPRIGHT_BARS = 32, 128
+_WIDEST_LABEL = 40
 _GPU_PARTS = {
     "compute_us": ("compute", colours.PARTS["compute"]),
     "exposed_comm_us": ("communication alone", colours.PARTS["transfer"]),
@@ -18,9 +19,14 @@ _GPU_PARTS = {
 }
 
 
-def label(text: str, widest: int = 40) -> str:
+def label(text: str, widest: int = _WIDEST_LABEL) -> str:
     """Plotly reads tags in labels, so users' text is escaped."""
     return escape(shortened(text, widest), quote=False)
+
+
+def by_its_ends(text: str) -> str:
+    """Short enough for `label`. Runs differ at the end of their names, so the middle goes."""
+    return text if len(text) <= _WIDEST_LABEL else f"{text[:8]}…{text[9 - _WIDEST_LABEL :]}"
 
 
 def hover(text: str) -> str:

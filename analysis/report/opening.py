@@ -7,7 +7,7 @@ from itertools import chain, islice
 from rankscope._analysis.forecast.choice import Goal
 from rankscope._analysis.report import advice
 from rankscope._analysis.report.page import Chart
-from rankscope._analysis.report.recommendation import recommendation
+from rankscope._analysis.report.recommendation import left_open, recommendation
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import (
     horovod,
@@ -84,25 +84,24 @@ def _change(results: Results) -> Iterator[str]:
 
 
 def _size(results: Results) -> Iterator[str]:
-    sizes, ahead = results.tables["scaling"], results.tables["forecast"]
-    if not len(sizes):
+    config = results.sized_config
+    sizes, ahead = (results.of_config(table, config) for table in ("scaling", "forecast"))
+    if len(sizes) < 2:
         has_run = any(run.info.campaign for run in results.store.runs)
         why = "No run has timed steps" if has_run else "A profile alone cannot tell"
+        why = "One size alone cannot tell" if len(sizes) else why
         yield f"{why}. To find out, measure several sizes: {_MEASURE_SIZES}"
         return
-    config, rows = results.main_config, ahead[ahead["config"] == results.main_config]
-    choice = recommendation(rows, Goal(), in_brief=True)
-    growth = scaling.growth(sizes[sizes["config"] == config])
-    configs = sizes["config"].unique()
-    which = f"For {config}, one of {len(configs)} configurations: " if len(configs) > 1 else ""
+    choice, growth = recommendation(ahead, Goal(), in_brief=True), scaling.growth(sizes)
+    count = results.tables["runs"]["config"].nunique()
+    which = f"For {config}, one of {count} configurations: " if count > 1 else ""
     if choice:
         yield which + " ".join([*_doubts_of_scaling(results), choice])
+        yield from left_open(ahead)
     yield growth if choice else which + growth
-    if (sizes["config"] == config).sum() == 1:
-        yield f"To find out, measure several: {_MEASURE_SIZES}"
 
 
 def _doubts_of_scaling(results: Results) -> list[str]:
-    checks, runs = results.tables["checks"], results.tables["runs"]
-    own = checks["run"].isin(runs["run"][runs["config"] == results.main_config])
+    checks = results.tables["checks"]
+    own = checks["run"].isin(results.of_config("runs", results.sized_config)["run"])
     return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]

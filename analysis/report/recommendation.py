@@ -49,6 +49,21 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
     return text
 
 
+def left_open(table: pd.DataFrame) -> Iterator[str]:
+    """What someone who reads only the brief recommendation must know too."""
+    known = table[table["speedup"].notna()]
+    for _, best in known[known["recommended"]].iterrows():
+        larger = known[known["ranks"] > best["ranks"]]
+        if best["basis"] == "forecast":
+            yield "That size was not run: try it before a long job."
+        elif not len(larger):
+            yield "Nothing is known of larger sizes, which may pay too."
+        elif note := larger["note"].iloc[0]:
+            yield f"Not recommended: {size_of(larger.iloc[0])}. {note}"
+        elif best["ranks"] == known["ranks"].min() > 1:
+            yield "Efficiency is counted from that size, so fewer ranks may cost less still."
+
+
 def _efficiency(row: "pd.Series[Any]") -> str:
     text = f"{row['basis']}: {percent(row['efficiency'])} efficiency"
     if row["basis"] == "measured":
@@ -87,9 +102,10 @@ def reliability(table: pd.DataFrame) -> Iterator[str]:
             "One more size would test it."
         )
     else:
+        off = f"{percent(abs(error))} too {'long' if error > 0 else 'short'}"
         yield (
             f"Forecast from the smaller runs alone, the step on {size_of(largest)} comes out "
-            f"{percent(abs(error))} too {'long' if error > 0 else 'short'}."
+            f"{off if abs(error) >= 0.001 else 'right to 0.1%'}."
         )
     if predicted["ranks"].max() > largest["ranks"] << DOUBLINGS:
         yield (

@@ -15,6 +15,7 @@ from rankscope._base.wording import capitalised, counted
 from rankscope._pipeline.store.reader import Run, Store
 
 MOST_RUNS_IN_DETAIL = 40
+_MOST_CONFIGS_IN_DETAIL = 12
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,21 @@ class Results:
 
     @cached_property
     def main_config(self) -> str | None:
-        """That of the main run. Without one, that of the largest run with timed steps."""
-        if self.main_run:
-            return self.stored(self.main_run).info.config
-        return next(iter(self.tables["scaling"].nlargest(1, "ranks")["config"]), None)
+        return self.stored(self.main_run).info.config if self.main_run else None
+
+    @cached_property
+    def sized_config(self) -> str | None:
+        """The one that says most about sizes: with several if any has, and then the main one."""
+        sizes = self.tables["scaling"]
+        ranked = sizes.assign(
+            has_several=sizes["config"].duplicated(keep=False),
+            is_main=sizes["config"] == self.main_config,
+        ).sort_values(["has_several", "is_main", "ranks"], ascending=False, kind="stable")
+        return next(iter(ranked["config"]), None)
+
+    def of_config(self, table: str, config: str | None) -> pd.DataFrame:
+        rows = self.tables[table]
+        return rows[rows["config"] == config]
 
     def stored(self, run: str) -> Run:
         return next(found for found in self.store.runs if found.info.name == run)
@@ -63,13 +75,26 @@ class Results:
             texts[0] = f"in the run of {self.label(run)}, {texts[0]}"
         return list(map(capitalised, texts))
 
-    def label(self, run: str) -> str:
+    def size(self, run: str) -> str:
+        """Its name, if it came without a campaign."""
         info = self.stored(run).info
         if info.campaign is None or info.ranks is None:
             return run
-        size = counted(info.ranks, "rank")
-        size += f" on {info.nodes} nodes" if info.nodes and info.nodes > 1 else ""
-        return size if self.tables["runs"]["config"].nunique() == 1 else f"{info.config}, {size}"
+        on_nodes = f" on {info.nodes} nodes" if info.nodes and info.nodes > 1 else ""
+        return counted(info.ranks, "rank") + on_nodes
+
+    def label(self, run: str) -> str:
+        size = self.size(run)
+        is_enough = size == run or not self.has_configs
+        return size if is_enough else f"{self.stored(run).info.config}, {size}"
+
+    @cached_property
+    def has_configs(self) -> bool:
+        """More than one, so that it must be said which is meant."""
+        return self.tables["runs"]["config"].nunique() > 1
+
+    def with_config(self, title: str, config: str | None) -> str:
+        return f"{title} of {config}" if self.has_configs else title
 
     def mean_step(self, run: str) -> "pd.Series[float]":
         return self.of_run("steps", run)[["step_us", *PARTS]].mean()
@@ -85,6 +110,19 @@ class Results:
             return found.get(runs[0], [])
         opened = self.main_run if self.main_run in found else next(iter(found), None)
         return [Panel(self.label(run), blocks, run == opened) for run, blocks in found.items()]
+
+    def per_config(
+        self, table: pd.DataFrame, blocks_of: Callable[[pd.DataFrame], list[Block]]
+    ) -> list[Block]:
+        """Likewise for each configuration. That of the first screen comes first, and is open."""
+        found = [(str(config), rows) for config, rows in table.groupby("config", sort=False)]
+        found.sort(key=lambda one: one[0] != self.sized_config)
+        if len(found) == 1 and not self.has_configs:
+            return blocks_of(found[0][1])
+        return [
+            Panel(config, blocks_of(rows), at == 0)
+            for at, (config, rows) in enumerate(found[:_MOST_CONFIGS_IN_DETAIL])
+        ]
 
 
 def analyse(store: Store, engine: Engine) -> Results:

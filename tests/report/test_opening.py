@@ -1,11 +1,13 @@
 """The three answers, and running text."""
 
 import json
+import re
 
 import pytest
 
 from rankscope._analysis.report.prose import Prose
 from rankscope._cli.report import publish
+from tests.analysis.jobs import campaign, job
 from tests.traces import DAMAGED, Trace, write_campaign
 
 
@@ -68,3 +70,76 @@ def test_a_term_is_marked_once_and_never_in_code_a_name_or_a_folded_panel():
         "<code>kernel &lt;b&gt;</code> my::kernel kernel&lt;1&gt; "
         '<dfn tabindex="0" data-meaning="a &#34;function&#34;">Kernels</dfn>, kernel'
     )
+
+
+def timed(ranks, ms, /, **record):
+    return {"steps_ms": [[ms] * 4] * ranks, "samples": 8} | record
+
+
+@pytest.mark.parametrize("other", [job(2, state="failed", cause="crash"), job(4)])
+def test_the_size_comes_from_a_configuration_that_has_several(answers, tmp_path, other):
+    runs = timed(1, 100, config="a"), timed(2, 105, config="a"), other
+    assert "Ask for 2 ranks" in answers(campaign(tmp_path / "c", *runs))[2]
+
+
+def test_one_size_of_each_configuration_is_answered_once_for_all(answers, tmp_path):
+    runs = (timed(1, 100, config=name) for name in "abc")
+    _, what, size = answers(campaign(tmp_path / "c", *runs))
+    assert what.startswith("No configuration has a finding, but too little")
+    assert size.startswith("One size alone cannot tell")
+
+
+@pytest.mark.parametrize(
+    ("runs", "caveat"),
+    [
+        ([timed(1, 100), timed(2, 105)], "Nothing is known of larger sizes"),
+        ([timed(8, 100), timed(16, 190)], "Efficiency is counted from that size"),
+        ([job(1), job(2, transfer_ms=3)], "That size was not run"),
+        ([job(1), job(2), timed(0, 0, ranks=4, state="failed", cause="crash")], "failed (crash)"),
+    ],
+)
+def test_the_size_to_ask_for_says_what_it_leaves_open(answers, tmp_path, runs, caveat):
+    assert caveat in answers(campaign(tmp_path / "c", *runs))[2]
+
+
+def test_a_finding_on_another_run_than_the_one_described_names_its_own(answers, tmp_path):
+    runs = job(2, config="a"), job(1, input_ms=[90], config="b")
+    where, what, _ = answers(campaign(tmp_path / "c", *runs))
+    assert where.startswith("In the run of a, 2 ranks")
+    assert what.startswith("Training waits for its input (b, 1 rank).")
+
+
+def test_runs_of_a_long_configuration_can_be_told_apart_on_the_charts(answers, tmp_path):
+    configs = (f"model=a_rather_long_name,precision=bfloat16,batch={size}" for size in (8, 9))
+    answers(campaign(tmp_path / "c", *(job(1, config=config) for config in configs)))
+    page = (tmp_path / "report" / "index.html").read_text()
+    first, each = map(json.loads, re.findall(r'"ticktext":(\[.*?\])', page)[:2])
+    assert first == ["1 rank "]
+    assert [label[-16:] for label in each] == ["batch=8, 1 rank ", "batch=9, 1 rank "]
+
+
+def test_poor_scaling_is_blamed_on_the_largest_size_and_saves_cost_not_time(answers, tmp_path):
+    runs = job(1), timed(4, 440, samples=32)
+    what = answers(campaign(tmp_path / "c", *runs))[1]
+    assert "this many ranks (4 ranks). A change saves up to 75% of the cost." in what
+
+
+@pytest.mark.parametrize(("verdict", "is_refuted"), [("no_effect", True), ("untested", False)])
+def test_a_saving_that_a_trial_did_not_find_is_not_promised(answers, tmp_path, verdict, is_refuted):
+    folder = campaign(tmp_path / "c", job(1, input_ms=[90]))
+    trial = {"trial": "workers_4", "change": "4 workers", "verdict": verdict, "rule": "slow_input"}
+    (folder / "runs" / "r1-0" / "trials.json").write_text(json.dumps([trial]))
+    what = answers(folder)[1]
+    assert ("was predicted to save about 45%" in what) == is_refuted
+    assert ("A change saves" in what) != is_refuted
+    page = (tmp_path / "report" / "index.html").read_text()
+    assert ("no gain when tried" in page) == is_refuted
+
+
+def test_a_host_bound_job_whose_gpu_is_busy_is_told_how_little_the_host_can_gain(answers, tmp_path):
+    trace = Trace().step(0, 0, 1000)
+    for at in range(0, 1000, 100):
+        trace.operator("aten::mm", at, at + 20).kernel("gemm", at + 10, at + 80, at + 5)
+    where = answers(trace.write(tmp_path))[0]
+    assert "host-bound" in where
+    assert "computes for 70% of the step, so a faster host saves at most 30%" in where

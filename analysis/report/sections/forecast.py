@@ -9,7 +9,6 @@ from rankscope._analysis.report.page import (
     Chart,
     Column,
     Lead,
-    Panel,
     Paragraph,
     Section,
     grid,
@@ -35,20 +34,12 @@ _COLUMNS: dict[str, Column] = {
     "efficiency": ("Efficiency", percent),
     "cost_ratio": ("Cost", "{:.2f}".format),
 }
-_MOST_CONFIGS = 12
 
 
 def forecast(results: Results) -> Section:
     table = results.tables["forecast"]
-    configs = [
-        (str(config), rows)
-        for config, rows in table.groupby("config", sort=False)
-        if rows["step_us"].count() > 1
-    ]
-    blocks: list[Block] = []
-    for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
-        own = _of_config(rows)
-        blocks += own if len(configs) == 1 else [Panel(config, own, at == 0)]
+    has_choice = table.groupby("config")["step_us"].transform("count") > 1
+    blocks = results.per_config(table[has_choice], _of_config)
     if (table["basis"] == "forecast").any():
         blocks.append(Paragraph(_EXPLANATION))
     return Section("How many nodes to ask for", blocks)

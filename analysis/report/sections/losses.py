@@ -8,7 +8,6 @@ from rankscope._analysis.report.page import (
     Block,
     Chart,
     Column,
-    Panel,
     Paragraph,
     Section,
     explained,
@@ -61,15 +60,10 @@ _POP_COLUMNS: dict[str, Column] = {
 }
 _WORTH_SAYING = 0.02
 _WORTH_LISTING = 0.005
-_MOST_CONFIGS = 12
 
 
 def losses(results: Results) -> Section:
-    configs = list(results.tables["losses"].groupby("config", sort=False))
-    blocks: list[Block] = []
-    for at, (config, rows) in enumerate(configs[:_MOST_CONFIGS]):
-        own = _account(rows)
-        blocks += own if len(configs) == 1 else [Panel(str(config), own, at == 0)]
+    blocks = results.per_config(results.tables["losses"], _account)
     return explained("Where scaling is lost", _ACCOUNT, blocks)
 
 

@@ -75,12 +75,26 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         activity += ", to which the profiler adds"
     seen = " as far as its traced ranks show" if lacks_ranks(results, run) else ""
     if share >= _BOUND:
-        yield f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
+        text = f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
+        yield text + (_room_for_the_host(results, run) if part == "host" else "")
     else:
         yield (
             f"no one thing limits the job{seen}: {percent(share)} of its critical path is "
             f"{activity}, and {percent(shares.iloc[1])} is {_VERDICTS[str(shares.index[1])][1]}."
         )
+
+
+def _room_for_the_host(results: Results, run: str) -> str:
+    """A host that only just lags is on the path all the time, and has little to give."""
+    mean = results.mean_step(run)
+    if not len(results.of_run("device_time", run)) or not mean["step_us"] > 0:
+        return ""
+    if (busy := mean["compute_us"] / mean["step_us"]) < _BOUND:
+        return ""
+    return (
+        f" But the GPU computes for {percent(busy)} of the step, so a faster host saves at most "
+        f"{percent(1 - busy)}."
+    )
 
 
 def accuracy(unchanged: dict[str, Any]) -> str:
@@ -115,7 +129,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
     return [
         *leads(sentences(results, run)),
-        Chart("The critical path, by the rank that it runs through", _by_rank(path), path),
+        _by_rank(path),
         grid(names.nlargest(_MOST_NAMES, "share"), _PATH_COLUMNS),
         *blocks,
         grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
@@ -127,7 +141,7 @@ def _in_words(row: dict[str, Any]) -> str:
     return capitalised(text)
 
 
-def _by_rank(path: pd.DataFrame) -> dict[str, Any]:
+def _by_rank(path: pd.DataFrame) -> Chart:
     times = path.pivot_table("path_us", "rank", "part", "sum", fill_value=0)
     times = times.loc[times.sum(axis=1).nlargest(_MOST_RANKS).index].sort_index()
     traces = [
@@ -135,4 +149,6 @@ def _by_rank(path: pd.DataFrame) -> dict[str, Any]:
         for part, colour in colours.PARTS.items()
         if part in times
     ]
-    return charts.bars([f"rank {rank}" for rank in times.index], traces, "time per step (ms)")
+    figure = charts.bars([f"rank {rank}" for rank in times.index], traces, "time per step (ms)")
+    title = "The critical path, by the rank that it runs through"
+    return Chart(title, figure, times.add_suffix("_us").reset_index())

@@ -48,13 +48,21 @@ def scaling(results: Results) -> Section:
 
 
 def overview(results: Results) -> Chart | None:
+    """The sizes of one configuration, or the configurations if each has only one."""
     table = results.tables["scaling"]
-    sizes = table[table["config"] == results.main_config]
-    if not len(sizes):
+    if not len(table):
         return None
-    trace = charts.time_bar("step", sizes["step_us"], colours.INDIGO) | {"showlegend": False}
-    labels = [size_of(row) for _, row in sizes.iterrows()]
-    return Chart("The mean step", charts.bars(labels, [trace], "time per step (ms)"), sizes)
+    if len(table) > 1 and table["config"].is_unique:
+        rows, title = table.head(_MOST_CONFIGS), "The mean step of each configuration"
+        title += f" ({len(rows)} of {len(table)})" if len(rows) < len(table) else ""
+        labels = [f"{row['config']}, {size_of(row)}" for _, row in rows.iterrows()]
+    else:
+        rows = results.of_config("scaling", results.sized_config)
+        title = results.with_config("The mean step", results.sized_config)
+        labels = [size_of(row) for _, row in rows.iterrows()]
+    trace = charts.time_bar("step", rows["step_us"], colours.INDIGO) | {"showlegend": False}
+    figure = charts.bars(list(map(charts.by_its_ends, labels)), [trace], "time per step (ms)")
+    return Chart(title, figure, rows)
 
 
 def sentences(results: Results) -> Iterator[str]:
@@ -77,8 +85,10 @@ def growth(sizes: pd.DataFrame) -> str:
             f"A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
             "Scaling needs a second size."
         )
+    nodes = sizes["nodes"].fillna(0)
+    on_one = " on one node" if first["ranks"] > 1 and nodes.iloc[-1] > nodes.iloc[0] == 1 else ""
     change = (
-        f"From {size_of(first)} to {size_of(last)}, a step goes from "
+        f"From {size_of(first)}{on_one} to {size_of(last)}, a step goes from "
         f"{duration(first['step_us'])} to {duration(last['step_us'])}"
     )
     if pd.isna(last["efficiency"]):

@@ -41,7 +41,8 @@ def steps(results: Results) -> Section:
     runs = _with_steps(results)["run"].tolist()
     blocks: list[Block] = [Paragraph(_EXPLANATION)] if runs else []
     if len(runs) > max(len(_in_the_overview(results)), 1):
-        blocks.append(_means("The mean step of each run", results, runs))
+        labels = [charts.by_its_ends(results.label(run)) for run in runs]
+        blocks.append(_means("The mean step of each run", results, runs, labels))
     return Section("", blocks + results.per_run(_of_run))
 
 
@@ -50,7 +51,9 @@ def overview(results: Results) -> Chart | None:
     if results.main_run is None:
         return None
     if results.main_run in (runs := _in_the_overview(results)):
-        return _means("The mean profiled step", results, runs)
+        title = results.with_config("The mean profiled step", results.main_config)
+        labels = [results.size(run) if len(results.tables["runs"]) > 1 else "" for run in runs]
+        return _means(title, results, runs, labels)
     devices = results.of_run("device_time", results.main_run)
     if not devices["span_us"].sum() > 0:
         return None
@@ -89,9 +92,8 @@ def _in_the_overview(results: Results) -> list[str]:
     return own[:last][-_MOST_IN_THE_OVERVIEW:]
 
 
-def _means(title: str, results: Results, runs: list[str]) -> Chart:
+def _means(title: str, results: Results, runs: list[str], labels: list[str]) -> Chart:
     means = pd.DataFrame([results.mean_step(run) for run in runs], pd.Index(runs, name="run"))
-    labels = [results.label(run) if len(results.tables["runs"]) > 1 else "" for run in runs]
     return Chart(title, charts.step_parts(means, labels), means.reset_index())
 
 
