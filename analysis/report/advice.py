@@ -62,8 +62,8 @@ def _promise(results: Results, row: dict[str, Any]) -> str:
         return "No saving can be estimated."
     # Fewer ranks take longer, for fewer node-hours.
     saving = f"{_saving(row)} of the {'cost' if row['cause'] == 'poor_scaling' else 'time'}"
-    if _is_refuted(results, row):
-        return f"A change was predicted to save {saving}, but gained nothing when tried."
+    if outcome := _when_tried(results, row):
+        return f"A change was predicted to save {saving}, and {outcome}."
     return f"A change saves {saving}."
 
 
@@ -126,7 +126,7 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
 
 def _card(results: Results, row: dict[str, Any]) -> Card:
     gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
-    gain = "no gain when tried" if _is_refuted(results, row) else gain
+    gain = _when_tried(results, row) or gain
     tags = [row["cause"].replace("_", " ")]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
     wording = (row[name] for name in ("evidence", "advice", "change", "source"))
@@ -149,10 +149,14 @@ def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
     return [results.label(row["run"])]
 
 
-def _is_refuted(results: Results, row: dict[str, Any]) -> bool:
+def _when_tried(results: Results, row: dict[str, Any]) -> str | None:
+    """What the trials of a finding showed, if they settled it."""
     tried = results.of_run("trials", row["run"])
-    outcomes = set(tried["verdict"][tried["rule"] == row["rule"]]) - {"untested", "failed"}
-    return bool(outcomes) and outcomes <= {"no_effect", "worse"}
+    tried = tried[(tried["rule"] == row["rule"]) & ~tried["verdict"].isin(("untested", "failed"))]
+    if len(speedups := tried["measured_speedup"][tried["verdict"] == "confirmed"]):
+        return f"saved {percent(1 - 1 / speedups.max())} when tried"
+    is_refuted = len(tried) and tried["verdict"].isin(("no_effect", "worse")).all()
+    return "gained nothing when tried" if is_refuted else None
 
 
 def _on_savings(results: Results) -> str:

@@ -124,16 +124,23 @@ def test_poor_scaling_is_blamed_on_the_largest_size_and_saves_cost_not_time(answ
     assert "this many ranks (4 ranks). A change saves up to 75% of the cost." in what
 
 
-@pytest.mark.parametrize(("verdict", "is_refuted"), [("no_effect", True), ("untested", False)])
-def test_a_saving_that_a_trial_did_not_find_is_not_promised(answers, tmp_path, verdict, is_refuted):
+@pytest.mark.parametrize(
+    ("verdict", "said"),
+    [
+        ("no_effect", "gained nothing when tried"),
+        ("confirmed", "saved 20% when tried"),
+        ("inconclusive", "saves about 45%"),
+    ],
+)
+def test_what_a_trial_measured_replaces_the_promise(answers, tmp_path, verdict, said):
     folder = campaign(tmp_path / "c", job(1, input_ms=[90]))
     trial = {"trial": "workers_4", "change": "4 workers", "verdict": verdict, "rule": "slow_input"}
+    trial |= {"measured_speedup": 1.25, "baseline_step_us": 200_000, "trial_step_us": 160_000}
     (folder / "runs" / "r1-0" / "trials.json").write_text(json.dumps([trial]))
     what = answers(folder)[1]
-    assert ("was predicted to save about 45%" in what) == is_refuted
-    assert ("A change saves" in what) != is_refuted
-    page = (tmp_path / "report" / "index.html").read_text()
-    assert ("no gain when tried" in page) == is_refuted
+    assert said in what
+    assert ("A change saves" in what) == (verdict == "inconclusive")
+    assert f'<span class="gain">{said}<' in (tmp_path / "report" / "index.html").read_text()
 
 
 def test_a_host_bound_job_whose_gpu_is_busy_is_told_how_little_the_host_can_gain(answers, tmp_path):
