@@ -97,7 +97,10 @@ def _closed_late(records: Records, gaps: pd.DataFrame, found: pd.DataFrame) -> p
     blocking = set(gaps["site"][found["gap"][found["blocks"] > 0]])
     starts, ends = known["start_ns"].to_numpy(), known["end_ns"].to_numpy()
     # A late record may also reach into the next wait, which another collective then ends.
-    decisive = found["span"][found["until_ns"] == found.groupby("gap")["until_ns"].transform("max")]
+    ends_gap = found["until_ns"] == found.groupby("gap")["until_ns"].transform("max")
+    # A brief pause that the record covers says nothing of when the collective ended.
+    is_long = (found["until_ns"] - found["since_ns"] >= _LATE_RECORD_NS) | (found["blocks"] > 0)
+    decisive = found["span"][ends_gap & is_long]
     rows = []
     for span in np.setdiff1d(np.arange(len(records.spans)), decisive).tolist():
         closed_ns = records.spans["end_ns"][span]

@@ -185,6 +185,16 @@ def test_a_wait_is_found_although_its_record_was_closed_late(tmp_path, late_us):
     assert replayed.step_us(changes.ideal_network()) == pytest.approx(10_030, abs=20)
 
 
+def test_a_late_record_is_not_explained_by_a_brief_pause_at_the_windows_end(tmp_path):
+    def step_of(trace, step, at):
+        all_reduce(trace, at + 10, at + (101_500 if step == 4 else 98_000), True)
+        trace.operator("aten::zero_", at + 20, at + 30)
+        trace.operator("aten::item" if step == 4 else "aten::add", at + 98_010, at + 99_800)
+
+    replayed = model(two_ranks(tmp_path, step_of))
+    assert replayed.step_us(changes.ideal_network()) == pytest.approx(2_030, abs=50)
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_wait_that_may_hold_a_sleep_makes_gains_a_bound(tmp_path, is_async):
     def step_of(trace, step, at):
