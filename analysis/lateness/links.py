@@ -76,6 +76,8 @@ def _by_probe(pairs: pd.DataFrame) -> _Found:
             if len(own) == (pairs[end] == host).sum() and (len(own) > 1 or end == "sender"):
                 note([str(host)], f"it {verb}", own["gb_s"].median())
                 slow = slow[(slow["sender"] != host) & (slow["receiver"] != host)]
+    # One reading is weak evidence, and of no use beside a link that is far slower.
+    slow = slow[slow["gb_s"] < _SLOWER * pairs["gb_s"].min()]
     for sender, receiver, rate in slow[["sender", "receiver", "gb_s"]].itertuples(index=False):
         note([sender, receiver], f"{sender} sends to {receiver}", rate)
     return found

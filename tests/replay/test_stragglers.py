@@ -190,6 +190,16 @@ def test_the_probe_names_the_slow_node_and_prices_it(tmp_path):
     assert found(tmp_path, "hosts", "cost_us") == [("n2", pytest.approx(cost_us, rel=0.01))]
 
 
+@pytest.mark.parametrize(("slow_ns", "hosts"), [(10**8, ["n2"]), (10**6, ["n0,n1"])])
+def test_one_dull_pair_is_named_only_where_nothing_is_far_slower(tmp_path, slow_ns, hosts):
+    Job().on_gpus(tmp_path)
+    for rank in range(4):
+        times_ns = {(rank + 1) % 4: 10**6, (rank - 1) % 4: 2 * 10**6 if rank == 1 else 10**6}
+        received = [[of, 10**6, slow_ns if of == 2 else ns] for of, ns in times_ns.items()]
+        write_record(tmp_path, rank, 4, link_probe={"all_reduce": [[8, 9]], "received": received})
+    assert found(tmp_path, "hosts") == hosts
+
+
 @pytest.mark.parametrize(
     ("verdict", "job", "launch_us"),
     [
