@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow test-all lint
 
 demo: .venv/.ready
 	$(BIN)/rankscope demo
 
 test: .venv/.ready .venv/.frameworks
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.ready .venv/.frameworks
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

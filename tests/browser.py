@@ -7,6 +7,7 @@ import pytest
 from rankscope._cli.report import publish
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+_WITHOUT_GPU = "--disable-gpu"  # Emulating one is slower than doing without.
 MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
 
 
@@ -17,7 +18,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, _WITHOUT_GPU])
 
 
 @pytest.fixture

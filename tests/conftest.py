@@ -16,6 +16,8 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """With several workers, a file's tests share their fixtures, and Slurm's share one cluster."""
     for item in items:
+        if item.path.parent.name == "slurm" or {"browser", "corpus"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
         group = "slurm" if item.path.parent.name == "slurm" else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 

@@ -10,6 +10,8 @@ from tests.advice.counted import found, status
 from tests.campaign.project import Project
 from tests.traces import table
 
+pytestmark = pytest.mark.slow
+
 TRAIN = Path(__file__).parents[2] / "benchmarks" / "faults" / "train.py"
 
 

@@ -17,6 +17,8 @@ from tests.campaign.project import AWKWARD, SHORT_WINDOW, USER_SCRIPTS, Project,
 from tests.campaign.tools import PLANTED, cost_by_rank, hottest
 from tests.nsys_tool import nsys, path_with_nsys
 
+pytestmark = pytest.mark.slow
+
 TWO = {"ranks": [2]}
 PYTHON = [sys.executable, PLANTED]
 NEW_PYTHON = Path(__file__).parents[2] / ".tools" / "python" / "bin" / "python"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FOREIGN_PYTHON = Path(__file__).parents[2] / ".venv-foreign" / "bin" / "python"
 needs_foreign_python = pytest.mark.skipif(
     not FOREIGN_PYTHON.exists(), reason="needs tools/install-foreign-python"

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXACT = {
     "loader": {"num_workers": 2, "persistent_workers": True},
     "ddp": {"bucket_cap_mb": 3, "find_unused_parameters": False},

@@ -17,6 +17,8 @@ from tests.traces import DAMAGED, Trace
 torch = pytest.importorskip("torch")
 from rankscope._pipeline.fusing import checking, trial  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("eager_us", "verdict"),

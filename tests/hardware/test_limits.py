@@ -405,8 +405,8 @@ def test_the_report_has_the_roofline_and_the_better_shape(tmp_path):
         assert words in page
     # 31.4 GFLOP take 101 us at the peak, of 1,000.
     assert "90% of the time is above it" in page
-    assert "peak, over the whole trace" in page
-    assert "mm [1664,4096] [4096,2304], forward: ampere" in page
+    assert "on each device, over the whole trace" in page
+    assert "mm [1664,4096] [4096,2304], forward</td>" in page
 
 
 def test_the_phases_of_a_row_are_in_the_order_of_training(tmp_path):

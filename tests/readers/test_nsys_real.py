@@ -19,6 +19,8 @@ from rankscope._pipeline.store.schema import Kind
 from tests.nsys_exports import read, totals
 from tests.nsys_tool import nsys, path_with_nsys, stats
 
+pytestmark = pytest.mark.slow
+
 WITH_KERNELS = (
     "nsys-ai__h100_2gpu_1s",
     "nsys-ai__mfu_2gpu_before",

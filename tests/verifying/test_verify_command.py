@@ -14,6 +14,8 @@ from rankscope.errors import RankscopeError
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 from tests.verifying.campaigns import run_clockwork, starts, status, trials, verify
 
+pytestmark = pytest.mark.slow
+
 RUN = "batch=4-r1-none-0"
 SECRET = "hunter2-hunter2"
 LOADER_BOUND = Path(__file__).parents[2] / "benchmarks" / "loader_bound.py"

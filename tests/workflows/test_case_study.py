@@ -5,12 +5,15 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import yaml
 
 from rankscope.workflows import case_study
 from tests.nsys_tool import path_with_nsys
 from tests.traces import table
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 
