@@ -125,8 +125,8 @@ class Forecaster:
             return f"No run had several ranks on one node. Run it with --ranks {shape.ranks}."
         return (
             "Nothing was traced across nodes, and a node is only known to hold "
-            f"{counted(self.ranks_per_node, 'rank')}. Run the campaign with --nodes 1,2,4, or give "
-            "the forecast --ranks-per-node if a node holds more."
+            f"{counted(self.ranks_per_node, 'rank')}. If a node holds more, give the forecast "
+            "that number as `--ranks-per-node`. Otherwise run the campaign with `--nodes 1,2,4`."
         )
 
 

@@ -96,12 +96,6 @@ def _size(results: Results) -> Iterator[str]:
     count = results.tables["runs"]["config"].nunique()
     which = f"For {config}, one of {count} configurations: " if count > 1 else ""
     if choice:
-        yield which + " ".join([*_doubts_of_scaling(results), choice])
+        yield which + " ".join([*scaling.doubts(results, config), choice])
         yield from left_open(ahead)
     yield growth if choice else which + growth
-
-
-def _doubts_of_scaling(results: Results) -> list[str]:
-    checks = results.tables["checks"]
-    own = checks["run"].isin(results.of_config("runs", results.sized_config)["run"])
-    return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]

@@ -66,7 +66,7 @@ class Tally:
             notes.append(f"A step has {samples[1]:,.0f} samples instead of {samples[0]:,.0f}.")
             outcome["changes_numerics"] = True
         queued = max(run.queued_share for side in sides for run in side)
-        if found.verdict == "inconclusive" and queued >= CROWDED:
+        if queued >= CROWDED:
             notes.append(_CROWDED.format(percent(queued)))
         baseline_us, trial_us = (fmean(run.steps_us.mean() for run in side) for side in sides)
         return self.trial.result(

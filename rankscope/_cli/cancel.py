@@ -14,12 +14,16 @@ def cancel(folder: options.Folder) -> None:
     from rankscope._pipeline.verifying import verification
 
     saved = plan.load(folder)
+    had_trials = False
     for trials in verification.all_of(folder.parents[1] if saved.verifies else folder)[-1:]:
         if trials.row().is_active and folder in (trials.campaign, trials.folder):
             trials.cancel()
+            had_trials = True
             print(f"The trials in {trials.folder} are cancelled.")
     runs = driver.cancel(folder, saved)
     for run in runs:
         if run.is_active:
             warn(f"{run.name} has been told to stop, and has not yet done so.")
-    print(f"{sum(run.state == 'cancelled' for run in runs)} of {len(runs)} runs are cancelled.")
+    cancelled = sum(run.state == "cancelled" for run in runs)
+    if cancelled or not had_trials:
+        print(f"{cancelled} of {len(runs)} runs are cancelled.")

@@ -72,7 +72,15 @@ def sentences(results: Results) -> Iterator[str]:
         config, efficiency = sizes.iloc[-1][["config", "efficiency"]]
         if len(sizes) > 1 and pd.notna(efficiency):
             yield from losses.sentence(lost[lost["config"] == config])
-            yield from filter(None, [recommendation(ahead[ahead["config"] == config], Goal())])
+            if choice := recommendation(ahead[ahead["config"] == config], Goal()):
+                yield " ".join([*doubts(results, config), choice])
+
+
+def doubts(results: Results, config: str | None) -> list[str]:
+    """Why the measured scaling may not be the job's own."""
+    checks = results.tables["checks"]
+    own = checks["run"].isin(results.of_config("runs", config)["run"])
+    return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]
 
 
 def growth(sizes: pd.DataFrame) -> str:
