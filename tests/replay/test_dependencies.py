@@ -189,7 +189,8 @@ def test_a_late_record_is_not_explained_by_a_brief_pause_at_the_windows_end(tmp_
     def step_of(trace, step, at):
         all_reduce(trace, at + 10, at + (101_500 if step == 4 else 98_000), True)
         trace.operator("aten::zero_", at + 20, at + 30)
-        trace.operator("aten::item" if step == 4 else "aten::add", at + 98_010, at + 99_800)
+        trace.operator("aten::add", at + 98_010, at + 99_700)
+        trace.operator("aten::item" if step == 4 else "aten::mul", at + 99_700, at + 99_800)
 
     replayed = model(two_ranks(tmp_path, step_of))
     assert replayed.step_us(changes.ideal_network()) == pytest.approx(2_030, abs=50)

@@ -123,7 +123,8 @@ def test_a_declared_batch_counts_and_not_a_dimension_that_was_taken_for_it():
     assert tally.result(None).measured_speedup == pytest.approx((64 / 160) / (32 / 100))
 
 
-def test_a_busy_machine_is_named_where_it_leaves_no_verdict():
+def test_a_busy_machine_is_named_whatever_the_verdict():
     trial, crowded = Trial(name="gc", lines=[]), replace(measured(50), queued_share=0.4)
     assert "40% of a run for a core" in result_of(trial, crowded, measured(150)).note
-    assert result_of(trial, crowded, crowded).note is None
+    assert "40% of a run for a core" in result_of(trial, crowded, crowded).note
+    assert result_of(trial, measured(50), measured(50)).note is None
