@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 demo: .venv/.ready
 	$(BIN)/rankscope demo
 
-test: .venv/.ready .venv/.frameworks
+test: .venv/.ready
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.ready .venv/.frameworks

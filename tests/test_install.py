@@ -43,7 +43,7 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_package_runs_and_reports(repository, tmp_path, source):
     requirement = f"git+file://{repository}"
     if source == "wheel":

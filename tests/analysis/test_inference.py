@@ -100,6 +100,7 @@ def test_an_operators_latency_on_a_gpu_is_that_of_its_kernels(tmp_path):
     assert values(rows, *columns) == [("aten::linear", 1, 32, 42, 8, 1)]
 
 
+@pytest.mark.slow
 def test_the_shipped_campaign_runs(cli, tmp_path):
     pytest.importorskip("torch")
     text = (WORKFLOWS / "inference.yaml").read_text().replace("[1, 4, 16, 64]", "[1, 3]")

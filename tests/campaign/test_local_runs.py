@@ -11,6 +11,8 @@ import pytest
 from rankscope._pipeline.store.reader import open_store
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 
+pytestmark = pytest.mark.slow
+
 
 def is_gone(start):
     try:

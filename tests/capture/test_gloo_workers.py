@@ -2,7 +2,11 @@ import gzip
 import json
 import sys
 
+import pytest
+
 from tests.campaign.project import USER_SCRIPTS, Project
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_profiler_stops_only_when_gloo_has_closed_its_records(tmp_path):

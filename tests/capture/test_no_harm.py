@@ -7,6 +7,8 @@ import pytest
 from rankscope._pipeline.capture.deploy import deploy, environment
 from rankscope._pipeline.capture.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 
 def is_alive(pid):
     return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

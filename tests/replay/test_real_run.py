@@ -8,6 +8,8 @@ import pytest
 from tests.replay.jobs import model
 from tests.traces import table, values
 
+pytestmark = pytest.mark.slow
+
 SLEEPER = Path(__file__).parents[2] / "benchmarks" / "sleeper.py"
 
 

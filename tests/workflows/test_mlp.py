@@ -11,6 +11,8 @@ import yaml
 from tests.campaign import tools
 from tests.campaign.project import Project
 
+pytestmark = pytest.mark.slow
+
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
 
 

@@ -11,6 +11,8 @@ from PIL import Image
 
 from rankscope.workflows import examples, resnet, vgg
 
+pytestmark = pytest.mark.slow
+
 WORKFLOWS = Path(__file__).parents[2] / "workflows"
 
 
