@@ -48,6 +48,10 @@ _CLEANED = (
     "Capture starts through PYTHONPATH, in Python 3.9 or later: do not replace that variable, "
     "clean the environment (env -i, --cleanenv) or start Python with -E, -I or -S."
 )
+_WRONG_PYTHON = (
+    "Install the module, activate the environment that has it, or give the path of that "
+    "environment's Python in the command."
+)
 _NATIVE = "For a program without Python, set `native: true`."
 
 
@@ -81,8 +85,10 @@ def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> O
         return failure(
             "world_size",
             f"The program got a world size of {min(size or 0 for size in wrong)}, not {ranks}. "
-            "An MPI program needs `launcher: mpi` and the `mpi` plug-in of its library; one that "
-            "starts its own ranks needs `launcher: node`; any other must read WORLD_SIZE.",
+            "One that starts its own ranks, as with mp.spawn, needs `--launcher node` and their "
+            "number: write {ranks_per_node} in the command, as the value of its option for that. "
+            "An MPI program needs `--launcher mpi` and the `mpi` plug-in of its library. Any other "
+            "must read WORLD_SIZE.",
         )
     if missing := sorted(set(range(ranks)) - {record.rank for record in records}):
         return failure(
@@ -164,7 +170,8 @@ def of_failed_task(witness: logs.Witness) -> Outcome:
         how += ", which is often the system's answer to a lack of memory" * (status == 137)
     errors = re.findall(r"[\w.]+(?:Error|Exception)\b.*", witness.last_lines)
     detail = f" ({errors[-1][:200]})" if errors and status != 137 else ""
-    return failure("crash", f"{witness.who} {how}{detail}.", said)
+    remedy = f" {_WRONG_PYTHON}" if "ModuleNotFoundError" in detail else ""
+    return failure("crash", f"{witness.who} {how}{detail}.{remedy}", said)
 
 
 def _with_last_lines(outcome: Outcome, attempt: Attempt) -> Outcome:

@@ -31,16 +31,23 @@ def create(folder: Path, plan: Plan) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
             if (folder / "campaign.json").exists():
-                raise RankscopeError(
-                    f"{folder}: already holds a campaign. Finish it with `rankscope resume "
-                    f"{folder}`, or choose another --out."
-                )
+                raise RankscopeError(f"{folder}: already holds a campaign. {_ways_on(folder)}")
             if any((folder / name).exists() for name in ("runs", "capture", "report")):
                 raise RankscopeError(f"{folder}: holds other files. Choose another --out.")
             plans.save(folder, plan)
             _lay_out(folder, plan)
     except OSError as error:
         raise RankscopeError(f"{folder}: {error.strerror}. Choose another --out.") from error
+
+
+def _ways_on(folder: Path) -> str:
+    report, runs = folder / "report" / "index.html", read_runs(folder)
+    if report.exists() and all(run.state == "completed" for run in runs):
+        return f"Its report is {report}. To measure again, choose another --out."
+    return (
+        f"Finish it, with the command that it was given, by `rankscope resume {folder}`. "
+        "To start anew, choose another --out."
+    )
 
 
 def _lay_out(folder: Path, plan: Plan) -> None:

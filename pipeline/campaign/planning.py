@@ -209,13 +209,21 @@ def _check_command(plan: Plan) -> None:
     if not placeholders.used([program]) and not shutil.which(program, path=plan.variables["PATH"]):
         raise SettingError(
             ("command",),
-            f"`{program}` is not a program that can be run here. Activate its environment, give "
-            "its path, or load it with `modules` or `prologue`.",
+            f"`{program}` is not a program that can be run here. "
+            + _how_to_start(plan.campaign.command[0]),
         )
     if script and not placeholders.used([script]) and not (plan.workdir / script).exists():
         raise SettingError(
             ("command",), f"there is no {script} in {plan.workdir}. Check it, or set `workdir`."
         )
+
+
+def _how_to_start(program: str) -> str:
+    if " " in program and shutil.which(program.split(" ")[0]):
+        return "Leave out the quotes around the command."
+    if interpreter := {".py": "python", ".sh": "bash"}.get(Path(program).suffix):
+        return f"Write `{interpreter} {program}`."
+    return "Activate its environment, give its path, or load it with `modules` or `prologue`."
 
 
 def _notes(plan: Plan, in_allocation: bool) -> list[str]:
@@ -224,8 +232,8 @@ def _notes(plan: Plan, in_allocation: bool) -> list[str]:
         notes.append(f"the site {site.name} follows its guide, and has never been run there.")
     if campaign.parallel is None and plan.one_at_a_time:
         notes.append(
-            "the command has no {run_dir}, so the runs share the script's output folder and go "
-            "one at a time."
+            "the runs share the script's output folder, so they go one at a time and may overwrite "
+            "its checkpoints. To give each its own, pass the script {run_dir} as that folder."
         )
     if not (plan.is_local or in_allocation or site.gpus or site.gpus_per_node == 0):
         notes.append("the jobs ask for no GPUs. Give --gpus-per-node if they need any.")

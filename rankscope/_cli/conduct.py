@@ -163,6 +163,7 @@ def _report(folder: Path, plan: Plan, runs: list[RunRecord]) -> None:
     if unfinished:
         again = f"rankscope resume {shlex.quote(str(folder))}"
         say(f"\n{len(unfinished)} of {len(runs)} runs did not complete. To repeat them: {again}")
+        say("That keeps the command and its environment. To change those, run with a new --out.")
     try:
         publish([folder], folder / "report", after_findings=partial(invitation, folder, plan))
     except RankscopeError as error:

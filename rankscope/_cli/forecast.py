@@ -38,7 +38,8 @@ def forecast(
     """Predict step time and cost at sizes not run, and recommend one.
 
     \b
-    rankscope forecast study --nodes 8,16
+    rankscope forecast study --ranks 4,8 --ranks-per-node 8
+    rankscope forecast study --nodes 8,16   # if it was run on several nodes
     rankscope forecast study --steps 100k --deadline 2d
     """
     from rankscope._analysis.forecast.choice import Goal

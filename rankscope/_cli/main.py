@@ -31,6 +31,7 @@ from rankscope._cli import (
     table,
     verify,
 )
+from rankscope._cli.separator import TakesCommand
 from rankscope._cli.terminal import say
 from rankscope.errors import RankscopeError
 
@@ -68,7 +69,9 @@ app = typer.Typer(
 )
 for command in COMMANDS:
     # The list of commands would otherwise cut its lines short.
-    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+    summary = (command.__doc__ or "").partition("\n")[0]
+    kind = TakesCommand if command in (run.run, record.record) else None
+    app.command(short_help=summary, cls=kind)(command)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -91,7 +94,7 @@ def _rankscope(
     \b
     rankscope run --ranks 1,2 --out study -- python train.py
     rankscope verify study
-    rankscope forecast study --nodes 8,16
+    rankscope forecast study --ranks 4,8 --ranks-per-node 8
     """
 
 

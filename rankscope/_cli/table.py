@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -48,6 +49,9 @@ def table(
             f"give a table and a SOURCE, as in `rankscope table {example}`. "
             "`rankscope table` lists the tables."
         )
+    if name not in CONTENTS and str(sources[-1]) in CONTENTS:
+        line = shlex.join(map(str, [sources[-1], name, *sources[:-1]]))
+        raise RankscopeError(f"the table comes first, as in `rankscope table {line}`.")
 
     from rankscope._analysis.catalogue import analysis_for
     from rankscope._at_site import at_site, load_site

@@ -34,6 +34,8 @@ _LONGEST_PAUSE_S = 30
 
 
 def plan_of(folder: Path) -> Plan:
+    if not folder.exists():
+        raise RankscopeError(f"{folder}: no such folder. Give the --out of `rankscope run`.")
     if not is_campaign(folder) or plans.is_recording(folder):
         raise RankscopeError(
             f"{folder}: not a folder made by `rankscope run`, so there is no command to launch "

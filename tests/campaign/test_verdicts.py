@@ -140,3 +140,14 @@ def test_which_smaller_run_holds_back_four_ranks(one, two, awaited):
         four, [run(1, "failed", "crash", "b"), run(1, *one), run(2, *two), four]
     )
     assert (held and held.name) == (awaited and f"a{awaited}")
+
+
+def test_a_missing_module_points_to_the_environment(attempt):
+    fail(attempt, "rank0", "ModuleNotFoundError: No module named 'torch'")
+    assert "activate the environment" in diagnosis.of_attempt(attempt, 1, None).reason
+
+
+def test_a_script_that_spawns_too_many_ranks_is_told_how_to_learn_the_size(attempt):
+    for rank in range(4):
+        record(attempt, rank, world_size=4)
+    assert "{ranks_per_node}" in diagnosis.of_attempt(attempt, 0, None).reason
