@@ -125,8 +125,9 @@ class Forecaster:
             return f"No run had several ranks on one node. Run it with --ranks {shape.ranks}."
         return (
             "Nothing was traced across nodes, and a node is only known to hold "
-            f"{counted(self.ranks_per_node, 'rank')}. If a node holds more, give the forecast "
-            "that number as `--ranks-per-node`. Otherwise run the campaign with `--nodes 1,2,4`."
+            f"{counted(self.ranks_per_node, 'rank')}. For one larger node, give the forecast its "
+            f"size, as in `--ranks {shape.ranks} --ranks-per-node {shape.ranks}`. For several, the "
+            "network must be measured: run the campaign on the cluster with `--nodes 1,2,4`."
         )
 
 

@@ -19,7 +19,8 @@ def overview(runs: pd.DataFrame) -> str:
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
         f"<p><b>rankscope</b>: {counted(len(runs), 'run')}. "
-        'Start with <code>.table("findings")</code>.</p>'
+        'Start with <code>.table("findings")</code>. pandas cuts long text short, unless you call '
+        '<code>pandas.set_option("display.max_colwidth", None)</code>.</p>'
         f"{_html(shown, _MOST_RUNS)}<details><summary>All tables</summary>{_html(tables)}</details>"
         "</div>"
     )

@@ -98,7 +98,7 @@ def reliability(table: pd.DataFrame) -> Iterator[str]:
     largest = table[table["basis"] == "measured"].iloc[-1]
     if pd.isna(error := largest["check_error"]):
         yield (
-            "The forecast is unchecked: the smaller runs cannot predict the largest. "
+            "The forecast is unchecked: too few sizes were run to try it on the largest. "
             "One more size would test it."
         )
     else:
