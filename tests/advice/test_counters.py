@@ -19,6 +19,12 @@ def test_ranks_that_all_wait_for_input_are_one_finding(tmp_path):
     assert "train.py:40" in found(tmp_path, "evidence")[0]
 
 
+@pytest.mark.parametrize(("cores", "is_short"), [([0, 1], True), (list(range(10)), False)])
+def test_workers_are_promised_no_core_that_the_machine_lacks(tmp_path, cores, is_short):
+    counted(tmp_path, *[{"input": 300, "cpu": 390, "cpu_affinity": cores} | loader()] * 2)
+    assert ("no core to spare" in found(tmp_path, "evidence")[0]) == is_short
+
+
 def test_one_slow_loader_is_named_and_not_those_who_wait_for_it(tmp_path):
     counted(tmp_path, *({"input": ms} | loader() for ms in (2, 2, 25, 2)))
     assert found(tmp_path) == [("slow_input_on_some", 2, 0.2)]

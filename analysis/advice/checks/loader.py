@@ -14,6 +14,7 @@ from rankscope._analysis.advice.case import (
     Unchecked,
     bound,
 )
+from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
 from rankscope._analysis.tables.pauses import usual
 from rankscope._analysis.tables.setup import Loader
@@ -82,7 +83,18 @@ def check(case: Case) -> Iterator[Answer]:
         yield Symptom("slow_input_on_some", waits.saving, evidence, facts, ranks)
     else:
         evidence = f"The job waits {of_step} for the loader{having}.{place}"
-        yield Symptom("slow_input", waits.saving, evidence, facts)
+        saving = waits.saving
+        if not case.has_kernels and has_no_spare_core(case) and _is_on_its_core(means):
+            evidence += " The ranks keep their cores busy, and the machine has no core to spare "
+            evidence += "for workers, so expect the gain only with more cores."
+            saving = saving.as_bound()
+        yield Symptom("slow_input", saving, evidence, facts)
+
+
+def _is_on_its_core(means: pd.DataFrame) -> bool:
+    """Workers that only wait for storage need no core, but those that compute do."""
+    wanted_us = means["cpu_us"] + means["queued_us"] + means["workers_cpu_us"]
+    return bool((wanted_us / means["step_us"]).mean() > 1 - _MOSTLY_IDLE)
 
 
 def _workers_keep_up(
