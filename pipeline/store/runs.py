@@ -45,7 +45,10 @@ def describe(
         *doubts_on_samples(plan.info, ranks, collectives),
     ]
     notes = [*plan.info.notes, *missing, *notes]
-    info = replace(_with_output(plan), ranks=plan.info.ranks or world_size, notes=notes)
+    size = plan.info.ranks or world_size
+    if plan.info.cause == "world_size" and size and world_size:
+        size = max(size, world_size)  # It started ranks of its own, and they are what was measured.
+    info = replace(_with_output(plan), ranks=size, notes=notes)
     return info, {
         "ranks": _rank_table(ranks, world_size, clocks, clock_of),
         **_step_tables(ranks),

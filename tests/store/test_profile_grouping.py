@@ -1,6 +1,7 @@
 """Which profiles make up a run, and which rank each is."""
 
 import gzip
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -202,3 +203,11 @@ def test_the_same_pid_does_not_make_two_jobs_one(job, names, hosts, runs):
         Trace(host=host).step(1, 100 * at, 100 * at + 10).write(job, f"{name}.json")
     for sources in ([job], sorted(job.iterdir())):
         assert len(table("runs", *sources)) == runs
+
+
+def test_a_run_that_started_more_ranks_than_planned_is_described_by_those(tmp_path):
+    write_campaign(tmp_path, {"r": {"steps_ms": [[100] * 5] * 2}})
+    path = tmp_path / "runs" / "r" / "run.json"
+    failed = {"ranks": 1, "state": "failed", "cause": "world_size"}
+    path.write_text(json.dumps(json.loads(path.read_text()) | failed))
+    assert values(table("runs", tmp_path), "ranks", "state") == [(2, "failed")]
