@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rankscope._analysis.advice.checks.cores import SHARED_CORES, shows_crowding
 from rankscope._analysis.forecast.choice import SCHEMA, Goal, outlook
 from rankscope._analysis.forecast.model import forecaster
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.tables.frames import frame
+from rankscope._analysis.tables.pauses import by_step
 from rankscope._analysis.tables.sizes import all_series
 from rankscope._base.engine import Engine
 from rankscope._base.wording import printable
@@ -40,6 +42,8 @@ def outlooks(
         prefix = f"{series.config}: " if len(every) > 1 else ""
         advice, doubts = recommendation(table, goal), list(reliability(table))
         conclusions += [prefix + text for text in filter(None, (advice, *doubts))]
+        if any(shows_crowding(by_step(store, run)) for run in series.sizes[-1].runs):
+            conclusions.append(prefix + SHARED_CORES)
         rows = table[table["ranks"].isin(wanted)] if wanted else table
         if rows["step_us"].isna().all() or not (wanted or advice):
             refusals.append(prefix + " ".join(doubts))

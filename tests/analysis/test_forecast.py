@@ -11,8 +11,9 @@ from rankscope._analysis.report.outlooks import outlooks
 from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
+from tests.advice.counted import counted_run
 from tests.analysis.jobs import PROFILED, TIMED, campaign, gpu_job, job, ring
-from tests.traces import DAMAGED, table, values
+from tests.traces import DAMAGED, table, values, write_campaign
 
 
 def forecast(folder, ranks=(), ranks_per_node=None, **goal):
@@ -249,3 +250,10 @@ def test_one_node_is_forecast_only_as_far_as_it_is_known_to_reach(tmp_path):
 def test_plain_traces_are_refused():
     with pytest.raises(RankscopeError, match="two or more sizes"):
         forecast(DAMAGED / "clean.json")
+
+
+@pytest.mark.parametrize(("queued_ms", "is_doubted"), [(40, True), (1, False)])
+def test_a_size_is_not_recommended_from_crowded_cores_in_silence(tmp_path, queued_ms, is_doubted):
+    runs = {f"r{n}": counted_run(*[{"queued": queued_ms}] * n) | {"samples": 8} for n in (1, 2)}
+    said = " ".join(forecast(write_campaign(tmp_path, runs))[1])
+    assert ("The ranks share cores" in said) == is_doubted

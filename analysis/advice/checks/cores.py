@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import pandas as pd
+
 from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
 from rankscope._analysis.tables.pauses import usual
 from rankscope._base.wording import counted, duration, percent
@@ -10,6 +12,7 @@ from rankscope._base.wording import counted, duration, percent
 CAUSES = ("cpu_placement",)
 
 USE_OWN_NODES = "Measure on nodes of your own, with a core for each rank and loader worker."
+SHARED_CORES = "The ranks share cores, so their scaling says little of the job's."
 CROWDED = 0.15
 """From this share of a step spent in line for a core, ranks are late by chance."""
 _PARALLEL = 1.3
@@ -65,7 +68,11 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def is_crowded(case: Case) -> bool:
-    steps = usual(case.pauses)
+    return shows_crowding(case.pauses)
+
+
+def shows_crowding(pauses: pd.DataFrame) -> bool:
+    steps = usual(pauses)
     shares = (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()
     return bool(len(shares) and shares.median() >= CROWDED)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
-from rankscope._analysis.advice.checks.cores import is_crowded
+from rankscope._analysis.advice.checks.cores import SHARED_CORES, is_crowded
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.wording import counted, percent
 
@@ -20,8 +20,7 @@ def check(case: Case) -> Iterator[Answer]:
         yield Unchecked(CAUSES, reason, "Run at a second size, as with `--nodes 1,2`.")
         return
     if is_crowded(case):
-        reason = "The ranks share cores, so their scaling says little of the job's."
-        yield Unchecked(CAUSES, reason, "Measure with a core for each rank.")
+        yield Unchecked(CAUSES, SHARED_CORES, "Measure with a core for each rank.")
         return
     base, last = sizes.iloc[0], sizes.iloc[-1]
     # The end of both intervals that is kindest to the job.
