@@ -107,7 +107,7 @@ def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
         traffic += f" of {byte_size(size)} in all"
     text = (
         f"{case.unit.capitalize()} has {traffic}. For {percent(exposed_share(case))} of its time "
-        "they are under way with no compute beside them."
+        "a collective is under way with no compute beside it."
     )
     if holds_waiting(case):
         text += " Some of that may be waiting for ranks that have no trace."
