@@ -126,8 +126,8 @@ class Forecaster:
         return (
             "Nothing was traced across nodes, and a node is only known to hold "
             f"{counted(self.ranks_per_node, 'rank')}. For one larger node, give the forecast its "
-            f"size, as in `--ranks {shape.ranks} --ranks-per-node {shape.ranks}`. For several, the "
-            "network must be measured: run the campaign on the cluster with `--nodes 1,2,4`."
+            "size, as in `--ranks 4,8 --ranks-per-node 8`. For several, the network must be "
+            "measured: run the campaign on the cluster with `--nodes 1,2,4`."
         )
 
 

@@ -257,3 +257,8 @@ def test_a_size_is_not_recommended_from_crowded_cores_in_silence(tmp_path, queue
     runs = {f"r{n}": counted_run(*[{"queued": queued_ms}] * n) | {"samples": 8} for n in (1, 2)}
     said = " ".join(forecast(write_campaign(tmp_path, runs))[1])
     assert ("The ranks share cores" in said) == is_doubted
+
+
+def test_sizes_that_are_refused_for_one_reason_hear_it_once(tmp_path):
+    said = " ".join(forecast(campaign(tmp_path, job(1, nodes=1), job(2, nodes=1)))[1])
+    assert said.count("Nothing was traced across nodes") == 1
