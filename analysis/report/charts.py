@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rankscope._analysis.report import colours
@@ -101,18 +102,17 @@ def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
     unit = "time per profiled step (ms)"
     if len(means) <= _MOST_LABELLED_BARS or not pd.api.types.is_integer_dtype(means.index):
         return bars(labels, _parts(means), unit)
-    together = -(-len(means) // _MOST_UPRIGHT_BARS)
-    least_waiting = (means["wait_us"] + means["transfer_us"]).groupby(
-        pd.RangeIndex(len(means)) // together
-    )
-    means = means.loc[least_waiting.idxmin()]
+    ranks = "rank"
+    if len(means) > _MOST_UPRIGHT_BARS:
+        order = (means["wait_us"] + means["transfer_us"]).sort_values(kind="stable").index
+        means = means.loc[order[np.linspace(0, len(order) - 1, _MOST_UPRIGHT_BARS, dtype=int)]]
+        ranks = "rank (a sample, in order of waiting)"
     upright = {
         "type": "bar",
         "x": list(map(str, means.index)),
         "hovertemplate": "rank %{x}: %{y:.4g} ms",
     }
     traces = [trace | upright | {"y": trace["x"]} for trace in _parts(means)]
-    ranks = "rank" if together == 1 else f"rank (of every {together}, the one that waits least)"
     across = titled(ranks, type="category", nticks=12, tickangle=0)
     return figure(traces, across, titled(unit), barmode="stack", bargap=0)
 

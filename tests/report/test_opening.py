@@ -3,9 +3,12 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 
+from rankscope._analysis.report import charts
 from rankscope._analysis.report.prose import Prose
+from rankscope._analysis.tables.steps import PARTS
 from rankscope._cli.report import publish
 from tests.analysis.jobs import campaign, job
 from tests.traces import DAMAGED, Trace, write_campaign
@@ -150,3 +153,11 @@ def test_a_host_bound_job_whose_gpu_is_busy_is_told_how_little_the_host_can_gain
     where = answers(trace.write(tmp_path))[0]
     assert "host-bound" in where
     assert "computes for 70% of the step, so a faster host saves at most 30%" in where
+
+
+def test_a_chart_of_very_many_ranks_keeps_both_the_late_one_and_those_that_wait():
+    means = pd.DataFrame(0.0, pd.RangeIndex(1024), PARTS).assign(wait_us=5000.0)
+    means.loc[777, ["compute_us", "wait_us"]] = 5000, 0
+    compute, wait = charts.step_parts(means, [])["data"]
+    assert (compute["x"][0], compute["y"][0]) == ("777", 5)
+    assert wait["y"] == [0] + [5] * 127
