@@ -1,23 +1,18 @@
 """Running text as HTML: what stands in backticks is code, and a term is explained once."""
 
 import re
-from functools import cache
-from importlib.resources import files
+from collections.abc import Callable
 
-import yaml
 from markupsafe import Markup, escape
 
 _CODE = re.compile(r"`([^`\n]+)`")
 
 
-def with_code(text: str) -> Markup:
-    return Prose(meanings={}).marked_up(text)
-
-
-@cache
-def terms() -> dict[str, str]:
-    listing: dict[str, str] = yaml.safe_load(files(__package__).joinpath("terms.yaml").read_text())
-    return listing
+def with_code(text: str, outside_code: Callable[[str], Markup] = escape) -> Markup:
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if at % 2 else outside_code(piece)
+        for at, piece in enumerate(_CODE.split(text))
+    )
 
 
 class Prose:
@@ -31,15 +26,11 @@ class Prose:
 
     def marked_up(self, text: str, is_folded: bool = False) -> Markup:
         """A reader may never open what is folded, so it explains nothing."""
-        pieces = _CODE.split(text)
-        return Markup().join(
-            Markup("<code>{}</code>").format(piece) if at % 2 else self._explained(piece, is_folded)
-            for at, piece in enumerate(pieces)
-        )
+        return with_code(text, escape if is_folded else self._explained)
 
-    def _explained(self, text: str, is_folded: bool) -> Markup:
+    def _explained(self, text: str) -> Markup:
         html, done = Markup(), 0
-        for found in self._term.finditer(text) if self._unexplained and not is_folded else ():
+        for found in self._term.finditer(text):
             if meaning := self._unexplained.pop(found[2].lower(), None):
                 term = Markup('<dfn tabindex="0" data-meaning="{}">{}</dfn>')
                 html += escape(text[done : found.start()]) + term.format(meaning, found[1])

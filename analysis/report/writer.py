@@ -7,11 +7,12 @@ from pathlib import Path
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rankscope._analysis.listings import listing
 from rankscope._analysis.report.advice import verdicts
 from rankscope._analysis.report.chapters import chapters
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.opening import Opening, opening
-from rankscope._analysis.report.prose import Prose, terms, with_code
+from rankscope._analysis.report.prose import Prose, with_code
 from rankscope._analysis.report.results import Results
 from rankscope._base import atomic
 from rankscope._base.wording import counted
@@ -52,7 +53,7 @@ def _render(results: Results, first: Opening) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "prose": Prose(terms()).marked_up,
+        "prose": Prose(listing("report/terms.yaml")).marked_up,
         "code": with_code,
         "counted": counted,
     }

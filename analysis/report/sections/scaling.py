@@ -66,13 +66,12 @@ def overview(results: Results) -> Chart | None:
 
 
 def sentences(results: Results) -> Iterator[str]:
-    lost, ahead = results.tables["losses"], results.tables["forecast"]
     for prefix, sizes in _configs(results):
         yield prefix + growth(sizes)
         config, efficiency = sizes.iloc[-1][["config", "efficiency"]]
         if len(sizes) > 1 and pd.notna(efficiency):
-            yield from losses.sentence(lost[lost["config"] == config])
-            if choice := recommendation(ahead[ahead["config"] == config], Goal()):
+            yield from losses.sentence(results.of_config("losses", config))
+            if choice := recommendation(results.of_config("forecast", config), Goal()):
                 yield " ".join([*doubts(results, config), choice])
 
 
