@@ -97,5 +97,6 @@ def _size(results: Results) -> Iterator[str]:
     which = f"For {config}, one of {count} configurations: " if count > 1 else ""
     if choice:
         yield which + " ".join([*scaling.doubts(results, config), choice])
-        yield from left_open(ahead)
+        runs = results.of_config("runs", config)
+        yield from left_open(ahead, runs["ranks"][runs["state"] != "completed"])
     yield growth if choice else which + growth

@@ -49,13 +49,15 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
     return text
 
 
-def left_open(table: pd.DataFrame) -> Iterator[str]:
+def left_open(table: pd.DataFrame, unfinished_ranks: "pd.Series[int]") -> Iterator[str]:
     """What someone who reads only the brief recommendation must know too."""
     known = table[table["speedup"].notna()]
     for _, best in known[known["recommended"]].iterrows():
         larger = known[known["ranks"] > best["ranks"]]
         if best["basis"] == "forecast":
             yield "That size was not run: try it before a long job."
+        elif not len(larger) and (unfinished_ranks > best["ranks"]).any():
+            yield "No larger run completed, so nothing is known of their speed."
         elif not len(larger):
             yield "Nothing is known of larger sizes, which may pay too."
         elif note := larger["note"].iloc[0]:

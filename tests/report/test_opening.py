@@ -161,3 +161,11 @@ def test_a_chart_of_very_many_ranks_keeps_both_the_late_one_and_those_that_wait(
     compute, wait = charts.step_parts(means, [])["data"]
     assert (compute["x"][0], compute["y"][0]) == ("777", 5)
     assert wait["y"] == [0] + [5] * 127
+
+
+def test_larger_sizes_that_failed_are_not_said_to_pay(answers, tmp_path):
+    runs = {f"r{n}": {"steps_ms": [[100] * 4] * n, "samples": 8} for n in (1, 2)}
+    runs["r4"] = {"ranks": 4, "state": "failed", "cause": "out_of_memory"}
+    size = answers(write_campaign(tmp_path / "c", runs))[2]
+    assert "No larger run completed" in size
+    assert "may pay" not in size

@@ -53,7 +53,7 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
         "type": "heatmap",
         "z": [charts.numbers(row, 1e-3) for row in values.to_numpy()],
         "text": texts.fillna("").to_numpy().tolist(),
-        "zmin": float(worst[column].min()) / 1000,
+        "zmin": float(cells[column].min()) / 1000,
         "zmax": max(float(worst[column].max()) / 1000, _DARKEST * median_ms),
         "colorscale": [[0, "#efedf7"], [1, colours.INDIGO]],
         "colorbar": {"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0, "nticks": 4},
