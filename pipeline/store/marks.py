@@ -79,11 +79,13 @@ def _contradict(updates: list[StepMark], ranges: list[StepMark]) -> bool:
 
 
 def _marked_steps(events: Events, is_cut: bool) -> list[StepMark]:
-    marks = np.sort(events.load([Kind.STEP], "name"), order="start_ns")
+    marks = events.load([Kind.STEP], "name")
+    marks = marks[np.lexsort((-marks["end_ns"], marks["start_ns"]))]
     steps: list[StepMark] = []
     for mark, name in zip(marks, events.text(marks["name"]), strict=True):
         step = StepMark(int(name.rpartition("#")[2]), int(mark["start_ns"]), int(mark["end_ns"]))
-        if not steps or step.step != steps[-1].step:
+        is_a_copy = steps and step.step == steps[-1].step and step.start_ns < steps[-1].end_ns
+        if not is_a_copy:
             steps.append(step)
     # A profiler that stops right after `step()` leaves a last range with nothing in it.
     if len(steps) > 1 and not is_cut:

@@ -56,6 +56,13 @@ def test_the_empty_range_left_by_stopping_the_profiler_is_no_step(tmp_path):
     assert values(table("steps", trace.write(tmp_path)), "step") == [1]
 
 
+def test_steps_that_all_bear_one_number_are_kept_and_a_copy_within_one_is_not(tmp_path):
+    trace = Trace().step(7, 0, 60).step(7, 0, 100).step(7, 100, 300).step(7, 110, 290)
+    path = trace.operator("aten::mm", 10, 50).operator("aten::mm", 120, 200).write(tmp_path)
+    assert values(table("steps", path), "step_us", "compute_us") == [(100, 40), (200, 80)]
+    assert "repeated_steps" in note_codes(path)
+
+
 def test_without_marks_steps_run_from_update_to_update(tmp_path):
     trace = Trace()
     for start in (0, 1000, 2100):
