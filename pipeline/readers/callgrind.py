@@ -141,7 +141,7 @@ class _Parser:
         return self._tally.function(plain, module, file), plain != name
 
     def _describe(self, key: str, value: str) -> None:
-        if key in ("pid", "part", "thread", "creator"):
+        if key in ("pid", "part", "thread", "creator", "cmd"):
             self.header.setdefault(key, value)
         elif key == "positions":
             self._positions = len(value.split())
@@ -150,7 +150,7 @@ class _Parser:
             if self._event not in events:
                 raise Unreadable("a callgrind profile whose parts count different events")
             self._column = events.index(self._event)
-        elif key == "totals":
+        elif key == "totals" or (key == self._closing_key and self.self_costs):
             self._stated_total += sum(map(_number, value.split()[self._column :][:1]))
             self._is_closed = True
 
@@ -159,10 +159,20 @@ class _Parser:
         """Other tools write this format without totals, and cachegrind without calls too."""
         return self.header.get("creator", "").startswith("callgrind")
 
+    @property
+    def _closing_key(self) -> str | None:
+        """Of the line that a whole file ends with. Cachegrind names a command and no creator."""
+        if self._is_callgrinds_own:
+            return "totals"
+        is_cachegrinds = self.header.keys() == {"cmd"} and self._event == _INSTRUCTIONS
+        return "summary" if is_cachegrinds and not self._arc_costs else None
+
     def notes(self) -> Iterator[Note]:
         total = self.self_costs.total()
-        if not self._is_closed and self._is_callgrinds_own:
-            yield cut_short("it has no `totals:` line at its end, so costs are missing")
+        if not self._is_closed and self._closing_key:
+            yield cut_short(
+                f"it has no `{self._closing_key}:` line at its end, so costs are missing"
+            )
         elif self._is_closed and total != self._stated_total:
             yield cut_short(f"its costs add up to {total:,}, not {self._stated_total:,} as it says")
         if self.bad_lines:

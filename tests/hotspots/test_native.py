@@ -190,6 +190,16 @@ def test_a_profile_that_records_no_calls_has_no_inclusive_costs(tmp_path):
     assert all(map(math.isnan, found.functions["inclusive_cost"]))
 
 
+def test_a_cachegrind_profile_that_is_cut_short_says_so(tmp_path, program):
+    run(tmp_path, "valgrind", "--tool=cachegrind", "--cachegrind-out-file=whole", program)
+    lines = (tmp_path / "whole").read_text().splitlines(keepends=True)
+    assert table("hotspots", tmp_path / "whole")["self_cost"].sum() == int(lines[-1].split()[1])
+    assert not note_codes(tmp_path / "whole")
+    half = lines[: len(lines) // 2]
+    assert note_codes(written(tmp_path / "cut", "".join(half))) == {"cut_short"}
+    assert note_codes(written(tmp_path / "holed", "".join(half + lines[-1:]))) == {"cut_short"}
+
+
 def test_the_text_of_callgrind_annotate_points_to_the_file_behind_it(tmp_path):
     text = run(tmp_path, "callgrind_annotate", SAMPLES / "callgrind" / "calls.out")
     with pytest.raises(Unreadable, match=r"give the callgrind\.out file"):
