@@ -14,12 +14,13 @@ import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
 from rankscope._base import atomic
 from rankscope._pipeline.campaign.folder import RunRecord, run_folder
+from rankscope.errors import RankscopeError
 
 Where = Literal["batch", "allocation", "local"]
 
@@ -43,6 +44,9 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None
     last_lines: str | None = None
     elapsed_s: float | None = None
+
+
+Content = TypeVar("Content", Order, Outcome)
 
 
 def failure(cause: str, reason: str, last_lines: str | None = None) -> Outcome:
@@ -120,13 +124,24 @@ class Attempt:
         return time.time() - (self.folder / "order.json").stat().st_mtime
 
     def order(self) -> Order:
-        return msgspec.json.decode((self.folder / "order.json").read_bytes(), type=Order)
+        return self._read("order.json", Order)
 
     def outcome(self) -> Outcome | None:
         # NFS remembers that a name was missing, whereas a listing is checked with the server.
         if "outcome.json" not in os.listdir(self.folder):  # noqa: PTH208
             return None
-        return msgspec.json.decode((self.folder / "outcome.json").read_bytes(), type=Outcome)
+        return self._read("outcome.json", Outcome)
+
+    def _read(self, name: str, kind: type[Content]) -> Content:
+        path = self.folder / name
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+        except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise RankscopeError(
+                f"{path}: unreadable ({cause}), so the job cannot be followed. Restore the file. "
+                "Without it, `rankscope report` still reads what was measured."
+            ) from error
 
     def write(self, content: Order | Outcome) -> None:
         name = "order.json" if isinstance(content, Order) else "outcome.json"

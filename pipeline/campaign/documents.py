@@ -33,6 +33,7 @@ class Document:
     """Settings as typed, and where each was typed."""
 
     name: str
+    """Of its file. Empty where all came from the command line."""
     values: dict[str, Any]
     places: dict[Key, str] = field(default_factory=dict)
 
@@ -40,8 +41,8 @@ class Document:
         known = (key[:end] for end in range(len(key), 0, -1) if key[:end] in self.places)
         place = self.places.get(next(known, ()), self.name)
         dotted = ".".join(part for part in key if isinstance(part, str))
-        named = dotted and not place.startswith("--")
-        return RankscopeError(f"{place}: {dotted}: {message}" if named else f"{place}: {message}")
+        parts = (place, "" if place.startswith("--") else dotted, message)
+        return RankscopeError(": ".join(filter(None, parts)))
 
     def validate(self, model: type[Model]) -> Model:
         try:

@@ -46,7 +46,7 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
         plan = Plan(
             campaign=campaign,
             site=site,
-            workdir=(home / with_home(campaign.workdir or ".")).resolve(),
+            workdir=_real(home / with_home(campaign.workdir or ".")),
             ranks_per_node=_ranks_per_node(campaign, site, in_allocation),
             variables=_variables(campaign, site, notes),
             job_name=job_name_for(folder),
@@ -112,11 +112,16 @@ def _site(campaign: Campaign, home: Path) -> Site:
 
 def _folder(out: Path | None, campaign: Campaign, site: Site) -> Path:
     name = re.sub(r"[^\w.-]+", "-", campaign.name or "run")
-    folder = (out or Path(f"rankscope-{name}-{datetime.now():%Y%m%d-%H%M%S}")).resolve()
+    folder = _real(out or Path(f"rankscope-{name}-{datetime.now():%Y%m%d-%H%M%S}"))
     # PYTHONPATH cannot hold a colon, and Slurm reads % and \ in the path of a log as patterns.
     if found := re.search(r"[:\n]" if site.scheduler == "local" else r"[:\n%\\]", str(folder)):
         raise RankscopeError(f"{folder}: jobs cannot use a path with {found[0]!r}. Change --out.")
     return folder
+
+
+def _real(path: Path) -> Path:
+    """Where links lead in a circle, `Path.resolve` raises a RuntimeError before Python 3.13."""
+    return Path(os.path.realpath(path))
 
 
 def _ranks_per_node(campaign: Campaign, site: Site, in_allocation: bool) -> int:

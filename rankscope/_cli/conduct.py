@@ -76,7 +76,7 @@ def corrected(
         ("sbatch",): sbatch,
         ("budget", "node_hours"): budget,
     }
-    return planning.corrected(plan, overrides.with_flags(Document("the command line", {}), flags))
+    return planning.corrected(plan, overrides.with_flags(Document("", {}), flags))
 
 
 def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:

@@ -59,7 +59,7 @@ def run(
     if suffix in (".yaml", ".yml") or (suffix not in (None, ".py", ".sh") and not (ranks or nodes)):
         document, home = documents.read(Path(words[0])), Path(words[0]).parent
     elif words and (ranks or nodes):
-        document, home = documents.Document("the command line", {"command": words}), Path()
+        document, home = documents.Document("", {"command": words}), Path()
     else:
         raise RankscopeError(
             "Give a campaign file, or sizes and a command: "
