@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.advice.checks.cores import SHARED_CORES
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph, Section, grid
 from rankscope._analysis.report.recommendation import size_of
@@ -102,10 +103,11 @@ def verdicts(results: Results) -> Iterator[str]:
     for run, passed in list(_quiet_runs(results).items())[:_MOST_CONFIGS]:
         who = "The job" if is_alone else results.stored(run).info.config
         if passed:
+            is_crowded = (results.of_run("checks", run)["reason"] == SHARED_CORES).any()
             yield (
                 f"{who} is healthy: of the {passed} causes of lost time that could be checked, "
                 "none is worth a change."
-            )
+            ) + " Its scaling is not among them, because the ranks shared cores." * bool(is_crowded)
         else:
             yield f"{who} has no finding, but too little could be checked to call it healthy."
 

@@ -1,5 +1,6 @@
 """The three answers, and running text."""
 
+import itertools
 import json
 import re
 
@@ -10,6 +11,7 @@ from rankscope._analysis.report import charts
 from rankscope._analysis.report.prose import Prose
 from rankscope._analysis.tables.steps import PARTS
 from rankscope._cli.report import publish
+from tests.advice.counted import STEPS, counted_run
 from tests.analysis.jobs import campaign, job
 from tests.traces import DAMAGED, Trace, write_campaign
 
@@ -169,3 +171,24 @@ def test_larger_sizes_that_failed_are_not_said_to_pay(answers, tmp_path):
     size = answers(write_campaign(tmp_path / "c", runs))[2]
     assert "No larger run completed" in size
     assert "may pay" not in size
+
+
+@pytest.mark.parametrize(("queued_ms", "is_doubted"), [(40, True), (1, False)])
+def test_a_healthy_job_on_crowded_cores_hears_that_its_scaling_was_not_judged(
+    answers, tmp_path, queued_ms, is_doubted
+):
+    def run(size):
+        traces = [Trace(rank, size, "n1") for rank in range(size)]
+        for trace, step in itertools.product(traces, range(STEPS - 3, STEPS)):
+            trace.step(step, step * 100_000, (step + 1) * 100_000)
+            for at in range(step * 100_000, (step + 1) * 100_000, 5000):
+                trace.operator("aten::mm", at, at + 5000)
+        phases = ["warmup"] * 2 + ["timed"] * (STEPS - 5) + ["profiled"] * 3
+        ranks = [{"queued": queued_ms}] * size
+        return counted_run(*ranks, samples=8, traces=traces, phases=phases)
+
+    _, what, _ = answers(write_campaign(tmp_path / "c", {"r1": run(1), "r2": run(2)}))
+    assert what.startswith("The job is healthy")
+    assert ("the ranks shared cores" in what) == is_doubted
+    section = (tmp_path / "report" / "index.html").read_text().rpartition("nodes to ask for")[2]
+    assert ("The ranks share cores" in section.partition("</section>")[0]) == is_doubted

@@ -109,3 +109,15 @@ def test_one_slow_rank_among_1024_keeps_a_cell_that_can_be_seen(show, tmp_path):
     assert [z for row in cells["z"] for z in row if z != 100] == [300]
     assert cells["text"][2][777 // 16] == "rank 777, step 2"
     assert len(downloaded(page, figure)[1]) == 3 * 1024
+
+
+def test_cells_that_each_hold_a_slow_rank_are_all_dark(show, tmp_path):
+    steps_ms = [[300 if rank % 4 == 3 else 100] * 2 for rank in range(256)]
+    trace = Trace(0, 256).step(1, 0, 1000).operator("aten::mm", 0, 900)
+    page = show(
+        write_campaign(tmp_path / "job", {"big": {"steps_ms": steps_ms, "traces": [trace]}})
+    )
+    chart = page.locator("figure", has_text="Whole steps").locator(".chart")
+    cells = chart.evaluate("chart => chart.data[0]")
+    assert cells["z"] == [[300] * 64] * 2
+    assert (cells["zmin"], cells["zmax"]) == (100, 300)

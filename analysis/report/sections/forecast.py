@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from rankscope._analysis.report.page import (
 )
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import scaling
 from rankscope._base.wording import duration, percent, rounded
 
 _EXPLANATION = (
@@ -39,15 +41,15 @@ _COLUMNS: dict[str, Column] = {
 def forecast(results: Results) -> Section:
     table = results.tables["forecast"]
     has_choice = table.groupby("config")["step_us"].transform("count") > 1
-    blocks = results.per_config(table[has_choice], _of_config)
+    blocks = results.per_config(table[has_choice], partial(_of_config, results))
     if (table["basis"] == "forecast").any():
         blocks.append(Paragraph(_EXPLANATION))
     return Section("How many nodes to ask for", blocks)
 
 
-def _of_config(rows: pd.DataFrame) -> list[Block]:
+def _of_config(results: Results, rows: pd.DataFrame) -> list[Block]:
     blocks: list[Block] = [Lead(text)] if (text := recommendation(rows, Goal())) else []
-    blocks += map(Paragraph, reliability(rows))
+    blocks += map(Paragraph, [*scaling.doubts(results, rows["config"].iloc[0]), *reliability(rows)])
     if (rows["basis"] == "forecast").any():
         known = rows.dropna(subset="efficiency")
         blocks += [Chart("Efficiency by size", _efficiency(known), known), grid(known, _COLUMNS)]
