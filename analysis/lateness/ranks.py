@@ -152,7 +152,9 @@ def _now_and_then(case: _Case, named: list[int]) -> Iterator[Culprit]:
         latest = latest[latest["excess_us"] >= _SPIKE * step_us]
         if not len(latest):
             continue
-        is_plain = cause_of(case.work, latest).activity in _PLAIN_CAUSES
+        activity = cause_of(case.work, latest).activity
+        if is_plain := activity in _PLAIN_CAUSES:
+            latest = _delayed_by(activity, case.work, latest)
         blame = latest.groupby("rank")["excess_us"].sum()
         if blame.max() >= _ONE_RANKS_SHARE * blame.sum():
             rank = int(blame.index[int(blame.argmax())])
@@ -163,6 +165,17 @@ def _now_and_then(case: _Case, named: list[int]) -> Iterator[Culprit]:
         elif is_plain or cost_us >= _LEAST_COST_IN_TURNS * step_us:
             yield _culprit(case, "in_turns", sorted(blame.index.tolist()), latest, cost_us)
             return
+
+
+def _delayed_by(activity: str, work: pd.DataFrame, spikes: pd.DataFrame) -> pd.DataFrame:
+    """So that a rank which is late by chance is not blamed for another rank's checkpoint."""
+    by_step = work.groupby("step")
+    steps = [
+        step
+        for step, spike in spikes.groupby("step")
+        if cause_of(by_step.get_group(step), spike).activity == activity
+    ]
+    return spikes[spikes["step"].isin(steps)] if steps else spikes
 
 
 def _stands_out(spikes: pd.DataFrame, cells: pd.DataFrame) -> bool:

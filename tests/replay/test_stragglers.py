@@ -90,6 +90,16 @@ def test_one_pause_counts_only_if_its_cause_was_seen(tmp_path, kind, expected):
 
 
 @pytest.mark.parametrize(
+    ("other_delay", "expected"),
+    [("host", ("sometimes", 0, 50_000)), ("input", ("in_turns", None, 35_000))],
+)
+def test_ranks_take_turns_at_a_pause_only_if_each_has_it(tmp_path, other_delay, expected):
+    Job(extra={("input", 0, 1): 50_000, (other_delay, 2, 3): 20_000}).on_gloo(tmp_path)
+    (row,) = found(tmp_path, "cause", "pattern", "rank", "excess_us")
+    assert row == ("input", *expected[:2], pytest.approx(expected[2], rel=0.01))
+
+
+@pytest.mark.parametrize(
     ("usual_cpu_s", "cpu_s", "switches", "cause"),
     [
         (0.3, 0.3, 100, "descheduled"),
