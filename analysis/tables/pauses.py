@@ -9,8 +9,9 @@ from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import context_of
 
+PAUSES = ("input_us", "loader_start_us", "gc_us", "checkpoint_us")
 COUNTERS = (
-    *("input_us", "loader_start_us", "gc_us", "checkpoint_us"),
+    *PAUSES,
     *("cpu_us", "process_cpu_us", "queued_us", "workers_us", "workers_cpu_us"),
 )
 SCHEMA = {"run": TEXT, "rank": "int64", "steps": "int64"} | dict.fromkeys(

@@ -181,6 +181,28 @@ def test_a_rank_with_more_work_is_found_although_the_others_spin(tmp_path, queue
     assert found(tmp_path) == [(rule, 1, pytest.approx(100 / 160, abs=0.005))]
 
 
+@pytest.mark.parametrize("pause", ["checkpoint_ns", "gc_ns", "input_ns"])
+@pytest.mark.parametrize("on_core", [True, False], ids=["computes", "blocks"])
+@pytest.mark.parametrize("extra_ms", [0, 40], ids=["by chance", "always"])
+def test_a_ranks_pause_does_not_confirm_that_it_computes_for_longer(
+    tmp_path, pause, on_core, extra_ms
+):
+    """Profiled, rank 1 computes 40 ms more. Unprofiled, it pauses 20 ms and has `extra_ms` more."""
+    for rank, work_us in enumerate([100_000, 140_000]):
+        trace = Trace(rank, 2, f"n{rank}")
+        for step, at in enumerate(range(0, 705_000, 141_000)):
+            trace.step(step, at, at + 141_000).operator("aten::mm", at, at + work_us)
+            trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + 140_990, 9)
+        trace.write(tmp_path)
+        pauses = {name.replace("_us", "_ns"): [0] * 110 for name in COUNTERS}
+        pauses[pause] = [0] * 5 + [rank * 20 * 10**6] * 105
+        busy_ms = [work_us // 1000] * 5 + [100 + rank * (extra_ms + 20 * on_core)] * 105
+        pauses["cpu_ns"] = [ms * 10**6 for ms in busy_ms]
+        write_record(tmp_path, rank, 2, timed_us=[(121 + extra_ms) * 1000] * 10, pauses=pauses)
+    expected = [("slow_rank", 1, pytest.approx(40 / 161, abs=0.01))] if extra_ms else []
+    assert of_cause(tmp_path, "straggler") == expected
+
+
 @pytest.mark.parametrize(
     ("around", "rules"),
     [("my_model", ["tensor_copies"]), ("autograd::engine::evaluate_function: Unbind", [])],

@@ -9,7 +9,7 @@ from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Sym
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
 from rankscope._analysis.lateness.culprit import Culprit
 from rankscope._analysis.lateness.ranks import late_ranks
-from rankscope._analysis.tables.pauses import usual
+from rankscope._analysis.tables.pauses import PAUSES, usual
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
 
 CAUSES = ("straggler",)
@@ -58,9 +58,11 @@ def check(case: Case) -> Iterator[Answer]:
 
 def _unprofiled_share(case: Case, late: Culprit) -> float:
     """The most that they can cost an unprofiled step. A few profiled steps may be unlucky."""
-    steps = usual(case.pauses)
-    unprofiled_us = _busier_us(steps, late)
-    profiled_us = _busier_us(case.pauses[case.pauses["phase"] == "profiled"], late)
+    # The main thread is busy while it is on a core, or in line for one.
+    every = case.pauses.assign(busy_us=case.pauses["cpu_us"] + case.pauses["queued_us"])
+    steps = usual(every)
+    unprofiled_us = _busier_us(_outside_pauses(steps), late)
+    profiled_us = _busier_us(every[every["phase"] == "profiled"], late)
     # Ranks that wait by spinning, as under MPI, are as busy as the one that they wait for.
     is_blind = profiled_us is not None and profiled_us < (late.excess_us or 0) / 4
     if unprofiled_us is None or (is_blind and late.pattern == "always"):
@@ -68,9 +70,16 @@ def _unprofiled_share(case: Case, late: Culprit) -> float:
     return max(unprofiled_us / float(steps["step_us"].mean()), 0)
 
 
+def _outside_pauses(steps: pd.DataFrame) -> pd.DataFrame:
+    """A rank's longer pauses are another check's finding. They may be spent on its core or off it,
+    so they are taken from the step, and what is left of that limits `busy_us`."""
+    paused_us = steps[list(PAUSES)].sum(axis=1)
+    longer_us = paused_us - paused_us.groupby(steps["step"]).transform("min")
+    return steps.assign(busy_us=steps["busy_us"].clip(upper=steps["step_us"] - longer_us))
+
+
 def _busier_us(steps: pd.DataFrame, late: Culprit) -> float | None:
-    """By how much their main thread is longer on a core, or in line for one, than the others'."""
-    steps = steps.assign(busy_us=steps["cpu_us"] + steps["queued_us"])
+    """Than the other ranks, in the mean step."""
     busy_us, in_turns = steps.pivot_table("busy_us", "step", "rank"), late.pattern == "in_turns"
     others = busy_us.columns if in_turns else busy_us.columns.difference(late.ranks)
     if not len(others) or not busy_us.columns.isin(late.ranks).any():
