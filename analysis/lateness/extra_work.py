@@ -25,7 +25,9 @@ def does_more(work: pd.DataFrame, step_us: float) -> list[int]:
     if len(by_step) < FEWEST_STEPS:
         return []
     # Where each has work that the others lack, as in a pipeline, only the difference counts.
-    usual_ns = np.quantile(by_step - _middle(by_step), 0.2, axis=0, method="nearest")
+    # A stall in a step or two is not such work.
+    others_ns = _middle(np.median(by_step, axis=0, keepdims=True))
+    usual_ns = np.quantile(by_step - others_ns, 0.2, axis=0, method="nearest")
     return list(map(int, totals.columns[usual_ns >= _LEAST * step_us * 1000]))
 
 

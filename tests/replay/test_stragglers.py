@@ -233,3 +233,20 @@ def test_the_opening_says_that_ranks_are_missing(tmp_path):
     summary = " ".join(json.loads((tmp_path / "report" / "report.json").read_text())["summary"])
     assert "as far as its traced ranks show" in summary
     assert "Ranks without a trace were not compared" in summary
+
+
+@pytest.mark.parametrize(("stalls", "late"), [((0, 2), [1]), (range(5), [])])
+def test_extra_calls_are_offset_only_by_what_other_ranks_usually_do(tmp_path, stalls, late):
+    traces, now = [Trace(rank, 2, f"n{rank}") for rank in range(2)], 0
+    for step in range(5):
+        usual_end, end = now + 60_000, now + 91_000
+        traces[1].operator("aten::matmul", usual_end, usual_end + 30_000)
+        if step in stalls:
+            traces[0].operator("aten::relu", usual_end, usual_end + 30_000)
+        for trace in traces:
+            at = usual_end + 30_000 * (trace.rank or step in stalls)
+            trace.step(step, now, end).operator("aten::mm", now, usual_end)
+            trace.gloo("allreduce_", "all_reduce", at, at + 5, end - 10, 9)
+        now = end
+    rows = found(write_all(tmp_path, traces), "pattern", "rank")
+    assert rows == [("always", rank) for rank in late]
