@@ -1,6 +1,6 @@
 """Campaigns that have capture's counters and no trace. Times are milliseconds."""
 
-from rankscope._analysis.tables.pauses import COUNTERS
+from rankscope._analysis.tables.pauses import COUNTERS, PAUSES
 from tests.traces import table, values, write_campaign
 
 STEPS = 22
@@ -16,7 +16,7 @@ def counted_run(*ranks, rest_ms=100, **record):
         return [given.get(at, 0) if isinstance(given, dict) else given for at in range(STEPS)]
 
     paused = [
-        max(sum(series(rank, name)[at] for name in names[:4]) for rank in ranks)
+        max(sum(series(rank, name.removesuffix("_us"))[at] for name in PAUSES) for rank in ranks)
         for at in range(STEPS)
     ]
     contexts = [

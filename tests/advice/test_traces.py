@@ -163,14 +163,19 @@ def test_a_hidden_transfer_costs_the_time_for_which_it_takes_the_core(
     assert of_cause(tmp_path, "communication", "rule", "saving_share") == expected
 
 
+def computes_then_reduces(rank, work_us, step_us):
+    """Five steps of one rank of two."""
+    trace = Trace(rank, 2, f"n{rank}")
+    for step, at in enumerate(range(0, 5 * step_us, step_us)):
+        trace.step(step, at, at + step_us).operator("aten::mm", at, at + work_us)
+        trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + step_us - 10, 9)
+    return trace
+
+
 @pytest.mark.parametrize(("queued_ms", "rule"), [(1, "slow_rank"), (100, "descheduled")])
 def test_a_rank_with_more_work_is_found_although_the_others_spin(tmp_path, queued_ms, rule):
     for rank, work_us in enumerate([50_000, 150_000]):
-        trace = Trace(rank, 2, f"n{rank}")
-        for step, at in enumerate(range(0, 800_000, 160_000)):
-            trace.step(step, at, at + 160_000).operator("aten::mm", at, at + work_us)
-            trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + 159_990, 9)
-        trace.write(tmp_path)
+        computes_then_reduces(rank, work_us, step_us=160_000).write(tmp_path)
         samples = {"time_ns": [wall_ns(0), wall_ns(800_000)], "cpu_system_s": [0, 0]}
         samples |= {"cpu_user_s": [0, 0.8], "involuntary_switches": [0, 1000]}
         pauses = {name.replace("_us", "_ns"): [0] * 110 for name in COUNTERS}
@@ -189,11 +194,7 @@ def test_a_ranks_pause_does_not_confirm_that_it_computes_for_longer(
 ):
     """Profiled, rank 1 computes 40 ms more. Unprofiled, it pauses 20 ms and has `extra_ms` more."""
     for rank, work_us in enumerate([100_000, 140_000]):
-        trace = Trace(rank, 2, f"n{rank}")
-        for step, at in enumerate(range(0, 705_000, 141_000)):
-            trace.step(step, at, at + 141_000).operator("aten::mm", at, at + work_us)
-            trace.gloo("allreduce_", "all_reduce", at + work_us, at + work_us + 5, at + 140_990, 9)
-        trace.write(tmp_path)
+        computes_then_reduces(rank, work_us, step_us=141_000).write(tmp_path)
         pauses = {name.replace("_us", "_ns"): [0] * 110 for name in COUNTERS}
         pauses[pause] = [0] * 5 + [rank * 20 * 10**6] * 105
         busy_ms = [work_us // 1000] * 5 + [100 + rank * (extra_ms + 20 * on_core)] * 105
