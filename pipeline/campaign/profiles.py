@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from rankscope._base.wording import named_ranks
 from rankscope._pipeline.campaign.attempt import Outcome, failure
 from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.capture.recorders import WORK_VARIABLE
 from rankscope._pipeline.readers.rank_record import RankRecord
 
 CAUSES = ("missing_tool", "no_profile")
@@ -25,6 +28,16 @@ def busy_ranks(folder: Path) -> set[int]:
     """Those whose wrapper has yet to save its profile."""
     names = (name for name in _names(folder) if name.endswith(".busy"))
     return {int(name.removeprefix(".rank").removesuffix(".busy")) for name in names}
+
+
+def wrapped_program(folder: Path, rank: int) -> psutil.Process | None:
+    """The program under this rank's tool, while it runs. Ask on the rank's own node."""
+    with suppress(OSError, ValueError, psutil.Error):
+        work = os.fsdecode((folder / f".rank{rank}.busy").read_bytes())
+        program = psutil.Process(int(Path(work, "pid").read_text()))
+        if program.environ().get(WORK_VARIABLE) == work:  # Its id may have been given out again.
+            return program
+    return None
 
 
 def problem(folder: Path, before_start: bool = False) -> Outcome | None:

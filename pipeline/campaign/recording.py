@@ -133,17 +133,23 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
     return wrapping.command(command, shell, str(script)), variables
 
 
-def execute(command: list[str], extra: dict[str, str], is_wrapped: bool = False) -> int:
-    """Returns the status as a shell gives it."""
+def _to_signal(child: psutil.Process, command: list[str], out: Path | None) -> list[psutil.Process]:
+    """The wrapper, a shell, would sit on a signal until its program had ended."""
+    if out is None or command[1] not in child.cmdline():
+        return [child]
+    # nsys passes on SIGTERM, but dies of the others.
+    program = profiles.wrapped_program(out, launched_as(os.environ).rank)
+    return [program] if program else child.children() or [child]
+
+
+def execute(command: list[str], extra: dict[str, str], wrapper_out: Path | None = None) -> int:
+    """Returns the status as a shell gives it. A wrapped command has its `ranks/` given."""
     # MPI reaches its launcher through an inherited descriptor, so none may be closed.
     child = subprocess.Popen(command, env=os.environ | extra, close_fds=False)
 
     def pass_on(number: int, _: object) -> None:
         with suppress(psutil.Error):
-            # The wrapper, a shell, would sit on a signal until its program had ended.
-            own = psutil.Process(child.pid)
-            behind = own.children() if is_wrapped and command[1] in own.cmdline() else []
-            for process in behind or [own]:
+            for process in _to_signal(psutil.Process(child.pid), command, wrapper_out):
                 process.send_signal(number)
 
     # A terminal, and Slurm in a step, signal every process, and a second signal can do harm.

@@ -32,6 +32,7 @@ def record(
     """
     from rankscope._cli.quantities import parsed
     from rankscope._pipeline.campaign import profiler_values, recording
+    from rankscope._pipeline.campaign.folder import ranks_folder
 
     parsed("--profiler", profiler_values.known, profiler)
     ranks = (
@@ -56,8 +57,9 @@ def record(
     except (OSError, ValueError) as error:
         warn(f"the command runs unprofiled, because --out {out} cannot be used ({error}).")
         run = None
+    wrapper_out = ranks_folder(folder, run.name) if run and words != command else None
     try:
-        status = recording.execute(words, variables, is_wrapped=words != command)
+        status = recording.execute(words, variables, wrapper_out)
     except OSError as error:
         say(f"error: {command[0]}: {error.strerror}.")
         status = 127

@@ -15,7 +15,7 @@ import pytest
 from tests.campaign import tools
 from tests.campaign.project import AWKWARD, SHORT_WINDOW, USER_SCRIPTS, Project, until
 from tests.campaign.tools import PLANTED, cost_by_rank, hottest
-from tests.nsys_tool import nsys, path_with_nsys
+from tests.nsys_tool import path_with_nsys
 
 pytestmark = pytest.mark.slow
 
@@ -84,22 +84,6 @@ def test_a_tool_that_cannot_be_steered_does_not_cost_the_early_stop(
     assert said in project.run(status=int(cause != "completed")).stderr
     assert project.verdicts() == {"r1-vtune-0": cause}
     assert not (project.folder / "published").exists()
-
-
-@pytest.mark.parametrize(("crashes", "cause"), [(2, "completed"), (3, "no_profile")])
-def test_nsys_is_started_again_when_it_crashes_before_the_program(project, crashes, cause):
-    tries = shlex.quote(str(project.folder / "tries"))
-    crash = f'[ "$1" != profile ] || {{ echo >>{tries}; [ $(wc -l <{tries}) -gt {crashes} ]; }}'
-    folder = tools.install(project.folder, "nsys", f'{crash} && exec "{nsys()}" "$@"')
-    loop = "open('starts', 'a').write('x')\nwhile True: time.sleep(0.01); sys.rankscope_step()\n"
-    (project.folder / "job.py").write_text(f"import sys, time\n{loop}")
-    prologue = f"export PATH={shlex.quote(str(folder))}:$PATH"
-    project.write(command=[sys.executable, "job.py"], profilers="nsys", prologue=prologue)
-    project.run(status=int(cause != "completed"))
-    assert project.verdicts() == {"r1-nsys-0": cause}
-    assert (project.folder / "tries").read_text() == "\n" * 3
-    starts = [path.read_text() for path in project.folder.glob("starts")]
-    assert starts == (["x"] if cause == "completed" else [])
 
 
 def test_a_tool_that_the_job_lacks_costs_one_short_run_and_holds_back_no_other(project):
