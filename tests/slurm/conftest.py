@@ -25,7 +25,7 @@ class Cluster:
 
     def ask(self, *command):
         """Run one of Slurm's commands and return what it printed."""
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        return subprocess.check_output(command, text=True, timeout=300).strip()
 
     def skew(self, node, seconds):
         """Put the wall clock of the node's tasks ahead, until the end of the test."""
