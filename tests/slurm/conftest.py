@@ -64,6 +64,8 @@ def sandbox():
 def slurm(sandbox, monkeypatch):
     """Point Slurm's commands at the sandbox, and leave it idle and whole for the next test."""
     monkeypatch.setenv("SLURM_CONF", str(sandbox.folder / "slurm.conf"))
+    # With UCX, MPICH sends the heap behind its address too, which may overrun a line of Slurm's.
+    monkeypatch.setenv("MPIR_CVAR_CH4_NETMOD", "ofi")
     yield sandbox
     if jobs := sandbox.ask("squeue", "--noheader", "--format=%A").split():
         subprocess.run(["scancel", *jobs], check=False)
