@@ -14,7 +14,7 @@ from rankscope._pipeline.campaign import logs, profiles
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.readers.rank_record import RankRecord
 
-Stop = Literal["timeout", "hang", "no_capture", "cancelled"]
+Stop = Literal["timeout", "hang", "no_capture", "mpi_refused", "cancelled"]
 """Why the supervisor ended a run."""
 
 MACHINE_FAULTS = ("node_failure", "preempted")
@@ -53,6 +53,14 @@ _WRONG_PYTHON = (
     "environment's Python in the command."
 )
 _NATIVE = "For a program without Python, set `native: true`."
+# Slurm's pmi2 reads 1,024 bytes of a line (MAX_READLINE in its pmi1.c), and answers no longer one.
+_REFUSED_BY_PMI = "mpi/pmi2: invalid client request"
+_MPI_CANNOT_START = failure(
+    "hang",
+    "MPI cannot start: Slurm's pmi2 plug-in refused a rank's message, as it does when MPICH's UCX "
+    "address is too long for it. Put `mpirun` before the command, or switch MPICH to libfabric "
+    "with `env: {MPIR_CVAR_CH4_NETMOD: ofi}`.",
+)
 
 
 def read_record(path: Path) -> RankRecord | None:
@@ -68,6 +76,11 @@ def read_records(ranks: Path) -> list[RankRecord]:
 
 def all_stopped(records: Iterable[RankRecord], ranks: int) -> bool:
     return {record.rank for record in records if record.outcome == "stopped"} >= set(range(ranks))
+
+
+def mpi_was_refused(attempt: Attempt) -> bool:
+    """The ranks would then wait in MPI_Init until the time limit."""
+    return _REFUSED_BY_PMI in logs.tail(attempt.job_log)
 
 
 def _all_ended(records: list[RankRecord], ranks: int) -> bool:
@@ -127,6 +140,8 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
         outcome = _of_results(attempt, records)
     elif stop == "cancelled":
         return CANCELLED
+    elif mpi_was_refused(attempt):
+        return _MPI_CANNOT_START
     elif unstarted := profiles.problem(attempt.ranks, before_start=True):
         outcome = unstarted
     elif _state_in_log(attempt) == "OUT_OF_MEMORY":

@@ -99,6 +99,8 @@ def _watch(
         over_at = (over_at or now) if activity.is_over(order.ranks) else None
         if over_at and now - over_at > _LINGER_S:
             return None
+        if diagnosis.mpi_was_refused(attempt):
+            return "mpi_refused"
         if stop := _reason_to_stop(order, activity, now - began):
             return stop
 

@@ -55,6 +55,18 @@ def test_the_wrong_mpi_plugin_is_caught_before_larger_runs_start(project):
     assert list(project.verdicts().values()) == ["world_size", "pilot"]
 
 
+def test_ranks_that_slurm_leaves_waiting_in_mpi_init_are_ended_with_the_remedy(project):
+    """As MPICH sends a long address. A program without Python has no hang limit to end it."""
+    (project.folder / "job.sh").write_text("""
+echo cmd=init pmi_version=1 pmi_subversion=1 >&$PMI_FD; read -u $PMI_FD
+printf 'cmd=put kvsname=1.0 key=address value=%01022d\\n' 3 >&$PMI_FD; exec sleep 280
+""")
+    project.write(command=["bash", "job.sh"], profilers="none", launcher="mpi", mpi="pmi2")
+    assert "MPIR_CVAR_CH4_NETMOD" in project.run(status=1).stderr
+    assert project.verdicts() == {"r1-none-0": "hang"}
+    assert project.runs()["r1-none-0"].wall_s < 280
+
+
 @pytest.mark.parametrize(
     ("launcher", "script", "samples"),
     [
