@@ -150,7 +150,8 @@ def execute(command: list[str], extra: dict[str, str], wrapper_out: Path | None 
     def pass_on(number: int, _: object) -> None:
         with suppress(psutil.Error):
             for process in _to_signal(psutil.Process(child.pid), command, wrapper_out):
-                process.send_signal(number)
+                with suppress(psutil.Error):  # One may have ended since it was listed.
+                    process.send_signal(number)
 
     # A terminal, and Slurm in a step, signal every process, and a second signal can do harm.
     in_step = int(os.environ.get("SLURM_STEP_ID", _NO_STEP)) < _NO_STEP

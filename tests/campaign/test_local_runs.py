@@ -5,20 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from rankscope._pipeline.store.reader import open_store
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
+from tests.processes import is_gone
 
 pytestmark = pytest.mark.slow
-
-
-def is_gone(start):
-    try:
-        return psutil.Process(start["pid"]).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_ranks_get_their_variables_and_words_as_typed(tmp_path):
@@ -72,7 +65,7 @@ def test_a_stuck_run_is_ended_and_its_larger_runs_are_spared(project, fault, lim
     project.run(status=1)
     assert project.verdicts() == {"r2-torch-0": cause, "r4-torch-0": "pilot"}
     assert len(project.starts()) == 2
-    until(lambda: all(map(is_gone, project.starts())))
+    until(lambda: all(is_gone(start["pid"]) for start in project.starts()))
 
 
 def test_a_cleaned_environment_is_noticed(project):
@@ -88,7 +81,7 @@ def test_ctrl_c_stops_the_ranks_and_says_so(project):
         assert "Nothing is still running" in process.communicate()[1]
     assert process.returncode == 130
     assert list(project.verdicts().values()) == ["cancelled", "cancelled"]
-    until(lambda: is_gone(project.starts()[0]))
+    until(lambda: is_gone(project.starts()[0]["pid"]))
 
 
 def test_resume_adopts_the_run_that_a_killed_submitter_left(project):

@@ -70,9 +70,10 @@ def test_a_warning_that_kills_nsys_leaves_the_program_time_to_save(
     """Slurm sends the signal of `--signal` to the tool too, and ends the step with its task."""
     with project.running(*recording, saving) as process:
         program = program_after_the_window(project)
-        for each in {program, *psutil.Process(process.pid).children(recursive=True)}:
-            if each == program or each.cmdline()[:2] == ["nsys", "profile"]:
-                each.send_signal(signal.SIGUSR1)
+        # Its ancestors live as long as it does. The wrapper's other children come and go.
+        tool = next(each for each in program.parents() if each.cmdline()[:2] == ["nsys", "profile"])
+        program.send_signal(signal.SIGUSR1)
+        tool.send_signal(signal.SIGUSR1)
         assert process.wait(120) == status
         assert (project.folder / "checkpoint").exists()
 
@@ -85,6 +86,21 @@ def test_a_signal_to_record_reaches_the_program_and_not_nsys(project, recording)
         assert process.wait(120) == 0
         assert (project.folder / "checkpoint").exists()
     assert list(project.verdicts().values()) == ["completed"]
+
+
+def test_a_child_that_has_just_ended_does_not_keep_a_signal_from_the_others():
+    script = """
+import signal, subprocess, psutil
+from rankscope._pipeline.campaign import recording
+
+with subprocess.Popen(["true"]) as process:
+    ended = psutil.Process(process.pid)
+recording._to_signal = lambda child, *_: [ended, child]
+signal.signal(signal.SIGUSR1, lambda *_: None)  # until `execute` has its own handler
+program = "for _ in $(seq 100); do kill -s USR1 $PPID; sleep 0.2; done"
+raise SystemExit(recording.execute(["sh", "-c", program], {}))
+"""
+    assert subprocess.call([sys.executable, "-c", script]) == 128 + signal.SIGUSR1
 
 
 def run_wrapped(folder, shell, tool, program):

@@ -1,17 +1,13 @@
 import re
 import sys
 
-import psutil
 import pytest
 
 from rankscope._pipeline.capture.deploy import deploy, environment
 from rankscope._pipeline.capture.settings import Settings
+from tests.processes import is_gone
 
 pytestmark = pytest.mark.slow
-
-
-def is_alive(pid):
-    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
 def test_a_script_with_its_own_pipeline_and_analysis_trains_to_the_same_weights(capture):
@@ -50,7 +46,7 @@ def test_an_early_stop_keeps_buffered_output(stopped):
 
 def test_an_early_stop_leaves_no_loader_workers(stopped):
     workers = [int(pid) for pid in re.findall(r"worker (\d+)", stopped.stdout)]
-    assert [is_alive(pid) for pid in workers] == [False, False]
+    assert [is_gone(pid) for pid in workers] == [True, True]
 
 
 def test_a_helper_that_trains_is_neither_stopped_nor_taken_for_a_rank(stopped):
