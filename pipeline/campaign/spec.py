@@ -24,6 +24,7 @@ from rankscope._pipeline.campaign.values import (
     Count,
     Duration,
     Line,
+    Lines,
     Section,
     Texts,
     split_words,
@@ -170,6 +171,8 @@ class Campaign(Resources):
     """For inference: the longest that a batch may take."""
     trackers: bool = False
     """Leave experiment trackers on."""
+    writable: Lines = []
+    """Files and folders that the runs may change for real. Other writes go to the run's folder."""
 
     @property
     def patience(self) -> timedelta | None:

@@ -26,6 +26,9 @@ def run(
     finish: Annotated[
         bool, Option("--finish", help="Let the training run on after the profiled steps.")
     ] = False,
+    writable: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Let the runs change this for real.")
+    ] = None,
     probe: Annotated[
         bool, Option("--probe", help="Also time collectives and links on the run's nodes.")
     ] = False,
@@ -75,6 +78,7 @@ def run(
         ("repeats",): repeats,
         ("launcher",): launcher,
         ("window", "stop"): False if finish else None,
+        ("writable",): writable and [str(Path(path).absolute()) for path in writable],
         ("probe",): probe or None,
         ("site",): site and sites.as_typed_here(site),
         ("account",): account,
