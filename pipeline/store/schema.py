@@ -203,6 +203,8 @@ class SourceFile(msgspec.Struct, frozen=True):
     size: int
     modified_ns: int
     path_bytes: bytes
+    stamp: str = ""
+    """A digest that changes when the file is replaced, also by one of the same size and date."""
 
     @property
     def location(self) -> Path:
