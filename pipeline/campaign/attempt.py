@@ -36,6 +36,8 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     profiler: str = "none"
     profiled_ranks: list[int] | None = None
     native: bool = False
+    command: list[str] = []
+    workdir: str = "."
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):

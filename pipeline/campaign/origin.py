@@ -1,0 +1,117 @@
+"""What a run really ran: noted when it starts, and read back from `ranks/.origin.*`."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from rankscope._pipeline.campaign import programs
+from rankscope._pipeline.campaign.attempt import Attempt
+from rankscope._pipeline.capture import provenance
+
+_SHELL_SCRIPT = re.compile(r"[\w./+-]+\.(?:sh|bash|sbatch|slurm)\b")
+_OF_THE_SYSTEM = ("/usr/", "/bin/")
+_MOST_SCRIPTS = 50
+
+
+def note_attempt(attempt: Attempt) -> None:
+    """When its job starts, which may be days after it was submitted."""
+    order = attempt.order()
+    note_launch(attempt.ranks, order.command, Path(order.workdir))
+
+
+def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:
+    """The files that the command names. Capture adds those that Python reads."""
+    log, files = ranks / provenance.OF_THE_LAUNCH, dict(provenance.named_files(command, workdir))
+    with suppress(OSError, ValueError):
+        files |= {path.name: path for path in _programs(command, workdir)}
+    for name, path in files.items():
+        provenance.note_file(log, name, path)
+    provenance.note(log, commit=_commit(workdir))
+
+
+def _programs(command: list[str], workdir: Path) -> list[Path]:
+    """The user's compiled programs and shell scripts, and the scripts that those name in turn."""
+    path = os.environ.get("PATH")
+    found = programs.in_script(command, workdir, path) if command else []
+    if command and not programs.shows_python(command, workdir, path):
+        found += filter(None, [programs.executable(command, workdir, path)])
+    words = [*command, *["Makefile"] * ("make" in command)]
+    files = (workdir / word for word in words if os.path.isfile(workdir / word))  # noqa: PTH113
+    scripts = [file for file in files if _is_script(file)]
+    for script in scripts:
+        for word in _SHELL_SCRIPT.findall(programs.head(script).decode(errors="replace")):
+            for other in (workdir / word, script.parent / word.lstrip("/")):
+                if other.is_file() and other not in scripts and len(scripts) < _MOST_SCRIPTS:
+                    scripts.append(other)
+    return [file for file in (*found, *scripts) if not str(file).startswith(_OF_THE_SYSTEM)]
+
+
+def _is_script(file: Path) -> bool:
+    named_so = file.suffix in provenance.SHELL_SCRIPTS or file.name == "Makefile"
+    return named_so or programs.head(file).startswith(b"#!")
+
+
+def _commit(workdir: Path) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "-C", str(workdir), "rev-parse", "--short=8", "HEAD"]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=5).decode()[:8]
+    return None
+
+
+class _Fact(msgspec.Struct):
+    file: str | None = None
+    digest: str = ""
+    modified_ns: int = 0
+    pid: int | None = None
+    words: list[str] = []
+    call: list[str] | None = None
+    overrides: list[str] | None = None
+    raised: str | None = None
+    commit: str | None = None
+
+
+@dataclass
+class Origin:
+    files: dict[str, str] = field(default_factory=dict)
+    """The digest of each, which is empty for one that was named and not there."""
+    edited_ns: int = 0
+    """When the newest of them was written."""
+    commit: str | None = None
+    words: dict[int, list[str]] = field(default_factory=dict)
+    """The arguments of each Python, by its process id."""
+    call: list[str] | None = None
+    """What a job of submitit called."""
+    overrides: list[str] | None = None
+    """Those of a job that Hydra submitted."""
+    raised: str | None = None
+    """The type of an exception that Hydra caught."""
+
+
+def read(*folders: Path) -> Origin:
+    """Of a run's `ranks/`, and then of its submitter's. The first word on anything holds."""
+    found = Origin()
+    logs = (log for ranks in folders for log in sorted(ranks.glob(f"{provenance.PREFIX}*")))
+    for fact in (fact for log in logs for fact in _facts(log)):
+        if fact.file and fact.file not in found.files:
+            found.files[fact.file] = fact.digest
+            found.edited_ns = max(found.edited_ns, fact.modified_ns)
+        if fact.pid:
+            found.words.setdefault(fact.pid, fact.words)
+        for name in ("commit", "call", "overrides", "raised"):
+            if getattr(found, name) is None:
+                setattr(found, name, getattr(fact, name))
+    return found
+
+
+def _facts(log: Path) -> list[_Fact]:
+    facts = []
+    with suppress(OSError):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # A kill or a full disk cuts a line short.
+                facts.append(msgspec.json.decode(line, type=_Fact))
+    return facts

@@ -1,0 +1,158 @@
+"""Notes which code and which arguments a run really had, in `ranks/.origin.*`.
+
+Each line of those files is a JSON object. A file is hashed when it is read, so that a later edit
+is not taken for what ran. The merge keeps runs apart whose files or arguments differ.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from importlib import machinery
+from pathlib import Path
+from typing import Any
+
+from . import identity, script
+from .imports import after_import
+
+PREFIX = ".origin."
+OF_THE_LAUNCH = f"{PREFIX}launch"
+"""Written by whatever starts the command. The others have the number of a rank."""
+
+SHELL_SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm")
+SCRIPTS = (".py", *SHELL_SCRIPTS)
+SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".args", ".txt")
+
+_MOST_BYTES = 16 << 20
+# An option with such a name gives a file that the job writes, or the list of its nodes.
+_NO_INPUT = re.compile(
+    r"(?<![a-z])(o|out\w*|log\w*|save\w*|results?|metrics|report|stats|hosts?(file)?|"
+    r"(node|machine)file)(?![a-z])",
+    re.IGNORECASE,
+)
+_GENERATED = re.compile(r"/\.cache/|/torchinductor|/torch_extensions/")
+_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)(/_*version_*\.py$)?")
+_NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{sysconfig.get_path('stdlib')}/")
+
+
+def note(log: Path, **fact: Any) -> None:
+    with suppress(OSError), open(log, "a", opener=_owner_only) as file:  # noqa: PTH123
+        file.write(json.dumps(fact) + "\n")
+
+
+def _owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def note_file(log: Path, name: str, path: Path) -> None:
+    """A file that is not there has an empty digest. A very large one has its size."""
+    with suppress(OSError, ValueError):
+        if not path.exists():
+            note(log, file=name, digest="")
+        elif path.is_file():
+            status = path.stat()
+            content = b"%d" % status.st_size if status.st_size > _MOST_BYTES else path.read_bytes()
+            digest = hashlib.sha256(content).hexdigest()[:16]
+            note(log, file=name, digest=digest, modified_ns=status.st_mtime_ns)
+
+
+def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]]:
+    """The scripts and settings among the words of a command, each with a name for all runs."""
+    for at, word in enumerate(words):
+        option, _, value = word.rpartition("=")
+        if not option and at and words[at - 1].startswith("-") and "=" not in words[at - 1]:
+            option = words[at - 1]
+        path = folder / value.lstrip("@")
+        if value.endswith(SCRIPTS):
+            yield path.name, path
+        elif (value.endswith(SETTINGS) or value[:1] == "@") and not _NO_INPUT.search(option):
+            yield os.path.relpath(path, folder), path
+
+
+def watch(out_dir: str) -> None:
+    """Only in the first and the last rank, which spares a shared file system."""
+    rank, size = identity.launched_as(os.environ)
+    if rank in (0, size - 1):
+        with suppress(Exception):
+            _Watch(Path(out_dir), rank).install()
+
+
+class _Watch:
+    def __init__(self, out_dir: Path, rank: int) -> None:
+        self._log, self._folder = out_dir / f"{PREFIX}{rank}", Path.cwd()
+        self._seen: set[str] = set()
+        self._began_ns = 2**63
+        with suppress(OSError):
+            self._began_ns = (out_dir / OF_THE_LAUNCH).stat().st_mtime_ns
+
+    def install(self) -> None:
+        words = script.command_line()
+        note(self._log, pid=os.getpid(), words=words)
+        for name, path in named_files(words, self._folder):
+            if path.suffix in SCRIPTS:
+                note_file(self._log, name, path)
+            else:
+                self._settings_read(name, path)
+        for loader in (machinery.SourceFileLoader, machinery.ExtensionFileLoader):
+            call_before(loader, "__init__", self._module_found)
+        # Hydra and its like read files that no word of the command names.
+        after_import({"yaml": lambda yaml: call_before(yaml, "load", self._yaml_read)})
+
+    def _module_found(self, _: Any, name: str, path: str) -> None:
+        if name not in self._seen and _is_part_of_the_code(path):
+            self._seen.add(name)
+            note_file(self._log, f"import {name}", Path(path))
+
+    def _yaml_read(self, stream: Any, *_: Any, **__: Any) -> None:
+        if (path := stream.name) not in self._seen and _is_part_of_the_code(path):
+            self._seen.add(path)
+            self._settings_read(os.path.relpath(path, self._folder), Path(path))
+
+    def _settings_read(self, name: str, path: Path) -> None:
+        """What the job itself has written, perhaps for its size, is no version of anything."""
+        with suppress(OSError):
+            if path.stat().st_mtime_ns > self._began_ns:
+                return
+        note_file(self._log, name, path)
+
+
+def _is_part_of_the_code(path: str) -> bool:
+    """The user's own files are, and of each library the module that states its version."""
+    if installed := _INSTALLED.match(path):
+        return bool(installed[3]) or installed[2] in _own_packages(installed[1])
+    return not path.startswith(_NOT_THE_USERS) and not _GENERATED.search(path)
+
+
+@functools.cache
+def _own_packages(site_packages: str) -> set[str]:
+    """Those that were installed from a folder or a repository, as PEP 610 records it."""
+    found: set[str] = set()
+    for origin in Path(site_packages).glob("*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError):
+            # conda's packages name the folder in which they were built.
+            by_conda = origin.with_name("INSTALLER").read_text().startswith("conda")
+            if "archive_info" not in origin.read_text() and not by_conda:
+                files = origin.with_name("RECORD").read_text()
+                found.update(re.findall(r"^[^/,]+", files, re.MULTILINE))
+    return found
+
+
+def call_before(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """`action` gets the same arguments, and no error of its own reaches the program."""
+    if (original := getattr(owner, name, None)) is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with suppress(Exception):
+            action(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)

@@ -1,0 +1,122 @@
+"""Under `record`, a job that the command has submitted becomes a run of its own.
+
+Such a job inherits capture's variables. Its first Python points them at a new run, and leaves a
+`job.json` there, from which the run is worked out when the folder is read.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import arguments, identity, provenance, script, wrapped
+from .files import replacing
+from .imports import after_import
+from .profilers import PROFILERS
+from .recorders import WORK_VARIABLE
+from .settings import VARIABLE, Settings
+
+JOB_FILE = "job.json"
+NO_STEP = 0xFFFFFFF0
+"""Step numbers from here up stand for the batch script or an interactive shell."""
+
+_OF_A_WRAPPER = (WORK_VARIABLE, wrapped.SCRIPT_VARIABLE, wrapped.PID_VARIABLE)
+
+
+def current_job(env: Mapping[str, str]) -> str:
+    """A name for the job of sbatch, or of submitit on this machine. Empty outside any."""
+    if env.get("SUBMITIT_EXECUTOR") == "local" and "SUBMITIT_LOCAL_JOB_ID" in env:
+        return f"{os.uname().nodename}-{env['SUBMITIT_LOCAL_JOB_ID']}"
+    # A job that srun or salloc has made for the command is the command's own.
+    if "SLURM_JOB_ID" not in env or env.get("ENVIRONMENT") != "BATCH":
+        return ""
+    restarts = env.get("SLURM_RESTART_COUNT")
+    return f"job{env['SLURM_JOB_ID']}" + (f"-restart{restarts}" if restarts else "")
+
+
+def adopt() -> None:
+    """Changes the variables, if this process is in a job that the recorded command submitted."""
+    settings, job = Settings.decode(os.environ[VARIABLE]), current_job(os.environ)
+    if settings.job is None or job in ("", settings.job):
+        return
+    if "rankscope" in (script.module_name(), Path(sys.argv[0]).name):
+        os.environ[identity.PARENT_VARIABLE] = "rank"  # The job records itself.
+        return
+    launcher = Path(settings.out_dir).parent
+    out = launcher.with_name(_run_name(job)) / "ranks"
+    out.mkdir(parents=True, exist_ok=True)
+    # An outside tool has to be started round the program, which is too late now.
+    profiler = "none" if PROFILERS[settings.profiler].tool else settings.profiler
+    if identity.launched_as(os.environ).rank == 0 and not out.with_name(JOB_FILE).exists():
+        _describe_job(out.with_name(JOB_FILE), launcher.name, job, profiler)
+    own = dataclasses.replace(
+        settings, out_dir=str(out), job=job, profiler=profiler, native=False, sole_script=False
+    )
+    for name in _OF_A_WRAPPER:
+        os.environ.pop(name, None)
+    os.environ.update({VARIABLE: own.encode(), identity.PARENT_VARIABLE: ""})
+    if identity.launched_as(os.environ).rank == 0:
+        _watch_calls(out / f"{provenance.PREFIX}0")
+
+
+def _run_name(job: str) -> str:
+    """Open MPI starts the ranks of its own node outside the step that has the others."""
+    step = int(os.environ.get("SLURM_STEP_ID", NO_STEP))
+    is_a_step = step < NO_STEP and job.startswith("job") and "OMPI_MCA_ess" not in os.environ
+    return f"{job}.{step}" if is_a_step else job
+
+
+def _describe_job(path: Path, launcher: str, job: str, profiler: str) -> None:
+    env = os.environ if job.startswith("job") else {}
+    facts = {
+        "launcher": launcher,
+        "job": job,
+        "profiler": profiler,
+        "tasks": identity.launched_as(os.environ).size,
+        "nodes": int(env.get("SLURM_STEP_NUM_NODES") or env.get("SLURM_JOB_NUM_NODES") or 1),
+        "job_id": env.get("SLURM_JOB_ID"),
+        "cluster": env.get("SLURM_CLUSTER_NAME"),
+    }
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(facts))
+
+
+def _watch_calls(log: Path) -> None:
+    """All of submitit's jobs have one command line. What differs is the call that each makes."""
+
+    def called(submission: Any) -> None:
+        # Hydra's launcher has the state of all jobs among its arguments.
+        if not type(submission.function).__module__.startswith("hydra_plugins."):
+            words = arguments.of_call(submission.function, submission.args, submission.kwargs)
+            provenance.note(log, call=words)
+
+    def watch_submitit(utils: Any) -> None:
+        provenance.call_before(getattr(utils, "DelayedSubmission", None), "result", called)
+
+    def watch_hydra(utils: Any) -> None:
+        if hasattr(utils, "run_job"):
+            utils.run_job = _noting_its_job(utils.run_job, log)
+
+    after_import({"submitit.core.utils": watch_submitit, "hydra.core.utils": watch_hydra})
+
+
+def _noting_its_job(run_job: Any, log: Path) -> Any:
+    @functools.wraps(run_job)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with suppress(Exception):
+            provenance.note(log, overrides=list(map(str, kwargs["config"].hydra.overrides.task)))
+        result = run_job(*args, **kwargs)
+        # Hydra hands an exception back to the submitter, and the job ends as if all were well.
+        with suppress(Exception):
+            if result.status.name == "FAILED":
+                provenance.note(log, raised=type(result._return_value).__name__)
+        return result
+
+    return wrapper
