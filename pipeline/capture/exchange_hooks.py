@@ -1,0 +1,192 @@
+"""Wrappers around the places in torch and Horovod where ranks are grouped or exchange tensors.
+
+They read private parts of these libraries. One that has changed costs its fact, and no more.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .exchanges import Exchanges, as_text
+from .imports import after_import
+
+_GROUP_METHODS = {
+    "all_reduce": (0, "allreduce allreduce_coalesced reduce"),
+    "all_gather": (1, "allgather _allgather_base all_gather_single gather"),
+    "reduce_scatter": (1, "reduce_scatter _reduce_scatter_base reduce_scatter_single"),
+    "all_to_all": (1, "alltoall alltoall_base all_to_all_single"),
+    "broadcast": (0, "broadcast"),
+    "send": (0, "send"),
+    "other": (0, "recv recv_anysource scatter barrier"),
+}
+"""The position of the input, and the methods of `ProcessGroup` from torch 2.1 on."""
+_FUNCTIONAL = {
+    "all_reduce": (2, "all_reduce"),
+    "all_gather": (2, "all_gather_tensor all_gather_single all_gather_tensor_autograd"),
+    "reduce_scatter": (3, "reduce_scatter_tensor reduce_scatter_single"),
+    "all_to_all": (3, "all_to_all_single all_to_all_single_autograd"),
+}
+"""The position of the group, and the functional collectives, which bypass those methods."""
+_HOROVOD = {
+    "all_reduce": "_allreduce_async _grouped_allreduce_async",
+    "all_gather": "_allgather_async",
+    "reduce_scatter": "_reducescatter_async",
+    "all_to_all": "_alltoall_async",
+}
+_STYLES = ("ColwiseParallel", "RowwiseParallel", "SequenceParallel", "PrepareModuleInput")
+
+Note = Callable[..., None]
+
+
+class ExchangeHooks:
+    def __init__(self, torch: Any, exchanges: Exchanges, wrap: Callable[[Any, Note], Any]) -> None:
+        """`wrap` makes a function call a note with its arguments, once it has returned."""
+        self._torch, self._exchanges, self._wrap = torch, exchanges, wrap
+        self._texts: dict[str, str] = {}
+        self._unseen: dict[str, int] = {}
+        """The collectives so far of each group that no wrapper has met in this call of a model."""
+
+    def install(self) -> None:
+        after_import({"horovod.torch.mpi_ops": self._horovod_imported})
+        if not self._torch.distributed.is_available():
+            return
+        for op, (position, names) in _GROUP_METHODS.items():
+            note = functools.partial(self._group_called, op, position)
+            self._watch(self._torch.distributed.ProcessGroup, names, note)
+        self._watch(self._torch.nn.parallel.DistributedDataParallel, "__init__", self._ddp_made)
+        actions = {
+            "_functional_collectives": self._functional_imported,
+            "tensor.parallel.style": self._styles_imported,
+            "pipelining.stage": self._stages_imported,
+            "tensor.experimental._attention": self._attention_imported,
+            "tensor.experimental._context_parallel._attention": self._attention_imported,
+        }
+        after_import({f"torch.distributed.{name}": action for name, action in actions.items()})
+
+    def model_called(self, data: Any) -> None:
+        if self._exchanges.model_called(data, self._torch.is_grad_enabled()):
+            self._unseen = {group.group_name: count for group, count in self._collective_counts()}
+            if hasattr(data, "device_mesh"):
+                self._exchanges.state("global_input", _ranks_of(data.device_mesh))
+
+    def model_returned(self) -> None:
+        """Compiled code calls collectives from C++, where only torch's own count shows them."""
+        self._exchanges.model_returned()
+        before, self._unseen = self._unseen, {}
+        for group, count in self._collective_counts() if before else ():
+            if before.get(group.group_name, count) != count:
+                self._exchanges.state("unseen", self._members(group))
+
+    def backward_called(self, gradients: Any) -> None:
+        self._exchanges.backward_called()
+        gradient = _first(gradients) if self._exchanges.watching else None
+        if isinstance(gradient, self._torch.Tensor) and gradient.numel() > 1:
+            self._exchanges.state("given_gradient", "")
+
+    def _watch(self, owner: Any, names: str, note: Note) -> None:
+        def noting(*args: Any, **kwargs: Any) -> None:
+            with suppress(Exception):
+                note(*args, **kwargs)
+
+        for name in names.split():
+            if original := getattr(owner, name, None):
+                setattr(owner, name, self._wrap(original, noting))
+
+    def _functional_imported(self, module: Any) -> None:
+        for op, (position, names) in _FUNCTIONAL.items():
+            self._watch(module, names, functools.partial(self._functional_called, op, position))
+
+    def _horovod_imported(self, module: Any) -> None:
+        for op, names in _HOROVOD.items():
+            self._watch(module, names, functools.partial(self._horovod_called, op))
+
+    def _styles_imported(self, module: Any) -> None:
+        for name in _STYLES:
+            self._watch(getattr(module, name, None), "_apply", self._style_applied)
+
+    def _stages_imported(self, module: Any) -> None:
+        self._watch(getattr(module, "_PipelineStageBase", None), "__init__", self._stage_made)
+
+    def _attention_imported(self, module: Any) -> None:
+        self._watch(module, "_context_parallel_buffers", self._sequence_split)
+
+    def _group_called(self, op: str, position: int, group: Any, *args: Any, **_: Any) -> None:
+        if not self._exchanges.watching:
+            return
+        self._unseen.pop(group.group_name, None)
+        members = self._members(group)
+        if op == "send":
+            own = self._torch.distributed.get_rank()
+            members = as_text([own, self._torch.distributed.get_global_rank(group, args[1])])
+        if op != "other":
+            self._add(op, members, args[position])
+
+    def _functional_called(self, op: str, position: int, *args: Any, **kwargs: Any) -> None:
+        if not self._exchanges.watching:
+            return
+        group = kwargs["group"] if "group" in kwargs else args[position]
+        name = self._torch.distributed._functional_collectives._resolve_group_name(group)
+        group = self._torch.distributed.distributed_c10d._resolve_process_group(name)
+        self._add(op, self._members(group), args[0] if args else kwargs["self"])
+        self._unseen.pop(group.group_name, None)
+
+    def _horovod_called(self, op: str, tensors: Any, *args: Any, **_: Any) -> None:
+        if self._exchanges.watching:
+            (group,) = (value for value in args if hasattr(value, "process_set_id"))
+            self._add(op, as_text(group.ranks) if group.process_set_id else "", tensors)
+
+    def _ddp_made(self, model: Any, *_: Any, **__: Any) -> None:
+        self._exchanges.state("ddp", self._members(model.process_group))
+
+    def _stage_made(self, stage: Any, *_: Any, **__: Any) -> None:
+        group = stage.group or self._torch.distributed.group.WORLD
+        self._exchanges.state("pipeline", self._members(group))
+
+    def _style_applied(self, style: Any, module: Any, device_mesh: Any) -> None:
+        layouts = getattr(style, "input_layouts", None) or getattr(style, "sequence_sharding", ())
+        splits = any(getattr(layout, "dim", None) == 0 for layout in layouts)
+        self._exchanges.state("split_input" if splits else "tensor", _ranks_of(device_mesh))
+
+    def _sequence_split(
+        self, mesh: Any, buffers: Any, buffer_seq_dims: Any, *_: Any, **__: Any
+    ) -> None:
+        if self._exchanges.watching:
+            op = "context" if any(buffer_seq_dims) else "split_input"
+            self._exchanges.state(op, _ranks_of(mesh))
+
+    def _add(self, op: str, members: str, tensors: Any) -> None:
+        torch, tensor = self._torch, _first(tensors)
+        shape = tuple(tensor.shape)
+        # While torch.compile traces, sizes may be symbols, which must not be compared.
+        if all(isinstance(size, int) for size in shape) and tensor.numel() > 1:
+            # Only the forward pass of an autograd.Function, and inference mode, switch this off.
+            in_function = not torch._C._is_fwd_grad_enabled()
+            in_function = in_function and not torch.is_inference_mode_enabled()
+            if tensor.is_floating_point() or op == "send":
+                self._exchanges.add(op, members, shape, in_function or tensor.grad_fn is not None)
+
+    def _members(self, group: Any) -> str:
+        if group.group_name not in self._texts:
+            ranks = self._torch.distributed.get_process_group_ranks(group)
+            self._texts[group.group_name] = as_text(ranks)
+        return self._texts[group.group_name]
+
+    def _collective_counts(self) -> list[tuple[Any, int]]:
+        counts = []
+        with suppress(Exception):  # Only gloo, NCCL and UCC count.
+            for group in list(self._torch.distributed.distributed_c10d._world.pg_group_ranks):
+                counts.append((group, group._get_sequence_number_for_group()))
+        return counts
+
+
+def _ranks_of(mesh: Any) -> str:
+    return as_text(mesh.mesh.flatten().tolist())
+
+
+def _first(tensors: Any) -> Any:
+    while isinstance(tensors, (list, tuple)):
+        tensors = tensors[0] if tensors else None
+    return tensors

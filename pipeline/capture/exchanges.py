@@ -1,0 +1,107 @@
+"""What a rank exchanges with others in its first steps, which shows who works on its samples.
+
+Only shapes are read, never values, so a GPU is not synchronised.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_WATCHED_UPDATES = 3
+_WATCHED_CALLS = {True: 256, False: 8}
+"""Of a model, with and without gradients. They end the watch where no optimizer does."""
+_MOST_EXCHANGES = 256
+
+
+class Exchange(NamedTuple):
+    """One kind of exchange. `pipeline/store/sharing.py` describes the fields."""
+
+    op: str
+    members: str
+    phase: str | None = None
+    dimensions: int = 0
+    differentiable: bool = False
+    like_batch: bool = False
+    like_parameter: bool = False
+
+
+class Exchanges:
+    def __init__(self) -> None:
+        self.watching = True
+        self._phase = "update"
+        self._elements: dict[Exchange, int] = {}
+        self._calls = dict(_WATCHED_CALLS)
+        self._updates = 0
+        self._trains = False
+        self._input: tuple[int, ...] = ()
+        self._parameters: set[tuple[int, ...]] = set()
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{**kind._asdict(), "elements": n} for kind, n in self._elements.copy().items()]
+
+    def model_found(self, model: Any) -> None:
+        for parameter in model.parameters():
+            local = getattr(parameter, "_local_tensor", parameter)  # of a DTensor
+            self._parameters |= {tuple(parameter.shape), tuple(local.shape)}
+
+    def model_called(self, data: Any, with_gradients: bool) -> bool:
+        """Returns whether this call is watched. `data` is its first tensor, or None."""
+        if self._trains and not with_gradients:
+            return False
+        self._calls[with_gradients] -= 1
+        self.watching = self._updates < _WATCHED_UPDATES and self._calls[with_gradients] >= 0
+        if self.watching:
+            self._phase = "model"
+            if data is not None:
+                self._input = tuple(data.shape)
+        return self.watching
+
+    def model_returned(self) -> None:
+        if self._phase == "model":
+            self._phase = "forward"
+
+    def backward_called(self) -> None:
+        self._phase, self._trains = "backward", True
+
+    def backward_returned(self) -> None:
+        self._phase = "update"
+
+    def optimizer_returned(self) -> None:
+        self._phase = "update"
+        self._updates += self._trains
+        self.watching = self.watching and self._updates < _WATCHED_UPDATES
+
+    def state(self, op: str, members: str) -> None:
+        """A fact without a tensor, such as the ranks of a DDP model."""
+        self._add(Exchange(op, members), 0)
+
+    def add(self, op: str, members: str, shape: tuple[int, ...], differentiable: bool) -> None:
+        # A model that is no module shows its forward pass only in this way.
+        phase = "forward" if differentiable and self._phase == "update" else self._phase
+        likeness = self._is_like_batch(shape), shape in self._parameters
+        kind = Exchange(op, members, phase, len(shape), differentiable, *likeness)
+        self._add(kind, math.prod(shape))
+
+    def _add(self, kind: Exchange, elements: int) -> None:
+        if len(self._elements) < _MOST_EXCHANGES:
+            self._elements[kind] = max(elements, self._elements.get(kind, 0))
+
+    def _is_like_batch(self, shape: tuple[int, ...]) -> bool:
+        """It has a row for each sample or each token, or is time-major."""
+        if len(shape) < 2 or not self._input:
+            return False
+        batch = self._input[0]
+        is_time_major = len(shape) > 2 and shape[1] == batch
+        return shape[0] in (batch, math.prod(self._input[:2])) or is_time_major
+
+
+def as_text(members: Sequence[int]) -> str:
+    """Evenly spaced ranks as `start:stop:step`, since a group may have thousands."""
+    ranks = sorted(members)
+    if len(ranks) > 2:
+        even = range(ranks[0], ranks[-1] + 1, ranks[1] - ranks[0])
+        if ranks == list(even):
+            return f"{even.start}:{even.stop}:{even.step}"
+    return ",".join(map(str, ranks))

@@ -1,0 +1,183 @@
+"""Which ranks work on the same samples, judged from the exchanges that capture recorded.
+
+A *replica* is a set of ranks that work on the same samples. Under DDP, each rank is one.
+"""
+
+import enum
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+VARIABLE = "RANKSCOPE_RANKS_PER_SAMPLE"
+_SUMS = ("all_reduce", "reduce_scatter")
+_LEAST_BUCKET = 32
+"""Elements in a flat buffer of gradients. A shorter vector may hold metrics."""
+_DOUBTS = {
+    "split_input": "the ranks split the first dimension of the input, which may not be the batch",
+    "unseen": "compiled code communicates inside the model",
+    "given_gradient": "the backward pass is handed a gradient, as in a pipeline",
+}
+_ACTIVATIONS = "the ranks exchange activations in a way that does not show whose samples they are"
+
+
+class Exchange(msgspec.Struct, frozen=True):
+    op: str
+    """A collective, `send`, or one of these facts:
+
+    `ddp`, `tensor`, `pipeline`, `context`: torch was told to parallelise over the members.
+    `split_input`: one of those splits the first dimension of an input.
+    `global_input`: the model's input is a DTensor, whose shape covers the members.
+    `unseen`: a collective was called from C++ inside the model.
+    `given_gradient`: the backward pass did not start from a loss.
+    """
+    members: str
+    """`start:stop:step`, a list with commas, or empty for all ranks."""
+    phase: str | None = None
+    """`model`; `forward`, from there to the backward pass; `backward`; or `update`, after it."""
+    dimensions: int = 0
+    elements: int = 0
+    differentiable: bool = False
+    like_batch: bool = False
+    """The tensor has a row for each sample or token of the model's input."""
+    like_parameter: bool = False
+    """It has the shape of one of the model's parameters."""
+
+    @property
+    def reduces_gradients(self) -> bool:
+        if self.op not in _SUMS or self.phase not in ("backward", "update"):
+            return self.op == "ddp"
+        if self.dimensions < 2:
+            return self.elements >= _LEAST_BUCKET
+        return self.like_parameter and (self.phase == "update" or not self.like_batch)
+
+
+class Facts(msgspec.Struct, frozen=True):
+    """Of a rank's context."""
+
+    exchanges: list[Exchange] = []
+    environment: dict[str, str] = {}
+    backward_passes: int = 0
+
+
+@dataclass(frozen=True)
+class Sharing:
+    replicas: dict[int, int]
+    """For each rank, the lowest rank of its replica. Empty if that is unknown."""
+    doubt: str | None = None
+    """Why it is unknown."""
+
+
+class _Reading(enum.Enum):
+    SHARED = enum.auto()
+    LIKELY_SHARED = enum.auto()
+    """It links the ranks, but settles no other exchange's doubt."""
+    UNKNOWN = enum.auto()
+
+
+class _Sets:
+    """Disjoint sets of ranks, each named by its lowest."""
+
+    def __init__(self, groups: Iterable[tuple[int, ...]]) -> None:
+        self._parents: dict[int, int] = {}
+        for group in groups:
+            roots = set(map(self.lowest, group))
+            self._parents |= dict.fromkeys(roots, min(roots))
+
+    def lowest(self, rank: int) -> int:
+        while self._parents.get(rank, rank) != rank:
+            rank = self._parents[rank]
+        return rank
+
+    def hold(self, group: tuple[int, ...]) -> bool:
+        """Whether all of the group is in one set."""
+        return len(set(map(self.lowest, group))) == 1
+
+
+def sharing_of(facts: Mapping[int, Facts], ranks: int, trace_shows_groups: bool = False) -> Sharing:
+    """`facts` is by rank. The trace's word counts only where capture saw no exchange at all."""
+    if declared := {own.environment.get(VARIABLE) for own in facts.values()} - {None, ""}:
+        return _as_declared(str(declared.pop()), ranks)
+    seen = {exchange for own in facts.values() for exchange in own.exchanges}
+    if trace_shows_groups and not seen:
+        return Sharing({}, "some ranks communicate apart from the others")
+    members = {text: _ranks_in(text, ranks) for text in {exchange.members for exchange in seen}}
+    groups = {exchange: members[exchange.members] for exchange in seen}
+    groups = {exchange: group for exchange, group in groups.items() if len(group) > 1}
+    sharing = _judged(groups, ranks, any(own.backward_passes for own in facts.values()))
+    if len(facts) < ranks and len(set(sharing.replicas.values())) not in (0, ranks):
+        return Sharing({}, "ranks share samples, and the records of some are missing")
+    return sharing
+
+
+def _as_declared(text: str, ranks: int) -> Sharing:
+    size = min(int(text), ranks) if re.fullmatch("[1-9][0-9]{0,8}", text) else 0
+    if not size or ranks % size:
+        return Sharing({}, f"{VARIABLE} is {text}, which does not divide {ranks:,} ranks")
+    return Sharing({rank: rank - rank % size for rank in range(ranks)})
+
+
+def _ranks_in(members: str, ranks: int) -> tuple[int, ...]:
+    if even := re.fullmatch(r"(\d{1,9}):(\d{1,9}):([1-9]\d{0,8})", members):
+        return tuple(range(ranks)[int(even[1]) : int(even[2]) : int(even[3])])
+    return tuple(map(int, re.findall(r"\d{1,9}", members))) or tuple(range(ranks))
+
+
+def _judged(groups: Mapping[Exchange, tuple[int, ...]], ranks: int, trains: bool) -> Sharing:
+    averaging = _Sets(group for one, group in groups.items() if one.reduces_gradients)
+    under_ddp = _Sets(group for one, group in groups.items() if one.op == "ddp")
+    readings = {
+        one: _reading(one, averaging.hold(group), under_ddp.hold(group), trains)
+        for one, group in groups.items()
+    }
+    links = [groups[one] for one, reading in readings.items() if reading is _Reading.SHARED]
+    linked = _Sets(links)
+    doubts = [
+        _DOUBTS.get(one.op, _ACTIVATIONS)
+        for one, reading in readings.items()
+        if reading is _Reading.UNKNOWN and (one.op == "split_input" or not linked.hold(groups[one]))
+    ]
+    links += [groups[one] for one, reading in readings.items() if reading is _Reading.LIKELY_SHARED]
+    # A gradient comes from another rank unless the ranks are seen to be tied in some other way.
+    if not links and not averaging.hold(tuple(range(ranks))):
+        doubts += [_DOUBTS[one.op] for one in groups if one.op == "given_gradient"]
+    if doubts:
+        return Sharing({}, min(doubts))
+    replicas = _Sets(links)
+    return Sharing({rank: replicas.lowest(rank) for rank in range(ranks)})
+
+
+def _reading(one: Exchange, averaged: bool, under_ddp: bool, trains: bool) -> _Reading | None:
+    """None if it says nothing. `averaged`: the members reduce gradients, so their models match."""
+    if one.op in ("tensor", "pipeline", "context", "global_input"):
+        return _Reading.SHARED
+    # DDP broadcasts its buffers from C++.
+    if one.op == "split_input" or (one.op == "unseen" and not under_ddp):
+        return _Reading.UNKNOWN
+    if one.phase not in ("model", "forward"):
+        return None
+    if one.op == "send":
+        # Outside a model that only infers, this may be the results on their way to rank 0.
+        if one.like_batch and (one.phase == "model" or (trains and not averaged)):
+            return _Reading.SHARED
+        return _Reading.UNKNOWN if one.like_batch or not averaged else None
+    return _of_collective(one, averaged, under_ddp, trains)
+
+
+def _of_collective(one: Exchange, averaged: bool, under_ddp: bool, trains: bool) -> _Reading | None:
+    is_activation = one.differentiable or one.phase == "model"
+    if one.op == "all_to_all":  # Experts, tables of embeddings and split sequences all need it.
+        return _Reading.UNKNOWN if is_activation else None
+    if one.dimensions < 2 or (one.like_parameter and not one.like_batch):
+        return None  # FSDP's weights, batch norm's statistics, or metrics.
+    if one.op in _SUMS and one.like_batch:
+        # Adding up rows makes sense only if they belong to the same samples on every rank.
+        by_chance = averaged and (not one.differentiable or (under_ddp and one.dimensions == 2))
+        return _Reading.SHARED if is_activation and not by_chance else _Reading.UNKNOWN
+    if not is_activation:
+        return None
+    if averaged:  # A contrastive loss gathers a vector for each sample, and attention a sequence.
+        return _Reading.UNKNOWN if one.dimensions > 2 else None
+    gathers_outputs = one.op == "all_gather" and one.like_batch and trains
+    return _Reading.LIKELY_SHARED if gathers_outputs else _Reading.UNKNOWN
