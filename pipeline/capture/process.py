@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import horovod_timeline, identity, script, stop, worlds, wrapped
+from . import horovod_timeline, identity, lightning_sizes, script, stop, worlds, wrapped
 from .board import poll_interval_s
 from .guard import Guard
 from .identity import Place
@@ -69,6 +69,7 @@ class Process:
         os.register_at_fork(after_in_child=self._forked)
         actions: dict[str, Callable[[Any], None]] = {
             **dict.fromkeys(SAVERS.keys() - {"torch"}, self._spans.watch_checkpoints),
+            **dict.fromkeys(lightning_sizes.MODULES, lightning_sizes.install),
             "torch": self._torch_imported,
             "torch._dynamo": self._dynamo_imported,
             "horovod.torch": self._horovod_imported,
