@@ -23,6 +23,11 @@ def place_in_script() -> str | None:
     return None
 
 
+def uncompiled(model: Any) -> Any:
+    """The model inside torch.compile's. TorchScript's table of children is no dict."""
+    return dict(model._modules.items()).get("_orig_mod", model)
+
+
 class Choices:
     def __init__(self) -> None:
         self._facts: dict[str, Any] = {}
@@ -48,7 +53,7 @@ class Choices:
 
     def model_found(self, torch: Any, model: Any) -> None:
         self._facts["anomaly_detection"] = bool(torch.is_anomaly_enabled())
-        model = vars(model).get("_modules", {}).get("_orig_mod", model)  # inside torch.compile's
+        model = uncompiled(model)
         if isinstance(model, torch.nn.parallel.DistributedDataParallel):
             self._facts["ddp"] = {
                 "bucket_bytes": int(getattr(model, "bucket_bytes_cap", 0)),

@@ -16,6 +16,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from .choices import uncompiled
 from .steps import StepEnd
 from .trial_loaders import LoaderTrial
 
@@ -179,7 +180,7 @@ class Trials:
 
     def _cast(self, torch: Any, model: Any) -> bool:
         """On the class, since a function on the model itself would go into its checkpoints."""
-        model = _uncompiled(model)
+        model = uncompiled(model)
         parameter, dtype = next(model.parameters()), getattr(torch, self._changes["autocast"])
         device, kind, forward = parameter.device.type, type(model), type(model).forward
         probe = parameter.new_ones(1, 1)
@@ -203,7 +204,7 @@ class Trials:
         return True
 
     def _compile(self, torch: Any, model: Any) -> bool:
-        if _uncompiled(model) is not model or model._compiled_call_impl is not None:
+        if uncompiled(model) is not model or model._compiled_call_impl is not None:
             return False
         model.compile(mode=self._changes["compile"])
         return True
@@ -211,10 +212,6 @@ class Trials:
 
 def _own_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-
-
-def _uncompiled(model: Any) -> Any:
-    return model._modules.get("_orig_mod", model)
 
 
 def _fused(given: dict[str, Any]) -> dict[str, Any]:
