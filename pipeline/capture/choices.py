@@ -8,6 +8,8 @@ import sysconfig
 from collections import Counter
 from typing import Any
 
+from .exchanges import Exchanges
+
 _MOST_LOADERS = 16
 _NOT_THE_USERS = (os.path.dirname(__file__), sysconfig.get_path("stdlib"), "<")  # noqa: PTH120
 
@@ -30,6 +32,7 @@ def uncompiled(model: Any) -> Any:
 
 class Choices:
     def __init__(self) -> None:
+        self.exchanges = Exchanges()
         self._facts: dict[str, Any] = {}
         self._loaders: dict[int, dict[str, Any]] = {}
         self._waited_ns: Counter[int] = Counter()
@@ -67,4 +70,5 @@ class Choices:
     def describe(self) -> dict[str, Any]:
         """Of several loaders, the one that was waited for longest."""
         slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
-        return {**self._facts, **({"loader": slowest[0]} if slowest else {})}
+        loader = {"loader": slowest[0]} if slowest else {}
+        return {**self._facts, **loader, "exchanges": self.exchanges.rows()}
