@@ -22,6 +22,7 @@ SCHEMA = {
     "steady": "boolean",
     "cause": TEXT,
     "cluster": TEXT,
+    **dict.fromkeys(("command", "version", "commit"), TEXT),
 }
 
 
@@ -41,6 +42,7 @@ def _of_run(run: Run) -> dict[str, Any]:
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
     return msgspec.structs.asdict(run.info) | {
         "run": run.info.name,
+        "command": " ".join(run.info.command) or None,
         "reason": run.info.reason or next(filter(None, ranks["reason"]), None),
         "step_source": next(filter(None, ranks["step_source"]), None),
         "overhead_share": both and max(0.0, 1 - both[1] / both[0]),

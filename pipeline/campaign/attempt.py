@@ -18,7 +18,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from rankscope._base import atomic
+from rankscope._pipeline.campaign import privacy
 from rankscope._pipeline.campaign.folder import RunRecord, run_folder
 from rankscope.errors import RankscopeError
 
@@ -134,6 +134,10 @@ class Attempt:
             return None
         return self._read("outcome.json", Outcome)
 
+    def close_to_others(self) -> None:
+        """What Slurm, shells and profilers wrote with the user's umask. Not the script's files."""
+        privacy.close(*self.folder.glob("*"), *self.logs.glob("*"), *self.ranks.rglob("*"))
+
     def _read(self, name: str, kind: type[Content]) -> Content:
         path = self.folder / name
         try:
@@ -147,7 +151,7 @@ class Attempt:
 
     def write(self, content: Order | Outcome) -> None:
         name = "order.json" if isinstance(content, Order) else "outcome.json"
-        atomic.write_bytes(self.folder / name, msgspec.json.encode(content))
+        privacy.write(self.folder / name, msgspec.json.encode(content))
 
 
 def this_host() -> str:

@@ -5,17 +5,26 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rankscope._base import atomic
-from rankscope._pipeline.campaign import cost, inherited, pilot, processes, scripts, slurm, tracking
+from rankscope._pipeline.campaign import (
+    cost,
+    inherited,
+    pilot,
+    privacy,
+    processes,
+    scripts,
+    slurm,
+    tracking,
+)
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, this_host
 from rankscope._pipeline.campaign.folder import (
     RunRecord,
     capture_folder,
+    close_to_others,
     locked,
     ranks_folder,
     read_runs,
-    run_folder,
+    users_file_in,
     write_run,
 )
 from rankscope._pipeline.campaign.plan import Plan
@@ -24,16 +33,19 @@ from rankscope.errors import RankscopeError
 
 _LONGEST_PAUSE_S = 30
 _GIVE_UP_ON_SLURM_S = 900
+_OUR_NAMES = ("runs", "capture", "report", "store.h5", "follow-up", "verify")
 
 
 def create(folder: Path, plan: Plan) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if name := users_file_in(folder, _OUR_NAMES):
+            raise RankscopeError(
+                f"{folder}: holds other files, of which {name} is in the way. Choose another --out."
+            )
         with locked(folder):
             if (folder / "campaign.json").exists():
                 raise RankscopeError(f"{folder}: already holds a campaign. {_ways_on(folder)}")
-            if any((folder / name).exists() for name in ("runs", "capture", "report")):
-                raise RankscopeError(f"{folder}: holds other files. Choose another --out.")
             plans.save(folder, plan)
             _lay_out(folder, plan)
     except OSError as error:
@@ -53,9 +65,15 @@ def _ways_on(folder: Path) -> str:
 def _lay_out(folder: Path, plan: Plan) -> None:
     if not (capture_folder(folder) / "sitecustomize.py").exists():
         deploy.deploy(capture_folder(folder))
+    # Not by name, since release 0.1.0 named runs otherwise.
+    present = set(map(_place, read_runs(folder)))
     for run in plans.expand(folder, plan):
-        if not (run_folder(folder, run.name) / "run.json").exists():
+        if _place(run) not in present:
             write_run(folder, run)
+
+
+def _place(run: RunRecord) -> tuple[object, ...]:
+    return frozenset(run.parameters.items()), run.ranks, run.profiler, run.repeat
 
 
 def reopen(folder: Path, plan: Plan) -> None:
@@ -63,7 +81,10 @@ def reopen(folder: Path, plan: Plan) -> None:
     with locked(folder):
         plans.save(folder, plan)
         _lay_out(folder, plan)
-        for run in _refresh(folder, plan):
+        runs = _refresh(folder, plan)
+        if not any(run.is_active for run in runs):
+            deploy.deploy(capture_folder(folder))  # An earlier release may have left its own.
+        for run in runs:
             if run.has_ended and run.state != "completed":
                 fresh = run.but(cause=None, reason=None, last_lines=None, retried=[])
                 write_run(folder, fresh.but(state="pending"))
@@ -75,6 +96,7 @@ def refresh(folder: Path, plan: Plan) -> list[RunRecord]:
 
 
 def _refresh(folder: Path, plan: Plan) -> list[RunRecord]:
+    close_to_others(folder)
     before, found = read_runs(folder), tracking.survey(folder, plan)
     queue = {job.id: job for job in found.queue}
     for old, run in zip(before, found.runs, strict=True):
@@ -134,7 +156,8 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
         current.mkdir(exist_ok=True)
     attempt.logs.mkdir(parents=True, exist_ok=True)
     for path, text in scripts.render(folder, plan, run, where).items():
-        atomic.write_bytes(path, text.encode(errors="surrogateescape"))
+        privacy.write(path, text.encode(errors="surrogateescape"))
+    privacy.create(attempt.job_log)
     limit, wrapping = plan.site.time, plan.wrapping(run.profiler, run.ranks)
     # A program without capture shows no steps, and may be silent for as long as it runs.
     patience = plan.campaign.hang_after if wrapping.native else plan.campaign.patience
@@ -149,6 +172,8 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
             profiler=run.profiler,
             profiled_ranks=wrapping.ranks,
             native=wrapping.native,
+            command=run.command,
+            workdir=str(plan.workdir),
         )
     )
 

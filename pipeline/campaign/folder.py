@@ -6,21 +6,25 @@ runs/NAME/run.json       a `RunRecord`
 runs/NAME/ranks/         what capture wrote: rank records and profiles; raw/ is as tools left it
 runs/NAME/output/        the command's {run_dir}
 runs/NAME/attempts/N/    scripts and logs; once it is repeated, its ranks/ and output/ too
+runs/NAME/job.json       in the place of run.json, for a job that a recorded command submitted
 runs/NAME/trials.json    what `verify` found out about the run
 verify/N/                the runs of one `verify`, as a campaign of their own
 store.h5, report/        derived from the above, and safe to delete
+
+Only the last two are made to be passed on. campaign.json, runs/ and verify/ are the owner's alone.
 """
 
 import errno
 import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import msgspec
 
-from rankscope._base import atomic
+from rankscope._pipeline.campaign import privacy
 from rankscope.errors import RankscopeError
 
 FORMAT_VERSION = 1
@@ -84,6 +88,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Of the last attempt, from its launch until the profiles were saved."""
     output_bytes: int | None = None
     """Of the ranks' profiles."""
+    launcher: str | None = None
+    """The recorded run whose command submitted this one's job."""
 
     @property
     def is_active(self) -> bool:
@@ -103,6 +109,22 @@ def is_campaign(folder: Path) -> bool:
 
 class _Marker(msgspec.Struct):
     format_version: int
+
+
+def users_file_in(folder: Path, names: tuple[str, ...]) -> str | None:
+    """The first of those names that is there, unless the folder is one of rankscope's."""
+    present = set(os.listdir(folder))  # noqa: PTH208  (a link that leads nowhere counts too)
+    # The marker is written first and read last, so tasks that start together agree.
+    with suppress(OSError, ValueError):
+        marker = msgspec.json.decode((folder / "campaign.json").read_bytes(), type=dict)
+        if marker.keys() == {"format_version"} or marker.keys() >= {"format_version", "job_name"}:
+            return None
+    return next((name for name in ("campaign.json", *names) if name in present), None)
+
+
+def close_to_others(folder: Path) -> None:
+    """Release 0.1.0 left these as the umask made them."""
+    privacy.close(*(folder / name for name in ("campaign.json", "runs", "verify", "follow-up")))
 
 
 def check_format(folder: Path) -> None:
@@ -150,12 +172,18 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def write_run(folder: Path, run: RunRecord) -> None:
-    run_folder(folder, run.name).mkdir(parents=True, exist_ok=True)
-    atomic.write_bytes(run_folder(folder, run.name) / "run.json", msgspec.json.encode(run))
+    privacy.make_folder(folder / "runs")
+    run_folder(folder, run.name).mkdir(exist_ok=True)
+    privacy.write(run_folder(folder, run.name) / "run.json", msgspec.json.encode(run))
 
 
 def read_runs(folder: Path) -> list[RunRecord]:
     check_format(folder)
+    if is_campaign(folder) and not os.access(folder / "runs", os.R_OK | os.X_OK):
+        raise RankscopeError(
+            f"{folder}: only its owner can read the runs, which hold commands and their output. "
+            f"Give {folder / 'store.h5'} instead, which `rankscope report` leaves there."
+        )
     runs = []
     for path in folder.glob("runs/*/run.json"):
         try:

@@ -9,7 +9,7 @@ import os
 import time
 from pathlib import Path
 
-from rankscope._pipeline.campaign import driver, inherited, processes, scripts, slurm
+from rankscope._pipeline.campaign import driver, inherited, privacy, processes, scripts, slurm
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope.errors import RankscopeError
@@ -23,6 +23,11 @@ _PAUSE_S = 20
 
 def log(folder: Path) -> Path:
     return folder / "follow-up" / "job.log"
+
+
+def _make_log(folder: Path) -> None:
+    privacy.make_folder(log(folder).parent)
+    privacy.create(log(folder))
 
 
 def is_too_big_for_a_login_node(folder: Path) -> bool:
@@ -50,14 +55,14 @@ def advance(folder: Path, plan: Plan) -> list[RunRecord]:
 
 
 def start_here(folder: Path) -> str:
-    log(folder).parent.mkdir(exist_ok=True)
+    _make_log(folder)
     command = scripts.follow_up_command(folder)
     return processes.start(command, log(folder), inherited.outside_any_job())
 
 
 def submit(folder: Path, plan: Plan) -> str:
     """Submit a follow-up behind the runs' jobs, in the place of any that is waiting."""
-    log(folder).parent.mkdir(exist_ok=True)
+    _make_log(folder)
     name = scripts.follow_up_name(plan)
     while True:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._pipeline.campaign import programs
+from rankscope._pipeline.campaign import harmless, programs
 from rankscope._pipeline.campaign.attempt import Attempt
 from rankscope._pipeline.capture import provenance
 
@@ -66,6 +66,7 @@ def _commit(workdir: Path) -> str | None:
 class _Fact(msgspec.Struct):
     file: str | None = None
     digest: str = ""
+    path: str | None = None
     modified_ns: int = 0
     pid: int | None = None
     words: list[str] = []
@@ -79,6 +80,8 @@ class _Fact(msgspec.Struct):
 class Origin:
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each, which is empty for one that was named and not there."""
+    paths: dict[str, str] = field(default_factory=dict)
+    """The same digests, by where each file lay."""
     edited_ns: int = 0
     """When the newest of them was written."""
     commit: str | None = None
@@ -100,12 +103,29 @@ def read(*folders: Path) -> Origin:
         if fact.file and fact.file not in found.files:
             found.files[fact.file] = fact.digest
             found.edited_ns = max(found.edited_ns, fact.modified_ns)
+        if fact.path:
+            found.paths.setdefault(fact.path, fact.digest)
         if fact.pid:
             found.words.setdefault(fact.pid, fact.words)
         for name in ("commit", "call", "overrides", "raised"):
             if getattr(found, name) is None:
                 setattr(found, name, getattr(fact, name))
     return found
+
+
+class EditWatch:
+    """Tells whether runs that are to be compared read the same code."""
+
+    def __init__(self) -> None:
+        self._digests: dict[str, str] = {}
+
+    def edited(self, *folders: Path) -> str | None:
+        """The name of a file that has changed between any two `ranks/` given so far."""
+        for ranks in folders:
+            for path, digest in read(ranks).paths.items():
+                if self._digests.setdefault(path, digest) != digest:
+                    return harmless.file_name(path)
+        return None
 
 
 def _facts(log: Path) -> list[_Fact]:

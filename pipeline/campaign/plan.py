@@ -3,13 +3,12 @@
 import hashlib
 import itertools
 import math
-import re
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from rankscope._base import atomic
-from rankscope._pipeline.campaign import placeholders, programs
+from rankscope._pipeline.campaign import labels, placeholders, privacy, programs
 from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
@@ -17,6 +16,7 @@ from rankscope._pipeline.campaign.folder import (
     is_campaign,
     run_folder,
 )
+from rankscope._pipeline.campaign.job_script import JobScript
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import Campaign
 from rankscope._pipeline.campaign.values import Section
@@ -39,6 +39,8 @@ class Plan(Section):
     """Shared by all the campaign's jobs, by which any later shell finds them."""
     verifies: bool = False
     """Its runs are the trials of `verify`, which lays them out one by one."""
+    job_script: JobScript | None = None
+    """Set where the command is a batch script."""
 
     @property
     def is_local(self) -> bool:
@@ -98,12 +100,14 @@ def job_name_for(folder: Path) -> str:
 
 
 def save(folder: Path, plan: Plan) -> None:
-    atomic.write_bytes(folder / "campaign.json", plan.model_dump_json(indent=2).encode())
+    privacy.write(folder / "campaign.json", plan.model_dump_json(indent=2).encode())
 
 
 def is_recording(folder: Path) -> bool:
     """`record` leaves a campaign folder with runs and no plan."""
-    return is_campaign(folder) and b'"campaign"' not in (folder / "campaign.json").read_bytes()
+    with suppress(OSError):
+        return is_campaign(folder) and b'"campaign"' not in (folder / "campaign.json").read_bytes()
+    return False
 
 
 def load(folder: Path) -> Plan:
@@ -151,14 +155,14 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
     varied = campaign.matrix.parameters
     mode = campaign.scaling or ("weak" if campaign.batch_size else None)
     points = [dict(zip(varied, row, strict=True)) for row in itertools.product(*varied.values())]
-    for parameters, (ranks, nodes), profiler, repeat in itertools.product(
-        points, plan.sizes, campaign.profilers, range(campaign.repeats)
+    labelled = zip(points, labels.shown(points), strict=True)
+    for (parameters, shown), (ranks, nodes), profiler, repeat in itertools.product(
+        labelled, plan.sizes, campaign.profilers, range(campaign.repeats)
     ):
-        config = ", ".join(f"{name}={value}" for name, value in parameters.items()) or "default"
         samples = campaign.batch_size and campaign.batch_size * (ranks if mode == "weak" else 1)
         run = RunRecord(
-            name=f"{_stem(parameters)}r{ranks}-{profiler}-{repeat}",
-            config=config,
+            name=f"{labels.stem(shown)}r{ranks}-{profiler}-{repeat}",
+            config=labels.config(shown),
             parameters=parameters,
             command=[],
             ranks=ranks,
@@ -178,12 +182,3 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
         )
         runs.append(with_command(folder, plan, run))
     return runs
-
-
-def _stem(parameters: dict[str, str]) -> str:
-    """The parameters as part of a file name. A digest keeps apart those that had to be changed."""
-    typed = "".join(f"{name}={value}-" for name, value in parameters.items())
-    if len(typed) <= 80 and all(re.fullmatch(r"[a-z0-9_.+-]*", v) for v in parameters.values()):
-        return typed
-    readable = re.sub(r"[^A-Za-z0-9_.=-]+", "_", typed)[:60].rstrip("-")
-    return f"{readable}-{hashlib.sha256(repr(parameters).encode()).hexdigest()[:6]}-"

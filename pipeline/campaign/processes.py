@@ -7,13 +7,14 @@ from pathlib import Path
 
 import psutil
 
+from rankscope._pipeline.campaign import privacy
 from rankscope._pipeline.campaign.attempt import Attempt, this_host
 
 _HEARTBEAT_S = 120
 
 
 def start(command: list[str], log: Path, env: Mapping[str, str] | None) -> str:
-    with log.open("ab") as output:
+    with privacy.create(log).open("ab") as output:
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from rankscope._base.wording import named_ranks
+from rankscope._pipeline.campaign import privacy
 from rankscope._pipeline.campaign.attempt import Outcome, failure
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.recorders import WORK_VARIABLE
@@ -71,13 +72,13 @@ def shortfall(
 
 
 def remove_secrets(folder: Path, name: str) -> None:
-    """A profile that cannot be cleaned stays readable by its owner alone."""
+    """Profiles hold the command, and nsys's the environment of the owner's other processes."""
     profiler = PROFILERS[name]
     if profiler.tool and (clean := profiler.tool.without_secrets):
         for path in folder.glob(f"rank*.{profiler.suffix}"):
             with suppress(OSError):
                 clean(path)
-                path.chmod(folder.stat().st_mode & 0o666)
+    privacy.close(*folder.rglob("*"))
 
 
 def size_bytes(folder: Path) -> int | None:

@@ -15,16 +15,25 @@ from pathlib import Path
 
 import psutil
 
-from rankscope._base import atomic
-from rankscope._pipeline.campaign import diagnosis, logs, profiles, programs, redaction
+from rankscope._pipeline.campaign import (
+    diagnosis,
+    logs,
+    origin,
+    privacy,
+    profiles,
+    programs,
+    submitting,
+)
 from rankscope._pipeline.campaign.attempt import Outcome, this_host
 from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
     capture_folder,
+    check_format,
+    close_to_others,
     ranks_folder,
-    read_runs,
     run_folder,
+    users_file_in,
     write_run,
 )
 from rankscope._pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
@@ -32,12 +41,11 @@ from rankscope._pipeline.capture import deploy, wrapped
 from rankscope._pipeline.capture.identity import launched_as
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.capture.submitted import NO_STEP, current_job
 from rankscope._pipeline.readers.rank_record import RankRecord
-from rankscope.errors import RankscopeError
 
 _WAIT_FOR_RANKS_S = 30
-_NO_STEP = 0xFFFFFFF0
-"""Step numbers from here up stand for the batch script or an interactive shell."""
+_OUR_NAMES = ("runs", "capture", "store.h5")
 
 
 def _run_name(tasks: int) -> str:
@@ -50,7 +58,7 @@ def _run_name(tasks: int) -> str:
         return f"{job}-{_birth(os.getpid())}"
     if "OMPI_COMM_WORLD_RANK" in env and (world := env.get("PMIX_NAMESPACE")):
         return f"mpi-{hashlib.sha256(world.encode()).hexdigest()[:8]}"
-    if int(env.get("SLURM_STEP_ID", _NO_STEP)) < _NO_STEP:
+    if int(env.get("SLURM_STEP_ID", NO_STEP)) < NO_STEP:
         return f"{job}.{env['SLURM_STEP_ID']}"
     return f"{job}-{_birth(os.getppid())}"
 
@@ -60,18 +68,17 @@ def _birth(pid: int) -> str:
     return f"{pid}-{psutil.Process(pid).create_time():.0f}"
 
 
-def _program(command: list[str]) -> str:
-    scripts = (word for word in command if word.endswith((".py", ".sh")))
-    return Path(next(scripts, command[0])).name
-
-
-def _config(folder: Path, command: list[str], given: str) -> str:
-    """Another script is another configuration, or the two would be pooled as repeats."""
-    with suppress(RankscopeError):
-        programs = {_program(run.command) for run in read_runs(folder) if run.config == given}
-        if given == "default" and programs - {_program(command)}:
-            return _program(command)
-    return given
+def _claim(folder: Path) -> None:
+    """Every task does this, before it writes anything else."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if name := users_file_in(folder, _OUR_NAMES):
+        raise ValueError(f"it holds {name}, which rankscope did not write")
+    check_format(folder)
+    if not (folder / "campaign.json").exists():
+        marker = json.dumps({"format_version": FORMAT_VERSION}).encode()
+        privacy.write(folder / "campaign.json", marker)
+    privacy.make_folder(folder / "runs")
+    close_to_others(folder)
 
 
 def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRecord:
@@ -79,8 +86,8 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
     as_text = [os.fsencode(word).decode(errors="replace") for word in command]
     run = RunRecord(
         name=_run_name(place.size),
-        config=_config(folder, as_text, config) if place.rank == 0 else config,
-        command=redaction.redacted_command(as_text, env),
+        config=config,
+        command=as_text,
         ranks=place.size,
         nodes=int(env.get("SLURM_STEP_NUM_NODES") or env.get("SLURM_JOB_NUM_NODES") or 1),
         profiler=profiler,
@@ -89,12 +96,11 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
         job_id=env.get("SLURM_JOB_ID"),
         cluster=env.get("SLURM_CLUSTER_NAME"),
     )
+    _claim(folder)
     ranks_folder(folder, run.name).mkdir(parents=True, exist_ok=True)
     deploy.deploy(capture_folder(folder))
     if place.rank == 0:
-        if not (folder / "campaign.json").exists():
-            marker = json.dumps({"format_version": FORMAT_VERSION}).encode()
-            atomic.write_bytes(folder / "campaign.json", marker)
+        origin.note_launch(ranks_folder(folder, run.name), command, Path.cwd())
         write_run(folder, run)
     return run
 
@@ -106,7 +112,10 @@ def wrapping_for(
     style = programs.launch_style(command, here, path)
     # A launcher's ranks cannot be counted beforehand, so the first ones are profiled.
     ranks = chosen or traced_ranks(tasks, cap) or [*range(cap)]
-    return Wrapping(Program(command, here, path, style), PROFILERS[profiler], options, ranks)
+    # sbatch is a compiled program, but what is measured is its job.
+    native = False if Path(command[0]).name == "sbatch" else None
+    program = Program(command, here, path, style, native)
+    return Wrapping(program, PROFILERS[profiler], options, ranks)
 
 
 def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str], dict[str, str]]:
@@ -119,8 +128,11 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
         traced_ranks=wrapping.ranks,
         native=wrapping.native,
         sole_script=wrapping.sole_script,
+        job=current_job(os.environ),
     )
     variables = deploy.environment(capture_folder(folder), settings, os.environ)
+    if run.ranks == 1 and not wrapping.native:
+        variables |= submitting.watching_sbatch(run_folder(folder, run.name))
     if wrapping.placement == "nowhere":
         return command, variables
     # One for each task: their commands may differ, and none may replace a script that is running.
@@ -128,7 +140,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
     script.parent.mkdir(exist_ok=True)
     shell = shutil.which("bash") or "/bin/sh"
     text = wrapping.script(out, shell, staging_dir=None, stops=False, must_run=True)
-    atomic.write_bytes(script, text.encode(errors="surrogateescape"))
+    privacy.write(script, text.encode(errors="surrogateescape"))
     variables |= wrapping.variables(shell, script) | {wrapped.TASK_VARIABLE: wrapped.place_marks()}
     return wrapping.command(command, shell, str(script)), variables
 
@@ -154,7 +166,7 @@ def execute(command: list[str], extra: dict[str, str], wrapper_out: Path | None 
                     process.send_signal(number)
 
     # A terminal, and Slurm in a step, signal every process, and a second signal can do harm.
-    in_step = int(os.environ.get("SLURM_STEP_ID", _NO_STEP)) < _NO_STEP
+    in_step = int(os.environ.get("SLURM_STEP_ID", NO_STEP)) < NO_STEP
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN if in_step else pass_on)

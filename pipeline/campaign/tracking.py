@@ -81,6 +81,7 @@ def hopeless(run: RunRecord, job: slurm.Job) -> Outcome | None:
 def conclude(
     run: RunRecord, outcome: Outcome, attempt: Attempt, plan: Plan, may_retry: bool = True
 ) -> RunRecord:
+    attempt.close_to_others()
     run = run.but(
         elapsed_s=run.elapsed_s + _elapsed_s(outcome, attempt),
         wall_s=outcome.elapsed_s,
@@ -92,8 +93,10 @@ def conclude(
         again = f"{outcome.reason} It will be tried again."
         return run.but(state="pending", reason=again, retried=[*run.retried, outcome.cause])
     earlier = f"Repeated after: {', '.join(run.retried)}." if run.retried else None
-    typed = redaction.secrets_in([*run.command, *plan.site.prologue])
-    secrets = inherited.outside_any_job() | plan.site.env | typed
+    tried = {name: value or "" for name, value in run.changes.get("variables", {}).items()}
+    own = run.parameters | plan.site.env | tried
+    typed = redaction.secrets_in([*run.command, *plan.site.prologue, *own.values()])
+    secrets = inherited.outside_any_job() | own | typed
     reason = " ".join(filter(None, [outcome.reason, earlier])) or None
     return run.but(
         state=outcome.state,

@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import re
-import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -43,7 +42,7 @@ _NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{sysconfig.get_path('stdlib')}/
 
 
 def note(log: Path, **fact: Any) -> None:
-    with suppress(OSError), open(log, "a", opener=_owner_only) as file:  # noqa: PTH123
+    with suppress(OSError), open(log, "a", opener=_owner_only) as file:
         file.write(json.dumps(fact) + "\n")
 
 
@@ -60,7 +59,8 @@ def note_file(log: Path, name: str, path: Path) -> None:
             status = path.stat()
             content = b"%d" % status.st_size if status.st_size > _MOST_BYTES else path.read_bytes()
             digest = hashlib.sha256(content).hexdigest()[:16]
-            note(log, file=name, digest=digest, modified_ns=status.st_mtime_ns)
+            where, modified_ns = str(path.resolve()), status.st_mtime_ns
+            note(log, file=name, digest=digest, path=where, modified_ns=modified_ns)
 
 
 def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]]:

@@ -47,7 +47,7 @@ def adopt() -> None:
     if settings.job is None or job in ("", settings.job):
         return
     if "rankscope" in (script.module_name(), Path(sys.argv[0]).name):
-        os.environ[identity.PARENT_VARIABLE] = "rank"  # The job records itself.
+        identity.announce_rank()  # This job records itself, and its `record` is no run.
         return
     launcher = Path(settings.out_dir).parent
     out = launcher.with_name(_run_name(job)) / "ranks"

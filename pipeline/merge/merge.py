@@ -15,6 +15,7 @@ import msgspec
 from rankscope._base.engine import Engine
 from rankscope._pipeline import readers, store
 from rankscope._pipeline.merge.grouping import plan_runs, with_unique_names
+from rankscope._pipeline.merge.screening import of_an_old_store, screened
 from rankscope._pipeline.merge.sources import Sources, is_hdf5
 from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
 from rankscope._pipeline.readers import registry
@@ -47,11 +48,13 @@ def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = 
         for file in shards.keys() - skipped.keys():
             parts |= _parts_by_source(shards[file])
         plans, notes = plan_runs(sources.units, parts, skipped)
-        plans = [plan for old in stores for plan in _plans_of(old)] + plans
+        plans = [*(plan for old in stores for plan in _plans_of(old)), *map(screened, plans)]
         if not plans:
             raise RankscopeError(_nothing_usable(sources, notes))
         notes += [note for old in stores for note in old.manifest.notes]
-        manifest = Manifest(made_by=_made_by(), inputs=_inputs(sources), notes=notes)
+        manifest = Manifest(
+            made_by=_made_by(), inputs=_inputs(sources), notes=notes, is_screened=True
+        )
         draft = folder / "store.h5"
         write_store(draft, manifest, with_unique_names(plans))
         with draft.open("rb") as written:
@@ -131,7 +134,12 @@ def _read_file(job: tuple[SourceFile, Path]) -> str | None:
     return None
 
 
-def _plans_of(old: Store) -> Iterator[RunPlan]:
+def _plans_of(old: Store) -> list[RunPlan]:
+    plans = list(_stored_plans(old))
+    return plans if old.manifest.is_screened else of_an_old_store(plans)
+
+
+def _stored_plans(old: Store) -> Iterator[RunPlan]:
     parts = read_parts(old.path)
     for run in old.runs:
         with reading(old.path) as file:

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from rankscope._base.wording import named_ranks
 from rankscope._pipeline.store.clocks import Clock
-from rankscope._pipeline.store.matching.collectives import Collective
 from rankscope._pipeline.store.plans import RankParts
-from rankscope._pipeline.store.schema import Capture, Note, RunInfo
+from rankscope._pipeline.store.schema import Capture, Note
 
 
 def gaps(
@@ -60,32 +59,3 @@ def gaps(
 def _was_profiled(capture: Capture) -> bool:
     phases = {timing.phase for timing in capture.timings}
     return bool(capture.trace or capture.reason) or "profiled" in phases or "timed" not in phases
-
-
-def doubts_on_samples(
-    info: RunInfo, ranks: list[RankParts], collectives: list[Collective]
-) -> Iterator[Note]:
-    counts = [
-        [t.samples for t in rank.capture.timings if t.phase == "timed" and t.samples]
-        for rank in ranks
-        if rank.capture
-    ]
-    if len(counts) != info.ranks or not all(counts):
-        return
-    measured = sum(map(max, counts))
-    if info.samples_per_step not in (None, measured):
-        message = (
-            f"the campaign declares {info.samples_per_step:,} samples per step, which scaling "
-            f"uses, but {measured:,} were seen to reach the model"
-        )
-        yield Note("samples_differ", message)
-    in_subgroups = (
-        c.op in ("send", "recv", "send_recv") or 1 < (c.size or 0) < len(counts)
-        for c in collectives
-    )
-    if info.samples_per_step is None and any(in_subgroups):
-        message = (
-            "some ranks communicate apart from the others: if they share a batch, as in tensor or "
-            "pipeline parallelism, samples are counted more than once; declare the batch size"
-        )
-        yield Note("samples_shared", message)

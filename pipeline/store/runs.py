@@ -9,12 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from rankscope._pipeline.store.clocks import Clock, align
-from rankscope._pipeline.store.gaps import doubts_on_samples, gaps
+from rankscope._pipeline.store.gaps import gaps
 from rankscope._pipeline.store.matching.collectives import Collective, match
 from rankscope._pipeline.store.matching.groups import with_groups
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.plans import RankParts, RunPlan, ranks_of
 from rankscope._pipeline.store.probes import tightened
+from rankscope._pipeline.store.samples import doubts_on_samples, sharing_in
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     NONE,
@@ -40,9 +41,10 @@ def describe(
     clock_of, collectives, notes = _matched(own, _clock_numbers(ranks), world_size)
     middles, captures = _middles(ranks, clock_of), {rank.number: rank.capture for rank in ranks}
     clocks = tightened(align(collectives, clock_of, middles), captures, middles)
+    sharing = sharing_in(ranks, world_size, collectives)
     missing = [
         *gaps(ranks, world_size, clocks, clock_of),
-        *doubts_on_samples(plan.info, ranks, collectives),
+        *doubts_on_samples(plan.info, ranks, sharing),
     ]
     notes = [*plan.info.notes, *missing, *notes]
     size = plan.info.ranks or world_size
@@ -50,7 +52,8 @@ def describe(
         size = max(size, world_size)  # It started ranks of its own, and they are what was measured.
     info = replace(_with_output(plan), ranks=size, notes=notes)
     return info, {
-        "ranks": _rank_table(ranks, world_size, clocks, clock_of),
+        "ranks": _rank_table(ranks, world_size, clocks, clock_of)
+        | _columns([(sharing.replicas.get(rank.number),) for rank in ranks], replica=int),
         **_step_tables(ranks),
         **_collective_tables(collectives, clocks, clock_of),
     }

@@ -295,6 +295,11 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     repeat: int = 0
     parameters: dict[str, str] = {}
     command: list[str] = []
+    """With `***` for each value that is not known to be harmless."""
+    version: str | None = None
+    """A digest of the user's code, as the run read it."""
+    commit: str | None = None
+    """Of git, in the working folder."""
     ranks: int | None = None
     nodes: int | None = None
     mode: str | None = None
@@ -332,3 +337,5 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A digest of the sources, their files and their run records."""
     notes: list[Note] = []
     """Of files that belong to no run."""
+    is_screened: bool = False
+    """It holds only what may be passed on, unlike a store of release 0.1.0."""

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.plans import RunPlan
 from rankscope._pipeline.store.runs import describe
-from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest
+from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest, Part
 
 
 def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> None:
@@ -27,7 +28,11 @@ def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> Non
                         calls[key] = hdf.read_document(source[placed.group], "calls", list[Call])
                         if key not in numbers:
                             numbers[key] = len(numbers)
-                            source.copy(placed.group, parts, str(numbers[key]))
+                            _copy(
+                                source[placed.group],
+                                parts.create_group(str(numbers[key])),
+                                placed.part,
+                            )
             info, tables = describe(plan, calls)
             rows = [(p.rank, numbers[p.file, p.group], p.base_ns) for p in plan.parts]
             columns = np.array(rows, np.int64).reshape(-1, 3).T
@@ -37,3 +42,10 @@ def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> Non
             hdf.write_document(run, "info", info)
             for name, table in tables.items():
                 hdf.write_table(run, name, table)
+
+
+def _copy(source: h5py.Group, target: h5py.Group, part: Part) -> None:
+    """`info` is written anew, since the merge may have taken text out of it."""
+    for name in sorted(source.keys() - {"info"}):
+        source.copy(name, target)
+    hdf.write_document(target, "info", part)

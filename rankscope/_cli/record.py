@@ -18,20 +18,20 @@ def record(
     profiled_ranks: options.ProfiledRanks = None,
     profiler_options: options.ProfilerOptions = None,
     config: Annotated[
-        str, Option(metavar="LABEL", help="Runs with the same label are compared by size.")
+        str, Option(metavar="LABEL", help="Names the runs, and lets numbers follow the size.")
     ] = "default",
     max_traced_ranks: Annotated[int, Option(min=1, help="The rest are timed only.")] = 64,
 ) -> None:
     """Profile a command inside your own job script.
 
-    It runs to its end, with its own status.
+    It runs to its end, with its own status. Each job that it submits becomes a run.
 
     \b
     srun rankscope record --out DIR -- python train.py
     rankscope report DIR --out DIR/report
     """
     from rankscope._cli.quantities import parsed
-    from rankscope._pipeline.campaign import profiler_values, recording
+    from rankscope._pipeline.campaign import profiler_values, recorded, recording
     from rankscope._pipeline.campaign.folder import ranks_folder
 
     parsed("--profiler", profiler_values.known, profiler)
@@ -54,7 +54,7 @@ def record(
     try:
         run = recording.begin(folder, command, wrapping.profiler.name, config)
         words, variables = recording.prepare(folder, run, wrapping)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RankscopeError) as error:
         warn(f"the command runs unprofiled, because --out {out} cannot be used ({error}).")
         run = None
     wrapper_out = ranks_folder(folder, run.name) if run and words != command else None
@@ -68,8 +68,11 @@ def record(
     except OSError as error:
         warn(f"the run's record in {out} could not be finished ({error.strerror}).")
     else:
-        if outcome:
+        if run and outcome:
             shown = shlex.quote(str(out))
             hint = f"For the report: rankscope report {shown} --out {shown}/report"
-            say(f"rankscope: {outcome.reason if outcome.cause else hint}")
+            if recorded.has_submitted(folder, run.name):
+                say(f"rankscope: Each submitted job becomes a run when it starts. {hint}")
+            else:
+                say(f"rankscope: {outcome.reason if outcome.cause else hint}")
     raise typer.Exit(status)

@@ -56,12 +56,11 @@ def status(
 
 
 def _current(folder: Path) -> "list[RunRecord]":
-    from rankscope._pipeline.campaign import driver, plan, tracking
-    from rankscope._pipeline.campaign.folder import read_runs
+    from rankscope._pipeline.campaign import driver, plan, recorded, tracking
     from rankscope._pipeline.verifying import verification
 
     if plan.is_recording(folder):
-        return read_runs(folder)
+        return recorded.runs_of(folder)
     saved = plan.load(folder)
     trials = verification.unfinished(folder)
     if os.access(folder, os.W_OK):

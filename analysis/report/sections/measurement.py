@@ -21,6 +21,12 @@ _RUN_COLUMNS: dict[str, Column] = {
     "clock_error_us": ("Clock error", duration),
     "reason": ("Remark", str),
 }
+_ORIGIN_COLUMNS: dict[str, Column] = {
+    "config": ("Configuration", str),
+    "command": ("Command", str),
+    "version": ("Version of the code", str),
+    "commit": ("Git commit", str),
+}
 _NOTE_COLUMNS: dict[str, Column] = {
     "level": ("Level", str),
     "run": ("Run", str),
@@ -35,6 +41,10 @@ _OVERHEAD = "Profiler overhead is the share of a profiled step that the profiler
 _UNKNOWN_OVERHEAD = (
     "The profiler's overhead is unknown: that takes steps timed with and without it. "
     "It inflates the host's time most."
+)
+_ORIGIN = (
+    "Runs are compared only if they ran the same command and the same code. A value that is not "
+    "known to be harmless is shown as ***, or by its place in a sweep, as in value2."
 )
 _CLOCKS = "Clock offsets between hosts are corrected, to within the clock error."
 
@@ -54,6 +64,8 @@ def measurement(results: Results) -> Section:
     texts = [*failures(results), *doubts(results)] or [_CLEAN]
     blocks: list[Block] = [*map(Lead, texts), *([Paragraph(method)] if method else [])]
     blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
+    if len(origins := runs.dropna(subset="command").drop_duplicates(list(_ORIGIN_COLUMNS))):
+        blocks += [Paragraph(_ORIGIN), grid(origins, _ORIGIN_COLUMNS, most_rows=500)]
     blocks += [
         Output(f"Last lines of {run.info.name}", run.info.last_lines)
         for run in results.store.runs
@@ -114,7 +126,6 @@ def doubts(results: Results) -> Iterator[str]:
 
 
 def _setting(results: Results) -> Iterator[Paragraph]:
-    """The command is left out: reports get passed around, and commands can hold tokens."""
     facts = list(results.tables["ranks"]["device_name"].dropna().unique())
     for run in results.store.runs:
         parts = (part for rank in run.ranks()[:1] for part in rank.infos())

@@ -1,0 +1,145 @@
+"""The runs of a folder, with the jobs that recorded commands submitted in the place of those."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from rankscope._pipeline.campaign import diagnosis, labels, origin
+from rankscope._pipeline.campaign.attempt import Outcome, failure
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs, run_folder
+from rankscope._pipeline.capture.submitted import JOB_FILE
+from rankscope._pipeline.readers.rank_record import RankRecord
+
+SUBMITTED = "submitted"
+"""A file in the folder of a run whose command has called sbatch."""
+
+_SILENT_S = 600
+"""Nobody sees a submitted job being killed, but one that takes steps keeps touching a file."""
+_STOPPED = "The job was stopped after steps had been timed."
+_ONLY_TIMED = "{} cannot follow into a submitted job, which was only timed. Put `record` inside it."
+
+
+class _Job(msgspec.Struct, frozen=True):
+    launcher: str
+    job: str
+    profiler: str
+    tasks: int
+    nodes: int
+    job_id: str | None
+    cluster: str | None
+
+
+def runs_of(folder: Path) -> list[RunRecord]:
+    started, jobs = {run.name: run for run in read_runs(folder)}, _jobs(folder)
+    launchers = {job.launcher for job in jobs.values()}
+    launchers |= {name for name in started if (run_folder(folder, name) / SUBMITTED).exists()}
+    runs = [run for name, run in started.items() if name not in launchers or _trains(folder, name)]
+    # Beside its training, a job may run any number of helpers in Python.
+    training = {job.job for name, job in jobs.items() if _trains(folder, name)}
+    for name, job in jobs.items():
+        is_helper = job.job in training or name in launchers or _is_a_snippet(folder, name)
+        if name not in started and (not is_helper or _trains(folder, name)):
+            first = name
+            while first in jobs and jobs[first].launcher != first:
+                first = jobs[first].launcher
+            runs.append(_run_of(folder, name, job, started.get(first)))
+    return runs
+
+
+def has_submitted(folder: Path, name: str) -> bool:
+    """Whether the run's command did that, and took no steps of its own."""
+    named = (run_folder(folder, name) / SUBMITTED).exists()
+    named = named or any(job.launcher == name for job in _jobs(folder).values())
+    return named and not _trains(folder, name)
+
+
+def _jobs(folder: Path) -> dict[str, _Job]:
+    jobs = {}
+    for path in sorted(folder.glob(f"runs/*/{JOB_FILE}")):
+        with suppress(OSError, ValueError):
+            jobs[path.parent.name] = msgspec.json.decode(path.read_bytes(), type=_Job)
+    return jobs
+
+
+def _trains(folder: Path, name: str) -> bool:
+    """A launcher has no steps, ranks or profile. Only its whole run is timed."""
+    ranks = ranks_folder(folder, name)
+    return any(
+        record.world_size or record.step_source not in (None, "whole")
+        for record in diagnosis.read_records(ranks)
+    )
+
+
+def _is_a_snippet(folder: Path, name: str) -> bool:
+    commands = origin.read(ranks_folder(folder, name)).words.values()
+    return bool(commands) and all("-c" in words[:2] for words in commands)
+
+
+def _run_of(folder: Path, name: str, job: _Job, launcher: RunRecord | None) -> RunRecord:
+    out = ranks_folder(folder, name)
+    records, own = diagnosis.read_records(out), origin.read(out)
+    ranks = max([job.tasks, *(record.world_size or record.rank + 1 for record in records)])
+    command = launcher.command if launcher else []
+    if own.overrides is not None:
+        command = [*_without_overrides(command), *own.overrides]
+    run = RunRecord(
+        name=name,
+        config=launcher.config if launcher else labels.DEFAULT,
+        command=command,
+        ranks=ranks,
+        nodes=len({record.host for record in records}) if len(records) == ranks else job.nodes,
+        profiler=job.profiler,
+        repeat=0,
+        state="running",
+        job_id=job.job_id,
+        cluster=job.cluster,
+        launcher=job.launcher,
+    )
+    if not (outcome := _outcome(out, records, ranks, own.raised)):
+        return run
+    reason = outcome.reason
+    if launcher and launcher.profiler != job.profiler:
+        reason = reason or _ONLY_TIMED.format(launcher.profiler)
+    return run.but(state=outcome.state, cause=outcome.cause, reason=reason)
+
+
+def _without_overrides(command: list[str]) -> list[str]:
+    """Of a sweep of Hydra's. Before the script, `-m` and `=` mean something else."""
+    start = next((at + 1 for at, word in enumerate(command) if word.endswith(".py")), None)
+    start = start or (3 if command[1:2] == ["-m"] else 1)
+    own = (word for word in command[start:] if word not in ("-m", "--multirun"))
+    return [*command[:start], *(word for word in own if "=" not in word or word[0] == "-")]
+
+
+def _outcome(
+    out: Path, records: list[RankRecord], ranks: int, raised: str | None
+) -> Outcome | None:
+    """None while the job may still be measuring."""
+    crashed = next((record for record in records if record.outcome == "crashed"), None)
+    if crashed or raised:
+        said = crashed.reason if crashed else f"The script raised {raised}."
+        return failure(
+            "crash", f"Rank {crashed.rank if crashed else 0} failed. {said or ''}".strip()
+        )
+    measured = diagnosis.of_records(records, ranks)
+    if records and all(record.outcome != "running" for record in records) and len(records) == ranks:
+        return measured
+    phases = [{step.phase for step in record.steps} for record in records]
+    is_timed = not measured.cause and all(own & {"timed", "profiled"} for own in phases)
+    if is_timed and any(record.trace for record in records):
+        return measured
+    if time.time() - _last_written(out) < _SILENT_S:
+        return None
+    if is_timed:
+        return Outcome(state="completed", reason=_STOPPED)
+    return failure("lost", "The job was killed, or is stuck, before all ranks had timed steps.")
+
+
+def _last_written(out: Path) -> float:
+    times = [0.0]
+    for path in (out, *out.glob("*")):
+        with suppress(OSError):
+            times.append(path.stat().st_mtime)
+    return max(times)

@@ -1,0 +1,75 @@
+"""The runs of a campaign as a store may tell of them: kept apart by origin, and harmless."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rankscope._pipeline.campaign import diagnosis, excerpts, harmless, labels, origin, recorded
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._pipeline.capture import provenance
+from rankscope._pipeline.merge.variants import Ran, kept_apart
+from rankscope._pipeline.store.schema import RunInfo
+
+_OF_A_TRIAL = re.compile(r"(?:^|/)(\d{3})-")
+
+
+def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
+    """Each with the name of its folder."""
+    records = recorded.runs_of(folder)
+    infos = publishable([_ran(folder, record) for record in records])
+    pairs = zip((record.name for record in records), infos, strict=True)
+    return sorted(pairs, key=lambda pair: (pair[1].config, pair[1].ranks))
+
+
+def publishable(runs: Sequence[Ran]) -> list[RunInfo]:
+    """Of one campaign."""
+    typed = [run.info for run in runs]
+    configs = list(dict.fromkeys(info.config for info in typed))
+    for run, names in zip(runs, labels.in_reports(typed), strict=True):
+        info = run.info
+        # A folder of `verify` names its runs and configurations after trials.
+        if ": " in info.config and info.where and (number := _OF_A_TRIAL.search(info.name)):
+            names = names._replace(name=number[1], config=f"trial {configs.index(info.config)}")
+        run.info = replace(info, **names._asdict())
+    renamed = {
+        a.name: b.info.name for a, b in zip(typed, runs, strict=True) if a.name != b.info.name
+    }
+    return [_without_free_text(info, renamed) for info in kept_apart(runs)]
+
+
+def _without_free_text(info: RunInfo, renamed: dict[str, str]) -> RunInfo:
+    reason = info.reason
+    if reason and info.cause == "pilot":
+        for old, new in renamed.items():
+            reason = reason.replace(f" {old.rpartition('/')[2]} ", f" {new} ")
+    return replace(
+        info,
+        command=harmless.command(info.command),
+        reason=excerpts.of_reason(reason),
+        last_lines=excerpts.of_output(info.last_lines),
+    )
+
+
+def _ran(folder: Path, record: RunRecord) -> Ran:
+    ranks = ranks_folder(folder, record.name)
+    submitter = [ranks_folder(folder, record.launcher)] if record.launcher else []
+    found = origin.read(ranks, *submitter)
+    run = Ran(msgspec.convert(record, RunInfo, from_attributes=True), found)
+    with suppress(OSError):
+        run.began_ns = (ranks / "rank0.record.json").stat().st_mtime_ns
+        run.began_ns -= int((record.wall_s or 0) * 1e9)
+    with suppress(OSError):
+        run.began_ns = min(
+            [log.stat().st_mtime_ns for log in ranks.glob(f"{provenance.PREFIX}*")],
+            default=run.began_ns,
+        )
+    if record.where is None and found.overrides is None:
+        first = None if found.call else diagnosis.read_record(ranks / "rank0.record.json")
+        words = found.words.get(first.pid, []) if first else []
+        # The ranks of mp.spawn are told only how to reach their parent.
+        run.details = found.call or (words if "--multiprocessing-fork" not in words else None)
+    return run

@@ -1,0 +1,129 @@
+"""Whether two recorded commands are the same, apart from the size, the rendezvous and job ids."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from rankscope._pipeline.capture.provenance import SCRIPTS
+from rankscope._pipeline.store.schema import RunInfo
+
+PROGRAM = "program"
+
+_LAUNCHER = re.compile(
+    r"python[\d.]*|torchrun|accelerate|launch|deepspeed|horovodrun|mpirun|mpiexec|srun|sbatch"
+    r"|torch\.distributed\.(run|launch)|accelerate\.commands\.launch"
+)
+# Names are matched with `_` for `-`, and without their dashes.
+_LAUNCH_FLAG = re.compile(r"[umW]|standalone|multi_gpu|use_env|parsable|wait|oversubscribe")
+_LAUNCH_OPTION = re.compile(
+    r"[nNHJoeta]|np|ppn|nnodes|nproc(_per_node)?|nodes|nodelist|ntasks(_per_node)?|gres"
+    r"|gpus(_per_node)?|gpu_ids|num_(gpus|nodes|proc|processes|machines)|hosts?|rdzv_\w+"
+    r"|job_name|output|error|time|array"
+)
+_SIZE = re.compile(
+    r"(n|n_|num_?)?(gpus?|nodes?|devices?|procs?|processes|ranks|tasks|machines)(_per_node)?"
+    r"|world_size|gpu_ids|np"
+)
+_RENDEZVOUS = re.compile(
+    r"(master|main_process|head|rdzv|dist|distributed|init|coordinator)_?"
+    r"(addr|address|port|ip|host|url|endpoint|id|method|init_method)"
+    r"|port|(slurm_)?job_?id|(local|node|machine)_rank|hostfile"
+)
+_TAKES_A_JOB_ID = re.compile(r"(^|_)(id|name|job|run|tag)$")
+_ASSIGNMENT = re.compile(r"[-+~]{0,2}([\w./@-]+)=(.*)", re.DOTALL)
+_OPTION = re.compile(r"--?([A-Za-z][\w.-]*)")
+_POSITION = re.compile(r"arg\d+")
+
+
+@dataclass(frozen=True)
+class Command:
+    values: dict[str, str]
+    """By the name of an option, or as `arg1` and so on by position."""
+    run: RunInfo
+
+    def differences(self, other: "Command") -> list[str]:
+        names = {**self.values, **other.values}
+        unequal = (name for name in names if self.values.get(name) != other.values.get(name))
+        return [name for name in unequal if not self._follows_the_job(other, name)]
+
+    def _follows_the_job(self, other: "Command", name: str) -> bool:
+        both, word = (self, other), name.rpartition(".")[2].replace("-", "_").lower()
+        if _RENDEZVOUS.fullmatch(word):
+            return True
+        given = [command for command in both if name in command.values]
+        is_size = _SIZE.fullmatch(word) or (_POSITION.fullmatch(name) and len(given) == 2)
+        if is_size and set.intersection(*(command._sizes_in(name) for command in given)):
+            return True
+        return self._without_job_id(name) == other._without_job_id(name)
+
+    def _sizes_in(self, name: str) -> set[str]:
+        """Which of its run's sizes the value states, as a number or as a list of devices."""
+        text, ranks, nodes = self.values[name], self.run.ranks or 1, self.run.nodes or 1
+        sizes = {"ranks": ranks, "nodes": nodes, "ranks on a node": ranks // nodes}
+        is_list = "," in text or (text.strip("[]") == "0" and not _POSITION.fullmatch(name))
+        stated = str(text.count(",") + 1) if is_list else text
+        return {kind for kind, size in sizes.items() if stated == str(size)}
+
+    def _without_job_id(self, name: str) -> str | None:
+        text, job = self.values.get(name), self.run.job_id
+        if not text or not job:
+            return text
+        # On a new cluster, a job's id is a small number like any other.
+        if text == job and len(job) < 5 and not _TAKES_A_JOB_ID.search(name.replace("-", "_")):
+            return text
+        return re.sub(rf"(?<!\d)(?<!\d\.){re.escape(job)}(?!\.?\d)", "\0", text)
+
+
+def parsed(words: list[str], run: RunInfo) -> Command:
+    start, values = _start_of_program(words), dict[str, str]()
+    _add(_without_launch(words[:start]), values, "launch")
+    if start < len(words):
+        values[PROGRAM] = PurePath(words[start]).name
+    _add(words[start + 1 :], values, "arg")
+    return Command(values, run)
+
+
+def _start_of_program(words: list[str]) -> int:
+    for at, word in enumerate(words):
+        is_module = words[at - 1 : at] == ["-m"] and not _LAUNCHER.fullmatch(word)
+        if is_module or (word.endswith(SCRIPTS) and not word.startswith("-")):
+            return at
+    for at, word in enumerate(words):
+        may_be_a_value = at > 0 and _OPTION.fullmatch(words[at - 1]) and "/" not in word
+        if not (word[:1] == "-" or may_be_a_value or _LAUNCHER.fullmatch(PurePath(word).name)):
+            return at
+    return len(words)
+
+
+def _without_launch(words: list[str]) -> list[str]:
+    """A launcher's own words only set the size, so `torchrun x.py` is the same as `python x.py`."""
+    kept, is_value = [], False
+    for word in words:
+        name = re.sub(r"^(-[nN])\d+$", r"\1=", word).partition("=")[0].lstrip("-").replace("-", "_")
+        if is_value and not word.startswith("-"):
+            is_value = False
+        elif word.startswith("-") and _LAUNCH_OPTION.fullmatch(name):
+            is_value = word.lstrip("-").replace("-", "_") == name
+        elif not (_LAUNCH_FLAG if word[:1] == "-" else _LAUNCHER).fullmatch(
+            name if word[:1] == "-" else PurePath(word).name
+        ):
+            kept.append(word)
+    return kept
+
+
+def _add(words: list[str], values: dict[str, str], position: str) -> None:
+    pairs: list[list[str]] = []
+    awaits_value, count = False, 0
+    for word in words:
+        if assigned := _ASSIGNMENT.fullmatch(word):
+            pairs.append([assigned[1], assigned[2]])
+        elif option := _OPTION.fullmatch(word):
+            pairs.append([option[1], "on"])
+        elif awaits_value:
+            pairs[-1][1] = word
+        else:
+            count += 1
+            pairs.append([f"{position}{count}", word])
+        awaits_value = _OPTION.fullmatch(word) is not None
+    for name, value in pairs:
+        values[name] = f"{values[name]},{value}" if name in values else value
