@@ -12,15 +12,23 @@ import msgspec
 from rankscope._base.wording import named_ranks
 from rankscope._pipeline.campaign import logs, profiles
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
+from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
 
-Stop = Literal["timeout", "hang", "no_capture", "mpi_refused", "cancelled"]
+Stop = Literal[
+    "timeout", "hang", "no_capture", "mpi_refused", "unsafe_write", "disk_full", "cancelled"
+]
 """Why the supervisor ended a run."""
 
 MACHINE_FAULTS = ("node_failure", "preempted")
 
 CANCELLED = Outcome(state="cancelled", cause="cancelled", reason="The run was cancelled.")
 _TIMEOUT = failure("timeout", "The run reached its time limit. Raise `time`, or shorten `window`.")
+_DISK_FULL = failure(
+    "disk_full",
+    "The disk or the quota of the campaign's folder is full. It also takes what the script saves. "
+    "Make room, or choose an --out on a larger file system.",
+)
 _NODE_FAILURE = failure("node_failure", "A node of the job failed.")
 _BY_SLURM_STATE = {
     "TIMEOUT": _TIMEOUT,
@@ -78,9 +86,14 @@ def all_stopped(records: Iterable[RankRecord], ranks: int) -> bool:
     return {record.rank for record in records if record.outcome == "stopped"} >= set(range(ranks))
 
 
+def _words_of_slurm(attempt: Attempt) -> str:
+    """A script's own srun writes to the launcher's log."""
+    return logs.tail(attempt.job_log) + logs.tail(attempt.logs / "launcher.log")
+
+
 def mpi_was_refused(attempt: Attempt) -> bool:
     """The ranks would then wait in MPI_Init until the time limit."""
-    return _REFUSED_BY_PMI in logs.tail(attempt.job_log)
+    return _REFUSED_BY_PMI in _words_of_slurm(attempt)
 
 
 def _all_ended(records: list[RankRecord], ranks: int) -> bool:
@@ -115,14 +128,23 @@ def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> O
     if ranks > 1 and sizes == {None} and not native:
         alone = f"The {ranks} ranks never joined a process group, and ran as separate copies."
         if any(record.step_source == "optimizer" for record in records):
-            remedy = "Call init_process_group() or hvd.init(), or run on one rank."
+            remedy = (
+                "Call init_process_group() or hvd.init(), or run on one rank. With Lightning, "
+                "leave `devices` at its default or give --ranks-per-node 1."
+            )
             return failure("world_size", f"{alone} {remedy}")
         notes.insert(0, alone)
     return Outcome(state="completed", reason=" ".join(notes[:1]) or None)
 
 
 def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
-    order = attempt.order()
+    order, sources = attempt.order(), {record.step_source for record in records}
+    if (attempt.folder / "submitted").exists() and sources <= {None, "whole"}:
+        return failure(
+            "no_steps",
+            "The command submitted a job and took no step itself. To measure that job, put "
+            "`rankscope record --out profile --` before the command.",
+        )
     outcome = of_records(records, order.ranks, order.native)
     chosen = order.profiled_ranks or range(order.ranks)
     if outcome.cause:
@@ -134,6 +156,10 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     """The supervisor's verdict. `status` is the launch script's."""
     order, records = attempt.order(), read_records(attempt.ranks)
     crashed = [record.rank for record in records if record.outcome == "crashed"]
+    if refusal := Overlay(attempt.folder).refusal():
+        return failure("unsafe_write", f"The run was ended, and nothing was changed: {refusal}")
+    if stop == "disk_full":
+        return _DISK_FULL
     # srun can exit with 0 when its node fails, and a launcher with 1 after the early stop.
     cut_off = _state_in_log(attempt) and not _all_ended(records, order.ranks)
     if all_stopped(records, order.ranks) or (status == 0 and not (stop or crashed or cut_off)):
@@ -147,7 +173,7 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     elif _state_in_log(attempt) == "OUT_OF_MEMORY":
         outcome = _BY_SLURM_STATE["OUT_OF_MEMORY"]
     elif witness := logs.first_to_fail(attempt.logs, crashed):
-        return _with_early_leavers(of_failed_task(witness), records)
+        return _with_refused_write(_with_early_leavers(of_failed_task(witness), records), attempt)
     elif stop:
         outcome = _of_stop(stop, order.patience_s)
     else:
@@ -162,6 +188,18 @@ def _with_early_leavers(outcome: Outcome, records: list[RankRecord]) -> Outcome:
     if not left or len(left) == len(records) or not logs.lost_its_peer(outcome.last_lines or ""):
         return outcome
     reason = f"{outcome.reason} The script had already ended on {named_ranks(left)}."
+    return msgspec.structs.replace(outcome, reason=reason)
+
+
+def _with_refused_write(outcome: Outcome, attempt: Attempt) -> Outcome:
+    """The kernel refuses a write that got past libc, and the program reports it in its own way."""
+    is_protected = Overlay(attempt.folder).settings_file.exists()
+    if not is_protected or "Permission denied" not in (outcome.last_lines or ""):
+        return outcome
+    reason = (
+        f"{outcome.reason} If the script may write that file without rankscope, the write could "
+        "not be diverted and was refused: point it at {run_dir}, or allow it with --writable."
+    )
     return msgspec.structs.replace(outcome, reason=reason)
 
 
@@ -195,7 +233,7 @@ def _with_last_lines(outcome: Outcome, attempt: Attempt) -> Outcome:
 
 
 def _state_in_log(attempt: Attempt) -> str | None:
-    text = logs.tail(attempt.job_log)
+    text = _words_of_slurm(attempt)
     return next((state for state, sign in _STATE_IN_LOG.items() if re.search(sign, text)), None)
 
 

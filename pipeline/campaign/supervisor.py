@@ -14,9 +14,11 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from rankscope._pipeline.campaign import diagnosis, profiles, redaction
+from rankscope._pipeline.campaign import diagnosis, disk, profiles, protected_runs, redaction
 from rankscope._pipeline.campaign.attempt import Attempt, Order
 from rankscope._pipeline.campaign.diagnosis import Stop
+from rankscope._pipeline.protection import sweep
+from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
 
 _LINGER_S = 10
@@ -95,6 +97,10 @@ def _watch(
         with suppress(OSError):  # a file system's hiccup must not end the run
             attempt.claim_file.touch()
             activity.look()
+            if Overlay(attempt.folder).refusal():
+                return "unsafe_write"
+        if disk.is_full(attempt.folder):
+            return "disk_full"
         now = time.monotonic()
         over_at = (over_at or now) if activity.is_over(order.ranks) else None
         if over_at and now - over_at > _LINGER_S:
@@ -129,7 +135,8 @@ def supervise(attempt: Attempt) -> int:
     if not attempt.claim(os.environ["SLURM_JOB_ID"] if in_batch else str(os.getpid())):
         print("rankscope: another job has already taken this run.")
         return 0
-    began = time.monotonic()
+    began, overlay = time.monotonic(), protected_runs.begin(attempt)
+    disk.reserve(attempt.folder)
     launch = subprocess.Popen(
         ["bash", attempt.launch_script],
         stdin=subprocess.DEVNULL,
@@ -142,8 +149,15 @@ def supervise(attempt: Attempt) -> int:
         status = launch.returncode
     finally:
         _end(launch, family)
+    if stop != "cancelled" and disk.is_full(attempt.folder):
+        stop = "disk_full"
+    disk.release(attempt.folder)
+    if overlay and stop == "disk_full":
+        sweep.discard(overlay)
     profiles.remove_secrets(attempt.ranks, attempt.order().profiler)
     outcome = diagnosis.of_attempt(attempt, status, stop)
+    if overlay:
+        protected_runs.end(attempt, overlay, outcome.state == "completed")
     outcome = msgspec.structs.replace(
         outcome,
         elapsed_s=time.monotonic() - began,

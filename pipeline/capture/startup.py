@@ -9,11 +9,12 @@ import sys
 if __name__ == "sitecustomize" and sys.version_info[0] > 2:
     from importlib import import_module, machinery, util
 
-    if sys.hexversion >= 0x03090000 and os.environ.get("RANKSCOPE_CAPTURE"):
-        try:
-            import_module("_rankscope_capture.process").start()
-        except Exception as error:
-            sys.stderr.write("rankscope: capture did not start: " + repr(error) + "\n")
+    for _name, _part in (("RANKSCOPE_PROTECTION", "protected"), ("RANKSCOPE_CAPTURE", "process")):
+        if sys.hexversion >= 0x03090000 and os.environ.get(_name):
+            try:
+                import_module("_rankscope_capture." + _part).start()
+            except Exception as error:
+                sys.stderr.write("rankscope: capture did not start: " + repr(error) + "\n")
 
     # This file hides the environment's own sitecustomize, which must still run.
     _here = os.path.dirname(os.path.abspath(__file__))  # noqa: PTH100, PTH120

@@ -7,7 +7,6 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import typer
@@ -17,10 +16,12 @@ from rankscope._cli.report import publish
 from rankscope._cli.terminal import say, warn
 from rankscope._pipeline.campaign import (
     cost,
+    disk,
     driver,
     follow_up,
     overrides,
     planning,
+    protected_runs,
     scripts,
     slurm,
 )
@@ -28,6 +29,7 @@ from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.documents import Document, Key
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan, expand
+from rankscope._pipeline.protection import build
 from rankscope.errors import RankscopeError
 
 INTERRUPTED = 130
@@ -55,6 +57,8 @@ def start(document: Document, home: Path, out: Path | None, dry_run: bool, detac
         return
     if where != "local":
         check_slurm(plan)
+    if protected_runs.is_protected(plan):
+        build.library()  # Without a compiler, leave no folder behind.
     driver.create(folder, plan)
     say(f"Campaign folder: {folder}")
     carry_on(folder, plan, detach)
@@ -112,7 +116,8 @@ def _print_scripts(folder: Path, plan: Plan, runs: list[RunRecord], where: Where
 
 def carry_on(folder: Path, plan: Plan, detach: bool) -> None:
     where = place(plan, detach)
-    with _interruptible(folder, plan, where):
+    with _naming_a_full_disk(folder), _interruptible(folder, plan, where):
+        protected_runs.deploy(folder, plan)
         if detach:
             _detach(folder, plan)
             return
@@ -164,14 +169,33 @@ def _report(folder: Path, plan: Plan, runs: list[RunRecord]) -> None:
         again = f"rankscope resume {shlex.quote(str(folder))}"
         say(f"\n{len(unfinished)} of {len(runs)} runs did not complete. To repeat them: {again}")
         say("That keeps the command and its environment. To change those, run with a new --out.")
+    written = protected_runs.statement(folder)
     try:
-        publish([folder], folder / "report", after_findings=partial(invitation, folder, plan))
+        with _naming_a_full_disk(folder):
+            publish(
+                [folder],
+                folder / "report",
+                after_findings=lambda found: [*invitation(folder, plan, found), *written],
+            )
     except RankscopeError as error:
         if len(unfinished) < len(runs):
             raise
         warn(f"there is no report: {error}")
     if unfinished:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not disk.is_for_lack_of_room(error):
+            raise
+        raise RankscopeError(
+            f"{folder}: the disk or your quota is full ({error.strerror}). Make room, and carry on "
+            f"with: rankscope resume {shlex.quote(str(folder))}"
+        ) from error
 
 
 @contextmanager

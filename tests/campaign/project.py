@@ -46,6 +46,7 @@ class Project:
             "command": [sys.executable, "solver.py", *words],
             "matrix": {"ranks": [1]},
             "window": SHORT_WINDOW,
+            "writable": ["starts", "saved on SIGTERM"],
         }
         text = yaml.safe_dump(campaign | settings, sort_keys=False)
         (self.folder / "campaign.yaml").write_text(text)

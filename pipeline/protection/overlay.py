@@ -1,0 +1,162 @@
+"""One attempt's overlay: where its writes go, and the settings that tell the library so."""
+
+import os
+import re
+import secrets
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankscope._pipeline.capture.protected import SCRATCH_VARIABLE, SETTINGS_VARIABLE
+
+_SYSTEM = ("/proc", "/sys", "/dev")
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+_NAMES_LOCAL_STORAGE = ("TMPDIR", "SLURM_TMPDIR", "LOCAL_SCRATCH", "LOCALSCRATCH", "LOCALDIR")
+# MPI shares these files with a server in Slurm's own daemon, so a copy would not do.
+_NAMES_PMIX_FOLDER = ("PMIX_DSTORE_21_BASE_PATH", "PMIX_DSTORE_ESH_BASE_PATH")
+
+CONTAINERS = ("apptainer", "singularity", "shifter")
+SUBMITTERS = ("sbatch", "salloc")
+OUT_OF_REACH = (
+    "ssh", "pdsh", "docker", "podman", "podman-hpc", "enroot", "ch-run", "sarus", "systemd-run",
+)  # fmt: skip
+_RELAYS = (
+    "sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout", "nice", "nohup",
+    "setsid", "stdbuf", "taskset", "numactl", "xargs", "make", "srun",
+)  # fmt: skip
+"""Programs that start others, perhaps a container, and reach files only through libc."""
+_HARMLESS = ("/ldconfig", "/ld-linux", "/ld-2.", "/valgrind/", "/vtune")
+"""Parts of the paths of static programs that change no file of the user's."""
+STATIC = (
+    "is statically linked, so its writes cannot be diverted, and this kernel cannot hold them "
+    "back. Use a dynamically linked build, or give --writable / to let the runs write for real."
+)
+
+
+@dataclass(frozen=True)
+class Overlay:
+    attempt: Path
+
+    @property
+    def script(self) -> Path:
+        """Lines for a shell, after which every program that it starts is protected."""
+        return self.attempt / "protect.sh"
+
+    @property
+    def settings_file(self) -> Path:
+        return self.attempt / "protect.settings"
+
+    @property
+    def refusal_file(self) -> Path:
+        return self.attempt / "refused"
+
+    @property
+    def kept(self) -> Path:
+        """What the run wrote, under its absolute paths, once it has ended."""
+        return self.attempt / "files"
+
+    @property
+    def deletions(self) -> Path:
+        return self.attempt / "deleted.txt"
+
+    def settings(self, key: str) -> list[str]:
+        words = os.fsdecode(self.settings_file.read_bytes()).split("\0")
+        return [value for name, value in zip(words[::2], words[1::2], strict=False) if name == key]
+
+    def refusal(self) -> str | None:
+        """Why the run had to end: a sentence that starts with a path."""
+        # NFS remembers that a name was missing, whereas a listing is checked with the server.
+        if self.refusal_file not in self.attempt.iterdir():
+            return None
+        return self.refusal_file.read_text(errors="replace") or None
+
+    def create(
+        self,
+        library: Path,
+        capture: Path,
+        workdir: Path,
+        real: Iterable[Path],
+        staging_dir: str | None = None,
+        fenced: bool = True,
+        also_open: Iterable[Path] = (),
+    ) -> None:
+        """Run this on a node of the job, whose local storage the other nodes are taken to have too.
+
+        `real` are the paths that the run may change. `fenced` adds the kernel's refusal,
+        from which they and the folders of `also_open` are exempt.
+        """
+        name = f".rankscope-{secrets.token_hex(6)}"
+        main, temporary = self.attempt / name, _temporary_folders(staging_dir)
+        for part in ("files", "work"):
+            (main / part).mkdir(parents=True)
+        main.chmod(0o700)
+        # On a node's own disk writes must stay there: they are faster, and each node has its own.
+        device = main.stat().st_dev
+        places = {root: main if root.stat().st_dev == device else root / name for root in temporary}
+        places |= {Path("/"): main} | ({} if workdir in places else {workdir: main})
+        scratch = temporary[0] / name if temporary else main
+        real = [Path(os.path.realpath(path)) for path in (*_SYSTEM, self.attempt, *real)]
+        own = sorted({*places.values(), scratch})
+        places = {root: to for root, to in places.items() if not _is_given_up(root, real)}
+        roots: dict[Path, Path | None] = {**places, **dict.fromkeys([*real, *own])}
+        for path in real:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        lists: dict[str, Iterable[object]] = {
+            "name": [name],
+            "library": [library],
+            "capture": [capture],
+            "refusal": [self.refusal_file],
+            "workdir": [workdir],
+            "temporary": temporary,
+            "own": own,
+            "open": [*(path if path.is_dir() else path.parent for path in real), *own, *also_open],
+            "fence": [""] * fenced,
+            "real_variable": _NAMES_PMIX_FOLDER,
+            "gate": [sys.executable, "-I", "-m", f"{__package__}.gate"],
+            "gated": [*CONTAINERS, *SUBMITTERS, *OUT_OF_REACH],
+            "relay": _RELAYS,
+            "harmless": _HARMLESS,
+            "static": [STATIC],
+        }
+        pairs = [(key, value) for key, values in lists.items() for value in values]
+        for root in sorted(roots, key=lambda root: -len(root.parts)):
+            pairs += [("root", str(root).rstrip("/")), ("folder", roots[root] or "")]
+        self.settings_file.write_bytes(os.fsencode("".join(f"{k}\0{v}\0" for k, v in pairs)))
+        variables = {SETTINGS_VARIABLE: self.settings_file, SCRATCH_VARIABLE: scratch}
+        self.script.write_bytes(os.fsencode(_script(library, variables, self.refusal_file)))
+
+
+def _is_given_up(root: Path, real: list[Path]) -> bool:
+    return any(root.is_relative_to(path) for path in real if str(path) not in _SYSTEM)
+
+
+def _temporary_folders(staging_dir: str | None) -> list[Path]:
+    """The best one for a profiler's files comes first."""
+    named = [os.environ.get(variable, "") for variable in _NAMES_LOCAL_STORAGE]
+    paths = [os.path.expandvars(staging_dir or ""), *named, *_TEMPORARY]
+    usable = [path for path in paths if path[:1] == "/" and os.access(path, os.W_OK | os.X_OK)]
+    return list(dict.fromkeys(Path(os.path.realpath(path)) for path in usable))
+
+
+def can_preload(library: Path) -> bool:
+    """LD_PRELOAD is split at spaces and colons, and has no way to quote them."""
+    return not re.search(r"[\s:$]", str(library))
+
+
+def _script(library: Path, variables: Mapping[str, Path], refusal: Path) -> str:
+    exports = " ".join(f"{name}={shlex.quote(str(path))}" for name, path in variables.items())
+    quoted = shlex.quote(str(library))
+    sentence = shlex.quote(
+        f"{library} protects your files, but does not load in the job. Choose an --out without "
+        "spaces that the job and its container see, on a file system that allows programs."
+    )
+    # The loader only warns of a library that it cannot load.
+    return f"""\
+export {exports} LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}"{quoted}
+if ! grep -qF {library.name} /proc/self/maps; then
+    echo {sentence} >{shlex.quote(str(refusal))}
+    exit 1
+fi
+"""

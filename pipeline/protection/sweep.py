@@ -1,0 +1,125 @@
+"""Clears up after a run: its caches are kept for the next, and its other files become plain ones.
+
+`python -m ...sweep ATTEMPT` does the part of one node: its local storage.
+"""
+
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rankscope._base import atomic
+from rankscope._pipeline.capture import protected
+from rankscope._pipeline.protection.overlay import Overlay
+
+_GONE, _LINK, _MOVED = "/dev/null/gone", "/dev/null/link/", "/dev/null/moved/"
+"""The marks of library/overlay.h."""
+_UNFINISHED = re.compile(r"\.?locks?|.*\.(lock|incomplete|partial|tmp)|\.?tmp.*|__pycache__")
+_LEFT_IN_TMP = re.compile(r"tmp\w{8}|(pymp-|torchelastic_|torchinductor_|torch_|rankscope-).*")
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """Everything below `folder`, each directory after what is in it."""
+    with suppress(OSError):
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+        for path in list(folder.iterdir()):
+            if not path.is_symlink() and path.is_dir():
+                yield from _entries(path)
+            yield path
+
+
+def remove(folder: Path) -> None:
+    for _ in _entries(folder):  # A script may have made its directories read-only.
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark(path: Path) -> str:
+    return os.readlink(path) if path.is_symlink() else ""  # noqa: PTH115
+
+
+def _real(path: Path, upper: Path) -> Path:
+    return "/" / path.relative_to(upper)
+
+
+def _caches(overlay: Overlay) -> set[Path]:
+    """A variable may name a folder that holds much else, such as a scratch file system."""
+    notes = (overlay.attempt / protected.CACHE_NOTES).glob("*")
+    named = {Path(line) for note in notes for line in os.fsdecode(note.read_bytes()).split("\0")}
+    (workdir,) = overlay.settings("workdir")
+    return {
+        cache for cache in named if cache.is_absolute() and not Path(workdir).is_relative_to(cache)
+    }
+
+
+def _keep_caches(upper: Path, caches: set[Path]) -> None:
+    """Add the run's new entries to the real caches. Nothing there is replaced or removed."""
+    for cache in caches:
+        own = upper / cache.relative_to("/")
+        for path in _entries(own):
+            real, mark = _real(path, upper), _mark(path)
+            parts = path.relative_to(own).parts
+            if os.path.lexists(real) or any(map(_UNFINISHED.fullmatch, parts)):
+                continue
+            with suppress(OSError):
+                if mark.startswith(_LINK) or path.is_file():
+                    real.parent.mkdir(parents=True, exist_ok=True)
+                if mark.startswith(_LINK):
+                    real.symlink_to(mark.removeprefix(_LINK))
+                elif path.is_file():
+                    with atomic.replacing(real, durable=False) as draft:
+                        shutil.move(path, draft)
+        remove(own)
+
+
+def _make_plain(upper: Path, temporary: list[Path]) -> list[Path]:
+    """Leave only what the script wrote. Returns the real paths that it deleted or renamed."""
+    for root in temporary:
+        for path in (upper / root.relative_to("/")).glob("*"):
+            if _LEFT_IN_TMP.fullmatch(path.name) and not os.path.lexists(_real(path, upper)):
+                remove(path)
+    deleted = []
+    for path in _entries(upper):
+        mark, mode = _mark(path), path.lstat().st_mode
+        if (mark == _GONE or mode & stat.S_ISVTX) and os.path.lexists(_real(path, upper)):
+            deleted.append(_real(path, upper))
+        if stat.S_ISDIR(mode):
+            with suppress(OSError):
+                path.rmdir()
+        elif not stat.S_ISREG(mode) or path.parent.name == "__pycache__":
+            path.unlink()
+            if mark and mark != _GONE:
+                path.symlink_to(mark.removeprefix(_LINK).removeprefix(_MOVED))
+    return sorted(deleted)
+
+
+def local_storage(overlay: Overlay, completed: bool) -> None:
+    for folder in map(Path, overlay.settings("own")):
+        if folder.parent != overlay.attempt:
+            _keep_caches(folder / "files", _caches(overlay) if completed else set())
+            remove(folder)
+
+
+def shared_storage(overlay: Overlay, completed: bool) -> None:
+    """After a run that did not complete, a cache's entry may be half written."""
+    folder = overlay.attempt / overlay.settings("name")[0]
+    _keep_caches(folder / "files", _caches(overlay) if completed else set())
+    deleted = _make_plain(folder / "files", [*map(Path, overlay.settings("temporary"))])
+    if deleted:
+        overlay.deletions.write_bytes(b"".join(bytes(path) + b"\n" for path in deleted))
+    if any((folder / "files").iterdir()):
+        (folder / "files").rename(overlay.kept)
+    remove(folder)
+
+
+def discard(overlay: Overlay) -> None:
+    """Make room on a full disk, which the script's own saves may have filled."""
+    remove(overlay.attempt / overlay.settings("name")[0])
+
+
+if __name__ == "__main__":
+    local_storage(Overlay(Path(sys.argv[1])), completed=sys.argv[2] == "completed")
