@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -82,8 +82,20 @@ def read_records(ranks: Path) -> list[RankRecord]:
     return sorted((record for record in found if record), key=lambda record: record.rank)
 
 
-def all_stopped(records: Iterable[RankRecord], ranks: int) -> bool:
-    return {record.rank for record in records if record.outcome == "stopped"} >= set(range(ranks))
+def all_stopped(records: Collection[RankRecord], ranks: int) -> bool:
+    """Early, apart from those whose script had ended by then."""
+    ended = {record.rank for record in records if record.outcome in ("stopped", "finished")}
+    return ended >= set(range(ranks)) and any(record.outcome == "stopped" for record in records)
+
+
+def reported(ranks: Path) -> Outcome | None:
+    """Why capture gave up, in its own words. A fault goes before the wait that it caused."""
+    found = []
+    with suppress(OSError):
+        for path in sorted(path for path in ranks.iterdir() if path.suffix == ".failed"):
+            cause, _, reason = path.read_text(errors="replace").partition("\n")
+            found.append(failure(cause, reason.strip()) if reason.strip() else _DISK_FULL)
+    return min(found, key=lambda outcome: outcome.cause == "hang", default=None)
 
 
 def _words_of_slurm(attempt: Attempt) -> str:
@@ -148,7 +160,8 @@ def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
     outcome = of_records(records, order.ranks, order.native)
     chosen = order.profiled_ranks or range(order.ranks)
     if outcome.cause:
-        return outcome
+        said = reported(attempt.ranks)
+        return said if said and said.cause != "hang" else outcome
     return profiles.shortfall(attempt.ranks, order.profiler, chosen, records) or outcome
 
 
@@ -164,6 +177,10 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     cut_off = _state_in_log(attempt) and not _all_ended(records, order.ranks)
     if all_stopped(records, order.ranks) or (status == 0 and not (stop or crashed or cut_off)):
         outcome = _of_results(attempt, records)
+    elif order.stops_early and (said := reported(attempt.ranks)):
+        # A rank that takes no steps, such as a parameter server, never comes to the stop.
+        is_short = said.cause != "hang" or any(r.steps for r in records if r.outcome == "running")
+        outcome = said if is_short or crashed else _of_results(attempt, records)
     elif stop == "cancelled":
         return CANCELLED
     elif mpi_was_refused(attempt):

@@ -14,7 +14,14 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from rankscope._pipeline.campaign import diagnosis, disk, profiles, protected_runs, redaction
+from rankscope._pipeline.campaign import (
+    diagnosis,
+    disk,
+    origin,
+    profiles,
+    protected_runs,
+    redaction,
+)
 from rankscope._pipeline.campaign.attempt import Attempt, Order
 from rankscope._pipeline.campaign.diagnosis import Stop
 from rankscope._pipeline.protection import sweep
@@ -52,11 +59,12 @@ class _Activity:
             return before != self._seen[path]
         return False
 
-    def is_over(self, ranks: int) -> bool:
+    def is_over(self, order: Order) -> bool:
         records = self.records.values()
         crashed = any(record.outcome == "crashed" for record in records)
-        stopped = diagnosis.all_stopped(records, ranks)
-        return crashed or (stopped and not profiles.busy_ranks(self._ranks))
+        gave_up = order.stops_early and diagnosis.reported(self._ranks) is not None
+        stopped = diagnosis.all_stopped(records, order.ranks)
+        return crashed or gave_up or (stopped and not profiles.busy_ranks(self._ranks))
 
 
 def _free_port() -> int:
@@ -102,7 +110,7 @@ def _watch(
         if disk.is_full(attempt.folder):
             return "disk_full"
         now = time.monotonic()
-        over_at = (over_at or now) if activity.is_over(order.ranks) else None
+        over_at = (over_at or now) if activity.is_over(order) else None
         if over_at and now - over_at > _LINGER_S:
             return None
         if diagnosis.mpi_was_refused(attempt):
@@ -113,21 +121,38 @@ def _watch(
 
 def _end(launch: subprocess.Popen[bytes], family: set[psutil.Process]) -> None:
     """torchrun and mpirun put ranks in sessions of their own, so the group is not enough."""
-    for process in [*family]:
+    if launch.poll() is None:
+        family.add(psutil.Process(launch.pid))
+    # A wrapper that saw its child die would go on to its next line, so parents are frozen first.
+    members, steps = sorted(family, key=lambda each: (each.create_time(), each.pid)), []
+    for process in members:
         with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
+            if process.name() == "srun":
+                steps.append(process)
+            else:
+                process.suspend()
+            members += [child for child in process.children() if child not in members]
     # srun must live to pass the end on to the nodes. Ranks get no SIGTERM, on which many save a
     # checkpoint over a good one.
-    if launch.poll() is None and psutil.Process(launch.pid).name() == "srun":
-        launch.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            launch.wait(_KILL_AFTER_S)
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(launch.pid, signal.SIGKILL)
-    for process in family:
+    for process in steps:
+        with suppress(psutil.Error):
+            process.terminate()
+    deadline = time.monotonic() + _KILL_AFTER_S
+    while any(map(_runs, steps)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    # Children first, since the system wakes a stopped group whose parent has died.
+    for process in reversed(members):
         with suppress(psutil.Error):
             process.kill()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(launch.pid, signal.SIGKILL)
     launch.wait()
+
+
+def _runs(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def supervise(attempt: Attempt) -> int:
@@ -136,6 +161,7 @@ def supervise(attempt: Attempt) -> int:
         print("rankscope: another job has already taken this run.")
         return 0
     began, overlay = time.monotonic(), protected_runs.begin(attempt)
+    origin.note_attempt(attempt)
     disk.reserve(attempt.folder)
     launch = subprocess.Popen(
         ["bash", attempt.launch_script],

@@ -2,7 +2,9 @@
 
 `plant` makes the user's files. `play` changes them at random, and prints every result as JSON.
 """
-# ruff: noqa: PTH  (pathlib would tidy the awkward paths)
+# pathlib would tidy the awkward paths.
+# ruff: noqa: PTH101, PTH102, PTH103, PTH104, PTH106, PTH108, PTH109, PTH115, PTH116
+# ruff: noqa: PTH123, PTH208, PTH211
 
 import ctypes
 import errno
