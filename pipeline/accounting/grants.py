@@ -1,6 +1,7 @@
 """What each account was granted."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -41,16 +42,19 @@ class _Entry(Section):
 
 def read_grants(path: Path) -> dict[str, Grant]:
     document, grants = documents.read(path), {}
-    for account in dict.fromkeys(str(key[0]) for key in document.places):
-        values = document.values.get(account, {})
-        places = {key[1:]: place for key, place in document.places.items() if key[0] == account}
-        own = documents.Document(document.name, values, places)
+    places: dict[str, dict[documents.Key, str]] = defaultdict(dict)
+    for key, place in document.places.items():
+        places[str(key[0])][key[1:]] = place
+    for account in places:
+        own = documents.Document(document.name, document.values.get(account, {}), places[account])
         entry = own.validate(_Entry)
         units = [unit for unit in UNITS if getattr(entry, unit)]
         if len(units) != 1:
             raise document.mistake((account,), f"needs exactly one of {', '.join(UNITS)}.")
         if entry.end and not (entry.start and entry.start < entry.end):
             raise own.mistake(("end",), "needs a `start` that lies before it.")
+        if account.lower() in grants:
+            raise document.mistake((account,), "is named twice, in other letters. Keep one.")
         grants[account.lower()] = Grant(getattr(entry, units[0]), units[0], entry.start, entry.end)
     return grants
 

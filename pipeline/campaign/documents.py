@@ -10,21 +10,27 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from rankscope._base.wording import printable, shortened
 from rankscope.errors import RankscopeError
 
 Key = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+MAX_NESTING = 32
+
+_MOST_QUOTED = 200
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _PASTED_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
-_PASTED_LITTER = re.compile(r"[ \t]+$|^```\w*$", re.MULTILINE)
+_PASTED_LITTER = re.compile(r"(?<![ \t])[ \t]+$|^```\w*$", re.MULTILINE)
 _PASTED_SPACE = re.compile(r"(?<=[:,-])\u00a0")
 
 
@@ -42,7 +48,7 @@ class Document:
         place = self.places.get(next(known, ()), self.name)
         dotted = ".".join(part for part in key if isinstance(part, str))
         parts = (place, "" if place.startswith("--") else dotted, message)
-        return RankscopeError(": ".join(filter(None, parts)))
+        return RankscopeError(printable(": ".join(filter(None, parts))))
 
     def validate(self, model: type[Model]) -> Model:
         try:
@@ -63,28 +69,88 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean `{match}`?" if match else f"Choose from: {', '.join(known)}."
 
 
+class _Extent(NamedTuple):
+    """Of a value, with its aliases written out."""
+
+    values: int
+    characters: int
+    levels: int
+
+
+class _PastLimitError(yaml.MarkedYAMLError):
+    pass
+
+
+class _BoundedLoader(yaml.SafeLoader):
+    """Stops at the first value past a limit. An alias counts as all that it stands for."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._extents: dict[yaml.Node | None, _Extent] = {}
+        self._values = self._characters = self._level = self._deepest = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent):
+            node = super().compose_node(parent, index)
+            if node not in self._extents:
+                raise _PastLimitError(problem="an alias refers to itself. Write the value out")
+            self._count(self._extents[node], event.start_mark)
+            return node
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(_Extent(1, len(getattr(event, "value", "")), 1), event.start_mark)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        self._extents[node] = _Extent(
+            self._values - values, self._characters - characters, self._deepest - self._level
+        )
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _count(self, extent: _Extent, mark: yaml.Mark) -> None:
+        self._values += extent.values
+        self._characters += extent.characters
+        self._deepest = max(self._deepest, self._level + extent.levels)
+        if self._deepest > MAX_NESTING:
+            problem = f"nested deeper than the limit of {MAX_NESTING} levels. Check the brackets"
+            raise _PastLimitError(problem=problem, problem_mark=mark)
+        if self._values > MAX_VALUES or self._characters > 4 * MAX_BYTES:
+            problem = (
+                f"larger than the limit of {MAX_VALUES:,} values or {4 * MAX_BYTES >> 20} MiB, "
+                "with its aliases written out. Shorten it"
+            )
+            raise _PastLimitError(problem=problem, problem_mark=mark)
+
+
 def read(path: Path) -> Document:
     text = _PASTED_INDENT.sub(lambda indent: " " * len(indent[0]), _text(path))
     text = _PASTED_LITTER.sub("", _PASTED_SPACE.sub(" ", text))
     try:
-        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
+        roots = [root for root in yaml.compose_all(text, _BoundedLoader) if root.tag != _NULL]
+    except _PastLimitError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RankscopeError(f"{path}{line}: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise _syntax_mistake(path, text, error) from error
     if len(roots) != 1 or not isinstance(roots[0], yaml.MappingNode):
         raise RankscopeError(f"{path}: expected one set of `key: value` lines.")
     document = Document(str(path), {})
-    try:
-        document.values.update(_mapping(roots[0], (), document))
-    except RecursionError as error:
-        raise RankscopeError(f"{path}: an alias refers to itself. Write the value out.") from error
+    document.values.update(_mapping(roots[0], (), document))
     return document
 
 
 def _text(path: Path) -> str:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise RankscopeError(f"{path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_BYTES:
+        raise RankscopeError(
+            f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB. Check the path."
+        )
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
@@ -103,7 +169,7 @@ def _syntax_mistake(path: Path, text: str, error: yaml.YAMLError) -> RankscopeEr
     remedy = "Check the indentation and brackets, and quote a value that holds `: ` or ` #`."
     if "\\t" in problem:
         remedy = "Use spaces in place of tabs."
-    line = "".join(text.split("\n")[mark.line : mark.line + 1]).strip()
+    line = shortened("".join(text.split("\n")[mark.line : mark.line + 1]).strip(), _MOST_QUOTED)
     return RankscopeError(f"{path}:{mark.line + 1}: not valid YAML ({problem}): `{line}`. {remedy}")
 
 
@@ -132,8 +198,10 @@ def _mapping(node: yaml.MappingNode, key: Key, document: Document) -> dict[str, 
         if name in lines:
             raise document.mistake((*key, name), f"already set on line {lines[name]}. Keep one.")
         lines[name] = line
-        if name_node.tag == _MERGE and isinstance(child, yaml.MappingNode):
-            inherited = _mapping(child, key, document)
+        merged = child.value if isinstance(child, yaml.SequenceNode) else [child]
+        if name_node.tag == _MERGE and all(isinstance(one, yaml.MappingNode) for one in merged):
+            for one in reversed(merged):
+                inherited |= _mapping(one, key, document)
         elif child.tag != _NULL:
             own[name] = _value(child, (*key, name), document)
     return inherited | own
@@ -162,7 +230,7 @@ def _unknown_key(key: Key, model: type[BaseModel]) -> str:
 
 
 def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
-    kind, typed = error["type"], error["input"]
+    kind, typed = error["type"], shortened(str(error["input"]), _MOST_QUOTED)
     if kind == "extra_forbidden":
         return _unknown_key(error["loc"], model)
     if kind == "missing":
@@ -171,7 +239,7 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         return str(error["ctx"]["error"])
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
-        return f"`{typed}` is not known. {suggestion(str(typed), choices)}"
+        return f"`{typed}` is not known. {suggestion(typed, choices)}"
     if kind in ("model_type", "dict_type"):
         return f"expected indented `key: value` lines, not `{typed}`."
     if kind == "string_type":
