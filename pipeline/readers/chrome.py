@@ -43,10 +43,7 @@ def read_batches(path: Path, interpret: Interpreter) -> Generator[Batch, None, S
 
 def _notes(content: Content, array: EventArray, builder: ColumnBuilder) -> list[Note]:
     notes = []
-    if content.fault == "corrupt":
-        message = "the gzip data is corrupt: events may be missing or wrong; copy the file again"
-        notes.append(Note("corrupt", message))
-    elif content.fault or array.ends_inside_event or not (array.is_closed or array.is_bare):
+    if content.is_cut or array.ends_inside_event or not (array.is_closed or array.is_bare):
         message = f"the file is cut short: its {counted(builder.kept, 'whole event')} were kept"
         notes.append(Note("cut_short", message))
     elif not array.is_closed:

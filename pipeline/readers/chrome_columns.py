@@ -31,6 +31,7 @@ from rankscope._pipeline.readers.chrome_values import (
     memory_columns,
     nanoseconds,
 )
+from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.strings import StringTable
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
@@ -41,6 +42,9 @@ from rankscope._pipeline.store.schema import (
     Batch,
     Kind,
 )
+
+MAX_THREADS = 200_000
+MAX_OPEN_EVENTS = 200_000
 
 _LATEST_US = 4e15
 """The year 2096. The sum of two such times in nanoseconds still fits 64 bits."""
@@ -111,6 +115,8 @@ class ColumnBuilder:
         if (ends := np.flatnonzero(sites[:, 0] == _BEGIN_OR_END)).size:
             paired = self._pair([events[row] for row in ends])
             events, sites = events + paired, np.concatenate([sites, self._look_up(paired)])
+        if max(self._strings.lasting, len(self._open), len(self._processes)) > MAX_THREADS:
+            raise Unreadable(f"has more than the limit of {MAX_THREADS:,} threads")
         start, duration = floats([e.ts for e in events]), floats([e.dur for e in events])
         duration[sites[:, 0] == Kind.ALLOCATION] = 0
         wanted = sites[:, 0] >= 0
@@ -186,7 +192,7 @@ class ColumnBuilder:
         for event in sorted(timed, key=attrgetter("ts")):
             stack = self._open[event.pid, event.tid]
             if event.ph == "B":
-                stack.append(event)
+                stack.append(_detached(event))
             elif stack:
                 if event.name and any(begin.name == event.name for begin in reversed(stack)):
                     while stack[-1].name != event.name:
@@ -198,6 +204,10 @@ class ColumnBuilder:
                 whole.append(begin)
             else:
                 self.unpaired += 1
+        if sum(map(len, self._open.values())) > MAX_OPEN_EVENTS:
+            raise Unreadable(
+                f"more than the limit of {MAX_OPEN_EVENTS:,} events begin and never end"
+            )
         return whole
 
     def _batch(

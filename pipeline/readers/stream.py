@@ -1,6 +1,7 @@
 """A file's content in blocks of UTF-8, however it was compressed, encoded or cut off."""
 
 import codecs
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -25,11 +26,11 @@ class Unreadable(Exception):
 
 
 class Content:
-    """Iterate it once. Afterwards `fault` tells of damaged compression."""
+    """Iterate it once. Afterwards `is_cut` says that gzip data broke off."""
 
     def __init__(self, path: Path, block_bytes: int = BLOCK_BYTES) -> None:
         self._path, self._block_bytes = path, block_bytes
-        self.fault: str | None = None
+        self.is_cut = False
         self.checksum = 0
 
     def __iter__(self) -> Iterator[bytes]:
@@ -45,21 +46,25 @@ class Content:
         except OSError as error:
             raise Unreadable(f"cannot be read: {error.strerror}") from error
 
-    def _inflate(self, file: BinaryIO) -> Iterator[bytes]:
-        """Unlike a gzip reader, keeps all that precedes a cut."""
+    def _inflate(self, file: BinaryIO, is_measured: bool = False) -> Iterator[bytes]:
+        """Keeps all that precedes a cut. Corrupt data is refused: any of it may be wrong."""
         inflater, pending, total = isal_zlib.decompressobj(_GZIP_WINDOW_BITS), b"", 0
         while True:
             pending = pending or file.read(self._block_bytes // 16)
             try:
                 block = inflater.decompress(pending, self._block_bytes)
             except isal_zlib.error:  # type: ignore[misc]
-                # The block that was being inflated is lost with the error.
-                if total < BLOCK_BYTES:
-                    raise Unreadable("the gzip data is corrupt; copy the file again") from None
-                self.fault = "corrupt"
-                return
+                raise Unreadable("the gzip data is corrupt; copy the file again") from None
             total += len(block)
-            _check_size(total, file.tell())
+            used = file.tell() - len(
+                inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            )
+            _check_size(total, used)
+            if not is_measured and total >= max(BLOCK_BYTES, MAX_EXPANSION * used):
+                # Parsing as far as the limit could take minutes, and inflating takes a moment.
+                is_measured = True
+                with self._path.open("rb") as again:
+                    deque(Content(self._path)._inflate(again, is_measured), maxlen=0)
             if block:
                 yield block
             if inflater.eof:
@@ -68,7 +73,7 @@ class Content:
                     return
                 inflater = isal_zlib.decompressobj(_GZIP_WINDOW_BITS)
             elif not pending and not block:
-                self.fault = "cut off"
+                self.is_cut = True
                 return
             else:
                 pending = inflater.unconsumed_tail
@@ -81,8 +86,8 @@ def head_of(path: Path) -> bytes:
         head += block
         if len(head) >= HEAD_BYTES:
             break
-    if content.fault and not head:
-        raise Unreadable(f"the gzip data is {content.fault} at its very start")
+    if content.is_cut and not head:
+        raise Unreadable("the gzip data is cut off at its very start")
     return head
 
 

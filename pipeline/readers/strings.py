@@ -23,6 +23,11 @@ class StringTable:
             self._new.append(string)
         return code
 
+    @property
+    def lasting(self) -> int:
+        """How many strings are never forgotten."""
+        return len(self._lasting)
+
     def take_new(self) -> list[str]:
         new, self._new = self._new, []
         return new

@@ -107,6 +107,9 @@ def main() -> None:
     except RankscopeError as error:
         say(f"error: {error}")
         sys.exit(2)
+    except MemoryError:
+        say("error: the input does not fit into memory. Give less of it, or allow more memory.")
+        sys.exit(2)
     except OSError as error:
         if error.errno not in _STORAGE_FAULTS + _PATH_FAULTS:
             raise

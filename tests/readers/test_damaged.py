@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 import zlib
+from itertools import islice
 
 import pytest
 from hypothesis import example, given, settings
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from rankscope._pipeline.readers import chrome_json, stream
 from rankscope._pipeline.readers.chrome_json import EventArray
 from rankscope._pipeline.readers.stream import Content, Unreadable
-from tests.traces import DAMAGED, Trace, note_codes, table, values
+from rankscope.errors import RankscopeError
+from tests.traces import DAMAGED, Trace, table, values
 
 TIMES = ("span_us", "compute_us", "comm_us", "exposed_comm_us", "exposed_memory_us", "idle_us")
 CLEAN = (1750, 600, 800, 600, 100, 450)
@@ -202,14 +204,15 @@ def test_faults_deep_inside_a_large_cut_off_gzip(tmp_path):
     assert problems(path) == [("cut_short", 1), ("repaired", len(range(1, whole, 1000)))]
 
 
-def test_a_flipped_bit_in_a_gzip_is_reported(tmp_path):
+def test_nothing_of_a_gzip_with_a_flipped_bit_is_used(tmp_path):
     for name, count in (("small.gz", 300), ("large.gz", 20_000)):
         packed = bytearray(gzip.compress(numbered(count), 0))
         packed[packed.index(b"k150")] ^= 2
         (tmp_path / name).write_bytes(packed)
+    (tmp_path / "whole.json").write_bytes(numbered(7))
     messages = table("notes", tmp_path)["message"]
-    assert messages.str.contains("the gzip data is corrupt").sum() == 2
-    assert {"corrupt", "skipped"} <= note_codes(tmp_path)
+    assert messages.str.contains("skipped: the gzip data is corrupt").sum() == 2
+    assert values(table("device_time", tmp_path), "compute_us") == [5 * 7]
 
 
 def test_a_broken_header_value_does_not_hide_the_rank(tmp_path):
@@ -250,4 +253,18 @@ def test_a_gzip_bomb_and_a_huge_file_are_refused(tmp_path):
         file.truncate(stream.MAX_BYTES + 1)
     for path, cause in ((bomb, "expands beyond"), (huge, "larger than the limit")):
         with pytest.raises(Unreadable, match=cause):
-            sum(map(len, Content(path)))
+            list(islice(Content(path), 3))
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        (b'{"ph": "B", "name": "a", "ts": %d},', "begin and never end"),
+        (b'{"ph": "X", "name": "a", "ts": 1, "dur": 1, "tid": %d},', "threads"),
+    ],
+)
+def test_events_that_would_pile_up_in_memory_are_refused(tmp_path, event, cause):
+    path = tmp_path / "trace.json"
+    path.write_bytes(b"[" + b"".join(event % at for at in range(250_000)))
+    with pytest.raises(RankscopeError, match=f"limit of 200,000 .*{cause}"):
+        table("runs", path)

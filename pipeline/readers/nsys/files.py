@@ -65,8 +65,8 @@ def _plain(path: Path, folder: Path) -> Path:
         raise Unreadable(
             f"cannot be unpacked into {folder.parent}: {error.strerror}; set TMPDIR to another disk"
         ) from error
-    if content.fault:
-        raise Unreadable(f"the gzip data is {content.fault}, and only a whole database can be read")
+    if content.is_cut:
+        raise Unreadable("the gzip data is cut off, and only a whole database can be read")
     return plain
 
 

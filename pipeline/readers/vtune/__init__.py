@@ -73,8 +73,8 @@ def _profiles(
             f"such as {bad[0].strip()[:60]!r}"
         )
         notes.append(Note("unreadable_lines", message, len(bad)))
-    if content.fault:
-        notes.append(cut_short(f"the gzip data is {content.fault}"))
+    if content.is_cut:
+        notes.append(cut_short("the gzip data is cut off"))
     if len(ranks) > 1 and (others := ranks.pop(None, None)):
         cost = f"{rounded(sum(row.cost for row in others))} {COSTS[table.cost]}"
         message = f"left out {cost} of processes that are no rank, such as the launcher"
