@@ -16,6 +16,8 @@ from rankscope.errors import RankscopeError
 FORMAT_NAME = "rankscope-summary"
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
+BEGINNING = rf'\{{\s*"format":\s*"{FORMAT_NAME}",'
+"""The pattern of a file as `encoded` gives it."""
 
 WORD = r"[\w.+-]{1,64}"
 Word = Annotated[str, Meta(pattern=rf"\A{WORD}\Z")]

@@ -14,11 +14,20 @@ from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.opening import Opening, opening
 from rankscope._analysis.report.prose import Prose, with_code
 from rankscope._analysis.report.results import Results
-from rankscope._base import atomic
+from rankscope._base import atomic, outputs
 from rankscope._base.wording import counted
 from rankscope.errors import RankscopeError
 
 REPORT_VERSION = 1
+_BEGINNINGS = {
+    "index.html": outputs.page_beginning("rankscope"),
+    "report.json": r'\{"format_version":\d+,"answers":',
+}
+
+
+def check_report_folder(out: Path) -> None:
+    """Refuses a folder in which the report would replace anything but an earlier report."""
+    outputs.check_folder(out, _BEGINNINGS)
 
 
 def write_report(results: Results, summary: list[str], out: Path) -> Path:
@@ -33,6 +42,7 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
         "tables": tables,
     }
     page = _render(results, first)
+    check_report_folder(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
         atomic.write_bytes(out / "report.json", msgspec.json.encode(data))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._analysis.tables.fusion import Candidate
-from rankscope._base import atomic
+from rankscope._base import atomic, outputs
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ def trials(
     say: Callable[[str], None],
 ) -> pd.DataFrame:
     """Tries `top` chains. Up to as many that cannot be rebuilt are listed with the reason."""
+    if out:
+        rows_at_most = min(2 * top, len(candidates))
+        outputs.check_folder(out, {f"row{n + 1}.txt": "# Eager:\n" for n in range(rows_at_most)})
     if not candidates:
         return frame(SCHEMA, [])
     if not importlib.util.find_spec("torch"):

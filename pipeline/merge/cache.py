@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from rankscope._base import outputs
 from rankscope._base.engine import Engine
 from rankscope._pipeline.campaign.folder import is_campaign
 from rankscope._pipeline.merge.merge import check_replaceable, digest, merge, up_to_date
@@ -25,7 +26,10 @@ def load(paths: Sequence[Path], engine: Engine) -> Store:
     """The store for any sources: the one given, a campaign's own, or one in the user's cache."""
     sources = discover(paths)
     if len(sources.stores) == 1 and not sources.units:
-        return open_store(sources.stores[0].location)
+        # One of release 0.1.0 may hold secrets, which a merge leaves out.
+        given = open_store(sources.stores[0].location)
+        if given.manifest.is_screened:
+            return given
     if len(sources.given) == 1 and _is_own_campaign(sources.given[0]):
         return _campaign_store(sources, engine)
     path = _cached(sources.given)
@@ -43,7 +47,7 @@ def load(paths: Sequence[Path], engine: Engine) -> Store:
 
 
 def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
-    out = Path(os.path.realpath(out))  # Before Python 3.13, `resolve` raises on a loop of links.
+    out = outputs.followed(out)
     check_replaceable(out)
     sources = discover(paths, ignore=out)
     store = merge(sources, out, engine, _earlier_stores(sources))
@@ -63,8 +67,10 @@ def _campaign_store(sources: Sources, engine: Engine) -> Store:
         return current
     with suppress(RankscopeError, OSError):
         held = (part.source for part in read_parts(path).values())
-        if _in_campaign(held) - _in_campaign(sources.files):
-            path.rename(path.with_name(f"store-{int(path.stat().st_mtime)}.h5"))
+        # A store has a run's folder under the run's harmless name.
+        shown = {(u.name, "ranks", file.location.name) for u in sources.units for file in u.files}
+        if _in_campaign(held) - _in_campaign(sources.files) - shown:
+            path.rename(path.with_name(f"store-{path.stat().st_mtime_ns}.h5"))
     return merge(sources, path, engine)
 
 
@@ -74,7 +80,14 @@ def _in_campaign(files: Iterable[SourceFile]) -> set[tuple[str, ...]]:
 
 
 def _is_own_campaign(path: Path) -> bool:
-    return is_campaign(path) and path.stat().st_uid == os.getuid() and os.access(path, os.W_OK)
+    """Whether the store may be kept in it. A store.h5 that is something else stays as it is."""
+    if not (is_campaign(path) and path.stat().st_uid == os.getuid() and os.access(path, os.W_OK)):
+        return False
+    try:
+        check_replaceable(path / "store.h5")
+    except RankscopeError:
+        return False
+    return not (path / "store.h5").is_symlink()
 
 
 def _cached(given: Sequence[Path]) -> Path:
@@ -92,7 +105,8 @@ def _earlier_stores(sources: Sources) -> list[Path]:
 
 def _trim(folder: Path) -> None:
     """Drops the stores used longest ago, but none that another command may be reading."""
-    stores = sorted((path.stat().st_mtime, path) for path in folder.glob("rankscope-*.h5"))
+    ours = folder.glob(f"rankscope-{'[0-9a-f]' * len(digest(None))}.h5")
+    stores = sorted((path.stat().st_mtime, path) for path in ours)
     total = 0
     for used, path in reversed(stores):
         total += path.stat().st_size

@@ -1,22 +1,26 @@
 """Finds the stores, campaigns and folders of files that the user's sources stand for."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from rankscope._pipeline.campaign import folder as campaign
-from rankscope._pipeline.campaign.redaction import redacted_command
+from rankscope._pipeline.merge.campaigns import runs_of
 from rankscope._pipeline.readers import nsys
+from rankscope._pipeline.readers.nsys.files import SQLITE
 from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
 from rankscope.errors import RankscopeError
 
 MAX_FILES = 200_000
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_END_BYTES = 1 << 13
 _REPORT = ("index.html", "report.json")
 
 
@@ -95,7 +99,24 @@ def stem_of(path: Path) -> str:
 def _described(path: Path) -> SourceFile:
     # A broken link is kept, for the reader to report.
     status, raw = path.stat() if path.exists() else path.lstat(), os.fsencode(path)
-    return SourceFile(raw.decode(errors="replace"), status.st_size, status.st_mtime_ns, raw)
+    name = raw.decode(errors="replace")
+    return SourceFile(name, status.st_size, status.st_mtime_ns, raw, _stamp(path, status))
+
+
+def _stamp(path: Path, status: os.stat_result) -> str:
+    """tar and rsync keep a file's date, but neither its inode nor its time of change.
+
+    Some file systems have neither, or only whole seconds, so the bytes at both ends count too.
+    """
+    stamp = hashlib.blake2b(b"%d %d" % (status.st_ino, status.st_ctime_ns), digest_size=12)
+    with suppress(OSError), path.open("rb") as file:
+        stamp.update(head := file.read(_END_BYTES))
+        file.seek(max(0, status.st_size - _END_BYTES))
+        stamp.update(file.read(_END_BYTES))
+        if head.startswith(SQLITE):  # Its latest rows may lie in a log beside it.
+            log = Path(f"{path.resolve()}-wal")
+            stamp.update(_stamp(log, log.stat()).encode())
+    return stamp.hexdigest()
 
 
 def _without_stores(unit: Unit) -> Unit:
@@ -151,15 +172,11 @@ def _walk(top: Path) -> Iterator[Unit]:
 
 
 def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
-    for record in campaign.read_runs(folder):
-        ranks = campaign.ranks_folder(folder, record.name)
-        run = msgspec.convert(record, RunInfo, from_attributes=True)
-        trials, notes = read_trials(campaign.trials_file(folder, record.name))
-        command = redacted_command(run.command, os.environ)
-        run = msgspec.structs.replace(
-            run, campaign=name, command=command, trials=trials, notes=notes
-        )
-        yield Unit(ranks, record.name, _entries(ranks)[0] if ranks.is_dir() else [], run)
+    for own, run in runs_of(folder):
+        ranks = campaign.ranks_folder(folder, own)
+        trials, notes = read_trials(campaign.trials_file(folder, own))
+        run = msgspec.structs.replace(run, campaign=name, trials=trials, notes=run.notes + notes)
+        yield Unit(ranks, run.name, _entries(ranks)[0] if ranks.is_dir() else [], run)
 
 
 def read_trials(path: Path) -> tuple[list[TrialResult], list[Note]]:

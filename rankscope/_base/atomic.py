@@ -1,5 +1,6 @@
 """Writes that leave the old file or the new one, never a mixture, and need no file lock."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -22,6 +23,11 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def drafts_of(target: Path) -> list[Path]:
+    """Those that writers of `target` have left, by being killed."""
+    return list(target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"))
 
 
 def write_bytes(target: Path, content: bytes) -> None:

@@ -36,7 +36,7 @@ def export(
 
     from rankscope._analysis.report import perfetto
     from rankscope._analysis.timeline import excerpts
-    from rankscope._base import atomic, progress
+    from rankscope._base import atomic, outputs, progress
     from rankscope._base.engine import LocalEngine
     from rankscope._cli import quantities
     from rankscope._cli.notes import warn_of_gaps
@@ -55,8 +55,9 @@ def export(
             f"{wanted[0].rank.number}. Each clock starts at zero: do not compare across them."
         )
     opener = igzip.open if out.suffix == ".gz" else open
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic.replacing(out) as draft, opener(draft, "wb") as file:
+    target = outputs.followed(out)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.replacing(target) as draft, opener(draft, "wb") as file:
         events = perfetto.write(file, progress.each("Exporting ranks", wanted))
     say(
         f"{printable(chosen.info.name)}: {counted(events, 'event')} of "

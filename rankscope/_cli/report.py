@@ -50,12 +50,13 @@ def publish(
     from rankscope._analysis.report.advice import terminal_lines
     from rankscope._analysis.report.results import analyse
     from rankscope._analysis.report.summary import summarise
-    from rankscope._analysis.report.writer import write_report
+    from rankscope._analysis.report.writer import check_report_folder, write_report
     from rankscope._at_site import at_site, load_site
     from rankscope._base.engine import LocalEngine
     from rankscope._cli.notes import warn_of_gaps
     from rankscope._pipeline.merge.cache import load
 
+    check_report_folder(out)
     engine = engine or LocalEngine()
     settings = load_site(site) if site else None
     store = at_site(load(sources, engine), settings)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -23,12 +24,13 @@ def share(
     """
     from rankscope._analysis.centre import summary
     from rankscope._analysis.centre.summarising import studies_of
-    from rankscope._base import atomic
+    from rankscope._base import atomic, outputs
     from rankscope._base.engine import open_engine
     from rankscope._cli.notes import warn_of_gaps
     from rankscope._pipeline.merge.cache import load
 
-    if out.exists() and not summary.is_summary(out):
+    target = outputs.followed(out)
+    if os.path.lexists(target) and not outputs.is_ours(target, summary.BEGINNING):
         raise RankscopeError(f"{out}: exists, and is no summary. Name a new file with --out.")
     with open_engine(workers) as engine:
         store = load(sources, engine)
@@ -40,8 +42,8 @@ def share(
             "See `rankscope table runs`."
         )
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write_bytes(out, summary.encoded(studies))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_bytes(target, summary.encoded(studies))
     except OSError as error:
         raise RankscopeError(f"{out}: {error.strerror}. Choose another --out.") from error
     say(
