@@ -36,6 +36,7 @@ class Survey:
     charge_unit: str | None = None
     named: Sequence[str] = ()
     """Accounts that are reported even if they have no job."""
+    is_anonymous: bool = False
 
     @cached_property
     def jobs(self) -> pd.DataFrame:

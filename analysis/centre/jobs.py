@@ -92,17 +92,3 @@ def timestamps(seconds: Array) -> Array:
     texts = np.datetime_as_string(moments, timezone="UTC").astype(object)
     texts[~is_known] = None
     return texts
-
-
-def anonymous(attempts: pd.DataFrame) -> pd.DataFrame:
-    """Numbers users and names within each account, as they appear. A hash could be looked up."""
-    aliases = {}
-    for column, noun in (("user", "user"), ("name", "job")):
-        pairs = attempts.groupby(["account", column], sort=False).ngroup()
-        numbers = pairs.groupby(attempts["account"]).rank(method="dense").astype(int)
-        names = np.array(
-            [f"{noun}-{n}" for n in range(numbers.max() + 1 if len(pairs) else 0)], "O"
-        )
-        alias = np.where(attempts[column] == "", "", names[numbers.to_numpy()])
-        aliases[column] = pd.Series(alias, attempts.index, dtype=object)
-    return attempts.assign(**aliases)

@@ -72,15 +72,11 @@ def joined(
     runs = _examined_runs(studies).rename_axis("run").reset_index()
     ran = attempts[attempts["started"]]
     matches, warnings = _matched(runs, ran)
-    is_alone = ~(matches["is_guest"] | matches.duplicated("job", keep=False))
-    held_s = matches[["wall_s", "elapsed_s"]].max(axis=1).where(is_alone, matches["wall_s"])
-    is_far_longer = held_s > 2 * matches["wall_s"] + _LONGEST_PROLOGUE_S
-    if longer := int(is_far_longer.sum()):
-        warnings.append(
-            f"{counted(longer, 'job')} lasted over twice as long as the run that was profiled in "
-            "it. All its hours count, which is too many if it also did other work"
-        )
-    prologue_s = (held_s - matches["wall_s"]).mask(is_far_longer, 0.0)
+    # A job that lasted far longer than its run also did other work, of which nothing is known.
+    is_far_longer = matches["last_s"] > 2 * matches["wall_s"] + _LONGEST_PROLOGUE_S
+    is_alone = ~(matches["is_guest"] | is_far_longer | matches.duplicated("job", keep=False))
+    held_s = matches[["wall_s", "last_s"]].max(axis=1).where(is_alone, matches["wall_s"])
+    prologue_s = held_s - matches["wall_s"]
     parts = matches[["job", "study", "size"]].assign(
         part=_parts(matches, is_alone),
         step_share=_step_share(matches["outside_s"] + prologue_s, held_s),
@@ -102,8 +98,14 @@ def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[
     held_s = (own["elapsed_s"] + own["suspended_s"]).mask(own["state"].isin(UNFINISHED), np.inf)
     found = (
         own.assign(longest_s=held_s.fillna(np.inf))
+        .sort_values("start", kind="stable")
         .groupby(["job", "cluster", "id"], as_index=False)
-        .agg(elapsed_s=("elapsed_s", "sum"), longest_s=("longest_s", "max"), nodes=("nodes", "max"))
+        .agg(
+            elapsed_s=("elapsed_s", "sum"),
+            last_s=("elapsed_s", "last"),
+            longest_s=("longest_s", "max"),
+            nodes=("nodes", "max"),
+        )
     )
     pairs = runs.merge(found.astype({"id": object}), on="id", suffixes=("", "_of_job"))
     theirs, ours = pairs["cluster_of_job"].str.lower(), pairs["cluster"].str.lower()

@@ -8,7 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from rankscope._analysis.centre.allocations import Survey
-from rankscope._analysis.centre.jobs import Period, anonymous
+from rankscope._analysis.centre.anonymity import anonymous, personal_aliases
+from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.centre.summary import Study
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import dates, live
@@ -41,7 +42,8 @@ def survey(request: Request, studies: Sequence[Study]) -> Survey:
     if request.accounts and not accounts:
         raise RankscopeError("--account is empty. Name an account, or leave it out for all.")
     if request.dumps:
-        accounting = read_dumps(request.dumps, _words(request.columns or ""))
+        columns = _words(request.columns or "")
+        accounting = read_dumps(request.dumps, columns, discreet=request.anonymize)
         accounting = _of_cluster(accounting, request.cluster)
         if accounts:
             _check_accounts(accounts, {*accounting.attempts["account"], *grants}, accounting)
@@ -51,7 +53,13 @@ def survey(request: Request, studies: Sequence[Study]) -> Survey:
             _check_accounts(accounts, set(limits))
         grants = from_limits(limits) | grants
         accounting = _queried(request, period, accounts, grants, studies)
-    attempts = anonymous(accounting.attempts) if request.anonymize else accounting.attempts
+    attempts = accounting.attempts
+    if request.anonymize:
+        labels = [*attempts["account"].unique(), *grants, *accounts]
+        aliases = personal_aliases(labels, attempts["user"].unique(), "account")
+        attempts = anonymous(attempts, aliases)
+        accounts = [aliases.get(name, name) for name in accounts]
+        grants = {aliases.get(name, name): grant for name, grant in grants.items()}
     everyones = attempts
     if accounts:
         attempts = attempts[attempts["account"].str.lower().isin(accounts)]
@@ -62,7 +70,8 @@ def survey(request: Request, studies: Sequence[Study]) -> Survey:
     accounting = replace(accounting, attempts=attempts, warnings=warnings)
     grants = {name: grant for name, grant in grants.items() if _is_current(grant, period)}
     granted = [name for name, grant in grants.items() if not grant.is_limit]
-    return Survey(accounting, everyones, period, studies, grants=grants, named=accounts or granted)
+    found = Survey(accounting, everyones, period, studies, grants=grants, named=accounts or granted)
+    return replace(found, is_anonymous=request.anonymize)
 
 
 def _words(typed: str) -> list[str]:
@@ -108,7 +117,9 @@ def _queried(
     wanted = (grants[name] for name in accounts or grants if name in grants)
     since = min([period.since, *(g.start for g in wanted if g.start and _is_current(g, period))])
     ids = [run.job_id for study in studies for size in study.sizes for run in size.runs]
-    return live.query(since, period.until, accounts, request.cluster, filter(None, ids))
+    return live.query(
+        since, period.until, accounts, request.cluster, filter(None, ids), request.anonymize
+    )
 
 
 def _of_cluster(accounting: Accounting, cluster: str | None) -> Accounting:

@@ -18,6 +18,8 @@ OUTCOMES = {
     "": "unknown",
 }
 """By state. Any other is `unfinished`."""
+UNLISTED_GPUS = "GPU hours (gres/gpu)"
+"""The gap that no further column would fill."""
 _LOST = {"failed": ("failed", "node_failure"), "timeout": ("timeout",)}
 
 
@@ -100,13 +102,15 @@ def gaps(jobs: pd.DataFrame, columns: frozenset[str]) -> list[str]:
     """What cannot be reported, each with the columns of sacct that would give it."""
     ran = jobs[jobs["started"]]
     ended = ran[(_outcome(ran) != "unfinished") & (ran["elapsed_s"] != 0)]
+    is_unlisted = ran["gpus"].isna() & ran["omits_gpus"]
     lacks = {
         "accounts (Account)": "account" not in columns,
         "users (User)": not {"user", "uid"} & columns,
         "failures (State)": "state" not in columns,
         "node hours (NNodes, Elapsed)": ran["node_hours"].isna().any(),
         "CPU hours (AllocCPUS, Elapsed)": ran["cpu_hours"].isna().any(),
-        "GPU hours (AllocTRES, Elapsed)": ran["gpu_hours"].isna().any(),
+        "GPU hours (AllocTRES, Elapsed)": (ran["gpu_hours"].isna() & ~is_unlisted).any(),
+        UNLISTED_GPUS: is_unlisted.any(),
         "the charge (billing in AllocTRES)": ran["charge"].isna().any(),
         "CPU efficiency (TotalCPU, without -X)": len(ended) > ended["cpu_efficiency"].count() == 0,
         "memory efficiency (MaxRSS, NTasks, without -X)": (

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._base.wording import counted, shortened
-from rankscope._pipeline.accounting import fields, overlaps, records
+from rankscope._pipeline.accounting import fields, gpus, overlaps, records
 from rankscope._pipeline.accounting.layouts import Block
 from rankscope._pipeline.accounting.splitting import Delimited
 from rankscope._pipeline.readers.stream import Unreadable
@@ -28,7 +28,8 @@ class Accounting:
     """Text: `cluster`, `id` (JobIDRaw), `job_id`, `name`, `user`, `account`, `partition`, `qos` and
     `state`, empty where unknown. Seconds since 1970: `submit`, `eligible`, `start` and `end`. Then
     `elapsed_s`, `suspended_s`, `cpu_s`, `used_cpu_s`, `limit_s`, `nodes`, `cpus`, `gpus`,
-    `billing`, `memory_bytes`, `peak_bytes`, `started`, and `job`, a number that attempts share."""
+    `billing`, `memory_bytes`, `peak_bytes`, `started`, `omits_gpus` (AllocTRES names none), and
+    `job`, a number that attempts share."""
     columns: frozenset[str]
     """Those that every dump has."""
     warnings: list[str]
@@ -48,18 +49,23 @@ class Collector:
     warnings: list[str] = field(default_factory=list)
     has_lost_rows: bool = False
     dumps: int = 0
+    """A header inside a file starts another."""
+    discreet: bool = False
+    """Warnings quote no cell, since a shifted one may hold a name."""
 
     def add(self, name: str, blocks: Iterable[Block]) -> None:
         observed, rows = records.Observed(), 0
         self.dumps += 1
         skipped: list[int] = []
         doubtful: list[int] = []
+        headers: list[int] = []
         for block in blocks:
+            headers += block.headers
             self.columns &= frozenset(block.layout.keys)
             skipped += block.skipped
             doubtful += block.doubtful
             rows += len(block.rows)
-            self._keep(block, observed)
+            self._keep(block, observed, headers)
             if len(skipped) > rows + _FEW_LINES:
                 raise Unreadable(
                     f"line {skipped[0]} and most others do not fit the header. "
@@ -70,21 +76,26 @@ class Collector:
                 f"line {skipped[0]} does not fit the header, and there is no whole row"
             )
         self.has_lost_rows |= bool(skipped)
-        self.warnings += [f"{name}: {text}" for text in _warnings(observed, skipped, doubtful)]
+        self.dumps += len(headers)
+        found = _warnings(observed, skipped, doubtful, self.discreet)
+        self.warnings += [f"{name}: {text}" for text in found]
 
-    def _keep(self, block: Block, observed: records.Observed) -> None:
+    def _keep(self, block: Block, observed: records.Observed, headers: list[int]) -> None:
         if block.rows:
             above = len(self.jobs) * _BLOCK_ROWS
             jobs, steps = records.tables(block, observed)
-            self.jobs.append(jobs.assign(position=jobs["position"] + above, dump=self.dumps))
+            dump = self.dumps + np.searchsorted(headers, block.lines)[jobs["position"]]
+            self.jobs.append(jobs.assign(position=jobs["position"] + above, dump=dump))
             self.steps.append(steps.assign(position=steps["position"] + above))
 
-    def finish(self) -> Accounting:
+    def finish(self, counts_gpus: bool = False) -> Accounting:
+        """`counts_gpus` if Slurm is known to list every job's GPUs."""
         jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
         jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)
         jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
         if len(jobs):
+            jobs["gpus"] = gpus.known(jobs, counts_gpus)
             jobs = overlaps.without_repeats(jobs, jobs["state"].isin(UNFINISHED))
         jobs = _with_steps(jobs, steps)
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
@@ -97,7 +108,9 @@ class Collector:
         return Accounting(attempts, self.columns, warnings, has_lost_rows, since, until)
 
 
-def _warnings(observed: records.Observed, skipped: list[int], doubtful: list[int]) -> list[str]:
+def _warnings(
+    observed: records.Observed, skipped: list[int], doubtful: list[int], discreet: bool
+) -> list[str]:
     found = []
     if skipped:
         found.append(
@@ -118,7 +131,8 @@ def _warnings(observed: records.Observed, skipped: list[int], doubtful: list[int
             cause = "is no time, or leaves day and month open; write it as 2026-01-31T14:00:00"
         others = observed.unreadable[key] - 1
         more = f" ({counted(others, 'more value')} likewise)" if others else ""
-        found.append(f"line {line}: {key} `{shortened(text, 60)}` {cause}{more}")
+        quoted = "" if discreet else f" `{shortened(text, 60)}`"
+        found.append(f"line {line}: {key}{quoted} {cause}{more}")
     if observed.cut:
         found.append(
             f"the fixed width has cut some of {', '.join(sorted(observed.cut))} at a `+`, so "
@@ -223,6 +237,9 @@ def _completed(jobs: pd.DataFrame) -> pd.DataFrame:
             end=jobs["end"].where(~jobs["state"].isin(UNFINISHED)).fillna(start + held_s),
             job=is_new.cumsum(),
         )
-        .drop(columns=["key", "position", "is_damaged", "dump"], errors="ignore")
+        .drop(
+            columns=["key", "position", "is_damaged", "dump", "lists_gpus", "wants_gpus"],
+            errors="ignore",
+        )
         .reset_index(drop=True)
     )

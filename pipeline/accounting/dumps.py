@@ -4,10 +4,13 @@ import codecs
 import gzip
 import io
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+
+from isal import igzip
 
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import layouts
@@ -16,30 +19,92 @@ from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES
 from rankscope.errors import RankscopeError
 
+MAX_LINES = 10_000_000
+MAX_BYTES = 4 << 30
+MAX_REPEATS = 200_000
+"""Of lines in blocks that hold each of theirs `_MOST_COPIES` times on average."""
 
-def read_dumps(paths: Sequence[Path], columns: Sequence[str] = ()) -> Accounting:
-    """`-` is the standard input. `columns` are those of dumps that have no header."""
-    collector = Collector()
-    for path in paths:
-        try:
-            with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-                assert isinstance(file, io.BufferedReader)
-                collector.add(str(path), layouts.blocks(lines_in(file), columns))
-        except Unreadable as error:
-            raise RankscopeError(printable(f"{path}: {error}")) from error
-        except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
-            raise RankscopeError(f"{path}: cut short or corrupt. Copy it again.") from error
-        except OSError as error:
-            raise RankscopeError(f"{path}: {error.strerror}. Give the output of sacct.") from error
+_File = io.BufferedReader | io.BufferedRandom
+_MOST_COPIES = 100
+_BLOCK_BYTES = 2 * MAX_LINE_BYTES
+_LONG_LINE = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+
+
+def read_dumps(
+    paths: Sequence[Path], columns: Sequence[str] = (), *, discreet: bool = False
+) -> Accounting:
+    """`-` is the standard input. `columns` are those of dumps that have no header.
+
+    If `discreet`, messages give a dump's number in place of its path, and quote none of its cells.
+    """
+    collector = Collector(discreet=discreet)
+    for number, path in enumerate(paths, 1):
+        _add(collector, path, f"dump {number}" if discreet else str(path), columns)
     return collector.finish()
 
 
-def lines_in(file: io.BufferedReader) -> Iterator[str]:
+def _add(collector: Collector, path: Path, name: str, columns: Sequence[str]) -> None:
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            assert isinstance(file, io.BufferedReader)
+            with _within_limits(file, columns) as checked:
+                collector.add(name, layouts.blocks(lines_in(checked), columns))
+    except Unreadable as error:
+        raise RankscopeError(printable(f"{name}: {error}")) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+        raise RankscopeError(f"{name}: cut short or corrupt. Copy it again.") from error
+    except OSError as error:
+        raise RankscopeError(f"{name}: {error.strerror}. Give the output of sacct.") from error
+
+
+@contextmanager
+def _within_limits(file: io.BufferedReader, columns: Sequence[str]) -> Iterator[io.BufferedRandom]:
+    """A copy of the dump, which may be a pipe. Measuring it first is far quicker than parsing."""
+    with tempfile.TemporaryFile(prefix="rankscope-") as copy:
+        for block in _measured(_inflated(file), columns):
+            try:
+                copy.write(igzip.compress(block))
+                copy.flush()
+            except OSError as error:
+                raise Unreadable(
+                    f"cannot be copied: {error.strerror}. Set TMPDIR to another disk"
+                ) from error
+        copy.seek(0)
+        yield copy
+
+
+def _measured(file: io.BufferedIOBase, columns: Sequence[str]) -> Iterator[bytes]:
+    size = lines = repeats = 0
+    while block := file.read(_BLOCK_BYTES):
+        if not size:  # What is no dump at all is refused here.
+            layouts.blocks(lines_in(io.BufferedReader(io.BytesIO(block))), columns)
+        own = block.splitlines()
+        size, lines = size + len(block), lines + len(own)
+        repeats += len(own) if len(own) > _MOST_COPIES * len(set(own)) else 0
+        if len(own) == 1 and len(block) == _BLOCK_BYTES:
+            raise Unreadable(_LONG_LINE)
+        if repeats > MAX_REPEATS:
+            raise Unreadable(
+                f"repeats a few lines more than the limit of {MAX_REPEATS:,} times. Make it again"
+            )
+        if size > MAX_BYTES or lines > MAX_LINES:
+            raise Unreadable(
+                f"longer than the limit of {MAX_LINES:,} lines or {MAX_BYTES >> 30} GiB. "
+                "Split it, and give each part with a --sacct of its own"
+            )
+        yield block
+
+
+def _inflated(file: _File) -> _File | gzip.GzipFile:
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+def lines_in(file: _File) -> Iterator[str]:
     """Bytes that are no UTF-8 are kept as surrogates, because fixed widths count them."""
-    plain = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    plain = _inflated(file)
     is_wide = plain.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = io.TextIOWrapper(plain, "utf-16" if is_wide else "utf-8-sig", "surrogateescape")
     while line := text.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
-            raise Unreadable(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+            raise Unreadable(_LONG_LINE)
         yield line.removesuffix("\n")

@@ -20,6 +20,7 @@ FULL_COMMAND = (
 
 IDS = ("jobid", "jobidraw")
 WORDS = ("cluster", "account", "user", "partition", "qos")
+REQUESTS = ("reqtres", "reqgres")
 TIMES = ("submit", "eligible", "start", "end")
 PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(IDS, values.job_id),
@@ -35,7 +36,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "allocgres": values.gres_gpus,
     "tresusageintot": values.memory_used,
 }
-USED = frozenset((*PARSERS, *WORDS, "jobname", "uid"))
+USED = frozenset((*PARSERS, *WORDS, *REQUESTS, "jobname", "uid"))
 FREE_TEXT = frozenset((
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra",
     "licenses", "mcslabel", "stderr", "stdin", "stdout", "submitline", "wckey", "workdir",

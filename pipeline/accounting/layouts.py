@@ -16,8 +16,11 @@ from rankscope._pipeline.accounting.splitting import (
     words_in,
 )
 from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.readers.text import MAX_LINE_BYTES
 
 BLOCK_LINES = 20_000
+BLOCK_CHARACTERS = 32 << 20
+MOST_COLUMNS = 256
 MOST_LINES_ABOVE = 50
 MOST_LINES_OF_A_ROW = 200
 
@@ -37,6 +40,8 @@ class Block:
     skipped: list[int] = field(default_factory=list)
     """Lines that belong to no row."""
     doubtful: list[int] = field(default_factory=list)
+    headers: list[int] = field(default_factory=list)
+    """Lines at which another dump starts."""
 
 
 def blocks(lines: Iterable[str], names: Sequence[str] = ()) -> Iterator[Block]:
@@ -49,14 +54,24 @@ def blocks(lines: Iterable[str], names: Sequence[str] = ()) -> Iterator[Block]:
 
 def gathered(lines: Iterator[str], layout: Layout, above: int = 0) -> Iterator[Block]:
     rows, numbered = _Rows(layout), enumerate(lines, above + 1)
-    while some := list(islice(numbered, BLOCK_LINES)):
+    while some := list(_some_of(numbered)):
         plain = [layout.plain(line) for _, line in some]
         known = cache(partial(words_in, layout, plain))
         for (number, line), cells in zip(some, plain, strict=True):
             rows.add(number, line, cells, known)
+            if len(rows.block.skipped) > MOST_LINES_OF_A_ROW:  # so that garbage is refused early
+                yield rows.take()
         yield rows.take()
     rows.finish()
     yield rows.take()
+
+
+def _some_of(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    characters = 0
+    for number, line in islice(numbered, BLOCK_LINES):
+        yield number, line
+        if (characters := characters + len(line)) > BLOCK_CHARACTERS:
+            return
 
 
 class _Rows:
@@ -66,6 +81,8 @@ class _Rows:
         self.layout, self.block = layout, Block(layout)
         self.held: tuple[int, str, Cells] | None = None
         self.loose: list[tuple[int, str]] = []
+        self.openings: list[int] = []
+        """The places of the loose lines with which a row of several lines could start."""
         self.known: Known = set
 
     def add(self, number: int, line: str, cells: Cells | None, known: Known) -> None:
@@ -74,18 +91,20 @@ class _Rows:
             return
         self.known = known
         if cells is None and self._is_heading(line):
+            self.block.headers.append(number)
             return
         self.loose.append((number, line))
-        for start, (first, opening) in enumerate(self.loose):
-            if start < len(self.loose) - 1 and not self._may_open(opening):
-                continue
-            text = "\n".join(line for _, line in self.loose[start:])
+        last = len(self.loose) - 1
+        for start in [*self.openings, last] if line else self.openings:
+            first, text = self.loose[start][0], _as_row([line for _, line in self.loose[start:]])
             if row := self.layout.fit(text, known):
                 del self.loose[start:]
                 self._settle()
                 self._hold((first, text, row.cells))
                 self.block.doubtful += [first] * row.is_doubtful
                 return
+        if self._may_open(line):
+            self.openings.append(last)
         if len(self.loose) > MOST_LINES_OF_A_ROW:
             self._settle()
 
@@ -115,23 +134,24 @@ class _Rows:
             is_header = list(map(fields.key, line.split())) == self.layout.keys
             return is_header or widths_of(line) == self.layout.widths
         found = _delimited(line.lstrip("\ufeff")) if "id" in line.lower() else None
-        if found and not self.loose and len(fields.USED.intersection(found.keys)) > 2:
-            if found.keys != self.layout.keys:
-                if self.layout.fit(line, self.known):  # a job that is named like a header
-                    return False
-                raise Unreadable(
-                    "a second header has other columns. Give each dump with a --sacct of its own"
-                )
+        if not found or self.openings:
+            return False
+        if found.keys == self.layout.keys:
             return True
+        # A job may be named like a header.
+        if len(fields.USED.intersection(found.keys)) > 2 and not self.layout.fit(line, self.known):
+            raise Unreadable(
+                "a second header has other columns. Give each dump with a --sacct of its own"
+            )
         return False
 
     def _settle(self) -> None:
         """Loose lines are the end of the row before them, or else lost."""
-        loose, self.loose = self.loose, []
+        loose, self.loose, self.openings = self.loose, [], []
         lost = [number for number, line in loose if re.search(r"\w", line)]
         if lost and self.held:
             first, text, cells = self.held
-            text = "\n".join([text, *(line for _, line in loose)])
+            text = _as_row([text, *(line for _, line in loose)])
             if row := self.layout.fit(text, self.known):
                 self.held = (first, text, row.cells)
                 self.block.doubtful += [first] * row.is_doubtful
@@ -139,6 +159,15 @@ class _Rows:
                 is_tail = row.cells[:-1] == tuple(cells[:-1])
                 lost = [number for number, line in loose if is_tail and _is_rowlike(line)]
         self.block.skipped += lost
+
+
+def _as_row(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    if len(text) > MAX_LINE_BYTES:
+        raise Unreadable(
+            f"a row of several lines is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+        )
+    return text
 
 
 def _is_rowlike(line: str) -> bool:
@@ -171,7 +200,7 @@ def _delimited(line: str) -> Delimited | None:
         litter = line[-1] if line.endswith((",", ";")) and line[-1] not in delimiter else ""
         keys = list(map(fields.key, line.rstrip(litter).split(delimiter)))
         width = max((at + 1 for at, key in enumerate(keys) if key), default=0)
-        if width > 1 and _has_id(keys):
+        if 1 < width <= MOST_COLUMNS and _has_id(keys):
             return Delimited(keys[:width], delimiter, len(keys) - width, litter)
     return None
 

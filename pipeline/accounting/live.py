@@ -2,6 +2,7 @@
 
 import io
 import os
+import pwd
 import re
 import secrets
 import shutil
@@ -34,7 +35,12 @@ class _RefusedError(RankscopeError):
 
 
 def query(
-    since: float, until: float, accounts: Sequence[str], cluster: str | None, also: Iterable[str]
+    since: float,
+    until: float,
+    accounts: Sequence[str],
+    cluster: str | None,
+    also: Iterable[str],
+    discreet: bool = False,
 ) -> Accounting:
     """`also` are the ids of jobs that are wanted whenever they ran."""
     if not shutil.which("sacct"):
@@ -46,9 +52,15 @@ def query(
         raise RankscopeError(
             "the period is longer than the limit of 10 years. Give a later --since."
         )
+    if _hides_jobs(accounts):
+        raise RankscopeError(
+            "Slurm's PrivateData hides other users' jobs from you, so the hours would be too low. "
+            "Run this as an operator, or name accounts that you coordinate with --account. For "
+            f"your own jobs, give --sacct a dump made with: {fields.FULL_COMMAND}"
+        )
     where = [f"--clusters={cluster}"] if cluster else []
     chosen = [*where, f"--accounts={','.join(accounts)}"] if accounts else where
-    collector, start, piece_s = Collector(), int(since), PIECE_S
+    collector, start, piece_s = Collector(discreet=discreet), int(since), PIECE_S
     while start < until:
         end = min(start + piece_s, int(until) + 1)
         try:
@@ -65,7 +77,8 @@ def query(
     # Of every account, or an id that two have had would look unique.
     for at in range(0, len(ids), _IDS_IN_A_QUERY):
         _collect(collector, *where, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
-    return replace(collector.finish(), since=since, until=until)
+    counted = _configuration("scontrol", *where).get("AccountingStorageTRES", "").split(",")
+    return replace(collector.finish("gres/gpu" in counted), since=since, until=until)
 
 
 def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:
@@ -111,12 +124,32 @@ def _output(command: list[str]) -> Iterator[io.BufferedReader]:
             yield answer
 
 
+def _configuration(*command: str) -> dict[str, str]:
+    """Empty where it will not tell. sacctmgr lists the database's own settings last."""
+    with suppress(RankscopeError), _output([*command, "show", "config"]) as file:
+        return dict(re.findall(r"^(\w+) *= (\S+)", "\n".join(lines_in(file)), re.M))
+    return {}
+
+
+def _hides_jobs(accounts: Sequence[str]) -> bool:
+    """sacct leaves out, without a word, the jobs that its user may not see."""
+    settings = _configuration("sacctmgr")
+    if "jobs" not in settings.get("PrivateData", "").split(","):
+        return False
+    if settings.get("SlurmUser", "").endswith(f"({os.getuid()})"):
+        return False
+    command = ["sacctmgr", "--noheader", "--parsable2", "show", "user", "withcoord"]
+    me = pwd.getpwuid(os.getuid()).pw_name
+    with _output([*command, f"names={me}", "format=AdminLevel,Coordinators"]) as file:
+        level, _, coordinated = next(lines_in(file), "").partition("|")
+    is_coordinator = bool(accounts) and set(accounts) <= set(coordinated.split(","))
+    return not (is_coordinator or level in ("Operator", "Administrator"))
+
+
 def account_limits(cluster: str | None) -> dict[str, values.Resources]:
     """Every account, with its GrpTRESMins in minutes. Empty where sacctmgr will not tell."""
-    with suppress(RankscopeError, ValueError):
-        if cluster is None:
-            with _output(["scontrol", "show", "config"]) as file:
-                (cluster,) = re.findall(r"^ClusterName\s*= (\S+)", "\n".join(lines_in(file)), re.M)
+    with suppress(RankscopeError, ValueError, KeyError):
+        cluster = cluster or _configuration("scontrol")["ClusterName"]
         command = ["sacctmgr", "--noheader", "--parsable2", "show", "associations"]
         with _output([*command, f"cluster={cluster}", "format=Account,User,GrpTRESMins"]) as file:
             rows = [line.split("|") for line in lines_in(file)]

@@ -3,10 +3,17 @@
 from collections.abc import Iterator
 from itertools import product
 
+import numpy as np
 import pandas as pd
+
+from rankscope.errors import RankscopeError
 
 _BEGINNINGS = ["submit", "start"]
 _TIMES = [*_BEGINNINGS, "end"]
+_TELLING = ["account", "state", "elapsed_s", *_TIMES]
+_GOES_ON = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESIZING", "SPECIAL_EXIT")
+_MAY_GO_ON = (*_GOES_ON, "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+_SPARE_PAIRS = 1_000_000
 
 
 def with_raw_ids(ids: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
@@ -18,24 +25,47 @@ def with_raw_ids(ids: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
 
 def without_repeats(jobs: pd.DataFrame, is_open: "pd.Series[bool]") -> pd.DataFrame:
     """Of the rows of one attempt, the one that is furthest on, and then the fullest."""
-    rows = jobs.assign(
+    has_twin = jobs.duplicated("key", keep=False)
+    if not has_twin.any():
+        return jobs
+    rows = jobs.loc[has_twin, ["key", "dump", "started", "used_cpu_s", *_TELLING]].assign(
         has_ended=~is_open,
         known=jobs.count(axis=1),
         start=jobs["start"].where(jobs["started"] | ~is_open),
-        row=jobs.index,
+        is_cut=jobs.loc[has_twin, "id"].str.endswith("+").astype(bool),
     )
-    # Within one dump, only its times tell an attempt from a repeat. A cut id tells nothing.
-    has_time = rows[_BEGINNINGS].notna().any(axis=1)
-    rows = rows[has_time | (rows.groupby("key")["dump"].transform("nunique") > 1)]
-    rows = rows[rows.duplicated("key", keep=False)]
-    rows = rows[~rows["id"].str.endswith("+")].sort_values(
+    rows = _with_listings(rows).assign(row=rows.index)
+    rows = rows.sort_values(
         ["started", "has_ended", "elapsed_s", "known", "used_cpu_s", "row"], na_position="first"
     )
-    names = ["key", "row", "dump", "account", "state", "has_ended", "elapsed_s", *_TIMES]
-    is_repeat = pd.Series(False, jobs.index)
-    for pairs in _pairs(rows[names].assign(order=range(len(rows)))):
-        is_repeat.loc[pairs.loc[_are_one(pairs), "row"].unique()] = True
-    return jobs[~is_repeat]
+    is_copy = rows.duplicated(["key", *_TELLING, "nth"], keep="last")
+    is_exact = (rows[_BEGINNINGS] % 60 > 0).any(axis=1) & ~rows["is_cut"]
+    is_copy |= is_exact & rows.duplicated(["key", *_BEGINNINGS], keep="last")
+    repeats = [rows.index[is_copy].to_numpy()]
+    # Within one listing, only its times tell an attempt from a repeat. A cut id tells nothing.
+    rows = rows[~is_copy & ~rows["is_cut"]]
+    has_time = rows[_BEGINNINGS].notna().any(axis=1)
+    rows = rows[has_time | (rows.groupby("key")["listing"].transform("nunique") > 1)]
+    rows = rows.loc[
+        rows.duplicated("key", keep=False), ["key", "row", "listing", "nth", "has_ended", *_TELLING]
+    ]
+    for pairs in _pairs(rows.assign(order=range(len(rows)))):
+        repeats.append(pairs.loc[_are_one(pairs), "row"].to_numpy())
+    return jobs[~jobs.index.isin(np.concatenate(repeats))]
+
+
+def _with_listings(rows: pd.DataFrame) -> pd.DataFrame:
+    """Numbers each `listing` of a job: its attempts in one dump, up to one that must be its last.
+
+    Rows without times can be alike and yet be two attempts. `nth` counts those in a listing.
+    """
+    is_last = ~rows["state"].isin(_MAY_GO_ON) & ~rows["is_cut"]
+    earlier = is_last.groupby([rows["key"], rows["dump"]]).cumsum() - is_last
+    listing = rows.groupby(["key", "dump", earlier], sort=False).ngroup()
+    nth = rows.groupby([listing, *_TELLING], sort=False, dropna=False).cumcount()
+    has_gone_on = rows["state"].isin(_GOES_ON) | is_last.groupby(rows["key"]).transform("any")
+    is_counted = rows["is_cut"] | (has_gone_on & rows[_TIMES].isna().all(axis=1))
+    return rows.assign(listing=listing, nth=nth.where(is_counted))
 
 
 def _pairs(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -49,9 +79,16 @@ def _pairs(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         shared = [
             f"{name}_minute" for name in _BEGINNINGS if left[name].any() and right[name].any()
         ]
-        pairs = left.merge(right, on=["key", *shared], suffixes=("", "_2"))
+        on = ["key", *shared]
+        count = left.groupby(on).size().mul(right.groupby(on).size()).sum()
+        if count > _SPARE_PAIRS + 4 * len(rows):
+            raise RankscopeError(
+                "the accounting lists some job ids too often to tell attempts from repeats. "
+                "Give dumps that do not overlap, or that have Submit and Start to the second."
+            )
+        pairs = left.merge(right, on=on, suffixes=("", "_2"))
         pairs = pairs[pairs["order"] < pairs["order_2"]]
-        yield pairs if shared else pairs[pairs["dump"] != pairs["dump_2"]]
+        yield pairs if shared else pairs[pairs["listing"] != pairs["listing_2"]]
 
 
 def _are_one(pairs: pd.DataFrame) -> "pd.Series[bool]":
@@ -68,6 +105,7 @@ def _are_one(pairs: pd.DataFrame) -> "pd.Series[bool]":
     first, second = (pairs[[name + side for name in _BEGINNINGS]].fillna(0) for side in ("", "_2"))
     same_second = (first == second.to_numpy()).all(axis=1) & (first % 60 != 0).any(axis=1)
     is_other = differs("account") | differs("submit") | differs("start")
-    is_other |= pairs["has_ended"] & (differs("state") | differs("elapsed_s") | differs("end"))
+    ends_otherwise = differs("state") | differs("elapsed_s") | differs("end") | differs("nth")
+    is_other |= pairs["has_ended"] & ends_otherwise
     is_other |= pairs["elapsed_s"] > pairs["elapsed_s_2"]
     return same_second | ~is_other

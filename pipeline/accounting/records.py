@@ -1,5 +1,6 @@
 """A block of sacct's rows as two typed tables: its jobs and their steps."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from rankscope._pipeline.store.schema import Array
 
 _OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
 _OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")
+_SOME_GPU = re.compile(r"\b(gpu|shard|mps)(:[\w.-]+)?[=:][1-9]|^gpu$", re.IGNORECASE)
 _LONGEST_JOB_S = 10 * 366 * 86400
 
 
@@ -169,9 +171,6 @@ def _numbers(cells: _Cells) -> dict[str, Array]:
     is_absurd = elapsed_s + suspended_s > _LONGEST_JOB_S
     cells.is_damaged |= is_absurd
     elapsed_s, cpu_s = (np.where(is_absurd, np.nan, seconds) for seconds in (elapsed_s, cpu_s))
-    # AllocTRES lists GPUs only where the site accounts for them.
-    gpus = np.asarray(tres.gpus)
-    gpus = _first_known(np.where(gpus > 0, gpus, np.nan), number("allocgres"), gpus)
     whole, per_cpu, per_node = number("reqmem", 3)
     asked = whole + np.where(per_cpu, per_cpu * cpus, 0) + np.where(per_node, per_node * nodes, 0)
     # MaxRSS is that of one task. A step whose tasks cannot be counted gives its job no peak.
@@ -186,11 +185,27 @@ def _numbers(cells: _Cells) -> dict[str, Array]:
         "limit_s": _first_known(number("timelimitraw") * 60, number("timelimit")),
         "nodes": nodes,
         "cpus": cpus,
-        "gpus": gpus,
+        **_gpus(cells, np.asarray(tres.gpus)),
         "billing": np.asarray(tres.billing),
         "memory_bytes": _first_known(np.asarray(tres.memory_bytes), asked),
         "peak_bytes": _first_known(
             number("tresusageintot"),
             np.where(largest > 0, largest, np.nan) * np.where(is_single.astype(bool), 1, tasks),
         ),
+    }
+
+
+def _gpus(cells: _Cells, in_tres: Array) -> dict[str, Array]:
+    """With the signs for `gpus.known`. AllocGRES lists GPUs even where AllocTRES does not."""
+    in_gres = cells.numbers("allocgres")
+    lists = cells.text("alloctres", how=lambda text: "gres/gpu=" in text.lower()).astype(bool)
+    wants = [
+        cells.text(key, how=lambda text: bool(_SOME_GPU.search(text))).astype(bool)
+        for key in ("alloctres", *fields.REQUESTS)
+    ]
+    return {
+        "gpus": _first_known(np.where(in_tres > 0, in_tres, np.nan), in_gres, in_tres),
+        "lists_gpus": lists,
+        "omits_gpus": (in_tres == 0) & np.isnan(in_gres) & ~lists,
+        "wants_gpus": np.asarray(np.any(wants, axis=0)),
     }

@@ -71,6 +71,7 @@ def allocation(
         grant_warnings,
         write_allocations,
     )
+    from rankscope._analysis.report.centre.leftovers import holds_other_files
     from rankscope._analysis.report.centre.phrases import gap_notes
 
     if extend and not sources:
@@ -80,7 +81,7 @@ def allocation(
     asked = request.Request(
         sacct or (), columns, since, until, cluster, account or (), grants, anonymize
     )
-    survey = request.survey(asked, staff.studies_in(sources or (), book, workers))
+    survey = request.survey(asked, staff.studies_in(sources or (), book, workers, anonymize))
     if settings and settings.charge_per_node_hour:
         survey = replace(
             survey, rate=settings.charge_per_node_hour, charge_unit=settings.charge_unit
@@ -97,6 +98,8 @@ def allocation(
         index = write_allocations(survey, book, folder)
         if earlier := earlier_reports(survey, out):
             staff.warn_of([f"{out} still holds earlier reports, on {', '.join(earlier[:10])}"])
+        if anonymize and holds_other_files(out):
+            staff.warn_of([f"{out} also holds files of your own, which were not anonymized"])
     _print(survey, by, format)
     if index:
         (print if format is Format.TEXT else say)(str(index))

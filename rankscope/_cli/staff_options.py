@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rankscope._analysis.centre.extension import Extension
-from rankscope._base.wording import printable
+from rankscope._base.wording import counted, printable
 from rankscope._cli.terminal import warn
+from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
     from rankscope._analysis.advice.rulebook import Rulebook
@@ -55,15 +56,27 @@ def warn_of(warnings: Iterable[str]) -> None:
         warn(printable(warning))
 
 
-def studies_in(sources: Sequence[Path], book: "Rulebook", workers: int | None) -> list["Study"]:
+def studies_in(
+    sources: Sequence[Path], book: "Rulebook", workers: int | None, discreet: bool = False
+) -> list["Study"]:
+    """If `discreet`, no message names a file, since people name those after themselves."""
     if not sources:
         return []
     from rankscope._analysis.centre.sources import gather, without_disabled
     from rankscope._base.engine import open_engine
 
-    with open_engine(workers) as engine:
-        gathered = gather(sources, engine)
-    warn_of(gathered.warnings)
+    remedy = "Leave out --anonymize to see which, and why."
+    try:
+        with open_engine(workers) as engine:
+            gathered = gather(sources, engine)
+    except RankscopeError:
+        if discreet:
+            raise RankscopeError(f"a source cannot be used. {remedy}") from None
+        raise
+    if discreet and gathered.warnings:
+        warn(f"{counted(len(gathered.warnings), 'file')} skipped among the sources. {remedy}")
+    else:
+        warn_of(gathered.warnings)
     return [without_disabled(study, book) for study in gathered.studies]
 
 

@@ -93,7 +93,7 @@ def test_the_sites_own_wording_and_rules_apply(handed_in, guide, tmp_path):
 
 
 def test_with_accounting_the_hours_are_slurms_and_nobody_is_named(handed_in, guide, tmp_path):
-    rows = [job(0, hours=100, gpus=4), job(777123, hours=2, gpus=64), job(50, hours=132, gpus=4)]
+    rows = [job(0, hours=2, gpus=200), job(777123, hours=2, gpus=64), job(50, hours=132, gpus=4)]
     tables, markdown = guide("--sacct", write(tmp_path, rows))
     found = [(row["cause"], row["gpu_hours"]) for row in tables["recommendations"]]
     assert found == [(INPUT, 80), (GARBAGE, 12.8)]

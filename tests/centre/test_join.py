@@ -27,7 +27,8 @@ def join(tmp_path):
 def test_hours_are_lost_only_where_they_were_profiled(join):
     rows = [job(1, hours=10, gpus=4), job(2, hours=30, gpus=2), job(3, hours=75, gpus=4)]
     twice = ("input_pipeline", "loader_restarts", 0.2)
-    account, causes, summary, _ = join(rows, [size(1, [INPUT, twice, GARBAGE]), size(2, [GARBAGE])])
+    sizes = [size(1, [INPUT, twice, GARBAGE], wall_s=36_000), size(2, [GARBAGE], wall_s=108_000)]
+    account, causes, summary, _ = join(rows, sizes)
     assert [
         (name, row["gpu_hours"], row["estimated_gpu_hours"]) for name, row in causes.items()
     ] == [
@@ -93,7 +94,7 @@ def test_a_job_shorter_than_the_run_is_another_job_unless_it_is_still_running(jo
 
 def test_an_array_task_is_found_by_its_own_id(join):
     rows = [job("9_0", JobIDRaw=21, hours=3), job("9_1", JobIDRaw=9)]
-    assert join(rows, [size(21, [INPUT])])[1]["input_pipeline"]["node_hours"] == 1.5
+    assert join(rows, [size(21, [INPUT], wall_s=10_000)])[1]["input_pipeline"]["node_hours"] == 1.5
 
 
 def test_runs_that_shared_an_allocation_get_their_own_time_in_it(join):
@@ -110,9 +111,14 @@ def test_a_run_in_an_interactive_allocation_gets_only_its_own_time_and_is_no_mod
     assert causes["input_pipeline"]["estimated_node_hours"] == 0
 
 
-def test_a_job_far_longer_than_its_recorded_run_is_pointed_out(join):
-    assert "over twice as long" in join([job(1, hours=10)], [size(1, [INPUT])])[3]
-    assert "over twice as long" not in join([job(1, hours=1.2)], [size(1, [INPUT])])[3]
+@pytest.mark.parametrize(
+    ("attempts", "profiled"), [([10], 1), ([1.2], 1.2), ([9, 1], 10), ([1, 9], 1)]
+)
+def test_a_job_far_longer_than_its_run_counts_for_the_run_alone(join, attempts, profiled):
+    rows = [job(1, 10 * at, hours) for at, hours in enumerate(attempts)]
+    account, causes, *_ = join(rows, [size(1, [INPUT])])
+    assert account["profiled_node_hours"] == pytest.approx(profiled)
+    assert causes["input_pipeline"]["node_hours"] == pytest.approx(profiled / 2)
 
 
 def test_start_up_is_profiled_but_cannot_be_won_back(join):

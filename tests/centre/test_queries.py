@@ -2,12 +2,14 @@
 
 import os
 import re
+from contextlib import nullcontext
 from itertools import pairwise
 
 import pytest
 
+from rankscope._pipeline.accounting.fields import WANTED
 from rankscope.errors import RankscopeError
-from tests.centre.dumps import MARCH, shared, size, table
+from tests.centre.dumps import MARCH, job, shared, size, table, text
 
 # It refuses more than two days at once, in the words of slurmdbd's MaxQueryTimeRange.
 STRICT = """#!/bin/sh
@@ -19,9 +21,9 @@ echo "$*" >> "$0.log"
 """
 
 
-def stand_in(folder, monkeypatch, script):
-    (folder / "sacct").write_text(script)
-    (folder / "sacct").chmod(0o755)
+def stand_in(folder, monkeypatch, script, name="sacct"):
+    (folder / name).write_text(script)
+    (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder))
 
 
@@ -57,3 +59,40 @@ def test_without_slurm_the_command_for_a_dump_is_named(cli, tmp_path):
     done = cli("allocation", env=os.environ | {"PATH": str(tmp_path)})
     assert done.returncode == 2
     assert re.fullmatch(r"error: sacct is not on PATH.*--sacct FILE.*--duplicates.*\n", done.stderr)
+
+
+# The lines are those of Slurm 22.05, whose first PrivateData is the controller's.
+PRIVATE = """#!/bin/sh
+case "$*" in
+    "show config") echo "PrivateData            = none"; echo "PrivateData            = jobs";;
+    *withcoord*) echo "%s";;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("rights", "options", "sees_all"),
+    [
+        ("None|", ["--account=physics"], False),
+        ("None|physics", [], False),
+        ("None|physics", ["--account=physics,biology"], False),
+        ("None|biology,physics", ["--account=physics"], True),
+        ("Operator|", [], True),
+    ],
+)
+def test_jobs_that_slurm_hides_give_no_report(tmp_path, monkeypatch, rights, options, sees_all):
+    stand_in(tmp_path, monkeypatch, "#!/bin/sh\n")
+    stand_in(tmp_path, monkeypatch, PRIVATE % rights, "sacctmgr")
+    with nullcontext() if sees_all else pytest.raises(RankscopeError, match="PrivateData"):
+        table(*options)
+
+
+@pytest.mark.parametrize(("counted", "gpu_hours"), [("cpu,gres/gpu", 0), ("cpu,gres/gpu:a", None)])
+def test_slurms_settings_tell_whether_no_gpus_are_none(tmp_path, monkeypatch, counted, gpu_hours):
+    row = text([job(1)], WANTED, "${delimiter}").splitlines()[1]
+    find = "for word; do case $word in --delimiter=*) delimiter=${word#*=};; esac; done"
+    stand_in(tmp_path, monkeypatch, f'#!/bin/sh\n{find}\necho "{row}"\n')
+    setting = f"#!/bin/sh\necho 'AccountingStorageTRES   = {counted}'\n"
+    stand_in(tmp_path, monkeypatch, setting, "scontrol")
+    (found,) = table("--since=2026-03-01", "--until=2026-03-02")
+    assert (found["cpu_hours"], found["gpu_hours"]) == (4, gpu_hours)

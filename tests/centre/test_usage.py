@@ -148,7 +148,7 @@ def test_days_after_the_end_of_a_dump_do_not_lower_the_rate(tmp_path):
 
 def test_a_job_that_waited_long_does_not_hide_that_a_dump_starts_after_the_grant(tmp_path):
     (tmp_path / "g").write_text("physics: {gpu_hours: 960, start: 2026-02-20}")
-    dump = write(tmp_path, [job(1), job(2, 5, wait=24 * 14)])
+    dump = write(tmp_path, [job(1, gpus=1), job(2, 5, wait=24 * 14)])
     done = run("allocation", "--sacct", dump, "--grants", tmp_path / "g", "--out", tmp_path / "out")
     summary = " ".join(report(tmp_path / "out" / "physics")["summary"])
     assert all("before 2026-03-01, so earlier use" in text for text in (summary, done.stderr))

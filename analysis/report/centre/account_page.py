@@ -23,7 +23,7 @@ from rankscope._analysis.centre.recommendations import (
 from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, bars
-from rankscope._analysis.report.centre.folder import Derived
+from rankscope._analysis.report.centre.folder import ACCOUNT, Derived
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours
 from rankscope._analysis.report.centre.use_chart import use_chart
 from rankscope._analysis.report.formats import as_rows
@@ -109,7 +109,7 @@ class AccountReport:
         summary = [*self._use(), *self._grant(), *self._waste(), *self._profiled()]
         summary += ["This report is partial: see its last section."] if gaps else []
         title, subtitle = phrases.name(self.own.account), phrases.period(self.survey.span)
-        return Document("Allocation report", title, subtitle, summary, sections)
+        return Document(ACCOUNT, title, subtitle, summary, sections)
 
     def _use(self) -> Iterator[str]:
         totals = self.totals

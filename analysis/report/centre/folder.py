@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +13,51 @@ import pandas as pd
 
 from rankscope._analysis.report.centre.document import Document, as_html
 from rankscope._analysis.report.formats import as_csv, as_json
-from rankscope._base import atomic
+from rankscope._base import atomic, outputs
 from rankscope.errors import RankscopeError
 
 REPORT_VERSION = 1
 FILE_MODES = {"owner": 0o600, "group": 0o640, "all": 0o644}
 _ROWS_AT_ONCE = 20_000
-_MARKS = ("index.html", "report.json", "guidelines.md")
+
+ACCOUNT, INDEX, GUIDE = "Allocation report", "Allocation reports", "Guidelines"
+"""The kinds of page."""
+_TOTALS = "jobs,attempts,node_hours,cpu_hours,gpu_hours,charge,"
+_CAUSES = "cause,status,workloads,"
+_RULES = "cause,rule,status,workloads,"
+_TRIALS = "cause,rule,trial,changes_numerics,"
+_BESIDE_PAGE = {
+    ACCOUNT: {
+        "account.csv": f"account,{_TOTALS}",
+        "users.csv": f"account,user,{_TOTALS}",
+        "partitions.csv": f"account,partition,{_TOTALS}",
+        "outcomes.csv": "account,outcome,attempts,node_hours,",
+        "sizes.csv": "account,resource,least,most,attempts,",
+        "burn_down.csv": "account,time,node_hours,cpu_hours,gpu_hours,",
+        "causes.csv": _CAUSES,
+        "changes.csv": _RULES,
+        "trials.csv": _TRIALS,
+        "jobs.csv": "account,user,cluster,job_id,name,partition,qos,state,",
+    },
+    INDEX: {"accounts.csv": f"account,{_TOTALS}", "causes.csv": _CAUSES},
+    GUIDE: {
+        "guidelines.md": r"# Acceleration guide\n\nFrom [\d,]+ workloads?, measured on ",
+        "recommendations.csv": _RULES,
+        "causes.csv": _CAUSES,
+        "trials.csv": _TRIALS,
+        "job_sizes.csv": "workload,reduced_per_step,hardware,mode,",
+        "frameworks.csv": "workload,hardware,ranks,nodes,pairs,",
+    },
+}
+
+
+def beginnings(kind: str) -> dict[str, str]:
+    """The files of a page of that kind, each with the pattern by which it is known as ours."""
+    return {
+        "index.html": outputs.page_beginning(kind),
+        "report.json": rf'\{{"format_version":\d+,"kind":"{kind}"',
+        **_BESIDE_PAGE[kind],
+    }
 
 
 @dataclass(frozen=True)
@@ -66,24 +103,17 @@ class Folder:
     """Of its files."""
 
     def prepare(self, kind: str) -> None:
-        """A folder that is not one of our reports keeps its own mode, and any page that it has."""
+        """Refuses to replace a user's file. A folder that is no report of ours keeps its mode."""
         mode = self.mode | (self.mode & 0o444) >> 2
+        files = beginnings(kind)
         try:
-            is_ours = not self.path.exists() or self._holds(kind)
-            if not is_ours and (taken := [name for name in _MARKS if (self.path / name).exists()]):
-                raise RankscopeError(
-                    f"{self.path}: holds the {taken[0]} of something else. Choose another --out."
-                )
+            outputs.check_folder(self.path, files)
+            is_ours = not self.path.exists() or (self.path / "report.json").exists()
             self.path.mkdir(mode, parents=True, exist_ok=True)
             if is_ours and (status := self.path.stat()).st_uid == os.getuid():
                 self.path.chmod(mode | status.st_mode & stat.S_ISGID)
         except OSError as error:
             raise self._failure(error) from error
-
-    def _holds(self, kind: str) -> bool:
-        with suppress(FileNotFoundError), (self.path / "report.json").open("rb") as file:
-            return f'"kind":"{kind}"'.encode() in file.read(100)
-        return False
 
     def write(self, name: str, texts: Iterable[str]) -> Path:
         try:
@@ -104,11 +134,12 @@ class Folder:
     ) -> Path:
         """`index.html`, `report.json` and a CSV file for each table. Returns the page's path."""
         self.prepare(page.kind)
-        for name, table in tables.items():
-            self.write(f"{name}.csv", csv_of(table))
+        # report.json is first, so that no table with names ever lies beside one that denies them.
         head = {"format_version": REPORT_VERSION, "kind": page.kind, **about}
         head["summary"] = page.summary
         self.write("report.json", _report(head, tables))
+        for name, table in tables.items():
+            self.write(f"{name}.csv", csv_of(table))
         return self.write("index.html", [as_html(page)])
 
     def _failure(self, error: OSError) -> RankscopeError:

@@ -24,7 +24,7 @@ from rankscope._analysis.forecast.choice import USUAL_FLOOR
 from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
-from rankscope._analysis.report.centre.folder import Folder
+from rankscope._analysis.report.centre.folder import GUIDE, Folder
 from rankscope._analysis.report.centre.phrases import between, count, hours
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Column, Paragraph, grid
@@ -107,7 +107,7 @@ class Guide:
         subtitle = f"From {counted(len(self.studies), 'workload')}, measured on {hardware}"
         summary = list(self.summary())
         summary += [text for name, text in _UNMEASURED.items() if not len(self.tables[name])]
-        return Document("Guidelines", "Acceleration guide", subtitle, summary, sections)
+        return Document(GUIDE, "Acceleration guide", subtitle, summary, sections)
 
     def summary(self) -> Iterator[str]:
         own = self.joined.hours[~self.joined.hours["is_estimate"]]

@@ -10,29 +10,34 @@ from rankscope._analysis.centre import usage
 from rankscope._analysis.centre.allocations import Survey, main_unit
 from rankscope._analysis.centre.jobs import HOURS, timestamps
 from rankscope._analysis.centre.recommendations import cause_table, recommendations
-from rankscope._analysis.report.centre import phrases
+from rankscope._analysis.report.centre import leftovers, phrases
 from rankscope._analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
 from rankscope._analysis.report.centre.advice_blocks import cause_blocks
 from rankscope._analysis.report.centre.document import Block, Document, Table
-from rankscope._analysis.report.centre.folder import Folder, folder_name
+from rankscope._analysis.report.centre.folder import ACCOUNT, INDEX, Folder, beginnings, folder_name
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
 from rankscope._analysis.report.page import Column, Paragraph, grid
-from rankscope._base import progress
+from rankscope._base import outputs, progress
 from rankscope._base.wording import counted, listed, percent
-
-_KIND = "Allocation reports"
 
 
 def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
     """Returns the path of the index, which is written last."""
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
-    out.prepare(_KIND)
+    marks = leftovers.ANONYMIZED if survey.is_anonymous else {}
+    outputs.check_folder(out.path, beginnings(INDEX))
+    for account in survey.accounts["account"]:
+        outputs.check_folder(out.path / folder_name(account), beginnings(ACCOUNT))
+    if survey.is_anonymous:
+        leftovers.remove_named_reports(out.path)
+    out.prepare(INDEX)
     with progress.counting("Writing reports", len(survey.accounts)) as advance:
         for own in survey.allocations():
             report = AccountReport(own, survey, book)
             folder = Folder(out.path / folder_name(own.account), out.mode)
-            folder.publish(report.page(), {"account": own.account, **about}, report.files())
+            head = {**marks, "account": own.account, **about}
+            folder.publish(report.page(), head, report.files())
             advance()
     found = recommendations(survey.studies, survey.joined.hours)
     causes = cause_table(found, HOURS, bool(survey.extension))
@@ -89,4 +94,4 @@ def _index(survey: Survey, causes: pd.DataFrame) -> Document:
         ),
         "What is missing": [Paragraph(text) for text in missing],
     }
-    return Document(_KIND, "Overview", phrases.period(survey.span), summary, sections)
+    return Document(INDEX, "Overview", phrases.period(survey.span), summary, sections)

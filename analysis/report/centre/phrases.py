@@ -9,6 +9,7 @@ from typing import Any
 from rankscope._analysis.advice.rulebook import Rulebook, filled
 from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.centre.recommendations import Recommendation
+from rankscope._analysis.centre.usage import UNLISTED_GPUS
 from rankscope._analysis.report.page import Column
 from rankscope._base.wording import counted, percent, printable, rounded, shortened
 from rankscope._pipeline.accounting.fields import FULL_COMMAND
@@ -192,7 +193,12 @@ def grant_notes(since: float | None, until: float | None) -> Iterator[str]:
 
 
 def gap_notes(gaps: list[str]) -> Iterator[str]:
-    if gaps:
+    if UNLISTED_GPUS in gaps:
+        yield (
+            "GPU hours are unknown where a job lists no GPUs and may have had some. Slurm lists "
+            "them only if AccountingStorageTRES has gres/gpu, and not for shares of a GPU."
+        )
+    if gaps := [gap for gap in gaps if gap != UNLISTED_GPUS]:
         yield (
             f"This report is partial. The accounting does not give {'; '.join(gaps)}. "
             f"For a full one, make the dump with: {FULL_COMMAND}"
