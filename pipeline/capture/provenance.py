@@ -108,7 +108,8 @@ class _Watch:
     def _module_found(self, _: Any, name: str, path: str) -> None:
         if name not in self._seen and _is_part_of_the_code(path):
             self._seen.add(name)
-            note_file(self._log, f"import {name}", Path(path))
+            key = Path(path).name if name == "__main__" else f"import {name}"
+            note_file(self._log, key, Path(path))
 
     def _yaml_read(self, stream: Any, *_: Any, **__: Any) -> None:
         if (path := stream.name) not in self._seen and _is_part_of_the_code(path):
