@@ -72,7 +72,8 @@ class _Fact(msgspec.Struct):
     words: list[str] = []
     call: list[str] | None = None
     overrides: list[str] | None = None
-    raised: str | None = None
+    raised: list[str] | None = None
+    time_ns: int = 0
     commit: str | None = None
 
 
@@ -91,15 +92,12 @@ class Origin:
     """What a job of submitit called."""
     overrides: list[str] | None = None
     """Those of a job that Hydra submitted."""
-    raised: str | None = None
-    """The type of an exception that Hydra caught."""
 
 
 def read(*folders: Path) -> Origin:
     """Of a run's `ranks/`, and then of its submitter's. The first word on anything holds."""
     found = Origin()
-    logs = (log for ranks in folders for log in sorted(ranks.glob(f"{provenance.PREFIX}*")))
-    for fact in (fact for log in logs for fact in _facts(log)):
+    for fact in (fact for ranks in folders for fact in _facts(ranks)):
         if fact.file and fact.file not in found.files:
             found.files[fact.file] = fact.digest
             found.edited_ns = max(found.edited_ns, fact.modified_ns)
@@ -107,7 +105,7 @@ def read(*folders: Path) -> Origin:
             found.paths.setdefault(fact.path, fact.digest)
         if fact.pid:
             found.words.setdefault(fact.pid, fact.words)
-        for name in ("commit", "call", "overrides", "raised"):
+        for name in ("commit", "call", "overrides"):
             if getattr(found, name) is None:
                 setattr(found, name, getattr(fact, name))
     return found
@@ -128,10 +126,17 @@ class EditWatch:
         return None
 
 
-def _facts(log: Path) -> list[_Fact]:
+def first_traceback(ranks: Path) -> str | None:
+    """Of the first exception that ended a process. Its last line is the exception's type."""
+    raised = [(fact.time_ns, "\n".join(fact.raised)) for fact in _facts(ranks) if fact.raised]
+    return min(raised)[1] if raised else None
+
+
+def _facts(ranks: Path) -> list[_Fact]:
     facts = []
-    with suppress(OSError):
-        for line in log.read_bytes().splitlines():
-            with suppress(ValueError):  # A kill or a full disk cuts a line short.
-                facts.append(msgspec.json.decode(line, type=_Fact))
+    for log in sorted(ranks.glob(f"{provenance.PREFIX}*")):
+        with suppress(OSError):
+            for line in log.read_bytes().splitlines():
+                with suppress(ValueError):  # A kill or a full disk cuts a line short.
+                    facts.append(msgspec.json.decode(line, type=_Fact))
     return facts

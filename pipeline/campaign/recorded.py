@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._pipeline.campaign import diagnosis, labels, origin
+from rankscope._pipeline.campaign import diagnosis, labels, logs, origin, privacy, profiles
 from rankscope._pipeline.campaign.attempt import Outcome, failure
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs, run_folder
 from rankscope._pipeline.capture.submitted import JOB_FILE
@@ -14,6 +14,11 @@ from rankscope._pipeline.readers.rank_record import RankRecord
 
 SUBMITTED = "submitted"
 """A file in the folder of a run whose command has called sbatch."""
+
+NO_JOB_YET = (
+    "No job that the recorded command submitted has started Python under capture. If they have "
+    "run, check that they keep the environment: no --export=NONE, and no PYTHONPATH of their own."
+)
 
 _SILENT_S = 600
 """Nobody sees a submitted job being killed, but one that takes steps keeps touching a file."""
@@ -64,8 +69,10 @@ def _jobs(folder: Path) -> dict[str, _Job]:
 
 
 def _trains(folder: Path, name: str) -> bool:
-    """A launcher has no steps, ranks or profile. Only its whole run is timed."""
+    """A launcher takes no steps, and joins no group of ranks."""
     ranks = ranks_folder(folder, name)
+    if profiles.size_bytes(ranks) and not origin.read(ranks).words:
+        return True  # A compiled program has nothing but its profile.
     return any(
         record.world_size or record.step_source not in (None, "whole")
         for record in diagnosis.read_records(ranks)
@@ -97,12 +104,15 @@ def _run_of(folder: Path, name: str, job: _Job, launcher: RunRecord | None) -> R
         cluster=job.cluster,
         launcher=job.launcher,
     )
-    if not (outcome := _outcome(out, records, ranks, own.raised)):
+    if not (outcome := _outcome(out, records, ranks)):
         return run
+    privacy.close(*out.rglob("*"))
     reason = outcome.reason
     if launcher and launcher.profiler != job.profiler:
         reason = reason or _ONLY_TIMED.format(launcher.profiler)
-    return run.but(state=outcome.state, cause=outcome.cause, reason=reason)
+    return run.but(
+        state=outcome.state, cause=outcome.cause, reason=reason, last_lines=outcome.last_lines
+    )
 
 
 def _without_overrides(command: list[str]) -> list[str]:
@@ -113,19 +123,16 @@ def _without_overrides(command: list[str]) -> list[str]:
     return [*command[:start], *(word for word in own if "=" not in word or word[0] == "-")]
 
 
-def _outcome(
-    out: Path, records: list[RankRecord], ranks: int, raised: str | None
-) -> Outcome | None:
+def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None:
     """None while the job may still be measuring."""
-    crashed = next((record for record in records if record.outcome == "crashed"), None)
-    if crashed or raised:
-        said = crashed.reason if crashed else f"The script raised {raised}."
-        return failure(
-            "crash", f"Rank {crashed.rank if crashed else 0} failed. {said or ''}".strip()
-        )
+    # Hydra catches what a job raises, so its records do not show that.
+    said = origin.first_traceback(out)
+    was_caught = said is not None and origin.read(out).overrides is not None
+    if was_caught or any(record.outcome == "crashed" for record in records):
+        return diagnosis.of_failed_task(logs.Witness("The job", None, said or ""))
     measured = diagnosis.of_records(records, ranks)
-    if records and all(record.outcome != "running" for record in records) and len(records) == ranks:
-        return measured
+    if len(records) == ranks and all(record.outcome != "running" for record in records):
+        return measured if measured.cause else profiles.problem(out) or measured
     phases = [{step.phase for step in record.steps} for record in records]
     is_timed = not measured.cause and all(own & {"timed", "profiled"} for own in phases)
     if is_timed and any(record.trace for record in records):

@@ -105,6 +105,16 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
     return run
 
 
+def _only_submits(command: list[str], here: Path, path: str | None) -> bool:
+    if Path(command[0]).name == "sbatch":
+        return True
+    is_a_script = not programs.executable(command, here, path)
+    runs_more = programs.shows_python(command, here, path) or programs.in_script(
+        command, here, path
+    )
+    return is_a_script and not runs_more and programs.shows("sbatch ", command, here, path)
+
+
 def wrapping_for(
     command: list[str], profiler: str, options: list[str], chosen: list[int] | None, cap: int
 ) -> Wrapping:
@@ -112,9 +122,10 @@ def wrapping_for(
     style = programs.launch_style(command, here, path)
     # A launcher's ranks cannot be counted beforehand, so the first ones are profiled.
     ranks = chosen or traced_ranks(tasks, cap) or [*range(cap)]
-    # sbatch is a compiled program, but what is measured is its job.
-    native = False if Path(command[0]).name == "sbatch" else None
-    program = Program(command, here, path, style, native)
+    program = Program(command, here, path, style)
+    if _only_submits(command, here, path):
+        # As behind any launcher, each Python that it starts puts itself under the tool.
+        program = Program(command, here, path, "once", declared_native=False)
     return Wrapping(program, PROFILERS[profiler], options, ranks)
 
 
@@ -131,7 +142,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
         job=current_job(os.environ),
     )
     variables = deploy.environment(capture_folder(folder), settings, os.environ)
-    if run.ranks == 1 and not wrapping.native:
+    if run.ranks == 1:
         variables |= submitting.watching_sbatch(run_folder(folder, run.name))
     if wrapping.placement == "nowhere":
         return command, variables
@@ -189,7 +200,9 @@ def _measured(out: Path, records: list[RankRecord], ranks: int, wrapping: Wrappi
     return outcome if outcome.cause or not lacking else lacking
 
 
-def _outcome(measured: Outcome, records: list[RankRecord], status: int, task: int) -> Outcome:
+def _outcome(
+    measured: Outcome, out: Path, records: list[RankRecord], status: int, task: int
+) -> Outcome:
     if not status:
         return measured
     phases = ("timed", "profiled")
@@ -197,7 +210,8 @@ def _outcome(measured: Outcome, records: list[RankRecord], status: int, task: in
     # The usual end of a long training is its time limit, hours after the measurement.
     if status - 128 in (signal.SIGTERM, signal.SIGINT) and timed and not measured.cause:
         return Outcome(state="completed", reason="The job was stopped after steps had been timed.")
-    return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, ""))
+    said = origin.first_traceback(out) or ""
+    return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, said))
 
 
 def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Outcome | None:
@@ -215,9 +229,11 @@ def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Out
         if not records or done or verdict.exists() or time.monotonic() > deadline:
             break
         time.sleep(0.2 + ranks / 100)
-    outcome = _outcome(_measured(out, records, ranks, wrapping), records, status, task)
+    outcome = _outcome(_measured(out, records, ranks, wrapping), out, records, status, task)
     wall_s = time.time() - psutil.Process().create_time()
-    run = run.but(wall_s=wall_s, output_bytes=profiles.size_bytes(out))
+    run = run.but(
+        wall_s=wall_s, output_bytes=profiles.size_bytes(out), last_lines=outcome.last_lines
+    )
     run = run.but(ranks=ranks, state=outcome.state, cause=outcome.cause, reason=outcome.reason)
     if len(records) == ranks:
         run = run.but(nodes=len({record.host for record in records}))

@@ -6,12 +6,15 @@ is not taken for what ran. The merge keeps runs apart whose files or arguments d
 
 from __future__ import annotations
 
+import atexit
 import functools
 import hashlib
 import json
 import os
 import re
+import sys
 import sysconfig
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib import machinery
@@ -30,6 +33,7 @@ SCRIPTS = (".py", *SHELL_SCRIPTS)
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".args", ".txt")
 
 _MOST_BYTES = 16 << 20
+_MOST_LINES = 20
 # An option with such a name gives a file that the job writes, or the list of its nodes.
 _NO_INPUT = re.compile(
     r"(?<![a-z])(o|out\w*|log\w*|save\w*|results?|metrics|report|stats|hosts?(file)?|"
@@ -76,21 +80,35 @@ def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]
             yield os.path.relpath(path, folder), path
 
 
+def note_exception(log: Path, error: BaseException | None) -> None:
+    """Its type and its frames, as Python prints them. `record` does not see a job's output."""
+    if error is None:
+        return
+    lines, entry = ["Traceback (most recent call last):"], error.__traceback__
+    while entry:
+        code = entry.tb_frame.f_code
+        lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
+        entry = entry.tb_next
+    note(log, raised=[*lines, type(error).__name__][-_MOST_LINES:], time_ns=time.time_ns())
+
+
 def watch(out_dir: str) -> None:
-    """Only in the first and the last rank, which spares a shared file system."""
+    """Files only in the first and the last rank, which spares a shared file system."""
     rank, size = identity.launched_as(os.environ)
+    log = Path(out_dir, f"{PREFIX}{rank}")
+    atexit.register(lambda: note_exception(log, getattr(sys, "last_value", None)))
     if rank in (0, size - 1):
         with suppress(Exception):
-            _Watch(Path(out_dir), rank).install()
+            _Watch(log).install()
 
 
 class _Watch:
-    def __init__(self, out_dir: Path, rank: int) -> None:
-        self._log, self._folder = out_dir / f"{PREFIX}{rank}", Path.cwd()
+    def __init__(self, log: Path) -> None:
+        self._log, self._folder = log, Path.cwd()
         self._seen: set[str] = set()
         self._began_ns = 2**63
         with suppress(OSError):
-            self._began_ns = (out_dir / OF_THE_LAUNCH).stat().st_mtime_ns
+            self._began_ns = log.with_name(OF_THE_LAUNCH).stat().st_mtime_ns
 
     def install(self) -> None:
         words = script.command_line()

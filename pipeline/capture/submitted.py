@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import json
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,8 +28,6 @@ JOB_FILE = "job.json"
 NO_STEP = 0xFFFFFFF0
 """Step numbers from here up stand for the batch script or an interactive shell."""
 
-_OF_A_WRAPPER = (WORK_VARIABLE, wrapped.SCRIPT_VARIABLE, wrapped.PID_VARIABLE)
-
 
 def current_job(env: Mapping[str, str]) -> str:
     """A name for the job of sbatch, or of submitit on this machine. Empty outside any."""
@@ -44,26 +43,37 @@ def current_job(env: Mapping[str, str]) -> str:
 def adopt() -> None:
     """Changes the variables, if this process is in a job that the recorded command submitted."""
     settings, job = Settings.decode(os.environ[VARIABLE]), current_job(os.environ)
-    if settings.job is None or job in ("", settings.job):
+    if settings.job is None or not job:
         return
-    if "rankscope" in (script.module_name(), Path(sys.argv[0]).name):
-        identity.announce_rank()  # This job records itself, and its `record` is no run.
-        return
+    if job != settings.job:
+        if "rankscope" in (script.module_name(), Path(sys.argv[0]).name):
+            identity.announce_rank()  # This job records itself, and its `record` is no run.
+            return
+        settings = _in_a_new_run(settings, job)
+        os.environ.update({VARIABLE: settings.encode(), identity.PARENT_VARIABLE: ""})
+    out = Path(settings.out_dir)
+    if identity.launched_as(os.environ).rank == 0 and out.with_name(JOB_FILE).exists():
+        _watch_calls(out / f"{provenance.PREFIX}0")
+
+
+def _in_a_new_run(settings: Settings, job: str) -> Settings:
     launcher = Path(settings.out_dir).parent
-    out = launcher.with_name(_run_name(job)) / "ranks"
+    out, profiler = launcher.with_name(_run_name(job)) / "ranks", settings.profiler
     out.mkdir(parents=True, exist_ok=True)
-    # An outside tool has to be started round the program, which is too late now.
-    profiler = "none" if PROFILERS[settings.profiler].tool else settings.profiler
+    for name in (WORK_VARIABLE, wrapped.PID_VARIABLE):
+        os.environ.pop(name, None)
+    if wrapper := os.environ.get(wrapped.SCRIPT_VARIABLE):
+        old, new = (os.fsencode(shlex.quote(str(path))) for path in (settings.out_dir, out))
+        own = out.with_name(f"wrap.{identity.launched_as(os.environ).rank}.sh")
+        with replacing(own) as draft:
+            draft.touch(0o600)
+            draft.write_bytes(Path(wrapper).read_bytes().replace(old, new))
+        os.environ.update({wrapped.SCRIPT_VARIABLE: str(own), wrapped.TASK_VARIABLE: ""})
+    elif PROFILERS[profiler].tool:
+        profiler = "none"  # The tool was started round the submitter.
     if identity.launched_as(os.environ).rank == 0 and not out.with_name(JOB_FILE).exists():
         _describe_job(out.with_name(JOB_FILE), launcher.name, job, profiler)
-    own = dataclasses.replace(
-        settings, out_dir=str(out), job=job, profiler=profiler, native=False, sole_script=False
-    )
-    for name in _OF_A_WRAPPER:
-        os.environ.pop(name, None)
-    os.environ.update({VARIABLE: own.encode(), identity.PARENT_VARIABLE: ""})
-    if identity.launched_as(os.environ).rank == 0:
-        _watch_calls(out / f"{provenance.PREFIX}0")
+    return dataclasses.replace(settings, out_dir=str(out), job=job, profiler=profiler, native=False)
 
 
 def _run_name(job: str) -> str:
@@ -116,7 +126,7 @@ def _noting_its_job(run_job: Any, log: Path) -> Any:
         # Hydra hands an exception back to the submitter, and the job ends as if all were well.
         with suppress(Exception):
             if result.status.name == "FAILED":
-                provenance.note(log, raised=type(result._return_value).__name__)
+                provenance.note_exception(log, result._return_value)
         return result
 
     return wrapper

@@ -13,6 +13,7 @@ from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
 from rankscope._pipeline.capture import provenance
 from rankscope._pipeline.merge.variants import Ran, kept_apart
 from rankscope._pipeline.store.schema import RunInfo
+from rankscope.errors import RankscopeError
 
 _OF_A_TRIAL = re.compile(r"(?:^|/)(\d{3})-")
 
@@ -20,6 +21,8 @@ _OF_A_TRIAL = re.compile(r"(?:^|/)(\d{3})-")
 def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
     """Each with the name of its folder."""
     records = recorded.runs_of(folder)
+    if not records and any(folder.glob(f"runs/*/{recorded.SUBMITTED}")):
+        raise RankscopeError(f"{folder}: {recorded.NO_JOB_YET}")
     infos = publishable([_ran(folder, record) for record in records])
     pairs = zip((record.name for record in records), infos, strict=True)
     return sorted(pairs, key=lambda pair: (pair[1].config, pair[1].ranks))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from rankscope._pipeline.campaign import harmless
 from rankscope._pipeline.capture.provenance import SCRIPTS
 from rankscope._pipeline.store.schema import RunInfo
 
@@ -113,17 +114,20 @@ def _without_launch(words: list[str]) -> list[str]:
 
 def _add(words: list[str], values: dict[str, str], position: str) -> None:
     pairs: list[list[str]] = []
-    awaits_value, count = False, 0
+    before: list[str] = []
+    count = 0
     for word in words:
-        if assigned := _ASSIGNMENT.fullmatch(word):
+        # Names go into labels, so a word has one only where the command may show it.
+        shown = harmless.command(["", *before, word])[-1]
+        if (assigned := _ASSIGNMENT.fullmatch(word)) and "=" in shown:
             pairs.append([assigned[1], assigned[2]])
-        elif option := _OPTION.fullmatch(word):
+        elif (option := _OPTION.fullmatch(word)) and shown == word:
             pairs.append([option[1], "on"])
-        elif awaits_value:
+        elif before:
             pairs[-1][1] = word
         else:
             count += 1
             pairs.append([f"{position}{count}", word])
-        awaits_value = _OPTION.fullmatch(word) is not None
+        before = [word] if _OPTION.fullmatch(word) and shown == word else []
     for name, value in pairs:
         values[name] = f"{values[name]},{value}" if name in values else value

@@ -108,8 +108,8 @@ def _points(runs: list[Ran]) -> list[dict[str, str]]:
     """For each, the harmless names and values of the options in which they differ."""
     fullest = max(runs, key=lambda run: len(run.commands))
     places = {name: at for run in runs for at, name in reversed(fullest.differences(run))}
-    named = {name: at for name, at in places.items() if harmless.is_name(name)}
-    return labels.shown([{name: run.value(at, name) for name, at in named.items()} for run in runs])
+    points = [{name: run.value(at, name) for name, at in places.items()} for run in runs]
+    return labels.shown(points)
 
 
 @dataclass

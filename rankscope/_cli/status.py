@@ -74,7 +74,11 @@ def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
 
     counts = ", ".join(f"{n} {state}" for state, n in Counter(run.state for run in runs).items())
     report = folder / "report" / "index.html"
-    if all(run.has_ended for run in runs):
+    if not runs:
+        from rankscope._pipeline.campaign.recorded import NO_JOB_YET
+
+        counts = NO_JOB_YET
+    elif all(run.has_ended for run in runs):
         counts += f". Report: {report}" if report.exists() else ". There is no report yet."
     elif not any(run.is_active for run in runs):
         counts += ". Unless a follow-up job is in the queue, `rankscope resume` carries on."
