@@ -11,6 +11,7 @@ from rankscope._pipeline.campaign import (
     pilot,
     privacy,
     processes,
+    protected_runs,
     scripts,
     slurm,
     tracking,
@@ -65,6 +66,7 @@ def _ways_on(folder: Path) -> str:
 def _lay_out(folder: Path, plan: Plan) -> None:
     if not (capture_folder(folder) / "sitecustomize.py").exists():
         deploy.deploy(capture_folder(folder))
+    protected_runs.deploy(folder, plan)
     # Not by name, since release 0.1.0 named runs otherwise.
     present = set(map(_place, read_runs(folder)))
     for run in plans.expand(folder, plan):

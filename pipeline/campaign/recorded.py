@@ -132,7 +132,7 @@ def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None
         return diagnosis.of_failed_task(logs.Witness("The job", None, said or ""))
     measured = diagnosis.of_records(records, ranks)
     if len(records) == ranks and all(record.outcome != "running" for record in records):
-        return measured if measured.cause else profiles.problem(out) or measured
+        return (diagnosis.reported(out) if measured.cause else profiles.problem(out)) or measured
     phases = [{step.phase for step in record.steps} for record in records]
     is_timed = not measured.cause and all(own & {"timed", "profiled"} for own in phases)
     if is_timed and any(record.trace for record in records):

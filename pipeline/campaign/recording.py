@@ -194,10 +194,12 @@ def _measured(out: Path, records: list[RankRecord], ranks: int, wrapping: Wrappi
     if unstarted := profiles.problem(out, before_start=True):
         return unstarted
     outcome = diagnosis.of_records(records, ranks, wrapping.native)
+    if outcome.cause:
+        return diagnosis.reported(out) or outcome
     # A rank that is still saving its profile is not waited for.
     due = set(wrapping.ranks or ()) & set(range(ranks)) - profiles.busy_ranks(out)
     lacking = profiles.shortfall(out, wrapping.profiler.name, sorted(due), records)
-    return outcome if outcome.cause or not lacking else lacking
+    return lacking or outcome
 
 
 def _outcome(

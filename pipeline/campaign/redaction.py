@@ -48,9 +48,5 @@ def redacted(text: str, variables: Mapping[str, str]) -> str:
     return _IN_URL.sub(r"\1:<password>@", text)
 
 
-def redacted_command(command: list[str], variables: Mapping[str, str]) -> list[str]:
-    return command
-
-
 def without_secrets(text: str | None, variables: Mapping[str, str]) -> str | None:
     return text and redacted(text, variables)
