@@ -1,7 +1,7 @@
 """gloo's worker threads, which must close their records before the profiler is stopped.
 
 A worker wakes the training first and ends its record second (`finishWorkGloo`). If the profiler
-stops in between, the worker writes into freed memory, and the process may abort at any later time.
+stops in between, the collective has no end in the trace.
 """
 
 from __future__ import annotations

@@ -20,3 +20,10 @@ def test_the_profiler_stops_only_when_gloo_has_closed_its_records(tmp_path):
     ]
     finished = [e["args"].get("finished", True) for e in events if e["name"] == "gloo:all_reduce"]
     assert finished == [True] * 4
+
+
+def test_work_that_ends_after_the_profiler_has_stopped_writes_into_no_freed_memory(capture):
+    """With this threshold the profiler's blocks are unmapped when freed, so such a write shows."""
+    job = capture("in_flight.py", ranks=2, stop=False, env={"MALLOC_MMAP_THRESHOLD_": "32768"})
+    assert (job.codes, job.stdout.split()) == ([0, 0], ["6000", "6000"])
+    assert job.ranges() == [6, 7]

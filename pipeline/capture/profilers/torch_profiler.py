@@ -68,7 +68,7 @@ class Kineto(Profile):
         self._start()  # A prepared profiler can only be released by stopping it.
         profile, self._profile, self.active = self._profile, None, False
         with self._calling():
-            let_finish()
+            _part_from_workers()
             profile.stop_trace()
             if keep:
                 self._save(profile, unfinished)
@@ -101,6 +101,14 @@ class Kineto(Profile):
                     sink.write(block)
             copy(packed, self.target)
         self.saved = True
+
+
+def _part_from_workers() -> None:
+    from ..late_records import detach
+
+    let_finish()  # so that what has ended is recorded as such
+    detach(sys.modules["torch"])
+    let_finish()  # for a worker that had just found the profiler
 
 
 PROFILER = Profiler("torch", "trace.json.gz", Kineto, traces=True)
