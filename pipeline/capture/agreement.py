@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 import time
+from contextlib import suppress
 
 from .board import Board
 from .pacing import Plan
@@ -17,6 +18,8 @@ from .pacing import Plan
 # Rank 0 may have no steps, as a parameter server does not.
 _LEADER_GRACE_S = 60.0
 _BID_TIMEOUT_S = 60.0
+_SILENT_TIMEOUT_S = 30.0
+STAGES = ("saved", "frozen")
 
 
 class Agreement:
@@ -46,18 +49,30 @@ class Agreement:
         )
         return opens
 
-    def all_stop(self) -> bool:
-        """True only if every rank waits here or has ended, so that none sees its peers vanish."""
+    def absent_at_stop(self) -> list[int] | None:
+        """The ranks that neither came here in time nor ended. None if one has to train on."""
         self._board.post("stop")
-        return bool(self._board.settle("stop", lambda _, complete: complete, self._timeout_s))
+        # With a fixed window nobody bids. Else a rank without a bid is not on its way here.
+        has_silent_rank = self._bid is not None and self._board.absent("open")
+        timeout_s = min(_SILENT_TIMEOUT_S, self._timeout_s) if has_silent_rank else self._timeout_s
+        absent: list[int] | None = self._board.settle(
+            "stop", lambda *_: self._board.absent("stop"), timeout_s
+        )
+        return absent
+
+    def meet(self, stage: str, timeout_s: float, absent: list[int]) -> None:
+        """Wait until the other ranks that stop have reached one of `STAGES`."""
+        with suppress(OSError):
+            self._board.meet(stage, timeout_s, without=absent)
 
     def leave(self, ended: bool) -> None:
         """Spare the others a wait for this rank. If it trains on, they must too."""
         self._board.post("open")
         if ended:
-            self._board.post("stop")
+            for topic in ("stop", *STAGES):
+                self._board.post(topic)
         else:
-            self._board.decide("stop", False)
+            self._board.decide("stop", None)
 
     def _may_propose(self) -> bool:
         self._ready_since = self._ready_since or time.monotonic()

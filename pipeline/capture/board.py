@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,18 @@ class Board:
             (draft / "value").unlink()
             draft.rmdir()
         return self._read(topic)
+
+    def absent(self, topic: str) -> list[int]:
+        """The ranks that have not posted."""
+        posts = (name.split(".") for name in self._names() if name.startswith(topic + "."))
+        return sorted(set(range(self._place.size)) - {int(rank) for _, rank, _ in posts})
+
+    def meet(self, topic: str, timeout_s: float, without: Collection[int] = ()) -> None:
+        """Wait for the others, or the time-out."""
+        self.post(topic)
+        deadline = time.monotonic() + timeout_s
+        while set(self.absent(topic)).difference(without) and time.monotonic() < deadline:
+            time.sleep(poll_interval_s(self._place.size))
 
     def settle(self, topic: str, rule: Callable[[list[int], bool], Any], timeout_s: float) -> Any:
         """Wait for every rank's post, or the time-out, and decide by `rule(posts, complete)`."""

@@ -1,8 +1,8 @@
-"""A fault in capture ends capture, and never the training."""
+"""A fault in capture ends capture, and never reaches the training."""
 
 from __future__ import annotations
 
-import sys
+import _thread
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -20,11 +20,23 @@ class Guard:
             function(*arguments)
         except Exception as error:
             self.off = True
-            reason = f"Capture failed ({type(error).__name__}: {error})."
             with suppress(Exception):
-                sys.stderr.write(f"rankscope: {reason} The program runs on.\n")
-            with suppress(Exception):
-                self._give_up(reason)
+                self._give_up(f"Capture failed ({type(error).__name__}: {error}).")
 
     def around(self, function: Callable[..., None]) -> Callable[..., None]:
         return lambda *arguments: self(function, *arguments)
+
+
+def within(limit_s: float, task: Callable[[], Any]) -> Any:
+    """The task's result, or None if it has raised or is still not done."""
+    results, done = [], _thread.allocate_lock()
+
+    def attempt() -> None:
+        with suppress(Exception):
+            results.append(task())
+        done.release()
+
+    done.acquire()
+    _thread.start_new_thread(attempt, ())
+    done.acquire(timeout=limit_s)
+    return results[0] if results else None

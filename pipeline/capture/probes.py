@@ -7,15 +7,13 @@ from __future__ import annotations
 
 import socket
 import sys
-import threading
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from . import cpu_peaks, network_probe
 from .board import Board
 from .clock import on_gpu
+from .guard import within
 from .settings import Settings
 
 _GATHER_S = 5.0
@@ -24,7 +22,7 @@ _LINK_LIMIT_S = 90.0
 
 
 def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
-    """What to add to the rank's context."""
+    """What to add to the rank's context. A probe that was given up is None."""
     found: dict[str, Any] = {}
     # Other profilers watch the whole process, and would see the probes or slow them.
     if settings.profiler not in ("torch", "none") or "torch" not in sys.modules:
@@ -36,29 +34,9 @@ def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
     world = network_probe.world_of(device) if hosts else None
     # NCCL's own collectives end together closely enough to compare clocks by.
     if world and is_traced and hosts > 1 and not world.on_device:
-        found["clock_probe"] = _within(_CLOCK_LIMIT_S, lambda: network_probe.clock(world))
+        found["clock_probe"] = within(_CLOCK_LIMIT_S, lambda: network_probe.clock(world))
     if world and settings.probe and None not in found.values():
-        found["link_probe"] = _within(_LINK_LIMIT_S, lambda: network_probe.links(world))
+        found["link_probe"] = within(_LINK_LIMIT_S, lambda: network_probe.links(world))
     if is_traced and not on_gpu(device):
         found["cpu_peaks"] = cpu_peaks.measure()
-    return {name: result for name, result in found.items() if result}
-
-
-def leave_together(board: Board) -> None:
-    """The first rank to leave may take the others with it, before they have saved their results."""
-    if board.decision("host"):
-        board.post("saved")
-        board.settle("saved", lambda *_: True, _GATHER_S)
-
-
-def _within(limit_s: float, probe: Callable[[], Any]) -> Any:
-    results = []
-
-    def attempt() -> None:
-        with suppress(Exception):
-            results.append(probe())
-
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(limit_s)
-    return results[0] if results else None
+    return found

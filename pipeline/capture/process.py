@@ -12,8 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import horovod_timeline, identity, lightning_sizes, script, stop, worlds, wrapped
+from . import (
+    horovod_timeline,
+    identity,
+    lightning_sizes,
+    provenance,
+    script,
+    stop,
+    submitted,
+    wind_down,
+    worlds,
+    wrapped,
+)
 from .board import poll_interval_s
+from .clock import on_gpu
 from .guard import Guard
 from .identity import Place
 from .imports import after_import
@@ -37,9 +49,16 @@ _NO_STEPS = (
 
 
 def start() -> None:
-    if not hasattr(sys, "rankscope_step") and not identity.descends_from_rank():
+    if hasattr(sys, "rankscope_step"):
+        return
+    submitted.adopt()
+    settings = Settings.decode(os.environ[VARIABLE])
+    if settings.stop:
+        wind_down.install()
+    if not identity.descends_from_rank():
         wrapped.restart_under_tool()
-        Process(Settings.decode(os.environ[VARIABLE])).install()
+        provenance.watch(settings.out_dir)
+        Process(settings).install()
 
 
 class Process:
@@ -58,7 +77,7 @@ class Process:
         self._member = Membership()
         self._rank: Rank | None = None
         self._whole = Whole(self._settings)
-        self._ended = self._tending = self._launches = False
+        self._ended = self._tending = False
         self._rivals = RivalWatch(self._profiler.name)
 
     def install(self) -> None:
@@ -74,7 +93,6 @@ class Process:
             "torch._dynamo": self._dynamo_imported,
             "horovod.torch": self._horovod_imported,
             "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guard.around(self._mpi_joined)),
-            "multiprocessing.process": lambda m: worlds.watch_children(m, self._child_started),
         }
         after_import({name: self._guard.around(action) for name, action in actions.items()})
         self._guard(self._started)
@@ -87,11 +105,29 @@ class Process:
                 self._begin_whole()
 
     def _give_up(self, reason: str) -> None:
+        """Without capture nothing would stop the training, so a run that was to stop ends now."""
+        is_worker = worlds.is_multiprocessing_child() and self._member.joined is None
+        ends = self._settings.stop and not (is_worker or self._ended)
+        # Unbuffered: what a full disk left in sys.stderr would turn the exit status into 120.
+        with suppress(OSError):
+            fate = "The run ends here." if ends else "The program runs on."
+            os.write(2, f"rankscope: {reason} {fate}\n".encode(errors="replace"))
+        if self._rank:
+            self._rank.note(reason)
+        if ends:
+            stop.await_the_end(Path(self._settings.out_dir), lambda: self._announce(reason))
+        if not is_worker:
+            with suppress(Exception):
+                self._announce(reason)
         with suppress(Exception):
             self._whole.abandon()
         if self._rank:
-            self._rank.note(reason)
             self._rank.finish("running")
+
+    def _announce(self, failure: str) -> None:
+        stop.report(Path(self._settings.out_dir), self._member.place.rank, "no_capture", failure)
+        if self._rank:
+            self._rank.write()
 
     def _torch_imported(self, torch: Any) -> None:
         self._trials.torch_imported(torch)
@@ -122,8 +158,8 @@ class Process:
     def _trial_raised(self) -> None:
         """The change may be to blame, and must not set off the script's `finally: save()`."""
         if sys.modules["torch"].utils.data.get_worker_info() is None:
-            self._at_exit()
-            stop.await_the_end()
+            sys.excepthook(*sys.exc_info())
+            stop.await_the_end(Path(self._settings.out_dir), self._at_exit)
 
     def _current_finder(self) -> StepFinder:
         if self._whole.profile and self._settings.step_source == "auto" and self._has_steps():
@@ -207,7 +243,18 @@ class Process:
     def _may_open(self, source: str) -> bool:
         if source != "module" or self._settings.step_source == "module":
             return True
-        return not (self._hooks and self._hooks.has_optimizer) and not script.expects_optimizer()
+        if self._hooks and self._hooks.has_optimizer:
+            return False
+        return self._is_free_to_try() or not script.expects_optimizer()
+
+    def _is_free_to_try(self) -> bool:
+        """Whether a profile of what turns out to be an evaluation takes nothing from the training.
+
+        A tool records once, CUPTI slows a GPU for good, and other ranks would have to join in.
+        """
+        alone = self._member.place.size == 1
+        lasts = self._settings.stop or self._profiler.tool or on_gpu(self._finder.device)
+        return alone and not lasts
 
     def _profiles(self) -> list[Profile]:
         profiles = [self._whole.profile, self._rank.profile if self._rank else None]
@@ -235,10 +282,6 @@ class Process:
         if traced:
             self._start_tending()
 
-    def _child_started(self) -> None:
-        self._launches = True
-        self._guard(self._start_tending)
-
     def _start_tending(self) -> None:
         # Unknown to `threading`, so a script that joins all its threads does not wait for it.
         if not self._tending:
@@ -250,8 +293,6 @@ class Process:
             rank = self._rank
             with suppress(Exception):  # The file system may be back next time.
                 self._whole.enforce_limits(self._guard.around(self._whole.cut_short))
-                if self._launches and not identity.descends_from_rank():
-                    stop.follow_children(Path(self._settings.out_dir))
                 if rank:
                     rank.tend()
             time.sleep(poll_interval_s(rank.place.size if rank else 1))

@@ -6,11 +6,13 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import context, horovod_timeline, probes, stop
+from . import context, horovod_timeline, probes, processes, stop, wind_down
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
@@ -47,6 +49,11 @@ def profile_for(settings: Settings, rank: int) -> Profile:
     return profiler.profile(settings, Path(settings.out_dir, profiler.file_name(rank)))
 
 
+def _left_behind(absent: list[int]) -> str:
+    more = f" and {len(absent) - 1} more" if absent[1:] else ""
+    return f"Rank {absent[0]}{more} did not reach the end of the window with the others."
+
+
 class Rank:
     def __init__(self, settings: Settings, place: Place, spans: Spans, trials: Trials) -> None:
         self.place = place
@@ -64,6 +71,7 @@ class Rank:
         self._reasons: list[str] = []
         self._device: Any = None
         self._writing = threading.RLock()
+        self._is_saving = False
         self._written_phase: str | None = None
         self._reported_count, self._reported_at = 0, float("-inf")
 
@@ -103,7 +111,7 @@ class Rank:
         if not window.closed and self.place.size > 1:
             window.agreement.poll()
         due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
-        advanced = due and window.count != self._reported_count
+        advanced = due and (window.count != self._reported_count or self._is_saving)
         if advanced:
             self._reported_count, self._reported_at = window.count, time.monotonic()
             Path(self._settings.out_dir, f".rank{self.place.rank}.progress").touch()
@@ -118,7 +126,11 @@ class Rank:
                 self.note(self._shortfall(window))
                 if window.disturbed:
                     self.note(_RIVAL)
-                window.close(self._device)
+                if outcome == "crashed":
+                    # First, as stopping a profiler waits for collectives that may never end.
+                    self.outcome = outcome
+                    self.write()
+                window.close(None if outcome == "crashed" else self._device)
         finally:
             self._sampler.sample()
             self.outcome = outcome
@@ -164,6 +176,9 @@ class Rank:
     def _begin_window(self, step: StepEnd, device: Any) -> None:
         if self.window:
             self.window.drop_recorders(keep=False)
+            if self.window.closed:
+                self._spans.reopen()
+                self._spans.watch_collections()
         if self.profile and self.profile.saved:
             self.profile.discard()
         self._reasons.clear()
@@ -195,6 +210,11 @@ class Rank:
         return Board(Path(self._settings.out_dir, ".sync", source), self.place)
 
     def _close(self, window: Window, may_stop: bool) -> None:
+        # The supervisor ends no run while such a file exists. Under a tool, `wrap.sh` has made it.
+        busy = Path(self._settings.out_dir, f".rank{self.place.rank}.busy")
+        is_ours = self._settings.stop and WORK_VARIABLE not in os.environ
+        if is_ours:
+            busy.touch()
         try:
             window.close(self._device)
         except Exception as error:  # A full disk loses the trace, but must not cost the stop.
@@ -205,30 +225,54 @@ class Rank:
             self.note("This rank learnt of the profiled window too late to trace it.")
         if window.disturbed:
             self.note(_RIVAL)
+        release = partial(busy.unlink, missing_ok=True) if is_ours else lambda: None
         if self._settings.stop:
-            if may_stop and not window.overran:
-                self._stop_together(window.agreement)
+            if may_stop:
+                self._stop_together(window.agreement, release)
             window.agreement.leave(ended=False)
-            self.note("Not every rank reached the end of the window, so the job was left to run.")
+            self.note("A rank made an optimizer inside the window, so the job was left to run.")
         self.write()
+        release()
 
-    def _stop_together(self, agreement: Agreement) -> None:
-        """Returns only if the others do not stop."""
-        out_dir = Path(self._settings.out_dir)
-        # In advance, since the first rank to leave may take the others with it.
+    def _stop_together(self, agreement: Agreement, release: Callable[[], None]) -> None:
+        """Returns only if another rank has to train on."""
         self.outcome = "stopped"
         self.write()
-        stop.expect_stop(out_dir)
-        if agreement.all_stop():
-            with suppress(Exception):
-                self._context |= probes.run(self._settings, self._device, self._board("probes"))
-                self.write()
-                probes.leave_together(self._board("probes"))
-            with suppress(Exception):
-                if self.profile:
-                    self.profile.at_early_stop()
-            stop.exit_now(out_dir)
-        self.outcome = "running"
+        name = processes.rename(wind_down.RANK_NAME)
+        if (absent := agreement.absent_at_stop()) is None:
+            self.outcome = "running"
+            processes.rename(name)
+            return
+        out_dir = Path(self._settings.out_dir)
+        self._is_saving = True
+        wind_down.this_rank()
+        self._is_saving = False
+        # A save may use the process group and the cores, which the probes need to themselves.
+        agreement.meet("saved", wind_down.LONGEST_S, absent)
+        wind_down.remove_leftovers()
+        with suppress(Exception):
+            self._conclude(absent)
+        with suppress(Exception):
+            if self.profile:
+                self.profile.at_early_stop()
+        way_out = stop.Exit(out_dir)
+        # The first rank to leave may take the others with it.
+        agreement.meet("frozen", wind_down.LONGEST_S, absent)
+        with suppress(OSError):
+            release()
+        if absent:
+            stop.report(out_dir, self.place.rank, "hang", _left_behind(absent))
+        way_out.take(together=not absent)
+
+    def _conclude(self, absent: list[int]) -> None:
+        if absent:
+            self.note(_left_behind(absent))
+        else:
+            found = probes.run(self._settings, self._device, self._board("probes"))
+            self._context |= {name: result for name, result in found.items() if result}
+            if self._settings.probe and None in map(found.get, found.keys() - {"cpu_peaks"}):
+                self.note("The probe of the links failed or ran out of time.")
+        self.write()
 
     def _shortfall(self, window: Window) -> str:
         steps = f"{window.count} step{'s' * (window.count != 1)}"

@@ -24,6 +24,8 @@ SAVERS = {
     "torch.distributed.checkpoint": ("save",),
 }
 """The functions that write checkpoints, by module."""
+SAVE_EVENT = "rankscope.save"
+"""An audit event, since some of them open their files in C++, which raises none."""
 
 
 class Spans:
@@ -65,6 +67,7 @@ class Spans:
 
         @functools.wraps(save)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            sys.audit(SAVE_EVENT)
             start_ns, began = time.time_ns(), (time.perf_counter_ns(), self.pauses.total_ns)
             try:
                 return save(*args, **kwargs)

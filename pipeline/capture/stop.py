@@ -1,150 +1,136 @@
-"""Leave the process without unwinding it, so that no `finally: save()` overwrites a good model."""
+"""Leave the process without unwinding it, and keep every wrapper from its next line.
+
+A `finally: save()`, an exit handler or a wrapper would each publish a half-trained model.
+"""
 
 from __future__ import annotations
 
-import _thread
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from . import processes, wind_down, worlds
+from .guard import within
+from .open_files import flush_output
 from .settings import VARIABLE
 from .wrapped import PID_VARIABLE
 
-_GRACE_S = 30.0
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
+TASK_VARIABLE = "RANKSCOPE_TASK_PROCESS"
+"""`host:pid` of the `task.sh` that started the command, where a supervisor follows the run."""
+STOPPED = ".stopped"
+"""Made when all ranks leave. The supervisor removes it once it has ended the wrappers."""
+STAY_S = 120
+"""How long a rank that may not leave waits for the supervisor to end the whole run."""
+_MPI_S = 30.0
+_INTERPRETERS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "busybox", "python")
 
 
-def exit_now(out_dir: Path) -> NoReturn:
+class Exit:
+    """Making one freezes the wrappers, which therefore see no rank end."""
+
+    def __init__(self, out_dir: Path) -> None:
+        self._out_dir = out_dir
+        self._tool_script = int(os.environ.get(PID_VARIABLE, 0))
+        self._ancestors = processes.ancestors()
+        self._wrappers = [pid for pid in self._ancestors if _is_wrapper(pid, self._tool_script)]
+        for pid in reversed(self._wrappers):
+            wind_down.ancestor(pid)
+            processes.send(pid, signal.SIGSTOP)
+
+    def take(self, together: bool) -> NoReturn:
+        """Without `together`, some rank would see this one go, and unwind."""
+        try:
+            if together:
+                within(_MPI_S, _leave_mpi)
+                with suppress(OSError):
+                    (self._out_dir / STOPPED).touch()
+            flush_output()
+            self._end_wrappers(together)
+        finally:
+            os._exit(0 if together else 1)
+
+    def _stay_s(self, together: bool) -> int:
+        """Only the supervisor can reach a wrapper beyond srun, ssh or a container's walls."""
+        host, _, task = os.environ.get(TASK_VARIABLE, "").rpartition(":")
+        in_reach = host == socket.gethostname() and int(task) in self._ancestors
+        return STAY_S if task and not (together and in_reach) else 0
+
+    def _end_wrappers(self, together: bool) -> None:
+        inner, stay_s = self._wrappers, self._stay_s(together)
+        if together and self._tool_script in self._ancestors:
+            # The tool saves nothing until its program has ended, so `wrap.sh` does the rest.
+            below = self._ancestors[: self._ancestors.index(self._tool_script)]
+            inner = [pid for pid in self._wrappers if pid in below]
+            outer = self._with_side_lines([pid for pid in self._wrappers if pid not in below])
+            orders = self._out_dir / f".wrappers.{socket.gethostname()}.{self._tool_script}"
+            with suppress(OSError):
+                orders.write_text(" ".join(map(str, [stay_s, *outer])))
+        else:
+            is_announced = together and (self._out_dir / STOPPED).exists()
+            for _ in range(stay_s):
+                time.sleep(1)
+                if is_announced and not any(self._out_dir.glob(f"{STOPPED}*")):
+                    break
+        for pid in self._with_side_lines(inner):
+            processes.send(pid, signal.SIGKILL)
+
+    def _with_side_lines(self, wrappers: list[int]) -> list[int]:
+        """As in `train | { tee log; publish; }`. A mere filter is left to write its last lines."""
+        tree = processes.children_by_parent() if wrappers else {}
+        own = {os.getpid(), *self._ancestors}
+        beside = [
+            pid
+            for wrapper in wrappers
+            for pid, status in tree.get(wrapper, {}).items()
+            if pid not in own and status.name != wind_down.RANK_NAME and _has_next_line(pid)
+        ]
+        # Innermost first: the system wakes stopped processes whose parent dies.
+        return [*beside, *wrappers]
+
+
+def await_the_end(out_dir: Path, announce: Callable[[], None]) -> NoReturn:
+    """After a failure. `announce` tells the supervisor, which then ends all ranks at once."""
     try:
-        # mp.spawn's ranks are sent SIGINT when their parent ends.
-        with suppress(ValueError):
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-        _thread.start_new_thread(_exit_after_grace, ())
-        for task in (_end_workers, _leave_mpi, flush_output, lambda: _end_wrapper_scripts(out_dir)):
-            with suppress(Exception):
-                task()
-        _take_parent_along(out_dir)
-    finally:
-        os._exit(0)
-
-
-def await_the_end() -> NoReturn:
-    """After an error. The supervisor kills all ranks at once; an exit would unwind the others."""
-    try:
-        sys.excepthook(*sys.exc_info())
-        flush_output()
-        time.sleep(4 * _GRACE_S)
+        processes.rename(wind_down.RANK_NAME)
+        wind_down.this_rank()
+        wind_down.remove_leftovers()
+        way_out = Exit(out_dir)
+        with suppress(Exception):
+            announce()
+        way_out.take(together=False)
     finally:
         os._exit(1)
 
 
-def expect_stop(out_dir: Path) -> None:
-    """Before the ranks agree to stop, so that a parent knows how many to wait for."""
-    flush_output()
-    if parent := _parent():
-        _children(out_dir, parent.pid).mkdir(parents=True, exist_ok=True)
-        (_children(out_dir, parent.pid) / f"{os.getpid()}.busy").touch()
-
-
-def follow_children(out_dir: Path) -> None:
-    """In a parent such as mp.spawn's, which would unwind, or wait for results for ever."""
-    if {path.suffix for path in _children(out_dir, os.getpid()).glob("*")} == {".done"}:
-        try:
-            flush_output()
-        finally:
-            os._exit(0)
-
-
-def _take_parent_along(out_dir: Path) -> None:
-    if parent := _parent():
-        busy = _children(out_dir, parent.pid) / f"{os.getpid()}.busy"
-        busy.rename(busy.with_suffix(".done"))
-        parent.join(_GRACE_S)
-
-
-def _parent() -> Any:
-    multiprocessing = sys.modules.get("multiprocessing")
-    return multiprocessing and multiprocessing.parent_process()
-
-
-def _children(out_dir: Path, parent: int) -> Path:
-    return out_dir / ".sync" / f"parent.{socket.gethostname()}.{parent}"
-
-
-def _exit_after_grace() -> None:
-    time.sleep(_GRACE_S)
-    os._exit(0)
-
-
-def flush_output() -> None:
-    streams: list[Any] = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
-    handlers = getattr(sys.modules.get("logging"), "_handlerList", [])
-    for stream in [*(reference() for reference in handlers), *streams]:
-        with suppress(Exception):
-            stream.flush()
-    if ctypes := sys.modules.get("ctypes"):
-        ctypes.CDLL(None).fflush(None)
-
-
-def _end_workers() -> None:
-    if "multiprocessing" not in sys.modules:
-        return
-    # torch's handler would raise "DataLoader worker is killed" in the training thread.
-    with suppress(ValueError):
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    workers = sys.modules["multiprocessing"].active_children()
-    for worker in workers:
-        worker.kill()
-    for worker in workers:
-        worker.join(1)
-
-
-def _end_wrapper_scripts(out_dir: Path) -> None:
-    """A shell script around the training would go on as if it had finished, and publish its model.
-
-    The user's shells were started with capture's variable. The launch's own only set it later.
-    """
-    if wrapper := int(os.environ.get(PID_VARIABLE, 0)):
-        # `wrap.sh` ends those around itself when the profiles are saved. They wait for it.
-        outer = " ".join(map(str, _shells(_parent_of(wrapper))))
-        with suppress(OSError):
-            (out_dir / f".shells.{socket.gethostname()}.{wrapper}").write_text(outer)
-        # The tool saves nothing until its program has ended, be that a shell or not.
-        doomed = list(_captured_ancestors(os.getppid(), until=wrapper))
-    else:
-        doomed = _shells(os.getppid())
-    for pid in doomed:
-        with suppress(ProcessLookupError):  # Another rank came first.
-            os.kill(pid, signal.SIGKILL)
-
-
-def _shells(innermost: int) -> list[int]:
-    ancestors = _captured_ancestors(innermost)
-    return [pid for pid in ancestors if Path(f"/proc/{pid}/exe").resolve().name in _SHELLS]
-
-
-def _captured_ancestors(pid: int, until: int | None = None) -> Iterator[int]:
-    mark = f"\0{VARIABLE}=".encode()
+def report(out_dir: Path, rank: int, cause: str, reason: str) -> None:
+    """Why the run is of no use, as `wrap.sh` states it. A full disk may still take the name."""
     with suppress(OSError):
-        while pid != until and mark in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
-            parent = _parent_of(pid)
-            yield pid
-            pid = parent
+        (out_dir / f".rank{rank}.failed").write_text(f"{cause}\n{reason}\n", errors="replace")
 
 
-def _parent_of(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+def _is_wrapper(pid: int, tool_script: int) -> bool:
+    """The user's programs were started with capture's variable. The launch's own set it later."""
+    status = processes.status(pid)
+    if not status or status.name == wind_down.RANK_NAME or pid == tool_script:
+        return False
+    is_captured = any(word.startswith(f"{VARIABLE}=") for word in processes.words(pid, "environ"))
+    return is_captured and not processes.is_service(pid)
+
+
+def _has_next_line(pid: int) -> bool:
+    is_interpreter = processes.program(pid).rstrip("0123456789.") in _INTERPRETERS
+    return is_interpreter and not processes.is_service(pid)
 
 
 def _leave_mpi() -> None:
     """mpirun and srun count an exit without MPI_Finalize as a failure."""
-    if _parent():
+    if worlds.is_multiprocessing_child():
         return  # Whatever MPI a forked rank has is its parent's.
     horovod = sys.modules.get("horovod.torch")
     if horovod and horovod.is_initialized():

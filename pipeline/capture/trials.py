@@ -18,6 +18,7 @@ from typing import Any
 
 from .choices import uncompiled
 from .steps import StepEnd
+from .torchscript import is_scripted
 from .trial_loaders import LoaderTrial
 
 _LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
@@ -181,6 +182,8 @@ class Trials:
     def _cast(self, torch: Any, model: Any) -> bool:
         """On the class, since a function on the model itself would go into its checkpoints."""
         model = uncompiled(model)
+        if is_scripted(model):  # All of them share one class, whose `forward` is never called.
+            return False
         parameter, dtype = next(model.parameters()), getattr(torch, self._changes["autocast"])
         device, kind, forward = parameter.device.type, type(model), type(model).forward
         probe = parameter.new_ones(1, 1)
@@ -204,7 +207,9 @@ class Trials:
         return True
 
     def _compile(self, torch: Any, model: Any) -> bool:
-        if uncompiled(model) is not model or model._compiled_call_impl is not None:
+        if uncompiled(model) is not model or is_scripted(model):
+            return False
+        if model._compiled_call_impl is not None:
             return False
         model.compile(mode=self._changes["compile"])
         return True

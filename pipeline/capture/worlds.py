@@ -1,4 +1,4 @@
-"""Notice when a program joins a world of ranks, starts processes or ends a thread."""
+"""Notice when a program joins a world of ranks or ends a thread."""
 
 from __future__ import annotations
 
@@ -49,10 +49,6 @@ def watch_thread(ended: Callable[[], None]) -> None:
     if threading.current_thread() is not threading.main_thread():
         _THREAD.sentinel = threading.Event()
         weakref.finalize(_THREAD.sentinel, ended).atexit = False
-
-
-def watch_children(process_module: Any, started: Callable[[], None]) -> None:
-    _call_after(process_module.BaseProcess, "start", started)
 
 
 def watch_mpi(mpi: Any, joined: Callable[[Place], None]) -> None:

@@ -41,10 +41,15 @@ def test_a_silent_rank_holds_up_nobody_and_learns_the_same_window(tmp_path):
     assert follower.opening(31, None) == 20
 
 
-def test_once_one_rank_has_given_up_waiting_no_rank_stops(tmp_path):
+def test_a_rank_that_comes_late_learns_that_it_was_given_up(tmp_path):
     first, second = pair(tmp_path, timeout_s=0)
-    assert not first.all_stop()
-    assert not second.all_stop()
+    assert first.absent_at_stop() == second.absent_at_stop() == [1]
+
+
+def test_no_rank_stops_if_one_has_to_train_on(tmp_path):
+    first, second = pair(tmp_path)
+    first.leave(ended=False)
+    assert second.absent_at_stop() is None
 
 
 def test_a_restart_forgets_the_earlier_attempt(tmp_path):
@@ -72,13 +77,14 @@ def test_a_rank_that_ends_early_is_not_waited_for(capture):
     assert job.record(1)["reason"] == "Capture ended after 4 steps, before the profiled window."
 
 
-def test_the_job_runs_on_if_a_rank_never_comes_to_the_stop(capture):
+def test_the_job_ends_although_a_rank_never_comes_to_the_stop(capture):
     job = capture(
         "marked.py", 20, launcher=["env", "RANK=0", "WORLD_SIZE=2", "python"], peer_timeout_s=0.1
     )
-    assert "rank 0 step 19" in job.stdout
-    assert job.record()["outcome"] == "finished"
-    assert "left to run" in job.record()["reason"]
+    assert (job.codes, job.stdout.splitlines()[-1]) == ([1], "rank 0 step 7")
+    said = "Rank 1 did not reach the end of the window with the others."
+    assert (job.record()["outcome"], job.record()["reason"]) == ("stopped", said)
+    assert (job.folder / ".rank0.failed").read_text() == f"hang\n{said}\n"
 
 
 def test_without_a_profiler_the_job_stops_after_the_timed_steps(capture):

@@ -21,8 +21,9 @@ def needs(package, remedy):
     return pytest.mark.skipif(find_spec(package) is None, reason=f"needs {package}: {remedy}")
 
 
-def assert_stopped_after_eight_steps(job, ranks, samples):
-    assert set(job.codes) == {0}
+def assert_stopped_after_eight_steps(job, ranks, samples, code=0):
+    """A parent that has started the ranks is killed, like any wrapper."""
+    assert set(job.codes) == {code}
     for rank in range(ranks):
         printed = {int(step) for step in re.findall(rf"rank {rank} step (\d+)", job.stdout)}
         assert printed == set(range(8))
@@ -60,7 +61,7 @@ def test_fsdp(capture):
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
 def test_lightning_with_accumulation_and_validation(capture, strategy):
     job = capture("lightning_trainer.py", 2, launcher=[sys.executable], env={"STRATEGY": strategy})
-    assert_stopped_after_eight_steps(job, ranks=2, samples=12)
+    assert_stopped_after_eight_steps(job, ranks=2, samples=12, code=0 if strategy == "ddp" else -9)
 
 
 @needs("transformers", "run make")
@@ -75,7 +76,7 @@ def test_python_3_9_with_torch_but_without_rankscope(capture, tmp_path):
     attempt = [FOREIGN_PYTHON, "-c", "import rankscope"]
     assert subprocess.run(attempt, cwd=tmp_path, capture_output=True).returncode == 1
     job = capture("ddp.py", "--spawn=spawn", launcher=[FOREIGN_PYTHON])
-    assert_stopped_after_eight_steps(job, ranks=2, samples=4)
+    assert_stopped_after_eight_steps(job, ranks=2, samples=4, code=-9)
     assert job.record()["context"]["versions"]["python"].startswith("3.9.")
 
 

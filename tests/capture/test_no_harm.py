@@ -1,4 +1,5 @@
 import re
+import signal
 import sys
 
 import pytest
@@ -76,7 +77,7 @@ def test_the_optimizer_ends_within_its_step(stopped):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_parent_that_starts_the_ranks_is_no_rank_and_does_not_unwind(capture, method):
     job = capture("ddp.py", "--spawn", method, launcher=[sys.executable])
-    assert job.codes == [0]
+    assert job.codes == [-signal.SIGKILL]
     assert [job.ranges(rank) for rank in range(2)] == [[6, 7], [6, 7]]
     assert "parent started" in job.stdout
     assert "parent unwound" not in job.stdout
@@ -111,14 +112,23 @@ def test_a_training_thread_may_end_inside_the_window(capture):
     assert job.ranges() == [6]
 
 
-def test_an_unwritable_folder_does_not_stop_the_program(capture, tmp_path):
+@pytest.mark.parametrize(("stop", "code", "last"), [(False, 0, "unwound"), (True, 1, "step 0")])
+def test_an_unwritable_folder_ends_only_a_program_that_was_to_be_stopped(
+    capture, tmp_path, stop, code, last
+):
     (tmp_path / "file").touch()
     deploy(tmp_path)
-    variables = environment(tmp_path, Settings(str(tmp_path / "file" / "ranks")), {})
+    variables = environment(tmp_path, Settings(str(tmp_path / "file" / "ranks"), stop=stop), {})
     job = capture("marked.py", 99, captured=False, env=variables)
-    assert job.codes == [0]
-    assert "rank 0 step 98" in job.stdout
+    assert (job.codes, job.stdout.splitlines()[-1]) == ([code], f"rank 0 {last}")
     assert job.stderr.startswith("rankscope: Capture failed (NotADirectoryError")
+
+
+def test_a_complaint_that_a_full_disk_refuses_leaves_the_exit_status_alone(capture, tmp_path):
+    deploy(tmp_path)
+    variables = environment(tmp_path, Settings("/dev/null/ranks", stop=False), {})
+    launcher = ["sh", "-c", 'python "$0" 9 2>/dev/full']
+    assert capture("marked.py", launcher=launcher, captured=False, env=variables).codes == [0]
 
 
 def test_the_environments_own_sitecustomize_still_runs(capture, tmp_path):

@@ -63,7 +63,7 @@ class Vtune(ToolProfile):
             try:
                 self._command("pause")
             except OSError as error:
-                self.reason = f"The profile also covers what came after the window: {error}"
+                self.reason = f"The profile also covers what came after the window ({error})."
 
     def _command(self, action: str) -> None:
         import subprocess
