@@ -13,11 +13,11 @@ _SHAPES_A_RUN = re.compile(
     r"PATH|PYTHONPATH|LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_PREFIX"
     r"|(NCCL|RCCL|GLOO|HOROVOD|OMP|MKL|OPENBLAS|FI|UCX|TORCH|PYTORCH)_\w+"
 )
-_OF_A_JOB = re.compile(
+OF_A_JOB = re.compile(
     r"(SLURM|SLURMD|SRUN|PMI|PMIX)_\w+|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_\w+"
 )
 _OF_A_NODE = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-_FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE")
+FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE")
 _HAS_A_FRAMEWORK = (
     "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ['torch', 'mpi4py'])))"
 )
@@ -54,7 +54,7 @@ def outside_any_job() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _FINDS_THE_CLUSTER or not _OF_A_JOB.fullmatch(name)
+        if name in FINDS_THE_CLUSTER or not OF_A_JOB.fullmatch(name)
     }
 
 

@@ -8,8 +8,8 @@ class JobScript(Section):
     """Those of Slurm's that tell the script about its own job, such as SLURM_JOB_NAME."""
     task_per_rank: bool
     """The script expects one task for each rank. Otherwise it expects one for each node."""
-    srun_starts_ranks: bool
-    """The tasks of its srun are the ranks themselves."""
+    sets_rank: bool
+    """The tasks of its srun are the ranks, and get RANK and its kin."""
     uses_mpi: bool
     """Its Python program joins MPI."""
     fixes_ranks_per_node: bool

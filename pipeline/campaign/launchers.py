@@ -5,25 +5,21 @@ from pathlib import Path
 
 from rankscope._pipeline.campaign.spec import Launcher
 
-_PYTHON = re.compile(r"python[\d.]*")
+Size = tuple[str, str, int, str]
+"""A program, its option, the number given there, and what that counts, such as `nodes`."""
+
+PYTHON = re.compile(r"python[\d.]*")
 _WRAPPERS = (
     "apptainer", "conda", "env", "mamba", "micromamba", "nice", "numactl", "pixi", "poetry",
     "singularity", "stdbuf", "taskset", "time", "uv",
 )  # fmt: skip
-_IN_COMMAND_POSITION = r"^\s*(?:exec\s+|\w+=\S*\s+)*"
-_SIGNS: dict[str, dict[Launcher, str]] = {
-    ".py": {
-        # A script that offers DDP as well runs under MPI in either case: it also gets RANK.
-        "mpi": r"(?:^|;)\s*(?:import(?:[ \t][\w., \t]*,)?|from)\s*\b(?:horovod|mpi4py)\b",
-        # It spawns its ranks, and never asks which rank it is itself.
-        "node": r"\A(?![\s\S]*(?:RANK|SLURM_PROCID)['\"])[\s\S]*\bspawn\([\s\S]*nprocs",
-    },
-    ".sh": {
-        "once": _IN_COMMAND_POSITION + r"(?:srun|mpirun|mpiexec|horovodrun)\s",
-        "node": _IN_COMMAND_POSITION + r"(?:torchrun|deepspeed|accelerate launch)\s",
-    },
+_SIGNS: dict[Launcher, str] = {
+    # A script that offers DDP as well runs under MPI in either case: it also gets RANK.
+    "mpi": r"(?:^|;)\s*(?:import(?:[ \t][\w., \t]*,)?|from)\s*\b(?:horovod|mpi4py)\b",
+    # It spawns its ranks, and never asks which rank it is itself.
+    "node": r"\A(?![\s\S]*(?:RANK|SLURM_PROCID)['\"])[\s\S]*\bspawn\([\s\S]*nprocs",
 }
-_MODULES = {
+MODULES = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
     "accelerate.commands.launch": "accelerate",
@@ -55,11 +51,11 @@ _OPTIONS: dict[str, list[tuple[tuple[str, ...], str]]] = {
 
 def tool(command: list[str]) -> tuple[str, int] | None:
     """The launcher that the command is, and the position of its first option."""
-    is_wrapped = Path(command[0]).name in _WRAPPERS
+    is_wrapped = bool(command) and Path(command[0]).name in _WRAPPERS
     for index, word in enumerate(command):
         name = Path(word).name
         if command[index - 1 : index] == ["-m"]:
-            return (_MODULES[word], index + 1) if word in _MODULES else None
+            return (MODULES[word], index + 1) if word in MODULES else None
         if word.endswith((".py", ".sh")) or word == "-c":
             break
         if name in _OPTIONS and (index == 0 or is_wrapped):
@@ -74,13 +70,13 @@ def is_python(command: list[str]) -> bool:
     words = [Path(word).name for word in command]
     if words[0] not in _WRAPPERS:
         words = words[:1]
-    return any(map(_PYTHON.fullmatch, words)) or script(command) is not None
+    return any(map(PYTHON.fullmatch, words)) or script(command) is not None
 
 
 def script(command: list[str]) -> str | None:
     """The file that `python FILE.py` or a launcher runs."""
     found = tool(command)
-    if not (found or _PYTHON.fullmatch(Path(command[0]).name)):
+    if not (found or PYTHON.fullmatch(Path(command[0]).name)):
         return None
     for word in command[found[1] if found else 1 :]:
         if word in ("-m", "-c", "--module"):
@@ -96,12 +92,12 @@ def style(command: list[str], workdir: Path) -> Launcher:
         return "once" if _OPTIONS[found[0]] == [_RANKS] else "node"
     if any(re.search(r"(?:^|=)(?:horovod|mpi4py)$", word) for word in command):
         return "mpi"
-    name = next((word for word in command if word.endswith((".py", ".sh"))), "")
+    name = next((word for word in command if word.endswith(".py")), "")
     try:
         source = (workdir / name).read_text(errors="replace")
     except OSError:
         return "tasks"
-    signs = _SIGNS[Path(name).suffix].items()
+    signs = _SIGNS.items()
     return next((kind for kind, sign in signs if re.search(sign, source, re.M)), "tasks")
 
 
@@ -109,7 +105,7 @@ def _given(command: list[str], start: int) -> dict[str, str]:
     """The launcher's own options, which end where the user's program begins."""
     options = {}
     for index, word in enumerate(command[start:], start):
-        if word.endswith(".py") or word == "-m" or _PYTHON.fullmatch(Path(word).name):
+        if word.endswith(".py") or word == "-m" or PYTHON.fullmatch(Path(word).name):
             break
         name, equals, value = word.partition("=")
         if name.startswith("-"):
@@ -136,20 +132,31 @@ def complete(command: list[str], nodes: int, hostfile: Path) -> list[str]:
     return [*command[:start], *added, *command[start:]]
 
 
-def conflict(command: list[str], sizes: dict[str, int]) -> str | None:
+def options(command: list[str]) -> dict[str, str]:
+    """Those of the launcher that the command is, with dashes for underscores."""
+    return _given(command, found[1]) if (found := tool(command)) else {}
+
+
+def sizes(command: list[str]) -> list[Size]:
+    """The numbers of nodes and ranks that the launcher is given as digits."""
+    name, given = (tool(command) or ("", 0))[0], options(command)
+    return [
+        (name, option, int(given[option]), size)
+        for spellings, value in _OPTIONS.get(name, [])
+        if (size := value.strip("{}")) in ("nodes", "ranks", "ranks_per_node")
+        for option in map(_plain, spellings)
+        if re.fullmatch(r"\d{1,9}", given.get(option, ""))
+    ]
+
+
+def conflict(command: list[str], needed: dict[str, int]) -> str | None:
     """Why the launcher's own options would not give a run of these sizes."""
-    if not (found := tool(command)):
-        return None
-    name, start = found
-    given = _given(command, start)
-    if "--standalone" in given and sizes["nodes"] > 1:
-        return f"--standalone keeps {name} to one node. Leave it out to run on {sizes['nodes']}."
-    for spellings, value in _OPTIONS[name]:
-        needed = sizes.get(value.strip("{}"))
-        for option in given.keys() & map(_plain, spellings):
-            if needed and given[option].isdecimal() and int(given[option]) != needed:
-                return (
-                    f"{name} is given {option} {given[option]}, but a run needs {needed}. "
-                    f"Write {value} there, or leave the option out."
-                )
+    if "--standalone" in options(command) and (nodes := needed["nodes"]) > 1:
+        return f"--standalone keeps torchrun to one node. Leave it out to run on {nodes}."
+    for name, option, given, size in sizes(command):
+        if given != needed[size]:
+            return (
+                f"{name} is given {option} {given}, but a run needs {needed[size]}. "
+                f"Write {{{size}}} there, or leave the option out."
+            )
     return None

@@ -3,27 +3,34 @@
 import json
 import os
 import re
+import shlex
 import shutil
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
+from rankscope._base.wording import counted
 from rankscope._pipeline.campaign import (
+    batch_script,
     inherited,
+    job_setting,
+    launch_lines,
     launchers,
     placeholders,
     profiler_checks,
+    programs,
     sites,
     slurm,
+    submitters,
 )
+from rankscope._pipeline.campaign.batch_defaults import Defaults
 from rankscope._pipeline.campaign.documents import Document, nearest
 from rankscope._pipeline.campaign.plan import Plan, job_name_for
-from rankscope._pipeline.campaign.sites import Resources, Site
+from rankscope._pipeline.campaign.sites import DEFAULT_TIME, Resources, Site
 from rankscope._pipeline.campaign.spec import Budget, Campaign, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
 from rankscope.errors import RankscopeError
 
-DEFAULT_TIME = timedelta(minutes=30)
 _ASSIGNMENT = re.compile(f"{VARIABLE_NAME.pattern}=")
 
 
@@ -39,22 +46,36 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
     """`home` is the folder against which the document's relative paths are read."""
     try:
         campaign = _lift_assignments(document.validate(Campaign))
-        _refuse_slurm_commands(campaign)
-        site = _site(campaign, home)
+        _refuse_srun(campaign)
+        site, workdir = (
+            _named_site(campaign, home),
+            _real(home / with_home(campaign.workdir or ".")),
+        )
+        typed, typed_in, defaults = campaign, workdir, None
+        if script := batch_script.find(campaign.command, workdir):
+            allocation = slurm.allocation() if in_allocation and site.scheduler == "slurm" else None
+            defaults = Defaults(script, campaign, site, workdir, allocation)
+            campaign, workdir = _with_defaults(campaign, defaults), defaults.workdir
+            site = sites.overlay(site, defaults.resources)
+        site = _completed(sites.overlay(site, campaign))
         folder = _folder(out, campaign, site)
         notes: list[str] = []
         plan = Plan(
             campaign=campaign,
             site=site,
-            workdir=_real(home / with_home(campaign.workdir or ".")),
+            workdir=workdir,
             ranks_per_node=_ranks_per_node(campaign, site, in_allocation),
             variables=_variables(campaign, site, notes),
             job_name=job_name_for(folder),
+            job_script=defaults.job_script if defaults else None,
         )
         _check_encoding(folder, plan)
         _check_placeholders(plan)
+        _refuse_submitters(plan, typed, typed_in, out)
         _check_sizes(plan)
         _check_command(plan)
+        notes += defaults.notes(plan.ranks_per_node) if defaults else []
+        notes += _check_script(plan, chose_launcher=bool(typed.launcher))
         notes += profiler_checks.check(plan, _brings_software(site))
         if site.needs_account and not (site.account or "account" in site.sbatch or in_allocation):
             raise SettingError((), f"{site.name} needs an account. Give one with --account.")
@@ -86,21 +107,36 @@ def _lift_assignments(campaign: Campaign) -> Campaign:
     return campaign.model_copy(update={"command": command, "env": env})
 
 
-def _refuse_slurm_commands(campaign: Campaign) -> None:
-    if (program := Path(campaign.command[0]).name) in ("srun", "sbatch"):
+def _refuse_srun(campaign: Campaign) -> None:
+    if Path(campaign.command[0]).name == "srun":
         raise SettingError(
             ("command",),
-            f"rankscope calls {program} itself, so give only the program. To profile a job "
-            "script that you already have, put `rankscope record` in it.",
+            "rankscope calls srun itself, so give only the program, or else your batch script.",
         )
 
 
-def _site(campaign: Campaign, home: Path) -> Site:
+def _with_defaults(campaign: Campaign, defaults: Defaults) -> Campaign:
+    compiled = programs.in_script(defaults.command, defaults.workdir, os.environ.get("PATH"))
+    decided = {
+        "command": defaults.command,
+        "launcher": defaults.launcher,
+        "ranks_per_node": defaults.ranks_per_node,
+        "native": campaign.native or (None if compiled and campaign.native is None else False),
+        # Jobs that share a node would meet at the script's own port.
+        "parallel": bool(campaign.parallel),
+    }
+    return campaign.model_copy(update=decided)
+
+
+def _named_site(campaign: Campaign, home: Path) -> Site:
     try:
         path = sites.find(campaign.site or sites.default_name(), home)
     except ValueError as error:
         raise SettingError(("site",), str(error)) from error
-    site = sites.overlay(sites.load(path), campaign)
+    return sites.load(path)
+
+
+def _completed(site: Site) -> Site:
     if site.scheduler == "slurm":
         return site.model_copy(update={"time": site.time or DEFAULT_TIME})
     if site.container and site.container.kind == "pyxis":
@@ -203,6 +239,60 @@ def _check_sizes(plan: Plan) -> None:
             raise SettingError(("command",), conflict)
 
 
+def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]:
+    """The commands of the user's shell script, as a run of that size would have them."""
+    known = inherited.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
+    gpus = {"nvidia-smi": str(plan.site.gpus or "$")}
+    command = _filled(plan.campaign.command, plan.campaign, ranks, nodes)
+    return launch_lines.read(command, plan.workdir, known | gpus)
+
+
+def _filled(words: list[str], campaign: Campaign, ranks: int, nodes: int) -> list[str]:
+    """With these sizes, and the first value of each parameter."""
+    sizes = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes}
+    values = {name: values[0] for name, values in campaign.matrix.parameters.items()}
+    values |= {name: str(size) for name, size in sizes.items()} | {"run_dir": "output"}
+    if batch := campaign.batch_size:
+        values["batch_size"] = str(batch // ranks if campaign.scaling == "strong" else batch)
+    return [placeholders.fill(word, values) for word in words]
+
+
+def _refuse_submitters(plan: Plan, typed: Campaign, typed_in: Path, out: Path | None) -> None:
+    lines = _script_lines(plan, *plan.sizes[0])
+    ranks, nodes = plan.sizes[0]
+    nodes = min(typed.matrix.nodes or [nodes])
+    command = _filled(typed.command, typed, ranks, nodes)
+    found = [submitters.how(command, plan.workdir)]
+    found += [submitters.how(line.python, line.folder) for line in lines if line.python]
+    trains_itself = plan.job_script and launch_lines.trainings(lines)
+    found += ["sbatch" for line in lines if line.submits and not trains_itself]
+    if how := next(filter(None, found), None):
+        values = map(shlex.quote, _filled([*typed.env.values()], typed, ranks, nodes))
+        variables = [f"{name}={value}" for name, value in zip(typed.env, values, strict=True)]
+        move = [] if typed_in == Path.cwd() else ["cd", shlex.quote(str(typed_in)), "&&"]
+        folder = str(out.absolute() if move else out) if out else "profile"
+        record = shlex.join(["rankscope", "record", "--out", folder, "--", *command])
+        raise RankscopeError(
+            f"The command submits jobs through {how}, which `run` can neither size nor stop. "
+            "This line measures each of those jobs, which runs to its end as usual:\n  "
+            + " ".join([*move, *variables, record])
+        )
+
+
+def _check_script(plan: Plan, chose_launcher: bool) -> list[str]:
+    """Refuse sizes that are written into a shell script, unless one of its branches fits."""
+    lines: list[launch_lines.Line] = []
+    for ranks, nodes in plan.sizes:
+        lines, job = _script_lines(plan, ranks, nodes), job_setting.shape(plan, ranks, nodes)
+        trainings = launch_lines.trainings(lines)
+        conflicts = [line.conflict(ranks, job.nodes, plan.is_local) for line in trainings]
+        if conflicts and all(conflicts) and not chose_launcher:
+            size = f"{counted(ranks, 'rank')} on {counted(job.nodes, 'node')}"
+            raise SettingError(("command",), f"its script cannot run {size}: {conflicts[-1]}")
+    skips = any(line.submits for line in lines)
+    return ["the script's own calls of sbatch are skipped in the runs."] if skips else []
+
+
 def _check_command(plan: Plan) -> None:
     if not plan.workdir.is_dir():
         raise SettingError(("workdir",), f"there is no folder {plan.workdir}. Check the path.")
@@ -235,10 +325,11 @@ def _notes(plan: Plan, in_allocation: bool) -> list[str]:
     site, campaign, notes = plan.site, plan.campaign, []
     if site.untested:
         notes.append(f"the site {site.name} follows its guide, and has never been run there.")
-    if campaign.parallel is None and plan.one_at_a_time:
+    if plan.shares_output and (campaign.writable or not campaign.window.stop):
+        how = "may change what is `writable`" if campaign.window.stop else "write for real"
         notes.append(
-            "the runs share the script's output folder, so they go one at a time and may overwrite "
-            "its checkpoints. To give each its own, pass the script {run_dir} as that folder."
+            f"the runs {how}, so they may overwrite the script's checkpoints. To give each run a "
+            "folder of its own, pass the script {run_dir}."
         )
     if not (plan.is_local or in_allocation or site.gpus or site.gpus_per_node == 0):
         notes.append("the jobs ask for no GPUs. Give --gpus-per-node if they need any.")

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from rankscope._pipeline.campaign import launchers
+from rankscope._pipeline.campaign import launch_lines, launchers
 from rankscope._pipeline.campaign.spec import Launcher
 
 _ELF = b"\x7fELF"
@@ -20,7 +20,7 @@ _PASSES_ON = (
     "chrt", "env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout",
 )  # fmt: skip
 _MOST_WORDS = 2000
-_INTERPRETERS = ("bash", "dash", "ksh", "make", "sh", "zsh")
+_INTERPRETERS = (*launch_lines.SHELLS, "make")
 
 
 def located(word: str, workdir: Path, path: str | None) -> Path | None:
@@ -73,7 +73,7 @@ def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
     files = [workdir / word for word in command if word.endswith((".sh", ".py"))]
     index = position(command, workdir, path)
     if index is not None and Path(command[index]).name in _INTERPRETERS:
-        files += [workdir / word for word in command[index + 1 : index + 2]]
+        files += [workdir / word for word in command[index + 1 :] if not word.startswith("-")][:1]
     program = head(None if index is None else located(command[index], workdir, path))
     scripts = [*map(head, files), program if program.startswith(b"#!") else b""]
     return [*command, *(_COMMENT.sub("", script.decode(errors="replace")) for script in scripts)]
@@ -101,6 +101,8 @@ def in_script(command: list[str], workdir: Path, path: str | None) -> list[Path]
 
 def launch_style(command: list[str], workdir: Path, path: str | None) -> Launcher:
     style = launchers.style(command, workdir)
+    if style == "tasks" and (lines := launch_lines.trainings(launch_lines.read(command, workdir))):
+        style = lines[-1].style
     return "mpi" if style == "tasks" and _links_mpi(command, workdir, path) else style
 
 

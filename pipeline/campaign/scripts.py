@@ -1,20 +1,32 @@
 """The scripts of an attempt: what sbatch is asked for, what starts the tasks, and one task."""
 
+import re
 import shlex
 import sys
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
-from rankscope._pipeline.campaign import launchers, placeholders, slurm, templates
+from rankscope._pipeline.campaign import (
+    inherited,
+    job_setting,
+    launchers,
+    placeholders,
+    slurm,
+    slurm_options,
+    templates,
+)
 from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
 from rankscope._pipeline.campaign.plan import Plan, placeholder_values
+from rankscope._pipeline.campaign.protected_runs import is_protected
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import Launcher
 from rankscope._pipeline.campaign.wrapping import Wrapping
-from rankscope._pipeline.capture import deploy, wrapped
+from rankscope._pipeline.capture import deploy, lightning_sizes, protected, wrapped
 from rankscope._pipeline.capture.settings import Settings
 
+_OF_TASKS = re.compile("TASKS|NPROCS|PER_TASK")
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
     "COMET_START_ONLINE": "0",
@@ -36,7 +48,8 @@ def supervisor_command(attempt: Attempt) -> list[str]:
 def _tasks(plan: Plan, run: RunRecord, style: Launcher) -> tuple[int, int | None]:
     """Tasks on a node, and the CPUs of each."""
     per_node, cpus = run.ranks // run.nodes, plan.cpus_per_rank
-    return (1, per_node * (cpus or 1)) if style == "node" else (per_node, cpus)
+    is_launcher = style == "once" and plan.job_script and not plan.job_script.task_per_rank
+    return (1, per_node * (cpus or 1)) if style == "node" or is_launcher else (per_node, cpus)
 
 
 def _placement(site: Site) -> dict[str, str]:
@@ -68,6 +81,9 @@ def run_request(folder: Path, plan: Plan, run: RunRecord) -> slurm.Request:
     options = {name: str(value) for name, value in wanted.items() if value}
     # Slurm's own requeue would run a second time into the first attempt's files.
     options |= _placement(site) | {"no-requeue": ""}
+    if plan.job_script and (hosts := options.get("nodelist")):
+        # Slurm refuses a list of more nodes than the job has.
+        options["nodelist"] = ",".join(slurm.host_names(hosts)[: run.nodes]) or hosts
     if plan.one_at_a_time:
         options["dependency"] = ",".join(filter(None, [options.get("dependency"), "singleton"]))
     return slurm.Request(attempt.folder, f"exec {shlex.join(supervisor_command(attempt))}", options)
@@ -84,6 +100,8 @@ def follow_up_command(folder: Path) -> list[str]:
 def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> slurm.Request:
     site = plan.site
     options = _placement(site)
+    if plan.job_script:
+        options.pop("nodelist", None)
     if site.follow_up.sbatch is not None:
         options = {k: v for k, v in options.items() if k == "account"} | site.follow_up.sbatch
     options |= {
@@ -171,15 +189,54 @@ def _capture_variables(
     return deploy.environment(capture_folder(folder), settings, {})
 
 
+def _setting(plan: Plan, run: RunRecord, style: Launcher) -> dict[str, Any]:
+    """What a task is shown of the job: its size, its GPUs, and stand-ins for Slurm's commands."""
+    script, site, per_node = plan.job_script, plan.site, run.ranks // run.nodes
+    gpus = job_setting.gpus_in_use(plan, per_node)
+    variables = job_setting.variables(plan, run.ranks, run.nodes)
+    # An image may lack bash, in which the stand-ins are written.
+    in_container = site.container and not (script and style == "once")
+    stand_ins = ["srun", "scontrol", "scancel"] if script else ["srun"] * is_protected(plan)
+    stand_ins += [] if plan.campaign.window.stop else ["sbatch"]
+    return {
+        "script": script,
+        "job": job_setting.shape(plan, run.ranks, run.nodes),
+        "job_variables": variables,
+        # Slurm counts the tasks of a step itself.
+        "step_variables": {k: v for k, v in variables.items() if not _OF_TASKS.search(k)},
+        "sizes_variable": lightning_sizes.VARIABLE,
+        "protection_variables": (protected.SETTINGS_VARIABLE, protected.SCRATCH_VARIABLE),
+        "visible_gpus": gpus if gpus < site.gpus else None,
+        "stand_ins": [] if in_container else stand_ins,
+        "options_with_value": slurm_options.WITH_VALUE,
+        "letters_with_value": "".join(slurm_options.SHORT),
+        "of_a_job": inherited.OF_A_JOB.pattern.replace(r"\w", "[A-Za-z0-9_]"),
+        "finds_the_cluster": inherited.FINDS_THE_CLUSTER,
+        "own_defaults": [
+            name
+            for name in ("PYTHONUNBUFFERED", "OMP_NUM_THREADS", *_trackers_off(plan))
+            if name not in plan.variables | site.env
+        ],
+    }
+
+
+def _trackers_off(plan: Plan) -> dict[str, str]:
+    return {} if plan.campaign.trackers else _TRACKERS_OFF
+
+
 def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path, str]:
     attempt, values = Attempt.of(folder, run), placeholder_values(folder, run)
     command = launchers.complete(plan.campaign.command, run.nodes, attempt.hostfile)
     srun_options, prefix = _container(folder, plan)
     wrapping = plan.wrapping(run.profiler, run.ranks)
     capture = _capture_variables(folder, plan, run, wrapping)
-    env = ({} if plan.campaign.trackers else _TRACKERS_OFF) | plan.site.env
+    env = _trackers_off(plan) | plan.site.env
     # An image may lack bash. Elsewhere dash would drop exported functions, such as `module`.
     shell = "/bin/sh" if plan.site.container else "bash"
+    # A batch script stays outside the container, and the tasks of its srun go in.
+    starts_tasks = plan.job_script is not None and wrapping.program.style == "once"
+    task = ["bash"] if starts_tasks else [*prefix, shell]
+    setting = _setting(plan, run, wrapping.program.style)
     words = [placeholders.for_shell(word, values) for word in command]
     wrapper = shlex.quote(str(attempt.wrap_script))
     facts = {
@@ -198,12 +255,17 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
         "place_names": wrapped.PLACE_NAMES,
         "needs_hostfile": str(attempt.hostfile) in command,
         "srun": shlex.join([*_srun(plan, run, where, wrapping.program.style), *srun_options]),
-        "task": shlex.join([*prefix, shell, str(attempt.task_script)]),
-    }
-    scripts = {
-        path: templates.render(path.name, facts)
-        for path in (attempt.launch_script, attempt.task_script)
-    }
+        "task": shlex.join([*task, str(attempt.task_script)]),
+        "campaign_folder": folder,
+        "starts_tasks": starts_tasks,
+        "site_srun": shlex.join([*plan.site.srun, *srun_options] if starts_tasks else []),
+        "in_container": shlex.join(prefix if starts_tasks else []),
+    } | setting
+    paths = [attempt.launch_script, attempt.task_script]
+    stand_ins = setting["stand_ins"]
+    paths += [attempt.folder / "slurm.sh"] if stand_ins else []
+    paths += [attempt.folder / "prolog.sh"] if "srun" in stand_ins else []
+    scripts = {path: templates.render(path.name, facts) for path in paths}
     if wrapping.placement != "nowhere":
         scripts[attempt.wrap_script] = wrapping.script(
             attempt.ranks, shell, plan.site.staging_dir, plan.campaign.window.stop, must_run=False

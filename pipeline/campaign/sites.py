@@ -28,6 +28,7 @@ from rankscope._pipeline.campaign.values import (
 from rankscope.errors import RankscopeError
 
 TEMPLATES = Path(slurm_templates.__file__).parent
+DEFAULT_TIME = timedelta(minutes=30)
 SBATCH_NAMES = {
     "account": "account",
     "partition": "partition",
@@ -36,6 +37,8 @@ SBATCH_NAMES = {
     "memory": "mem",
 }
 """Settings that can also be written under `sbatch`, and their names there."""
+_MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}
+"""sbatch takes only one of them."""
 
 
 class Container(Section):
@@ -119,6 +122,20 @@ class Resources(Section):
     follow_up: FollowUp = FollowUp()
     """The job that carries on a detached campaign."""
 
+    @property
+    def gpus_by_option(self) -> int | None:
+        """GPUs per node, where `sbatch` asks for them in the cluster's own words."""
+        typed = f"{self.sbatch.get('gres', '')},gpu:{self.sbatch.get('gpus-per-node', '0')}"
+        counts = [
+            int(count or 1)
+            for count in re.findall(r"(?:^|,)gpu(?::(?!\d+(?:,|$))[^:,]+)?(?::(\d+))?", typed)
+        ]
+        return sum(counts) or None
+
+    @property
+    def gpus(self) -> int:
+        return self.gpus_by_option or self.gpus_per_node or 0
+
 
 class Site(Resources):
     name: Line = ""
@@ -150,27 +167,17 @@ class Site(Resources):
     advice: Advice = Advice()
     """Thresholds and wording of the findings, and the site's own rules."""
 
-    @property
-    def gpus_by_option(self) -> int | None:
-        """GPUs per node, where `sbatch` asks for them in the cluster's own words."""
-        typed = f"{self.sbatch.get('gres', '')},gpu:{self.sbatch.get('gpus-per-node', '0')}"
-        counts = [
-            int(count or 1)
-            for count in re.findall(r"(?:^|,)gpu(?::(?!\d+(?:,|$))[^:,]+)?(?::(\d+))?", typed)
-        ]
-        return sum(counts) or None
-
-    @property
-    def gpus(self) -> int:
-        return self.gpus_by_option or self.gpus_per_node or 0
-
 
 def overlay(site: Site, upper: Resources) -> Site:
     """Lists are joined and mappings merged; any other setting of `upper` replaces the site's."""
     replaced = {SBATCH_NAMES[name] for name in upper.model_fields_set & SBATCH_NAMES.keys()}
+    changes: dict[str, Any] = {}
+    if _MEMORY_OPTIONS & {*replaced, *upper.sbatch}:
+        replaced, changes["memory"] = replaced | _MEMORY_OPTIONS, None
+    if upper.gpus_by_option:
+        replaced |= {"gpus-per-node", *["gres"] * ("gpu" in site.sbatch.get("gres", ""))}
     kept = {option: value for option, value in site.sbatch.items() if option not in replaced}
     site = site.model_copy(update={"sbatch": kept})
-    changes: dict[str, Any] = {}
     for name in upper.model_fields_set & set(Site.model_fields) - {"name"}:
         old, new = getattr(site, name), getattr(upper, name)
         if isinstance(new, dict):

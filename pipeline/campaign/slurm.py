@@ -210,6 +210,18 @@ def cancel(job_ids: list[str]) -> None:
         _ask("scancel", "--quiet", *job_ids)
 
 
+def kill_steps(step_ids: list[str]) -> None:
+    """Without the SIGTERM on which many trainings save. Steps that have ended are passed over."""
+    _ask("scancel", "--quiet", "--signal=KILL", *step_ids)
+
+
+def host_names(node_list: str) -> list[str]:
+    """Of a list such as n[1-4]. Empty where Slurm does not answer."""
+    with contextlib.suppress(UnreachableError):
+        return _ask("scontrol", "show", "hostnames", node_list).split()
+    return []
+
+
 def cancel_pending(name: str) -> None:
     cancel([job.id for job in jobs(name) if job.state == "PENDING"])
 

@@ -1,5 +1,6 @@
 """A campaign as the user states it, in a file or in flags."""
 
+import math
 import re
 import shlex
 from datetime import timedelta
@@ -32,6 +33,7 @@ from rankscope._pipeline.campaign.values import (
 
 Launcher = Literal["tasks", "mpi", "node", "once"]
 
+_MOST_RUNS = 10_000
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?(&\d)?|<")
 _WORD_PROCESSED = re.compile("(?:^|[ =])[\u2018\u201c]|(?:^| )[\u2013\u2014]\\w|\u00a0")
 
@@ -173,6 +175,15 @@ class Campaign(Resources):
     """Leave experiment trackers on."""
     writable: Lines = []
     """Files and folders that the runs may change for real. Other writes go to the run's folder."""
+
+    @model_validator(mode="after")
+    def _is_within_the_limit(self) -> Self:
+        matrix = self.matrix
+        counts = [len(matrix.ranks or matrix.nodes or []), len(self.profilers), self.repeats]
+        if math.prod([*counts, *map(len, matrix.parameters.values())]) > _MOST_RUNS:
+            problem = f"makes more than {_MOST_RUNS:,} runs. List fewer values, or lower `repeats`."
+            raise SettingError(("matrix",), problem)
+        return self
 
     @property
     def patience(self) -> timedelta | None:

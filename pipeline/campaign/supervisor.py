@@ -17,6 +17,7 @@ import psutil
 from rankscope._pipeline.campaign import (
     diagnosis,
     disk,
+    job_steps,
     origin,
     profiles,
     protected_runs,
@@ -175,6 +176,7 @@ def supervise(attempt: Attempt) -> int:
         status = launch.returncode
     finally:
         _end(launch, family)
+        job_steps.end(attempt)
     if stop != "cancelled" and disk.is_full(attempt.folder):
         stop = "disk_full"
     disk.release(attempt.folder)

@@ -17,6 +17,8 @@ from pydantic import (
     ValidationError,
 )
 
+from rankscope._pipeline.campaign import slurm_options
+
 Item = TypeVar("Item")
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -27,12 +29,6 @@ _TIME_PART = (
 )
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
-_SHORT_OPTIONS = {
-    "A": "account", "a": "array", "C": "constraint", "c": "cpus-per-task", "D": "chdir",
-    "d": "dependency", "e": "error", "G": "gpus", "J": "job-name", "L": "licenses",
-    "M": "clusters", "N": "nodes", "n": "ntasks", "o": "output", "p": "partition", "q": "qos",
-    "S": "core-spec", "t": "time", "w": "nodelist", "x": "exclude",
-}  # fmt: skip
 _OWN_OPTIONS = {
     ("nodes", "ntasks", "ntasks-per-node", "array"): "Give `ranks` or `nodes` instead.",
     ("time",): "Give `time` instead, which the budget counts.",
@@ -124,8 +120,8 @@ def _sbatch_options(typed: Any) -> Any:
         for line in _listed(typed):
             words = [word for word in split_words(str(line)) if word != "#SBATCH"]
             for index, word in enumerate(words):
-                if word[:1] == "-" and word[1:2] in _SHORT_OPTIONS:
-                    pairs.append((_SHORT_OPTIONS[word[1]], word[2:]))
+                if word[:1] == "-" and word[1:2] in slurm_options.SHORT:
+                    pairs.append((slurm_options.SHORT[word[1]], word[2:]))
                 elif index == 0 or word.startswith("-"):
                     pairs.append(word.partition("=")[::2])
                 else:

@@ -8,7 +8,9 @@ from rankscope.errors import RankscopeError
 
 
 def run(
-    words: Annotated[list[str] | None, Argument(metavar="CAMPAIGN.yaml | -- COMMAND")] = None,
+    words: Annotated[
+        list[str] | None, Argument(metavar="CAMPAIGN.yaml | JOB.sbatch | -- COMMAND")
+    ] = None,
     ranks: Annotated[str | None, Option(metavar="1,2,4", help="Numbers of ranks.")] = None,
     nodes: Annotated[str | None, Option(metavar="1,2", help="Numbers of nodes.")] = None,
     ranks_per_node: Annotated[
@@ -50,14 +52,18 @@ def run(
 
     \b
     rankscope run --ranks 1,2,4 -- python train.py
+    rankscope run --nodes 1,2,4 job.sbatch
     rankscope run campaign.yaml --site perlmutter --account m1234 --detach
     """
     from rankscope._cli import conduct
-    from rankscope._pipeline.campaign import documents, overrides, sites
+    from rankscope._pipeline.campaign import batch_script, documents, overrides, sites
 
     words = words or []
     if ranks and nodes:
         raise RankscopeError("Give --ranks or --nodes, not both. --ranks-per-node links them.")
+    is_yaml = bool(words) and words[0].endswith((".yaml", ".yml"))
+    if words and not (ranks or nodes or is_yaml) and batch_script.has_directives(Path(words[0])):
+        raise RankscopeError(f"Give the sizes to run: rankscope run --nodes 1,2,4 {words[0]}")
     suffix = Path(words[0]).suffix if len(words) == 1 else None
     if suffix in (".yaml", ".yml") or (suffix not in (None, ".py", ".sh") and not (ranks or nodes)):
         document, home = documents.read(Path(words[0])), Path(words[0]).parent

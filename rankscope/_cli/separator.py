@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand
@@ -42,7 +43,7 @@ def _check(name: str, words: list[str], takes_value: Mapping[str, bool]) -> None
             f"`{rest[0]}` belongs to no option. Write a list with commas and no spaces, as in 1,2."
         )
     options = [word for word in rest if word.startswith("-")]
-    if options and "--" not in rest and _is_command(rest):
+    if options and "--" not in rest and _is_command(rest, takes_value):
         line = shlex.join(["rankscope", name, *own, "--", *rest])
         raise RankscopeError(
             f"{options[0]} could be meant for rankscope or for `{rest[0]}`. Put rankscope's "
@@ -50,8 +51,13 @@ def _check(name: str, words: list[str], takes_value: Mapping[str, bool]) -> None
         )
 
 
-def _is_command(words: list[str]) -> bool:
-    """The alternative is a campaign file, which options may follow."""
+def _is_command(words: list[str], takes_value: Mapping[str, bool]) -> bool:
+    """The alternatives are a campaign file and a batch script, which our options may follow."""
     if words[0].endswith((".yaml", ".yml")):
         return False
+    from rankscope._pipeline.campaign import batch_script  # Slow to import.
+
+    if "--nodes" in takes_value and batch_script.has_directives(Path(words[0])):
+        options = {word.partition("=")[0] for word in words if word.startswith("-")}
+        return not (words[1].startswith("-") and options <= takes_value.keys())
     return any(word.endswith((".py", ".sh")) for word in words) or bool(shutil.which(words[0]))

@@ -32,6 +32,7 @@ def runs(drafted):
         (BASE + "site: perlmuter", ":4: site: `perlmuter` is not a known site. Did you mean `perl"),
         (BASE + "repeats: 2\nrepeats: 3", ":5: repeats: already set on line 4"),
         (BASE + "repeats: 0", ":4: repeats: should be greater than or equal to 1, not `0`"),
+        (BASE + "repeats: 5001", ":2: matrix: makes more than 10,000 runs"),
         (BASE + "time: soon", ":4: time: `soon` is not a length of time"),
         (BASE + "time: 0", ":4: time: `0` is not a length of time"),
         (BASE + "time: PT0S", ":4: time: `PT0S` is not a length of time"),
@@ -146,7 +147,9 @@ def test_bytes_that_are_no_utf8_are_refused_before_anything_is_written(project, 
 
 
 def test_a_folder_of_a_later_format_is_neither_read_nor_resumed(draft, project):
-    driver.create(project.out, draft(BASE).plan.model_copy(update={"format_version": 2}))
+    planned = draft(BASE).plan
+    driver.create(project.out, planned)
+    plan.save(project.out, planned.model_copy(update={"format_version": 2}))
     for read in (plan.load, read_runs):
         with pytest.raises(RankscopeError, match=r"format 2, .* Upgrade rankscope"):
             read(project.out)

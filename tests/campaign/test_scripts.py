@@ -6,7 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._pipeline.campaign import launchers, placeholders, plan, scripts, slurm, wrapping
+from rankscope._pipeline.campaign import (
+    launchers,
+    placeholders,
+    plan,
+    programs,
+    scripts,
+    slurm,
+    wrapping,
+)
 from rankscope.errors import RankscopeError
 
 BASE = "command: python solver.py {run_dir}\nmatrix: {nodes: 2}\n"
@@ -130,7 +138,6 @@ def test_gpus_asked_for_in_the_clusters_own_words_are_counted(draft, option, gpu
 def test_runs_that_share_an_output_folder_go_one_at_a_time(draft):
     shared = BASE.replace(" {run_dir}", "") + "site: slurm\n"
     assert "--dependency=singleton" in directives(draft(shared))
-    assert sum("share the script's output" in note for note in draft(shared).notes) == 1
     assert "--dependency=singleton" not in directives(draft(shared + "parallel: true"))
 
 
@@ -204,7 +211,7 @@ def test_a_launcher_is_recognised_and_told_about_the_run(tmp_path, typed, style,
 )
 def test_a_script_that_starts_its_own_ranks_is_started_less_often(tmp_path, name, source, style):
     (tmp_path / name).write_text(source)
-    assert launchers.style(["interpreter", name], tmp_path) == style
+    assert programs.launch_style(["interpreter", name], tmp_path, None) == style
 
 
 def test_above_the_cap_the_traced_ranks_are_spread_out():

@@ -72,9 +72,7 @@ printf 'cmd=put kvsname=1.0 key=address value=%01022d\\n' 3 >&$PMI_FD; exec slee
     [
         (["python"], ["fsdp.py"], 6),
         (["torchrun"], ["ddp.py"], 4),
-        pytest.param(
-            ["python"], ["lightning_trainer.py", "1", "{nodes}"], 12, marks=needs("lightning")
-        ),
+        pytest.param(["python"], ["lightning_defaults.py"], 4, marks=needs("lightning")),
         pytest.param(
             ["accelerate", "launch", "--multi_gpu"],
             ["hugging_face_trainer.py"],
