@@ -212,6 +212,13 @@ class Trials:
         if model._compiled_call_impl is not None:
             return False
         model.compile(mode=self._changes["compile"])
+        compiled = model._compiled_call_impl
+
+        # torch.jit.trace refuses compiled code, and the script may export its model as it trains.
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return (model._call_impl if torch.jit.is_tracing() else compiled)(*args, **kwargs)
+
+        model._compiled_call_impl = call
         return True
 
 
