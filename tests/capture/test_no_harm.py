@@ -1,6 +1,7 @@
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,8 @@ from rankscope._pipeline.capture.settings import Settings
 from tests.processes import is_gone
 
 pytestmark = pytest.mark.slow
+
+NEW_PYTHON = Path(__file__).parents[2] / ".tools" / "python" / "bin" / "python"
 
 
 def test_a_script_with_its_own_pipeline_and_analysis_trains_to_the_same_weights(capture):
@@ -167,3 +170,14 @@ def test_python_stacks_name_the_modules(capture):
     job = capture("ddp.py", with_stack=True)
     assert job.codes == [0]
     assert len(job.events("nn.Module: Linear_0")) == 2
+
+
+@pytest.mark.parametrize("python", [sys.executable, NEW_PYTHON], ids=["own", "new"])
+@pytest.mark.parametrize("begins", [3, 7])
+def test_a_scripts_own_cprofile_still_counts_every_call(capture, python, begins):
+    if not Path(python).exists():
+        pytest.skip("needs tools/install-foreign-python")
+    job = capture("own_cprofile.py", begins, launcher=[python], profiler="cprofile", stop=False)
+    assert (job.codes, job.stdout) == ([0], f"{12 - begins} calls\n")
+    assert "profiler of its own" in job.record()["reason"]
+    assert job.files == ["rank0.record.json"]

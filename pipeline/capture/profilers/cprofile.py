@@ -7,6 +7,7 @@ import importlib
 import marshal
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,10 @@ _EVENTS = (
     "PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND",
     "CALL", "C_RETURN", "C_RAISE",
 )  # fmt: skip
+_GAVE_WAY = "The script switched on a Python profiler of its own, so ours was given up."
+_MONITORING: Any = getattr(sys, "monitoring", None)
+"""What cProfile is built on from Python 3.12."""
+_DISPLACED: list[Any] = []
 
 
 class CProfile(Profile):
@@ -31,23 +36,35 @@ class CProfile(Profile):
         self._profiler: Any = None
         self._began_s = 0.0
         self._elapsed_s: float | None = None
+        self._stop_watching: Callable[[], None] = lambda: None
 
     def begin_step(self, step: int) -> None:
         if self._profiler is None:
+            if sys.getprofile() or (_MONITORING and _MONITORING.get_tool(_MONITORING.PROFILER_ID)):
+                raise OSError("the script runs a Python profiler of its own")
             # `import cProfile` would import a `profile.py` beside the script.
-            profiler = importlib.import_module("_lsprof").Profiler()
-            try:
-                profiler.enable()
-            except ValueError as error:
-                raise OSError("the script runs a Python profiler of its own") from error
-            self._profiler = profiler
-            _keep_to_this_thread(profiler)
+            self._profiler = profiler = importlib.import_module("_lsprof").Profiler()
+            profiler.enable()
+            if _MONITORING:
+                self._stop_watching = _before_another_profiler(self._give_way)
+                _keep_to_this_thread(profiler)
             self._began_s = time.perf_counter()
 
     def pause(self) -> None:
-        if self._profiler is not None and self._elapsed_s is None:
+        if self._profiler is None or self._elapsed_s is not None:
+            return
+        if _MONITORING or sys.getprofile() is self._profiler:
             self._profiler.disable()
-            self._elapsed_s = time.perf_counter() - self._began_s
+        else:
+            # The script's has taken its place, and would go off if ours were stopped or freed.
+            _DISPLACED.append(self._profiler)
+            self.reason = _GAVE_WAY
+        self._elapsed_s = time.perf_counter() - self._began_s
+        self._stop_watching()
+
+    def _give_way(self) -> None:
+        self.pause()
+        self.reason = _GAVE_WAY
 
     def forked(self) -> None:
         self.finish(keep=False)
@@ -55,11 +72,24 @@ class CProfile(Profile):
     def finish(self, keep: bool) -> None:
         self.pause()
         profiler, self._profiler, self.active = self._profiler, None, False
-        if keep and profiler is not None:
+        if keep and profiler is not None and not self.reason:
             stats = _pstats(profiler.getstats(), self._elapsed_s or 0.0)
             with replacing(self.target) as temporary:
                 temporary.write_bytes(marshal.dumps(stats))
             self.saved = True
+
+
+def _before_another_profiler(give_way: Callable[[], None]) -> Callable[[], None]:
+    """There is room for one, and Python would refuse the script's. Returns how to undo this."""
+    use = _MONITORING.use_tool_id
+
+    def use_tool_id(tool: int, name: str) -> None:
+        if tool == _MONITORING.PROFILER_ID:
+            give_way()
+        use(tool, name)
+
+    _MONITORING.use_tool_id = use_tool_id
+    return lambda: setattr(_MONITORING, "use_tool_id", use)
 
 
 def _keep_to_this_thread(profiler: Any) -> None:
@@ -67,8 +97,7 @@ def _keep_to_this_thread(profiler: Any) -> None:
 
     A thread that falls asleep is then charged for whatever the training does meanwhile.
     """
-    if (monitoring := getattr(sys, "monitoring", None)) is None:
-        return
+    monitoring = _MONITORING
     tool, current, thread = monitoring.PROFILER_ID, _thread.get_ident, _thread.get_ident()
 
     def filtered(callback: Any) -> Any:
