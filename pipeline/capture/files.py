@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .protected import SCRATCH_VARIABLE
+
 
 def hidden_sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
@@ -36,7 +38,8 @@ def staging_folder(staging_dir: str | None) -> Iterator[Path]:
     """Node-local storage, or the temporary folder where the node lacks what the site promised."""
     # A TemporaryDirectory would remove itself at exit, before capture has saved what is in it.
     folder = None
-    wanted = os.path.expandvars(staging_dir or "")
+    # Elsewhere, a run's writes are diverted to the shared file system.
+    wanted = os.environ.get(SCRATCH_VARIABLE) or os.path.expandvars(staging_dir or "")
     if wanted and "$" not in wanted:
         with suppress(OSError):
             Path(wanted).mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ def save(*_):
     time.sleep(2)
     pathlib.Path("checkpoint").touch()
     if sys.argv[1:] == ["fails"]:
-        raise ValueError("planted")
+        sys.exit(3)
     sys.exit()
 
 signal.signal(signal.SIGUSR1, save)
@@ -54,7 +54,8 @@ def test_nsys_is_started_again_when_it_crashes_before_the_program(project, crash
     loop = "open('starts', 'a').write('x')\nwhile True: time.sleep(0.01); sys.rankscope_step()\n"
     (project.folder / "job.py").write_text(f"import sys, time\n{loop}")
     prologue = f"export PATH={shlex.quote(str(folder))}:$PATH"
-    project.write(command=[sys.executable, "job.py"], profilers="nsys", prologue=prologue)
+    command, watched = [sys.executable, "job.py"], ["tries", "starts"]
+    project.write(command=command, profilers="nsys", prologue=prologue, writable=watched)
     project.run(status=int(cause != "completed"))
     assert project.verdicts() == {"r1-nsys-0": cause}
     assert (project.folder / "tries").read_text() == "\n" * 3
@@ -63,7 +64,7 @@ def test_nsys_is_started_again_when_it_crashes_before_the_program(project, crash
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("saving", "status"), [("works", 0), ("fails", 1)])
+@pytest.mark.parametrize(("saving", "status"), [("works", 0), ("fails", 3)])
 def test_a_warning_that_kills_nsys_leaves_the_program_time_to_save(
     project, recording, saving, status
 ):
@@ -118,7 +119,7 @@ def run_wrapped(folder, shell, tool, program):
 @pytest.mark.parametrize("shell", ["/bin/sh", "bash"])
 def test_a_program_outlives_its_crashed_tool_and_the_reason_is_given(tmp_path, shell):
     tool = '"$@" & until [ -e began ]; do sleep 0.1; done; exit 139'
-    assert run_wrapped(tmp_path, shell, tool, "touch began; sleep 2; touch ended") == 0
+    assert run_wrapped(tmp_path, shell, tool, "touch began; sleep 2; touch ended; exit 7") == 7
     assert (tmp_path / "ended").exists()
     assert "nsys ended with status 139 while the program ran" in (tmp_path / "said").read_text()
 
