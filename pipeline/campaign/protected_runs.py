@@ -6,6 +6,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from rankscope._base.wording import byte_size, counted
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign import programs
@@ -45,6 +47,15 @@ def _can_be_fenced(plan: Plan, profiler: str) -> bool:
     return not (found.style == "mpi" or plan.site.mpi or uses_mpi or PROFILERS[profiler].tool)
 
 
+def _nodes(attempt: Attempt) -> int:
+    return 1 if attempt.order().where == "local" else int(os.environ["SLURM_JOB_NUM_NODES"])
+
+
+def _is_on_nfs(folder: Path) -> bool:
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    return bool(mounts) and max(mounts[::-1], key=lambda m: len(m.mountpoint)).fstype[:3] == "nfs"
+
+
 def begin(attempt: Attempt) -> Overlay | None:
     """Write the `protect.sh` that every task reads. It is empty where writes are real."""
     name, folder = attempt.key[0], attempt.folder.parents[3]
@@ -65,13 +76,14 @@ def begin(attempt: Attempt) -> Overlay | None:
         staging_dir=plan.site.staging_dir,
         fenced=_can_be_fenced(plan, attempt.order().profiler),
         also_open=[run_folder(folder, name)],
+        shares_nfs=_nodes(attempt) > 1 and _is_on_nfs(folder),
     )
     return overlay
 
 
 def end(attempt: Attempt, overlay: Overlay, completed: bool) -> None:
     """Call this when every process of the run has ended."""
-    nodes = 1 if attempt.order().where == "local" else int(os.environ["SLURM_JOB_NUM_NODES"])
+    nodes = _nodes(attempt)
     with suppress(OSError):
         sweep.local_storage(overlay, completed)
     if nodes > 1:

@@ -25,6 +25,7 @@ from rankscope._pipeline.campaign import (
 )
 from rankscope._pipeline.campaign.attempt import Attempt, Order
 from rankscope._pipeline.campaign.diagnosis import Stop
+from rankscope._pipeline.capture.stop import STOPPED
 from rankscope._pipeline.protection import sweep
 from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
@@ -176,6 +177,8 @@ def supervise(attempt: Attempt) -> int:
         status = launch.returncode
     finally:
         _end(launch, family)
+        with suppress(OSError):  # Ranks that are beyond our reach may leave now.
+            (attempt.ranks / STOPPED).unlink()
         job_steps.end(attempt)
     if stop != "cancelled" and disk.is_full(attempt.folder):
         stop = "disk_full"

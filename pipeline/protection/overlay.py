@@ -81,17 +81,20 @@ class Overlay:
         staging_dir: str | None = None,
         fenced: bool = True,
         also_open: Iterable[Path] = (),
+        shares_nfs: bool = False,
     ) -> None:
         """Run this on a node of the job, whose local storage the other nodes are taken to have too.
 
         `real` are the paths that the run may change. `fenced` adds the kernel's refusal,
-        from which they and the folders of `also_open` are exempt.
+        from which they and the folders of `also_open` are exempt. With `shares_nfs`, other
+        nodes write to the same folder over NFS.
         """
         name = f".rankscope-{secrets.token_hex(6)}"
         main, temporary = self.attempt / name, _temporary_folders(staging_dir)
         for part in ("files", "work"):
             (main / part).mkdir(parents=True)
         main.chmod(0o700)
+        (main / "touches").touch()
         # On a node's own disk writes must stay there: they are faster, and each node has its own.
         device = main.stat().st_dev
         places = {root: main if root.stat().st_dev == device else root / name for root in temporary}
@@ -108,6 +111,8 @@ class Overlay:
             "library": [library],
             "capture": [capture],
             "refusal": [self.refusal_file],
+            "touches": [main / "touches"],
+            "nfs": [""] * shares_nfs,
             "workdir": [workdir],
             "temporary": temporary,
             "own": own,

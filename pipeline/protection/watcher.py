@@ -49,7 +49,8 @@ _BY_NUMBER = {
     if (number := x86 if _IS_X86 else arm)
 }
 _SECCOMP = 317 if _IS_X86 else 277
-_SET_FILTER, _NEW_LISTENER, _CONTINUE = 1, 8, 1
+_SET_FILTER, _CONTINUE = 1, 1
+_NEW_LISTENER, _KEEP_SPECULATING = 8, 4
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
@@ -78,7 +79,7 @@ def _listen() -> int:
     libc, code = ctypes.CDLL(None), ctypes.create_string_buffer(_filter())
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(code))
     libc.prctl(_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    return int(libc.syscall(_SECCOMP, _SET_FILTER, _NEW_LISTENER, program))
+    return int(libc.syscall(_SECCOMP, _SET_FILTER, _NEW_LISTENER | _KEEP_SPECULATING, program))
 
 
 def _changed_files(pid: int, number: int, values: list[int]) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Seeded file operations: `operations.py plant|play SEED...`, each seed in a folder of its own.
+"""Seeded file operations: `operations.py plant|plant-linked|play SEED...`, each seed in a folder of its own.
 
 `plant` makes the user's files. `play` changes them at random, and prints every result as JSON.
 """
@@ -36,17 +36,21 @@ def a_target(dice):
     return dice.choice([a_path(dice), dice.choice(NAMES), f"{os.getcwd()}/{a_path(dice)}"])
 
 
-def plant(dice, folder=".", depth=0):
-    """The user's files."""
+def plant(dice, files, folder=".", depth=0):
+    """The user's files. If `files` is a list of those made so far, some get a second name."""
     for name in NAMES:
         path, kind = f"{folder}/{name}", dice.choice(["file", "file", "link", "none"] + ["dir"] * 3)
         if kind == "dir" and depth < 3:
             os.mkdir(path)
-            plant(dice, path, depth + 1)
+            plant(dice, files, path, depth + 1)
         elif kind == "link":
             os.symlink(a_target(dice), path)
+        elif kind == "file" and files and dice.random() < 0.5:
+            os.link(dice.choice(files), path)
         elif kind != "none":
             write(path, "w", f"was {path}")
+            if files is not None:
+                files.append(path)
 
 
 def write(path, mode, text):
@@ -171,8 +175,8 @@ if __name__ == "__main__":
     for seed in sys.argv[2:]:
         os.makedirs(f"{home}/{seed}/root", exist_ok=True)
         os.chdir(f"{home}/{seed}/root")
-        if sys.argv[1] == "plant":
-            plant(random.Random(seed))
-        else:
+        if sys.argv[1] == "play":
             played[seed] = play(seed)
+        else:
+            plant(random.Random(seed), [] if sys.argv[1] == "plant-linked" else None)
     print(json.dumps(played).replace(home, ""))

@@ -14,17 +14,21 @@ OPERATIONS = [sys.executable, Path(__file__).with_name("operations.py")]
 SEEDS = [str(seed) for seed in range(int(os.environ.get("RANKSCOPE_TEST_SEEDS", 150)))]
 
 
-@pytest.mark.parametrize("writable", [None, "b"])
-def test_operations_give_the_kernels_results_and_leave_the_tree_alone(protect, tmp_path, writable):
+@pytest.mark.parametrize("case", ["plain", "hard links", "writable", "as on NFS"])
+def test_operations_give_the_kernels_results_and_leave_the_tree_alone(protect, tmp_path, case):
+    writable, plant = (
+        case == "writable" and "b",
+        "plant-linked" if case == "hard links" else "plant",
+    )
     home, twin = tmp_path / "home", tmp_path / "twin"
-    seeds = SEEDS[:40] if writable else SEEDS
+    seeds = SEEDS if case == "plain" else SEEDS[: len(SEEDS) // 3]
     for folder in (home, twin):
         folder.mkdir()
-        subprocess.run([*OPERATIONS, "plant", *seeds], cwd=folder, check=True)
+        subprocess.run([*OPERATIONS, plant, *seeds], cwd=folder, check=True)
     real = [home / seed / "root" / writable for seed in seeds if writable]
     # Where `b` is a link, the setting stands for its target, which the test cannot exempt.
     real = [path for path in real if not path.is_symlink()]
-    protected = protect(real, fenced=not writable)
+    protected = protect(real, fenced=not writable, shares_nfs=case == "as on NFS")
 
     def guarded():
         found = snapshot(home).items()

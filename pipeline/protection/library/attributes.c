@@ -27,6 +27,10 @@ static int status_of(const struct node *node, struct stat *status, int flags) {
 
 HOOK(int, fstatat, int fd, const char *path, struct stat *status, int flags) {
     if (is_by_descriptor(path, flags)) return syscall(SYS_newfstatat, fd, path, status, flags);
+    if (is_untouched(fd, path, false)) {
+        if (raw_lstat(path, status)) return -1;
+        if (flags & NOFOLLOW || !S_ISLNK(status->st_mode)) return 0;
+    }
     return READING(fd, path, flags, status_of(&node, status, flags));
 }
 HOOK(int, stat, const char *path, struct stat *status) { return hook_fstatat(HERE, path, status, 0); }
@@ -88,7 +92,9 @@ HOOK(char *, realpath, const char *path, char *resolved) {
 HOOK(char *, canonicalize_file_name, const char *path) { return hook_realpath(path, NULL); }
 ALIAS(__realpath_chk, realpath);
 
-HOOK(int, chdir, const char *path) { return READING(HERE, path, 0, syscall(SYS_chdir, node.actual)); }
+static int moved(int result) { return note_move(), result; }
+HOOK(int, chdir, const char *path) { return moved(READING(HERE, path, 0, syscall(SYS_chdir, node.actual))); }
+HOOK(int, fchdir, int fd) { return moved(syscall(SYS_fchdir, fd)); }
 
 HOOK(char *, getcwd, char *buffer, size_t size) {
     path_t actual;

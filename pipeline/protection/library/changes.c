@@ -58,12 +58,16 @@ static int new_file(const char *at, const void *argument) {
 }
 
 /* The new name of the renamed file that was last opened, for which /proc gives the old one. */
-static __thread __attribute__((tls_model("initial-exec"))) char last_moved[256];
+static THREAD_LOCAL char last_moved[256];
 
 static int open_to_read(struct node *node, int dirfd, const char *path, int flags) {
-    /* A loader's files take this way, which costs one system call more than without us. */
     if (!(flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW))) {
-        if (find(node, dirfd, path, FOLLOW | UNEXAMINED)) return -1;
+        if (is_untouched(dirfd, path, false)) {
+            int fd = raw_open(path, flags | O_NOFOLLOW, 0);
+            if (fd >= 0) return fd;
+            if (errno == ENOENT && is_untouched(dirfd, path, true)) return fail(ENOENT);
+        }
+        if (find(node, dirfd, path, FOLLOW | (allows_shortcuts() ? UNEXAMINED : 0))) return -1;
         if (node->state == MOVED) strncpy(last_moved, node->path, sizeof last_moved - 1);
         int fd = raw_open(node->actual, flags | O_NOFOLLOW, 0);
         if (fd >= 0 || errno != ELOOP) return fd;
@@ -93,9 +97,10 @@ int open_at(int dirfd, const char *path, int flags, mode_t mode) {
     if (flags & O_PATH || !(flags & (O_ACCMODE | O_CREAT | O_TRUNC)))
         return open_to_read(&node, dirfd, path, flags);
     bool is_exclusive = flags & O_CREAT && flags & O_EXCL;
+    bool ends_in_slash = path && *path && path[strlen(path) - 1] == '/';
+    bool follows = ends_in_slash ? !(flags & O_CREAT) : !is_exclusive && !(flags & O_NOFOLLOW);
     for (;;) {
-        if (look_up(&node, dirfd, path, TO_CHANGE | (is_exclusive || flags & O_NOFOLLOW ? 0 : FOLLOW)))
-            return -1;
+        if (look_up(&node, dirfd, path, TO_CHANGE | (follows ? FOLLOW : 0))) return -1;
         int fd = open_to_write(&node, flags, mode);
         if (fd >= 0 || errno != EEXIST || is_exclusive) return fd;
         /* Another process has just created the file. */
@@ -214,6 +219,7 @@ static int move_node(struct node *from, struct node *to) {
     if (!is_real(to) && S_ISDIR(to->below) && cover_lower(source, to->path)) return -1;
     if (install(source, to)) return -1;
     if (!is_real(from) && from->below) make_mark(MARK_GONE, "", source);
+    if (S_ISDIR(from->below) || S_ISLNK(from->below)) note_touch();
     return 0;
 }
 

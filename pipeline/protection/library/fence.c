@@ -5,19 +5,18 @@
 /* From linux/landlock.h, which the headers of older systems lack. */
 enum { CREATE_RULESET = 444, ADD_RULE, RESTRICT_SELF };
 enum { ASK_VERSION = 1, PATH_BENEATH = 1 };
-enum { WRITE_FILE = 1 << 1, REMOVE_AND_MAKE = 0x1ff0, REFER = 1 << 13, TRUNCATE = 1 << 14 };
+enum { WRITE_FILE = 1 << 1, REMOVE_AND_MAKE = 0x1ff0, REFER = 1 << 13 };
 struct __attribute__((packed)) rule {
     uint64_t allowed;
     int32_t fd;
 };
 
-static long version(void) { return syscall(CREATE_RULESET, NULL, 0, ASK_VERSION); }
-
 /* The first version forbids every rename from one directory to another. */
-bool can_fence(void) { return version() >= 2; }
+bool can_fence(void) { return syscall(CREATE_RULESET, NULL, 0, ASK_VERSION) >= 2; }
 
 void fence(void) {
-    uint64_t rights = WRITE_FILE | REMOVE_AND_MAKE | REFER | (version() >= 3 ? TRUNCATE : 0);
+    /* Not the right to truncate by path, which the kernel would look up at every open, also to read. */
+    uint64_t rights = WRITE_FILE | REMOVE_AND_MAKE | REFER;
     int rules = syscall(CREATE_RULESET, &rights, sizeof rights, 0);
     for (const char *open = NULL; (open = setting("open", open));) {
         if (strstr(open, setting("name", NULL)) && raw_access(open, F_OK)) make_folder(open);

@@ -11,14 +11,18 @@
 /* Hashes of real directories. The run cannot change those, so an entry never goes stale. */
 static uint64_t lower_directories[1 << 16];
 
+static uint64_t mixed(uint64_t value) {
+    __uint128_t product = (__uint128_t)(value + 0xa0761d6478bd642f) * 0x9e3779b97f4a7c15;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 uint64_t hash_of(const char *text, size_t length) {
-    uint64_t hash = length;
+    uint64_t hash = mixed(length);
     for (size_t at = 0; at < length; at += 8) {
         uint64_t word = 0;
         if (length - at >= 8) memcpy(&word, text + at, 8);
         else for (size_t last = at; last < length; last++) word = word << 8 | (uint8_t)text[last];
-        hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-        hash ^= hash >> 29;
+        hash = mixed(mixed(hash ^ word));
     }
     return hash | 1ull << 63;
 }
@@ -38,10 +42,17 @@ bool upper_path(const struct node *node, path_t upper) {
 }
 
 int path_of_descriptor(int fd, path_t path) {
-    if (fd == AT_FDCWD) return syscall(SYS_getcwd, path, PATH_MAX) < 0 ? -1 : 0;
+    if (fd == AT_FDCWD) return working_directory(path);
     char link[40];
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     return raw_readlink(link, path) < 0 ? fail(EBADF) : 0;
+}
+
+static void prefer_shared_copy(struct node *node) {
+    if (is_real(node) || !S_ISREG(node->status.st_mode) || node->status.st_nlink == 1) return;
+    path_t copy;
+    shared_copy_path(node, copy);
+    if ((node->is_shared_copy = !raw_lstat(copy, &node->status))) strcpy(node->actual, copy);
 }
 
 static void read_mark(struct node *node) {
@@ -54,6 +65,7 @@ static void read_mark(struct node *node) {
     } else if (starts_with(text, MARK_MOVED)) {
         strcpy(node->actual, text + strlen(MARK_MOVED));
         node->state = raw_lstat(node->actual, &node->status) ? GONE : MOVED;
+        prefer_shared_copy(node);
     } else {
         node->state = LINK;
         node->status.st_size = length - (starts_with(text, MARK_LINK) ? strlen(MARK_LINK) : 0);
@@ -70,11 +82,20 @@ static void merge_directories(struct node *node, struct stat lower) {
     strcpy(node->actual, node->path);
 }
 
+static bool is_there(char *upper, struct stat *status) {
+    if (is_on_nfs()) {
+        path_t parent;
+        char *slash = strrchr(strcpy(parent, upper), '/');
+        while (slash > parent && (*slash = 0, !ask_server(AT_FDCWD, parent))) slash = strrchr(parent, '/');
+    }
+    return !raw_lstat(upper, status);
+}
+
 /* Fills in the node for its `path`, whose last name is not followed. */
 int examine(struct node *node, int how) {
     node->place = place_of(node->path);
-    bool in_upper = !is_real(node) && upper_path(node, node->actual) &&
-                    !raw_lstat(node->actual, &node->status);
+    node->is_shared_copy = false;
+    bool in_upper = !is_real(node) && upper_path(node, node->actual) && is_there(node->actual, &node->status);
     if (!in_upper && !is_real(node) && errno != ENOENT && errno != ENAMETOOLONG) return -1;
     if (!in_upper) strcpy(node->actual, node->path);
     if (!in_upper && node->has_lower_parent && how & UNEXAMINED) {
@@ -87,7 +108,7 @@ int examine(struct node *node, int how) {
     node->below = in_lower ? lower.st_mode & S_IFMT : 0;
     if (!in_upper) {
         node->state = in_lower ? LOWER : ABSENT;
-        if (in_lower) node->status = lower;
+        if (in_lower) node->status = lower, prefer_shared_copy(node);
         return in_lower || !node->has_lower_parent || errno == ENOENT ? 0 : -1;
     }
     node->state = OWN;
@@ -132,6 +153,7 @@ static int walk(struct node *node, path_t rest, int how) {
 restart:;
     const char *at = without_upper(rest);
     size_t length = head_start(at, how);
+    node->is_untouched &= at == rest;
     size_t lower_length = length; /* So much of the path is real directories. */
     memcpy(node->path, at, length);
     for (at += length;;) {
@@ -161,6 +183,8 @@ restart:;
             continue;
         }
         if (examine(node, is_last && !*at && !node->ends_in_dot ? how : 0)) return -1;
+        /* In a real place a link may change unannounced. */
+        node->is_untouched &= !is_real(node) && (node->state == LOWER || (is_directory(node) && S_ISDIR(node->below)));
         if (S_ISDIR(node->below)) {
             lower_length = length;
             if (!is_real(node)) remember(node->path, length);
@@ -193,15 +217,24 @@ int look_up(struct node *node, int dirfd, const char *path, int how) {
     if (!path || !*path) return fail(path ? ENOENT : EFAULT);
     int before = errno;
     path_t rest;
+    node->is_untouched = true;
     int result = absolute(rest, dirfd, path) ?: walk(node, rest, how);
     /* A directory that was passed without a check has been replaced. */
     if (result && errno == ENOTDIR && !(how & TO_CHANGE))
         result = absolute(rest, dirfd, path) ?: walk(node, rest, how | TO_CHANGE);
     if (!result) errno = before;
     struct stat start;
-    if (result && *path != '/' && dirfd >= 0 && !syscall(SYS_fstat, dirfd, &start) && !S_ISDIR(start.st_mode))
-        errno = ENOTDIR;
+    bool is_missing = result || !exists(node);
+    if (is_missing && *path != '/' && dirfd >= 0 && !syscall(SYS_fstat, dirfd, &start) && !S_ISDIR(start.st_mode))
+        return fail(ENOTDIR);
     return result;
+}
+
+/* Whether neither this directory nor a link on the way to it has an upper entry. */
+bool leads_past_upper(const char *directory) {
+    struct node node;
+    return !look_up(&node, AT_FDCWD, directory, FOLLOW | TO_CHANGE) && node.is_untouched &&
+           node.state == LOWER && !is_parent_of_a_place(node.path);
 }
 
 int find(struct node *node, int dirfd, const char *path, int how) {

@@ -49,6 +49,8 @@ void *next_symbol(const char *name);
 long system_call(long number, ...);
 #define syscall system_call
 
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
 typedef char path_t[PATH_MAX];
 
 /* settings.c */
@@ -66,6 +68,7 @@ const char *setting(const char *key, const char *after);
 bool is_listed(const char *key, const char *value);
 const struct place *place_of(const char *path);
 bool holds_a_place(const char *path);
+bool is_parent_of_a_place(const char *path);
 /* The path that a location in an upper tree stands for. Other paths stay as they are. */
 const char *without_upper(const char *path);
 _Noreturn void refuse(const char *path, const char *why);
@@ -89,8 +92,10 @@ struct node {
     struct stat status;
     mode_t below;         /* The type of the real file at `path`, or 0. */
     bool has_lower_parent; /* Only then can there be such a file. */
+    bool is_shared_copy;   /* The real file has several names, and was copied under another. */
     bool must_be_directory;
     bool ends_in_dot;
+    bool is_untouched;     /* No link on the way is the run's, or leads through its directories. */
 };
 
 enum {
@@ -106,6 +111,18 @@ ssize_t link_target(const struct node *node, path_t target);
 bool upper_path(const struct node *node, path_t upper);
 int path_of_descriptor(int fd, path_t path);
 uint64_t hash_of(const char *text, size_t length);
+bool leads_past_upper(const char *directory);
+
+/* untouched.c */
+
+bool is_untouched(int dirfd, const char *path, bool insists);
+void note_touch(void);
+void note_shared_copy(void);
+bool allows_shortcuts(void);
+void note_move(void);
+int working_directory(path_t path);
+bool is_on_nfs(void);
+bool ask_server(int dirfd, const char *path);
 
 /* upper.c */
 
@@ -122,6 +139,7 @@ void make_folder(const char *folder);
 int make_parents(const struct node *node, path_t upper);
 int own_directory(const struct node *node, path_t upper);
 int own_file(struct node *node, bool with_content);
+void shared_copy_path(const struct node *node, path_t copy);
 void new_draft(const struct node *node, path_t draft);
 int install(const char *draft, const struct node *node);
 int make_mark(const char *mark, const char *target, const char *at);

@@ -70,6 +70,14 @@ bool holds_a_place(const char *path) {
     return false;
 }
 
+bool is_parent_of_a_place(const char *path) {
+    size_t length = path[1] ? strlen(path) : 0;
+    for (const struct place *place = places; place < last_place; place++)
+        if (place->length > length && is_within(place->root, path, length) && !strchr(place->root + length + 1, '/'))
+            return true;
+    return false;
+}
+
 const char *without_upper(const char *path) {
     if (!strstr(path, "/.rankscope-")) return path;
     load();

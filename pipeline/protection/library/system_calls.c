@@ -37,6 +37,8 @@ long system_call(long number, ...) {
 
 int hook_statx(int, const char *, int, unsigned, void *) __asm__("statx");
 int hook_fstatat(int, const char *, void *, int) __asm__("fstatat");
+int hook_chdir(const char *) __asm__("chdir");
+int hook_fchdir(int) __asm__("fchdir");
 int hook_truncate(const char *, off_t) __asm__("truncate");
 int hook_fchmodat(int, const char *, mode_t, int) __asm__("fchmodat");
 int hook_utimensat(int, const char *, void *, int) __asm__("utimensat");
@@ -58,6 +60,8 @@ HOOK(long, syscall, long number, ...) {
     case SYS_truncate: return hook_truncate(P(0), a[1]);
     case SYS_fchmodat: return hook_fchmodat(a[0], P(1), a[2], 0);
     case SYS_utimensat: return hook_utimensat(a[0], P(1), P(2), a[3]);
+    case SYS_chdir: return hook_chdir(P(0));
+    case SYS_fchdir: return hook_fchdir(a[0]);
     case 437: return fail(ENOSYS); /* openat2, whose callers all fall back on openat. */
 #ifdef SYS_open
     case SYS_open: return open_at(AT_FDCWD, P(0), a[1], a[2]);

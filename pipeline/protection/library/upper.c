@@ -51,6 +51,12 @@ void new_draft(const struct node *node, path_t draft) {
     work_path(node, "draft", random_number(), draft);
 }
 
+/* Not by its device, whose number differs from node to node. */
+void shared_copy_path(const struct node *node, path_t copy) {
+    long identity[] = {node->status.st_ino, node->status.st_ctim.tv_sec, node->status.st_ctim.tv_nsec};
+    work_path(node, "copy", hash_of((char *)identity, sizeof identity), copy);
+}
+
 static void lock_path(const struct node *node, path_t lock) {
     work_path(node, "lock", hash_of(node->path, strlen(node->path)), lock);
 }
@@ -96,7 +102,9 @@ static int mirror(const char *folder, char *upper) {
     int result = mirror(folder, upper) ?: raw_lstat(upper, &parent);
     *slash = '/';
     if (result || raw_lstat(path, &lower)) return -1;
-    if (raw_mkdir(upper, 0700)) return errno == EEXIST ? 0 : -1;
+    result = raw_mkdir(upper, 0700);
+    note_touch();
+    if (result) return errno == EEXIST ? 0 : -1;
     raw_chmod(upper, (lower.st_mode & 07777 & ~DELETED_DIRECTORY) | 0700);
     set_times(upper, &lower);
     *slash = 0;
@@ -174,8 +182,7 @@ static int move(const char *from, const char *to) {
     return result ?: raw_rename(beside, to) ?: raw_unlink(from, 0);
 }
 
-/* Puts `draft` at the node's path, in place of whatever is there. */
-int install(const char *draft, const struct node *node) {
+static int put(const char *draft, const struct node *node) {
     path_t upper, aside;
     if (is_real(node)) return move(draft, node->path);
     if (make_parents(node, upper)) return -1;
@@ -183,6 +190,13 @@ int install(const char *draft, const struct node *node) {
     if (errno != EISDIR && errno != ENOTDIR && errno != ENOTEMPTY && errno != EEXIST) return -1;
     new_draft(node, aside);
     return raw_rename(upper, aside) ?: move(draft, upper);
+}
+
+/* Puts `draft` at the node's path, in place of whatever is there. */
+int install(const char *draft, const struct node *node) {
+    int result = put(draft, node);
+    if (S_ISDIR(node->below) || S_ISLNK(node->below)) note_touch();
+    return result;
 }
 
 /* What this process has open for reading must show its later writes. */
@@ -218,6 +232,8 @@ int own_file(struct node *node, bool with_content) {
     int result = -1;
     if (S_ISLNK(original.st_mode)) {
         if (link_target(node, text) > 0) result = make_mark(MARK_LINK, text, draft);
+    } else if (node->is_shared_copy) {
+        result = syscall(SYS_linkat, AT_FDCWD, node->actual, AT_FDCWD, draft, 0);
     } else if (S_ISREG(original.st_mode)) {
         if (with_content && original.st_blocks * 512 > LARGEST_COPY) {
             release(node, 0);
@@ -226,11 +242,17 @@ int own_file(struct node *node, bool with_content) {
         }
         lock_path(node, text);
         result = copy_file(node->actual, draft, with_content, text);
+        if (!result && original.st_nlink > 1) {
+            shared_copy_path(node, text);
+            syscall(SYS_linkat, AT_FDCWD, draft, AT_FDCWD, text, 0);
+            note_shared_copy();
+        }
     } else {
         errno = EPERM;
     }
     result = result ?: install(draft, node) ?: examine(node, 0);
-    if (!result && S_ISREG(original.st_mode)) reopen_descriptors(&original, node->actual);
+    if (!result && S_ISREG(original.st_mode) && original.st_ino != node->status.st_ino)
+        reopen_descriptors(&original, node->actual);
     return release(node, result);
 }
 
