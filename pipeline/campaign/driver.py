@@ -22,6 +22,7 @@ from rankscope._pipeline.campaign.folder import (
     RunRecord,
     capture_folder,
     close_to_others,
+    is_campaign,
     locked,
     ranks_folder,
     read_runs,
@@ -68,7 +69,7 @@ def _lay_out(folder: Path, plan: Plan) -> None:
         deploy.deploy(capture_folder(folder))
     protected_runs.deploy(folder, plan)
     # Not by name, since release 0.1.0 named runs otherwise.
-    present = set(map(_place, read_runs(folder)))
+    present = set(map(_place, read_runs(folder) if is_campaign(folder) else []))
     for run in plans.expand(folder, plan):
         if _place(run) not in present:
             write_run(folder, run)

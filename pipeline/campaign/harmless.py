@@ -6,6 +6,7 @@ is shown only if it is a short number or is made of words from `harmless.yaml`.
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
@@ -122,13 +123,11 @@ def numbered(values: Iterable[str], name: str) -> dict[str, str]:
 
     A hash would let a reader test guesses.
     """
-    distinct, shown = list(dict.fromkeys(values)), {}
-    for place, text in enumerate(distinct, 1):
-        label = text if is_value(text, name) else value(text, name)
-        others = [value(other, name) for other in distinct if other != text]
-        if label != text and (label == HIDDEN or label in others):
-            label = f"value{place}"
-            while label in distinct:
-                label += "x"
-        shown[text] = label if label != HIDDEN or text != HIDDEN else f"value{place}"
+    shown = {text: value(text, name) for text in values}
+    counts = Counter(shown.values())
+    for place, (text, label) in enumerate(shown.items(), 1):
+        if label == HIDDEN or (label != text and counts[label] > 1):
+            shown[text] = f"value{place}"
+            while shown[text] in shown:
+                shown[text] += "x"
     return shown

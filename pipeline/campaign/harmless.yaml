@@ -36,7 +36,7 @@ training: >-
   rmsprop lamb lars lion muon shampoo momentum nesterov fused unfused foreach cosine exponential
   polynomial plateau cyclic warmup decay lr clipping accumulate accumulation grad gradient gradients
   checkpoint checkpoints checkpointing ckpt recompute selective activation offload resume save load
-  seed benchmark profile
+  seed benchmark profile greedy beam
 parallelism: >-
   ddp dp fsdp hsdp tp pp cp sp ep tensor pipeline sequence context shard sharded hybrid
   replicate deepspeed stage horovod hvd accelerate lightning torch pytorch tensorflow jax numpy
@@ -59,3 +59,4 @@ programs: >-
   python bash sh zsh make torchrun srun sbatch mpirun mpiexec horovodrun launch exec conda micromamba
   uv poetry pixi apptainer singularity numactl taskset nice time timeout stdbuf hydra submitit slurm
   launcher joblib tensorboard wandb mlflow main job task app solver crash hang fail wait sleep
+  leak segfault oom

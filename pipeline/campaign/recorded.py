@@ -15,14 +15,14 @@ from rankscope._pipeline.readers.rank_record import RankRecord
 SUBMITTED = "submitted"
 """A file in the folder of a run whose command has called sbatch."""
 
+STOPPED = Outcome(state="completed", reason="The job was stopped after steps had been timed.")
 NO_JOB_YET = (
     "No job that the recorded command submitted has started Python under capture. If they have "
     "run, check that they keep the environment: no --export=NONE, and no PYTHONPATH of their own."
 )
 
 _SILENT_S = 600
-"""Nobody sees a submitted job being killed, but one that takes steps keeps touching a file."""
-_STOPPED = "The job was stopped after steps had been timed."
+"""A job that is killed tells nobody, but one that takes steps keeps touching a file."""
 _ONLY_TIMED = "{} cannot follow into a submitted job, which was only timed. Put `record` inside it."
 
 
@@ -40,7 +40,11 @@ def runs_of(folder: Path) -> list[RunRecord]:
     started, jobs = {run.name: run for run in read_runs(folder)}, _jobs(folder)
     launchers = {job.launcher for job in jobs.values()}
     launchers |= {name for name in started if (run_folder(folder, name) / SUBMITTED).exists()}
-    runs = [run for name, run in started.items() if name not in launchers or _trains(folder, name)]
+    runs = [
+        _settled(folder, run)
+        for name, run in started.items()
+        if name not in launchers or _trains(folder, name)
+    ]
     # Beside its training, a job may run any number of helpers in Python.
     training = {job.job for name, job in jobs.items() if _trains(folder, name)}
     for name, job in jobs.items():
@@ -87,7 +91,7 @@ def _is_a_snippet(folder: Path, name: str) -> bool:
 def _run_of(folder: Path, name: str, job: _Job, launcher: RunRecord | None) -> RunRecord:
     out = ranks_folder(folder, name)
     records, own = diagnosis.read_records(out), origin.read(out)
-    ranks = max([job.tasks, *(record.world_size or record.rank + 1 for record in records)])
+    ranks = size(records, job.tasks)
     command = launcher.command if launcher else []
     if own.overrides is not None:
         command = [*_without_overrides(command), *own.overrides]
@@ -133,20 +137,41 @@ def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None
     measured = diagnosis.of_records(records, ranks)
     if len(records) == ranks and all(record.outcome != "running" for record in records):
         return (diagnosis.reported(out) if measured.cause else profiles.problem(out)) or measured
-    phases = [{step.phase for step in record.steps} for record in records]
-    is_timed = not measured.cause and all(own & {"timed", "profiled"} for own in phases)
+    is_timed = not measured.cause and all_timed(records)
     if is_timed and any(record.trace for record in records):
         return measured
-    if time.time() - _last_written(out) < _SILENT_S:
+    if not _is_silent(out):
         return None
-    if is_timed:
-        return Outcome(state="completed", reason=_STOPPED)
-    return failure("lost", "The job was killed, or is stuck, before all ranks had timed steps.")
+    lost = failure("lost", "The job was killed, or is stuck, before all ranks had timed steps.")
+    return STOPPED if is_timed else lost
 
 
-def _last_written(out: Path) -> float:
+def all_timed(records: list[RankRecord]) -> bool:
+    phases = ("timed", "profiled")
+    return all(any(step.phase in phases for step in record.steps) for record in records)
+
+
+def _settled(folder: Path, run: RunRecord) -> RunRecord:
+    """A job that sits out the SIGTERM of its time limit is killed, together with its `record`."""
+    out = ranks_folder(folder, run.name)
+    if run.where or run.state != "running" or not _is_silent(out):
+        return run
+    records = diagnosis.read_records(out)
+    ranks = size(records, run.ranks)
+    if diagnosis.of_records(records, ranks).cause or not all_timed(records):
+        return run
+    nodes = len({record.host for record in records})
+    return run.but(ranks=ranks, nodes=nodes, state=STOPPED.state, reason=STOPPED.reason)
+
+
+def size(records: list[RankRecord], tasks: int) -> int:
+    """A task may be a launcher, whose number of ranks only they know."""
+    return max([tasks, *(record.world_size or record.rank + 1 for record in records)])
+
+
+def _is_silent(out: Path) -> bool:
     times = [0.0]
     for path in (out, *out.glob("*")):
         with suppress(OSError):
             times.append(path.stat().st_mtime)
-    return max(times)
+    return time.time() - max(times) > _SILENT_S

@@ -22,6 +22,8 @@ from rankscope._pipeline.campaign import (
     privacy,
     profiles,
     programs,
+    recorded,
+    submitters,
     submitting,
 )
 from rankscope._pipeline.campaign.attempt import Outcome, this_host
@@ -106,7 +108,7 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
 
 
 def _only_submits(command: list[str], here: Path, path: str | None) -> bool:
-    if Path(command[0]).name == "sbatch":
+    if Path(command[0]).name == "sbatch" or submitters.how(command, here):
         return True
     is_a_script = not programs.executable(command, here, path)
     runs_more = programs.shows_python(command, here, path) or programs.in_script(
@@ -185,11 +187,6 @@ def execute(command: list[str], extra: dict[str, str], wrapper_out: Path | None 
     return status if status >= 0 else 128 - status
 
 
-def _size(records: list[RankRecord], tasks: int) -> int:
-    """A task may be a launcher, whose number of ranks only they know."""
-    return max([tasks, *(record.world_size or record.rank + 1 for record in records)])
-
-
 def _measured(out: Path, records: list[RankRecord], ranks: int, wrapping: Wrapping) -> Outcome:
     if unstarted := profiles.problem(out, before_start=True):
         return unstarted
@@ -207,11 +204,10 @@ def _outcome(
 ) -> Outcome:
     if not status:
         return measured
-    phases = ("timed", "profiled")
-    timed = all(any(step.phase in phases for step in record.steps) for record in records)
+    timed = recorded.all_timed(records)
     # The usual end of a long training is its time limit, hours after the measurement.
     if status - 128 in (signal.SIGTERM, signal.SIGINT) and timed and not measured.cause:
-        return Outcome(state="completed", reason="The job was stopped after steps had been timed.")
+        return recorded.STOPPED
     said = origin.first_traceback(out) or ""
     return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, said))
 
@@ -225,7 +221,7 @@ def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Out
     out = ranks_folder(folder, run.name)
     while True:
         records = diagnosis.read_records(out)
-        ranks = _size(records, run.ranks)
+        ranks = recorded.size(records, run.ranks)
         ended = sum(record.outcome != "running" for record in records)
         done = ended >= ranks and not profiles.busy_ranks(out)
         if not records or done or verdict.exists() or time.monotonic() > deadline:

@@ -54,7 +54,7 @@ def kept_apart(runs: Sequence[Ran]) -> list[RunInfo]:
     for config, own in configs.items():
         groups = _by_command(own)
         if len(groups) > 1:
-            _label(groups, config)
+            _label(groups, config, taken=configs.keys() - {config})
         for group in groups:
             _give_versions(group)
     return [run.info for run in runs]
@@ -85,11 +85,10 @@ def _is_same(one: Ran, other: Ran) -> bool:
     )
 
 
-def _label(groups: list[list[Ran]], config: str) -> None:
+def _label(groups: list[list[Ran]], config: str, taken: set[str]) -> None:
     """By what differs. The first program keeps the name, and any other is named itself."""
     firsts = [max(group, key=lambda run: len(run.commands)) for group in groups]
     programs = [first.value(0, commands.PROGRAM) for first in firsts]
-    taken: set[str] = set()
     for program in dict.fromkeys(programs):
         places = [at for at, own in enumerate(programs) if own == program]
         stem = [config] * (config != labels.DEFAULT)

@@ -63,16 +63,14 @@ def record(
     except OSError as error:
         say(f"error: {command[0]}: {error.strerror}.")
         status = 127
+    shown = shlex.quote(str(out))
+    hint = f"For the report: rankscope report {shown} --out {shown}/report"
     try:
-        outcome = run and recording.finish(folder, run, status, wrapping)
-    except OSError as error:
-        warn(f"the run's record in {out} could not be finished ({error.strerror}).")
-    else:
-        if run and outcome:
-            shown = shlex.quote(str(out))
-            hint = f"For the report: rankscope report {shown} --out {shown}/report"
+        if run and (outcome := recording.finish(folder, run, status, wrapping)):
             if recorded.has_submitted(folder, run.name):
                 say(f"rankscope: Each submitted job becomes a run when it starts. {hint}")
             else:
                 say(f"rankscope: {outcome.reason if outcome.cause else hint}")
+    except Exception as error:  # Whatever it is, the job's status must stay the command's.
+        warn(f"the run's record in {out} could not be finished ({error}).")
     raise typer.Exit(status)

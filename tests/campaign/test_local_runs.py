@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from rankscope._pipeline.campaign import recorded
 from rankscope._pipeline.store.reader import open_store
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 from tests.processes import is_gone
+from tests.traces import write_campaign
 
 pytestmark = pytest.mark.slow
 
@@ -152,6 +154,15 @@ def test_a_recording_that_meets_its_time_limit_keeps_its_measurement(project):
     assert list(project.verdicts().values()) == ["completed"]
 
 
+def test_a_recording_that_is_killed_keeps_its_measurement(tmp_path):
+    run = {"state": "running", "steps_ms": [[10, 30]]}
+    folder = write_campaign(tmp_path, {"live": run, "killed": run})
+    for path in (folder / "runs" / "killed").rglob("*"):
+        os.utime(path, (0, 0))
+    states = {run.name: run.state for run in recorded.runs_of(folder)}
+    assert states == {"live": "running", "killed": "completed"}
+
+
 def test_record_keeps_the_commands_status_and_runs_it_even_without_a_folder(project):
     command = ["--", sys.executable, "-c", "print('ran'); raise SystemExit(7)", "caf\udce9"]
     assert project.cli("record", "--out", "out", *command, status=7).stdout == "ran\n"
@@ -188,10 +199,11 @@ def test_secrets_typed_into_a_campaign_reach_neither_store_nor_report(tmp_path, 
     monkeypatch.setenv("DB", "postgres://me:hunter2-one@db/x")
     words = ["--hf-token", "hunter2-two", "--password=hunter2-three", "--tokenizer", "bert-base"]
     project.write("echo", *words, prologue="export MY_TOKEN='hunter2-four'")
-    project.run(status=1)
+    said = project.run(status=1).stderr
+    assert "bad login" in said
+    assert "hunter2" not in said
     (run,) = open_store(project.out / "store.h5").runs
     assert "bert-base" in run.info.command
-    assert "bad login" in run.info.last_lines
     assert "hunter2" not in repr(run.info)
     assert not any("hunter2" in file.read_text() for file in (project.out / "report").iterdir())
 

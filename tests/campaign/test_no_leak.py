@@ -81,7 +81,7 @@ def test_run_and_verify_leave_secrets_to_the_owner(project):
         "CRASH=value2",
     ]
     page = (project.out / "report" / "index.html").read_text()
-    for text in ("python train.py --wandb *** *** *** *** *** bf16", "line 6, in", "KeyError"):
+    for text in ("train.py --wandb *** *** *** *** *** bf16", "line 6, in", "KeyError"):
         assert text in page
 
 

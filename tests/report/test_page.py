@@ -25,7 +25,8 @@ def test_every_job_of_the_corpus_draws(show, corpus):
 
 
 def test_a_half_failed_campaign(show, tmp_path):
-    failure = {"state": "failed", "cause": "crash", "reason": MARKUP, "last_lines": MARKUP}
+    failure = {"state": "failed", "cause": "crash", "reason": MARKUP}
+    failure["last_lines"] = f'  File "<string>", line 1, in <module>\n    {MARKUP}\nKeyError'
     runs = {
         "one": {"steps_ms": [[99, 101]], "samples": 8, "config": MARKUP},
         "two": {"steps_ms": [[124, 126]] * 2, "samples": 8, "config": MARKUP},
@@ -40,7 +41,7 @@ def test_a_half_failed_campaign(show, tmp_path):
         "Scaling",
         "How far to trust this",
     ]
-    assert page.inner_text("pre") == MARKUP
+    assert page.inner_text("pre") == '  File "<string>", line 1, in <module>\nKeyError'
     assert page.locator("main img, main b").count() == 0
 
 
