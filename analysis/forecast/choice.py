@@ -58,10 +58,15 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
     fitting = table[
         ~shortfalls(table, goal).any(axis=1) & table["speedup"].notna() & table["note"].isna()
     ]
-    if len(fitting):
+    if len(fitting) and is_comparable(table):
         best = fitting["node_hours"].idxmin() if goal.deadline_h else fitting["speedup"].idxmax()
         table.loc[best, "recommended"] = True
     return table
+
+
+def is_comparable(table: pd.DataFrame) -> bool:
+    """Not if a measured size has no throughput, since that one may be the best."""
+    return bool(table["speedup"][table["basis"] == "measured"].notna().all())
 
 
 def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:

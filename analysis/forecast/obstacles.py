@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.forecast.parallelism import REDUCTIONS, other_parallelism
-from rankscope._analysis.tables.sizes import Series
+from rankscope._analysis.tables.sizes import Series, Size
 from rankscope._pipeline.store.reader import Run
 from rankscope._pipeline.store.schema import Kind
 
@@ -17,34 +17,39 @@ def obstacle_of(series: Series, collectives: pd.DataFrame) -> str | None:
             "Only one size was measured, which shows nothing of scaling. "
             "Run the campaign with --nodes 1,2,4."
         )
-    if series.mode is None:
-        return (
-            "The samples in a step are unknown, and so is how the work changes with the size. "
-            "Set `scaling` to weak or strong in the campaign, and run it again."
-        )
-    if series.mode == "mixed":
-        return (
-            "Neither a rank's batch nor the whole batch is the same at all sizes. "
-            "Run a campaign that keeps one of them."
-        )
     traced = [
         (run, collectives[collectives["run"] == run.info.name])
         for size in series.sizes
         for run in size.all_runs
         if len(run.table("steps")["step"])
     ]
-    for run, own in traced:
-        if sign := other_parallelism(run, own):
+    signs = [(run, other_parallelism(run, own)) for run, own in traced]
+    signs += [(size.runs[0], _sharing(size)) for size in series.sizes]
+    for run, sign in signs:
+        if sign:
             return (
                 f"The forecast models data parallelism only, and in {run.info.name} {sign}. "
                 "Measure the sizes that you are choosing between."
             )
+    if unknown := [size for size in series.sizes if not series.work_ratio(size)]:
+        return unknown[-1].why_no_samples or series.sizes[0].why_no_samples
+    if series.mode == "mixed":
+        return (
+            "Neither a rank's batch nor the whole batch is the same at all sizes. "
+            "Run a campaign that keeps one of them."
+        )
     if series.mode == "strong" and _accumulation_changes(traced):
         return (
             "The passes in a step change with the size, and with them perhaps its collectives. "
             "Reduce once a step, or keep the number of micro-batches, and run three sizes."
         )
     return None
+
+
+def _sharing(size: Size) -> str | None:
+    if size.replicas is None:
+        return "several ranks may work on each sample" if size.samples and not size.doubt else None
+    return "several ranks work on each sample" if size.replicas < size.ranks else None
 
 
 def _accumulation_changes(traced: list[tuple[Run, pd.DataFrame]]) -> bool:

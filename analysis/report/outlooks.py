@@ -35,7 +35,8 @@ def outlooks(
     pieces, conclusions, refusals = [], [], []
     for series in every:
         if goal.samples and not series.sizes[0].samples:
-            raise RankscopeError("the samples in a step were not measured. Give --steps instead.")
+            why = series.sizes[0].why_no_samples
+            raise RankscopeError(f"--samples needs the samples in a step, or give --steps. {why}")
         model = forecaster(series, store, engine, ranks_per_node)
         wanted = [*ranks, *(count * model.ranks_per_node for count in nodes)]
         table = outlook(model, goal, wanted)

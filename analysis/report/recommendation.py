@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.forecast.choice import DOUBLINGS, Goal, shortfalls
+from rankscope._analysis.forecast.choice import DOUBLINGS, Goal, is_comparable, shortfalls
 from rankscope._base.wording import counted, percent, rounded
 
 
@@ -18,7 +18,7 @@ def size_of(row: "pd.Series[float]") -> str:
 def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> str | None:
     """None if there was no choice to make. `in_brief` leaves out the next larger size."""
     known = table[table["speedup"].notna()]
-    if len(known) < 2:
+    if len(known) < 2 or not is_comparable(table):
         return None
     if not known["recommended"].any():
         return _nothing_fits(known, goal)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rankscope._analysis.confidence import mean_interval
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
-from rankscope._analysis.tables.timings import StepTimes, step_times
+from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import Array, Kind, context_of
@@ -45,12 +45,12 @@ class _Point:
 
     @property
     def samples(self) -> float | None:
-        measured = [times.samples for times in self.times if times.samples]
-        return self.run.info.samples_per_step or (float(np.mean(measured)) if measured else None)
+        return pooled_samples(self.times)
 
     @property
     def batch(self) -> float | None:
-        return self.samples and self.samples / (self.run.info.ranks or 1)
+        samples, replicas = self.samples, self.times[0].replicas
+        return samples / replicas if samples and replicas else None
 
 
 @once_per_store

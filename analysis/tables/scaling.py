@@ -19,6 +19,8 @@ SCHEMA = {
     "repeats": "int64",
     "steps": "int64",
     "basis": TEXT,
+    "ranks_per_sample": "float64",
+    "note": TEXT,
 }
 
 
@@ -49,4 +51,6 @@ def _rows(series: Series) -> Iterator[dict[str, Any]]:
             "repeats": len(size.runs),
             "steps": sum(len(times.steps_us) for times in size.times),
             "basis": size.times[0].basis,
+            "ranks_per_sample": size.replicas and size.ranks / size.replicas,
+            "note": size.why_no_samples,
         }

@@ -8,15 +8,25 @@ import numpy as np
 from rankscope._analysis.confidence import mean_interval
 from rankscope._analysis.tables.frames import once_per_store
 from rankscope._analysis.tables.runs import node_count
-from rankscope._analysis.tables.timings import StepTimes, step_times
+from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
 from rankscope._base.engine import Engine
+from rankscope._base.wording import capitalised
 from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.samples import UNKNOWN_SHARING
 from rankscope._pipeline.store.schema import RunInfo
 
 _SAME_WITHIN = 0.05
 """Batches differ a little through rounding, and at the end of an epoch."""
 _BASES = ("unprofiled", "paused", "warmup")
 """The best first."""
+_NOT_COUNTED = (
+    "The samples in a step could not be counted. Set `scaling` to weak or strong in the campaign "
+    "for a speed-up, and `batch_size` for a throughput too."
+)
+_NOT_THE_BATCH = (
+    "The input's second dimension shrinks as ranks are added, so its first may not be the batch, "
+    "or ranks may share it. Declare the whole job's `batch_size` with `scaling: strong`."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,8 @@ class Size:
     """Those whose steps give its time."""
     times: list[StepTimes]
     all_runs: list[Run]
+    doubt: str | None = None
+    """Why the count of its samples was set aside, and what to do."""
 
     @property
     def step_us(self) -> float:
@@ -43,9 +55,20 @@ class Size:
 
     @property
     def samples(self) -> float | None:
-        measured = [times.samples for times in self.times if times.samples]
-        declared = self.runs[0].info.samples_per_step
-        return float(np.mean(measured)) if measured and not declared else declared
+        return pooled_samples(self.times)
+
+    @property
+    def replicas(self) -> int | None:
+        """The sets of ranks that have samples of their own. None if that is unknown."""
+        found = {times.replicas for times in self.times}
+        return found.pop() if len(found) == 1 else None
+
+    @property
+    def why_no_samples(self) -> str | None:
+        """With what to do about it."""
+        notes = (n for run in self.runs for n in run.info.notes if n.code == UNKNOWN_SHARING)
+        reasons = (f"{capitalised(note.message)}." for note in notes)
+        return None if self.samples else self.doubt or next(reasons, _NOT_COUNTED)
 
 
 @dataclass(frozen=True)
@@ -61,9 +84,11 @@ class Series:
     def mode(self) -> str | None:
         """The samples decide. Failing them, the campaign's word does."""
         known = [(size.samples, size.ranks) for size in self.sizes if size.samples]
+        if len(known) < 2 and self._declared_mode == "weak":
+            known = [(size.replicas, size.ranks) for size in self.sizes if size.replicas]
         samples, ranks = np.array(known, float).reshape(-1, 2).T
         if len(set(ranks)) < 2:
-            return self.sizes[0].runs[0].info.mode
+            return self._declared_mode
         for mode, constant in (("weak", samples / ranks), ("strong", samples)):
             if np.allclose(constant, constant[0], rtol=_SAME_WITHIN):
                 return mode
@@ -74,9 +99,17 @@ class Series:
         base = self.sizes[0]
         if size.samples and base.samples:
             return size.samples / base.samples
-        if self.mode == "strong" or size is base:
+        if size is base:
             return 1.0
-        return size.ranks / base.ranks if self.mode == "weak" else None
+        if not size.replicas or not base.replicas:
+            return 1.0 if self._declared_mode == "strong" else None
+        if self.mode == "strong":
+            return 1.0
+        return size.replicas / base.replicas if "weak" in (self.mode, self._declared_mode) else None
+
+    @property
+    def _declared_mode(self) -> str | None:
+        return self.sizes[0].runs[0].info.mode
 
 
 @once_per_store
@@ -110,10 +143,20 @@ def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:
 
 
 def _without_doubtful_samples(sizes: list[Size]) -> list[Size]:
-    """Where the input's second dimension is what the ranks share out, the first may be time."""
+    """Where replicas share out the input's second dimension, it is the batch or one sequence."""
     widths = [int(size.runs[0].table("ranks")["second_dimension"][0]) for size in sizes]
-    totals = [width * size.ranks for width, size in zip(widths, sizes, strict=True)]
+    totals = [width * (size.replicas or 0) for width, size in zip(widths, sizes, strict=True)]
     is_shared_out = max(totals) - min(totals) < sizes[-1].ranks  # but for rounding
-    if min(widths) < 1 or len(set(widths)) == 1 or not is_shared_out:
+    if min(totals) < 1 or len(set(widths)) == 1 or not is_shared_out:
         return sizes
-    return [replace(size, times=[replace(t, samples=None) for t in size.times]) for size in sizes]
+    return list(map(_doubted, sizes))
+
+
+def _doubted(size: Size) -> Size:
+    """A batch that is declared for the whole job still holds."""
+    is_whole = size.runs[0].info.mode != "weak"
+    times = [
+        replace(one, samples=None, replicas=None, declared=one.declared if is_whole else None)
+        for one in size.times
+    ]
+    return replace(size, times=times, doubt=_NOT_THE_BATCH)

@@ -1,11 +1,13 @@
 """What capture's own step times say about one run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.samples import UNKNOWN_SHARING, counted_once, declared_once
 from rankscope._pipeline.store.schema import NONE, Array
 
 _ABSENT_UNTIL_THE_WINDOW = ("none", "torch", "cprofile")
@@ -19,7 +21,17 @@ class StepTimes:
     steps_us: Array
     """Of the slowest rank, which sets the pace of the job."""
     samples: float | None
-    """Measured for each step, over all ranks."""
+    """Measured for each step, over all ranks, with each sample counted once."""
+    declared: float | None
+    """The same by the campaign's `batch_size`."""
+    replicas: int | None
+    """The sets of ranks that have samples of their own. None if that is unknown."""
+
+
+def pooled_samples(repeats: Sequence[StepTimes]) -> float | None:
+    """As declared, or else as measured."""
+    measured = [times.samples for times in repeats if times.samples]
+    return repeats[0].declared or (float(np.mean(measured)) if measured else None)
 
 
 def step_times(run: Run) -> StepTimes | None:
@@ -32,10 +44,26 @@ def step_times(run: Run) -> StepTimes | None:
             chosen = timings[rows]
             by_rank = chosen.groupby("rank")
             slowest = by_rank.get_group(by_rank["duration_ns"].mean().idxmax())
-            whole = len(by_rank) == run.info.ranks and (chosen["samples"] != NONE).all()
-            samples = float(by_rank["samples"].mean().sum()) if whole else None
-            return StepTimes(basis, slowest["duration_ns"].to_numpy() / 1000, samples)
+            means = by_rank["samples"].mean()[by_rank["samples"].min() != NONE]
+            counts, replicas = dict(zip(means.index, means, strict=True)), _replicas(run)
+            return StepTimes(
+                basis,
+                slowest["duration_ns"].to_numpy() / 1000,
+                counted_once(counts, replicas),
+                declared_once(run.info.samples_per_step, run.info.mode, counts, replicas),
+                len(set(replicas.values())) or None,
+            )
     return None
+
+
+def _replicas(run: Run) -> dict[int, int]:
+    """By rank. In a store of the first release, only the note tells that ranks share samples."""
+    table = run.table("ranks")
+    stored = table.get("replica", table["rank"])
+    if NONE in stored or any(note.code == UNKNOWN_SHARING for note in run.info.notes):
+        return {}
+    alone = {rank: rank for rank in range(run.info.ranks or 0)}
+    return alone | dict(zip(table["rank"].tolist(), stored.tolist(), strict=True))
 
 
 def unprofiled_step_us(run: Run) -> float | None:

@@ -6,9 +6,10 @@ They read private parts of these libraries. One that has changed costs its fact,
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .exchanges import Exchanges, as_text
 from .imports import after_import
@@ -43,10 +44,10 @@ Note = Callable[..., None]
 
 class ExchangeHooks:
     def __init__(self, torch: Any, exchanges: Exchanges, wrap: Callable[[Any, Note], Any]) -> None:
-        """`wrap` makes a function call a note with its arguments, once it has returned."""
+        """`wrap` makes a function hand its arguments and keywords to a note, once it returns."""
         self._torch, self._exchanges, self._wrap = torch, exchanges, wrap
-        self._texts: dict[str, str] = {}
-        self._unseen: dict[str, int] = {}
+        self._texts: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._unseen: dict[int, int] = {}
         """The collectives so far of each group that no wrapper has met in this call of a model."""
 
     def install(self) -> None:
@@ -66,9 +67,11 @@ class ExchangeHooks:
         }
         after_import({f"torch.distributed.{name}": action for name, action in actions.items()})
 
-    def model_called(self, data: Any) -> None:
-        if self._exchanges.model_called(data, self._torch.is_grad_enabled()):
-            self._unseen = {group.group_name: count for group, count in self._collective_counts()}
+    def model_called(self, tensors: Iterator[Any]) -> None:
+        if self._exchanges.model_called(self._torch.is_grad_enabled()):
+            if (data := next(tensors, None)) is not None:
+                self._exchanges.input = tuple(data.shape)
+            self._unseen = {id(group): count for group, count in self._collective_counts()}
             if hasattr(data, "device_mesh"):
                 self._exchanges.state("global_input", _ranks_of(data.device_mesh))
 
@@ -77,7 +80,7 @@ class ExchangeHooks:
         self._exchanges.model_returned()
         before, self._unseen = self._unseen, {}
         for group, count in self._collective_counts() if before else ():
-            if before.get(group.group_name, count) != count:
+            if before.get(id(group), count) != count:
                 self._exchanges.state("unseen", self._members(group))
 
     def backward_called(self, gradients: Any) -> None:
@@ -87,7 +90,7 @@ class ExchangeHooks:
             self._exchanges.state("given_gradient", "")
 
     def _watch(self, owner: Any, names: str, note: Note) -> None:
-        def noting(*args: Any, **kwargs: Any) -> None:
+        def noting(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             with suppress(Exception):
                 note(*args, **kwargs)
 
@@ -116,7 +119,7 @@ class ExchangeHooks:
     def _group_called(self, op: str, position: int, group: Any, *args: Any, **_: Any) -> None:
         if not self._exchanges.watching:
             return
-        self._unseen.pop(group.group_name, None)
+        self._unseen.pop(id(group), None)
         members = self._members(group)
         if op == "send":
             own = self._torch.distributed.get_rank()
@@ -130,8 +133,8 @@ class ExchangeHooks:
         group = kwargs["group"] if "group" in kwargs else args[position]
         name = self._torch.distributed._functional_collectives._resolve_group_name(group)
         group = self._torch.distributed.distributed_c10d._resolve_process_group(name)
-        self._add(op, self._members(group), args[0] if args else kwargs["self"])
-        self._unseen.pop(group.group_name, None)
+        self._add(op, self._members(group), args[0])
+        self._unseen.pop(id(group), None)
 
     def _horovod_called(self, op: str, tensors: Any, *args: Any, **_: Any) -> None:
         if self._exchanges.watching:
@@ -169,10 +172,9 @@ class ExchangeHooks:
                 self._exchanges.add(op, members, shape, in_function or tensor.grad_fn is not None)
 
     def _members(self, group: Any) -> str:
-        if group.group_name not in self._texts:
-            ranks = self._torch.distributed.get_process_group_ranks(group)
-            self._texts[group.group_name] = as_text(ranks)
-        return self._texts[group.group_name]
+        if group not in self._texts:
+            self._texts[group] = as_text(self._torch.distributed.get_process_group_ranks(group))
+        return self._texts[group]
 
     def _collective_counts(self) -> list[tuple[Any, int]]:
         counts = []

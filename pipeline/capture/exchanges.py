@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 _WATCHED_UPDATES = 3
@@ -30,12 +31,13 @@ class Exchange(NamedTuple):
 class Exchanges:
     def __init__(self) -> None:
         self.watching = True
+        self.input: tuple[int, ...] = ()
+        """The shape of the first tensor in the latest call of a model."""
         self._phase = "update"
         self._elements: dict[Exchange, int] = {}
         self._calls = dict(_WATCHED_CALLS)
         self._updates = 0
         self._trains = False
-        self._input: tuple[int, ...] = ()
         self._parameters: set[tuple[int, ...]] = set()
 
     def rows(self) -> list[dict[str, Any]]:
@@ -44,18 +46,17 @@ class Exchanges:
     def model_found(self, model: Any) -> None:
         for parameter in model.parameters():
             local = getattr(parameter, "_local_tensor", parameter)  # of a DTensor
-            self._parameters |= {tuple(parameter.shape), tuple(local.shape)}
+            with suppress(RuntimeError):  # A lazy module's have no shape yet.
+                self._parameters |= {tuple(parameter.shape), tuple(local.shape)}
 
-    def model_called(self, data: Any, with_gradients: bool) -> bool:
-        """Returns whether this call is watched. `data` is its first tensor, or None."""
+    def model_called(self, with_gradients: bool) -> bool:
+        """Returns whether this call is watched."""
         if self._trains and not with_gradients:
             return False
         self._calls[with_gradients] -= 1
         self.watching = self._updates < _WATCHED_UPDATES and self._calls[with_gradients] >= 0
         if self.watching:
             self._phase = "model"
-            if data is not None:
-                self._input = tuple(data.shape)
         return self.watching
 
     def model_returned(self) -> None:
@@ -90,11 +91,11 @@ class Exchanges:
 
     def _is_like_batch(self, shape: tuple[int, ...]) -> bool:
         """It has a row for each sample or each token, or is time-major."""
-        if len(shape) < 2 or not self._input:
+        if len(shape) < 2 or not self.input:
             return False
-        batch = self._input[0]
+        batch = self.input[0]
         is_time_major = len(shape) > 2 and shape[1] == batch
-        return shape[0] in (batch, math.prod(self._input[:2])) or is_time_major
+        return shape[0] in (batch, math.prod(self.input[:2])) or is_time_major
 
 
 def as_text(members: Sequence[int]) -> str:

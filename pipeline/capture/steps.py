@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .batches import Entry, batch_size, count_samples, tensors_in
+from . import torchscript
+from .batches import Entry, Supply, batch_size, count_samples, loaded_size, tensors_in
 from .clock import Mark, mark
 from .cycle import Cycle
 
@@ -26,7 +27,7 @@ class StepEnd(NamedTuple):
     prefetch_depth: int = 0
     """The most batches that any DataLoader keeps ready."""
     input_shape: tuple[int, ...] = ()
-    """Of the latest input whose first dimension was taken for the batch, with no loader to ask."""
+    """Of the latest input whose first dimension was taken for the batch."""
 
 
 class _Tally:
@@ -36,7 +37,9 @@ class _Tally:
         self._source, self._emit = source, emit
         self._cycle = Cycle()
         self._began: Mark | None = None
-        self._candidate: tuple[Mark, int, int] | None = None
+        self._candidate: tuple[Mark, int, int, int] | None = None
+        self._supply = Supply()
+        self.backwards = 0
         self.entries: list[Entry] = []
         self.loaded: list[int] = []
 
@@ -59,25 +62,27 @@ class _Tally:
         if verdict.ends:
             self.end(device)
         elif self._cycle.learning:
-            self._candidate = (mark(device), len(self.entries), len(self.loaded))
+            self._candidate = (mark(device), len(self.entries), len(self.loaded), self.backwards)
 
     def end(self, device: Any, declared: int | None = None) -> None:
         ended = mark(device)
-        measured = self._take(len(self.entries), len(self.loaded))
+        measured = self._take(len(self.entries), len(self.loaded), self.backwards)
         samples = measured if declared is None else declared
         self._emit(StepEnd(self._source, self._began or ended, ended, samples))
 
     def flush(self) -> None:
         if self._candidate:
-            (ended, entries, loaded), self._candidate = self._candidate, None
-            samples = self._take(entries, loaded)
+            (ended, *counts), self._candidate = self._candidate, None
+            samples = self._take(*counts)
             self._emit(StepEnd(self._source, self._began or ended, ended, samples, late=True))
 
-    def _take(self, entries: int, loaded: int) -> int | None:
-        whole = max(entries, loaded) < _MOST_ENTRIES
-        samples = count_samples(self.entries[:entries], self.loaded[:loaded]) if whole else None
+    def _take(self, entries: int, loaded: int, backwards: int) -> int | None:
+        calls, batches = self.entries[:entries], self.loaded[:loaded]
         del self.entries[:entries], self.loaded[:loaded]
-        return samples
+        self.backwards -= backwards
+        if max(entries, loaded) >= _MOST_ENTRIES:
+            return None
+        return self._supply.limit(count_samples(calls, batches, backwards), batches)
 
 
 class StepFinder:
@@ -105,7 +110,7 @@ class StepFinder:
         if self._closure_began not in (None, self.backwards):
             return  # L-BFGS evaluates the same batch again and again.
         size = batch_size(tensors, self._is_time_major(module), self._loader_size)
-        if size and size != self._loader_size:
+        if size and size == tensors[0].shape[0]:
             self._input_shape = tuple(tensors[0].shape)
         entry = Entry(id(module), size, self.backwards, self._updates)
         for tally in self._counting(torch):
@@ -118,13 +123,15 @@ class StepFinder:
     def batch_loaded(self, torch: Any, batch: Any, loader_size: int | None, depth: int) -> None:
         self._prefetch_depth = max(self._prefetch_depth, depth)
         self._loader_size = loader_size
-        first = next(tensors_in(batch, torch.Tensor), None)
-        if loader_size and first is not None and first.shape[0] <= loader_size:
+        if loader_size:
+            size = loaded_size(tensors_in(batch, torch.Tensor), loader_size)
             for tally in self._counting(torch):
-                tally.load(first.shape[0])
+                tally.load(size)
 
     def backward_ran(self) -> None:
         self.backwards += 1
+        for tally in self._tallies.values():
+            tally.backwards += 1
         self._work()
 
     def optimizer_called(self) -> None:
@@ -180,5 +187,6 @@ class StepFinder:
             flags = (vars(part).get("batch_first") for part in module.modules())
             # A recurrent cell is stepped through by the model, over either dimension.
             cells = any(type(part).__name__ in _RECURRENT_CELLS for part in module.modules())
+            cells = cells or any(map(torchscript.may_be_time_major, module.modules()))
             self._time_major[key] = cells or any(flag is False for flag in flags)
         return self._time_major[key]

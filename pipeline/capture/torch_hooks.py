@@ -12,6 +12,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import torchscript
+from .batches import tensors_in
+from .exchange_hooks import ExchangeHooks
 from .spans import Spans
 from .steps import StepFinder
 
@@ -43,7 +46,10 @@ class TorchHooks:
         self._training_thread = _thread.get_ident()
         self._deferred: list[Any] = []
         self._set_eval_frame: Callable[[Any], Any] = lambda _: None
+        self._skip_code: Callable[[Any], None] = lambda _: None
         self._wrappers: list[Any] = []
+        self._exchanges = spans.choices.exchanges
+        self._exchange_hooks = ExchangeHooks(torch, self._exchanges, self._wrap_noted)
         compiler = getattr(torch, "compiler", None)
         self._is_compiling = getattr(compiler, "is_compiling", lambda: False)
 
@@ -70,6 +76,7 @@ class TorchHooks:
         # On an overflow the scaler leaves the optimizer out, but the step was taken all the same.
         scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         scaler.step = self._wrap_step(scaler.step, position=1)
+        self._exchange_hooks.install()
 
     def hide_from(self, dynamo: Any, *callbacks: Any) -> None:
         """Keep torch.compile from compiling the wrappers as frames of their own."""
@@ -77,8 +84,9 @@ class TorchHooks:
         self._set_eval_frame = frames.set_eval_frame
         if not hasattr(getattr(self._torch, "compiler", None), "is_compiling"):
             self._is_compiling = dynamo.is_compiling
+        self._skip_code = dynamo.eval_frame.skip_code
         for function in [*self._wrappers, *callbacks, TorchHooks.outside_compiler]:
-            dynamo.eval_frame.skip_code(function.__code__)
+            self._skip_code(function.__code__)
 
     def outside_compiler(self, function: Callable[..., None], *arguments: Any) -> None:
         compiler = self._set_eval_frame(None)
@@ -89,7 +97,21 @@ class TorchHooks:
 
     def _wraps(self, original: Any, wrapper: Any) -> Any:
         self._wrappers.append(wrapper)
+        self._skip_code(wrapper.__code__)
         return functools.wraps(original)(wrapper)
+
+    def _wrap_noted(self, function: Any, note: Callable[[Any, Any], None]) -> Any:
+        def wrapper(first: Any = None, /, *rest: Any, **kwargs: Any) -> Any:
+            args = () if first is None else (first, *rest)
+            result = function(*args, **kwargs)
+            if not self._is_compiling():
+                self.outside_compiler(note, args, kwargs)
+            return result
+
+        # pybind11 takes the wrapper for a subclass's override, and would call it without end,
+        # unless the calling frame has the method's name and the object as its first argument.
+        wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
+        return self._wraps(function, wrapper)
 
     def _wrap_module(self, call: Any) -> Any:
         hooks = self
@@ -119,6 +141,8 @@ class TorchHooks:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._is_compiling() or self._in_backward:
                 return backward(*args, **kwargs)
+            gradients = args[1] if len(args) > 1 else kwargs.get("grad_tensors")
+            self.outside_compiler(self._exchange_hooks.backward_called, gradients)
             nested, self._nested, self._in_backward = self._nested, True, True
             try:
                 result = backward(*args, **kwargs)
@@ -204,19 +228,25 @@ class TorchHooks:
             return
         # Losses and image transforms are modules too, but have no parameters.
         parameter = _first_parameter(module)
+        if parameter is None and torchscript.is_frozen(module):
+            parameter = next(tensors_in(arguments, self._torch.Tensor), None)
         if parameter is not None and parameter.device.type != "meta" and self._really_runs():
             self.has_model = True
             if id(module) not in self._models and len(self._models) < _MOST_MODELS:
                 self._models.add(id(module))
                 self._choices.model_found(self._torch, module)
+                self._exchanges.model_found(module)
                 self._on_new_model(self._torch, module)
+            self._exchange_hooks.model_called(tensors_in(arguments, self._torch.Tensor))
             self._finder().model_called(self._torch, module, parameter.device, arguments)
             models.append(module)
 
     def _model_returned(self, module: Any) -> None:
+        self._exchange_hooks.model_returned()
         self._finder().model_returned(module)
 
     def _backward_returned(self) -> None:
+        self._exchanges.backward_returned()
         if self._really_runs():
             self._training_thread = _thread.get_ident()
             self._finder().backward_ran()
@@ -237,6 +267,7 @@ class TorchHooks:
         for optimizer in optimizers:
             parameters = (p for group in optimizer.param_groups for p in group["params"])
             device = getattr(next(parameters, None), "device", None)
+            self._exchanges.optimizer_returned()
             self._finder().optimizer_returned(id(optimizer), device)
 
     def _batch_loaded(self, iterator: Any, batch: Any, began: tuple[int, int]) -> None:

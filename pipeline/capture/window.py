@@ -49,8 +49,6 @@ class Window:
         self.closed = False
         self.missed = False
         """This rank learnt of the window when it had passed its start."""
-        self.overran = False
-        """It had even passed its end."""
         self.held_back = False
         self.failure: str | None = None
         self._disturbed: set[int] = set()
@@ -151,7 +149,6 @@ class Window:
         profiled_steps = 0 if self._settings.profiler == "none" else self._settings.profiled_steps
         closes = opens + 1 + profiled_steps if profiled_steps else opens
         if self.count >= closes:
-            self.overran = self.count > closes
             return True
         try:
             self._record(opens, device, rival)

@@ -1,13 +1,12 @@
 """The trials that answer each rule's finding, or the reason why there are none."""
 
-import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from rankscope._analysis.advice.finding import Finding
-from rankscope._pipeline.campaign.redaction import redacted
+from rankscope._pipeline.campaign.redaction import masked
 from rankscope._pipeline.verifying.clues import Clues
 from rankscope._pipeline.verifying.trial import Trial
 
@@ -66,9 +65,8 @@ def _prediction(finding: Finding, claim: str | None) -> dict[str, Any]:
 
 
 def with_variables(name: str, variables: Mapping[str, str | None]) -> Trial:
-    secrets = os.environ | {key: value for key, value in variables.items() if value}
     lines = [
-        f"unset {key}" if value is None else f"export {key}={shlex.quote(redacted(value, secrets))}"
+        f"unset {key}" if value is None else f"export {key}={shlex.quote(masked(key, value))}"
         for key, value in variables.items()
     ]
     changes = {"variables": dict(variables)}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
+from rankscope._pipeline.campaign import labels
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
@@ -41,6 +42,8 @@ def subjects(
     folder: Path, plan: Plan, runs: list[RunRecord], findings: Sequence[Finding], wishes: Wishes
 ) -> list[Subject]:
     by_name = {run.name: run for run in runs}
+    # Findings have the names of the report, which differ in a folder of release 0.1.0.
+    by_name |= {names.name: run for run, names in zip(runs, labels.in_reports(runs), strict=True)}
     chosen = _chosen_run(folder, runs, wishes)
     advised: list[tuple[str, Trial]] = []
     for finding in findings:
@@ -48,7 +51,7 @@ def subjects(
         if run.config != by_name[finding.run].config:
             continue
         for trial in trials_for(finding, clues_of(folder, run)):
-            if run.name != finding.run:
+            if run is not by_name[finding.run]:
                 trial = trial.but(predicted_speedup=None, basis=None)
             if trial.changes_numerics and not wishes.numerics:
                 trial = trial.but(obstacle=_OPT_IN)
@@ -88,7 +91,7 @@ def _chosen_run(folder: Path, runs: list[RunRecord], wishes: Wishes) -> RunRecor
 
 
 def _is_timed(folder: Path, run: RunRecord) -> bool:
-    return measure(ranks_folder(folder, run.name)) is not None
+    return measure(ranks_folder(folder, run.name), run) is not None
 
 
 def _named(advised: list[tuple[str, Trial]], wishes: Wishes) -> list[tuple[str, Trial]]:
@@ -107,7 +110,7 @@ def _named(advised: list[tuple[str, Trial]], wishes: Wishes) -> list[tuple[str, 
 
 def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> Subject:
     ranks, window = ranks_folder(folder, run.name), plan.campaign.window
-    measured = measure(ranks) if run.state == "completed" else None
+    measured = measure(ranks, run) if run.state == "completed" else None
     if measured is None:
         return Subject(run=run, trials=[t.but(obstacle=t.obstacle or _UNTIMED) for t in trials])
     step_s = float(measured.steps_us.mean()) / 1e6

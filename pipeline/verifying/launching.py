@@ -2,11 +2,10 @@
 
 import math
 import os
-import re
 import time
 from datetime import timedelta
 
-from rankscope._pipeline.campaign import driver, slurm
+from rankscope._pipeline.campaign import driver, labels, slurm
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Where
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs, write_run
@@ -79,11 +78,11 @@ class Launcher:
         changes = {}
         if trial is not BASELINE:  # Any change at all tells capture that this is a trial.
             changes = trial.changes | {"variables": self._variables(trial)}
-        samples = like.samples_per_step
+        samples, mode = like.samples_per_step, like.mode
         if samples and "batch_size" in trial.parameters:
-            samples = int(trial.parameters["batch_size"]) * like.ranks
+            samples, mode = int(trial.parameters["batch_size"]) * like.ranks, "weak"
         run = RunRecord(
-            name=f"{self._count:03}-{re.sub(r'[^A-Za-z0-9_.=-]+', '_', trial.name)[:60]}",
+            name=f"{self._count:03}-{labels.of_trial(trial.name)}",
             config=f"{like.name}: {trial.name}",
             parameters=like.parameters | trial.parameters,
             command=[],
@@ -91,6 +90,7 @@ class Launcher:
             nodes=like.nodes,
             profiler="none",
             repeat=repeat,
+            mode=mode,
             samples_per_step=samples,
             site=like.site,
             gpus=like.gpus,

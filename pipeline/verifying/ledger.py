@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._base import atomic
+from rankscope._pipeline.campaign import privacy
 from rankscope._pipeline.campaign.folder import trials_file
 from rankscope._pipeline.merge.sources import read_trials
 from rankscope._pipeline.store.schema import TrialResult
@@ -21,7 +21,7 @@ class Ledger:
         for new in results:
             old = self._earlier.get(new.trial)
             self._results[new.trial] = old if old and self._says_more(old, new) else new
-        atomic.write_bytes(self._path, msgspec.json.encode(list(self._results.values())))
+        privacy.write(self._path, msgspec.json.encode(list(self._results.values())))
 
     def _says_more(self, old: TrialResult, new: TrialResult) -> bool:
         """A trial that was left out or cut short does not wipe out what it showed before."""

@@ -9,7 +9,7 @@ from rankscope._base.wording import duration
 from rankscope._pipeline.campaign import diagnosis
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
-from rankscope._pipeline.campaign.redaction import redacted
+from rankscope._pipeline.campaign.origin import EditWatch
 from rankscope._pipeline.store.schema import TrialResult
 from rankscope._pipeline.verifying.agenda import Subject
 from rankscope._pipeline.verifying.launching import (
@@ -27,6 +27,10 @@ from rankscope._pipeline.verifying.verification import Verification
 _HEARTBEAT_S = 30
 _OUT_OF_TIME = "The time or the budget ran out before the last round."
 _CUT_OFF = "The trials were stopped before the last round."
+_EDITED = (
+    "{} has changed since the run was profiled, so trials would measure other code. "
+    "Undo the edit, or profile the new code with `rankscope run`."
+)
 
 
 class _NoBaselineError(Exception):
@@ -60,9 +64,10 @@ class _Rounds:
     def __init__(self, verification: Verification, say: Callable[[str], None]) -> None:
         self._folder, self._campaign, self._say = verification.folder, verification.campaign, say
         self._repeats = verification.agenda().repeats
-        self._launcher = Launcher(verification)
+        self._launcher, self._code = Launcher(verification), EditWatch()
 
     def verify(self, subject: Subject) -> None:
+        self._code = EditWatch()
         ledger = Ledger(self._campaign, subject.run.name, self._repeats)
         ledger.enter(trial.result() for trial in subject.trials)
         results = self._compare(subject, subject.tried, ledger)
@@ -125,7 +130,9 @@ class _Rounds:
     ) -> tuple[RunRecord, Measurement | None]:
         run = self._launcher.run(subject, trial, repeat)
         ranks = ranks_folder(self._folder, run.name)
-        found = measure(ranks, run.samples_per_step) if run.state == "completed" else None
+        if file := self._code.edited(ranks_folder(self._campaign, subject.run.name), ranks):
+            raise _NoBaselineError(_EDITED.format(file))
+        found = measure(ranks, run) if run.state == "completed" else None
         news = f"{duration(found.steps_us.mean())} a step" if found else run.state
         if run.state != "completed":
             news += f". {_why(run, trial)} Logs: {Attempt.of(self._folder, run).folder}"
@@ -138,5 +145,4 @@ class _Rounds:
 def _why(run: RunRecord, trial: Trial) -> str:
     if run.cause == "timeout" and trial is not BASELINE:
         return f"It was ended after {run.wall_s or 0:.0f} s, far later than expected."
-    typed = trial.variables | trial.parameters
-    return redacted(run.reason or run.state, {name: text for name, text in typed.items() if text})
+    return run.reason or run.state

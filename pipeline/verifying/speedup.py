@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from rankscope._analysis.tables.trials import LEAST_GAIN
 from rankscope._pipeline.store.schema import Array
 
 NO_EFFECT_WITHIN = 1.05
+FEWEST_ROUNDS = 3
+"""Of two rounds of a change that does nothing, both runs are the slowest one time in six."""
+_EACH_TAIL = 0.025
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,35 @@ class Speedup:
 
 
 def speedup(pairs: Sequence[tuple[Array, Array]]) -> Speedup:
-    """From each round's step times, the baseline's and the trial's. One round gives no interval.
+    """From each round's step times, the baseline's and the trial's.
 
-    A few rounds may agree by chance more closely than their steps allow, so the wider of the two
-    margins counts. Steps are taken relative to their run's mean, which leaves drift to the pairs.
+    The interval spans Student's over the rounds, the one that the steps' own spread gives, and one
+    that holds for any distribution. Steps are taken relative to their run's mean, which leaves
+    drift to the pairs.
     """
-    logs = [math.log(baseline.mean() / trial.mean()) for baseline, trial in pairs]
-    mean = float(np.mean(logs))
-    if len(pairs) < 2:
+    before, after = np.log([[steps.mean() for steps in pair] for pair in pairs]).T
+    mean = float(np.mean(before - after))
+    if len(pairs) < FEWEST_ROUNDS:
         return Speedup(math.exp(mean), None, None)
     baselines, trials = (
         [steps / steps.mean() for steps in side] for side in zip(*pairs, strict=True)
     )
-    margin = max(margin_of(logs), difference_margin(baselines, trials) or 0.0)
-    return Speedup(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    margin = max(margin_of(before - after), difference_margin(baselines, trials) or 0.0)
+    low, high = _by_order(before, after)
+    low, high = min(low, mean - margin), max(high, mean + margin)
+    return Speedup(math.exp(mean), math.exp(low), math.exp(high))
+
+
+def _by_order(before: Array, after: Array) -> tuple[float, float]:
+    """An interval for the difference that rests only on the order of the runs.
+
+    A busy machine slows some runs by about the same amount, and Student's interval is narrow when
+    those happen to be one side's. This is the sign test's interval. That needs six rounds; with
+    fewer, it spans every baseline run against every trial run.
+    """
+    rounds = len(before)
+    tails = accumulate(math.comb(rounds, count) / 2**rounds for count in range(rounds))
+    if outside := sum(tail <= _EACH_TAIL for tail in tails):
+        ordered = np.sort(before - after)
+        return float(ordered[outside - 1]), float(ordered[-outside])
+    return float(before.min() - after.max()), float(before.max() - after.min())

@@ -9,14 +9,18 @@ from rankscope._analysis.advice.checks.cores import CROWDED
 from rankscope._base.wording import percent
 from rankscope._pipeline.store.schema import TrialResult
 from rankscope._pipeline.verifying.measuring import Measurement
-from rankscope._pipeline.verifying.speedup import speedup
+from rankscope._pipeline.verifying.speedup import FEWEST_ROUNDS, speedup
 from rankscope._pipeline.verifying.trial import Trial
 
 _SAME_SAMPLES_WITHIN = 0.05
 """Batches differ a little at the end of an epoch."""
 _NO_STEPS = "The script ended before any step was timed."
 _OTHER_STEPS = "With this change, something else marks the end of a step, so none can be compared."
-_NO_SAMPLES = "Samples could not be counted, so this holds only if a step does as much as before."
+_NO_SAMPLES = (
+    "Samples could not be counted, so a shorter step may just do less. "
+    "`rankscope table scaling` says how to declare them."
+)
+_FEW_ROUNDS = f"A verdict needs at least {FEWEST_ROUNDS} rounds."
 _NOTHING_TO_CHANGE = "Capture found nothing in the script that it could change in this way."
 _NOT_APPLIED = {
     "variables": "The script or its launcher sets the variable itself.",
@@ -60,7 +64,10 @@ class Tally:
             for side in sides
         ]
         found = speedup(list(zip(*costs, strict=True)))
-        notes = [shortfall, _NO_SAMPLES if self.trial.parameters and not per_sample else None]
+        notes = [shortfall, _FEW_ROUNDS if len(self.pairs) < FEWEST_ROUNDS else None]
+        if self.trial.parameters and not per_sample:
+            found = replace(found, low=None, high=None)
+            notes.append(_NO_SAMPLES)
         outcome: dict[str, Any] = {}
         if per_sample and not math.isclose(*samples, rel_tol=_SAME_SAMPLES_WITHIN):
             notes.append(f"A step has {samples[1]:,.0f} samples instead of {samples[0]:,.0f}.")
@@ -84,7 +91,8 @@ class Tally:
 
 
 def _as_declared(pair: tuple[Measurement, Measurement]) -> tuple[Measurement, ...]:
-    """A campaign declares its batch where counting fails, so a trial of it goes by that."""
-    if pair[0].declared_samples == pair[1].declared_samples:
+    """The declared batch counts where a trial changes it, or where counting has failed."""
+    declared = {run.declared_samples for run in pair}
+    if None in declared or (len(declared) == 1 and all(run.samples for run in pair)):
         return pair
     return tuple(replace(run, samples=run.declared_samples) for run in pair)

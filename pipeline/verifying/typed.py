@@ -1,12 +1,11 @@
 """The trials that a user asks for with --try and --env."""
 
-import os
 import re
 
 from rankscope._pipeline.campaign import placeholders
 from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.plan import Plan
-from rankscope._pipeline.campaign.redaction import redacted, secrets_in
+from rankscope._pipeline.campaign.redaction import masked
 from rankscope._pipeline.campaign.values import VARIABLE_NAME
 from rankscope._pipeline.verifying.catalogue import with_variables
 from rankscope._pipeline.verifying.trial import Trial
@@ -29,7 +28,7 @@ def of_parameter(typed: str, plan: Plan) -> Trial:
     is_declared = name == "batch_size" and plan.campaign.batch_size
     if is_declared and not re.fullmatch("[1-9][0-9]{0,8}", value):
         raise RankscopeError("--try: give batch_size as a whole number of one rank's samples.")
-    shown = redacted(value, os.environ | secrets_in([typed]))
+    shown = masked(name, value)
     return Trial(
         name=f"{name}={shown}",
         lines=[f"{{{name}}} = {shown}"],
@@ -44,7 +43,7 @@ def of_variable(typed: str) -> Trial:
         raise RankscopeError(f"--env: `{name}` cannot name a variable. Write NCCL_ALGO=Tree.")
     if name in _OF_THE_LAUNCH or name.startswith("RANKSCOPE_"):
         raise RankscopeError(f"--env: rankscope sets {name} itself. Leave it out.")
-    return with_variables(f"{name}={redacted(value, os.environ | {name: value})}", {name: value})
+    return with_variables(f"{name}={masked(name, value)}", {name: value})
 
 
 def _assignment(flag: str, typed: str, example: str) -> tuple[str, str]:

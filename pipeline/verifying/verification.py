@@ -19,7 +19,15 @@ from pathlib import Path
 import msgspec
 
 from rankscope._base import atomic
-from rankscope._pipeline.campaign import diagnosis, driver, inherited, processes, scripts, slurm
+from rankscope._pipeline.campaign import (
+    diagnosis,
+    driver,
+    inherited,
+    privacy,
+    processes,
+    scripts,
+    slurm,
+)
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, failure, this_host
 from rankscope._pipeline.campaign.folder import RunRecord, locked, read_runs
@@ -135,9 +143,11 @@ def next_of(campaign: Path) -> Verification:
 def start(campaign: Path, plan: Plan, agenda: Agenda, where: Where) -> Verification:
     with locked(campaign):
         refuse_a_second(campaign)
+        privacy.make_folder(campaign / "verify")
         new = next_of(campaign)
         driver.create(new.folder, _plan_of(new, plan))
-        atomic.write_bytes(new.folder / "agenda.json", msgspec.json.encode(agenda))
+        privacy.create(new.holder.job_log)
+        privacy.write(new.folder / "agenda.json", msgspec.json.encode(agenda))
         order = Order(
             where=where,
             host=this_host(),

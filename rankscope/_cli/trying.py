@@ -27,6 +27,7 @@ from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.verifying import budget, choosing, rounds, verification
 from rankscope._pipeline.verifying.agenda import Agenda
 from rankscope._pipeline.verifying.ledger import Ledger
+from rankscope._pipeline.verifying.speedup import FEWEST_ROUNDS
 from rankscope._pipeline.verifying.verification import Verification
 from rankscope.errors import RankscopeError
 
@@ -112,6 +113,8 @@ def _listing(agenda: Agenda, plan: Plan) -> list[str]:
             about = f" ({', '.join(remarks)})" if remarks else ""
             lines.append(f"  {'skip' if trial.obstacle else 'try '}  {trial.name}{about}")
             lines += [f"          {line}" for line in [*trial.lines, trial.obstacle] if line]
+    if agenda.runs and agenda.repeats < FEWEST_ROUNDS:
+        lines.append(f"note: fewer than {FEWEST_ROUNDS} rounds give a speed-up, but no verdict.")
     if agenda.runs and plan.shares_output:
         lines.append(
             "note: the command has no {run_dir}, so whatever the script saves in the steps that a "

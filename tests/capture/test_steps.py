@@ -18,6 +18,8 @@ def found():
     ("loop", "samples"),
     [
         ("accumulation", [15, 15, 15, 15]),
+        ("accumulation_with_a_batch_loaded_ahead", [15, 15, 15, 15]),
+        ("all_forward_then_all_backward", [15, 15, 15, 15]),
         ("short_last_batch", [5, 5, 5, 2]),
         *(
             (loop, [5, 5, 5, 5])
@@ -35,6 +37,11 @@ def found():
                 "model_on_another_thread",
                 "nested_keywords",
                 "time_major_with_loader",
+                "flattened_images",
+                "views_with_loader",
+                "frames_folded_by_the_loader",
+                "two_passes_over_a_batch",
+                "lazy_model",
                 "torchscript",
                 "compiled_model",
                 "compiled_in_place",
@@ -49,7 +56,17 @@ def test_each_iteration_is_one_step_with_its_samples(found, loop, samples):
 
 @pytest.mark.parametrize(
     "loop",
-    ["gan_without_loader", "time_major_without_loader", "unbatched", "no_modules", "compiled_step"],
+    [
+        "gan_without_loader",
+        "time_major_without_loader",
+        "time_major_by_hand",
+        "frames_without_loader",
+        "loader_of_single_clips",
+        "siamese",
+        "unbatched",
+        "no_modules",
+        "compiled_step",
+    ],
 )
 def test_samples_are_not_guessed(found, loop):
     assert found[loop] == [None, None, None, None]

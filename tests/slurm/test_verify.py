@@ -22,7 +22,7 @@ def test_one_detached_job_holds_the_nodes_for_all_rounds_and_writes_the_report(p
     assert 2 * int(limit) / 60 <= 0.11
     assert state == "COMPLETED"
     places = {(start["RANK"], start["host"], start["SLURM_JOB_ID"]) for start in starts(project)}
-    assert (len(starts(project)), len(places), {place[2] for place in places}) == (8, 2, {job})
+    assert (len(starts(project)), len(places), {place[2] for place in places}) == (12, 2, {job})
     report = json.loads((project.out / "report" / "report.json").read_text())
     (row,) = report["tables"]["trials"]
     assert (row["verdict"], row["measured_speedup"]) == ("confirmed", pytest.approx(2))

@@ -22,7 +22,7 @@ def starts(project):
 
 
 def verify(project, *flags, **options):
-    return project.cli("verify", "out", "--repeats=2", *flags, **options)
+    return project.cli("verify", "out", "--repeats=3", *flags, **options)
 
 
 def trials(project):

@@ -51,19 +51,19 @@ def test_each_trial_gets_its_speedup_and_verdict(verified):
         "batch=8": ("confirmed", pytest.approx((8 / 140) / (4 / 100))),
         "LESS=20": ("confirmed", pytest.approx(100 / 80)),
         "LESS=50": ("confirmed", pytest.approx(100 / 50)),
-        f"TEXT={AWKWARD}": ("no_effect", pytest.approx(1)),
+        "TEXT=value1": ("no_effect", pytest.approx(1)),
         "OVERRIDDEN=1": ("untested", None),
-        "BAD_TOKEN=<BAD_TOKEN>": ("failed", None),
+        "BAD_TOKEN=value1": ("failed", None),
         "LESS=50 + batch=8": ("confirmed", pytest.approx((8 / 90) / (4 / 100))),
     }
-    assert (rows["batch=8"]["changes_numerics"], rows["batch=8"]["repeats"]) == (True, 2)
+    assert (rows["batch=8"]["changes_numerics"], rows["batch=8"]["repeats"]) == (True, 3)
     assert {row["run"] for row in rows.values()} == {RUN}
 
 
 def test_rounds_alternate_and_leave_out_what_was_given_up(verified):
     first, second = [100, 140, 80, 50, 100, 100, 100], [100, 50, 80, 140, 100]
-    together = [100, 90, 90, 100]
-    assert [start["step_ms"] for start in starts(verified[0])] == first + second + together
+    third, together = second[::-1], [100, 90, 90, 100, 100, 90]
+    assert [start["step_ms"] for start in starts(verified[0])] == first + second + third + together
 
 
 def test_the_user_gets_the_lines_to_keep_and_the_report(verified):
@@ -73,22 +73,23 @@ def test_the_user_gets_the_lines_to_keep_and_the_report(verified):
     assert done.stdout.splitlines()[-3:] == ["    export LESS=50", "    {batch} = 8", str(page)]
     assert "2.22 times as fast" in done.stdout
     assert "2.22 times as fast" in page.read_text()
-    assert done.stderr.index("Up to 18 runs") < done.stderr.index("round 1 of 2")
+    assert done.stderr.index("Up to 27 runs") < done.stderr.index("round 1 of 3")
 
 
 def test_typed_text_stays_text_and_a_secret_is_never_shown(verified):
     project, done, rows = verified
     assert {start["TEXT"] for start in starts(project)} == {None, AWKWARD}
-    assert "ValueError: cannot log in with <BAD_TOKEN>" in rows["BAD_TOKEN=<BAD_TOKEN>"]["note"]
+    assert "(ValueError)" in rows["BAD_TOKEN=value1"]["note"]
+    assert "ValueError: cannot log in with <BAD_TOKEN>" in done.stderr
     page = (project.out / "report" / "index.html").read_text()
     assert SECRET not in done.stdout + done.stderr + page
-    assert "&lt;BAD_TOKEN&gt;" in page
+    assert "BAD_TOKEN=value1" in page
 
 
 def test_each_run_has_a_folder_of_its_own_and_none_joins_the_campaign(verified):
     project = verified[0]
     folders = [start["words"][1] for start in starts(project)]
-    assert len(set(folders)) == 16
+    assert len(set(folders)) == 23
     assert all(folder.startswith(str(project.out / "verify" / "1")) for folder in folders)
     assert list(rankscope.open(project.out).table("runs")["run"]) == [RUN] == list(status(project))
 
@@ -100,7 +101,8 @@ def test_a_merged_store_has_the_trials(verified, tmp_path):
 
 
 def test_a_dry_run_shows_the_cost_and_starts_nothing(project):
-    printed = verify(project, "--dry-run", "--env=LESS=50", "--budget=0.5").stdout
+    printed = verify(project, "--dry-run", "--env=LESS=50", "--budget=0.5", "--repeats=2").stdout
+    assert "fewer than 3 rounds give a speed-up, but no verdict" in printed
     assert "export LESS=50" in printed
     assert "Up to 4 runs on this machine" in printed
     assert "at most 0.5 node-hours" in printed
@@ -178,7 +180,7 @@ def test_a_real_training_goes_from_its_finding_to_a_measured_gain(tmp_path):
     command = [sys.executable, "train.py"]
     project.write(command=command, window=window, profilers="none", site="site.yaml")
     assert f"\n  rankscope verify {project.out}\n" in project.run().stdout
-    verify(project)
+    verify(project, "--repeats=2")
     rows = rankscope.open(project.out).table("trials").set_index("trial")
     assert list(rows.index) == ["workers_2", "workers_4"]
     tried = rows.loc["workers_2"]

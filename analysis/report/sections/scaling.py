@@ -28,7 +28,8 @@ _COLUMNS: dict[str, Column] = {
 _EXPLANATION = (
     "From steps that ran without the profiler. Speed-up is throughput against the smallest size; "
     "efficiency is speed-up divided by the growth in ranks. In weak scaling each rank keeps its "
-    "batch, and in strong scaling the ranks share one batch."
+    "batch, and in strong scaling the ranks share one batch. A sample counts once, however many "
+    "ranks work on it."
 )
 _MOST_CONFIGS = 6
 
@@ -88,9 +89,10 @@ def growth(sizes: pd.DataFrame) -> str:
     if len(sizes) == 1:
         rate = last["samples_per_s"]
         speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
+        why = f" {last['note']}" if pd.isna(rate) and pd.isna(last["ranks_per_sample"]) else ""
         return (
             f"A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
-            "Scaling needs a second size."
+            f"Scaling needs a second size.{why}"
         )
     nodes = sizes["nodes"].fillna(0)
     on_one = " on one node" if first["ranks"] > 1 and nodes.iloc[-1] > nodes.iloc[0] == 1 else ""
@@ -99,14 +101,14 @@ def growth(sizes: pd.DataFrame) -> str:
         f"{duration(first['step_us'])} to {duration(last['step_us'])}"
     )
     if pd.isna(last["efficiency"]):
-        return (
-            f"{change}. The samples per step could not be measured, so there is no speed-up: "
-            "declare the batch size, or weak or strong scaling, in the campaign."
-        )
+        why = sizes["note"].dropna().iloc[-1]
+        return f"{change}. There is no speed-up, and no size to recommend. {why}"
+    sharing = last["ranks_per_sample"]
+    shared = f" There, {sharing:g} ranks work on each sample." if sharing > 1 else ""
     kind = f"a {last['mode']}-scaling" if last["mode"] in ("weak", "strong") else "an"
     return (
         f"{change}: {last['speedup']:.2f} times the throughput, "
-        f"{kind} efficiency of {percent(last['efficiency'])}."
+        f"{kind} efficiency of {percent(last['efficiency'])}.{shared}"
     )
 
 

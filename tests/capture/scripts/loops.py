@@ -210,6 +210,89 @@ def time_major_with_loader():
 
 
 @loop
+def time_major_by_hand():
+    model = nn.Linear(8, 2)
+    fit(model, lambda: model(torch.randn(5, 35, 8).transpose(0, 1)))
+
+
+@loop
+def frames_without_loader():
+    model = nn.Linear(8, 2)
+    fit(model, lambda: model(torch.randn(5, 3, 8).flatten(0, 1)))
+
+
+@loop
+def flattened_images():
+    model = nn.Linear(25, 2)
+    fit(model, lambda: model(torch.randn(5, 1, 5, 5).view(-1, 25)))
+
+
+@loop
+def views_with_loader():
+    model = nn.Linear(8, 2)
+    batches = iter(DataLoader(torch.randn(20, 8), batch_size=5))
+    fit(model, lambda: model(torch.cat([next(batches)] * 2)))
+
+
+@loop
+def frames_folded_by_the_loader():
+    model = nn.Linear(8, 2)
+    batches = iter(DataLoader(torch.randn(20, 3, 8), batch_size=5, collate_fn=torch.cat))
+    fit(model, lambda: model(next(batches)))
+
+
+@loop
+def loader_of_single_clips():
+    model = nn.Linear(8, 2)
+    batches = iter(DataLoader(torch.randn(4, 3, 8), batch_size=1))
+    fit(model, lambda: model(next(batches)[0]))
+
+
+@loop
+def two_passes_over_a_batch():
+    model = nn.Linear(8, 2)
+    optimizer = sgd(model)
+    for batch in DataLoader(torch.randn(20, 8), batch_size=5):
+        for _ in range(2):
+            model(batch).sum().backward()
+        optimizer.step()
+
+
+@loop
+def accumulation_with_a_batch_loaded_ahead():
+    model = nn.Linear(8, 2)
+    optimizer, batches = sgd(model), iter(DataLoader(torch.randn(60, 8), batch_size=5))
+    ahead = next(batches)
+    for _ in ITERATIONS:
+        for _ in range(3):
+            batch, ahead = ahead, next(batches, None)
+            model(batch).sum().backward()
+        optimizer.step()
+
+
+@loop
+def all_forward_then_all_backward():
+    model = nn.Linear(8, 2)
+    optimizer = sgd(model)
+    for _ in ITERATIONS:
+        for output in [model(torch.randn(5, 8)) for _ in range(3)]:
+            output.sum().backward()
+        optimizer.step()
+
+
+@loop
+def siamese():
+    model = nn.Linear(8, 2)
+    fit(model, lambda: model(torch.randn(5, 8)) - model(torch.randn(5, 8)))
+
+
+@loop
+def lazy_model():
+    model = nn.LazyLinear(2)
+    fit(model, lambda: model(torch.randn(5, 8)))
+
+
+@loop
 def unbatched():
     model = nn.Linear(8, 2)
     fit(model, lambda: model(torch.randn(8)))

@@ -1,0 +1,81 @@
+"""A sample counts once, however four real ranks share the work on batches of 8."""
+
+import json
+
+import msgspec
+import pytest
+
+from rankscope._pipeline.store.samples import counted_once
+from rankscope._pipeline.store.sharing import Facts, sharing_of
+
+pytestmark = pytest.mark.slow
+
+SAMPLES = {
+    32: [
+        "ddp_with_buffers_and_metrics",
+        "ddp_compiled",
+        "ddp_with_contrastive_loss",
+        "sharded",
+        "gradients_reduced_by_hand",
+        "gradients_reduced_in_hooks",
+        "gradients_passed_round_a_ring",
+    ],
+    16: [
+        "dtensor_sharded",
+        "megatron_with_ddp",
+        "megatron_outside_the_model",
+        "one_forward_one_backward_with_ddp",
+        "pipeline_by_hand",
+        "context_parallel_with_ddp",
+        "ring_attention_with_ddp",
+    ],
+    8: [
+        "dtensor",
+        "dtensor_compiled",
+        "dtensor_as_input",
+        "megatron",
+        "megatron_by_columns",
+        "megatron_functional",
+        "gpipe",
+        "interleaved",
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def seen(capture, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layouts")
+    assert capture("layouts.py", folder, ranks=4, captured=False).codes == [0] * 4
+    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(4)]
+
+    def of(layout):
+        own = dict(enumerate(found[layout] for found in ranks))
+        facts = {rank: msgspec.convert(one["context"], Facts) for rank, one in own.items()}
+        sharing = sharing_of(facts, 4)
+        counts = {rank: one["samples"] for rank, one in own.items() if one["samples"]}
+        return counted_once(counts, sharing.replicas), sharing.doubt
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("layout", "samples"), [(name, count) for count, names in SAMPLES.items() for name in names]
+)
+def test_each_sample_counts_once(seen, layout, samples):
+    assert seen(layout) == (samples, None)
+
+
+@pytest.mark.parametrize(
+    ("layout", "reason"),
+    [
+        ("dtensor_with_split_input", "split the first dimension"),
+        ("megatron_compiled", "compiled code"),
+        ("pipeline_by_another_library", "handed a gradient"),
+        ("gathered_sequences_with_ddp", "exchange activations"),
+        ("experts_with_ddp", "exchange activations"),
+    ],
+)
+def test_where_the_exchanges_allow_two_readings_there_is_no_count(seen, layout, reason):
+    samples, doubt = seen(layout)
+    assert samples is None
+    assert reason in doubt
