@@ -24,8 +24,8 @@ _OPT_IN = "It changes numerics. Give --numerics to try it."
 _UNTIMED = "The run has no timed steps to compare with."
 _SHORT_WINDOW = (
     "The campaign's fixed warm-up is too short for the batches that these workers keep ready, "
-    "and without {run_dir} in the command no trial goes further into the script. "
-    "Profile it again with {run_dir}, or without a fixed `warmup`."
+    "and with `writable` paths no trial goes further into the script. "
+    "Profile it again without `writable`, or without a fixed `warmup`."
 )
 
 
@@ -115,8 +115,8 @@ def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> S
         return Subject(run=run, trials=[t.but(obstacle=t.obstacle or _UNTIMED) for t in trials])
     step_s = float(measured.steps_us.mean()) / 1e6
     budget_steps = math.ceil(pacing.PHASE_BUDGET_NS / 1e9 / step_s)
-    if window.warmup is not None and window.timed and window.stop and plan.shares_output:
-        # Such a window may have been set to end before the script saves anything.
+    if window.warmup is not None and window.timed and window.stop and plan.campaign.writable:
+        # Such a window may have been set to end before the script saves anything for real.
         warmup: int | None = window.warmup
         timed = window.timed + (0 if run.profiler == "none" else 1 + window.profiled)
         trials = [

@@ -76,8 +76,10 @@ class Launcher:
     def _lay_out(self, like: RunRecord, trial: Trial, repeat: int) -> str:
         self._count += 1
         changes = {}
-        if trial is not BASELINE:  # Any change at all tells capture that this is a trial.
+        if trial is not BASELINE:
             changes = trial.changes | {"variables": self._variables(trial)}
+            # A model that the change has broken must not be saved over a real one.
+            changes["ends_on_error"] = bool(self._plan.campaign.writable)
         samples, mode = like.samples_per_step, like.mode
         if samples and "batch_size" in trial.parameters:
             samples, mode = int(trial.parameters["batch_size"]) * like.ranks, "weak"

@@ -115,11 +115,8 @@ def _listing(agenda: Agenda, plan: Plan) -> list[str]:
             lines += [f"          {line}" for line in [*trial.lines, trial.obstacle] if line]
     if agenda.runs and agenda.repeats < FEWEST_ROUNDS:
         lines.append(f"note: fewer than {FEWEST_ROUNDS} rounds give a speed-up, but no verdict.")
-    if agenda.runs and plan.shares_output:
-        lines.append(
-            "note: the command has no {run_dir}, so whatever the script saves in the steps that a "
-            "trial takes goes to its usual place."
-        )
+    if agenda.runs and plan.campaign.writable:
+        lines.append(f"note: the trials may change for real: {', '.join(plan.campaign.writable)}")
     return list(map(printable, lines))
 
 

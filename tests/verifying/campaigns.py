@@ -10,6 +10,7 @@ def run_clockwork(project, *flags, nodes=1, **settings):
     shutil.copy(Path(__file__).with_name("clockwork.py"), project.folder)
     command = [sys.executable, "clockwork.py", "{batch}", "{run_dir}"]
     matrix = {"nodes": [nodes], "batch": [4]}
+    settings["writable"] = ["starts.jsonl", "waiting"]
     project.write(command=command, matrix=matrix, profilers="none", **settings)
     project.run(*flags)
     (project.folder / "starts.jsonl").unlink()

@@ -242,9 +242,14 @@ def test_timed_steps_span_whole_bursts_of_the_workers(campaign):
     assert subject.run_s == pytest.approx(10 + (20 + 32) * 0.1)
 
 
-def test_a_shared_output_folder_keeps_trials_within_a_fixed_window(campaign):
-    subject = chosen(campaign(window={"warmup": 4, "timed": 3, "profiled": 2}), SLOW_INPUT)
-    assert (subject.warmup_steps, subject.timed_steps, names(subject)) == (4, 6, ["workers_2"])
+@pytest.mark.parametrize(
+    ("writable", "expected"),
+    [(["checkpoints"], (4, 6, ["workers_2"])), ([], (None, 32, ["workers_2", "workers_4"]))],
+)
+def test_only_writable_paths_keep_trials_within_a_fixed_window(campaign, writable, expected):
+    made = campaign(window={"warmup": 4, "timed": 3, "profiled": 2}, writable=writable)
+    subject = chosen(made, SLOW_INPUT)
+    assert (subject.warmup_steps, subject.timed_steps, names(subject)) == expected
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,12 @@ def test_a_trial_that_breaks_the_model_sets_off_no_save_on_any_rank(tmp_path):
     (tmp_path / "train.py").write_text(script.replace("model(batch)", f"model({broken})"))
     (tmp_path / "checkpoint.pt").write_text("a good model")
     project = Project(tmp_path)
-    project.write(command=[sys.executable, "train.py"], matrix={"ranks": [2]}, profilers="none")
+    project.write(
+        command=[sys.executable, "train.py"],
+        matrix={"ranks": [2]},
+        profilers="none",
+        writable=["checkpoint.pt"],
+    )
     project.run()
     verify(project, "--env=BREAK=1", status=1)
     (row,) = rankscope.open(project.out).table("trials").itertuples()
