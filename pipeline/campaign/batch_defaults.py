@@ -141,9 +141,8 @@ class Defaults:
     def _written_ranks(self, line: Line | None) -> int:
         """Per node, where the training's line gives their number."""
         sizes = {size: count for _, _, count, size in line.sizes} if line else {}
-        return sizes.get("ranks_per_node") or sizes.get("ranks", 0) // sizes.get(
-            "nodes", self._nodes
-        )
+        nodes = sizes.get("nodes") or self._nodes
+        return sizes.get("ranks_per_node") or sizes.get("ranks", 0) // nodes
 
     @cached_property
     def _task_per_rank(self) -> bool:

@@ -35,6 +35,15 @@ srun --ntasks-per-node 2 {PYTHON} solver.py
     ]
 
 
+def test_an_srun_that_does_not_show_is_not_repeated_for_each_rank(project):
+    (project.folder / "job").write_text(f"#!/bin/bash\n#SBATCH -N 1\n{PYTHON} t.py")
+    (project.folder / "t.py").write_text(
+        "import subprocess, sys\nsubprocess.check_call(['srun', sys.executable, 'solver.py'])"
+    )
+    project.write(command="job", matrix={"ranks": [2]}, profilers="none")
+    assert "Give --launcher once" in project.run(status=1).stderr
+
+
 def test_a_run_that_does_not_fill_its_node_sees_only_its_own_gpus(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     command = ["sh", "-c", f"echo $CUDA_VISIBLE_DEVICES; exec {PYTHON} solver.py"]
