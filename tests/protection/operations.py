@@ -4,7 +4,7 @@
 """
 # pathlib would tidy the awkward paths.
 # ruff: noqa: PTH101, PTH102, PTH103, PTH104, PTH106, PTH108, PTH109, PTH115, PTH116
-# ruff: noqa: PTH123, PTH208, PTH211
+# ruff: noqa: PTH112, PTH123, PTH208, PTH211
 
 import ctypes
 import errno
@@ -26,8 +26,16 @@ def a_path(dice):
     return "/".join(parts)
 
 
+def a_likely_path(dice):
+    """One that is there, or a name in a folder that is."""
+    path = dice.choice(NAMES)
+    while os.path.isdir(path) and len(path) < 8 and dice.random() < 0.7:
+        path += "/" + dice.choice(NAMES)
+    return path
+
+
 def an_awkward_path(dice):
-    path = a_path(dice)
+    path = a_likely_path(dice) if dice.random() < 0.8 else a_path(dice)
     form = dice.choice(["{}"] * 12 + ["{}/", "./{}", "{}/.", "{}/../a", "{root}/{}", "{}//b"])
     return form.format(path, root=os.getcwd())
 

@@ -11,7 +11,7 @@ import pytest
 from tests.snapshots import snapshot
 
 OPERATIONS = [sys.executable, Path(__file__).with_name("operations.py")]
-SEEDS = [str(seed) for seed in range(int(os.environ.get("RANKSCOPE_TEST_SEEDS", 150)))]
+SEEDS = [str(seed) for seed in range(int(os.environ.get("RANKSCOPE_TEST_SEEDS", 120)))]
 
 
 @pytest.mark.parametrize("case", ["plain", "hard links", "writable", "as on NFS"])

@@ -177,7 +177,9 @@ static int remove_directory(struct node *node) {
     if (!node->below && !raw_unlink(node->actual, AT_REMOVEDIR)) return 0;
     if (!is_empty(node)) return fail(ENOTEMPTY);
     if (!strcmp(node->path, node->place->root)) return fail(EBUSY);
-    return own_directory(node, upper) ?: raw_chmod(upper, DELETED_DIRECTORY | 0700);
+    if (own_directory(node, upper) || raw_chmod(upper, DELETED_DIRECTORY | 0700)) return -1;
+    if (node->below) note_touch();
+    return 0;
 }
 
 int remove_at(int dirfd, const char *path, int flags) {
@@ -197,11 +199,12 @@ static int check_rename(struct node *from, struct node *to, unsigned flags) {
     if (from->ends_in_dot || to->ends_in_dot) return fail(EBUSY);
     if (!exists(from)) return fail(ENOENT);
     if (flags & NO_REPLACE && exists(to)) return fail(EEXIST);
+    bool differ = strcmp(from->path, to->path);
+    if (differ && is_within(to->path, from->path, strlen(from->path))) return fail(EINVAL);
+    if (differ && is_within(from->path, to->path, strlen(to->path))) return fail(ENOTEMPTY);
     if (!is_directory(from) && (from->must_be_directory || to->must_be_directory)) return fail(ENOTDIR);
     if (exists(to) && from->status.st_ino == to->status.st_ino && from->status.st_dev == to->status.st_dev)
         return 1;
-    if (is_within(to->path, from->path, strlen(from->path))) return fail(EINVAL);
-    if (is_within(from->path, to->path, strlen(to->path))) return fail(ENOTEMPTY);
     if (may_change_name(from) || may_change_name(to)) return -1;
     if (exists(to) && is_directory(from) != is_directory(to))
         return fail(is_directory(to) ? EISDIR : ENOTDIR);

@@ -234,7 +234,7 @@ int look_up(struct node *node, int dirfd, const char *path, int how) {
 bool leads_past_upper(const char *directory) {
     struct node node;
     return !look_up(&node, AT_FDCWD, directory, FOLLOW | TO_CHANGE) && node.is_untouched &&
-           node.state == LOWER && !is_parent_of_a_place(node.path);
+           node.state == LOWER && is_directory(&node) && !is_parent_of_a_place(node.path);
 }
 
 int find(struct node *node, int dirfd, const char *path, int how) {
