@@ -186,7 +186,7 @@ class Defaults:
     def _variables(self) -> dict[str, str]:
         options = self.script.options
         variables = {
-            "SLURM_JOB_NAME": options.get("job-name") or Path(self.script.path).name,
+            "SLURM_JOB_NAME": options["job-name"],
             "SLURM_SUBMIT_DIR": str(self.submit_dir),
         }
         if first := re.match(r"\d+", options.get("array", "")):

@@ -83,4 +83,6 @@ def find(command: list[str], workdir: Path) -> BatchScript | None:
         lines = launch_lines.read([*interpreter, *words], workdir) if text or shell else []
         if not any(line.starter == "srun" for line in launch_lines.trainings(lines)):
             return None
-    return BatchScript(interpreter, path, arguments, _options(path, text) | typed)
+    # The text of `bash -c` would be no name to show to the other users of a cluster.
+    name = {"job-name": Path(path).name if text else "wrap"}
+    return BatchScript(interpreter, path, arguments, name | _options(path, text) | typed)
