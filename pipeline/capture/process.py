@@ -156,8 +156,9 @@ class Process:
             horovod_timeline.enable()
 
     def _trial_raised(self) -> None:
-        """The change may be to blame, and must not set off the script's `finally: save()`."""
-        if sys.modules["torch"].utils.data.get_worker_info() is None:
+        """The change may be to blame, and `finally: save()` may write over a real file."""
+        is_worker = sys.modules["torch"].utils.data.get_worker_info() is not None
+        if self._settings.changes.get("ends_on_error") and not is_worker:
             sys.excepthook(*sys.exc_info())
             stop.await_the_end(Path(self._settings.out_dir), self._at_exit)
 

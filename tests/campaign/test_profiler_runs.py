@@ -19,6 +19,7 @@ from tests.nsys_tool import path_with_nsys
 
 pytestmark = pytest.mark.slow
 
+WATCHED = ["published", "made by rank 0"]
 TWO = {"ranks": [2]}
 PYTHON = [sys.executable, PLANTED]
 NEW_PYTHON = Path(__file__).parents[2] / ".tools" / "python" / "bin" / "python"
@@ -80,7 +81,7 @@ def test_a_tool_that_cannot_be_steered_does_not_cost_the_early_stop(
     loop = "for _ in range(50): sys.rankscope_step()\nopen('published', 'w')\n"
     (project.folder / "job.py").write_text(f"import sys\n{loop}")
     env = {"VTUNE_REFUSES": refused}
-    project.write(command=[sys.executable, "job.py"], profilers="vtune", env=env)
+    project.write(command=[sys.executable, "job.py"], profilers="vtune", env=env, writable=WATCHED)
     assert said in project.run(status=int(cause != "completed")).stderr
     assert project.verdicts() == {"r1-vtune-0": cause}
     assert not (project.folder / "published").exists()
@@ -104,7 +105,7 @@ def test_a_tool_that_the_job_lacks_costs_one_short_run_and_holds_back_no_other(p
 def test_a_chosen_rank_is_wrapped_behind_a_launcher_and_outlives_the_other(project, vtune, command):
     solver = shlex.join([sys.executable, str(USER_SCRIPTS / "mpi_solver.py"), "--mark"])
     (project.folder / "job.sh").write_text(f"{solver}\ntouch published\n")
-    project.write(command=command, matrix=TWO, profilers="vtune")
+    project.write(command=command, matrix=TWO, profilers="vtune", writable=WATCHED)
     project.run("--profiled-ranks", "1")
     assert not (project.folder / "published").exists()
     assert {name.split(".")[0] for name in files(project)} == {"rank1"}
@@ -172,7 +173,8 @@ def test_the_early_stop_under_nsys_leaves_a_whole_profile_without_secrets(tmp_pa
     script = f'{sys.executable} -c pass\n{sys.executable} "$1"\ntouch published\n'
     (project.folder / "job.sh").write_text(script)
     options = {"nsys": ["--trace=nvtx", f"--env-var=NOTE={AWKWARD}"]}
-    project.write(command=["bash", "job.sh", PLANTED], profilers="nsys", profiler_options=options)
+    command = ["bash", "job.sh", PLANTED]
+    project.write(command=command, profilers="nsys", profiler_options=options, writable=WATCHED)
     project.run(umask=0o022)
 
     assert [row["step"] for row in project.table("steps")] == [6, 7]

@@ -60,8 +60,12 @@ def parse(words):
 
 
 def cpu_s(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Like VTune, this follows a shell to the program that it starts."""
+    name, _, rest = Path(f"/proc/{pid}/stat").read_text().rpartition(")")
+    is_shell = name.endswith("sh")
+    ticks = map(int, rest.split()[11 : 15 if is_shell else 13])
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split() if is_shell else []
+    return sum(ticks) / os.sysconf("SC_CLK_TCK") + sum(map(cpu_s, children))
 
 
 def switch(folder, on):

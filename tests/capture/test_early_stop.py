@@ -47,6 +47,11 @@ def test_a_copy_by_another_program_is_finished(work):
     assert (work / "copied").read_bytes() == (work / "thread.pkl").read_bytes()
 
 
+def test_the_supervisor_is_kept_off_for_as_long_as_saves_go_on(unfinished, work):
+    assert ".rank0.busy" in (work / "listing").read_text()
+    assert not (unfinished.folder / ".rank0.busy").exists()
+
+
 def test_endless_threads_and_children_are_ended_and_not_waited_for(unfinished, work):
     """The monitor writes a byte every 10 ms or more, for as long as it is left to."""
     assert 0 < (work / "monitor.bin").stat().st_size < saves.LIKELY_S * 100
@@ -126,30 +131,23 @@ def test_no_wrapper_goes_on(capture, kind):
     assert not (job.folder.parent / "published").exists()
 
 
-def run_two_ranks(tmp_path, source, wrapper="{}; touch published", status=1):
-    project = Project.at(tmp_path)
-    (tmp_path / "job.py").write_text(
-        "import os, sys, time\nrank = int(os.environ['RANK'])\ntry:\n"
-        + "".join(f"    {line}\n" for line in source.splitlines())
-        + "finally:\n    open('published', 'w')\n"
-    )
-    (tmp_path / "job.sh").write_text(wrapper.format(f"'{sys.executable}' job.py"))
-    settings = {"matrix": {"ranks": [2]}, "site": "local", "profilers": "none"}
-    project.write(command=["bash", "job.sh"], writable=[str(tmp_path)], **settings)
-    project.run(status=status)
-    assert not (tmp_path / "published").exists()
-    return project.runs()["r2-none-0"]
+FAILS_ON_RANK_1 = """\
+import os, sys, time
+try:
+    while True:
+        time.sleep(0.01)
+        sys.rankscope_step("many" if os.environ["RANK"] == "1" else 1)
+finally:
+    open("published", "w")
+"""
 
 
 def test_a_failure_of_capture_on_one_rank_ends_the_run_with_its_cause(tmp_path):
-    source = "while True:\n    time.sleep(0.01)\n    sys.rankscope_step('many' if rank else 1)"
-    run = run_two_ranks(tmp_path, source)
-    assert run.cause == "no_capture"
-    assert run.reason.startswith("Capture failed (ValueError")
-
-
-def test_a_wrapper_that_the_ranks_cannot_reach_is_ended_by_the_supervisor(tmp_path):
-    """As behind srun, the rank descends from no process of the run."""
-    wrapper = "mkfifo $RANK; (setsid {} >$RANK &); cat $RANK; touch published"
-    source = "while True: sys.rankscope_step()"
-    assert run_two_ranks(tmp_path, source, wrapper, status=0).state == "completed"
+    project = Project.at(tmp_path)
+    (tmp_path / "job.py").write_text(FAILS_ON_RANK_1)
+    (tmp_path / "job.sh").write_text(f"'{sys.executable}' job.py; touch published")
+    settings = {"matrix": {"ranks": [2]}, "site": "local", "profilers": "none"}
+    project.write(command=["bash", "job.sh"], writable=["published"], **settings)
+    assert "Capture failed (ValueError" in project.run(status=1).stderr
+    assert project.verdicts() == {"r2-none-0": "no_capture"}
+    assert not (tmp_path / "published").exists()

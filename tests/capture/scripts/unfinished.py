@@ -86,7 +86,7 @@ def start_saves(spawn):
     for number in range(2):
         jobs.put(f"queued{number}.pkl")
         pool.submit(pickled, f"pool{number}.pkl")
-    subprocess.Popen(["sh", "-c", "sleep 3; cp thread.pkl copied"])
+    subprocess.Popen(["sh", "-c", "sleep 3; ls -A ranks >listing; cp thread.pkl copied"])
 
 
 def release():
