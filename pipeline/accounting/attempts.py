@@ -205,6 +205,8 @@ def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":
     is_lost = pd.Series(False, jobs.index)
     for name in _MEASURES:
         is_unknown = jobs["started"] & jobs["is_damaged"] & jobs[name].isna()
+        if name == "gpus":  # Those that Slurm did not list are unknown without any damage.
+            is_unknown &= ~jobs["omits_gpus"]
         if is_unknown.sum() <= max(1, jobs["started"].sum() // 100) < jobs[name].count():
             is_lost |= is_unknown
     return is_lost

@@ -60,7 +60,7 @@ def _with_listings(rows: pd.DataFrame) -> pd.DataFrame:
     Rows without times can be alike and yet be two attempts. `nth` counts those in a listing.
     """
     is_last = ~rows["state"].isin(_MAY_GO_ON) & ~rows["is_cut"]
-    earlier = is_last.groupby([rows["key"], rows["dump"]]).cumsum() - is_last
+    earlier = is_last.groupby([rows["key"], rows["dump"]]).cumsum() - is_last.astype(int)
     listing = rows.groupby(["key", "dump", earlier], sort=False).ngroup()
     nth = rows.groupby([listing, *_TELLING], sort=False, dropna=False).cumcount()
     has_gone_on = rows["state"].isin(_GOES_ON) | is_last.groupby(rows["key"]).transform("any")

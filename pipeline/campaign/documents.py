@@ -86,10 +86,10 @@ class _BoundedLoader(yaml.SafeLoader):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._extents: dict[yaml.Node | None, _Extent] = {}
+        self._extents: dict[yaml.Node, _Extent] = {}
         self._values = self._characters = self._level = self._deepest = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent):
             node = super().compose_node(parent, index)
@@ -109,7 +109,7 @@ class _BoundedLoader(yaml.SafeLoader):
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _count(self, extent: _Extent, mark: yaml.Mark) -> None:
+    def _count(self, extent: _Extent, mark: Any) -> None:
         self._values += extent.values
         self._characters += extent.characters
         self._deepest = max(self._deepest, self._level + extent.levels)

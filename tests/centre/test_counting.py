@@ -39,13 +39,18 @@ def test_without_any_listed_gpu_every_figure_of_gpus_is_null(tmp_path):
         ({"ReqTRES": "cpu=4,gres/gpu=2"}, None),
         ({"ReqTRES": "cpu=4,gres/gpu:v100=2"}, None),
         ({"ReqTRES": "cpu=4,gres/gpu=0,gres/gpumem=1G"}, 0),
+        ({"ReqTRES": "gres/gpu=2", "Timelimit": "damaged"}, None),
         ({"ReqGRES": "gpu:2"}, None),
         ({"AllocTRES": "cpu=4,gres/shard=2,node=1"}, None),
         ({"Cluster": "beta", "AllocTRES": "cpu=4,gres/gpu=0,node=1"}, 0),
     ],
 )
 def test_no_gpus_are_zero_only_where_slurm_would_have_listed_them(tmp_path, other, expected):
-    rows = [job(1, gpus=2, Cluster="alpha"), job(2, Account="biology", Cluster="alpha") | other]
+    rows = [
+        job(1, gpus=2, Cluster="alpha"),
+        job(3, Cluster="alpha"),
+        job(2, Account="biology", Cluster="alpha") | other,
+    ]
     dump = write(tmp_path, rows, [*COLUMNS, "Cluster", "ReqTRES", "ReqGRES"])
     assert gpu_hours(dump) == {"physics": 2, "biology": expected}
 
