@@ -30,7 +30,10 @@ OF_THE_LAUNCH = f"{PREFIX}launch"
 
 SHELL_SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm")
 SCRIPTS = (".py", *SHELL_SCRIPTS)
-SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".args", ".txt")
+SETTINGS = (
+    ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".xml", ".nml",
+    ".in", ".args", ".txt",
+)  # fmt: skip
 
 _MOST_BYTES = 16 << 20
 _MOST_LINES = 20
@@ -40,6 +43,7 @@ _NO_INPUT = re.compile(
     r"(node|machine)file)(?![a-z])",
     re.IGNORECASE,
 )
+_GIVES_SETTINGS = re.compile(r"^(?!.*(out|save|dump)).*(config|cfg|params)([-_]?(file|path))?$")
 _GENERATED = re.compile(r"/\.cache/|/torchinductor|/torch_extensions/")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)(/_*version_*\.py$)?")
 _NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{sysconfig.get_path('stdlib')}/")
@@ -76,7 +80,9 @@ def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]
         path = folder / value.lstrip("@")
         if value.endswith(SCRIPTS):
             yield path.name, path
-        elif (value.endswith(SETTINGS) or value[:1] == "@") and not _NO_INPUT.search(option):
+        elif _GIVES_SETTINGS.search(option) or (
+            (value.endswith(SETTINGS) or value[:1] == "@") and not _NO_INPUT.search(option)
+        ):
             yield os.path.relpath(path, folder), path
 
 

@@ -18,10 +18,12 @@ FILES = {
     "parts/model.py": "",
     "named.json": "{}",
     "found.yaml": "",
+    "plain": "",
     "unused.py": "",
     "scores.json": "{}",
 }
 COMMAND = ["bash", "job.sh", sys.executable, "train.py", "named.json", "--out", "scores.json"]
+COMMAND += ["--config=plain"]
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def test_a_recording_notes_the_files_that_make_up_the_code(project):
     first, second = (origin.read(ranks).files for ranks in project.out.glob("runs/*/ranks"))
     changed = {name for name in first if first[name] != second[name]}
     own = {"job.sh", "setup.sh", "train.py", "import parts.model", "named.json", "found.yaml"}
-    assert changed == own
+    assert changed == own | {"plain"}
     assert [row["repeats"] for row in project.table("scaling")] == [1, 1]
 
 
