@@ -1,5 +1,6 @@
 """Stands in for the programs that the library cannot simply follow: `gate KIND PATH WORDS...`."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -49,19 +50,23 @@ def _enter_container(attempt: overlay.Overlay, kind: str, path: str, words: list
     os.execv(path, words)
 
 
-def _run_static(attempt: overlay.Overlay, path: str, words: list[str]) -> NoReturn:
+def _run_watched(attempt: overlay.Overlay, kind: str, path: str, words: list[str]) -> NoReturn:
+    """A static program could not read a diverted file, so its writes are refused instead."""
+
     def before_write(file: Path) -> None:
         if not any(map(file.is_relative_to, attempt.settings("open"))):
             _refuse(
                 attempt,
-                f"{file} was about to be changed by {path}, which is statically linked, so the "
-                "write cannot be diverted. Let it write below {run_dir}, or allow the path with "
-                "--writable.",
+                f"{file} was about to be changed by {path}, in a way that cannot be diverted. "
+                "Let it write below {run_dir}, or allow the path with --writable.",
             )
 
     (library,) = attempt.settings("library")
     variables = os.environ | {"LD_PRELOAD": f"{os.environ['LD_PRELOAD']}:{library}".lstrip(":")}
-    status = watcher.run(path, words, variables, before_write)
+    divert = ctypes.CDLL(library, use_errno=True).syscall if kind == "raw" else None
+    status = watcher.run(path, words, variables, watcher.Handlers(before_write, divert))
+    if status is None and divert:
+        os.execve(path, words, variables)
     if status is None:
         _refuse(attempt, f"{path} {overlay.STATIC}")
     if status < 0:
@@ -75,8 +80,8 @@ def main(kind: str, path: str, *words: str) -> NoReturn:
     attempt = overlay.Overlay(Path(os.environ[SETTINGS_VARIABLE]).parent)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)
-    if kind == "static":
-        _run_static(attempt, path, list(words))
+    if kind in ("static", "raw"):
+        _run_watched(attempt, kind, path, list(words))
     if kind not in overlay.CONTAINERS:
         _refuse(attempt, f"{path} {SUBMITS if kind in overlay.SUBMITTERS else _OUT_OF_REACH}")
     if "RANKSCOPE_FENCED" in os.environ:

@@ -27,6 +27,8 @@ _RELAYS = (
     "setsid", "stdbuf", "taskset", "numactl", "xargs", "make", "srun",
 )  # fmt: skip
 """Programs that start others, perhaps a container, and reach files only through libc."""
+_MAKE_RAW_CALLS = ("uv", "uvx")
+"""Programs that open files through libc, but rename them by system calls of their own."""
 _HARMLESS = ("/ldconfig", "/ld-linux", "/ld-2.", "/valgrind/", "/vtune")
 """Parts of the paths of static programs that change no file of the user's."""
 STATIC = (
@@ -121,6 +123,8 @@ class Overlay:
             "real_variable": _NAMES_PMIX_FOLDER,
             "gate": [sys.executable, "-I", "-m", f"{__package__}.gate"],
             "gated": [*CONTAINERS, *SUBMITTERS, *OUT_OF_REACH],
+            "raw": _MAKE_RAW_CALLS,
+            "srun": [self.attempt / "bin" / "srun"],
             "relay": _RELAYS,
             "harmless": _HARMLESS,
             "static": [STATIC],

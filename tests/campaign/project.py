@@ -46,7 +46,7 @@ class Project:
             "command": [sys.executable, "solver.py", *words],
             "matrix": {"ranks": [1]},
             "window": SHORT_WINDOW,
-            "writable": ["starts", "saved on SIGTERM"],
+            "writable": ["starts", "saved on SIGTERM", "published"],
         }
         text = yaml.safe_dump(campaign | settings, sort_keys=False)
         (self.folder / "campaign.yaml").write_text(text)

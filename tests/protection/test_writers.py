@@ -249,10 +249,28 @@ def test_a_static_program_may_write_where_writes_are_real(protect, tmp_path):
     assert (said.split(), (tmp_path / "output/f").read_text()) == (["wrote", "3"], "lost")
 
 
+RENAMES_RAW = """#include <dlfcn.h>
+#include <stdio.h>
+int main(void) {
+    int (*past_the_hooks)(char *, char *) = dlsym(dlopen(LIBC, RTLD_NOW), "rename");
+    char text[9];
+    FILE *draft = fopen("draft", "w");
+    fputs("new", draft), fclose(draft);
+    return past_the_hooks("draft", "uv.lock") || puts(fgets(text, 9, fopen("uv.lock", "r"))) < 0;
+}"""
+LIBC = next(word for word in Path("/proc/self/maps").read_text().split() if "/libc.so" in word)
+
+
+def test_the_renames_that_uv_makes_past_libc_are_diverted_too(protected, tmp_path):
+    tool = compiled(tmp_path, RENAMES_RAW, f'-DLIBC="{LIBC}"').rename(tmp_path / "uv")
+    (protected.home / "uv.lock").write_text("old")
+    assert protected.run("sh", "-c", '"$0"', tool) == "new\n"
+    assert (protected.home / "uv.lock").read_text() == "old"
+
+
 def test_the_kernel_refuses_a_write_that_goes_past_the_hooks(protected):
     (protected.home / "best.pt").write_text("trained")
-    libc = next(word for word in Path("/proc/self/maps").read_text().split() if "/libc.so" in word)
-    code = f"import ctypes; print(ctypes.CDLL('{libc}').unlink(b'best.pt'))"
+    code = f"import ctypes; print(ctypes.CDLL('{LIBC}').unlink(b'best.pt'))"
     assert protected.run(sys.executable, "-c", code) == "-1\n"
     assert (protected.home / "best.pt").read_text() == "trained"
 

@@ -3,18 +3,20 @@
 #include <elf.h>
 #include <spawn.h>
 #include <stdarg.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 
 #define FENCED_VARIABLE "RANKSCOPE_FENCED"
 
 extern char **environ;
 extern char *program_invocation_short_name;
-static bool is_fenced;
+static bool is_fenced, is_stand_in;
 
 /* The fence is inherited, and keeps a container from being set up. So a program that only starts
  * others stays outside. A second fence would keep parent and child from sharing memory. */
 __attribute__((constructor)) static void start(void) {
     int error = errno;
+    is_stand_in = !strcmp((const char *)getauxval(AT_EXECFN), setting("srun", NULL));
     /* srun passes on variables, but not the fence. */
     is_fenced = getenv(FENCED_VARIABLE) && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1;
     if (!is_fenced && setting("fence", NULL) && !is_listed("relay", program_invocation_short_name) && can_fence()) {
@@ -123,6 +125,10 @@ static int run(const char *path, char *const words[], char *const given[], const
         if (!raw_access(setting("gate", NULL), X_OK)) return through_gate("static", path, words, given, spawn);
         if (!is_fenced) refuse(node.path, setting("static", NULL));
     }
+    if (is_listed("raw", name)) return through_gate("raw", path, words, given, spawn);
+    /* Slurm would write the files of --output itself, so no srun may pass by the run's stand-in. */
+    const char *stand_in = setting("srun", NULL);
+    if (!strcmp(name, "srun") && !is_stand_in && !raw_access(stand_in, X_OK)) path = stand_in;
     return launch(path, words, given, true, spawn);
 }
 
