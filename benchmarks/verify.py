@@ -74,7 +74,7 @@ def main() -> int:
         verdict(
             f"{len(measured)} idle tries gave {dict(counts)}, and {held} intervals held 1",
             len(measured) == options.tries
-            and counts["confirmed"] <= MOST_FALSE_SHARE * options.tries,
+            and counts["confirmed"] + counts["worse"] <= MOST_FALSE_SHARE * options.tries,
         ),
     ]
     return int(not all(results))

@@ -155,6 +155,9 @@ def _reading(one: Exchange, averaged: bool, under_ddp: bool, trains: bool) -> _R
     # DDP broadcasts its buffers from C++.
     if one.op == "split_input" or (one.op == "unseen" and not under_ddp):
         return _Reading.UNKNOWN
+    if one.phase == "backward" and one.op == "all_reduce" and one.like_batch and not averaged:
+        # The gradient of an input to weights that are split, unless it may be a weight's.
+        return None if one.like_parameter else _Reading.LIKELY_SHARED
     if one.phase not in ("model", "forward"):
         return None
     if one.op == "send":
@@ -178,6 +181,7 @@ def _of_collective(one: Exchange, averaged: bool, under_ddp: bool, trains: bool)
     if not is_activation:
         return None
     if averaged:  # A contrastive loss gathers a vector for each sample, and attention a sequence.
-        return _Reading.UNKNOWN if one.dimensions > 2 else None
+        may_be_split = one.like_batch and one.phase == "model" and not under_ddp
+        return _Reading.UNKNOWN if one.dimensions > 2 or may_be_split else None
     gathers_outputs = one.op == "all_gather" and one.like_batch and trains
     return _Reading.LIKELY_SHARED if gathers_outputs else _Reading.UNKNOWN

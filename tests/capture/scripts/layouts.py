@@ -194,6 +194,22 @@ def megatron_by_columns():
     fit(nn.Sequential(mlp(), gather))
 
 
+@layout
+def megatron_by_columns_with_a_shared_layer():
+    gather = Apply(lambda features: torch.cat(differentiable.all_gather(features), 1))
+    model = nn.Sequential(mlp(), gather, nn.Linear(64, 2))
+    fit(model, then=averaging(model[2]))
+
+
+@layout
+def megatron_in_the_backward_pass_only():
+    def reduce_gradient(features):
+        features.register_hook(lambda gradient: dist.all_reduce(gradient))
+        return features
+
+    fit(mlp(Apply(reduce_gradient)))
+
+
 def functional_sum():
     return nn.Sequential(mlp(), Apply(lambda x: x + functional.all_reduce(x.detach(), "sum", ALL)))
 
