@@ -71,9 +71,9 @@ class ExchangeHooks:
         if self._exchanges.model_called(self._torch.is_grad_enabled()):
             if (data := next(tensors, None)) is not None:
                 self._exchanges.input = tuple(data.shape)
+                if hasattr(data, "device_mesh"):
+                    self._exchanges.state("global_input", _ranks_of(data.device_mesh))
             self._unseen = {id(group): count for group, count in self._collective_counts()}
-            if hasattr(data, "device_mesh"):
-                self._exchanges.state("global_input", _ranks_of(data.device_mesh))
 
     def model_returned(self) -> None:
         """Compiled code calls collectives from C++, where only torch's own count shows them."""

@@ -16,7 +16,7 @@ UNKNOWN_SHARING = "samples_shared"
 
 def counted_once(counts: Mapping[int, float], replicas: Mapping[int, int]) -> float | None:
     """`counts` has the ranks that could count. In each replica one must have, and they agree."""
-    by_replica = defaultdict(list)
+    by_replica: dict[int, list[float]] = defaultdict(list)
     for rank, replica in replicas.items():
         by_replica[replica] += [counts[rank]] if rank in counts else []
     found = list(by_replica.values())
