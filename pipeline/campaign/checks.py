@@ -11,6 +11,8 @@ from importlib.metadata import version
 from rankscope._pipeline.campaign import inherited, sites, slurm
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.profilers.description import Tool
+from rankscope._pipeline.protection import build
+from rankscope.errors import RankscopeError
 
 Verdict = tuple[bool, str]
 """Whether it works; and what was found, or else how to get it."""
@@ -103,12 +105,21 @@ def _tool(name: str, tool: Tool) -> Verdict:
     return True, said.partition("\n")[0] or found
 
 
+def _protection() -> Verdict:
+    try:
+        build.library()
+    except RankscopeError as error:
+        return False, str(error)
+    return True, "the library that keeps runs from changing your files is built"
+
+
 def _sites() -> Verdict:
     return True, f"{', '.join(sorted(sites.known()))}; the default here is {sites.default_name()}"
 
 
 CHECKS: dict[str, Callable[[], Verdict]] = {
     "reports": _reports,
+    "protection": _protection,
     "PyTorch": _torch,
     "GPUs": _gpus,
     "Slurm": _slurm,

@@ -194,8 +194,8 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     elif stop:
         outcome = _of_stop(stop, order.patience_s)
     else:
-        said = logs.last_lines(logs.tail(attempt.job_log))
-        return failure("crash", f"The launch ended with status {status}.", said or None)
+        lines = logs.last_lines(logs.tail(attempt.job_log))
+        return failure("crash", f"The launch ended with status {status}.", lines or None)
     return outcome if outcome.state == "completed" else _with_last_lines(outcome, attempt)
 
 

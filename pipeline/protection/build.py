@@ -64,7 +64,8 @@ def _compiled() -> bytes:
     problem = "there is no C compiler"
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "library.so")
-        words = [*_OPTIONS.split(), *sorted(_SOURCE.glob("*.c")), *_LIBRARIES.split(), "-o", out]
+        sources = sorted(map(str, _SOURCE.glob("*.c")))
+        words = [*_OPTIONS.split(), *sources, *_LIBRARIES.split(), "-o", str(out)]
         for compiler in (compiler for compiler in _compilers() if shutil.which(compiler[0])):
             done = subprocess.run([*compiler, *words], capture_output=True, text=True, check=False)
             if done.returncode == 0:

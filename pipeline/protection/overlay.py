@@ -102,7 +102,7 @@ class Overlay:
         places = {root: main if root.stat().st_dev == device else root / name for root in temporary}
         places |= {Path("/"): main} | ({} if workdir in places else {workdir: main})
         scratch = temporary[0] / name if temporary else main
-        real = [Path(os.path.realpath(path)) for path in (*_SYSTEM, self.attempt, *real)]
+        real = [Path(os.path.realpath(path)) for path in (*map(Path, _SYSTEM), self.attempt, *real)]
         own = sorted({*places.values(), scratch})
         places = {root: to for root, to in places.items() if not _is_given_up(root, real)}
         roots: dict[Path, Path | None] = {**places, **dict.fromkeys([*real, *own])}

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import NamedTuple
 
 # For each call that changes a file: its number on x86-64 and on AArch64, and its arguments.
@@ -150,18 +151,13 @@ def run(
     path: str, words: list[str], variables: Mapping[str, str], handlers: Handlers
 ) -> int | None:
     """Return the program's exit code, or minus its signal. None if it cannot be watched."""
-    listeners, is_set = [], threading.Event()
-
-    def answer() -> None:
-        is_set.wait()
-        _answer(listeners[0], handlers)
+    listeners: SimpleQueue[int] = SimpleQueue()
 
     # Started first, so that it is not under the filter itself.
-    threading.Thread(target=answer, daemon=True).start()
+    threading.Thread(target=lambda: _answer(listeners.get(), handlers), daemon=True).start()
     if (listener := _listen()) < 0:
         return None
-    listeners.append(listener)
-    is_set.set()
+    listeners.put(listener)
     child = os.posix_spawn(path, words, variables)
     for number in _PASSED_ON:
         signal.signal(number, lambda number, _: os.kill(child, number))

@@ -8,4 +8,4 @@ def doctor() -> None:
 
     for name, check in CHECKS.items():
         works, detail = check()
-        print(f"{'ok' if works else 'missing':8} {name:9} {detail}", flush=True)
+        print(f"{'ok' if works else 'missing':8} {name:10} {detail}", flush=True)

@@ -1,4 +1,4 @@
-"""Seeded file operations: `operations.py plant|plant-linked|play SEED...`, each seed in a folder of its own.
+"""Seeded file operations: `operations.py plant|plant-linked|play SEED...`, a folder for each.
 
 `plant` makes the user's files. `play` changes them at random, and prints every result as JSON.
 """
