@@ -20,6 +20,7 @@ from rankscope._pipeline.protection import build, sweep
 from rankscope._pipeline.protection.overlay import Overlay, can_preload
 
 _SIGNS_OF_MPI = ("mpi4py", "horovod", "mpirun", "mpiexec", "--mpi")
+_LOCAL_FILE_SYSTEMS = ("xfs", "ext3", "ext4", "btrfs", "f2fs", "zfs")
 _SWEEP_LIMIT_S = 60
 
 
@@ -56,6 +57,16 @@ def _is_on_nfs(folder: Path) -> bool:
     return bool(mounts) and max(mounts[::-1], key=lambda m: len(m.mountpoint)).fstype[:3] == "nfs"
 
 
+def _folders_on_own_disks() -> list[str]:
+    """Where centres let a job stage its data, such as /raid or /mnt/bb/USER."""
+    user, job = os.environ.get("USER", ""), os.environ["SLURM_JOB_ID"]
+    disks = [m.mountpoint for m in psutil.disk_partitions() if m.fstype in _LOCAL_FILE_SYSTEMS]
+    parts = ("", user, job, f"{user}/{job}")
+    return [
+        f"{disk}/{part}" for disk in disks if disk != "/" for part in parts if Path(disk).is_dir()
+    ]
+
+
 def begin(attempt: Attempt) -> Overlay | None:
     """Write the `protect.sh` that every task reads. It is empty where writes are real."""
     name, folder = attempt.key[0], attempt.folder.parents[3]
@@ -74,6 +85,7 @@ def begin(attempt: Attempt) -> Overlay | None:
         plan.workdir,
         real=[attempt.ranks, plans.output_folder(folder, name), *writable(plan)],
         staging_dir=plan.site.staging_dir,
+        disks=[] if plan.is_local else _folders_on_own_disks(),
         fenced=_can_be_fenced(plan, attempt.order().profiler),
         also_open=[run_folder(folder, name)],
         shares_nfs=_nodes(attempt) > 1 and _is_on_nfs(folder),

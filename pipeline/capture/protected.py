@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import getpass
 import os
 import re
 import sys
@@ -29,7 +30,7 @@ _CACHES = {
     "TRANSFORMERS_CACHE": ("",),
     "HF_DATASETS_CACHE": ("",),
     "TORCH_EXTENSIONS_DIR": ("{cache}/torch_extensions",),
-    "TORCHINDUCTOR_CACHE_DIR": ("",),
+    "TORCHINDUCTOR_CACHE_DIR": ("{tmp}/torchinductor_{user}",),
     "TRITON_CACHE_DIR": ("~/.triton/cache",),
     "CUDA_CACHE_PATH": ("~/.nv/ComputeCache",),
     "MIOPEN_CUSTOM_CACHE_DIR": ("~/.cache/miopen",),
@@ -37,7 +38,7 @@ _CACHES = {
 }
 # People also point these variables at folders that hold their checkpoints, such as /scratch/me.
 _NAME_OF_A_CACHE = re.compile("cache|hub|hf|hugging|torch|inductor|triton|miopen|compiled", re.I)
-_READ_THEIR_VARIABLES = ("torch", "torch._inductor.async_compile", "huggingface_hub", "datasets")
+_READ_THEIR_VARIABLES = ("torch", "huggingface_hub", "datasets")
 
 
 def start() -> None:
@@ -64,9 +65,12 @@ def _restart_with(library: str, refusal: Path) -> None:
 
 
 def _caches() -> Iterator[str]:
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    known = {"cache": os.environ.get("XDG_CACHE_HOME") or "~/.cache", "user": ""}
+    known["tmp"] = os.environ.get("TMPDIR") or "/tmp"
+    with suppress(KeyError, OSError):  # A container may not know the user.
+        known["user"] = getpass.getuser()
     for variable, (default, *parts) in _CACHES.items():
-        if named := os.environ.get(variable) or default.format(cache=cache):
+        if named := os.environ.get(variable) or default.format(**known):
             folder = Path(os.path.realpath(os.path.expanduser(named)))  # noqa: PTH111
             yield from (str(folder / part) for part in parts)
             if not parts and _NAME_OF_A_CACHE.search(folder.name):

@@ -63,6 +63,11 @@ class Overlay:
     def deletions(self) -> Path:
         return self.attempt / "deleted.txt"
 
+    @property
+    def folder(self) -> Path:
+        """Holds the upper tree that all nodes share, while the run lasts."""
+        return self.attempt / self.settings("name")[0]
+
     def settings(self, key: str) -> list[str]:
         words = os.fsdecode(self.settings_file.read_bytes()).split("\0")
         return [value for name, value in zip(words[::2], words[1::2], strict=False) if name == key]
@@ -81,18 +86,20 @@ class Overlay:
         workdir: Path,
         real: Iterable[Path],
         staging_dir: str | None = None,
+        disks: Iterable[str] = (),
         fenced: bool = True,
         also_open: Iterable[Path] = (),
         shares_nfs: bool = False,
     ) -> None:
         """Run this on a node of the job, whose local storage the other nodes are taken to have too.
 
-        `real` are the paths that the run may change. `fenced` adds the kernel's refusal,
-        from which they and the folders of `also_open` are exempt. With `shares_nfs`, other
-        nodes write to the same folder over NFS.
+        real: the paths that the run may change.
+        disks: further folders on the node's own storage.
+        fenced: have the kernel refuse other writes, except in the folders of `also_open`.
+        shares_nfs: other nodes write to the attempt's folder over NFS.
         """
         name = f".rankscope-{secrets.token_hex(6)}"
-        main, temporary = self.attempt / name, _temporary_folders(staging_dir)
+        main, temporary = self.attempt / name, _temporary_folders(staging_dir, disks)
         for part in ("files", "work"):
             (main / part).mkdir(parents=True)
         main.chmod(0o700)
@@ -141,10 +148,10 @@ def _is_given_up(root: Path, real: list[Path]) -> bool:
     return any(root.is_relative_to(path) for path in real if str(path) not in _SYSTEM)
 
 
-def _temporary_folders(staging_dir: str | None) -> list[Path]:
+def _temporary_folders(staging_dir: str | None, disks: Iterable[str]) -> list[Path]:
     """The best one for a profiler's files comes first."""
     named = [os.environ.get(variable, "") for variable in _NAMES_LOCAL_STORAGE]
-    paths = [os.path.expandvars(staging_dir or ""), *named, *_TEMPORARY]
+    paths = [os.path.expandvars(staging_dir or ""), *named, *_TEMPORARY, *disks]
     usable = [path for path in paths if path[:1] == "/" and os.access(path, os.W_OK | os.X_OK)]
     return list(dict.fromkeys(Path(os.path.realpath(path)) for path in usable))
 

@@ -16,10 +16,12 @@ from rankscope._base import atomic
 from rankscope._pipeline.capture import protected
 from rankscope._pipeline.protection.overlay import Overlay
 
-_GONE, _LINK, _MOVED = "/dev/null/gone", "/dev/null/link/", "/dev/null/moved/"
+_MARK = "/dev/null/"
+_GONE, _LINK, _MOVED = f"{_MARK}gone", f"{_MARK}link/", f"{_MARK}moved/"
 """The marks of library/overlay.h."""
 _UNFINISHED = re.compile(r"\.?locks?|.*\.(lock|incomplete|partial|tmp)|\.?tmp.*|__pycache__")
-_LEFT_IN_TMP = re.compile(r"tmp\w{8}|(pymp-|torchelastic_|torchinductor_|torch_|rankscope-).*")
+_LEFT_IN_TMP = re.compile(r"tmp\w{8}|(pymp|torch\w*|rankscope|nccl|ompi|mpich|ucx|psm\d?)[-_.].*")
+_MOST_LOCAL_BYTES = 256 << 20
 
 
 def _entries(folder: Path) -> Iterator[Path]:
@@ -90,35 +92,51 @@ def _make_plain(upper: Path, temporary: list[Path]) -> list[Path]:
         if stat.S_ISDIR(mode):
             with suppress(OSError):
                 path.rmdir()
-        elif not stat.S_ISREG(mode) or path.parent.name == "__pycache__":
+        elif (
+            mark.startswith(_MARK)
+            or not (stat.S_ISREG(mode) or mark)
+            or "__pycache__" in path.parts
+        ):
             path.unlink()
             if mark and mark != _GONE:
                 path.symlink_to(mark.removeprefix(_LINK).removeprefix(_MOVED))
     return sorted(deleted)
 
 
+def _keep(overlay: Overlay, folder: Path, completed: bool) -> Path:
+    """Tidy one upper tree. After a run that did not complete, a cache's entry may be half made."""
+    upper = folder / "files"
+    _keep_caches(upper, _caches(overlay) if completed else set())
+    if deleted := _make_plain(upper, [*map(Path, overlay.settings("temporary"))]):
+        with overlay.deletions.open("ab") as listing:
+            listing.write(b"".join(bytes(path) + b"\n" for path in deleted))
+    return upper
+
+
 def local_storage(overlay: Overlay, completed: bool) -> None:
+    """Much data there is a staged data set, which would only fill the campaign's folder."""
     for folder in map(Path, overlay.settings("own")):
-        if folder.parent != overlay.attempt:
-            _keep_caches(folder / "files", _caches(overlay) if completed else set())
-            remove(folder)
+        if folder == overlay.folder:
+            continue
+        with suppress(OSError):  # Nodes that share the folder may all be at it.
+            sizes = [path.lstat().st_size for path in _entries(_keep(overlay, folder, completed))]
+            if sizes and sum(sizes) <= _MOST_LOCAL_BYTES:
+                shutil.copytree(
+                    folder / "files", overlay.folder / "files", symlinks=True, dirs_exist_ok=True
+                )
+        remove(folder)
 
 
 def shared_storage(overlay: Overlay, completed: bool) -> None:
-    """After a run that did not complete, a cache's entry may be half written."""
-    folder = overlay.attempt / overlay.settings("name")[0]
-    _keep_caches(folder / "files", _caches(overlay) if completed else set())
-    deleted = _make_plain(folder / "files", [*map(Path, overlay.settings("temporary"))])
-    if deleted:
-        overlay.deletions.write_bytes(b"".join(bytes(path) + b"\n" for path in deleted))
-    if any((folder / "files").iterdir()):
-        (folder / "files").rename(overlay.kept)
-    remove(folder)
+    upper = _keep(overlay, overlay.folder, completed)
+    if any(upper.iterdir()):
+        upper.rename(overlay.kept)
+    remove(overlay.folder)
 
 
 def discard(overlay: Overlay) -> None:
     """Make room on a full disk, which the script's own saves may have filled."""
-    remove(overlay.attempt / overlay.settings("name")[0])
+    remove(overlay.folder)
 
 
 if __name__ == "__main__":

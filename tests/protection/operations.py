@@ -4,7 +4,7 @@
 """
 # pathlib would tidy the awkward paths.
 # ruff: noqa: PTH101, PTH102, PTH103, PTH104, PTH106, PTH108, PTH109, PTH115, PTH116
-# ruff: noqa: PTH112, PTH123, PTH208, PTH211
+# ruff: noqa: PTH100, PTH112, PTH123, PTH208, PTH211
 
 import ctypes
 import errno
@@ -112,6 +112,14 @@ def by_descriptor(path, action):
         os.close(fd)
 
 
+def while_renamed(path, other, action):
+    """`action` is given a way to rename the folder in which it works."""
+    old, new = os.path.abspath(path), os.path.abspath(other)
+    if os.path.lexists(new):
+        return "taken"
+    return action(lambda: os.rename(old, new))
+
+
 def tree(folder="."):
     found = {}
     for entry in os.scandir(folder):
@@ -158,6 +166,14 @@ def operations(path, other, text, dice):
         "utime": lambda: dated(path),
         "copy": lambda: shutil.copy2(path, other),
         "chdir": lambda: inside(path, lambda: (write("c", "a", text), sorted(os.listdir()))),
+        "rename from inside": lambda: while_renamed(
+            path, other, lambda move: inside(path, lambda: (move(), os.getcwd(), tree()))
+        ),
+        "rename while open": lambda: while_renamed(
+            path,
+            other,
+            lambda move: by_descriptor(path, lambda fd: (move(), sorted(os.listdir(fd)))),
+        ),
         "unlinkat": lambda: by_descriptor(path, lambda fd: os.unlink("a", dir_fd=fd)),
         "mv": lambda: dice.random() < 0.2 and program("mv", "-T", path, other),
         "rm": lambda: dice.random() < 0.2 and program("rm", "-r", path),

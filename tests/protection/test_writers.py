@@ -189,6 +189,7 @@ def test_local_storage_is_written_in_place_and_left_as_it_was(protected):
         protected.end()
         assert said == ["changed", str(name.stat().st_dev)]
         assert (name.read_text(), {*name.parent.glob(f"{name.name}*")}) == ("staged", before)
+        assert (protected.overlay.kept / name.relative_to("/")).read_text() == "changed\n"
         assert not any(map(os.path.exists, protected.overlay.settings("own")))
     finally:
         name.unlink()

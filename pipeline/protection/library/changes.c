@@ -10,7 +10,8 @@ static int may_write_in(const char *directory, const struct place *place) {
     if (!raw_access(directory, W_OK | X_OK) || (errno != EACCES && errno != EROFS)) return 0;
     int error = errno;
     bool is_ours = !raw_lstat(directory, &lower) && lower.st_uid == geteuid();
-    bool may_have_changed_mode = join(upper, place->folder, "/files", directory) && !raw_access(upper, F_OK);
+    bool may_have_changed_mode =
+        join(upper, place->folder, "/files", directory) && !raw_access(upper, F_OK);
     return error == EACCES && is_ours && may_have_changed_mode ? 0 : fail(error);
 }
 
@@ -80,9 +81,11 @@ static int open_to_write(struct node *node, int flags, mode_t mode) {
     if (flags & O_CREAT && node->must_be_directory) return fail(EISDIR);
     if (is_real(node) && !node->must_be_directory) return raw_open(node->actual, flags, mode);
     if (!exists(node))
-        return flags & O_CREAT ? create_node(node, new_file, &(struct opening){flags, mode}) : fail(ENOENT);
+        return flags & O_CREAT ? create_node(node, new_file, &(struct opening){flags, mode})
+                               : fail(ENOENT);
     if (flags & O_CREAT && flags & O_EXCL) return fail(EEXIST);
-    if (!is_directory(node) && (node->must_be_directory || flags & O_DIRECTORY)) return fail(ENOTDIR);
+    if (!is_directory(node) && (node->must_be_directory || flags & O_DIRECTORY))
+        return fail(ENOTDIR);
     if ((flags & O_TMPFILE) == O_TMPFILE && !is_real(node))
         return may_write_in(node->path, node->place) ?: own_directory(node, node->actual)
                                                       ?: raw_open(node->actual, flags, mode);
@@ -119,7 +122,9 @@ static int directory_in_place_of_gone(struct node *node, mode_t mode) {
     return raw_chmod(upper, made.st_mode & 07777);
 }
 
-static int new_directory(const char *at, const void *mode) { return raw_mkdir(at, *(const mode_t *)mode); }
+static int new_directory(const char *at, const void *mode) {
+    return raw_mkdir(at, *(const mode_t *)mode);
+}
 
 int make_directory(int dirfd, const char *path, mode_t mode) {
     struct node node;
@@ -202,8 +207,10 @@ static int check_rename(struct node *from, struct node *to, unsigned flags) {
     bool differ = strcmp(from->path, to->path);
     if (differ && is_within(to->path, from->path, strlen(from->path))) return fail(EINVAL);
     if (differ && is_within(from->path, to->path, strlen(to->path))) return fail(ENOTEMPTY);
-    if (!is_directory(from) && (from->must_be_directory || to->must_be_directory)) return fail(ENOTDIR);
-    if (exists(to) && from->status.st_ino == to->status.st_ino && from->status.st_dev == to->status.st_dev)
+    if (!is_directory(from) && (from->must_be_directory || to->must_be_directory))
+        return fail(ENOTDIR);
+    if (exists(to) && from->status.st_ino == to->status.st_ino &&
+        from->status.st_dev == to->status.st_dev)
         return 1;
     if (may_change_name(from) || may_change_name(to)) return -1;
     if (exists(to) && is_directory(from) != is_directory(to))
@@ -213,16 +220,37 @@ static int check_rename(struct node *from, struct node *to, unsigned flags) {
     return !is_real(from) && holds_a_place(from->path) ? fail(EXDEV) : 0;
 }
 
+/* Opens, under its new name, the real directory `fd` if a rename has taken it along. */
+static int reopened(int fd, const struct node *from, const struct node *to) {
+    path_t old, new;
+    size_t length = strlen(from->path);
+    if (path_of_descriptor(fd, old) || !is_within(old, from->path, length)) return -1;
+    if (!join(new, to->path, old + length, "")) return -1;
+    return open_at(AT_FDCWD, new, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+}
+
+static void follow_directory(const struct node *from, const struct node *to) {
+    struct entries entries;
+    int fresh = reopened(AT_FDCWD, from, to);
+    if (fresh >= 0) syscall(SYS_fchdir, fresh), note_move(), raw_close(fresh);
+    if (!open_entries(&entries, "/proc/self/fd")) return;
+    for (struct dirent64 *entry; (entry = next_entry(&entries));)
+        if ((fresh = reopened(descriptor_in(entry), from, to)) >= 0)
+            replace_descriptor(descriptor_in(entry), fresh);
+}
+
 /* A real file is not copied: its new name points to it. */
 static int move_node(struct node *from, struct node *to) {
     path_t source;
     if (is_real(from)) strcpy(source, from->path);
-    else if (make_parents(from, source) || (from->below && carry_lower(source, from->path))) return -1;
+    else if (make_parents(from, source) || (from->below && carry_lower(source, from->path)))
+        return -1;
     if (is_real(to) && make_plain(source)) return -1;
     if (!is_real(to) && S_ISDIR(to->below) && cover_lower(source, to->path)) return -1;
     if (install(source, to)) return -1;
     if (!is_real(from) && from->below) make_mark(MARK_GONE, "", source);
     if (S_ISDIR(from->below) || S_ISLNK(from->below)) note_touch();
+    if (!is_real(from) && S_ISDIR(from->below)) follow_directory(from, to);
     return 0;
 }
 
@@ -230,12 +258,15 @@ int rename_at(int from_fd, const char *old, int to_fd, const char *new, unsigned
     struct node from, to;
     if (look_up(&from, from_fd, old, TO_CHANGE) || look_up(&to, to_fd, new, TO_CHANGE)) return -1;
     bool is_plain = is_real(&from) && is_real(&to);
-    if (is_plain && flags) return syscall(SYS_renameat2, AT_FDCWD, from.path, AT_FDCWD, to.path, flags);
+    if (is_plain && flags)
+        return syscall(SYS_renameat2, AT_FDCWD, from.path, AT_FDCWD, to.path, flags);
     if (flags & ~NO_REPLACE) return fail(EINVAL); /* As on Lustre and NFS. */
     bool locks = !is_real(&to) && (to.below || to.state != ABSENT || flags);
     if (locks) hold(&to);
     int result = check_rename(&from, &to, flags);
-    result = result ? -(result < 0) : is_plain ? raw_rename(from.path, to.path) : move_node(&from, &to);
+    result = result     ? -(result < 0)
+             : is_plain ? raw_rename(from.path, to.path)
+                        : move_node(&from, &to);
     return locks ? release(&to, result) : result;
 }
 
@@ -251,7 +282,8 @@ int own_attributes(struct node *node, int dirfd, const char *path, int flags) {
     if (!path || (!*path && flags & AT_EMPTY_PATH)) {
         if (path_of_descriptor(dirfd, named)) return -1;
         if (syscall(SYS_newfstatat, dirfd, "", &opened, AT_EMPTY_PATH)) return -1;
-        if (*named != '/' || !opened.st_nlink || without_upper(named) != named || !place_of(named)->folder)
+        if (*named != '/' || !opened.st_nlink || without_upper(named) != named ||
+            !place_of(named)->folder)
             return snprintf(node->actual, PATH_MAX, dirfd < 0 ? "." : "/proc/self/fd/%d", dirfd), 0;
         if (!is_at(node, named, &opened) && !is_at(node, last_moved, &opened)) return 1;
     } else if (find(node, dirfd, path, TO_CHANGE | (flags & AT_SYMLINK_NOFOLLOW ? 0 : FOLLOW))) {

@@ -15,7 +15,8 @@ struct __attribute__((packed)) rule {
 bool can_fence(void) { return syscall(CREATE_RULESET, NULL, 0, ASK_VERSION) >= 2; }
 
 void fence(void) {
-    /* Not the right to truncate by path, which the kernel would look up at every open, also to read. */
+    /* Not the right to truncate by path, which the kernel would look up at every open, also to
+     * read. */
     uint64_t rights = WRITE_FILE | REMOVE_AND_MAKE | REFER;
     int rules = syscall(CREATE_RULESET, &rights, sizeof rights, 0);
     for (const char *open = NULL; (open = setting("open", open));) {

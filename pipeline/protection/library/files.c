@@ -5,17 +5,25 @@
 
 #define HERE AT_FDCWD
 
-#define MODE_AFTER(flags)                                                         \
-    ({  va_list rest;                                                             \
-        va_start(rest, flags);                                                    \
-        bool has_mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;      \
-        mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;                        \
-        va_end(rest);                                                             \
-        mode; })
+#define MODE_AFTER(flags)                                                    \
+    ({                                                                       \
+        va_list rest;                                                        \
+        va_start(rest, flags);                                               \
+        bool has_mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE; \
+        mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;                   \
+        va_end(rest);                                                        \
+        mode;                                                                \
+    })
 
-HOOK(int, open, const char *path, int flags, ...) { return open_at(HERE, path, flags, MODE_AFTER(flags)); }
-HOOK(int, openat, int fd, const char *path, int flags, ...) { return open_at(fd, path, flags, MODE_AFTER(flags)); }
-HOOK(int, creat, const char *path, mode_t mode) { return open_at(HERE, path, O_WRONLY | O_CREAT | O_TRUNC, mode); }
+HOOK(int, open, const char *path, int flags, ...) {
+    return open_at(HERE, path, flags, MODE_AFTER(flags));
+}
+HOOK(int, openat, int fd, const char *path, int flags, ...) {
+    return open_at(fd, path, flags, MODE_AFTER(flags));
+}
+HOOK(int, creat, const char *path, mode_t mode) {
+    return open_at(HERE, path, O_WRONLY | O_CREAT | O_TRUNC, mode);
+}
 ALIAS(open64, open);
 ALIAS(__open_2, open);
 ALIAS(__open64_2, open);
@@ -67,15 +75,21 @@ ALIAS(truncate64, truncate);
 HOOK(int, mkdir, const char *path, mode_t mode) { return make_directory(HERE, path, mode); }
 HOOK(int, mkdirat, int fd, const char *path, mode_t mode) { return make_directory(fd, path, mode); }
 HOOK(int, symlink, const char *target, const char *path) { return make_link(target, HERE, path); }
-HOOK(int, symlinkat, const char *target, int fd, const char *path) { return make_link(target, fd, path); }
-HOOK(int, link, const char *from, const char *to) { return make_hard_link(HERE, from, HERE, to, 0); }
+HOOK(int, symlinkat, const char *target, int fd, const char *path) {
+    return make_link(target, fd, path);
+}
+HOOK(int, link, const char *from, const char *to) {
+    return make_hard_link(HERE, from, HERE, to, 0);
+}
 HOOK(int, linkat, int from_fd, const char *from, int to_fd, const char *to, int flags) {
     return make_hard_link(from_fd, from, to_fd, to, flags);
 }
 HOOK(int, unlink, const char *path) { return remove_at(HERE, path, 0); }
 HOOK(int, unlinkat, int fd, const char *path, int flags) { return remove_at(fd, path, flags); }
 HOOK(int, rmdir, const char *path) { return remove_at(HERE, path, AT_REMOVEDIR); }
-HOOK(int, remove, const char *path) { return !hook_unlink(path) ? 0 : errno == EISDIR ? hook_rmdir(path) : -1; }
+HOOK(int, remove, const char *path) {
+    return !hook_unlink(path) ? 0 : errno == EISDIR ? hook_rmdir(path) : -1;
+}
 HOOK(int, rename, const char *from, const char *to) { return rename_at(HERE, from, HERE, to, 0); }
 HOOK(int, renameat, int from_fd, const char *from, int to_fd, const char *to) {
     return rename_at(from_fd, from, to_fd, to, 0);
@@ -92,9 +106,15 @@ static int new_special_file(const char *at, const void *argument) {
 HOOK(int, mknodat, int fd, const char *path, mode_t mode, dev_t device) {
     return create(fd, path, new_special_file, &(struct stat){.st_mode = mode, .st_rdev = device});
 }
-HOOK(int, mknod, const char *path, mode_t mode, dev_t device) { return hook_mknodat(HERE, path, mode, device); }
-HOOK(int, mkfifo, const char *path, mode_t mode) { return hook_mknodat(HERE, path, mode | S_IFIFO, 0); }
-HOOK(int, mkfifoat, int fd, const char *path, mode_t mode) { return hook_mknodat(fd, path, mode | S_IFIFO, 0); }
+HOOK(int, mknod, const char *path, mode_t mode, dev_t device) {
+    return hook_mknodat(HERE, path, mode, device);
+}
+HOOK(int, mkfifo, const char *path, mode_t mode) {
+    return hook_mknodat(HERE, path, mode | S_IFIFO, 0);
+}
+HOOK(int, mkfifoat, int fd, const char *path, mode_t mode) {
+    return hook_mknodat(fd, path, mode | S_IFIFO, 0);
+}
 HOOK(int, __xmknod, int version, const char *path, mode_t mode, dev_t *device) {
     return hook_mknodat(HERE, path, mode, *device);
 }

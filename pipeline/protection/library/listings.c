@@ -1,4 +1,5 @@
-/* Lists a directory that is in both layers. The real names keep their order, and new ones follow. */
+/* Lists a directory that is in both layers. The real names keep their order, and new ones follow.
+ */
 #include "overlay.h"
 #include <glob.h>
 #include <stddef.h>
@@ -35,7 +36,8 @@ static void append(struct listing *listing, const struct dirent64 *entry) {
 }
 
 static int by_name(const void *first, const void *second) {
-    return strcmp((*(struct dirent64 *const *)first)->d_name, (*(struct dirent64 *const *)second)->d_name);
+    return strcmp((*(struct dirent64 *const *)first)->d_name,
+                  (*(struct dirent64 *const *)second)->d_name);
 }
 
 /* An entry with inode 0 is not to be shown. */
@@ -45,8 +47,9 @@ static void list_upper(const struct node *directory, struct listing *listing) {
     if (!upper_path(directory, child.path) || !open_entries(&entries, child.path)) return;
     for (struct dirent64 *entry; (entry = next_entry(&entries));) {
         if (entry->d_type != DT_REG && !is_dots(entry->d_name)) {
-            bool is_there = join(child.path, directory->path[1] ? directory->path : "", "/", entry->d_name) &&
-                            !examine(&child, 0) && exists(&child);
+            bool is_there =
+                join(child.path, directory->path[1] ? directory->path : "", "/", entry->d_name) &&
+                !examine(&child, 0) && exists(&child);
             entry->d_ino = is_there ? child.status.st_ino : 0;
             entry->d_type = IFTODT(child.status.st_mode);
         }
@@ -61,7 +64,8 @@ static void list(const struct node *directory, struct listing *listing) {
     if (!is_real(directory)) list_upper(directory, &upper);
     if (S_ISDIR(directory->below) && open_entries(&entries, directory->path))
         for (struct dirent64 *entry; (entry = next_entry(&entries));) {
-            struct dirent64 **above = bsearch(&entry, upper.entries, upper.count, sizeof entry, by_name);
+            struct dirent64 **above =
+                bsearch(&entry, upper.entries, upper.count, sizeof entry, by_name);
             if (above) entry = *above;
             if (entry->d_ino && !is_hidden(entry->d_name)) append(listing, entry);
             entry->d_ino = 0;
@@ -111,7 +115,8 @@ HOOK(DIR *, opendir, const char *path) {
 
 HOOK(struct dirent64 *, readdir, DIR *stream) {
     struct listing *listing = listing_of(stream);
-    if (listing != &unchanged) return listing->at < listing->count ? listing->entries[listing->at++] : NULL;
+    if (listing != &unchanged)
+        return listing->at < listing->count ? listing->entries[listing->at++] : NULL;
     struct dirent64 *entry = NEXT(readdir)(stream);
     return entry && is_hidden(entry->d_name) ? NEXT(readdir)(stream) : entry;
 }
@@ -119,7 +124,9 @@ ALIAS(readdir64, readdir);
 
 HOOK(int, readdir_r, DIR *stream, struct dirent64 *copy, struct dirent64 **result) {
     struct dirent64 *entry = hook_readdir(stream);
-    *result = entry ? memcpy(copy, entry, offsetof(struct dirent64, d_name) + strlen(entry->d_name) + 1) : NULL;
+    *result =
+        entry ? memcpy(copy, entry, offsetof(struct dirent64, d_name) + strlen(entry->d_name) + 1)
+              : NULL;
     return 0;
 }
 ALIAS(readdir64_r, readdir_r);
@@ -147,8 +154,8 @@ HOOK(int, closedir, DIR *stream) {
 
 /* libc's scandir and glob read directories past the hooks. */
 
-HOOK(int, scandir, const char *path, struct dirent64 ***names, int (*wants)(const struct dirent64 *),
-     int (*compare)(const void *, const void *)) {
+HOOK(int, scandir, const char *path, struct dirent64 ***names,
+     int (*wants)(const struct dirent64 *), int (*compare)(const void *, const void *)) {
     struct listing found = {0};
     DIR *stream = hook_opendir(path);
     if (!stream) return -1;

@@ -21,7 +21,8 @@ uint64_t hash_of(const char *text, size_t length) {
     for (size_t at = 0; at < length; at += 8) {
         uint64_t word = 0;
         if (length - at >= 8) memcpy(&word, text + at, 8);
-        else for (size_t last = at; last < length; last++) word = word << 8 | (uint8_t)text[last];
+        else
+            for (size_t last = at; last < length; last++) word = word << 8 | (uint8_t)text[last];
         hash = mixed(mixed(hash ^ word));
     }
     return hash | 1ull << 63;
@@ -86,7 +87,8 @@ static bool is_there(char *upper, struct stat *status) {
     if (is_on_nfs()) {
         path_t parent;
         char *slash = strrchr(strcpy(parent, upper), '/');
-        while (slash > parent && (*slash = 0, !ask_server(AT_FDCWD, parent))) slash = strrchr(parent, '/');
+        while (slash > parent && (*slash = 0, !ask_server(AT_FDCWD, parent)))
+            slash = strrchr(parent, '/');
     }
     return !raw_lstat(upper, status);
 }
@@ -95,7 +97,8 @@ static bool is_there(char *upper, struct stat *status) {
 int examine(struct node *node, int how) {
     node->place = place_of(node->path);
     node->is_shared_copy = false;
-    bool in_upper = !is_real(node) && upper_path(node, node->actual) && is_there(node->actual, &node->status);
+    bool in_upper =
+        !is_real(node) && upper_path(node, node->actual) && is_there(node->actual, &node->status);
     if (!in_upper && !is_real(node) && errno != ENOENT && errno != ENAMETOOLONG) return -1;
     if (!in_upper) strcpy(node->actual, node->path);
     if (!in_upper && node->has_lower_parent && how & UNEXAMINED) {
@@ -184,7 +187,8 @@ restart:;
         }
         if (examine(node, is_last && !*at && !node->ends_in_dot ? how : 0)) return -1;
         /* In a real place a link may change unannounced. */
-        node->is_untouched &= !is_real(node) && (node->state == LOWER || (is_directory(node) && S_ISDIR(node->below)));
+        node->is_untouched &= !is_real(node) && (node->state == LOWER ||
+                                                 (is_directory(node) && S_ISDIR(node->below)));
         if (S_ISDIR(node->below)) {
             lower_length = length;
             if (!is_real(node)) remember(node->path, length);
@@ -225,7 +229,8 @@ int look_up(struct node *node, int dirfd, const char *path, int how) {
     if (!result) errno = before;
     struct stat start;
     bool is_missing = result || !exists(node);
-    if (is_missing && *path != '/' && dirfd >= 0 && !syscall(SYS_fstat, dirfd, &start) && !S_ISDIR(start.st_mode))
+    if (is_missing && *path != '/' && dirfd >= 0 && !syscall(SYS_fstat, dirfd, &start) &&
+        !S_ISDIR(start.st_mode))
         return fail(ENOTDIR);
     return result;
 }

@@ -32,8 +32,11 @@ _Static_assert(sizeof(long) == 8, "struct stat must be the kernel's");
     extern __typeof__(hook_##name) hook_##other __asm__(#other) \
         __attribute__((alias(#name), visibility("default")))
 /* libc's own version of a hooked function. */
-#define NEXT(name) \
-    ({ static void *next; (__typeof__(&hook_##name))(next ?: (next = next_symbol(#name))); })
+#define NEXT(name)                                                       \
+    ({                                                                   \
+        static void *next;                                               \
+        (__typeof__(&hook_##name))(next ?: (next = next_symbol(#name))); \
+    })
 void *next_symbol(const char *name);
 
 /* Every symbolic link in an upper tree starts with MARK. The kernel cannot follow it, so a path
@@ -90,18 +93,18 @@ struct node {
     const struct place *place;
     enum state state;
     struct stat status;
-    mode_t below;         /* The type of the real file at `path`, or 0. */
+    mode_t below;          /* The type of the real file at `path`, or 0. */
     bool has_lower_parent; /* Only then can there be such a file. */
     bool is_shared_copy;   /* The real file has several names, and was copied under another. */
     bool must_be_directory;
     bool ends_in_dot;
-    bool is_untouched;     /* No link on the way is the run's, or leads through its directories. */
+    bool is_untouched; /* No link on the way is the run's, or leads through its directories. */
 };
 
 enum {
     FOLLOW = 1,
-    TO_CHANGE = 2,    /* Check every directory on the way, also those seen before. */
-    UNEXAMINED = 4,   /* Without an upper entry, take the last name for a real file. */
+    TO_CHANGE = 2,  /* Check every directory on the way, also those seen before. */
+    UNEXAMINED = 4, /* Without an upper entry, take the last name for a real file. */
 };
 
 int look_up(struct node *node, int dirfd, const char *path, int how);
@@ -132,6 +135,8 @@ struct entries {
     _Alignas(8) char buffer[2048];
 };
 
+int descriptor_in(const struct dirent64 *entry); /* One of /proc/self/fd. */
+void replace_descriptor(int fd, int fresh);
 bool open_entries(struct entries *entries, const char *directory);
 struct dirent64 *next_entry(struct entries *entries); /* Closes after the last. */
 uint64_t random_number(void);

@@ -27,7 +27,8 @@ __attribute__((constructor(101))) static void load(void) {
     end = text + size;
     strcpy(file, name);
     for (const char *variable = NULL, *root; (variable = setting("real_variable", variable));)
-        if ((root = getenv(variable)) && *root == '/' && root[1]) *last_place++ = (struct place){root, strlen(root), NULL};
+        if ((root = getenv(variable)) && *root == '/' && root[1])
+            *last_place++ = (struct place){root, strlen(root), NULL};
     /* The longest root comes first, and "" last. */
     const char *root = NULL, *folder = NULL;
     while (last_place < places + MOST_PLACES && (root = setting("root", root))) {
@@ -59,7 +60,8 @@ const char *settings_file(void) {
 const struct place *place_of(const char *path) {
     load();
     const struct place *place = places;
-    while (place->length && (path[1] != place->root[1] || !is_within(path, place->root, place->length)))
+    while (place->length &&
+           (path[1] != place->root[1] || !is_within(path, place->root, place->length)))
         place++;
     return place;
 }
@@ -73,7 +75,8 @@ bool holds_a_place(const char *path) {
 bool is_parent_of_a_place(const char *path) {
     size_t length = path[1] ? strlen(path) : 0;
     for (const struct place *place = places; place < last_place; place++)
-        if (place->length > length && is_within(place->root, path, length) && !strchr(place->root + length + 1, '/'))
+        if (place->length > length && is_within(place->root, path, length) &&
+            !strchr(place->root + length + 1, '/'))
             return true;
     return false;
 }
@@ -83,7 +86,8 @@ const char *without_upper(const char *path) {
     load();
     for (const struct place *place = places; place < last_place; place++) {
         size_t length = place->folder ? strlen(place->folder) : 0;
-        if (length && !strncmp(path, place->folder, length) && is_within(path + length, "/files", 6))
+        if (length && !strncmp(path, place->folder, length) &&
+            is_within(path + length, "/files", 6))
             return path[length + 6] ? path + length + 6 : "/";
     }
     return path;

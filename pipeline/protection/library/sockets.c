@@ -37,7 +37,8 @@ static int new_socket(const char *at, const void *socket) {
     *name++ = 0;
     int fd = raw_open(*parent ? parent : "/", O_PATH | O_CLOEXEC, 0);
     if (fd < 0) return -1;
-    size_t length = snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", fd, name);
+    size_t length =
+        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", fd, name);
     int result = length < sizeof address.sun_path
                      ? syscall(SYS_bind, *(const int *)socket, &address, sizeof address)
                      : fail(ENAMETOOLONG);
@@ -48,8 +49,10 @@ static int new_socket(const char *at, const void *socket) {
 HOOK(int, bind, int socket, const struct sockaddr_un *address, socklen_t size) {
     char path[sizeof *address];
     if (!path_in(address, size, path)) return NEXT(bind)(socket, address, size);
-    if (create(AT_FDCWD, path, new_socket, &socket)) return fail(errno == EEXIST ? EADDRINUSE : errno);
-    struct binding *binding = &bindings[__atomic_fetch_add(&bound, 1, __ATOMIC_RELAXED) % MOST_NAMES];
+    if (create(AT_FDCWD, path, new_socket, &socket))
+        return fail(errno == EEXIST ? EADDRINUSE : errno);
+    struct binding *binding =
+        &bindings[__atomic_fetch_add(&bound, 1, __ATOMIC_RELAXED) % MOST_NAMES];
     *binding = (struct binding){identity(socket), {0}};
     memcpy(&binding->address, address, size);
     return 0;
@@ -60,7 +63,8 @@ HOOK(int, getsockname, int socket, struct sockaddr_un *address, socklen_t *size)
     for (struct binding *binding = bindings; wanted && binding < bindings + MOST_NAMES; binding++) {
         if (binding->socket != wanted) continue;
         const char *path = binding->address.sun_path;
-        socklen_t length = offsetof(struct sockaddr_un, sun_path) + strnlen(path, sizeof address->sun_path - 1) + 1;
+        socklen_t length = offsetof(struct sockaddr_un, sun_path) +
+                           strnlen(path, sizeof address->sun_path - 1) + 1;
         memcpy(address, &binding->address, length < *size ? length : *size);
         *size = length;
         return 0;

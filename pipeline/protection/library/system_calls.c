@@ -7,10 +7,10 @@
 /* None of our calls has a sixth argument. By this one, watcher.py lets them pass unasked. */
 #define OWN_CALL 0x72616e6b
 
-#define READ_ARGUMENTS                                     \
-    long a[6];                                             \
-    va_list rest;                                          \
-    va_start(rest, number);                                \
+#define READ_ARGUMENTS                                         \
+    long a[6];                                                 \
+    va_list rest;                                              \
+    va_start(rest, number);                                    \
     for (int at = 0; at < 6; at++) a[at] = va_arg(rest, long); \
     va_end(rest)
 
@@ -19,13 +19,18 @@ static inline long enter_kernel(long number, const long a[6]) {
 #if defined(__x86_64__)
     register long r10 __asm__("r10") = a[3], r8 __asm__("r8") = a[4], r9 __asm__("r9") = a[5];
     long result;
-    __asm__ volatile("syscall" : "=a"(result)
+    __asm__ volatile("syscall"
+                     : "=a"(result)
                      : "a"(number), "D"(a[0]), "S"(a[1]), "d"(a[2]), "r"(r10), "r"(r8), "r"(r9)
                      : "rcx", "r11", "memory");
 #elif defined(__aarch64__)
     register long x8 __asm__("x8") = number, x0 __asm__("x0") = a[0], x1 __asm__("x1") = a[1],
-        x2 __asm__("x2") = a[2], x3 __asm__("x3") = a[3], x4 __asm__("x4") = a[4], x5 __asm__("x5") = a[5];
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+                     x2 __asm__("x2") = a[2], x3 __asm__("x3") = a[3], x4 __asm__("x4") = a[4],
+                     x5 __asm__("x5") = a[5];
+    __asm__ volatile("svc 0"
+                     : "+r"(x0)
+                     : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                     : "memory");
     long result = x0;
 #else
 #error "only x86-64 and AArch64 are supported"

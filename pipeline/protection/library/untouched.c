@@ -7,7 +7,7 @@
 #include "overlay.h"
 #include <time.h>
 
-#define FIRST_SPARE_DESCRIPTOR 200
+#define FIRST_SPARE_DESCRIPTOR 617 /* Shell scripts like round numbers for their own. */
 #define FRESH_NS 2000000
 #define HAS_SHARED_COPIES S_IXUSR
 
@@ -40,7 +40,8 @@ int working_directory(path_t path) {
     long size = syscall(SYS_getcwd, path, PATH_MAX);
     if (size < 0) return -1;
     /* Only a directory of the lower layer cannot be renamed under us. */
-    if (size <= (long)sizeof here.path && *path == '/' && place_of(path)->folder && owner == getpid())
+    if (size <= (long)sizeof here.path && *path == '/' && place_of(path)->folder &&
+        owner == getpid())
         strcpy(here.path, path), here.moves = now;
     return 0;
 }
@@ -76,7 +77,8 @@ static bool is_due(void) {
     return now_ns - asked_ns > FRESH_NS && (asked_ns = now_ns);
 }
 
-/* 0 if no shortcut may be taken. The program may have closed the descriptor, and used its number again. */
+/* 0 if no shortcut may be taken. The program may have closed the descriptor, and used its number
+ * again. */
 static uint64_t generation(bool insists) {
     struct stat status;
     if (is_on_nfs() && (insists || is_due())) ask_server(counter, "");

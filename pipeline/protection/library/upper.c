@@ -21,7 +21,8 @@ bool open_entries(struct entries *entries, const char *directory) {
 struct dirent64 *next_entry(struct entries *entries) {
     if (entries->at == entries->size) {
         entries->at = 0;
-        entries->size = syscall(SYS_getdents64, entries->fd, entries->buffer, sizeof entries->buffer);
+        entries->size =
+            syscall(SYS_getdents64, entries->fd, entries->buffer, sizeof entries->buffer);
         if (entries->size <= 0) return raw_close(entries->fd), NULL;
     }
     struct dirent64 *entry = (void *)(entries->buffer + entries->at);
@@ -53,7 +54,8 @@ void new_draft(const struct node *node, path_t draft) {
 
 /* Not by its device, whose number differs from node to node. */
 void shared_copy_path(const struct node *node, path_t copy) {
-    long identity[] = {node->status.st_ino, node->status.st_ctim.tv_sec, node->status.st_ctim.tv_nsec};
+    long identity[] = {node->status.st_ino, node->status.st_ctim.tv_sec,
+                       node->status.st_ctim.tv_nsec};
     work_path(node, "copy", hash_of((char *)identity, sizeof identity), copy);
 }
 
@@ -114,7 +116,8 @@ static int mirror(const char *folder, char *upper) {
 }
 
 static void upper_path_or_refuse(const struct node *node, path_t upper) {
-    if (!upper_path(node, upper)) refuse(node->path, "is too long a path to divert. Choose a shorter --out.");
+    if (!upper_path(node, upper))
+        refuse(node->path, "is too long a path to divert. Choose a shorter --out.");
 }
 
 int own_directory(const struct node *node, path_t upper) {
@@ -139,7 +142,7 @@ int make_mark(const char *mark, const char *target, const char *at) {
 /* Holes stay holes: an LMDB file may be a terabyte of them. `lock` is kept fresh meanwhile. */
 static int copy_content(int from, int to, off_t size, const char *lock) {
     if (!ioctl(to, CLONE_FILE, from)) return 0;
-    for (off_t at = 0, hole; at < size; ) {
+    for (off_t at = 0, hole; at < size;) {
         if ((at = lseek(from, at, SEEK_DATA)) < 0) {
             if (errno != ENXIO) return -1;
             break;
@@ -156,7 +159,8 @@ static int copy_content(int from, int to, off_t size, const char *lock) {
 static int copy_file(const char *source, const char *copy, bool with_content, const char *lock) {
     struct stat status;
     if (raw_lstat(source, &status)) return -1;
-    int to = raw_open(copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), result = to < 0 ? -1 : 0;
+    int to = raw_open(copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+        result = to < 0 ? -1 : 0;
     if (!result && with_content) {
         int from = raw_open(source, O_RDONLY | O_CLOEXEC, 0);
         result = from < 0 ? -1 : copy_content(from, to, status.st_size, lock);
@@ -199,21 +203,30 @@ int install(const char *draft, const struct node *node) {
     return result;
 }
 
+int descriptor_in(const struct dirent64 *entry) {
+    int fd = 0;
+    for (const char *digit = entry->d_name; *digit >= '0'; digit++) fd = fd * 10 + *digit - '0';
+    return fd;
+}
+
+void replace_descriptor(int fd, int fresh) {
+    dup3(fresh, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+    raw_close(fresh);
+}
+
 /* What this process has open for reading must show its later writes. */
 static void reopen_descriptors(const struct stat *original, const char *copy) {
     struct entries entries;
     struct stat status;
     if (!open_entries(&entries, "/proc/self/fd")) return;
     for (struct dirent64 *entry; (entry = next_entry(&entries));) {
-        int fd = 0;
-        for (const char *digit = entry->d_name; *digit >= '0'; digit++) fd = fd * 10 + *digit - '0';
+        int fd = descriptor_in(entry);
         if (syscall(SYS_fstat, fd, &status) || status.st_ino != original->st_ino ||
             status.st_dev != original->st_dev)
             continue;
         int fresh = raw_open(copy, (fcntl(fd, F_GETFL) & ~O_ACCMODE) | O_CLOEXEC, 0);
         lseek(fresh, lseek(fd, 0, SEEK_CUR), SEEK_SET);
-        dup3(fresh, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
-        raw_close(fresh);
+        replace_descriptor(fd, fresh);
     }
 }
 
@@ -237,8 +250,9 @@ int own_file(struct node *node, bool with_content) {
     } else if (S_ISREG(original.st_mode)) {
         if (with_content && original.st_blocks * 512 > LARGEST_COPY) {
             release(node, 0);
-            refuse(node->path, "was opened to be changed in place, and is too large to copy. Open it "
-                               "read-only, or let the runs change it with --writable.");
+            refuse(node->path,
+                   "was opened to be changed in place, and is too large to copy. Open it "
+                   "read-only, or let the runs change it with --writable.");
         }
         lock_path(node, text);
         result = copy_file(node->actual, draft, with_content, text);
@@ -257,14 +271,16 @@ int own_file(struct node *node, bool with_content) {
 }
 
 /* Calls `visit` with both paths extended by each name in the directory `listed`. */
-static int for_each_name(const char *listed, path_t upper, path_t lower, int visit(path_t, path_t)) {
+static int for_each_name(const char *listed, path_t upper, path_t lower,
+                         int visit(path_t, path_t)) {
     struct entries entries;
     if (!open_entries(&entries, listed)) return -1;
     size_t upper_length = strlen(upper), lower_length = strlen(lower);
     int result = 0;
     for (struct dirent64 *entry; (entry = next_entry(&entries));) {
         if (result || is_dots(entry->d_name)) continue;
-        bool fits = join(upper, upper, "/", entry->d_name) && join(lower, lower, "/", entry->d_name);
+        bool fits =
+            join(upper, upper, "/", entry->d_name) && join(lower, lower, "/", entry->d_name);
         result = fits ? visit(upper, lower) : -1;
         upper[upper_length] = lower[lower_length] = 0;
     }
@@ -306,7 +322,8 @@ __attribute__((noinline)) static int make_mark_plain(const char *upper) {
     if (raw_readlink(upper, text) < 0 || !starts_with(text, MARK)) return 0;
     if (raw_unlink(upper, 0)) return -1;
     if (starts_with(text, MARK_LINK)) return make_mark("", text + strlen(MARK_LINK), upper);
-    return starts_with(text, MARK_MOVED) ? copy_file(text + strlen(MARK_MOVED), upper, true, NULL) : 0;
+    return starts_with(text, MARK_MOVED) ? copy_file(text + strlen(MARK_MOVED), upper, true, NULL)
+                                         : 0;
 }
 
 static int make_entry_plain(path_t upper, path_t unused) {
