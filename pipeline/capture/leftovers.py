@@ -32,7 +32,7 @@ _handlers: list[tuple[int, functools.partial[Any]]] = []
 
 def watch_exit_handlers() -> None:
     """Python cannot list them."""
-    register = atexit.register
+    register: Any = atexit.register
 
     @functools.wraps(register)
     def wrapper(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -225,7 +224,11 @@ class Rank:
             self.note("This rank learnt of the profiled window too late to trace it.")
         if window.disturbed:
             self.note(_RIVAL)
-        release = partial(busy.unlink, missing_ok=True) if is_ours else lambda: None
+
+        def release() -> None:
+            if is_ours:
+                busy.unlink(missing_ok=True)
+
         if self._settings.stop:
             if may_stop:
                 self._stop_together(window.agreement, release)

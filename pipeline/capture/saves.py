@@ -49,7 +49,8 @@ _WAITING_MODULES = (
 _SAVING_CODE = re.compile(r"save|dump|checkpoint|ckpt|rename|copyfile|copytree", re.IGNORECASE)
 _SAVING_COMMAND = re.compile(r"\b(cp|mv|rsync|tar)\s")
 _LOG = re.compile(
-    r"\.(log|txt|[ct]sv|jsonl|out|err|lock|pid|wandb|db|sqlite3?)\b|^/(dev|memfd)|\(deleted\)$"
+    r"\.(log|txt|[ct]sv|jsonl|out|err|lock|pid|wandb|db|sqlite3?)\b[^/]*$"
+    r"|^/(dev|memfd)|\(deleted\)$"
 )
 
 

@@ -212,7 +212,7 @@ class Trials:
         if model._compiled_call_impl is not None:
             return False
         model.compile(mode=self._changes["compile"])
-        compiled = model._compiled_call_impl
+        compiled: Any = model._compiled_call_impl
 
         # torch.jit.trace refuses compiled code, and the script may export its model as it trains.
         def call(*args: Any, **kwargs: Any) -> Any:
