@@ -6,6 +6,7 @@ They read private parts of these libraries. One that has changed costs its fact,
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -47,11 +48,11 @@ class ExchangeHooks:
         """`wrap` makes a function hand its arguments and keywords to a note, once it returns."""
         self._torch, self._exchanges, self._wrap = torch, exchanges, wrap
         self._texts: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._watches_horovod = False
         self._unseen: dict[int, int] = {}
         """The collectives so far of each group that no wrapper has met in this call of a model."""
 
     def install(self) -> None:
-        after_import({"horovod.torch.mpi_ops": self._horovod_imported})
         if not self._torch.distributed.is_available():
             return
         for op, (position, names) in _GROUP_METHODS.items():
@@ -73,6 +74,7 @@ class ExchangeHooks:
                 self._exchanges.input = tuple(data.shape)
                 if hasattr(data, "device_mesh"):
                     self._exchanges.state("global_input", _ranks_of(data.device_mesh))
+            self._watch_horovod()
             self._unseen = {id(group): count for group, count in self._collective_counts()}
 
     def model_returned(self) -> None:
@@ -102,9 +104,12 @@ class ExchangeHooks:
         for op, (position, names) in _FUNCTIONAL.items():
             self._watch(module, names, functools.partial(self._functional_called, op, position))
 
-    def _horovod_imported(self, module: Any) -> None:
-        for op, names in _HOROVOD.items():
-            self._watch(module, names, functools.partial(self._horovod_called, op))
+    def _watch_horovod(self) -> None:
+        """Not at the import of torch, which may be in the middle of Horovod's own."""
+        if not self._watches_horovod and (module := sys.modules.get("horovod.torch.mpi_ops")):
+            self._watches_horovod = True
+            for op, names in _HOROVOD.items():
+                self._watch(module, names, functools.partial(self._horovod_called, op))
 
     def _styles_imported(self, module: Any) -> None:
         for name in _STYLES:

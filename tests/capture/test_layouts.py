@@ -1,6 +1,8 @@
 """A sample counts once, however four real ranks share the work on batches of 8."""
 
 import json
+import sys
+from importlib.util import find_spec
 
 import msgspec
 import pytest
@@ -81,3 +83,11 @@ def test_where_the_exchanges_allow_two_readings_there_is_no_count(seen, layout, 
     samples, doubt = seen(layout)
     assert samples is None
     assert reason in doubt
+
+
+@pytest.mark.skipif(not find_spec("horovod"), reason="needs horovod: run tools/install-horovod")
+def test_a_model_that_is_split_through_horovod_shares_its_samples(capture):
+    launcher = ["mpiexec", "-n", "2", sys.executable]
+    job = capture("horovod_split_model.py", launcher=launcher, profiler="none")
+    facts = {rank: msgspec.convert(job.record(rank)["context"], Facts) for rank in range(2)}
+    assert sharing_of(facts, 2).replicas == {0: 0, 1: 0}
