@@ -26,7 +26,8 @@ from rankscope._analysis.advice.checks import (
 )
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.rulebook import CAUSES, filled
-from rankscope._analysis.tables.frames import TEXT, frame, has_trace, is_measured, once_per_store
+from rankscope._analysis.model.main_run import main_repeats
+from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
 from rankscope._pipeline.store.reader import Run, Store
@@ -96,7 +97,7 @@ def examinations(store: Store, engine: Engine) -> list[Examination]:
     for run in store.runs:
         configs[run.info.config].append(run)
     return [
-        _agreed([examine(store, engine, run) for run in _most_telling(runs)])
+        _agreed([examine(store, engine, run) for run in main_repeats(runs)[:_MOST_REPEATS]])
         for runs in configs.values()
     ]
 
@@ -110,22 +111,6 @@ def examine(store: Store, engine: Engine, run: Run) -> Examination:
             elif case.counts(answer):
                 case.found[:] = [*(s for s in case.found if s is not answer.explains), answer]
     return Examination(run, _ranked([_worded(case, s) for s in case.found]), unchecked)
-
-
-def _most_telling(runs: list[Run]) -> list[Run]:
-    """The repeats at the largest size that has a trace, since scaling is hardest there."""
-
-    def worth(run: Run) -> tuple[bool | int, ...]:
-        info = run.info
-        is_traced = has_trace(run) and info.profiler in ("torch", "nsys")
-        whole = info.state == "completed"
-        size = (info.ranks or 0, info.nodes or 0)
-        profiler = (info.profiler == "torch", info.profiler == "none")
-        return is_measured(run), is_traced, whole, *size, *profiler
-
-    worths = [worth(run) for run in runs]
-    best = max(worths)
-    return [run for run, own in zip(runs, worths, strict=True) if own == best][:_MOST_REPEATS]
 
 
 def _agreed(repeats: list[Examination]) -> Examination:

@@ -14,13 +14,19 @@ from rankscope._analysis.advice.findings import examinations
 from rankscope._analysis.advice.rulebook import CAUSES, built_in
 from rankscope._analysis.centre import summary, workload
 from rankscope._analysis.centre.summary import Finding, Ratio, Size, Study, Trial
+from rankscope._analysis.model.main_run import main_run
 from rankscope._analysis.tables.frames import has_device_work, has_trace, is_measured
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.reader import Run, Store, TableName
 
 _SAME_WITHIN = 0.05
+_FINGERPRINT: dict[TableName, str] = {
+    "timings": "duration_ns",
+    "steps": "start_ns",
+    "ranks": "events",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
     measured = {(row["ranks"], row["nodes"]): row for row in own}
     shapes = sorted(set(map(_shape, runs)))
     rows = [measured.get(shape, {}) for shape in shapes]
-    telling = max(runs, key=lambda r: (has_trace(r), r.info.profiler == "torch", _shape(r)))
+    telling = main_run(runs)
     kind, framework = workload.kind_and_framework(telling)
     study = Study(
         workload=kind,
@@ -99,7 +105,7 @@ def _size(
 def _run(run: Run, step_us: float | None) -> summary.Run:
     info = run.info
     digest = hashlib.sha256(msgspec.json.encode([info.cluster, info.job_id, info.wall_s]))
-    for table, column in (("timings", "duration_ns"), ("steps", "start_ns"), ("ranks", "events")):
+    for table, column in _FINGERPRINT.items():
         digest.update(run.table(table)[column].tobytes())
     return summary.Run(
         id=digest.hexdigest()[:16],

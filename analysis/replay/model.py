@@ -12,7 +12,7 @@ from rankscope._analysis.replay.changes import Change
 from rankscope._analysis.replay.graph import HOST_LANE, Graph
 from rankscope._analysis.replay.one_rank import rank_graph
 from rankscope._analysis.replay.program import UNRECORDED
-from rankscope._analysis.replay.sample import choose
+from rankscope._analysis.replay.sample import select_replay_sample
 from rankscope._analysis.replay.simulate import Scenario
 from rankscope._analysis.tables.arrivals import arrivals
 from rankscope._analysis.tables.frames import once_per_run
@@ -24,7 +24,6 @@ from rankscope._pipeline.store.schema import NONE
 MOST_ERROR = 0.1
 """A graph that misses the measured step by more lacks dependencies, and predicts nothing."""
 
-_EVENTS_IN_A_STORE, _EVENTS_IN_A_RUN = 1_600_000, (50_000, 400_000)
 _MOST_UNLINKED, _MOST_LOST, _MOST_DOUBTFUL = 0.5, 0.02, 0.02
 # What recording one event can plausibly cost, and how much of a piece that can be.
 _MOST_OVERHEAD_NS, _MOST_OVERHEAD_SHARE = 10_000, 0.7
@@ -156,9 +155,8 @@ def sound_model(store: Store, run: Run) -> Model | None:
 @once_per_run
 def model_of(store: Store, run: Run) -> Model | str:
     """Or, as a clause, why there is none."""
-    most_events = int(np.clip(_EVENTS_IN_A_STORE / len(store.runs), *_EVENTS_IN_A_RUN))
     calls = arrivals(run)
-    sample = choose(run, calls, most_events)
+    sample = select_replay_sample(run, calls)
     if isinstance(sample, str):
         return sample
     parts = [rank_graph(job) for job in sample.jobs]

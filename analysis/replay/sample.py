@@ -15,6 +15,7 @@ from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, C
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
 MOST_STEPS, FEWEST_STEPS = 20, 3
+MOST_EVENTS = 400_000
 MOST_EVENTS_IN_A_STEP = 500_000
 _MOST_EVENTS_OF_A_RANK = 150_000
 _STALL = 2
@@ -27,8 +28,8 @@ class Sample:
     notes: list[str]
 
 
-def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
-    """Or why there is nothing to replay."""
+def select_replay_sample(run: Run, calls: pd.DataFrame) -> Sample | str:
+    """Select ranks and steps within the budget of events, or say why nothing can be replayed."""
     table, marks = pd.DataFrame(run.table("ranks")), pd.DataFrame(run.table("steps"))
     table = table[table["events"] > 0].set_index("rank")
     ranks = {rank.number: rank for rank in run.ranks() if rank.number in table.index}
@@ -48,7 +49,7 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
     steps = _common_steps(marks[~marks["step"].isin(stalls)]) if len(marks) else []
     if len(marks) and not steps:
         traced, steps = traced[:1], _common_steps(marks[marks["rank"] == traced[0]])
-    affordable = most_events / per_step
+    affordable = MOST_EVENTS / per_step
     fewest_steps = int(np.clip(len(steps), 1, FEWEST_STEPS))
     rank_count = int(np.clip(affordable / fewest_steps, FEWEST_RANKS, MOST_RANKS))
     rank_count = min(rank_count, max(int(2 * MOST_EVENTS_IN_A_STEP / per_step), 1))
@@ -74,8 +75,8 @@ def choose(run: Run, calls: pd.DataFrame, most_events: int) -> Sample | str:
         jobs = [Job(ranks[rank], _whole(ranks[rank])) for rank in chosen]
         jobs = [job for job in jobs if job.marks["end_ns"][0] > job.marks["start_ns"][0]]
         return Sample(jobs, notes) if jobs else "the trace covers no time"
-    # The first step of a window bears the profiler's start.
-    steps = steps[1 : 1 + step_count] if len(steps) > step_count else steps
+    if len(steps) > step_count:  # The first step of a window bears the profiler's start.
+        steps = _typical_series(marks, steps[1:], step_count)
     if len(steps) < (profiled := marks["step"].nunique()):
         notes.append(f"Replayed {len(steps)} of {counted(profiled, 'profiled step')}.")
     marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]
@@ -114,6 +115,14 @@ def _common_steps(marks: pd.DataFrame) -> list[int]:
     joined = by_step.all()[by_step.size() == marks["rank"].nunique()]
     series = (~joined | (joined.index.to_series().diff() != 1)).cumsum()
     return series.index[series == series.mode()[0]].tolist() if len(series) else []
+
+
+def _typical_series(marks: pd.DataFrame, steps: list[int], count: int) -> list[int]:
+    """The `count` successive steps whose mean length is nearest to that of all `steps`."""
+    length_ns = (marks["end_ns"] - marks["start_ns"]).groupby(marks["step"]).mean().loc[steps]
+    means_ns = np.lib.stride_tricks.sliding_window_view(length_ns.to_numpy(), count).mean(axis=1)
+    first = int(np.abs(means_ns - length_ns.mean()).argmin())
+    return steps[first : first + count]
 
 
 def _telling_ranks(traced: list[int], calls: pd.DataFrame, count: int) -> list[int]:

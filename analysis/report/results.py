@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.model.main_run import main_run
 from rankscope._analysis.report.page import Block, Panel
 from rankscope._analysis.tables.steps import PARTS
 from rankscope._base import progress
@@ -29,23 +30,21 @@ class Results:
 
     @cached_property
     def traced(self) -> pd.DataFrame:
-        """One row of `runs` for each configuration and size: a completed one if there is any."""
+        """One row of `runs` for each configuration and size that has a trace: its main run."""
         runs = self.tables["runs"]
         with_data = pd.concat(
             [self.tables[name]["run"] for name in ("kernels", "steps", "horovod")]
         )
         runs = runs[runs["run"].isin(with_data)]
-        best = runs.sort_values("state", key=lambda state: state != "completed", kind="stable")
-        return best.drop_duplicates(["config", "ranks", "nodes"]).sort_index()
+        sizes = runs.groupby(["config", "ranks", "nodes"], dropna=False)["run"]
+        return runs[runs["run"].isin([self._main_of(names) for _, names in sizes])]
 
     @cached_property
     def main_run(self) -> str | None:
-        """The largest, where scaling is hardest."""
-        runs = self.traced.assign(
-            completed=self.traced["state"] == "completed",
-            found=self.traced["run"].map(self.tables["ranks"]["run"].value_counts()),
-        ).sort_values(["completed", "found"], ascending=False, kind="stable")
-        return str(runs["run"].iloc[0]) if len(runs) else None
+        return self._main_of(self.traced["run"]) if len(self.traced) else None
+
+    def _main_of(self, names: Iterable[str]) -> str:
+        return main_run(map(self.stored, names)).info.name
 
     @cached_property
     def main_config(self) -> str | None:

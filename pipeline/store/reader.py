@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import h5py
 import msgspec
@@ -25,6 +25,8 @@ from rankscope._pipeline.store.schema import (
     RunInfo,
 )
 from rankscope.errors import RankscopeError
+
+TableName = Literal["ranks", "parts", "steps", "timings", "collectives", "calls"]
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,10 @@ class Run:
     number: int
     info: RunInfo
 
-    def table(self, name: str) -> Columns:
+    def table(self, name: TableName) -> Columns:
         """One of a run's tables in docs/reference/store.md, such as `ranks` or `timings`."""
+        if name not in get_args(TableName):  # A fault of ours, and none of the store's.
+            raise ValueError(f"a run has no table {name!r}")
         with reading(self.path) as file:
             return hdf.read_table(file[f"runs/{self.number}/{name}"])
 

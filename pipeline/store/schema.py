@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -160,11 +161,13 @@ Context = TypeVar("Context", bound=msgspec.Struct)
 
 
 def context_of(capture: Capture | None, fields: type[Context]) -> Context:
-    """Those fields of its context. Their defaults, if there is none or it does not fit them."""
-    try:
-        return msgspec.json.decode(capture.context, type=fields) if capture else fields()
-    except msgspec.DecodeError:
-        return fields()
+    """Decode those fields of a rank's context. One that is missing or unfit has its default."""
+    given = msgspec.json.decode(capture.context, type=dict[str, msgspec.Raw]) if capture else {}
+    values = {}
+    for field in msgspec.structs.fields(fields):
+        with suppress(KeyError, msgspec.ValidationError):
+            values[field.name] = msgspec.json.decode(given[field.encode_name], type=field.type)
+    return fields(**values)
 
 
 class ProcessGroup(msgspec.Struct, frozen=True):

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
+from rankscope._analysis.model.main_run import Standing, standing
 from rankscope._pipeline.campaign import labels
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.capture import pacing
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.verifying.agenda import Subject
 from rankscope._pipeline.verifying.catalogue import trials_for
 from rankscope._pipeline.verifying.clues import clues_of
@@ -74,20 +76,26 @@ def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[st
 
 
 def _chosen_run(folder: Path, runs: list[RunRecord], wishes: Wishes) -> RunRecord | None:
-    """The one that is named, or for the user's own trials the largest."""
+    """The one that is named, or for the user's own trials the main run."""
     if not (wishes.run or wishes.own):
         return None
     timed = {run.name: run for run in runs if run.state == "completed" and _is_timed(folder, run)}
     if not timed:
         raise RankscopeError(f"{folder}: no run has completed with timed steps to compare with.")
     if wishes.run is None:
-        return max(timed.values(), key=lambda run: run.ranks)
+        return max(timed.values(), key=_standing)
     if wishes.run not in timed:
         raise RankscopeError(
             f"--run: `{wishes.run}` is not a completed run with timed steps. "
             f"{suggestion(wishes.run, timed)}"
         )
     return timed[wishes.run]
+
+
+def _standing(run: RunRecord) -> Standing:
+    """A run that has completed has its profiler's trace, if that makes one."""
+    has_trace = PROFILERS[run.profiler].traces
+    return standing(run.state, run.ranks, run.nodes, run.profiler, has_trace, has_timings=True)
 
 
 def _is_timed(folder: Path, run: RunRecord) -> bool:

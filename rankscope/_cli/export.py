@@ -78,9 +78,11 @@ def _refuse_to_replace(out: Path) -> None:
 
 
 def _chosen_run(store: "Store", name: str | None) -> "Run":
+    from rankscope._analysis.model.main_run import main_run
+
     runs = {run.info.name: run for run in store.runs}
     if name is None:
-        return max(runs.values(), key=lambda run: int((run.table("ranks")["events"] > 0).sum()))
+        return main_run(store.runs)
     if name not in runs:
         raise RankscopeError(f"--run: there is no run `{name}`. Runs: {', '.join(runs)}.")
     return runs[name]

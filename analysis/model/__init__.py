@@ -1,0 +1,1 @@
+"""What a campaign and its runs are, for every view of them alike."""

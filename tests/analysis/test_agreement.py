@@ -1,0 +1,67 @@
+"""One fact has one answer, whichever command asks and whatever else is open."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import rankscope
+from rankscope._analysis.replay import sample
+from rankscope._analysis.tables.setup import Setup
+from rankscope._pipeline.store.schema import context_of
+from tests.analysis import jobs
+from tests.replay.jobs import Job, by_change
+
+LATE_LOADER = {("input", 1, step): 30_000 for step in range(6, 12)}
+
+
+def test_a_run_has_the_same_diagnosis_alone_and_among_30_others(tmp_path):
+    """With 1,500 events in a step, a budget shared among 31 runs would not hold all steps."""
+    Job(steps=12, layers=300, layer_us=200, transfer_us=20, extra=LATE_LOADER).on_gloo(
+        tmp_path / "job"
+    )
+    others = [tmp_path / f"other{number}" for number in range(30)]
+    for number, other in enumerate(others):
+        Job(ranks=1, steps=2, layers=1, layer_us=1000 + number).on_gloo(other)
+    alone = rankscope.open(tmp_path / "job", workers=1)
+    together = rankscope.open(tmp_path / "job", *others, workers=1)
+    runs = alone.table("runs")["run"]
+
+    assert "input_pipeline" in set(alone.table("findings")["cause"])
+    for table in ("findings", "what_if", "stragglers"):
+        among = together.table(table).loc[lambda rows: rows["run"].isin(runs)]
+        pd.testing.assert_frame_equal(among.reset_index(drop=True), alone.table(table))
+
+
+def test_a_sample_of_the_steps_sees_a_fault_that_begins_late(tmp_path, monkeypatch):
+    """Steps 1 to 11 lose 6 x 30 ms of their time. Three steps can show one or two of those."""
+    monkeypatch.setattr(sample, "MOST_STEPS", 3)
+    healthy_us = Job(steps=12).on_gloo()
+    Job(steps=12, extra=LATE_LOADER).on_gloo(tmp_path)
+    replayed = by_change(rankscope.open(tmp_path, workers=1).table("what_if")).loc["none"]
+    assert replayed["step_us"] == pytest.approx(healthy_us + 2 / 3 * 30_000, rel=0.01)
+
+
+def test_report_export_and_findings_pass_over_a_larger_run_that_failed(tmp_path, cli):
+    slow = {"input_ms": [50, 50, 50, 50]}
+    runs = jobs.job(1), jobs.job(2, profiler="nsys"), jobs.job(2, **slow)
+    folder = jobs.campaign(tmp_path / "c", *runs, jobs.job(4, state="failed", **slow))
+
+    assert set(rankscope.open(folder, workers=1).table("findings")["run"]) == {"r2-2"}
+    assert "r2-2: " in cli("export", folder, "--out", tmp_path / "timeline.json").stderr
+    cli("report", folder, "--out", tmp_path / "report")
+    summary = json.loads((tmp_path / "report" / "report.json").read_text())["summary"]
+    assert any("In the run of 2 ranks" in line and "input" in line for line in summary), summary
+
+
+def test_a_mistyped_field_of_the_context_costs_no_other(tmp_path):
+    contexts = [{"environment": {"OMP_NUM_THREADS": "3"}, "cpu_affinity": "all of them"}]
+    folder = jobs.campaign(tmp_path / "c", jobs.job(1, contexts=contexts))
+    (rank,) = rankscope.open(folder, workers=1)._store.runs[0].ranks()
+    assert context_of(rank.capture(), Setup) == Setup(environment={"OMP_NUM_THREADS": "3"})
+
+
+def test_a_mistyped_table_name_does_not_blame_the_store(tmp_path):
+    (run,) = rankscope.open(jobs.campaign(tmp_path / "c", jobs.job(1)), workers=1)._store.runs
+    with pytest.raises(ValueError, match="a run has no table 'rank'"):
+        run.table("rank")
