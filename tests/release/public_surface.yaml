@@ -5,9 +5,9 @@ commands:
   init: [argument 1]
   run: [argument 1..., --ranks=VALUE, --nodes=VALUE, --ranks-per-node=VALUE, --profiler=VALUE,
     --profiled-ranks=VALUE, --profiler-options=VALUE, --repeats=VALUE, --launcher=VALUE, --finish,
-    --probe, --out=VALUE, --site=VALUE, --account=VALUE, --partition=VALUE, --time=VALUE,
-    --gpus-per-node=VALUE, --cpus-per-task=VALUE, --sbatch=VALUE, --budget=VALUE, --dry-run,
-    --detach]
+    --writable=VALUE, --probe, --out=VALUE, --site=VALUE, --account=VALUE, --partition=VALUE,
+    --time=VALUE, --gpus-per-node=VALUE, --cpus-per-task=VALUE, --sbatch=VALUE, --budget=VALUE,
+    --dry-run, --detach]
   record: [argument 1..., --out=VALUE, --profiler=VALUE, --profiled-ranks=VALUE, --profiler-options=VALUE,
     --config=VALUE, --max-traced-ranks=VALUE]
   status: [argument 1, --once, --format=text, --format=json]
@@ -48,11 +48,11 @@ tables:
     basis, rule, source]
   checks: [run, cause, status, reason, remedy]
   runs: [run, config, profiler, repeat, state, reason, job_id, step_source, overhead_share,
-    ranks, nodes, step_us, profiled_step_us, steady, cause, cluster]
+    ranks, nodes, step_us, profiled_step_us, steady, cause, cluster, command, version, commit]
   ranks: [run, rank, host, world_size, clock_offset_us, clock_error_us, clock_drift_ppm, device_name,
     events]
   scaling: [run, config, mode, ranks, nodes, step_us, low_us, high_us, samples_per_s, speedup,
-    efficiency, samples_per_step, repeats, steps, basis]
+    efficiency, samples_per_step, repeats, steps, basis, ranks_per_sample, note]
   losses: [run, config, mode, ranks, nodes, part, lost_us, low_us, high_us, share, total_lost_us,
     ideal_us, step_us]
   efficiencies: [run, config, ranks, ranks_traced, parallel, load_balance, communication,
@@ -142,7 +142,7 @@ files:
     window.profiled, window.stop, window.step_source, window.record_shapes, window.modules,
     window.with_stack, window.profile_memory, window.horovod_timeline, batch_size, scaling,
     launcher, site, budget, budget.node_hours, budget.gpu_hours, pilot, parallel, retries,
-    hang_after, max_traced_ranks, probe, latency_limit_ms, trackers]
+    hang_after, max_traced_ranks, probe, latency_limit_ms, trackers, writable]
   site: [account, partition, qos, constraint, time, gpus_per_node, cpus_per_task, memory,
     sbatch, srun, cpu_bind, mpi, modules, prologue, env, container, container.kind, container.image,
     container.mounts, container.options, max_queued, follow_up, follow_up.time, follow_up.cpus,
