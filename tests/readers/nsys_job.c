@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
         nvtxRangeEnd(loading);
         if (rank == size - 1) planted_hot_spot();
         MPI_Allreduce(in, out, 100, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-        MPI_Allgather(in, 3, MPI_DOUBLE, out, 3, MPI_DOUBLE, MPI_COMM_WORLD);
+        MPI_Allgather(in, 4, MPI_DOUBLE, out, 4, MPI_DOUBLE, MPI_COMM_WORLD);
         MPI_Bcast(in, 10, MPI_DOUBLE, 0, pair);
         if (place == 0) MPI_Send(in, 21, MPI_DOUBLE, 1, 5, pair);
         else MPI_Recv(out, 200, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, pair, statuses);

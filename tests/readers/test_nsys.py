@@ -318,15 +318,22 @@ def mpi_call(export, table, name, at, rank, **more):
 
 
 @pytest.mark.parametrize(
-    ("size", "payload", "is_doubted"), [(64 * 3, 64, True), (64 * 2, 64, False)]
+    ("name", "size", "payload"),
+    [
+        ("MPI_Allreduce", 64 * 4, 64),
+        ("MPI_Allreduce", 64 * 3 + 6, 66),
+        ("MPI_Allreduce", 64 * 3, None),  # or 48 from separate buffers
+        ("MPI_Alltoall", 64 * 4, 256),
+        ("MPI_Alltoall", 64 * 3, None),
+    ],
 )
-def test_mpi_sizes_count_each_rank_or_in_place_each_other_rank(tmp_path, size, payload, is_doubted):
-    export = mpi_job(3)
-    for rank in range(3):
-        mpi_call(export, "COLLECTIVES", "MPI_Allreduce", 10, rank, size=size)
+def test_mpi_sizes_count_each_rank_or_in_place_each_other_rank(tmp_path, name, size, payload):
+    export = mpi_job(4)
+    for rank in range(4):
+        mpi_call(export, "COLLECTIVES", name, 10, rank, size=size, recvSize=size)
     source = rankscope.open(export.write(tmp_path / "a.sqlite"))
-    assert source.table("collectives")["bytes"].tolist() == [payload]
-    assert ("assumed_bytes" in set(source.table("notes")["code"])) == is_doubted
+    assert source.table("collectives")["bytes"].dropna().tolist() == [payload] * bool(payload)
+    assert ("unknown_bytes" in set(source.table("notes")["code"])) == (payload is None)
 
 
 def test_messages_are_paired_by_tag_and_not_past_a_receive_from_anyone(tmp_path):

@@ -160,7 +160,7 @@ def test_every_message_is_matched_with_its_bytes(reports, name):
     assert seen == {
         ("all_reduce", 800, 4): 3,
         ("all_reduce", 320, 4): 3,
-        ("all_gather", 96, 4): 3,
+        ("all_gather", 128, 4): 3,
         ("broadcast", 80, 2): 6,
         ("send", 168, 2): 6,
         ("send", 240, 2): 12,

@@ -158,16 +158,21 @@ class _Spans:
     def _payload(self, call: _Call, op: str, ranks: int | None) -> int | None:
         """What this rank put in. nsys counts it once for each rank that it goes to.
 
-        With MPI_IN_PLACE it leaves the rank itself out, and does not say so. Seen in 2024.1 and
-        2026.1.
+        With MPI_IN_PLACE it leaves the rank itself out, and does not say so. Where either may be
+        meant, the number is unknown. Seen in 2024.1 and 2026.1.
         """
         if op == "broadcast":
             return call.received
-        self._counts["maybe_in_place"] += op == "all_to_all" and call.size > 0
-        if op in ("reduce", "gather", "scatter", "all_to_all", "reduce_scatter"):
+        if op in ("reduce", "gather", "scatter", "reduce_scatter"):
             return call.size
-        if op not in ("all_reduce", "all_gather") or not ranks or ranks < 2 or call.size < 0:
+        if op not in ("all_reduce", "all_gather", "all_to_all") or call.size < 0:
             return None
-        fitting = [copies for copies in (ranks, ranks - 1) if call.size % copies == 0]
-        self._counts["maybe_in_place"] += len(fitting) > 1 and call.size > 0
-        return call.size // fitting[0] if fitting else None
+        if not ranks or ranks < 2:
+            return None
+        if op == "all_to_all":
+            may_be_in_place = call.size == call.received and call.size % (ranks - 1) == 0
+            fitting = {call.size, call.size * ranks // (ranks - may_be_in_place)}
+        else:
+            fitting = {call.size // n for n in (ranks, ranks - 1) if call.size % n == 0}
+        self._counts["maybe_in_place"] += len(fitting) > 1
+        return fitting.pop() if len(fitting) == 1 else None

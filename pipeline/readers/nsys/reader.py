@@ -119,10 +119,10 @@ def _notes(
         yield Note("unclosed_ranges", message, count, level="info")
     if count := counts["maybe_in_place"]:
         message = (
-            f"the bytes and bandwidth of {counted(count, 'MPI collective')} assume separate send "
-            "and receive buffers: with MPI_IN_PLACE on n ranks they are n/(n-1) times as large"
+            f"the bytes and bandwidth of {counted(count, 'MPI collective')} are unknown, because "
+            "nsys does not say whether they used MPI_IN_PLACE"
         )
-        yield Note("assumed_bytes", message, count)
+        yield Note("unknown_bytes", message, count, level="info")
     if graphs := database.shares(cuda.GRAPHS).get(process.owner):
         message = (
             f"{counted(graphs.rows, 'run')} of CUDA graphs recorded without their kernels: gaps "
