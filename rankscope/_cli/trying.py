@@ -19,7 +19,7 @@ from rankscope._base.wording import counted, printable
 from rankscope._cli import conduct
 from rankscope._cli.report import publish
 from rankscope._cli.terminal import say, warn
-from rankscope._pipeline.campaign import driver, slurm
+from rankscope._pipeline.campaign import driver, protected_runs, slurm
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, read_runs
 from rankscope._pipeline.campaign.plan import Plan
@@ -142,7 +142,7 @@ def _attend(trying: Verification, detach: bool) -> None:
         warn(row.reason)
     if row.cause in ("lost", "cancelled"):
         _rewrite_report(trying.campaign)
-    _print_results(trying.campaign)
+    _print_results(trying.campaign, *protected_runs.statement(trying.folder))
     if row.cause or any(run.state == "failed" for run in read_runs(trying.folder)):
         raise typer.Exit(1)
 
@@ -191,10 +191,11 @@ def _rewrite_report(folder: Path) -> None:
         publish([folder], folder / "report")
 
 
-def _print_results(folder: Path) -> None:
+def _print_results(folder: Path, *remarks: str) -> None:
     engine = LocalEngine()
     print(
         as_sentences(trials(load([folder], engine), engine)),
+        *(f"{remark}\n" for remark in remarks),
         folder / "report" / "index.html",
         sep="",
     )

@@ -50,6 +50,13 @@ def test_each_run_starts_from_the_real_files_and_keeps_its_own(tmp_path, name):
         assert own.read_text().startswith("step ")
 
 
+def test_verify_says_where_the_writes_of_its_trials_are(project):
+    prepare(project)
+    project.run()
+    said = project.cli("verify", "out", "--env=A=1", "--repeats=2").stdout
+    assert f"is in {project.out}/verify/1/runs/*/attempts/*/files (4 files, " in said
+
+
 def test_a_run_that_finishes_writes_for_real(project):
     prepare(project, "20")
     assert "Your own files" not in project.run("--finish").stdout
