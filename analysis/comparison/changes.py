@@ -1,6 +1,7 @@
 """Pairs the runs of two stores, and judges each difference against the noise and a threshold."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._base.engine import Engine
 from rankscope._base.wording import counted, duration, rounded
 from rankscope._pipeline.store.reader import Store
-from rankscope._pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array, RunInfo
 from rankscope.errors import RankscopeError
 
 SCHEMA = {
@@ -28,6 +29,10 @@ SCHEMA = {
 MOST_NAMES = 10
 _WORTH_LISTING = 0.005
 _SAME_SAMPLES_WITHIN = 0.05
+_BY_PLACE = re.compile(r"value\d+x*")
+
+Typed = Mapping[str, Mapping[str, str]]
+"""The real values of each configuration's parameters, where they can be had."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,9 @@ class _Pair:
         return ratio if abs(ratio - 1) > _SAME_SAMPLES_WITHIN else 1.0
 
 
-def compare(before: Store, after: Store, engine: Engine, threshold: float) -> Comparison:
+def compare(
+    before: Store, after: Store, engine: Engine, threshold: float, typed: Sequence[Typed] = ({}, {})
+) -> Comparison:
     """`threshold` is the share of the earlier step that a change must exceed."""
     earlier, later = sides(before, engine), sides(after, engine)
     for found, which in ((earlier, "BEFORE"), (later, "AFTER")):
@@ -75,7 +82,7 @@ def compare(before: Store, after: Store, engine: Engine, threshold: float) -> Co
                 f"{which} has no completed run with steps, and runs are compared step by step. "
                 "`rankscope table runs` shows why."
             )
-    pairs = _paired(earlier, later)
+    pairs = _paired(earlier, later, typed)
     rows: list[dict[str, Any]] = []
     warnings = []
     for pair in pairs:
@@ -86,33 +93,43 @@ def compare(before: Store, after: Store, engine: Engine, threshold: float) -> Co
     for found, which in ((earlier, "BEFORE"), (later, "AFTER")):
         if alone := [side.first.name for side in found if id(side) not in paired]:
             warnings.append(f"only {which} has a measurement of {', '.join(alone)}")
+    remedy = "Name one run on each side, such as DIR/runs/NAME/ranks."
+    if any(
+        id(side) not in paired and _config(side.first, own) is None
+        for found, own in zip((earlier, later), typed, strict=True)
+        for side in found
+    ):
+        remedy = "A store does not say what `value1` stands for, so give the campaigns' folders."
+        warnings.append(remedy)
     if not rows:
         raise RankscopeError(
             "the two have nothing in common to compare: no configuration was timed, or traced, at "
-            "the same size in both. Name one run on each side, such as DIR/runs/NAME/ranks."
+            f"the same size in both. {remedy}"
         )
     # As in pairing, names count only where there are several.
     is_named = any(len({run.info.config for run in one.runs}) > 1 for one in (before, after))
-    gone = [side.key for side in earlier if id(side) not in paired]
+    gone = [side.first for side in earlier if id(side) not in paired]
     lost = [
         info.name
         for info in (run.info for run in after.runs if run.info.state != "completed")
         if any(
-            info.ranks == ranks and (info.config == config or not is_named)
-            for config, ranks, _ in gone
+            info.ranks == old.ranks
+            and (_config(info, typed[1]) == _config(old, typed[0]) or not is_named)
+            for old in gone
         )
     ]
     return Comparison(frame(SCHEMA, rows), warnings, lost)
 
 
-def _paired(earlier: list[Side], later: list[Side]) -> list[_Pair]:
+def _paired(earlier: list[Side], later: list[Side], typed: Sequence[Typed]) -> list[_Pair]:
     """By configuration and size. Where there is no choice, names and sizes need not agree."""
     if len(earlier) == len(later) == 1:
         return [_Pair(earlier[0], later[0])]
     configs = [{side.key[0] for side in found} for found in (earlier, later)]
     first = 0 if max(map(len, configs)) > 1 else 1
     keys = [
-        [(_config(side), *side.key[1:])[first:] for side in found] for found in (earlier, later)
+        [(_config(side.first, own) or object(), *side.key[1:])[first:] for side in found]
+        for found, own in zip((earlier, later), typed, strict=True)
     ]
     return [
         _Pair(earlier[keys[0].index(key)], side)
@@ -121,10 +138,16 @@ def _paired(earlier: list[Side], later: list[Side]) -> list[_Pair]:
     ]
 
 
-def _config(side: Side) -> str:
-    """Traces without a campaign are named by their path from the source, which is left out."""
-    config = side.first.config
-    return config if side.first.campaign else config.partition("/")[2] or config
+def _config(run: RunInfo, typed: Typed) -> str | None:
+    """What another store calls the same configuration. None if that cannot be known."""
+    if not run.campaign:  # Traces are named by their path from the source, which is left out.
+        return run.config.partition("/")[2] or run.config
+    # `value2` is a place in this campaign's list, and means nothing in another's.
+    hidden = [name for name, value in run.parameters.items() if _BY_PLACE.fullmatch(value)]
+    if hidden and run.config not in typed:
+        return None
+    values = {name: typed[run.config][name] for name in hidden}
+    return repr((_BY_PLACE.sub("", run.config), sorted(values.items()))) if hidden else run.config
 
 
 def _rows(

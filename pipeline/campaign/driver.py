@@ -8,6 +8,7 @@ from pathlib import Path
 from rankscope._pipeline.campaign import (
     cost,
     inherited,
+    origin,
     pilot,
     privacy,
     processes,
@@ -158,6 +159,7 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
             current.rename(previous / current.name)
         current.mkdir(exist_ok=True)
     attempt.logs.mkdir(parents=True, exist_ok=True)
+    origin.note_variables(attempt.ranks, inherited.for_sbatch() | plan.variables | plan.site.env)
     for path, text in scripts.render(folder, plan, run, where).items():
         privacy.write(path, text.encode(errors="surrogateescape"))
     privacy.create(attempt.job_log)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +17,18 @@ from rankscope._pipeline.capture import provenance
 _SHELL_SCRIPT = re.compile(r"[\w./+-]+\.(?:sh|bash|sbatch|slurm)\b")
 _OF_THE_SYSTEM = ("/usr/", "/bin/")
 _MOST_SCRIPTS = 50
+OF_THE_SHELL = f"{provenance.PREFIX}shell"
 
 
 def note_attempt(attempt: Attempt) -> None:
     """When its job starts, which may be days after it was submitted."""
     order = attempt.order()
     note_launch(attempt.ranks, order.command, Path(order.workdir))
+
+
+def note_variables(ranks: Path, variables: Mapping[str, str]) -> None:
+    """Those that the command gets from the user's shell."""
+    provenance.note_variables(ranks / OF_THE_SHELL, variables)
 
 
 def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:
@@ -68,6 +75,8 @@ class _Fact(msgspec.Struct):
     digest: str = ""
     path: str | None = None
     modified_ns: int = 0
+    mentions: list[str] = []
+    variables: dict[str, str] | None = None
     pid: int | None = None
     words: list[str] = []
     call: list[str] | None = None
@@ -86,6 +95,10 @@ class Origin:
     edited_ns: int = 0
     """When the newest of them was written."""
     commit: str | None = None
+    variables: dict[str, str] | None = None
+    """Those that it was started with. A long value is a digest."""
+    mentions: set[str] = field(default_factory=set)
+    """The variables that its files name."""
     words: dict[int, list[str]] = field(default_factory=dict)
     """The arguments of each Python, by its process id."""
     call: list[str] | None = None
@@ -105,7 +118,8 @@ def read(*folders: Path) -> Origin:
             found.paths.setdefault(fact.path, fact.digest)
         if fact.pid:
             found.words.setdefault(fact.pid, fact.words)
-        for name in ("commit", "call", "overrides"):
+        found.mentions.update(fact.mentions)
+        for name in ("commit", "variables", "call", "overrides"):
             if getattr(found, name) is None:
                 setattr(found, name, getattr(fact, name))
     return found

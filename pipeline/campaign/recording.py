@@ -102,6 +102,7 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
     ranks_folder(folder, run.name).mkdir(parents=True, exist_ok=True)
     deploy.deploy(capture_folder(folder))
     if place.rank == 0:
+        origin.note_variables(ranks_folder(folder, run.name), env)
         origin.note_launch(ranks_folder(folder, run.name), command, Path.cwd())
         write_run(folder, run)
     return run

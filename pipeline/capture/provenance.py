@@ -1,7 +1,7 @@
-"""Notes which code and which arguments a run really had, in `ranks/.origin.*`.
+"""Notes which code, arguments and variables a run really had, in `ranks/.origin.*`.
 
 Each line of those files is a JSON object. A file is hashed when it is read, so that a later edit
-is not taken for what ran. The merge keeps runs apart whose files or arguments differ.
+is not taken for what ran. The merge keeps runs apart that differ in these.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import re
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import machinery
 from pathlib import Path
@@ -46,6 +46,9 @@ _NO_INPUT = re.compile(
 _GIVES_SETTINGS = re.compile(r"^(?!.*(out|save|dump)).*(config|cfg|params)([-_]?(file|path))?$")
 _GENERATED = re.compile(r"/\.cache/|/torchinductor|/torch_extensions/")
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)(/_*version_*\.py$)?")
+# As code names a variable: $NAME, ${NAME}, "NAME", Hydra's env:NAME, or a string of a binary.
+_MENTION = re.compile(rb"""(?:\$[{(]?|env:|["'\0](?=\w+["'\0]))([A-Za-z]\w{0,63})""")
+_SHORT_VALUE = re.compile(r"[\d.,]{0,64}|[\w.+-]{1,8}")
 _NOT_THE_USERS = (f"{Path(__file__).parent}/", f"{sysconfig.get_path('stdlib')}/")
 
 
@@ -58,6 +61,22 @@ def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def note_variables(log: Path, variables: Mapping[str, str]) -> None:
+    """A long value is only ever compared, so a digest of it will do, less the job's id."""
+    job = re.escape(variables.get("SLURM_JOB_ID", "\0"))
+
+    def short(value: str) -> str:
+        if _SHORT_VALUE.fullmatch(value):
+            return value
+        return "digest " + _digest(os.fsencode(re.sub(rf"(?<!\d){job}(?!\d)", "", value)))
+
+    note(log, variables={name: short(value) for name, value in variables.items() if name.isascii()})
+
+
 def note_file(log: Path, name: str, path: Path) -> None:
     """A file that is not there has an empty digest. A very large one has its size."""
     with suppress(OSError, ValueError):
@@ -66,9 +85,9 @@ def note_file(log: Path, name: str, path: Path) -> None:
         elif path.is_file():
             status = path.stat()
             content = b"%d" % status.st_size if status.st_size > _MOST_BYTES else path.read_bytes()
-            digest = hashlib.sha256(content).hexdigest()[:16]
-            where, modified_ns = str(path.resolve()), status.st_mtime_ns
-            note(log, file=name, digest=digest, path=where, modified_ns=modified_ns)
+            mentions = os.environ.keys() & map(bytes.decode, _MENTION.findall(content))
+            where = {"path": str(path.resolve()), "modified_ns": status.st_mtime_ns}
+            note(log, file=name, digest=_digest(content), mentions=sorted(mentions), **where)
 
 
 def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]]:

@@ -73,6 +73,7 @@ def _in_a_new_run(settings: Settings, job: str) -> Settings:
         profiler = "none"  # The tool was started round the submitter.
     if identity.launched_as(os.environ).rank == 0 and not out.with_name(JOB_FILE).exists():
         _describe_job(out.with_name(JOB_FILE), launcher.name, job, profiler)
+        provenance.note_variables(out / f"{provenance.PREFIX}0", os.environ)
     return dataclasses.replace(settings, out_dir=str(out), job=job, profiler=profiler, native=False)
 
 

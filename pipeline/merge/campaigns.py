@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope._pipeline.campaign import diagnosis, excerpts, harmless, labels, origin, recorded
-from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, ranks_folder
 from rankscope._pipeline.capture import provenance
 from rankscope._pipeline.merge.variants import Ran, kept_apart
 from rankscope._pipeline.store.schema import RunInfo
@@ -28,6 +28,12 @@ def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
     return sorted(pairs, key=lambda pair: (pair[1].config, pair[1].ranks))
 
 
+def typed_values(folder: Path) -> dict[str, dict[str, str]]:
+    """The real values of each configuration's parameters, which only the folder's owner has."""
+    runs = [_ran(folder, run) for run in (recorded.runs_of(folder) if is_campaign(folder) else [])]
+    return {info.config: run.typed for info, run in zip(publishable(runs), runs, strict=True)}
+
+
 def publishable(runs: Sequence[Ran]) -> list[RunInfo]:
     """Of one campaign."""
     typed = [run.info for run in runs]
@@ -37,7 +43,7 @@ def publishable(runs: Sequence[Ran]) -> list[RunInfo]:
         # A folder of `verify` names its runs and configurations after trials.
         if ": " in info.config and info.where and (number := _OF_A_TRIAL.search(info.name)):
             names = names._replace(name=number[1], config=f"trial {configs.index(info.config)}")
-        run.info = replace(info, **names._asdict())
+        run.info, run.typed = replace(info, **names._asdict()), info.parameters
     renamed = {
         a.name: b.info.name for a, b in zip(typed, runs, strict=True) if a.name != b.info.name
     }
@@ -66,10 +72,8 @@ def _ran(folder: Path, record: RunRecord) -> Ran:
         run.began_ns = (ranks / "rank0.record.json").stat().st_mtime_ns
         run.began_ns -= int((record.wall_s or 0) * 1e9)
     with suppress(OSError):
-        run.began_ns = min(
-            [log.stat().st_mtime_ns for log in ranks.glob(f"{provenance.PREFIX}*")],
-            default=run.began_ns,
-        )
+        logs = set(ranks.glob(f"{provenance.PREFIX}*")) - {ranks / origin.OF_THE_SHELL}
+        run.began_ns = min([log.stat().st_mtime_ns for log in logs], default=run.began_ns)
     if record.where is None and found.overrides is None:
         first = None if found.call else diagnosis.read_record(ranks / "rank0.record.json")
         words = found.words.get(first.pid, []) if first else []

@@ -30,6 +30,7 @@ _RENDEZVOUS = re.compile(
     r"(addr|address|port|ip|host|url|endpoint|id|method|init_method)"
     r"|port|(slurm_)?job_?id|(local|node|machine)_rank|hostfile"
 )
+_OUTPUT = re.compile(r"(out|output|logs?|logging|save|results?|default_root)_?dir|run_name")
 _TAKES_A_JOB_ID = re.compile(r"(^|_)(id|name|job|run|tag)$")
 _ASSIGNMENT = re.compile(r"[-+~]{0,2}([\w./@-]+)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"--?([A-Za-z][\w.-]*)")
@@ -49,7 +50,7 @@ class Command:
 
     def _follows_the_job(self, other: "Command", name: str) -> bool:
         both, word = (self, other), name.rpartition(".")[2].replace("-", "_").lower()
-        if _RENDEZVOUS.fullmatch(word):
+        if _RENDEZVOUS.fullmatch(word) or _OUTPUT.fullmatch(word):
             return True
         given = [command for command in both if name in command.values]
         is_size = _SIZE.fullmatch(word) or (_POSITION.fullmatch(name) and len(given) == 2)

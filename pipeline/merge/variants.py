@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rankscope._pipeline.campaign import harmless, labels
 from rankscope._pipeline.campaign.origin import Origin
-from rankscope._pipeline.merge import commands
+from rankscope._pipeline.merge import commands, variables
 from rankscope._pipeline.store.schema import Note, RunInfo
 
 _MOST_IN_A_LABEL = 4
@@ -31,11 +31,20 @@ class Ran:
     """None if no rank has started."""
     details: list[str] | None = None
     """Where the command is a wrapper or a submitter, the words that reached the training."""
+    variables: dict[str, str] = field(default_factory=dict)
+    typed: dict[str, str] = field(default_factory=dict)
+    """The real values of `info.parameters`."""
+
+    @property
+    def is_planned(self) -> bool:
+        """The runs of `rankscope run` have one command, into which it has put each size."""
+        return bool(self.info.site or self.info.where)
 
     @cached_property
     def commands(self) -> list[commands.Command]:
-        known = [self.info.command, *filter(None, [self.details])]
-        return [commands.parsed(words, self.info) for words in known]
+        own = commands.parsed([] if self.is_planned else self.info.command, self.info)
+        details = [commands.parsed(self.details, self.info)] if self.details else []
+        return [commands.Command(self.variables | own.values, self.info), *details]
 
     def differences(self, other: "Ran") -> list[tuple[int, str]]:
         """Each is which of `commands` it is in, and a name."""
@@ -61,9 +70,9 @@ def kept_apart(runs: Sequence[Ran]) -> list[RunInfo]:
 
 
 def _by_command(runs: list[Ran]) -> list[list[Ran]]:
-    """The runs of `rankscope run` have one command, into which it has put each size."""
-    if all(run.info.where for run in runs):
-        return [runs]
+    counted = variables.that_count([run.origin for run in runs], [run.info.ranks for run in runs])
+    for run, own in zip(runs, counted, strict=True):
+        run.variables = own
     groups: list[list[Ran]] = []
     for run in runs:
         group = next((g for g in groups if all(_is_same(run, other) for other in g)), None)
@@ -76,7 +85,7 @@ def _by_command(runs: list[Ran]) -> list[list[Ran]]:
 def _is_same(one: Ran, other: Ran) -> bool:
     """Under a label of the user's, numbers may follow the size, as a rank's batch does."""
     differences = one.differences(other)
-    if one.info.config == labels.DEFAULT or one.info.ranks == other.info.ranks:
+    if one.is_planned or one.info.config == labels.DEFAULT or one.info.ranks == other.info.ranks:
         return not differences
     return all(
         name != commands.PROGRAM
@@ -94,21 +103,22 @@ def _label(groups: list[list[Ran]], config: str, taken: set[str]) -> None:
         stem = [config] * (config != labels.DEFAULT)
         if program != programs[0]:
             stem += harmless.command([program])
-        for at, point in zip(places, _points([firsts[at] for at in places]), strict=True):
+        points = _points([firsts[at] for at in places])
+        for at, typed, point in zip(places, points, labels.shown(points), strict=True):
             shown = [f"{name}={value}" for name, value in point.items()][:_MOST_IN_A_LABEL]
             label = ", ".join([*stem, *shown]) or config
             label += f", command {at + 1}" * (label in taken)
             taken.add(label)
             for run in groups[at]:
                 run.info = replace(run.info, config=label, parameters=run.info.parameters | point)
+                run.typed = run.typed | typed
 
 
 def _points(runs: list[Ran]) -> list[dict[str, str]]:
-    """For each, the harmless names and values of the options in which they differ."""
+    """For each, the names and values of the options in which they differ."""
     fullest = max(runs, key=lambda run: len(run.commands))
     places = {name: at for run in runs for at, name in reversed(fullest.differences(run))}
-    points = [{name: run.value(at, name) for name, at in places.items()} for run in runs]
-    return labels.shown(points)
+    return [{name: run.value(at, name) for name, at in places.items()} for run in runs]
 
 
 @dataclass

@@ -32,14 +32,16 @@ def compare(
     from rankscope._cli.notes import warn_of_gaps
     from rankscope._cli.quantities import share
     from rankscope._pipeline.merge.cache import load
+    from rankscope._pipeline.merge.campaigns import typed_values
 
     least = share("--threshold", threshold)
     with open_engine(workers) as engine:
         stores = [load([source], engine) for source in (before, after)]
         for store in stores:
             warn_of_gaps(store)
+        typed = [typed_values(source) for source in (before, after)]
         try:
-            result = changes.compare(stores[0], stores[1], engine, least)
+            result = changes.compare(stores[0], stores[1], engine, least, typed)
         except RankscopeError as error:
             raise RankscopeError(f"{before} and {after}: {error}") from error
     for warning in result.warnings:

@@ -96,3 +96,20 @@ def test_the_noise_is_welchs_interval():
     first, second = np.random.default_rng(2).normal(100, [[3], [9]], (2, 8))
     low, high = stats.ttest_ind(first, second[:5], equal_var=False).confidence_interval()
     assert difference_margin([first], [second[:5]]) == pytest.approx((high - low) / 2)
+
+
+def test_hidden_values_are_paired_by_what_they_stand_for(tmp_path, cli):
+    def sweep(name, **step_ms):
+        runs = [
+            {"steps_ms": [[ms] * 20], "config": f"net=value{at}", "parameters": {"net": net}}
+            for at, (net, ms) in enumerate(step_ms.items(), 1)
+        ]
+        return campaign(tmp_path / name, *runs)
+
+    before, after = sweep("a", kestrel=10, osprey=50), sweep("b", osprey=40, heron=9, kestrel=10)
+    shown = cli("compare", before, after, "--format=json").stdout
+    pairs = [(row["before_us"], row["after_us"]) for row in json.loads(shown)]
+    assert sorted(pairs) == [(10_000, 10_000), (50_000, 40_000)]
+    assert "osprey" not in shown
+    with pytest.raises(RankscopeError, match="give the campaigns' folders"):
+        compared(before / "store.h5", after / "store.h5")

@@ -97,7 +97,8 @@ def test_record_leaves_secrets_to_the_owner_and_shows_where_a_job_failed(project
     found = holders(project.out)
     assert "run.json" in {path.name for path in found}
     assert not any(found.values())
-    assert [row["config"] for row in project.table("runs")] == ["arg4=value1", "arg4=value2"]
+    configs = [row["config"] for row in project.table("runs")]
+    assert configs == ["arg4=value1, CRASH=default", "arg4=value2, CRASH=1"]
     page = (project.out / "report" / "index.html").read_text()
     assert "line 6, in" in page
     assert "(KeyError)" in page

@@ -1,5 +1,6 @@
 """Edits between runs, and jobs that a recorded script submits on this machine."""
 
+import os
 import sys
 
 import pytest
@@ -67,6 +68,28 @@ def test_an_edit_before_a_later_run_starts_splits_the_curve_and_stops_verify(pro
     done = project.cli("verify", "out", "--run=r1-none-0", "--env=A=1", status=1)
     assert "model.py has changed since the run was profiled" in done.stderr
     assert [row["measured_speedup"] for row in project.table("trials")] == [None]
+
+
+def test_runs_from_shells_that_differ_in_a_variable_of_the_script_are_kept_apart(project):
+    (project.folder / "parts/model.py").write_text("import os\nos.getenv('WIDTH')\n")
+    ends_early = "import os\nassert os.environ['WORLD_SIZE'] == '1' or os.path.exists('mended')\n"
+    (project.folder / "train.py").write_text(ends_early + TRAIN)
+    project.write(command=COMMAND, matrix={"ranks": [1, 2]}, profilers="none")
+    project.run(status=1, env=os.environ | {"UNREAD": "1"})
+    project.mend()
+    project.cli("resume", "out", env=os.environ | {"WIDTH": "8"})
+    assert [row["config"] for row in project.table("runs")] == ["WIDTH=8", "WIDTH=default"]
+    for width in ("8", "16"):
+        project.cli(
+            "record",
+            "--out=own",
+            "--",
+            *COMMAND,
+            env=os.environ | {"WIDTH": width, "WORLD_SIZE": "1"},
+        )
+    table = project.cli("table", "scaling", "own").stdout
+    assert "WIDTH=8" in table
+    assert "WIDTH=16" in table
 
 
 SUBMITS = f"""import sys, submitit

@@ -38,6 +38,7 @@ def configs(*runs):
         ("python t.py --gpus 0", "python t.py --gpus 0,1"),
         ("python t.py 1", "python t.py 2"),
         ("python t.py --out runs/job7/a --run-id 7", "python t.py --out runs/job81/a --run-id 81"),
+        ("python t.py --output_dir one", "python t.py --output_dir four"),
         ("python t.py --a 7 --b=x", "python t.py --b x --a 7"),
     ],
 )
@@ -102,3 +103,28 @@ def test_a_file_that_the_job_writes_is_no_code():
 def test_a_run_of_the_first_release_had_the_code_only_if_that_is_older(edited_ns, count):
     resumed = ran(ranks=2, files={"t.py": "a"}, at=20, edited_ns=edited_ns)
     assert len(set(configs(ran(at=10), resumed))) == count
+
+
+def test_a_run_that_never_started_does_not_split_a_campaign():
+    runs = [ran(f"t.py --to runs/r{n}", n, site="local", where="local") for n in (1, 2)]
+    assert configs(*runs, ran("t.py --to runs/r4", 4, site="local")) == ["default"] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "is_named", "ranks", "expected"),
+    [
+        ("SLOW", True, 2, ["SLOW=1", "SLOW=2"]),
+        ("SLOW", False, 1, ["default"] * 2),
+        ("SLURM_ARRAY_TASK_ID", True, 1, ["SLURM_ARRAY_TASK_ID=1", "SLURM_ARRAY_TASK_ID=2"]),
+        ("NUM_GPUS", True, 2, ["default"] * 2),
+        ("MASTER_PORT", True, 1, ["default"] * 2),
+        ("HF_TOKEN", True, 1, ["default"] * 2),
+        ("OMP_NUM_THREADS", True, 2, ["default"] * 2),
+        ("OMP_NUM_THREADS", False, 1, ["OMP_NUM_THREADS=1", "OMP_NUM_THREADS=2"]),
+    ],
+)
+def test_a_variable_counts_if_the_code_or_a_library_reads_it(name, is_named, ranks, expected):
+    runs = ran(), ran(ranks=ranks)
+    for run, value in zip(runs, "12", strict=True):
+        run.origin.variables, run.origin.mentions = {name: value}, {name} if is_named else set()
+    assert configs(*runs) == expected
