@@ -74,7 +74,7 @@ def send(pid: int, signal: int) -> None:
 def program(pid: int) -> str:
     with suppress(OSError):
         return Path(f"/proc/{pid}/exe").readlink().name
-    return ""
+    return Path(*words(pid)[:1]).name  # Landlock hides the link from a rank without root.
 
 
 def words(pid: int, of: str = "cmdline") -> list[str]:

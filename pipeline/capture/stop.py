@@ -38,7 +38,10 @@ class Exit:
         self._out_dir = out_dir
         self._tool_script = int(os.environ.get(PID_VARIABLE, 0))
         self._ancestors = processes.ancestors()
-        self._wrappers = [pid for pid in self._ancestors if _is_wrapper(pid, self._tool_script)]
+        in_task = _below_the_task(self._ancestors)
+        self._wrappers = [
+            pid for pid in self._ancestors if _is_wrapper(pid, self._tool_script, pid in in_task)
+        ]
         for pid in reversed(self._wrappers):
             wind_down.ancestor(pid)
             processes.send(pid, signal.SIGSTOP)
@@ -57,9 +60,8 @@ class Exit:
 
     def _stay_s(self, together: bool) -> int:
         """Only the supervisor can reach a wrapper beyond srun, ssh or a container's walls."""
-        host, _, task = os.environ.get(TASK_VARIABLE, "").rpartition(":")
-        in_reach = host == socket.gethostname() and int(task) in self._ancestors
-        return STAY_S if task and not (together and in_reach) else 0
+        in_reach = any(map(_is_the_task, self._ancestors))
+        return STAY_S if os.environ.get(TASK_VARIABLE) and not (together and in_reach) else 0
 
     def _end_wrappers(self, together: bool) -> None:
         inner, stay_s = self._wrappers, self._stay_s(together)
@@ -114,12 +116,29 @@ def report(out_dir: Path, rank: int, cause: str, reason: str) -> None:
         (out_dir / f".rank{rank}.failed").write_text(f"{cause}\n{reason}\n", errors="replace")
 
 
-def _is_wrapper(pid: int, tool_script: int) -> bool:
-    """The user's programs were started with capture's variable. The launch's own set it later."""
+def _is_the_task(pid: int) -> bool:
+    return os.environ.get(TASK_VARIABLE) == f"{socket.gethostname()}:{pid}"
+
+
+def _below_the_task(ancestors: list[int]) -> list[int]:
+    """Or below Slurm's daemon, behind a script's own srun."""
+    for depth, pid in enumerate(ancestors):
+        status = processes.status(pid)
+        if _is_the_task(pid) or (status and status.name == "slurmstepd"):
+            return ancestors[:depth]
+    return []
+
+
+def _is_wrapper(pid: int, tool_script: int, is_in_task: bool) -> bool:
+    """The user's programs were started with capture's variable. The launch's own set it later.
+
+    Landlock hides the variables of a shell from a rank without root. Then its place decides.
+    """
     status = processes.status(pid)
     if not status or status.name == wind_down.RANK_NAME or pid == tool_script:
         return False
-    is_captured = any(word.startswith(f"{VARIABLE}=") for word in processes.words(pid, "environ"))
+    variables = processes.words(pid, "environ")
+    is_captured = any(v.startswith(f"{VARIABLE}=") for v in variables) if variables else is_in_task
     return is_captured and not processes.is_service(pid)
 
 
