@@ -89,6 +89,7 @@ def begin(attempt: Attempt) -> Overlay | None:
         fenced=_can_be_fenced(plan, attempt.order().profiler),
         also_open=[run_folder(folder, name)],
         shares_nfs=_nodes(attempt) > 1 and _is_on_nfs(folder),
+        campaign=folder.parents[1] if plan.verifies else folder,
     )
     return overlay
 

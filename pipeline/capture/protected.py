@@ -48,6 +48,7 @@ def start() -> None:
     if Path(library).name not in Path("/proc/self/maps").read_text(errors="replace"):
         _restart_with(library, settings.with_name("refused"))
     actions: dict[str, Any] = dict.fromkeys(_READ_THEIR_VARIABLES, lambda _: _note_caches(settings))
+    actions["wandb"] = functools.partial(_divert_wandb, settings.parent)
     after_import({**actions, "safetensors": _divert_safetensors})
     _note_caches(settings)
 
@@ -104,3 +105,27 @@ def _divert_safetensors(safetensors: Any) -> None:
         return result
 
     safetensors.serialize_file = serialize_file
+
+
+def _divert_wandb(attempt: Path, wandb: Any) -> None:
+    """Its service is written in Go and sees only real files, so it gets real folders of the run."""
+
+    def diverted(function: Any, **fixed: Any) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            import tempfile
+
+            scratch = os.environ[SCRATCH_VARIABLE]
+            Path(scratch).mkdir(0o700, exist_ok=True)
+            os.environ["WANDB_CACHE_DIR"] = scratch
+            usual, tempfile.tempdir = tempfile.tempdir, scratch  # For the file with its port.
+            try:
+                return function(*args, **kwargs | fixed)
+            finally:
+                tempfile.tempdir = usual
+
+        return call
+
+    if hasattr(wandb, "setup"):  # Otherwise it is the folder of logs, imported as a package.
+        wandb.init = diverted(wandb.init, dir=str(attempt))
+        wandb.setup, wandb.login = diverted(wandb.setup), diverted(wandb.login)

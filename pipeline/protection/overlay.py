@@ -29,11 +29,11 @@ _RELAYS = (
 """Programs that start others, perhaps a container, and reach files only through libc."""
 _MAKE_RAW_CALLS = ("uv", "uvx")
 """Programs that open files through libc, but rename them by system calls of their own."""
-_HARMLESS = ("/ldconfig", "/ld-linux", "/ld-2.", "/valgrind/", "/vtune")
+_HARMLESS = ("/ldconfig", "/ld-linux", "/ld-2.", "/valgrind/", "/vtune", "/wandb-core")
 """Parts of the paths of static programs that change no file of the user's."""
 STATIC = (
-    "is statically linked, so its writes cannot be diverted, and this kernel cannot hold them "
-    "back. Use a dynamically linked build, or give --writable / to let the runs write for real."
+    "is statically linked or written in Go, so its writes cannot be diverted, and this kernel "
+    "cannot hold them back. Leave it out, or give --writable / to let the runs write for real."
 )
 
 
@@ -90,6 +90,7 @@ class Overlay:
         fenced: bool = True,
         also_open: Iterable[Path] = (),
         shares_nfs: bool = False,
+        campaign: Path | None = None,
     ) -> None:
         """Run this on a node of the job, whose local storage the other nodes are taken to have too.
 
@@ -97,6 +98,7 @@ class Overlay:
         disks: further folders on the node's own storage.
         fenced: have the kernel refuse other writes, except in the folders of `also_open`.
         shares_nfs: other nodes write to the attempt's folder over NFS.
+        campaign: a folder that the run's listings leave out.
         """
         name = f".rankscope-{secrets.token_hex(6)}"
         main, temporary = self.attempt / name, _temporary_folders(staging_dir, disks)
@@ -109,7 +111,8 @@ class Overlay:
         places = {root: main if root.stat().st_dev == device else root / name for root in temporary}
         places |= {Path("/"): main} | ({} if workdir in places else {workdir: main})
         scratch = temporary[0] / name if temporary else main
-        real = [Path(os.path.realpath(path)) for path in (*map(Path, _SYSTEM), self.attempt, *real)]
+        real = [*map(Path, _SYSTEM), self.attempt, capture, *real]
+        real = [Path(os.path.realpath(path)) for path in real]
         own = sorted({*places.values(), scratch})
         places = {root: to for root, to in places.items() if not _is_given_up(root, real)}
         roots: dict[Path, Path | None] = {**places, **dict.fromkeys([*real, *own])}
@@ -123,6 +126,7 @@ class Overlay:
             "touches": [main / "touches"],
             "nfs": [""] * shares_nfs,
             "workdir": [workdir],
+            "campaign": [os.path.realpath(campaign)] if campaign else [],
             "temporary": temporary,
             "own": own,
             "open": [*(path if path.is_dir() else path.parent for path in real), *own, *also_open],

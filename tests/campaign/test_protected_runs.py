@@ -23,6 +23,7 @@ for step in range(int(sys.argv[1])):
     getattr(sys, "rankscope_step", lambda **_: None)(samples=4)
 """
 OURS = ("out", "starts")
+WITHOUT_ROOT = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
 
 
 def prepare(project, *words, **settings):
@@ -82,6 +83,30 @@ def test_a_write_that_cannot_be_diverted_ends_the_run_before_it(project, is_the_
     assert f"{project.folder}/best.pt was about to be changed by {tool}" in said
     assert "--writable" in said
     assert snapshot(project.folder, OURS) == before
+
+
+@pytest.mark.parametrize(
+    "line", ["{}; echo next line", "({}; echo next line)", "{} | (cat; echo next line)"]
+)
+def test_no_wrapper_goes_on_for_a_user_without_root(project, line):
+    """Landlock hides much of /proc from such a user's ranks."""
+    prepare(project, command=["bash", "-c", line.format(f"{sys.executable} train.py 100000")])
+    command = [*WITHOUT_ROOT, *project.command("run", "campaign.yaml", "--out", "out")]
+    subprocess.run(command, cwd=project.folder, check=True, capture_output=True)
+    log = (project.out / "runs/r1-none-0/attempts/1/logs/rank0.log").read_text().splitlines()
+    assert "resumed from trained" in log
+    assert "next line" not in log
+
+
+def test_a_campaign_inside_the_scripts_output_folder_is_not_part_of_it(project):
+    prepare(project, repeats=2)
+    start = "import glob; print('found', glob.glob('**/best.pt', recursive=True))"
+    (project.folder / "train.py").write_text(start + TRAIN)
+    project.cli("run", "campaign.yaml", "--out", "checkpoint-5000/out")
+
+    logs = [*project.folder.glob("checkpoint-5000/out/runs/*/attempts/1/logs/rank0.log")]
+    assert [log.read_text().splitlines()[0] for log in logs] == ["found ['best.pt']"] * 2
+    assert (project.folder / "checkpoint-5000" / "model").exists()
 
 
 def test_without_a_compiler_nothing_runs(monkeypatch, tmp_path):

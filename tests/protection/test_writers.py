@@ -1,6 +1,7 @@
 """The libraries and programs with which people really save."""
 
 import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -107,6 +108,72 @@ def test_a_library_that_the_run_compiled_is_loaded(protected):
         "import ctypes, os; os.system('cc -shared f.c -o f.so'); print(ctypes.CDLL('./f.so').f())"
     )
     assert protected.run(sys.executable, "-c", code) == "5\n"
+
+
+def test_an_environment_that_the_run_made_can_be_used(protected):
+    """Many job scripts make or unpack one on the node's own disk."""
+    script = """
+        "$0" -m venv --without-pip env; cd env/lib
+        echo 'int f(void) { return 5; }' | cc -shared -xc - -o libf.so.1.2 -Wl,-soname,libf.so.1
+        ln -s libf.so.1.2 libf.so.1
+        echo 'int f(void); int g(void) { return f(); }' >g.c
+        cc -shared g.c libf.so.1 -o g.so '-Wl,-rpath,$ORIGIN'; cd ../..
+        echo "#! $PWD/env/bin/python -O " >env/bin/tool; chmod +x env/bin/tool
+        echo 'import ctypes, sys; print(ctypes.CDLL(sys.prefix + "/lib/g.so").g())' >>env/bin/tool
+        echo 'print(__debug__, *sys.argv)' >>env/bin/tool
+        env/bin/tool word
+    """
+    said = protected.run("sh", "-ec", script, sys.executable)
+    assert said.split() == ["5", "False", "env/bin/tool", "word"]
+
+
+def test_files_keep_the_group_of_the_campaigns_folder(protect, tmp_path):
+    """The quota of a project's file system often takes no other."""
+    tmp_path.chmod(0o2700)
+    protected = protect()
+    protected.home.chmod(0o700)
+    protected.run("touch", "last.pt")
+    assert protected.end().stat().st_mode & stat.S_ISGID
+
+
+def test_of_ranks_that_rename_one_real_file_one_succeeds(protected):
+    names = [f"last{index}" for index in range(300)]
+    for name in names:
+        (protected.home / name).touch()
+    code = """if True:
+        import concurrent.futures, os, sys
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            calls = [pool.submit(os.rename, n, f"old-{n}") for n in sys.argv[1:] for _ in range(4)]
+        print(sum(not call.exception() for call in calls), *os.listdir())
+    """
+    succeeded, *left = protected.run(sys.executable, "-c", code, *names).split()
+    assert (int(succeeded), {*left}) == (300, {f"old-{name}" for name in names})
+
+
+def test_a_lock_file_can_be_opened_while_another_rank_deletes_it(protected):
+    (protected.home / "lock").touch()
+    code = """if True:
+        import concurrent.futures, os, pathlib
+        def take(_):
+            os.close(os.open("lock", os.O_RDWR | os.O_CREAT))
+            pathlib.Path("lock").unlink(missing_ok=True)
+        list(concurrent.futures.ThreadPoolExecutor(4).map(take, range(2000)))
+    """
+    protected.run(sys.executable, "-c", code)
+
+
+def test_the_service_of_wandb_gets_real_folders(protected):
+    """Like the real one, this stand-in reads its port from a file that is written past libc."""
+    (protected.home / "wandb.py").write_text(f"""if True:
+        import ctypes, tempfile
+        def init(dir="."):
+            with tempfile.TemporaryDirectory() as folder:
+                for path in (f"{{folder}}/port", f"{{dir}}/run"):
+                    assert ctypes.CDLL("{LIBC}").mkdir(path.encode(), 0o700) == 0
+        setup = login = None
+    """)
+    protected.run(sys.executable, "-c", "import wandb; wandb.init(dir='.')")
+    assert (protected.overlay.attempt / "run").exists()
 
 
 def test_a_child_without_our_variables_is_protected_all_the_same(protect):
@@ -241,6 +308,19 @@ def test_a_static_program_is_held_before_its_write(protect, tmp_path, name):
     said = refusal(protected, "sh", "-c", '"$0" "$1"; true', tool, name)
     assert said.startswith(f"{(protected.home / name).resolve()} was about to be changed by {tool}")
     assert snapshot(protected.home) == before
+
+
+def test_a_program_in_go_is_held_before_its_write(protect, tmp_path):
+    note = r"""
+        __attribute__((section(".note.a"), aligned(4), used))
+        static const struct { int sizes[3]; char owner[4]; } note = {{4, 0, 4}, "Go"};
+        #include <dlfcn.h>
+        int main(void) { return ((int (*)())dlsym(dlopen(LIBC, RTLD_NOW), "unlink"))("best.pt"); }
+    """
+    protected, tool = protect(fenced=False), compiled(tmp_path, note, f'-DLIBC="{LIBC}"')
+    (protected.home / "best.pt").write_text("trained")
+    assert "best.pt was about to be changed" in refusal(protected, "sh", "-c", '"$0"; true', tool)
+    assert (protected.home / "best.pt").exists()
 
 
 def test_a_static_program_may_write_where_writes_are_real(protect, tmp_path):

@@ -91,8 +91,19 @@ static int open_to_write(struct node *node, int flags, mode_t mode) {
                                                       ?: raw_open(node->actual, flags, mode);
     bool writes = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
     if (writes && S_ISREG(node->status.st_mode) && node->state != OWN)
-        if (raw_access(node->actual, W_OK) || own_file(node, !(flags & O_TRUNC))) return -1;
+        if (raw_access(node->actual, W_OK) || own_file(node, !(flags & O_TRUNC)))
+            return exists(node) ? -1 : open_to_write(node, flags, mode);
     return raw_open(node->actual, flags, mode);
+}
+
+/* Whether a mark has taken the place of the file since it was looked up. */
+static bool was_replaced(const struct node *node) {
+    struct stat now;
+    int error = errno;
+    bool result = node->state == OWN && S_ISREG(node->status.st_mode) &&
+                  !raw_lstat(node->actual, &now) && S_ISLNK(now.st_mode);
+    errno = error;
+    return result;
 }
 
 int open_at(int dirfd, const char *path, int flags, mode_t mode) {
@@ -105,8 +116,8 @@ int open_at(int dirfd, const char *path, int flags, mode_t mode) {
     for (;;) {
         if (look_up(&node, dirfd, path, TO_CHANGE | (follows ? FOLLOW : 0))) return -1;
         int fd = open_to_write(&node, flags, mode);
-        if (fd >= 0 || errno != EEXIST || is_exclusive) return fd;
-        /* Another process has just created the file. */
+        if (fd >= 0 || is_exclusive || (errno != EEXIST && !was_replaced(&node))) return fd;
+        /* Another process has just created or deleted the file. */
     }
 }
 
@@ -142,7 +153,9 @@ int make_link(const char *target, int dirfd, const char *path) {
     struct node node;
     if (!*target) return fail(ENOENT);
     if (look_up_new(&node, dirfd, path)) return -1;
-    return create_node(&node, is_real(&node) ? new_real_link : new_link, target);
+    /* The loader must be able to follow libfoo.so.1 to the library beside it. */
+    bool is_to_library = strstr(target, ".so.") && !strchr(target, '/') && !node.below;
+    return create_node(&node, is_real(&node) || is_to_library ? new_real_link : new_link, target);
 }
 
 static int new_hard_link(const char *at, const void *argument) {
@@ -261,12 +274,19 @@ int rename_at(int from_fd, const char *old, int to_fd, const char *new, unsigned
     if (is_plain && flags)
         return syscall(SYS_renameat2, AT_FDCWD, from.path, AT_FDCWD, to.path, flags);
     if (flags & ~NO_REPLACE) return fail(EINVAL); /* As on Lustre and NFS. */
+    /* Of two ranks that rename one real file, the second would move the mark that the first left.
+     */
+    int order = strcmp(from.path, to.path);
     bool locks = !is_real(&to) && (to.below || to.state != ABSENT || flags);
+    bool locks_source = !is_real(&from) && from.below && order;
+    if (locks_source && order < 0) hold(&from);
     if (locks) hold(&to);
+    if (locks_source && order > 0) hold(&from);
     int result = check_rename(&from, &to, flags);
     result = result     ? -(result < 0)
              : is_plain ? raw_rename(from.path, to.path)
                         : move_node(&from, &to);
+    if (locks_source) release(&from, 0);
     return locks ? release(&to, result) : result;
 }
 

@@ -19,6 +19,17 @@ static bool is_hidden(const char *name) {
     return *name == '.' && !strcmp(name, setting("name", NULL));
 }
 
+/* The campaign's folder and its content are not listed. A script would copy them along with its
+ * code, resume from another run's checkpoint, or delete them with its output folder. */
+static bool is_campaign(const char *directory, const char *name) {
+    const char *campaign = setting("campaign", NULL),
+               *slash = campaign ? strrchr(campaign, '/') : NULL;
+    if (!slash || (name && is_dots(name))) return false;
+    size_t length = directory[1] ? strlen(directory) : 0;
+    if (campaign + length != slash) return !strcmp(directory, campaign);
+    return !strncmp(directory, campaign, length) && (!name || !strcmp(name, slash + 1));
+}
+
 static void discard(struct listing *listing) {
     while (listing->count) free(listing->entries[--listing->count]);
     free(listing->entries);
@@ -67,7 +78,8 @@ static void list(const struct node *directory, struct listing *listing) {
             struct dirent64 **above =
                 bsearch(&entry, upper.entries, upper.count, sizeof entry, by_name);
             if (above) entry = *above;
-            if (entry->d_ino && !is_hidden(entry->d_name)) append(listing, entry);
+            bool is_shown = above || !is_campaign(directory->path, entry->d_name);
+            if (entry->d_ino && is_shown && !is_hidden(entry->d_name)) append(listing, entry);
             entry->d_ino = 0;
         }
     for (size_t at = 0; at < upper.count; at++)
@@ -89,7 +101,9 @@ static struct listing *listing_of(DIR *stream) {
     if (fd >= MOST_DESCRIPTORS) return &unchanged;
     if (!listings[fd]) {
         struct node node;
-        bool is_changed = !look_up(&node, fd, ".", 0) && (node.state == OWN || node.state == GONE);
+        bool is_changed =
+            !look_up(&node, fd, ".", 0) && (node.state == OWN || node.state == GONE ||
+                                            (!is_real(&node) && is_campaign(node.path, NULL)));
         listings[fd] = is_changed ? calloc(1, sizeof unchanged) : &unchanged;
         if (is_changed && exists(&node)) list(&node, listings[fd]);
         errno = error;

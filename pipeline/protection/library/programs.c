@@ -33,19 +33,25 @@ static const char *for_kernel(const struct node *node, const char *path) {
     return is_same ? path : node->actual;
 }
 
-/* Whether it is a program into which nothing can be preloaded. */
+static bool has_note_of_go(int fd, const Elf64_Phdr *part) {
+    char notes[256] = "", build_id[] = "\4\0\0\0Go\0"; /* The note's type and owner. */
+    return part->p_type == PT_NOTE && pread(fd, notes, sizeof notes, part->p_offset) > 0 &&
+           memmem(notes, sizeof notes, build_id, sizeof build_id);
+}
+
+/* Whether nothing can be preloaded into the program, or it is in Go and so passes libc by. */
 static bool is_static(const char *path) {
     Elf64_Ehdr header;
     Elf64_Phdr part;
     int fd = raw_open(path, O_RDONLY | O_CLOEXEC, 0);
     bool result = pread(fd, &header, sizeof header, 0) == sizeof header &&
                   !memcmp(header.e_ident, ELFMAG, SELFMAG);
+    bool is_dynamic = false, is_go = false;
     for (int at = 0; result && header.e_ident[EI_CLASS] == ELFCLASS64 && at < header.e_phnum; at++)
-        if (pread(fd, &part, sizeof part, header.e_phoff + at * sizeof part) > 0 &&
-            part.p_type == PT_INTERP)
-            result = false;
+        if (pread(fd, &part, sizeof part, header.e_phoff + at * sizeof part) > 0)
+            is_dynamic |= part.p_type == PT_INTERP, is_go |= has_note_of_go(fd, &part);
     raw_close(fd);
-    return result;
+    return result && (!is_dynamic || is_go);
 }
 
 static bool is_harmless(const char *path) {
@@ -116,6 +122,27 @@ static int through_gate(const char *kind, const char *path, char *const words[],
     return launch(command[0], (char *const *)command, given, false, spawn);
 }
 
+#define LINE_BYTES 256 /* As much of a script as the kernel reads. */
+
+/* The interpreter of a script, unless the kernel finds the same one. An environment that the run
+ * made has such scripts. */
+__attribute__((noinline)) static char *own_interpreter(const char *script, char line[LINE_BYTES],
+                                                       char **option) {
+    struct node node;
+    int fd = raw_open(script, O_RDONLY | O_CLOEXEC, 0);
+    ssize_t size = pread(fd, line, LINE_BYTES - 1, 0);
+    raw_close(fd);
+    if (size < 2 || memcmp(line, "#!", 2)) return NULL;
+    line[size] = 0;
+    for (size = strcspn(line, "\n"); strchr(" \t", line[size - 1]);) size--;
+    line[size] = 0;
+    char *name = line + 2 + strspn(line + 2, " \t"), *end = name + strcspn(name, " \t");
+    *option = end + strspn(end, " \t");
+    *end = 0;
+    if (find(&node, AT_FDCWD, name, FOLLOW) || !strcmp(node.actual, script)) return NULL;
+    return for_kernel(&node, name) == name ? NULL : name;
+}
+
 static int run(const char *path, char *const words[], char *const given[],
                const struct spawn *spawn) {
     struct node node;
@@ -125,6 +152,15 @@ static int run(const char *path, char *const words[], char *const given[],
                    : -1;
     if (!S_ISREG(node.status.st_mode) && !is_real(&node)) return fail(EACCES);
     if (raw_access(node.actual, X_OK)) return -1;
+    char line[LINE_BYTES], *option, *interpreter = own_interpreter(node.actual, line, &option);
+    if (interpreter && count(words)) {
+        char *command[count(words) + 3], **next = command;
+        *next++ = interpreter;
+        if (*option) *next++ = option;
+        *next++ = (char *)path;
+        memcpy(next, words + 1, count(words) * sizeof *words);
+        return run(interpreter, command, given, spawn);
+    }
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     path = for_kernel(&node, path);
     if (is_listed("gated", name)) return through_gate(name, path, words, given, spawn);

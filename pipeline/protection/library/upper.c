@@ -11,6 +11,8 @@
 #define LARGEST_COPY (4l << 30)
 #define CHUNK (16 << 20)
 #define STALE_LOCK_S 30
+/* The mode of an upper directory until note_touch is called. Whoever finds it so finishes it. */
+#define UNANNOUNCED 0100
 
 bool open_entries(struct entries *entries, const char *directory) {
     entries->at = entries->size = 0;
@@ -95,8 +97,8 @@ int release(const struct node *node, int result) {
 
 /* Makes an upper directory and its parents, each with the mode and the date of the real one. */
 static int mirror(const char *folder, char *upper) {
-    struct stat lower, parent;
-    if (!raw_lstat(upper, &parent)) return 0;
+    struct stat lower, parent, made;
+    if (!raw_lstat(upper, &parent) && (parent.st_mode & 0777) != UNANNOUNCED) return 0;
     const char *path = upper + strlen(folder) + strlen("/files");
     if (!*path) return make_folder(folder), raw_lstat(upper, &parent);
     char *slash = strrchr(upper, '/');
@@ -104,10 +106,12 @@ static int mirror(const char *folder, char *upper) {
     int result = mirror(folder, upper) ?: raw_lstat(upper, &parent);
     *slash = '/';
     if (result || raw_lstat(path, &lower)) return -1;
-    result = raw_mkdir(upper, 0700);
+    if (raw_mkdir(upper, UNANNOUNCED) && errno != EEXIST) return -1;
     note_touch();
-    if (result) return errno == EEXIST ? 0 : -1;
-    raw_chmod(upper, (lower.st_mode & 07777 & ~DELETED_DIRECTORY) | 0700);
+    if (raw_lstat(upper, &made) || (made.st_mode & 0777) != UNANNOUNCED) return 0;
+    /* A project's quota may take only files of its group, which they get through S_ISGID. */
+    raw_chmod(upper,
+              (lower.st_mode & 07777 & ~DELETED_DIRECTORY) | 0700 | (made.st_mode & S_ISGID));
     set_times(upper, &lower);
     *slash = 0;
     set_times(upper, &parent);
@@ -306,7 +310,8 @@ int carry_lower(path_t upper, path_t lower) {
     bool is_new = !raw_mkdir(upper, 0700);
     if (is_raw_directory(upper) && for_each_name(lower, upper, lower, carry_lower)) return -1;
     if (!is_new) return errno = 0, raw_lstat(upper, &status);
-    return raw_chmod(upper, (status.st_mode & 0777) | 0700) ?: set_times(upper, &status);
+    return raw_chmod(upper, (status.st_mode & (S_ISGID | 0777)) | 0700)
+               ?: set_times(upper, &status);
 }
 
 /* Marks as gone every real name below `lower` that the directory `upper` lacks. */
