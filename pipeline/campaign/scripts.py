@@ -265,6 +265,7 @@ def render(folder: Path, plan: Plan, run: RunRecord, where: Where) -> dict[Path,
     stand_ins = setting["stand_ins"]
     paths += [attempt.folder / "slurm.sh"] if stand_ins else []
     paths += [attempt.folder / "prolog.sh"] if "srun" in stand_ins else []
+    paths += [attempt.folder / "leave.sh"] if "sbatch" in stand_ins else []
     scripts = {path: templates.render(path.name, facts) for path in paths}
     if wrapping.placement != "nowhere":
         scripts[attempt.wrap_script] = wrapping.script(

@@ -49,7 +49,7 @@ _NO_STEPS = (
 
 
 def start() -> None:
-    if hasattr(sys, "rankscope_step"):
+    if hasattr(sys, "rankscope_step") or submitted.is_the_users_own():
         return
     submitted.adopt()
     settings = Settings.decode(os.environ[VARIABLE])

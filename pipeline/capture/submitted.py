@@ -40,6 +40,12 @@ def current_job(env: Mapping[str, str]) -> str:
     return f"job{env['SLURM_JOB_ID']}" + (f"-restart{restarts}" if restarts else "")
 
 
+def is_the_users_own() -> bool:
+    """Whether this is in a job that the command has submitted under `run --finish`."""
+    job = os.environ.get("SLURM_JOB_ID", "")
+    return bool(current_job(os.environ)) and os.environ.get("RANKSCOPE_JOB", job) != job
+
+
 def adopt() -> None:
     """Changes the variables, if this process is in a job that the recorded command submitted."""
     settings, job = Settings.decode(os.environ[VARIABLE]), current_job(os.environ)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import sys
 
 import pytest
@@ -73,3 +75,27 @@ def test_each_task_of_an_array_from_sbatch_is_a_run(project, slurm, record):
     record("--profiler=none", "--", "bash", "submit.sh")
     slurm.wait_until_idle()
     assert measured(project) == [("arg1=16", 1, 16), ("arg1=8", 1, 8)]
+
+
+def test_sbatch_by_its_full_path_passes_nothing_on_from_a_finishing_run(
+    project, slurm, monkeypatch
+):
+    (project.folder / "own.sh").write_text("export SEEN=yes\n")
+    monkeypatch.setenv("BASH_ENV", str(project.folder / "own.sh"))
+    (project.folder / "next.sh").write_text("#!/bin/bash -u\nenv >passed\n")
+    sbatch = shutil.which("sbatch")
+    (project.folder / "t.py").write_text(f"""import os, sys
+if sys.argv[1:]:
+    sys.exit(print(hasattr(sys, "rankscope_step")))
+for _ in range(20): sys.rankscope_step()
+if os.getpid(): os.system("{sbatch} next.sh; {sbatch} -o said --wrap '{sys.executable} t.py next'")
+""")
+    project.write(command=[sys.executable, "t.py"], profilers="none")
+    project.run("--finish")
+    slurm.wait_until_idle()
+
+    passed = (project.folder / "passed").read_text()
+    assert not re.search(r"^(RANK|WORLD_SIZE|MASTER_ADDR|RANKSCOPE_CAPTURE)=", passed, re.M)
+    assert not re.search(f"^\\w*(PATH|ENV)=.*{re.escape(str(project.out))}", passed, re.M)
+    assert {"SEEN=yes", "SLURM_JOB_NAME=next.sh"} <= set(passed.splitlines())
+    assert (project.folder / "said").read_text() == "False\n"
