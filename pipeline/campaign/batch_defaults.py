@@ -132,7 +132,12 @@ class Defaults:
         """The arguments replace the script's own numbers."""
         tasks, cpus = tasks or self._stated_tasks or 1, cpus or self._number("cpus-per-task")
         lines = self._read(tasks, gpus or self._own_gpus or self.site.gpus, cpus)
-        return next(reversed(launch_lines.trainings(lines)), None)
+
+        def is_helper(line: Line) -> bool:
+            """As an evaluation under `srun -n 1` is."""
+            return {count for _, _, count, size in line.sizes if size.startswith("ranks")} == {1}
+
+        return min(reversed(launch_lines.trainings(lines)), key=is_helper, default=None)
 
     @cached_property
     def _line(self) -> Line | None:

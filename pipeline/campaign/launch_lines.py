@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankscope._pipeline.campaign import launchers, slurm_options
-from rankscope._pipeline.campaign.shell_text import Shell
+from rankscope._pipeline.campaign.shell_text import THIS_NODE, Shell
 from rankscope._pipeline.campaign.spec import Launcher
 
 SHELLS = ("bash", "dash", "ksh", "sh", "zsh")
@@ -24,7 +24,6 @@ _LARGEST_SCRIPT_BYTES = 1 << 18
 _MOST_COMMANDS = 20_000
 _DEEPEST = 6
 _MPI_PER_NODE = re.compile(r" (?:--?(?:npernode|ppn|N)[ =]|--map-by[ =]ppr:(?=\d+:node))(\d+)")
-_THIS_NODE = re.compile(r"localhost|127\.0\.0\.1")
 _IN_SLURMS_WORDS = {
     "nodes": "$SLURM_NNODES",
     "ranks": "$SLURM_NTASKS",
@@ -115,7 +114,7 @@ class Line:
         needed = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes, "tasks": 1}
         options = launchers.options(self.python)
         addresses = options.values() if launchers.tool(self.python) else [self.master_addr]
-        if nodes > 1 and not is_local and any(map(_THIS_NODE.match, addresses)):
+        if nodes > 1 and not is_local and any(map(THIS_NODE.match, addresses)):
             return (
                 f"the ranks are to meet at localhost, which {nodes} nodes do not share. Use the "
                 "address $(scontrol show hostnames | head -n 1), or drop that size."

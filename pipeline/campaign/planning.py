@@ -1,5 +1,6 @@
 """From what the user typed to a plan, refusing what would waste an allocation."""
 
+import itertools
 import json
 import os
 import re
@@ -242,9 +243,11 @@ def _check_sizes(plan: Plan) -> None:
 def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]:
     """The commands of the user's shell script, as a run of that size would have them."""
     known = inherited.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
-    gpus = {"nvidia-smi": str(plan.site.gpus or "$")}
+    known |= {"nvidia-smi": str(plan.site.gpus or "$"), "MASTER_ADDR": "$"}
+    if plan.program.style in ("tasks", "mpi"):
+        known["WORLD_SIZE"] = str(ranks)
     command = _filled(plan.campaign.command, plan.campaign, ranks, nodes)
-    return launch_lines.read(command, plan.workdir, known | gpus)
+    return launch_lines.read(command, plan.workdir, known)
 
 
 def _filled(words: list[str], campaign: Campaign, ranks: int, nodes: int) -> list[str]:
@@ -264,7 +267,10 @@ def _refuse_submitters(plan: Plan, typed: Campaign, typed_in: Path, out: Path | 
     command = _filled(typed.command, typed, ranks, nodes)
     found = [submitters.how(command, plan.workdir)]
     found += [submitters.how(line.python, line.folder) for line in lines if line.python]
-    trains_itself = plan.job_script and launch_lines.trainings(lines)
+    before = itertools.takewhile(lambda line: not line.submits, lines)
+    trains_itself = (plan.job_script and launch_lines.trainings(lines)) or any(
+        line.python and submitters.trains(line.python, line.folder) for line in before
+    )
     found += ["sbatch" for line in lines if line.submits and not trains_itself]
     if how := next(filter(None, found), None):
         values = map(shlex.quote, _filled([*typed.env.values()], typed, ranks, nodes))
@@ -289,7 +295,7 @@ def _check_script(plan: Plan, chose_launcher: bool) -> list[str]:
         if conflicts and all(conflicts) and not chose_launcher:
             size = f"{counted(ranks, 'rank')} on {counted(job.nodes, 'node')}"
             raise SettingError(("command",), f"its script cannot run {size}: {conflicts[-1]}")
-    skips = any(line.submits for line in lines)
+    skips = plan.job_script and any(line.submits for line in lines)
     return ["the script's own calls of sbatch are skipped in the runs."] if skips else []
 
 

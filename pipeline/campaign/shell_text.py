@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+THIS_NODE = re.compile(r"localhost|127\.0\.0\.1")
+
 _UNKNOWN = "$?"
 _GAP = "\0"
 """Marks where an expansion splits into words."""
@@ -67,7 +69,8 @@ class Shell:
         while words and (found := _ASSIGNMENT.fullmatch(words[0])):
             name, adds, value = found.groups()
             value = (self.variables.get(name, "") + value) if adds else value
-            is_open = (is_conditional or self._branches > 0) and value.isdecimal()
+            is_judged = value.isdecimal() or THIS_NODE.match(value)
+            is_open = (is_conditional or self._branches > 0) and is_judged
             self.variables[name] = _UNKNOWN if is_open else value[:_LONGEST_VALUE]
             words = words[1:]
         if words[:1] in (["for"], ["read"]):

@@ -46,6 +46,13 @@ def how(command: list[str], workdir: Path) -> str | None:
     return None
 
 
+def trains(command: list[str], workdir: Path) -> bool:
+    """Whether a Python command shows that it does."""
+    file = _main_file(command, workdir)
+    signs = rf"\.({'|'.join(_TRAINS)})\(|rankscope_step"
+    return bool(launchers.tool(command) or (file and re.search(signs, text_of(file))))
+
+
 def _main_file(command: list[str], workdir: Path) -> Path | None:
     for index, word in enumerate(command):
         if word.endswith(".py") and not word.startswith("-"):

@@ -132,6 +132,7 @@ LOOKUP = 'head=$(srun --nodes=1 --ntasks=1 -w "$first" hostname --ip-address)'
         ("-n 8 --gpus-per-node a100:4 --cpus-per-gpu 5", TRAIN, "once", 4, 4, 5, 4),
         ("-N 2 -n 8 --gpus-per-task 1", TRAIN, "once", 4, 4, 1, 4),
         ("-N 2 -G 4 --ntasks-per-gpu 1", TRAIN, "once", 2, 2, 1, 2),
+        ("-N 1 -n 4", f"{TRAIN}\nsrun -n 1 python evaluate.py", "once", 4, 4, 1, 0),
         ("--gres gpu:4", TRAIN, "once", 1, 1, None, 4),
         ("-N 2 -c 32 -G 8", f"{LOOKUP}\nsrun {TORCHRUN} 4 t.py", "once", 4, 1, 32, 4),
         ("-c 6 --gres gpu:2", f"srun {TORCHRUN} $SLURM_GPUS_ON_NODE t.py", "once", 2, 1, 6, 2),
@@ -213,6 +214,27 @@ def test_a_script_that_cannot_give_a_size_is_refused(job, body, sizes, expected)
     with pytest.raises(RankscopeError) as raised:
         job("-N 2 --gres gpu:4", body, sizes=sizes)
     assert expected in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export MASTER_ADDR=${MASTER_ADDR:-localhost} WORLD_SIZE=${WORLD_SIZE:-1}",
+        'if [ "$SLURM_JOB_ID" ]; then MASTER_ADDR=$(hostname); else MASTER_ADDR=127.0.0.1; fi',
+    ],
+)
+def test_a_fallback_for_use_without_a_cluster_is_no_obstacle(job, line):
+    assert job("-N 2", f"{line}\npython t.py").plan.sizes == [(1, 1), (2, 2)]
+
+
+def test_a_wrapper_may_submit_a_job_once_it_has_trained(draft, project):
+    campaign = "command: bash both.sh\nmatrix: {ranks: 1}"
+    (project.folder / "both.sh").write_text("python t.py\nsbatch evaluate.sh\n")
+    (project.folder / "t.py").write_text("loss.backward()")
+    assert draft(campaign).plan.sizes == [(1, 1)]
+    (project.folder / "t.py").write_text("prepare_data()")
+    with pytest.raises(RankscopeError, match="rankscope record"):
+        draft(campaign)
 
 
 def test_a_branch_for_another_size_and_a_resubmission_are_no_obstacle(job):

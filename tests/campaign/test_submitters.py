@@ -64,7 +64,7 @@ def test_only_a_sure_submission_counts(tmp_path, source, arguments, how):
 def test_the_refusal_gives_the_line_to_use(project, command, line):
     (project.folder / "t.py").write_text(SUBMIT)
     (project.folder / "calls_python").write_text("python t.py")
-    (project.folder / "calls_sbatch").write_text("python solver.py\nid=$(sbatch --parsable job)")
+    (project.folder / "calls_sbatch").write_text("python prepare.py\nid=$(sbatch --parsable job)")
     done = project.cli("run", "--nodes", "2,4", "--out", "out", "--", *command.split(), status=2)
     assert done.stderr.splitlines()[-1] == f"  {line}"
     assert not project.out.exists()
