@@ -1,8 +1,10 @@
 """Moving a campaign forward. Every action starts from the folder, so any process can carry on."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from rankscope._pipeline.campaign import (
@@ -51,6 +53,7 @@ def create(folder: Path, plan: Plan) -> None:
                 raise RankscopeError(f"{folder}: already holds a campaign. {_ways_on(folder)}")
             plans.save(folder, plan)
             _lay_out(folder, plan)
+            _note_shell(folder, plan)
     except OSError as error:
         raise RankscopeError(f"{folder}: {error.strerror}. Choose another --out.") from error
 
@@ -76,6 +79,12 @@ def _lay_out(folder: Path, plan: Plan) -> None:
             write_run(folder, run)
 
 
+def _note_shell(folder: Path, plan: Plan) -> None:
+    """Now, because a follow-up job that starts a run later has variables of its own."""
+    variables = inherited.for_sbatch() | plan.variables | plan.site.env
+    origin.note_variables(privacy.make_folder(folder / "runs"), variables)
+
+
 def _place(run: RunRecord) -> tuple[object, ...]:
     return frozenset(run.parameters.items()), run.ranks, run.profiler, run.repeat
 
@@ -85,6 +94,7 @@ def reopen(folder: Path, plan: Plan) -> None:
     with locked(folder):
         plans.save(folder, plan)
         _lay_out(folder, plan)
+        _note_shell(folder, plan)
         runs = _refresh(folder, plan)
         if not any(run.is_active for run in runs):
             deploy.deploy(capture_folder(folder))  # An earlier release may have left its own.
@@ -159,7 +169,8 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
             current.rename(previous / current.name)
         current.mkdir(exist_ok=True)
     attempt.logs.mkdir(parents=True, exist_ok=True)
-    origin.note_variables(attempt.ranks, inherited.for_sbatch() | plan.variables | plan.site.env)
+    with suppress(FileNotFoundError):  # Release 0.1.0 noted none.
+        shutil.copy(folder / "runs" / origin.OF_THE_SHELL, attempt.ranks)
     for path, text in scripts.render(folder, plan, run, where).items():
         privacy.write(path, text.encode(errors="surrogateescape"))
     privacy.create(attempt.job_log)

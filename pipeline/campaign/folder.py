@@ -2,6 +2,7 @@
 
 campaign.json            marks the folder, with its `format_version` and the plan
 capture/                 the code that runs inside the ranks
+runs/.origin.shell       the variables of the shell that last ran or resumed the campaign
 runs/NAME/run.json       a `RunRecord`
 runs/NAME/ranks/         what capture wrote: rank records and profiles; raw/ is as tools left it
 runs/NAME/output/        the command's {run_dir}

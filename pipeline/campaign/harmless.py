@@ -24,8 +24,9 @@ _SEPARATORS = re.compile(r"[-_.,:/+^\[\]]*")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _NAME_PART = re.compile(r"[a-z]{1,20}\d{0,3}[a-z]?|[A-Z]{1,20}\d{0,3}[A-Z]?|\d{1,3}[a-zA-Z]?")
 _OF_A_SECRET = re.compile(
-    r"(token|secrets?|pass|passw(or)?d|passphrase|passcode|pwd?|credentials?|creds|auth"
-    r"|authorization|key|sig|signature|cookie|jwt|salt|(?<![a-z])(pin|otp|pat))$",
+    r"secret|passw(or)?d|passphrase|passcode|credential|api.?key"
+    r"|(token|pass|pwd?|creds|auth|authorization|key|sig|signature|cookie|jwt|salt"
+    r"|(?<![a-z])(pin|otp|pat))[-_]?(\d|value)?$",
     re.IGNORECASE,
 )
 _ASSIGNMENT = re.compile(r"((?:--?|\+{1,2}|~)?)([\w./@-]+)=([^=].*|)", re.DOTALL)

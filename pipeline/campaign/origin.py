@@ -26,9 +26,11 @@ def note_attempt(attempt: Attempt) -> None:
     note_launch(attempt.ranks, order.command, Path(order.workdir))
 
 
-def note_variables(ranks: Path, variables: Mapping[str, str]) -> None:
+def note_variables(folder: Path, variables: Mapping[str, str]) -> None:
     """Those that the command gets from the user's shell."""
-    provenance.note_variables(ranks / OF_THE_SHELL, variables)
+    (folder / OF_THE_SHELL).unlink(missing_ok=True)
+    kept = {name: value for name, value in variables.items() if not harmless.names_a_secret(name)}
+    provenance.note_variables(folder / OF_THE_SHELL, kept)
 
 
 def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:

@@ -44,7 +44,9 @@ _NO_INPUT = re.compile(
     re.IGNORECASE,
 )
 _GIVES_SETTINGS = re.compile(r"^(?!.*(out|save|dump)).*(config|cfg|params)([-_]?(file|path))?$")
-_GENERATED = re.compile(r"/\.cache/|/torchinductor|/torch_extensions/")
+_GENERATED = re.compile(
+    r"/\.cache/|/torchinductor|/torch_extensions/|/\.triton/|/__triton_launcher"
+)
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/]+)(/_*version_*\.py$)?")
 # As code names a variable: $NAME, ${NAME}, "NAME", Hydra's env:NAME, or a string of a binary.
 _MENTION = re.compile(rb"""(?:\$[{(]?|env:|["'\0](?=\w+["'\0]))([A-Za-z]\w{0,63})""")

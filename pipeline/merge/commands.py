@@ -17,9 +17,9 @@ _LAUNCHER = re.compile(
 # Names are matched with `_` for `-`, and without their dashes.
 _LAUNCH_FLAG = re.compile(r"[umW]|standalone|multi_gpu|use_env|parsable|wait|oversubscribe")
 _LAUNCH_OPTION = re.compile(
-    r"[nNHJoeta]|np|ppn|nnodes|nproc(_per_node)?|nodes|nodelist|ntasks(_per_node)?|gres"
+    r"[nNHJoetaw]|np|ppn|nnodes|nproc(_per_node)?|nodes|nodelist|ntasks(_per_node)?|gres"
     r"|gpus(_per_node)?|gpu_ids|num_(gpus|nodes|proc|processes|machines)|hosts?|rdzv_\w+"
-    r"|job_name|output|error|time|array"
+    r"|local_addr|role|job_name|output|error|time|array"
 )
 _SIZE = re.compile(
     r"(n|n_|num_?)?(gpus?|nodes?|devices?|procs?|processes|ranks|tasks|machines)(_per_node)?"
@@ -30,7 +30,7 @@ _RENDEZVOUS = re.compile(
     r"(addr|address|port|ip|host|url|endpoint|id|method|init_method)"
     r"|port|(slurm_)?job_?id|(local|node|machine)_rank|hostfile"
 )
-_OUTPUT = re.compile(r"(out|output|logs?|logging|save|results?|default_root)_?dir|run_name")
+_OUTPUT = re.compile(r"(out|output|logs?|logging|save|results?|job|default_root)_?dir|run_name")
 _TAKES_A_JOB_ID = re.compile(r"(^|_)(id|name|job|run|tag)$")
 _ASSIGNMENT = re.compile(r"[-+~]{0,2}([\w./@-]+)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"--?([A-Za-z][\w.-]*)")

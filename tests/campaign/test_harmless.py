@@ -45,6 +45,7 @@ def test_ordinary_settings_stay_readable(value):
         ("python -m pkg.fit --config /a/my_exp.yaml", "python -m pkg.fit --config my_exp.yaml"),
         ("t --db swordfish hunter2 --id=83749201748", "t --db *** *** --id=***"),
         ("t --pin 1234 --api-key=small --tokens 512", "t --pin *** --api-key=*** --tokens 512"),
+        ("t --password2 1234 --secret_id 5678", "t --password2 *** --secret_id ***"),
         ("t -phunter2 -np 2 -Zx9Qw", "t *** -np 2 ***"),
         ("t https://me:pw@host/x.py 'Bearer abc' abcd= QuJd=x", "t *** *** *** ***"),
         ("env A_B=hunter2 python -c 'login(1)'", "env A_B=*** python -c ***"),

@@ -28,6 +28,7 @@ def configs(*runs):
             "python -u -m torch.distributed.run --nnodes=2 --rdzv_endpoint b:1 -m pkg.fit",
         ),
         ("accelerate launch t.py", "accelerate launch --multi_gpu --num_processes 4 t.py"),
+        ("torchrun --role a: --local-addr a t.py", "torchrun --role b: --local-addr b t.py"),
         ("mpirun -np 1 ./solver 64", "mpirun -np 4 ./solver 64"),
         ("sbatch job.sh", "sbatch -N2 --time=1:00 job.sh"),
         (
