@@ -73,7 +73,9 @@ def test_a_crash_a_hang_and_a_lost_node_are_named_and_resume_completes_the_rest(
     assert crash.reason.startswith("Rank 1 on n")
     assert crash.last_lines.endswith("ValueError: planted")
     report = (project.out / "report" / "index.html").read_text()
-    assert all(text in report for text in ("planted", "The run hung", "A node of the job failed"))
+    told = ("ValueError", "The run hung", "A node of the job failed")
+    assert all(text in report for text in told)
+    assert "planted" not in report
     assert [row["config"] for row in project.table("scaling")] == ["fault=none"]
 
     project.mend()
