@@ -195,7 +195,9 @@ def _disarm_signals() -> None:
 
 def _park_threads(own: int) -> None:
     """The script's other threads go no further than their next save, file or connection."""
-    others = {thread.ident: thread for thread in threading.enumerate() if thread.ident != own}
+    # A thread of `within` may be listed as a dummy for ever, and the next one gets its id.
+    known = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
+    others = {thread.ident: thread for thread in known if thread.ident != own}
 
     def park(event: str, _: Any) -> None:
         thread = others.get(threading.get_ident()) if event in _CHANGES else None

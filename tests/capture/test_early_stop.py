@@ -6,6 +6,7 @@ import lzma
 import pickle
 import re
 import shlex
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -151,3 +152,16 @@ def test_a_failure_of_capture_on_one_rank_ends_the_run_with_its_cause(tmp_path):
     assert "Capture failed (ValueError" in project.run(status=1).stderr
     assert project.verdicts() == {"r2-none-0": "no_capture"}
     assert not (tmp_path / "published").exists()
+
+
+def test_the_stops_own_threads_are_not_parked():
+    """Joining a writer's thread lists ours as a dummy, whose id the next thread gets."""
+    code = """if True:
+        import threading, time
+        from rankscope._pipeline.capture import guard, wind_down
+        guard.within(20, threading.current_thread)
+        time.sleep(0.1)
+        wind_down._park_threads(threading.get_ident())
+        assert guard.within(20, lambda: open("/dev/null"))
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
