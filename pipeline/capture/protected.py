@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import getpass
+import glob
 import os
 import re
 import sys
@@ -21,14 +22,16 @@ SCRATCH_VARIABLE = "RANKSCOPE_SCRATCH"
 """A node-local folder in which writes are real. It is removed after the run."""
 CACHE_NOTES = "caches"
 
+# People also point these variables at folders that hold their checkpoints, such as /scratch/me.
+_REPOSITORIES = ("models--*", "datasets--*", "kernels--*", "blobs")
 _CACHES = {
-    # A variable, its default, and the parts of that folder that are caches.
+    # A variable, its default, and patterns for the parts of that folder that are caches.
     "HF_HOME": ("{cache}/huggingface", "hub", "datasets", "modules"),
     "TORCH_HOME": ("{cache}/torch", "hub", "kernels"),
-    "HF_HUB_CACHE": ("",),
-    "HUGGINGFACE_HUB_CACHE": ("",),
-    "TRANSFORMERS_CACHE": ("",),
-    "HF_DATASETS_CACHE": ("",),
+    "HF_HUB_CACHE": ("", *_REPOSITORIES),
+    "HUGGINGFACE_HUB_CACHE": ("", *_REPOSITORIES),
+    "TRANSFORMERS_CACHE": ("", *_REPOSITORIES),
+    "HF_DATASETS_CACHE": ("", "downloads", "*/*/[0-9]*.[0-9]*.[0-9]*"),
     "TORCH_EXTENSIONS_DIR": ("{cache}/torch_extensions",),
     "TORCHINDUCTOR_CACHE_DIR": ("{tmp}/torchinductor_{user}",),
     "TRITON_CACHE_DIR": ("~/.triton/cache",),
@@ -36,8 +39,7 @@ _CACHES = {
     "MIOPEN_CUSTOM_CACHE_DIR": ("~/.cache/miopen",),
     "MIOPEN_USER_DB_PATH": ("~/.config/miopen",),
 }
-# People also point these variables at folders that hold their checkpoints, such as /scratch/me.
-_NAME_OF_A_CACHE = re.compile("cache|hub|hf|hugging|torch|inductor|triton|miopen|compiled", re.I)
+_NAME_OF_A_CACHE = re.compile("cache|extensions|inductor|triton|miopen|compiled", re.I)
 _READ_THEIR_VARIABLES = ("torch", "huggingface_hub", "datasets")
 
 
@@ -71,8 +73,10 @@ def _caches() -> Iterator[str]:
     with suppress(KeyError, OSError):  # A container may not know the user.
         known["user"] = getpass.getuser()
     for variable, (default, *parts) in _CACHES.items():
-        if named := os.environ.get(variable) or default.format(**known):
-            folder = Path(os.path.realpath(os.path.expanduser(named)))  # noqa: PTH111
+        # Inductor keeps its compiled headers at the default place in any case.
+        for named in filter(None, (os.environ.get(variable), default.format(**known))):
+            real = os.path.realpath(os.path.expanduser(named))  # noqa: PTH111
+            folder = Path(glob.escape(real))
             yield from (str(folder / part) for part in parts)
             if not parts and _NAME_OF_A_CACHE.search(folder.name):
                 yield str(folder)

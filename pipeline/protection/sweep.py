@@ -48,20 +48,18 @@ def _real(path: Path, upper: Path) -> Path:
     return "/" / path.relative_to(upper)
 
 
-def _caches(overlay: Overlay) -> set[Path]:
-    """A variable may name a folder that holds much else, such as a scratch file system."""
+def _caches(overlay: Overlay, upper: Path) -> set[Path]:
+    """Their folders in `upper`. A variable may name one that holds the whole project."""
     notes = (overlay.attempt / protected.CACHE_NOTES).glob("*")
-    named = {Path(line) for note in notes for line in os.fsdecode(note.read_bytes()).split("\0")}
+    named = {line for note in notes for line in os.fsdecode(note.read_bytes()).split("\0")}
+    found = {own for pattern in named if pattern[1:] for own in upper.glob(pattern[1:])}
     (workdir,) = overlay.settings("workdir")
-    return {
-        cache for cache in named if cache.is_absolute() and not Path(workdir).is_relative_to(cache)
-    }
+    return {own for own in found if not Path(workdir).is_relative_to(_real(own, upper))}
 
 
 def _keep_caches(upper: Path, caches: set[Path]) -> None:
     """Add the run's new entries to the real caches. Nothing there is replaced or removed."""
-    for cache in caches:
-        own = upper / cache.relative_to("/")
+    for own in caches:
         for path in _entries(own):
             real, mark = _real(path, upper), _mark(path)
             parts = path.relative_to(own).parts
@@ -106,7 +104,7 @@ def _make_plain(upper: Path, temporary: list[Path]) -> list[Path]:
 def _keep(overlay: Overlay, folder: Path, completed: bool) -> Path:
     """Tidy one upper tree. After a run that did not complete, a cache's entry may be half made."""
     upper = folder / "files"
-    _keep_caches(upper, _caches(overlay) if completed else set())
+    _keep_caches(upper, _caches(overlay, upper) if completed else set())
     if deleted := _make_plain(upper, [*map(Path, overlay.settings("temporary"))]):
         with overlay.deletions.open("ab") as listing:
             listing.write(b"".join(bytes(path) + b"\n" for path in deleted))

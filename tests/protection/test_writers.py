@@ -281,6 +281,19 @@ def test_caches_gain_the_new_entries_of_a_completed_run_and_nothing_else(protect
     assert (home / "hf/hub/ref").read_text() == "old"
 
 
+def test_checkpoints_in_the_folder_of_a_cache_are_not_kept_with_it(protected):
+    cached = {"[hf]/models--gpt2/blobs/1", "[hf]/csv/default/0.0.0/a1/train.arrow"}
+    script = """
+        for name; do mkdir -p "${name%/*}"; touch "$name"; done
+        HF_HUB_CACHE='[hf]' HF_DATASETS_CACHE='[hf]' "$0" -c pass
+    """
+    protected.run("sh", "-ec", script, sys.executable, *cached, "[hf]/run/checkpoint-40/model")
+    protected.end()
+    assert {
+        name for name in snapshot(protected.home) if (protected.home / name).is_file()
+    } == cached
+
+
 def compiled(folder, source, *options):
     command = ["cc", *options, "-x", "c", "-", "-o", folder / "tool"]
     subprocess.run(command, input=source, text=True, check=True)
