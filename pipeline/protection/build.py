@@ -71,7 +71,7 @@ def _compiled() -> bytes:
             if done.returncode == 0:
                 return out.read_bytes()
             errors = [line for line in done.stderr.splitlines() if "error" in line]
-            problem = f"{compiler[0]} failed ({(errors or [done.returncode])[0]})"
+            problem = f"{compiler[0]} failed ({errors[0] if errors else done.returncode})"
     raise RankscopeError(
         f"The library that protects your files cannot be built: {problem}. {_REMEDY}"
     )
