@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.comparison.samples import Side, per_step, sides
-from rankscope._analysis.confidence import difference_margin
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._base.engine import Engine
+from rankscope._base.statistics import difference_margin
 from rankscope._base.wording import counted, duration, rounded
 from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import Array, RunInfo

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.confidence import mean_interval
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
 from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
 from rankscope._base.engine import Engine
+from rankscope._base.statistics import mean_interval
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import Array, Kind, context_of
 

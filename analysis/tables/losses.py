@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.confidence import margin_of
 from rankscope._analysis.tables.collectives import between_ranks, collectives
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, preferring_torch
 from rankscope._analysis.tables.sizes import Series, Size, all_series
 from rankscope._analysis.tables.steps import PARTS, steps
 from rankscope._base.engine import Engine
+from rankscope._base.statistics import margin_of
 from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import Array
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.confidence import mean_interval
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._analysis.tables.hotspots import hotspots
 from rankscope._analysis.tables.timings import step_times
 from rankscope._base.engine import Engine
+from rankscope._base.statistics import mean_interval
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
 

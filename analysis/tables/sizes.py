@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankscope._analysis.confidence import mean_interval
 from rankscope._analysis.tables.frames import once_per_store
 from rankscope._analysis.tables.runs import node_count
 from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
 from rankscope._base.engine import Engine
+from rankscope._base.statistics import mean_interval
 from rankscope._base.wording import capitalised
 from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.samples import UNKNOWN_SHARING

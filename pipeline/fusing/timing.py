@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope._analysis.confidence import margin_of
+from rankscope._base.statistics import margin_of
 
 LEAST_GAIN = 1.05
 """Less than this does not survive a change of machine or of memory layout."""

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from rankscope._analysis.confidence import difference_margin, margin_of
 from rankscope._analysis.tables.trials import LEAST_GAIN
+from rankscope._base.statistics import difference_margin, margin_of
 from rankscope._pipeline.store.schema import Array
 
 NO_EFFECT_WITHIN = 1.05

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from rankscope._analysis.comparison.changes import compare
-from rankscope._analysis.confidence import difference_margin
 from rankscope._base.engine import LocalEngine
+from rankscope._base.statistics import difference_margin
 from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
 from tests.analysis.jobs import campaign, job

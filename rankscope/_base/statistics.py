@@ -1,16 +1,16 @@
 """Confidence intervals for a mean of step times."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-
-from rankscope._pipeline.store.schema import Array
+from numpy.typing import NDArray
 
 _BATCHES = 10
 
 
-def mean_interval(repeats: Sequence[Array]) -> tuple[float | None, float | None]:
-    """The 95% interval for the mean of the repeats' means; None from a single step.
+def mean_interval(repeats: Sequence[NDArray[Any]]) -> tuple[float | None, float | None]:
+    """Return the 95% interval for the mean of the repeats' means; None from a single step.
 
     Neighbouring steps are alike, so the spread is taken between batches of them. Where repeats
     differ by more than that explains, their own spread decides.
@@ -25,23 +25,25 @@ def mean_interval(repeats: Sequence[Array]) -> tuple[float | None, float | None]
     return max(mean - margin, float(seen.min())), min(mean + margin, float(seen.max()))
 
 
-def margin_of(values: Sequence[float] | Array) -> float:
-    """Half the width of Student's 95% interval for the mean of two or more values."""
+def margin_of(values: Sequence[float] | NDArray[Any]) -> float:
+    """Return half the width of Student's 95% interval for the mean of two or more values."""
     from scipy.special import stdtrit  # Slow to import, and most tables do without.
 
     count = len(values)
     return float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count))
 
 
-def difference_margin(first: Sequence[Array], second: Sequence[Array]) -> float | None:
-    """Half the width of Welch's 95% interval for the difference of two such means."""
+def difference_margin(
+    first: Sequence[NDArray[Any]], second: Sequence[NDArray[Any]]
+) -> float | None:
+    """Return half the width of Welch's 95% interval for the difference of two mean step times."""
     batches = [_batch_means(repeats) for repeats in (first, second)]
     means = [[steps.mean() for steps in repeats] for repeats in (first, second)]
     margins = [_welch(*pair) for pair in (batches, means) if min(map(len, pair)) > 1]
     return max(margins, default=None)
 
 
-def _batch_means(repeats: Sequence[Array]) -> list[float]:
+def _batch_means(repeats: Sequence[NDArray[Any]]) -> list[float]:
     return [
         batch.mean()
         for steps in repeats
