@@ -1,5 +1,6 @@
 """What the benchmarks share: the corpus, a scratch folder, and measuring whole processes."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -13,7 +14,10 @@ from typing import Any
 
 from isal import igzip
 
-CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus" / "torch"
+REPOSITORY = Path(__file__).resolve().parents[1]
+RELEASE = "11611d6"
+"""The commit that speeds are compared with."""
+CORPUS = REPOSITORY.parent / "shared" / "corpus" / "torch"
 DIFFUSION = CORPUS / "diffusion_mi300_large" / "profile_trace_rank_0.json.gz"
 
 # A process starts with its parent's peak memory on its account, so a small one goes between.
@@ -38,19 +42,33 @@ class Cost:
         return f"{self.wall_s:.1f} s wall, {self.cpu_s:.1f} s CPU, {self.peak_mib:,.0f} MiB"
 
 
-def measure(*command: object, cache: Path | None = None) -> Cost:
+def measure(*command: object, cache: Path | None = None, source: Path | None = None) -> Cost:
+    """Run a command and return its cost. `source` is a folder with another rankscope to import."""
     environment = os.environ | ({"RANKSCOPE_CACHE": str(cache)} if cache else {})
     meter = [sys.executable, "-c", _METER, *map(str, command)]
-    done = subprocess.run(meter, capture_output=True, text=True, env=environment)
+    done = subprocess.run(meter, capture_output=True, text=True, env=environment, cwd=source)
     if done.returncode:
         sys.exit(done.stderr)
     return Cost(*json.loads(done.stdout))
 
 
-def rankscope(*arguments: object, cache: Path) -> Cost:
-    """On all cores, as the peer runs, even where a login node would get fewer."""
+def rankscope(*arguments: object, cache: Path, source: Path | None = None) -> Cost:
+    """Run a command of rankscope on all cores, even where a login node would get fewer."""
     workers = f"--workers={len(os.sched_getaffinity(0))}"
-    return measure(sys.executable, "-m", "rankscope", *arguments, workers, cache=cache)
+    command = (sys.executable, "-m", "rankscope", *arguments, workers)
+    return measure(*command, cache=cache, source=source)
+
+
+def unpack_release(folder: Path) -> Path:
+    """Unpack and compile `RELEASE` inside `folder`, and return it as a `source` to measure."""
+    source = folder / RELEASE
+    source.mkdir()
+    archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    for tree in (source, REPOSITORY):
+        for package in ("rankscope", "pipeline", "analysis"):
+            compileall.compile_dir(tree / package, quiet=1)
+    return source
 
 
 @contextmanager
