@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ RELEASE = "11611d6"
 """The commit that speeds are compared with."""
 CORPUS = REPOSITORY.parent / "shared" / "corpus" / "torch"
 DIFFUSION = CORPUS / "diffusion_mi300_large" / "profile_trace_rank_0.json.gz"
+RESNET = CORPUS / "resnet_ddp_rccl_4_ranks"
 
 # A process starts with its parent's peak memory on its account, so a small one goes between.
 _METER = """
@@ -65,10 +67,15 @@ def unpack_release(folder: Path) -> Path:
     source.mkdir()
     archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", RELEASE])
     subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    for tree in (source, REPOSITORY):
-        for package in ("rankscope", "pipeline", "analysis"):
-            compileall.compile_dir(tree / package, quiet=1)
+    compile_source(source)
+    compile_source(REPOSITORY)
     return source
+
+
+def compile_source(source: Path) -> None:
+    """Write the bytecode that an installation would have, so that no run pays for compiling."""
+    for package in ("rankscope", "pipeline", "analysis"):
+        compileall.compile_dir(source / package, quiet=1)
 
 
 @contextmanager
@@ -86,6 +93,34 @@ def write_rank(path: Path, header: dict[str, Any], packed_events: bytes) -> None
     path.parent.mkdir(exist_ok=True)
     start = json.dumps(header)[:-1] + ', "traceEvents": '
     path.write_bytes(igzip.compress(start.encode()) + packed_events + igzip.compress(b"}"))
+
+
+def write_copies(folder: Path, job: Path, ranks: int) -> list[int]:
+    """Copy a job's ranks into one process group of `ranks`, each with a clock up to 5 s off.
+
+    Returns each rank's offset in microseconds.
+    """
+    bodies = []
+    for path in sorted(job.iterdir()):
+        events = load_trace(path)["traceEvents"]
+        for event in events:
+            event["ts"] %= 10**13  # A trace in epoch time would ignore its time base.
+            if "Group size" in event.get("args", ()):
+                members = f"[0, 1, ..., {ranks - 1}]"
+                event["args"] |= {"Group size": ranks, "Process Group Ranks": members}
+        bodies.append(igzip.compress(json.dumps(events).encode()))
+    offsets = [0, *random.Random(0).sample(range(-5_000_000, 5_000_000), ranks - 1)]
+    for rank, offset in enumerate(offsets):
+        header = {
+            "distributedInfo": {"backend": "nccl", "rank": rank, "world_size": ranks},
+            "baseTimeNanoseconds": 1_700_000_000_000_000_000 + 1000 * offset,
+        }
+        write_rank(folder / f"rank{rank}.json.gz", header, bodies[rank % len(bodies)])
+    return offsets
+
+
+def tables_of(report: Path) -> dict[str, list[dict[str, Any]]]:
+    return json.loads((report / "report.json").read_text())["tables"]
 
 
 def verdict(claim: str, holds: bool) -> bool:

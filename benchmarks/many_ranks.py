@@ -1,17 +1,23 @@
-"""Merging and reporting 1,024 ranks of 40,000 events, against 102 ranks.
+"""Merging and reporting 1,024 ranks of 40,000 events, against 102 ranks and the release.
 
 The ranks are copies of the corpus's four ResNet ranks, in one process group, each with a clock of
 its own that is up to 5 s off. The page is then opened in Chromium. Give a folder to keep it in.
 """
 
-import json
-import random
 import shutil
 import sys
 from pathlib import Path
 
-from harness import CORPUS, Cost, load_trace, rankscope, scratch, verdict, write_rank
-from isal import igzip
+from harness import (
+    RESNET,
+    Cost,
+    rankscope,
+    scratch,
+    tables_of,
+    unpack_release,
+    verdict,
+    write_copies,
+)
 from playwright.sync_api import sync_playwright
 
 FEW, MANY = 102, 1024
@@ -26,26 +32,6 @@ TIME_A_CLICK = """async (button) => {
   await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
   return performance.now() - start;
 }"""
-
-
-def write_job(folder: Path, ranks: int) -> list[int]:
-    """Returns each rank's offset in microseconds."""
-    bodies = []
-    for path in sorted((CORPUS / "resnet_ddp_rccl_4_ranks").iterdir()):
-        events = load_trace(path)["traceEvents"]
-        for event in events:
-            if "Group size" in event.get("args", ()):
-                members = f"[0, 1, ..., {ranks - 1}]"
-                event["args"] |= {"Group size": ranks, "Process Group Ranks": members}
-        bodies.append(igzip.compress(json.dumps(events).encode()))
-    offsets = [0, *random.Random(0).sample(range(-5_000_000, 5_000_000), ranks - 1)]
-    for rank, offset in enumerate(offsets):
-        header = {
-            "distributedInfo": {"backend": "nccl", "rank": rank, "world_size": ranks},
-            "baseTimeNanoseconds": 1_700_000_000_000_000_000 + 1000 * offset,
-        }
-        write_rank(folder / f"rank{rank}.json.gz", header, bodies[rank % 4])
-    return offsets
 
 
 def browse(path: Path) -> dict[str, float]:
@@ -67,9 +53,9 @@ def browse(path: Path) -> dict[str, float]:
 
 def report_on(ranks: int) -> tuple[Cost, float, dict[str, float]]:
     with scratch() as folder:
-        offsets = write_job(folder / "job", ranks)
+        offsets = write_copies(folder / "job", RESNET, ranks)
         cost = rankscope("report", folder / "job", "--out", folder, cache=folder / "cache")
-        tables = json.loads((folder / "report.json").read_text())["tables"]
+        tables = tables_of(folder)
         page_mb = (folder / "index.html").stat().st_size / 1e6
         times_ms = browse(folder / "index.html")
         for keep in sys.argv[1:]:
@@ -82,12 +68,23 @@ def report_on(ranks: int) -> tuple[Cost, float, dict[str, float]]:
     return cost, page_mb, times_ms
 
 
+def release_on(ranks: int) -> Cost:
+    with scratch() as folder:
+        write_copies(folder / "job", RESNET, ranks)
+        report = ("report", folder / "job", "--out", folder / "report")
+        cost = rankscope(*report, cache=folder / "cache", source=unpack_release(folder))
+    print(f"{ranks} ranks, the release: {cost}")
+    return cost
+
+
 def main() -> bool:
+    release = release_on(MANY)
     (few, _, few_ms), (many, page_mb, many_ms) = report_on(FEW), report_on(MANY)
-    ratio = many.wall_s / few.wall_s
+    ratio, faster = many.wall_s / few.wall_s, release.wall_s / many.wall_s
     slower = many_ms["all charts drawn"] / few_ms["all charts drawn"]
     return all(
         [
+            verdict(f"at least twice as fast as the release ({faster:.1f})", faster >= 2),
             verdict(f"at most 11 times the time ({ratio:.1f})", ratio <= 11),
             verdict("no process above 2 GiB", many.peak_mib <= 2048),
             verdict("a page under 10 MB", page_mb < 10),

@@ -20,6 +20,12 @@ _TOOL = ROOT / "tools" / "slurm-sandbox"
 class Cluster:
     folder: Path
 
+    @property
+    def address(self) -> str:
+        """Return where a server on this machine must listen for jobs to reach it."""
+        exports = subprocess.check_output([_TOOL, "env", self.folder], text=True)
+        return exports.rpartition("=")[2].strip()
+
     def rate(self, rate: str, node: int | None = None) -> None:
         """Cap what one node sends, or every node: `200mbit`, or `off`."""
         only = [] if node is None else [str(node)]
