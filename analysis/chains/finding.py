@@ -7,13 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from rankscope._analysis.chains.catalogue import FREE, OPERATORS, VIEWS
-from rankscope._analysis.chains.chain import Chain
+from rankscope._analysis.chains.catalogue import FREE, VIEWS
+from rankscope._analysis.chains.traffic import traffic_of
 from rankscope._analysis.chains.wiring import Call, wire
 from rankscope._analysis.trace.nesting import enclosing, follow
 from rankscope._analysis.trace.operators import View
 from rankscope._analysis.trace.origins import origins
 from rankscope._analysis.trace.phases import Phase
+from rankscope._base.aten.chain import Chain
+from rankscope._base.aten.operators import OPERATORS
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 _LEAST_IN_MODULE = 3
@@ -94,7 +96,7 @@ def _savings_ns(
     """A launch costs the floor, and the rest of the time goes with the bytes moved."""
     if not chain.has_shapes:
         return [None, None]
-    now, *fused = chain.traffic
+    now, *fused = traffic_of(chain)
     total_ns, count = time_ns[:, chain.is_epilogue :].sum(), launches[:, chain.is_epilogue :].sum()
     kept = 0 if chain.is_epilogue else len(time_ns)
     moving_ns = max(0.0, total_ns - count * floor_ns)

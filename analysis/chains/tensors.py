@@ -1,33 +1,12 @@
 """What an operator gives back. A trace records only what it was given."""
 
-import math
-from dataclasses import dataclass, field
-
 import numpy as np
 
-from rankscope._analysis.chains.catalogue import Operator, Role
-from rankscope._analysis.trace.arguments import ITEM_BYTES, Argument, Shape
+from rankscope._base.aten.arguments import ITEM_BYTES, Argument, Shape
+from rankscope._base.aten.chain import FLOATS, Tensor
+from rankscope._base.aten.operators import Operator, Role
 
-FLOATS = ("c10::Half", "c10::BFloat16", "float", "double")
 _MOST_ELEMENTS = 1 << 48
-
-
-@dataclass(frozen=True)
-class Tensor:
-    shape: Shape
-    dtype: str
-    strides: Shape | None = field(default=None, compare=False)
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def bytes(self) -> int:
-        """In memory: an expanded dimension takes none. Types of unknown width are 8-bit floats."""
-        steps = self.strides or (1,) * len(self.shape)
-        stored = math.prod(size for size, step in zip(self.shape, steps, strict=True) if step)
-        return stored * ITEM_BYTES.get(self.dtype, 1)
 
 
 def tensor_of(argument: Argument) -> Tensor | None:

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from rankscope._analysis.chains.catalogue import ANCHORS, IDEMPOTENT, OPERATORS, Role
-from rankscope._analysis.chains.chain import Chain, Link, Source, pattern_of
-from rankscope._analysis.chains.tensors import Tensor, result_of, tensor_of
-from rankscope._analysis.trace.arguments import arguments
+from rankscope._analysis.chains.catalogue import IDEMPOTENT, pattern_of
+from rankscope._analysis.chains.tensors import result_of, tensor_of
+from rankscope._base.aten.arguments import arguments
+from rankscope._base.aten.chain import Chain, Link, Source, Tensor
+from rankscope._base.aten.operators import ANCHORS, OPERATORS, Role
 
 LONGEST_CHAIN = 64
 _MOST_BETWEEN = 4

@@ -8,9 +8,9 @@ from rankscope._analysis.hardware import convolutions, surroundings
 from rankscope._analysis.hardware.costs import cost, formula_for
 from rankscope._analysis.hardware.families import MATRIX_FAMILIES, operator_family
 from rankscope._analysis.hardware.work import Cost
-from rankscope._analysis.trace.arguments import arguments
 from rankscope._analysis.trace.nesting import enclosing
 from rankscope._analysis.trace.operators import View
+from rankscope._base.aten.arguments import arguments
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 

@@ -12,7 +12,7 @@ from rankscope._analysis.hardware.work import (
     per_dimension,
     stored_bytes,
 )
-from rankscope._analysis.trace.arguments import Shape
+from rankscope._base.aten.arguments import Shape
 
 _MOST_IMAGE_CHANNELS = 4
 

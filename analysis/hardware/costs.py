@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rankscope._analysis.hardware import attention, convolutions, elementwise, matrices, reductions
 from rankscope._analysis.hardware.work import Call, Cost, Formula, NotRecorded
-from rankscope._analysis.trace.arguments import Argument, Shape
+from rankscope._base.aten.arguments import Argument, Shape
 
 # Operators that only call others, such as `linear`, `conv2d` or `to`, have no formula: autocast
 # changes types inside them, and they do not always do the same.

@@ -15,7 +15,7 @@ from rankscope._analysis.hardware.work import (
     like,
     stored_bytes,
 )
-from rankscope._analysis.trace.arguments import Argument
+from rankscope._base.aten.arguments import Argument
 
 _PREDICATES = {
     1: "isnan isinf isneginf isposinf signbit logical_not",

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from rankscope._analysis.hardware.work import Call, Cost, Formula, NotRecorded, like, stored_bytes
-from rankscope._analysis.trace.arguments import Argument
+from rankscope._base.aten.arguments import Argument
 
 # The bytes of an element of the result, where its type is not the operands'.
 _RESULT_BYTES = {"_int_mm": 4, "_scaled_mm": 2, "_scaled_mm_v2": 2}

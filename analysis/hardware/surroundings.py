@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from rankscope._analysis.hardware.families import operator_family
-from rankscope._analysis.trace.arguments import Argument, Shape, arguments
 from rankscope._analysis.trace.operators import View
+from rankscope._base.aten.arguments import Argument, Shape, arguments
 
 _MOST_ROWS_AHEAD = 200
 # ATen's kernels carry their type as a template argument. `cat` knows only its size.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rankscope._analysis.trace.arguments import Argument, Shape
+from rankscope._base.aten.arguments import Argument, Shape
 
 
 class NotRecorded(Exception):

@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.chains.chain import Chain
+from rankscope._analysis.chains.catalogue import pattern_of
 from rankscope._analysis.chains.finding import Found, Tally, find_chains
+from rankscope._analysis.chains.traffic import traffic_of
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
 from rankscope._analysis.trace.operators import view
+from rankscope._base.aten.chain import Chain
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import Kind
@@ -112,7 +114,7 @@ def _candidate(variants: list[Tally], compute_ns: int) -> Candidate:
     chain = best.chain
     row = dict.fromkeys(SCHEMA) | {
         "kind": "epilogue" if chain.is_epilogue else "chain",
-        "pattern": chain.pattern,
+        "pattern": pattern_of(chain.links),
         "phase": best.phase,
         "calls": total.calls,
         "total_us": total.total_ns / 1000,
@@ -127,7 +129,7 @@ def _candidate(variants: list[Tally], compute_ns: int) -> Candidate:
         row["launches"], row["launches_removed"] = total.launches, total.launches - total.calls
         row["host_saving_us"] = total.host_saving_ns / 1000
     if total.saving_ns is not None and total.most_saving_ns is not None:
-        now, fused = (sum(t.calls * t.chain.traffic[at] for t in variants) for at in (0, 1))
+        now, fused = (sum(t.calls * traffic_of(t.chain)[at] for t in variants) for at in (0, 1))
         row["bytes"], row["bytes_removed"] = now, max(0, now - fused)
         row["saving_us"], row["saving_share"] = total.saving_ns / 1000, total.saving_ns / compute_ns
         row["most_saving_us"] = total.most_saving_ns / 1000

@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from rankscope._analysis.chains.catalogue import ANCHORS, SPREADS, Role
-from rankscope._analysis.chains.chain import Chain, Link, Source
-from rankscope._analysis.chains.tensors import FLOATS, Tensor
-from rankscope._analysis.trace.arguments import Argument
+from rankscope._base.aten.arguments import Argument
+from rankscope._base.aten.chain import FLOATS, Chain, Link, Source, Tensor
+from rankscope._base.aten.operators import ANCHORS, SPREADS, Role
 from rankscope._base.wording import byte_size
 
 DTYPES = {

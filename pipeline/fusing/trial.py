@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch._inductor.utils import run_and_get_code
 
-from rankscope._analysis.chains.chain import Chain
+from rankscope._base.aten.chain import Chain
 from rankscope._base.wording import counted
 from rankscope._pipeline.fusing import checking
 from rankscope._pipeline.fusing.rebuilding import (

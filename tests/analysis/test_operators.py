@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankscope
-from rankscope._analysis.trace.arguments import Argument, arguments
 from rankscope._analysis.trace.nesting import depths, enclosing, follow
 from rankscope._analysis.trace.operators import view
 from rankscope._analysis.trace.phases import Phase
 from rankscope._analysis.trace.places import place
+from rankscope._base.aten.arguments import Argument, arguments
 from tests.traces import Trace
 
 ENGINE = "autograd::engine::evaluate_function: "

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import rankscope
-from rankscope._analysis.chains.catalogue import OPERATORS, Role
 from rankscope._analysis.tables import fusion
 from rankscope._analysis.tables.fusion import candidates
+from rankscope._base.aten.operators import OPERATORS, Role
 from rankscope._base.engine import open_engine
 from tests.traces import Trace
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rankscope._analysis.hardware.attention import PLACES, backward_of
 from rankscope._analysis.hardware.costs import cost
-from rankscope._analysis.trace.arguments import Argument
+from rankscope._base.aten.arguments import Argument
 from tests.hardware.test_flops import counted, traced
 
 aten = torch.ops.aten
