@@ -14,7 +14,7 @@ from rankscope._analysis.trace.nesting import enclosing, follow
 from rankscope._analysis.trace.operators import View
 from rankscope._analysis.trace.origins import origins
 from rankscope._analysis.trace.phases import Phase
-from rankscope._base.aten.chain import Chain
+from rankscope._base.aten.chain import OperatorChain
 from rankscope._base.aten.operators import OPERATORS
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
@@ -26,7 +26,7 @@ _BREAKS = (Kind.STEP, Kind.INPUT, Kind.OPTIMIZER, Kind.COMM_CALL, Kind.COMM_SPAN
 class Tally:
     """All calls of one chain with the same shapes."""
 
-    chain: Chain
+    chain: OperatorChain
     phase: str
     module: str | None
     place: str | None
@@ -61,7 +61,7 @@ def find_chains(seen: View) -> Found:
     for first, after in pairwise([*starts.tolist(), len(rows)]):
         if after - first > 1:
             alike[keys[first:after].tobytes(), host["phase"][rows[first]]].append(first)
-    occurrences: dict[tuple[Chain, int], list[Array]] = defaultdict(list)
+    occurrences: dict[tuple[OperatorChain, int], list[Array]] = defaultdict(list)
     for (key, phase), firsts in alike.items():
         coded = np.frombuffer(key, keys.dtype).reshape(-1, 3).tolist()
         calls = [Call(seen.names[name], seen.details[at], bool(v)) for name, at, v in coded]
@@ -91,7 +91,7 @@ def find_chains(seen: View) -> Found:
 
 
 def _savings_ns(
-    chain: Chain, time_ns: Array, launches: Array, floor_ns: float
+    chain: OperatorChain, time_ns: Array, launches: Array, floor_ns: float
 ) -> list[float | None]:
     """A launch costs the floor, and the rest of the time goes with the bytes moved."""
     if not chain.has_shapes:

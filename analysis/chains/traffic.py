@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rankscope._base.aten.chain import Chain, Source
+from rankscope._base.aten.chain import OperatorChain, Source
 
 
 class Traffic(NamedTuple):
@@ -14,7 +14,7 @@ class Traffic(NamedTuple):
     """Fused, if all inputs that look alike are one tensor."""
 
 
-def traffic_of(chain: Chain) -> Traffic:
+def traffic_of(chain: OperatorChain) -> Traffic:
     links = chain.links[chain.is_epilogue :]
     reads = [source for link in links for source in set(link.sources) if source]
     writes = [chain.tensor(Source(True, at)).bytes for at in range(len(chain.links))]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rankscope._analysis.chains.catalogue import IDEMPOTENT, pattern_of
 from rankscope._analysis.chains.tensors import result_of, tensor_of
 from rankscope._base.aten.arguments import arguments
-from rankscope._base.aten.chain import Chain, Link, Source, Tensor
+from rankscope._base.aten.chain import Link, OperatorChain, Source, Tensor
 from rankscope._base.aten.operators import ANCHORS, OPERATORS, Role
 
 LONGEST_CHAIN = 64
@@ -44,7 +44,7 @@ class _Group:
     unread: list[int]
 
 
-def wire(calls: Sequence[Call]) -> Iterator[tuple[list[int], Chain]]:
+def wire(calls: Sequence[Call]) -> Iterator[tuple[list[int], OperatorChain]]:
     """The chains of two or more among consecutive calls, each with the positions of its links."""
     nodes = list(map(_node, calls))
     for group in _groups(calls, nodes):
@@ -138,7 +138,7 @@ def _pieces(members: list[int], nodes: list[_Node]) -> list[list[int]]:
     return [members[first : first + size] for first in range(0, len(members), size)]
 
 
-def _chain(members: list[int], nodes: list[_Node]) -> Chain:
+def _chain(members: list[int], nodes: list[_Node]) -> OperatorChain:
     links: list[Link] = []
     inputs: list[Tensor] = []
     known: dict[Source, Tensor] = {}
@@ -166,7 +166,7 @@ def _chain(members: list[int], nodes: list[_Node]) -> Chain:
             known[Source(True, len(links))] = link.result
             link = replace(link, sources=tuple(map(sources.get, range(len(link.given)))))
         links.append(link)
-    return Chain(tuple(links), tuple(inputs))
+    return OperatorChain(tuple(links), tuple(inputs))
 
 
 def _is_loop(links: list[Link]) -> bool:

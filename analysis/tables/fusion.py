@@ -12,7 +12,7 @@ from rankscope._analysis.chains.finding import Found, Tally, find_chains
 from rankscope._analysis.chains.traffic import traffic_of
 from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
 from rankscope._analysis.trace.operators import view
-from rankscope._base.aten.chain import Chain
+from rankscope._base.aten.chain import OperatorChain
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import Kind
@@ -72,7 +72,7 @@ def _of_rank(rank: Rank) -> Found:
 def _ranked(run: Run, ranks: list[Found]) -> list[Candidate]:
     if not any(found.tallies for found in ranks):
         return []
-    families: dict[object, dict[Chain, Tally]] = defaultdict(dict)
+    families: dict[object, dict[OperatorChain, Tally]] = defaultdict(dict)
     recurring = set()
     # What a single step does once, the next will do again.
     least = 2 if len(set(run.table("steps")["step"].tolist())) > 1 else 1
@@ -137,6 +137,6 @@ def _candidate(variants: list[Tally], compute_ns: int) -> Candidate:
     return Candidate(row, best)
 
 
-def _listed(chain: Chain) -> str:
+def _listed(chain: OperatorChain) -> str:
     inputs = Counter(f"{t.dtype}{list(t.shape)}" for t in chain.inputs if t.shape)
     return ", ".join(text if count == 1 else f"{count} x {text}" for text, count in inputs.items())

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 from rankscope._pipeline.accounting import dates
 from rankscope._pipeline.accounting.values import Resources
 from rankscope._pipeline.campaign import documents
-from rankscope._pipeline.campaign.values import Amount, Section
+from rankscope._pipeline.campaign.values import Amount, SettingsModel
 
 UNITS = ("gpu_hours", "cpu_hours", "node_hours", "charge")
 
@@ -31,7 +31,7 @@ class Grant:
     """Slurm's GrpTRESMins, which does not say since when it counts."""
 
 
-class _Entry(Section):
+class _Entry(SettingsModel):
     gpu_hours: Amount | None = None
     cpu_hours: Amount | None = None
     node_hours: Amount | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from rankscope._pipeline.campaign.values import Line, Lines, Section, Variables
+from rankscope._pipeline.campaign.values import Line, Lines, SettingsModel, Variables
 
 
 def _from_percent(typed: Any) -> Any:
@@ -20,7 +20,7 @@ Number = Annotated[float, BeforeValidator(_from_percent), Field(ge=0, allow_inf_
 Share = Annotated[float, BeforeValidator(_from_percent), Field(ge=0, le=1)]
 
 
-class RuleSettings(Section):
+class RuleSettings(SettingsModel):
     """Changes to a built-in rule, or a rule of the site's own."""
 
     enabled: bool | None = None
@@ -51,7 +51,7 @@ class RuleSettings(Section):
     """Variables with which `verify` tries the change."""
 
 
-class Advice(Section):
+class Advice(SettingsModel):
     least_saving: Share | None = None
     """The share of a step below which nothing is reported."""
     rules: dict[str, RuleSettings] = {}

@@ -13,13 +13,14 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from rankscope._base.wording import counted
-from rankscope._pipeline.campaign import inherited, job_setting, launch_lines, slurm
+from rankscope._pipeline.campaign import job_setting, launch_lines
 from rankscope._pipeline.campaign.batch_script import BatchScript
 from rankscope._pipeline.campaign.job_script import JobScript
 from rankscope._pipeline.campaign.launch_lines import Line
-from rankscope._pipeline.campaign.sites import DEFAULT_TIME, Resources, Site
-from rankscope._pipeline.campaign.spec import Campaign, Launcher, SettingError
+from rankscope._pipeline.campaign.sites import DEFAULT_TIME, ResourceSettings, Site
+from rankscope._pipeline.campaign.spec import CampaignSpec, Launcher, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, Duration
+from rankscope._pipeline.slurm import controller, environment, sbatch
 
 _TRANSLATED = (
     "chdir", "clusters", "cpus-per-gpu", "cpus-per-task", "export", "gpus", "gpus-per-node",
@@ -38,11 +39,11 @@ _GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:]+))?(?::(\d+))?")
 @dataclass(frozen=True)
 class Defaults:
     script: BatchScript
-    campaign: Campaign
+    campaign: CampaignSpec
     site: Site
     """Without the campaign's resources."""
     submit_dir: Path
-    allocation: slurm.Allocation | None
+    allocation: environment.JobAllocation | None
 
     @property
     def workdir(self) -> Path:
@@ -85,7 +86,7 @@ class Defaults:
         if tasks > 1 and self.site.scheduler == "slurm":
             named = {"partition": self.campaign.partition or self.script.options.get("partition")}
             site = self.site.model_copy(update={k: v for k, v in named.items() if v})
-            if cpus := site.cpus_per_node or slurm.cpus_per_node(site):
+            if cpus := site.cpus_per_node or controller.cpus_per_node(site.chosen_partition):
                 return math.ceil(tasks / max(1, cpus // (self._number("cpus-per-task") or 1)))
         return 1
 
@@ -123,8 +124,8 @@ class Defaults:
 
     def _read(self, tasks: int, gpus: int, cpus: int) -> list[Line]:
         """As the script runs on its own number of nodes, each with these."""
-        sizes = job_setting.Shape(self._nodes, tasks, cpus, gpus).variables | self._variables
-        known = inherited.outside_any_job() | self.site.env | self._exports | self.campaign.env
+        sizes = job_setting.JobShape(self._nodes, tasks, cpus, gpus).variables | self._variables
+        known = environment.outside_any_job() | self.site.env | self._exports | self.campaign.env
         filled = job_setting.filled(sizes, self._nodes, gpus) | {"nvidia-smi": str(gpus or "$")}
         return launch_lines.read(self.command, self.workdir, known | filled)
 
@@ -264,19 +265,19 @@ class Defaults:
         return {name: value for name, value in asked.items() if value}
 
     @property
-    def resources(self) -> Resources:
+    def resources(self) -> ResourceSettings:
         """To be laid over the site, and under the campaign."""
         if self.site.scheduler == "local":
-            return Resources.model_construct(env=self._exports)
+            return ResourceSettings.model_construct(env=self._exports)
         options = self.script.options
-        if options.get("clusters") and options["clusters"] != slurm.cluster_name():
+        if options.get("clusters") and options["clusters"] != controller.cluster_name():
             problem = f"{self.script.path} is for the cluster {options['clusters']}."
             raise SettingError(("command",), f"{problem} Run rankscope on its login node.")
         kept = {k: v for k, v in options.items() if k not in (*_TRANSLATED, *_LEFT_OUT)}
         stated: dict[str, Any] = {"time": self._time, "cpus_per_task": self._cpus_per_rank}
         given = {name: value for name, value in stated.items() if value}
         try:
-            return Resources(env=self._exports, sbatch=kept | self._gpu_options, **given)
+            return ResourceSettings(env=self._exports, sbatch=kept | self._gpu_options, **given)
         except ValidationError as error:
             problem = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise SettingError(("command",), f"{self.script.path}: {problem}") from error
@@ -292,7 +293,7 @@ class Defaults:
             notes.append(f"{name} is a job array, of which the runs take task {first}.")
         if not (is_local or self.campaign.time) and self._time and self._time != self._own_time:
             notes.append(
-                f"a run stops early, so it asks for {slurm.minutes(self._time)} minutes, not "
+                f"a run stops early, so it asks for {sbatch.minutes(self._time)} minutes, not "
                 f"{options['time']}. --time changes that."
             )
         if line and not line.starter and not self.campaign.launcher:

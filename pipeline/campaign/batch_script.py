@@ -7,8 +7,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope._pipeline.campaign import launch_lines, slurm_options
+from rankscope._pipeline.campaign import launch_lines
 from rankscope._pipeline.campaign.spec import SettingError
+from rankscope._pipeline.slurm import syntax
 
 _FROM_THE_ENVIRONMENT = ("account", "constraint", "partition", "qos", "reservation")
 """As with sbatch, SBATCH_ACCOUNT and its kin override the script."""
@@ -39,7 +40,7 @@ def _options(path: str, text: str) -> dict[str, str]:
         words = [word for line in _directives(text) for word in shlex.split(line, comments=True)]
     except ValueError as error:
         raise SettingError(("command",), f"{path}: an #SBATCH line has {error}.".lower()) from error
-    options, rest = slurm_options.parse(words, "sbatch")
+    options, rest = syntax.parse(words, "sbatch")
     while rest:
         if rest[0].lower() in ("hetjob", "packjob"):
             raise SettingError(
@@ -48,10 +49,10 @@ def _options(path: str, text: str) -> dict[str, str]:
                 "`rankscope record` in it.",
             )
         last = next(reversed(options), None)
-        if last is None or options[last] or slurm_options.is_known(last):
+        if last is None or options[last] or syntax.is_known(last):
             problem = f"{path}: `{rest[0]}` in its #SBATCH lines belongs to no option. Remove it."
             raise SettingError(("command",), problem)
-        more, after = slurm_options.parse(rest[1:], "sbatch")
+        more, after = syntax.parse(rest[1:], "sbatch")
         options, rest = options | {last: rest[0]} | more, after
     variables = {name: os.environ.get(f"SBATCH_{name.upper()}") for name in _FROM_THE_ENVIRONMENT}
     return options | {name: value for name, value in variables.items() if value}
@@ -62,7 +63,7 @@ def find(command: list[str], workdir: Path) -> BatchScript | None:
     program, shell, words = Path(command[0]).name, [], command
     typed: dict[str, str] = {}
     if program == "sbatch":
-        typed, words = slurm_options.parse(command[1:], "sbatch")
+        typed, words = syntax.parse(command[1:], "sbatch")
         if not words or "wrap" in typed:
             raise SettingError(("command",), "sbatch is given no script. Give only the program.")
     elif program in launch_lines.SHELLS:

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from rankscope._pipeline.campaign import inherited, sites, slurm
+from rankscope._pipeline.campaign import inherited, sites
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.profilers.description import Tool
 from rankscope._pipeline.protection import build
+from rankscope._pipeline.slurm import controller
 from rankscope.errors import RankscopeError
 
 Verdict = tuple[bool, str]
@@ -66,7 +67,7 @@ def _gpus() -> Verdict:
 def _slurm() -> Verdict:
     if not shutil.which("sbatch"):
         return False, "sbatch is not on PATH, so runs are local. Use a cluster's login node."
-    if not (cluster := slurm.cluster_name()):
+    if not (cluster := controller.cluster_name()):
         return False, "installed, but its controller does not answer. Give --site local."
     accounting = "with" if _output("sacct", "-nX", "--starttime=now") is not None else "without"
     plugins = (_output("srun", "--mpi=list") or "").split()

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rankscope._base.wording import counted
-from rankscope._pipeline.campaign import slurm
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.slurm import sbatch
 
 
 @dataclass(frozen=True)
-class Cost:
+class MachineHours:
     node_hours: float
     gpu_hours: float
 
@@ -22,17 +22,19 @@ def _figure(hours: float) -> str:
     return f"{hours:.3f}".rstrip("0").rstrip(".")
 
 
-def at_most(plan: Plan, ahead: Iterable[RunRecord], behind: Iterable[RunRecord] = ()) -> Cost:
+def at_most(
+    plan: Plan, ahead: Iterable[RunRecord], behind: Iterable[RunRecord] = ()
+) -> MachineHours:
     """One more attempt at each run `ahead`, to its time limit, and what those `behind` used."""
-    limit_h = slurm.minutes(plan.site.time) / 60 if plan.site.time else 0.0
+    limit_h = sbatch.minutes(plan.site.time) / 60 if plan.site.time else 0.0
     spans = [(run, limit_h) for run in ahead] + [(run, run.elapsed_s / 3600) for run in behind]
-    return Cost(
+    return MachineHours(
         node_hours=sum(run.nodes * hours for run, hours in spans),
         gpu_hours=sum((run.gpus or 0) * hours for run, hours in spans),
     )
 
 
-def excess(plan: Plan, cost: Cost) -> str | None:
+def excess(plan: Plan, cost: MachineHours) -> str | None:
     budget = plan.campaign.budget
     for unit, allowed, needed in (
         ("node-hours", budget.node_hours, cost.node_hours),
@@ -43,7 +45,7 @@ def excess(plan: Plan, cost: Cost) -> str | None:
     return None
 
 
-def charge(cost: Cost, plan: Plan) -> str:
+def charge(cost: MachineHours, plan: Plan) -> str:
     """To follow the cost in a sentence."""
     rate, unit = plan.site.charge_per_node_hour, plan.site.charge_unit
     return f" (charged as {_figure(cost.node_hours * rate)} {unit})" if rate else ""
@@ -63,7 +65,7 @@ def statement(plan: Plan, runs: list[RunRecord]) -> str:
 
 
 def follow_up_statement(plan: Plan) -> str:
-    hours = _figure(slurm.minutes(plan.site.follow_up.time) / 60)
+    hours = _figure(sbatch.minutes(plan.site.follow_up.time) / 60)
     return (
         f"Each wave of runs is followed by a job of one task, which adds at most {hours} "
         "node-hours outside the budget. All but the last end within seconds."

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from rankscope._pipeline.campaign import (
     cost,
-    inherited,
     origin,
     pilot,
     privacy,
     processes,
     protected_runs,
     scripts,
-    slurm,
-    tracking,
+    tracker,
 )
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, this_host
@@ -34,6 +32,7 @@ from rankscope._pipeline.campaign.folder import (
 )
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.capture import deploy
+from rankscope._pipeline.slurm import controller, environment, sbatch
 from rankscope.errors import RankscopeError
 
 _LONGEST_PAUSE_S = 30
@@ -81,7 +80,7 @@ def _lay_out(folder: Path, plan: Plan) -> None:
 
 def _note_shell(folder: Path, plan: Plan) -> None:
     """Now, because a follow-up job that starts a run later has variables of its own."""
-    variables = inherited.for_sbatch() | plan.variables | plan.site.env
+    variables = environment.for_sbatch() | plan.variables | plan.site.env
     origin.note_variables(privacy.make_folder(folder / "runs"), variables)
 
 
@@ -111,13 +110,13 @@ def refresh(folder: Path, plan: Plan) -> list[RunRecord]:
 
 def _refresh(folder: Path, plan: Plan) -> list[RunRecord]:
     close_to_others(folder)
-    before, found = read_runs(folder), tracking.survey(folder, plan)
+    before, found = read_runs(folder), tracker.survey(folder, plan)
     queue = {job.id: job for job in found.queue}
     for old, run in zip(before, found.runs, strict=True):
         job = queue.get(run.job_id or "") if run.is_active else None
-        if job and (outcome := tracking.hopeless(run, job)):
-            slurm.cancel([job.id])
-            run = tracking.conclude(run, outcome, Attempt.of(folder, run), plan, may_retry=False)
+        if job and (outcome := tracker.hopeless(run, job)):
+            controller.cancel([job.id])
+            run = tracker.conclude(run, outcome, Attempt.of(folder, run), plan, may_retry=False)
         if run != old:
             write_run(folder, run)
     return read_runs(folder)
@@ -140,7 +139,7 @@ def advance(folder: Path, plan: Plan, where: Where, reserved: int = 0) -> list[R
                 runs[run.name] = _skipped(plan, run, others, awaited) or _start(
                     folder, plan, run, where
                 )
-            except slurm.RefusedError:
+            except sbatch.RefusedError:
                 write_run(folder, run.but(reason="Waiting for room in the queue."))
                 break
             write_run(folder, runs[run.name])
@@ -198,22 +197,22 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
     run = run.but(state="queued", attempt=run.attempt + 1, job_id=None, pid=None, reason=None)
     if where != "local":
         job_id = os.environ["SLURM_JOB_ID"] if where == "allocation" else None
-        run = run.but(cluster=slurm.cluster_name(), job_id=job_id)
+        run = run.but(cluster=controller.cluster_name(), job_id=job_id)
     attempt = Attempt.of(folder, run)
     _prepare(folder, plan, run, where)
     run = run.but(where=where, stops_early=attempt.order().stops_early)
     # Before the job exists, so that whoever comes after a kill knows to look for one.
     write_run(folder, run)
     if where != "batch":
-        env = inherited.outside_any_job() if where == "local" else None
+        env = environment.outside_any_job() if where == "local" else None
         command = scripts.supervisor_command(attempt)
         return run.but(state="running", pid=processes.start(command, attempt.job_log, env))
     try:
-        return run.but(job_id=slurm.submit(scripts.run_request(folder, plan, run)))
-    except slurm.RefusedError as refused:
+        return run.but(job_id=sbatch.submit(scripts.run_request(folder, plan, run)))
+    except sbatch.RefusedError as refused:
         if refused.for_now:
             raise
-        return tracking.conclude(run, tracking.refusal(str(refused)), attempt, plan)
+        return tracker.conclude(run, tracker.refusal(str(refused)), attempt, plan)
 
 
 def news(run: RunRecord) -> str:
@@ -228,7 +227,7 @@ def wait(folder: Path, plan: Plan, where: Where, say: Callable[[str], None]) -> 
     while True:
         try:
             runs, answered_at = advance(folder, plan, where), time.monotonic()
-        except slurm.UnreachableError as error:
+        except controller.UnreachableError as error:
             if time.monotonic() - answered_at > _GIVE_UP_ON_SLURM_S:
                 raise
             say(f"{error} Trying again.")
@@ -257,7 +256,7 @@ def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
     with locked(folder):
         _lay_out(folder, plan)
         if not plan.is_local:
-            slurm.cancel(slurm.live_jobs(scripts.follow_up_name(plan)))
+            controller.cancel(controller.live_jobs(scripts.follow_up_name(plan)))
         for run in _refresh(folder, plan):
             if run.is_active:
                 Attempt.of(folder, run).cancel_request.touch()
@@ -265,12 +264,12 @@ def cancel(folder: Path, plan: Plan, patience_s: float = 60) -> list[RunRecord]:
                 reason = "The run was cancelled before it started."
                 write_run(folder, run.but(state="cancelled", cause="cancelled", reason=reason))
         if not plan.is_local:
-            slurm.cancel_pending(plan.job_name)
+            controller.cancel_pending(plan.job_name)
     # scancel sends the ranks SIGTERM, on which many save a checkpoint over a good one. So the
     # supervisors get the first turn.
     _await_the_end(folder, plan, patience_s / 2)
     if not plan.is_local:
-        slurm.cancel(slurm.live_jobs(plan.job_name))
+        controller.cancel(controller.live_jobs(plan.job_name))
     return _await_the_end(folder, plan, patience_s / 2)
 
 

@@ -9,9 +9,10 @@ import os
 import time
 from pathlib import Path
 
-from rankscope._pipeline.campaign import driver, inherited, privacy, processes, scripts, slurm
+from rankscope._pipeline.campaign import driver, privacy, processes, scripts
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.slurm import controller, environment, sbatch
 from rankscope.errors import RankscopeError
 
 _LARGEST_MERGE_ON_A_LOGIN_NODE_BYTES = 500 << 20
@@ -48,7 +49,7 @@ def advance(folder: Path, plan: Plan) -> list[RunRecord]:
             runs = driver.advance(folder, plan, "batch", _RESERVED_PLACES)
             if any(run.is_active for run in runs) or all(run.has_ended for run in runs):
                 return runs
-        except slurm.UnreachableError:
+        except controller.UnreachableError:
             if _is_attended():
                 raise
         time.sleep(_PAUSE_S)
@@ -57,7 +58,7 @@ def advance(folder: Path, plan: Plan) -> list[RunRecord]:
 def start_here(folder: Path) -> str:
     _make_log(folder)
     command = scripts.follow_up_command(folder)
-    return processes.start(command, log(folder), inherited.outside_any_job())
+    return processes.start(command, log(folder), environment.outside_any_job())
 
 
 def submit(folder: Path, plan: Plan) -> str:
@@ -66,13 +67,13 @@ def submit(folder: Path, plan: Plan) -> str:
     name = scripts.follow_up_name(plan)
     while True:
         try:
-            slurm.cancel_pending(name)
-            after = slurm.live_jobs(plan.job_name)
+            controller.cancel_pending(name)
+            after = controller.live_jobs(plan.job_name)
             return _submit(scripts.follow_up_request(folder, plan, after), plan)
-        except slurm.UnreachableError:
+        except controller.UnreachableError:
             if _is_attended():
                 raise
-        except slurm.RefusedError as refused:
+        except sbatch.RefusedError as refused:
             if not refused.for_now:
                 raise RankscopeError(
                     f"Slurm refused the follow-up job ({refused}). Set `follow_up` in the site. "
@@ -81,17 +82,17 @@ def submit(folder: Path, plan: Plan) -> str:
         time.sleep(_PAUSE_S)
 
 
-def _submit(request: slurm.Request, plan: Plan) -> str:
+def _submit(request: sbatch.JobRequest, plan: Plan) -> str:
     try:
-        return slurm.submit(request)
-    except slurm.RefusedError as refused:
+        return sbatch.submit(request)
+    except sbatch.RefusedError as refused:
         if refused.for_now or not plan.site.gpus or plan.site.gpus_by_option:
             raise
     # Many GPU partitions take no job without a GPU.
     options = request.options | {"gpus-per-node": "1"}
-    return slurm.submit(dataclasses.replace(request, options=options))
+    return sbatch.submit(dataclasses.replace(request, options=options))
 
 
 def wait(plan: Plan) -> None:
-    while slurm.live_jobs(scripts.follow_up_name(plan)):
+    while controller.live_jobs(scripts.follow_up_name(plan)):
         time.sleep(_PAUSE_S / 4)

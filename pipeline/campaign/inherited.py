@@ -14,11 +14,6 @@ _SHAPES_A_RUN = re.compile(
     r"PATH|PYTHONPATH|LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_PREFIX|RANKSCOPE_RANKS_PER_SAMPLE"
     f"|{OF_A_LIBRARY.pattern}"
 )
-OF_A_JOB = re.compile(
-    r"(SLURM|SLURMD|SRUN|PMI|PMIX)_\w+|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_\w+"
-)
-_OF_A_NODE = ("TMPDIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE")
 _HAS_A_FRAMEWORK = (
     "import importlib.util as u, sys; sys.exit(not any(map(u.find_spec, ['torch', 'mpi4py'])))"
 )
@@ -48,17 +43,3 @@ def prefers_own_python() -> bool:
 def _has_a_framework(python: str) -> bool:
     probe = subprocess.run([python, "-c", _HAS_A_FRAMEWORK], capture_output=True, check=False)
     return probe.returncode == 0
-
-
-def outside_any_job() -> dict[str, str]:
-    """This environment without the traces of the job we are in, which would shape a new one."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in FINDS_THE_CLUSTER or not OF_A_JOB.fullmatch(name)
-    }
-
-
-def for_sbatch() -> dict[str, str]:
-    unwanted = _OF_A_NODE if "SLURM_JOB_ID" in os.environ else ()
-    return {name: value for name, value in outside_any_job().items() if name not in unwanted}

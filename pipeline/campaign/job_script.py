@@ -1,9 +1,9 @@
 """What a plan keeps of a batch script, besides the resources that the script asks for."""
 
-from rankscope._pipeline.campaign.values import Section
+from rankscope._pipeline.campaign.values import SettingsModel
 
 
-class JobScript(Section):
+class JobScript(SettingsModel):
     variables: dict[str, str]
     """Those of Slurm's that tell the script about its own job, such as SLURM_JOB_NAME."""
     task_per_rank: bool

@@ -7,7 +7,7 @@ from rankscope._pipeline.campaign.plan import Plan
 
 
 @dataclass(frozen=True)
-class Shape:
+class JobShape:
     nodes: int
     tasks: int
     """On each node, as are the GPUs."""
@@ -44,7 +44,7 @@ def gpus_in_use(plan: Plan, ranks_per_node: int) -> int:
     return min(gpus, -(-gpus * ranks_per_node // plan.ranks_per_node))
 
 
-def shape(plan: Plan, ranks: int, nodes: int) -> Shape:
+def shape(plan: Plan, ranks: int, nodes: int) -> JobShape:
     script = plan.job_script
     if plan.is_local and script and script.fixes_ranks_per_node:
         nodes = ranks // plan.ranks_per_node if ranks % plan.ranks_per_node == 0 else 1
@@ -53,8 +53,8 @@ def shape(plan: Plan, ranks: int, nodes: int) -> Shape:
     if plan.is_local:
         gpus = max(gpus, per_node)
     if script.task_per_rank if script else plan.program.style != "node":
-        return Shape(nodes, per_node, cpus, gpus)
-    return Shape(nodes, 1, per_node * (cpus or 1), gpus)
+        return JobShape(nodes, per_node, cpus, gpus)
+    return JobShape(nodes, 1, per_node * (cpus or 1), gpus)
 
 
 def variables(plan: Plan, ranks: int, nodes: int) -> dict[str, str]:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankscope._pipeline.campaign import launchers, slurm_options
+from rankscope._pipeline.campaign import launchers
 from rankscope._pipeline.campaign.shell_text import THIS_NODE, Shell
 from rankscope._pipeline.campaign.spec import Launcher
+from rankscope._pipeline.slurm import syntax
 
 SHELLS = ("bash", "dash", "ksh", "sh", "zsh")
 _SHEBANG = re.compile(rf"#!.*\b(?:{'|'.join(SHELLS)})\b")
@@ -60,12 +61,12 @@ class Line:
 
     @property
     def srun_options(self) -> dict[str, str]:
-        return slurm_options.parse(self._after_starter, "srun")[0] if self.starter == "srun" else {}
+        return syntax.parse(self._after_starter, "srun")[0] if self.starter == "srun" else {}
 
     @property
     def task(self) -> list[str]:
         """What its srun runs."""
-        return slurm_options.parse(self._after_starter, "srun")[1]
+        return syntax.parse(self._after_starter, "srun")[1]
 
     @property
     def python(self) -> list[str]:

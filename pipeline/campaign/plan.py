@@ -18,16 +18,16 @@ from rankscope._pipeline.campaign.folder import (
 )
 from rankscope._pipeline.campaign.job_script import JobScript
 from rankscope._pipeline.campaign.sites import Site
-from rankscope._pipeline.campaign.spec import Campaign
-from rankscope._pipeline.campaign.values import Section
-from rankscope._pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope._pipeline.campaign.spec import CampaignSpec
+from rankscope._pipeline.campaign.values import SettingsModel
+from rankscope._pipeline.campaign.wrapper import Program, Wrapping, traced_ranks
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
 
 
-class Plan(Section):
+class Plan(SettingsModel):
     format_version: int = FORMAT_VERSION
-    campaign: Campaign
+    campaign: CampaignSpec
     site: Site
     """With the campaign's own resources laid over it."""
     workdir: Path

@@ -4,7 +4,7 @@ import shutil
 
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.spec import SettingError
-from rankscope._pipeline.campaign.wrapping import Wrapping
+from rankscope._pipeline.campaign.wrapper import Wrapping
 from rankscope._pipeline.capture.profilers.description import Tool
 
 

@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rankscope._pipeline.campaign import (
-    inherited,
     job_setting,
     launchers,
     placeholders,
-    slurm,
-    slurm_options,
     templates,
 )
 from rankscope._pipeline.campaign.attempt import Attempt, Where
@@ -22,9 +19,10 @@ from rankscope._pipeline.campaign.plan import Plan, placeholder_values
 from rankscope._pipeline.campaign.protected_runs import is_protected
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import Launcher
-from rankscope._pipeline.campaign.wrapping import Wrapping
+from rankscope._pipeline.campaign.wrapper import Wrapping
 from rankscope._pipeline.capture import deploy, lightning_sizes, protected, wrapped
 from rankscope._pipeline.capture.settings import Settings
+from rankscope._pipeline.slurm import controller, environment, sbatch, syntax
 
 _OF_TASKS = re.compile("TASKS|NPROCS|PER_TASK")
 _TRACKERS_OFF = {
@@ -62,7 +60,7 @@ def _placement(site: Site) -> dict[str, str]:
     return {name: value for name, value in named.items() if value} | site.sbatch
 
 
-def run_request(folder: Path, plan: Plan, run: RunRecord) -> slurm.Request:
+def run_request(folder: Path, plan: Plan, run: RunRecord) -> sbatch.JobRequest:
     site, attempt = plan.site, Attempt.of(folder, run)
     tasks, cpus = _tasks(plan, run, plan.program.style)
     shifter = site.container if site.container and site.container.kind == "shifter" else None
@@ -74,7 +72,7 @@ def run_request(folder: Path, plan: Plan, run: RunRecord) -> slurm.Request:
         "cpus-per-task": cpus,
         "gpus-per-node": None if site.gpus_by_option else site.gpus,
         "mem": site.memory,
-        "time": slurm.minutes(site.time or timedelta()),
+        "time": sbatch.minutes(site.time or timedelta()),
         "image": shifter and shifter.image,
         "export": "ALL",
     }
@@ -83,10 +81,12 @@ def run_request(folder: Path, plan: Plan, run: RunRecord) -> slurm.Request:
     options |= _placement(site) | {"no-requeue": ""}
     if plan.job_script and (hosts := options.get("nodelist")):
         # Slurm refuses a list of more nodes than the job has.
-        options["nodelist"] = ",".join(slurm.host_names(hosts)[: run.nodes]) or hosts
+        options["nodelist"] = ",".join(controller.host_names(hosts)[: run.nodes]) or hosts
     if plan.one_at_a_time:
         options["dependency"] = ",".join(filter(None, [options.get("dependency"), "singleton"]))
-    return slurm.Request(attempt.folder, f"exec {shlex.join(supervisor_command(attempt))}", options)
+    return sbatch.JobRequest(
+        attempt.folder, f"exec {shlex.join(supervisor_command(attempt))}", options
+    )
 
 
 def follow_up_name(plan: Plan) -> str:
@@ -97,7 +97,7 @@ def follow_up_command(folder: Path) -> list[str]:
     return own_command("rankscope", "resume", folder, "--follow-up")
 
 
-def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> slurm.Request:
+def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> sbatch.JobRequest:
     site = plan.site
     options = _placement(site)
     if plan.job_script:
@@ -107,7 +107,7 @@ def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> slurm.Reque
     options |= {
         "job-name": follow_up_name(plan),
         "ntasks": "1",
-        "time": str(slurm.minutes(site.follow_up.time)),
+        "time": str(sbatch.minutes(site.follow_up.time)),
         "export": "ALL",
     }
     if cpus := site.follow_up.cpus or plan.cpus_per_rank:
@@ -116,7 +116,7 @@ def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> slurm.Reque
         # Not afterok, which would pend for ever behind a run that failed.
         options["dependency"] = f"afterany:{':'.join(after)}"
     command = f"exec {shlex.join(follow_up_command(folder))}"
-    return slurm.Request(folder / "follow-up", command, options)
+    return sbatch.JobRequest(folder / "follow-up", command, options)
 
 
 def _container(folder: Path, plan: Plan) -> tuple[list[str], list[str]]:
@@ -208,10 +208,10 @@ def _setting(plan: Plan, run: RunRecord, style: Launcher) -> dict[str, Any]:
         "protection_variables": (protected.SETTINGS_VARIABLE, protected.SCRATCH_VARIABLE),
         "visible_gpus": gpus if gpus < site.gpus else None,
         "stand_ins": [] if in_container else stand_ins,
-        "options_with_value": slurm_options.WITH_VALUE,
-        "letters_with_value": "".join(slurm_options.SHORT),
-        "of_a_job": inherited.OF_A_JOB.pattern.replace(r"\w", "[A-Za-z0-9_]"),
-        "finds_the_cluster": inherited.FINDS_THE_CLUSTER,
+        "options_with_value": syntax.WITH_VALUE,
+        "letters_with_value": "".join(syntax.SHORT),
+        "of_a_job": environment.OF_A_JOB.pattern.replace(r"\w", "[A-Za-z0-9_]"),
+        "finds_the_cluster": environment.FINDS_THE_CLUSTER,
         "own_defaults": [
             name
             for name in ("PYTHONUNBUFFERED", "OMP_NUM_THREADS", *_trackers_off(plan))

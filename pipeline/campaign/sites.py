@@ -20,7 +20,7 @@ from rankscope._pipeline.campaign.values import (
     Line,
     Lines,
     SbatchOptions,
-    Section,
+    SettingsModel,
     Variables,
     Words,
     with_home,
@@ -41,7 +41,7 @@ _MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}
 """sbatch takes only one of them."""
 
 
-class Container(Section):
+class Container(SettingsModel):
     kind: Literal["apptainer", "singularity", "shifter", "pyxis"]
     """The runtime. The image needs /bin/sh, and neither rankscope nor submitit."""
     image: Line
@@ -52,7 +52,7 @@ class Container(Section):
     """Further options of the runtime."""
 
 
-class FollowUp(Section):
+class FollowUp(SettingsModel):
     """The small job that releases waiting runs and writes the report of a detached campaign."""
 
     time: Duration = timedelta(minutes=30)
@@ -63,7 +63,7 @@ class FollowUp(Section):
     """Its partition and the like. By default it goes where the runs go."""
 
 
-class Peaks(Section):
+class SitePeaks(SettingsModel):
     """The limits of what one rank computes on. Rates are for dense matrices."""
 
     fp64_tflop_s: Amount | None = None
@@ -82,7 +82,7 @@ class Peaks(Section):
     """Memory bandwidth."""
 
 
-class Resources(Section):
+class ResourceSettings(SettingsModel):
     """What a site sets, and a campaign may add to or override."""
 
     account: Line | None = None
@@ -133,11 +133,15 @@ class Resources(Section):
         return sum(counts) or None
 
     @property
+    def chosen_partition(self) -> str | None:
+        return self.sbatch.get("partition") or self.partition
+
+    @property
     def gpus(self) -> int:
         return self.gpus_by_option or self.gpus_per_node or 0
 
 
-class Site(Resources):
+class Site(ResourceSettings):
     name: Line = ""
     """Shown in reports. By default the file's name."""
     extends: Line | None = None
@@ -158,7 +162,7 @@ class Site(Resources):
     """Node-local storage for traces, with $VARIABLES expanded on the node."""
     link_gb_s: Amount | None = None
     """What one node can send, in GB/s."""
-    peaks: Peaks = Peaks()
+    peaks: SitePeaks = SitePeaks()
     """For the roofline. They take precedence over rankscope's own table of GPUs."""
     charge_per_node_hour: Amount | None = None
     """In `charge_unit`."""
@@ -168,7 +172,7 @@ class Site(Resources):
     """Thresholds and wording of the findings, and the site's own rules."""
 
 
-def overlay(site: Site, upper: Resources) -> Site:
+def overlay(site: Site, upper: ResourceSettings) -> Site:
     """Lists are joined and mappings merged; any other setting of `upper` replaces the site's."""
     replaced = {SBATCH_NAMES[name] for name in upper.model_fields_set & SBATCH_NAMES.keys()}
     changes: dict[str, Any] = {}
@@ -184,7 +188,7 @@ def overlay(site: Site, upper: Resources) -> Site:
             new = old | new
         elif isinstance(new, Advice):
             new = old.under(new)
-        elif isinstance(new, list) and name in Resources.model_fields:
+        elif isinstance(new, list) and name in ResourceSettings.model_fields:
             new = old + new
         changes[name] = new
     return site.model_copy(update=changes)

@@ -17,7 +17,7 @@ from pydantic import (
 from rankscope._pipeline.campaign.documents import Key, nearest
 from rankscope._pipeline.campaign.folder import Mode
 from rankscope._pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
-from rankscope._pipeline.campaign.sites import Resources
+from rankscope._pipeline.campaign.sites import ResourceSettings
 from rankscope._pipeline.campaign.values import (
     VARIABLE_NAME,
     Amount,
@@ -26,7 +26,7 @@ from rankscope._pipeline.campaign.values import (
     Duration,
     Line,
     Lines,
-    Section,
+    SettingsModel,
     Texts,
     split_words,
 )
@@ -57,7 +57,7 @@ def _command(typed: Any) -> Any:
     return words
 
 
-class Matrix(Section):
+class Matrix(SettingsModel):
     """The sizes to run, and under any other key the values of one of the user's parameters."""
 
     model_config = ConfigDict(extra="allow")
@@ -94,7 +94,7 @@ class SettingError(Exception):
         self.key = key
 
 
-class Window(Section):
+class Window(SettingsModel):
     warmup: NonNegativeInt | None = None
     """Steps to let pass. By default, until step time is steady."""
     timed: Count | None = None
@@ -117,14 +117,14 @@ class Window(Section):
     """Also record Horovod's own timeline, which keeps a core of rank 0 busy."""
 
 
-class Budget(Section):
+class Budget(SettingsModel):
     node_hours: Amount | None = None
     """The most that the runs may use, retries and resumes included."""
     gpu_hours: Amount | None = None
     """Likewise."""
 
 
-class Campaign(Resources):
+class CampaignSpec(ResourceSettings):
     name: Line | None = None
     """Names the default output folder."""
     command: Annotated[list[str], BeforeValidator(_command), Field(min_length=1)]

@@ -17,7 +17,7 @@ from pydantic import (
     ValidationError,
 )
 
-from rankscope._pipeline.campaign import slurm_options
+from rankscope._pipeline.slurm import syntax
 
 Item = TypeVar("Item")
 
@@ -40,7 +40,7 @@ _OWN_OPTIONS = {
 }
 
 
-class Section(BaseModel):
+class SettingsModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
@@ -120,8 +120,8 @@ def _sbatch_options(typed: Any) -> Any:
         for line in _listed(typed):
             words = [word for word in split_words(str(line)) if word != "#SBATCH"]
             for index, word in enumerate(words):
-                if word[:1] == "-" and word[1:2] in slurm_options.SHORT:
-                    pairs.append((slurm_options.SHORT[word[1]], word[2:]))
+                if word[:1] == "-" and word[1:2] in syntax.SHORT:
+                    pairs.append((syntax.SHORT[word[1]], word[2:]))
                 elif index == 0 or word.startswith("-"):
                     pairs.append(word.partition("=")[::2])
                 else:

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 
 from .board import Board
-from .pacing import Plan
+from .pace import StepPlan
 
 # Rank 0 may have no steps, as a parameter server does not.
 _LEADER_GRACE_S = 60.0
@@ -24,7 +24,7 @@ STAGES = ("saved", "frozen")
 
 class Agreement:
     def __init__(self, board: Board, leads: bool, timeout_s: float) -> None:
-        self.plan: Plan | None = None
+        self.plan: StepPlan | None = None
         self._board, self._leads, self._timeout_s = board, leads, timeout_s
         self._lock = threading.Lock()
         self._next_step = 0
@@ -34,14 +34,14 @@ class Agreement:
     def poll(self) -> None:
         """From the background thread."""
         if self._bid is None and (plan := self._board.decision("plan")):
-            self._accept(Plan(*plan), ahead=1)
+            self._accept(StepPlan(*plan), ahead=1)
 
-    def opening(self, next_step: int, proposal: Plan | None) -> int | None:
+    def opening(self, next_step: int, proposal: StepPlan | None) -> int | None:
         """Between two steps: the step that opens the window, once that is agreed."""
         with self._lock:
             self._next_step = next_step
         if proposal and self._bid is None and self._may_propose():
-            self._accept(Plan(*self._board.decide("plan", proposal)), ahead=0)
+            self._accept(StepPlan(*self._board.decide("plan", proposal)), ahead=0)
         if self._bid is None or next_step < self._bid:
             return None
         opens: int = self._board.settle(
@@ -78,7 +78,7 @@ class Agreement:
         self._ready_since = self._ready_since or time.monotonic()
         return self._leads or time.monotonic() - self._ready_since > _LEADER_GRACE_S
 
-    def _accept(self, plan: Plan, ahead: int) -> None:
+    def _accept(self, plan: StepPlan, ahead: int) -> None:
         with self._lock:
             if self._bid is not None:
                 return

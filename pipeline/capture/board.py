@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .files import hidden_sibling
-from .identity import Place
+from .identity import RankPlace
 
 
 def poll_interval_s(size: int) -> float:
@@ -21,7 +21,7 @@ def poll_interval_s(size: int) -> float:
 class Board:
     """Ranks post numbers on a topic, and the first decision on a topic binds them all."""
 
-    def __init__(self, folder: Path, place: Place) -> None:
+    def __init__(self, folder: Path, place: RankPlace) -> None:
         self._folder, self._place = folder, place
         self._posted: set[str] = set()
 

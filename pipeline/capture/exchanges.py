@@ -16,7 +16,7 @@ _WATCHED_CALLS = {True: 256, False: 8}
 _MOST_EXCHANGES = 256
 
 
-class Exchange(NamedTuple):
+class NotedExchange(NamedTuple):
     """One kind of exchange. `pipeline/store/sharing.py` describes the fields."""
 
     op: str
@@ -34,7 +34,7 @@ class Exchanges:
         self.input: tuple[int, ...] = ()
         """The shape of the first tensor in the latest call of a model."""
         self._phase = "update"
-        self._elements: dict[Exchange, int] = {}
+        self._elements: dict[NotedExchange, int] = {}
         self._calls = dict(_WATCHED_CALLS)
         self._updates = 0
         self._trains = False
@@ -76,16 +76,16 @@ class Exchanges:
 
     def state(self, op: str, members: str) -> None:
         """A fact without a tensor, such as the ranks of a DDP model."""
-        self._add(Exchange(op, members), 0)
+        self._add(NotedExchange(op, members), 0)
 
     def add(self, op: str, members: str, shape: tuple[int, ...], differentiable: bool) -> None:
         # A model that is no module shows its forward pass only in this way.
         phase = "forward" if differentiable and self._phase == "update" else self._phase
         likeness = self._is_like_batch(shape), shape in self._parameters
-        kind = Exchange(op, members, phase, len(shape), differentiable, *likeness)
+        kind = NotedExchange(op, members, phase, len(shape), differentiable, *likeness)
         self._add(kind, math.prod(shape))
 
-    def _add(self, kind: Exchange, elements: int) -> None:
+    def _add(self, kind: NotedExchange, elements: int) -> None:
         if len(self._elements) < _MOST_EXCHANGES:
             self._elements[kind] = max(elements, self._elements.get(kind, 0))
 

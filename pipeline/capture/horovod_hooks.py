@@ -26,7 +26,7 @@ _OPS = {
 _ENQUEUE = re.compile(rf"horovod_torch_(?:grouped_)?({'|'.join(_OPS)})")
 
 
-class Collectives:
+class HorovodCalls:
     """Stands in for Horovod's extension module, and only while the window is open."""
 
     def __init__(self, spans: Spans) -> None:

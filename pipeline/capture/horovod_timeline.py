@@ -30,7 +30,7 @@ def is_ours() -> bool:
     return dynamic and horovod is not None and horovod.is_initialized()
 
 
-class Timeline:
+class HorovodTimeline:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._horovod = sys.modules["horovod.torch"]

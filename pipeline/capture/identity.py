@@ -23,20 +23,20 @@ LAUNCHERS = (
 )
 
 
-class Place(NamedTuple):
+class RankPlace(NamedTuple):
     rank: int
     size: int
 
 
-def launched_as(environment: Mapping[str, str]) -> Place:
+def launched_as(environment: Mapping[str, str]) -> RankPlace:
     for rank_name, size_name in LAUNCHERS:
         rank, size = environment.get(rank_name, ""), environment.get(size_name, "")
         if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
-            return Place(int(rank), int(size))
-    return Place(0, 1)
+            return RankPlace(int(rank), int(size))
+    return RankPlace(0, 1)
 
 
-def place(joined: Place | None) -> Place:
+def place(joined: RankPlace | None) -> RankPlace:
     """A wrong MPI plug-in gives N worlds of size 1, whose records must not all be rank 0's."""
     return joined if joined and joined.size > 1 else launched_as(os.environ)
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from . import identity, worlds
-from .identity import Place
+from .identity import RankPlace
 
 
 class Membership:
     def __init__(self) -> None:
-        self.joined: Place | None = None
+        self.joined: RankPlace | None = None
         """The largest so far."""
         self._inherited_place = identity.is_plain_child()
         self._framework_size: int | None = None
         self._mpi_size: int | None = None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> RankPlace:
         return identity.place(self.joined)
 
     @property
@@ -28,7 +28,7 @@ class Membership:
         unplaced = self._inherited_place or worlds.is_multiprocessing_child()
         return unplaced and self.joined is None
 
-    def join(self, world: Place, through_mpi: bool) -> bool:
+    def join(self, world: RankPlace, through_mpi: bool) -> bool:
         """Returns whether this shows the process to be a rank."""
         if not through_mpi:
             self._framework_size = max(world.size, self._framework_size or 0)

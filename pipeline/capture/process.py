@@ -27,13 +27,13 @@ from . import (
 from .board import poll_interval_s
 from .clock import on_gpu
 from .guard import Guard
-from .identity import Place
+from .identity import RankPlace
 from .imports import after_import
 from .membership import Membership
 from .profilers import PROFILERS
-from .rank import Rank, is_traced, profile_for
+from .rank import CapturedRank, is_traced, profile_for
 from .record import RecordFile
-from .recorders import Profile
+from .recorders import ProfileRecorder
 from .rivals import RivalWatch, watch_profilers
 from .settings import VARIABLE, Settings
 from .spans import SAVERS, Spans
@@ -58,10 +58,10 @@ def start() -> None:
     if not identity.descends_from_rank():
         wrapped.restart_under_tool()
         provenance.watch(settings.out_dir)
-        Process(settings).install()
+        CapturedProcess(settings).install()
 
 
-class Process:
+class CapturedProcess:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._profiler = PROFILERS[settings.profiler]
@@ -75,7 +75,7 @@ class Process:
         self._finder = StepFinder(self._settings.step_source, self._step_ended)
         self._pid = os.getpid()
         self._member = Membership()
-        self._rank: Rank | None = None
+        self._rank: CapturedRank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = False
         self._rivals = RivalWatch(self._profiler.name)
@@ -182,10 +182,10 @@ class Process:
         device = torch.device("cuda", torch.cuda.current_device()) if torch and gpu else None
         self._finder.marked(None if samples is None else int(samples), device)
 
-    def _mpi_joined(self, world: Place) -> None:
+    def _mpi_joined(self, world: RankPlace) -> None:
         self._join(world, through_mpi=True)
 
-    def _join(self, world: Place, through_mpi: bool = False) -> None:
+    def _join(self, world: RankPlace, through_mpi: bool = False) -> None:
         if not self._member.join(world, through_mpi):
             return
         if self._rank and self._rank.place != self._member.place:
@@ -203,9 +203,9 @@ class Process:
                 finalize(None, self._at_exit, exitpriority=100)
             self._begin_whole()
 
-    def _become_rank(self, for_want_of_another: bool = False) -> Rank | None:
+    def _become_rank(self, for_want_of_another: bool = False) -> CapturedRank | None:
         if self._rank is None:
-            rank = Rank(self._settings, self._member.place, self._spans, self._trials)
+            rank = CapturedRank(self._settings, self._member.place, self._spans, self._trials)
             if rank.file.holds_a_rank() if for_want_of_another else rank.file.holds_training():
                 self._whole.abandon()
                 self._guard.off = True
@@ -257,7 +257,7 @@ class Process:
         lasts = self._settings.stop or self._profiler.tool or on_gpu(self._finder.device)
         return alone and not lasts
 
-    def _profiles(self) -> list[Profile]:
+    def _profiles(self) -> list[ProfileRecorder]:
         profiles = [self._whole.profile, self._rank.profile if self._rank else None]
         return [profile for profile in profiles if profile]
 
@@ -337,7 +337,7 @@ class Process:
             self._conclude_without_steps(rank, outcome)
         rank.finish(outcome)
 
-    def _conclude_without_steps(self, rank: Rank, outcome: str) -> None:
+    def _conclude_without_steps(self, rank: CapturedRank, outcome: str) -> None:
         asked = self._settings.step_source == "whole"
         trains = self._hooks is not None and self._hooks.has_optimizer
         if not asked and (trains or outcome == "crashed" or self._settings.step_source != "auto"):

@@ -15,12 +15,12 @@ from . import context, horovod_timeline, probes, processes, stop, wind_down
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
-from .horovod_hooks import Collectives
-from .identity import Place
+from .horovod_hooks import HorovodCalls
+from .identity import RankPlace
 from .modules import ModuleRanges
 from .profilers import PROFILERS
 from .record import RecordFile
-from .recorders import WORK_VARIABLE, Profile
+from .recorders import WORK_VARIABLE, ProfileRecorder
 from .rivals import Rival
 from .sampler import Sampler
 from .settings import Settings
@@ -28,7 +28,7 @@ from .spans import Spans
 from .steps import SOURCES, StepEnd
 from .trials import Trials
 from .whole import Whole
-from .window import Recorder, Window
+from .window import RankWindow, Recorder
 
 REPORT_EVERY_S = 3.0
 _RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."
@@ -42,7 +42,7 @@ def is_traced(settings: Settings, rank: int) -> bool:
     return profiler.profile is not None and usable and settings.traces(rank)
 
 
-def profile_for(settings: Settings, rank: int) -> Profile:
+def profile_for(settings: Settings, rank: int) -> ProfileRecorder:
     profiler = PROFILERS[settings.profiler]
     assert profiler.profile is not None
     return profiler.profile(settings, Path(settings.out_dir, profiler.file_name(rank)))
@@ -53,13 +53,13 @@ def _left_behind(absent: list[int]) -> str:
     return f"Rank {absent[0]}{more} did not reach the end of the window with the others."
 
 
-class Rank:
-    def __init__(self, settings: Settings, place: Place, spans: Spans, trials: Trials) -> None:
+class CapturedRank:
+    def __init__(self, settings: Settings, place: RankPlace, spans: Spans, trials: Trials) -> None:
         self.place = place
         self.world_size: int | None = None
-        self.window: Window | None = None
+        self.window: RankWindow | None = None
         self.whole: Whole | None = None
-        self.profile: Profile | None = None
+        self.profile: ProfileRecorder | None = None
         self.outcome = "running"
         self.backward_passes = 0
         self.file = RecordFile(Path(settings.out_dir), place.rank)
@@ -195,11 +195,11 @@ class Rank:
             if self._profiler.traces and self._settings.modules and not has_stacks:
                 recorders.append(ModuleRanges())
             if self._profiler.traces and "horovod.torch" in sys.modules:
-                recorders.append(Collectives(self._spans))
+                recorders.append(HorovodCalls(self._spans))
         if self._settings.horovod_timeline and self.place.rank == 0 and horovod_timeline.is_ours():
-            recorders.append(horovod_timeline.Timeline(self._settings))
+            recorders.append(horovod_timeline.HorovodTimeline(self._settings))
             self.note("Horovod's timeline kept one core busy, also during the timed steps.")
-        self.window = Window(self._settings, step, self._agreement(step.source), recorders)
+        self.window = RankWindow(self._settings, step, self._agreement(step.source), recorders)
         self.write()
 
     def _agreement(self, source: str) -> Agreement:
@@ -208,7 +208,7 @@ class Rank:
     def _board(self, source: str) -> Board:
         return Board(Path(self._settings.out_dir, ".sync", source), self.place)
 
-    def _close(self, window: Window, may_stop: bool) -> None:
+    def _close(self, window: RankWindow, may_stop: bool) -> None:
         # The supervisor ends no run while such a file exists. Under a tool, `wrap.sh` has made it.
         busy = Path(self._settings.out_dir, f".rank{self.place.rank}.busy")
         is_ours = self._settings.stop and WORK_VARIABLE not in os.environ
@@ -277,7 +277,7 @@ class Rank:
                 self.note("The probe of the links failed or ran out of time.")
         self.write()
 
-    def _shortfall(self, window: Window) -> str:
+    def _shortfall(self, window: RankWindow) -> str:
         steps = f"{window.count} step{'s' * (window.count != 1)}"
         if window.held_back:
             return (

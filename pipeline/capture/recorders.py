@@ -19,7 +19,7 @@ def not_started(error: OSError) -> str:
     return f"The profiler could not be started: {str(error).rstrip('.')}."
 
 
-class Profile:
+class ProfileRecorder:
     def __init__(self, settings: Settings, target: Path) -> None:
         self.target = target
         self.active = self.saved = False
@@ -73,7 +73,7 @@ class Profile:
             self.calling = False
 
 
-class ToolProfile(Profile):
+class ToolProfile(ProfileRecorder):
     """Steers the tool that the rank runs under. `wrap.sh` turns its output into `target`."""
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import script, worlds
 from .profilers import PROFILERS
-from .recorders import Profile, not_started
+from .recorders import ProfileRecorder, not_started
 from .sampler import resident_bytes
 from .settings import Settings
 
@@ -20,7 +20,7 @@ _GRACE_S = 2.0
 
 class Whole:
     def __init__(self, settings: Settings) -> None:
-        self.profile: Profile | None = None
+        self.profile: ProfileRecorder | None = None
         self.reason: str | None = None
         self._profiler = PROFILERS[settings.profiler]
         self._settings = settings
@@ -47,7 +47,7 @@ class Whole:
             return not (script.names_cprofile() or worlds.is_launcher())
         return script.looks_stepless()
 
-    def begin(self, profile: Profile | None) -> None:
+    def begin(self, profile: ProfileRecorder | None) -> None:
         self.abandon()
         self.profile, self._duration_ns, self._ended = profile, None, False
         self._interruption = self.reason = None

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from .agreement import Agreement
 from .clock import Stopwatch, mark, synchronize
-from .pacing import Pacer, Plan, fixed_plan, plan_for_short_run
+from .pace import Pacer, StepPlan, fixed_plan, plan_for_short_run
 from .profilers import PROFILERS
 from .recorders import not_started
 from .rivals import Rival
@@ -33,7 +33,7 @@ class Recorder(Protocol):
         """Stop, possibly inside a step, and save if `keep`."""
 
 
-class Window:
+class RankWindow:
     def __init__(
         self,
         settings: Settings,
@@ -114,7 +114,7 @@ class Window:
         finally:
             self.drop_recorders()
 
-    def plan(self) -> Plan:
+    def plan(self) -> StepPlan:
         agreed = self._fixed or self.agreement.plan
         return agreed or plan_for_short_run(self._settings, self._stopwatch.durations_ns)
 
@@ -126,7 +126,7 @@ class Window:
             for step, (ns, samples) in enumerate(measured)
         ]
 
-    def _label(self, step: int, plan: Plan) -> str:
+    def _label(self, step: int, plan: StepPlan) -> str:
         if PROFILERS[self._settings.profiler].slows_every_step:
             return "profiled" if step in self.profiled else "transition"
         if step < plan.timed_from:

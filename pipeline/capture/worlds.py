@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .identity import Place
+from .identity import RankPlace
 
 _LAUNCHERS = (
     "torch.distributed.run",
@@ -22,13 +22,15 @@ _LAUNCHER_PROGRAMS = ("torchrun", "accelerate", "deepspeed", "horovodrun")
 _THREAD = threading.local()
 
 
-def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
+def watch_torch(torch: Any, joined: Callable[[RankPlace], None]) -> None:
     distributed = torch.distributed
     if not distributed.is_available():
         return
     original, c10d = distributed.init_process_group, distributed.distributed_c10d
     _call_after(
-        c10d, "init_process_group", lambda: joined(Place(c10d.get_rank(), c10d.get_world_size()))
+        c10d,
+        "init_process_group",
+        lambda: joined(RankPlace(c10d.get_rank(), c10d.get_world_size())),
     )
     # Such as device_mesh, which joins by itself.
     for name, module in list(sys.modules.items()):
@@ -39,9 +41,9 @@ def watch_torch(torch: Any, joined: Callable[[Place], None]) -> None:
             vars(module)["init_process_group"] = c10d.init_process_group
 
 
-def watch_horovod(horovod: Any, joined: Callable[[Place], None]) -> None:
+def watch_horovod(horovod: Any, joined: Callable[[RankPlace], None]) -> None:
     basics = sys.modules["horovod.common.basics"].HorovodBasics
-    _call_after(basics, "init", lambda: joined(Place(horovod.rank(), horovod.size())))
+    _call_after(basics, "init", lambda: joined(RankPlace(horovod.rank(), horovod.size())))
 
 
 def watch_thread(ended: Callable[[], None]) -> None:
@@ -51,9 +53,9 @@ def watch_thread(ended: Callable[[], None]) -> None:
         weakref.finalize(_THREAD.sentinel, ended).atexit = False
 
 
-def watch_mpi(mpi: Any, joined: Callable[[Place], None]) -> None:
+def watch_mpi(mpi: Any, joined: Callable[[RankPlace], None]) -> None:
     def initialized() -> None:
-        joined(Place(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()))
+        joined(RankPlace(mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()))
 
     if not mpi.Is_initialized():
         _call_after(mpi, "Init", initialized)

@@ -111,7 +111,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Hotspots:
-    """The untimed costs of one process. `readers.tally.Tally` builds them."""
+    """The untimed costs of one process. `readers.tally.TrialTally` builds them."""
 
     profile: Profile
     functions: Columns

@@ -11,7 +11,7 @@ def cancel(folder: options.Folder) -> None:
     rankscope cancel study
     """
     from rankscope._pipeline.campaign import driver, plan
-    from rankscope._pipeline.verifying import verification
+    from rankscope._pipeline.trials import verification
 
     saved = plan.load(folder)
     had_trials = False

@@ -20,23 +20,23 @@ from rankscope._pipeline.campaign import (
     driver,
     follow_up,
     overrides,
-    planning,
+    planner,
     protected_runs,
     scripts,
-    slurm,
 )
 from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.documents import Document, Key
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan, expand
 from rankscope._pipeline.protection import build
+from rankscope._pipeline.slurm import controller, environment, sbatch
 from rankscope.errors import RankscopeError
 
 INTERRUPTED = 130
 
 
 def start(document: Document, home: Path, out: Path | None, dry_run: bool, detach: bool) -> None:
-    draft = planning.draft(document, home, out, "SLURM_JOB_ID" in os.environ and not detach)
+    draft = planner.draft(document, home, out, "SLURM_JOB_ID" in os.environ and not detach)
     folder, plan = draft.folder, draft.plan
     runs, where = expand(folder, plan), place(plan, detach)
     if plan.site.advice.rules:
@@ -80,13 +80,13 @@ def corrected(
         ("sbatch",): sbatch,
         ("budget", "node_hours"): budget,
     }
-    return planning.corrected(plan, overrides.with_flags(Document("", {}), flags))
+    return planner.corrected(plan, overrides.with_flags(Document("", {}), flags))
 
 
 def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:
     if plan.is_local:
         return "local"
-    allocation, needed = slurm.allocation(), nodes or plan.sizes[-1][1]
+    allocation, needed = environment.allocation(), nodes or plan.sizes[-1][1]
     if detach or allocation is None:
         return "batch"
     if needed > allocation.nodes:
@@ -99,8 +99,8 @@ def place(plan: Plan, detach: bool, nodes: int | None = None) -> Where:
 
 def check_slurm(plan: Plan) -> None:
     try:
-        slurm.jobs(plan.job_name)
-    except slurm.UnreachableError as error:
+        controller.jobs(plan.job_name)
+    except controller.UnreachableError as error:
         remedy = "Try again on a login node, or give --site local to run on this machine."
         raise RankscopeError(f"{error} {remedy}") from error
 
@@ -108,7 +108,7 @@ def check_slurm(plan: Plan) -> None:
 def _print_scripts(folder: Path, plan: Plan, runs: list[RunRecord], where: Where) -> None:
     for run in (run.but(attempt=1) for run in runs):
         if where == "batch":
-            script = slurm.script(scripts.run_request(folder, plan, run))
+            script = sbatch.script(scripts.run_request(folder, plan, run))
             print(f"==> sbatch, in {Attempt.of(folder, run).folder} <==\n{script}")
         for path, text in scripts.render(folder, plan, run, where).items():
             print(f"==> {path} <==\n{text}")
@@ -157,7 +157,7 @@ def follow(folder: Path, plan: Plan) -> None:
 
 
 def _report(folder: Path, plan: Plan, runs: list[RunRecord]) -> None:
-    from rankscope._pipeline.verifying.choosing import invitation  # Slow to import.
+    from rankscope._pipeline.trials.selection import invitation  # Slow to import.
 
     unfinished = [run for run in runs if run.state != "completed"]
     for run in unfinished:

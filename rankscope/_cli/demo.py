@@ -20,7 +20,7 @@ def demo(out: options.Out = None, site: options.Site = None) -> None:
         raise RankscopeError("The demo trains with PyTorch. Install it: pip install torch")
     path = (Path(rankscope.__file__).parent / "workflows" / "demo.yaml").resolve()
     document = documents.read(path)
-    _, *arguments = document.validate(spec.Campaign).command
+    _, *arguments = document.validate(spec.CampaignSpec).command
     flags: dict[documents.Key, object] = {
         ("command",): [sys.executable, *arguments],
         ("site",): sites.as_typed_here(site or "local"),

@@ -36,10 +36,10 @@ def fuse(
     """
     from rankscope._analysis.report.fused import as_sentences
     from rankscope._analysis.tables.fusion import candidates, why_none
+    from rankscope._app.fuse import trials
     from rankscope._base.engine import open_engine
     from rankscope._cli.notes import warn_of_gaps
     from rankscope._cli.quantities import amount
-    from rankscope._pipeline.fusing.trials import trials
     from rankscope._pipeline.merge.cache import load
 
     most_bytes = amount("--max-gb", max_gb) * 1e9

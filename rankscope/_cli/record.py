@@ -31,7 +31,7 @@ def record(
     rankscope report DIR --out DIR/report
     """
     from rankscope._cli.quantities import parsed
-    from rankscope._pipeline.campaign import profiler_values, recorded, recording
+    from rankscope._pipeline.campaign import profiler_values, recorded, recorder
     from rankscope._pipeline.campaign.folder import ranks_folder
 
     parsed("--profiler", profiler_values.known, profiler)
@@ -43,30 +43,30 @@ def record(
     further = parsed("--profiler-options", profiler_values.options, profiler_options or [])
     for other in further.keys() - {profiler}:
         raise RankscopeError(f"--profiler-options: the profiler is {profiler}, not {other}.")
-    wrapping = recording.wrapping_for(
+    wrapping = recorder.wrapping_for(
         command, profiler, further.get(profiler, []), ranks, max_traced_ranks
     )
     if objection := wrapping.objection():
         warn(f"the command is only timed: {objection}")
-        wrapping = recording.wrapping_for(command, "none", [], ranks, max_traced_ranks)
+        wrapping = recorder.wrapping_for(command, "none", [], ranks, max_traced_ranks)
     folder, run, words = Path(os.path.realpath(out)), None, command
     variables: dict[str, str] = {}
     try:
-        run = recording.begin(folder, command, wrapping.profiler.name, config)
-        words, variables = recording.prepare(folder, run, wrapping)
+        run = recorder.begin(folder, command, wrapping.profiler.name, config)
+        words, variables = recorder.prepare(folder, run, wrapping)
     except (OSError, ValueError, RankscopeError) as error:
         warn(f"the command runs unprofiled, because --out {out} cannot be used ({error}).")
         run = None
     wrapper_out = ranks_folder(folder, run.name) if run and words != command else None
     try:
-        status = recording.execute(words, variables, wrapper_out)
+        status = recorder.execute(words, variables, wrapper_out)
     except OSError as error:
         say(f"error: {command[0]}: {error.strerror}.")
         status = 127
     shown = shlex.quote(str(out))
     hint = f"For the report: rankscope report {shown} --out {shown}/report"
     try:
-        if run and (outcome := recording.finish(folder, run, status, wrapping)):
+        if run and (outcome := recorder.finish(folder, run, status, wrapping)):
             if recorded.has_submitted(folder, run.name):
                 say(f"rankscope: Each submitted job becomes a run when it starts. {hint}")
             else:

@@ -26,7 +26,7 @@ def resume(
     """
     from rankscope._cli import conduct
     from rankscope._pipeline.campaign import driver, plan
-    from rankscope._pipeline.verifying import verification
+    from rankscope._pipeline.trials import verification
 
     saved = plan.load(folder)
     if saved.verifies:

@@ -21,7 +21,7 @@ _COLOURS = {"completed": "green", "failed": "red", "running": "cyan"}
 _REFRESH_S = 10
 
 
-class Format(StrEnum):
+class StatusFormat(StrEnum):
     text = "text"
     json = "json"
 
@@ -29,7 +29,7 @@ class Format(StrEnum):
 def status(
     folder: options.Folder,
     once: Annotated[bool, Option("--once", help="Do not keep the table up to date.")] = False,
-    form: Annotated[Format, Option("--format")] = Format.text,
+    form: Annotated[StatusFormat, Option("--format")] = StatusFormat.text,
 ) -> None:
     """Show what has become of each run.
 
@@ -42,7 +42,7 @@ def status(
     from rich.live import Live
 
     runs = _current(folder)
-    if form == Format.json:
+    if form == StatusFormat.json:
         rows = [{"run": run.name} | {key: getattr(run, key) for key in _COLUMNS} for run in runs]
         print(json.dumps(rows))
     elif once or not sys.stdout.isatty():
@@ -56,8 +56,8 @@ def status(
 
 
 def _current(folder: Path) -> "list[RunRecord]":
-    from rankscope._pipeline.campaign import driver, plan, recorded, tracking
-    from rankscope._pipeline.verifying import verification
+    from rankscope._pipeline.campaign import driver, plan, recorded, tracker
+    from rankscope._pipeline.trials import verification
 
     if plan.is_recording(folder):
         return recorded.runs_of(folder)
@@ -65,7 +65,7 @@ def _current(folder: Path) -> "list[RunRecord]":
     trials = verification.unfinished(folder)
     if os.access(folder, os.W_OK):
         return driver.refresh(folder, saved) + trials
-    return tracking.survey(folder, saved).runs + trials
+    return tracker.survey(folder, saved).runs + trials
 
 
 def _table(folder: Path, runs: "list[RunRecord]") -> "Table":

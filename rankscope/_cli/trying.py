@@ -19,16 +19,17 @@ from rankscope._base.wording import counted, printable
 from rankscope._cli import conduct
 from rankscope._cli.report import publish
 from rankscope._cli.terminal import say, warn
-from rankscope._pipeline.campaign import driver, protected_runs, slurm
+from rankscope._pipeline.campaign import driver, protected_runs
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, read_runs
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.merge.cache import load
-from rankscope._pipeline.verifying import budget, choosing, rounds, verification
-from rankscope._pipeline.verifying.agenda import Agenda
-from rankscope._pipeline.verifying.ledger import Ledger
-from rankscope._pipeline.verifying.speedup import FEWEST_ROUNDS
-from rankscope._pipeline.verifying.verification import Verification
+from rankscope._pipeline.slurm import controller, sbatch
+from rankscope._pipeline.trials import budget, rounds, selection, verification
+from rankscope._pipeline.trials.agenda import Agenda
+from rankscope._pipeline.trials.ledger import Ledger
+from rankscope._pipeline.trials.speedup import FEWEST_ROUNDS
+from rankscope._pipeline.trials.verification import Verification
 from rankscope.errors import RankscopeError
 
 _LONGEST_PAUSE_S = 30
@@ -53,7 +54,7 @@ def plan_of(folder: Path) -> Plan:
 def start(
     folder: Path,
     plan: Plan,
-    wishes: choosing.Wishes,
+    wishes: selection.Wishes,
     repeats: int,
     node_hours: float | None,
     dry_run: bool,
@@ -67,7 +68,7 @@ def start(
         return
     if dry_run and agenda.runs and where == "batch":
         request = verification.request(verification.next_of(folder), plan, agenda)
-        print(f"==> sbatch, in {request.folder} <==\n{slurm.script(request)}")
+        print(f"==> sbatch, in {request.folder} <==\n{sbatch.script(request)}")
     if dry_run or agenda.runs:
         cost = budget.statement(agenda, plan, where) if agenda.runs else "Nothing can be tried."
         print(*_listing(agenda, plan), cost, sep="\n", file=sys.stdout if dry_run else sys.stderr)
@@ -84,7 +85,7 @@ def start(
     _attend(verification.start(folder, plan, agenda, where), detach)
 
 
-def _agenda(folder: Path, plan: Plan, wishes: choosing.Wishes, repeats: int) -> Agenda:
+def _agenda(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) -> Agenda:
     verification.refuse_a_second(folder)
     runs = driver.refresh(folder, plans.load(folder))
     if not all(run.has_ended for run in runs):
@@ -97,7 +98,9 @@ def _agenda(folder: Path, plan: Plan, wishes: choosing.Wishes, repeats: int) -> 
     findings = all_findings(load([folder], engine), engine) if needs_findings else []
     if not findings and not any(run.state == "completed" for run in runs):
         raise RankscopeError(f"{folder}: no run has completed. `rankscope status` says why.")
-    return Agenda(subjects=choosing.subjects(folder, plan, runs, findings, wishes), repeats=repeats)
+    return Agenda(
+        subjects=selection.subjects(folder, plan, runs, findings, wishes), repeats=repeats
+    )
 
 
 def _listing(agenda: Agenda, plan: Plan) -> list[str]:
@@ -157,7 +160,7 @@ def _follow(trying: Verification, detach: bool) -> RunRecord:
         if holder.outcome() or time.monotonic() > asks_at:
             try:
                 row = trying.row()
-            except slurm.UnreachableError as error:
+            except controller.UnreachableError as error:
                 say(f"{error} Trying again.")
             pause_s = min(_LONGEST_PAUSE_S, pause_s * 1.3)
             asks_at = time.monotonic() + pause_s

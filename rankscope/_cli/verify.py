@@ -49,7 +49,7 @@ def verify(
     rankscope verify study --env NCCL_ALGO=Tree
     """
     from rankscope._cli import conduct, trying
-    from rankscope._pipeline.verifying import choosing, typed
+    from rankscope._pipeline.trials import own_trials, selection
 
     if inside:
         trying.hold(folder)
@@ -57,10 +57,10 @@ def verify(
     if not (re.fullmatch(r"[0-9]{1,9}", repeats) and 2 <= int(repeats) <= _MOST_REPEATS):
         raise RankscopeError(f"--repeats: give a whole number from 2 to {_MOST_REPEATS}.")
     plan = conduct.corrected(trying.plan_of(folder), account, partition, time, sbatch, budget)
-    wishes = choosing.Wishes(
+    wishes = selection.Wishes(
         own=[
-            *(typed.of_parameter(text, plan) for text in parameters or ()),
-            *map(typed.of_variable, env or ()),
+            *(own_trials.of_parameter(text, plan) for text in parameters or ()),
+            *map(own_trials.of_variable, env or ()),
         ],
         only=re.findall(r"[^\s,;]+", " ".join(only or ())),
         numerics=numerics,

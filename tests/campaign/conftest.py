@@ -1,6 +1,6 @@
 import pytest
 
-from rankscope._pipeline.campaign import documents, planning
+from rankscope._pipeline.campaign import documents, planner
 from tests.campaign.project import Project
 
 
@@ -26,6 +26,6 @@ def draft(project):
     def plan(text):
         path = project.folder / "campaign.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return planning.draft(documents.read(path), project.folder, project.out, False)
+        return planner.draft(documents.read(path), project.folder, project.out, False)
 
     return plan

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._pipeline.campaign import documents, driver, plan, planning
+from rankscope._pipeline.campaign import documents, driver, plan, planner
 from rankscope._pipeline.campaign.folder import read_runs
 from rankscope.errors import RankscopeError
 from tests.nsys_tool import path_with_nsys
@@ -143,7 +143,7 @@ def test_bytes_that_are_no_utf8_are_refused_before_anything_is_written(project, 
     monkeypatch.setenv("NCCL_DEBUG_FILE", texts["variable"])
     typed = {"command": ["python", "solver.py", texts["command"]], "matrix": {"ranks": "1"}}
     with pytest.raises(RankscopeError, match=r"caf\\udce9.* is not UTF-8"):
-        planning.draft(documents.Document("", typed), project.folder, Path(texts["out"]), False)
+        planner.draft(documents.Document("", typed), project.folder, Path(texts["out"]), False)
 
 
 def test_a_folder_of_a_later_format_is_neither_read_nor_resumed(draft, project):
@@ -202,7 +202,7 @@ def test_shipped_campaigns_are_valid(path, project, monkeypatch):
     monkeypatch.setenv("PATH", path_with_nsys())
     (project.folder / "train.py").touch()
     home = project.folder if path.stem == "starter" else WORKFLOWS
-    assert len(runs(planning.draft(documents.read(path), home, project.out, False))) >= 2
+    assert len(runs(planner.draft(documents.read(path), home, project.out, False))) >= 2
 
 
 def test_every_commented_setting_of_init_is_valid(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope._pipeline.campaign import documents, overrides, plan, planning, scripts
+from rankscope._pipeline.campaign import documents, overrides, plan, planner, scripts
 
 BASE = "command: python solver.py\nmatrix: {nodes: 1}\n"
 
@@ -33,9 +33,9 @@ def test_a_campaign_overrides_its_site_in_either_spelling(draft, project, settin
 )
 def test_a_flag_overrides_the_file_and_the_saved_plan(draft, project, in_file, flags):
     saved = draft(f"{BASE}site: slurm\n{in_file}").plan
-    resumed = planning.corrected(saved, overrides.with_flags(documents.Document("", {}), flags))
+    resumed = planner.corrected(saved, overrides.with_flags(documents.Document("", {}), flags))
     document = overrides.with_flags(documents.read(project.folder / "campaign.yaml"), flags)
-    for planned in (resumed, planning.draft(document, project.folder, project.out, False).plan):
+    for planned in (resumed, planner.draft(document, project.folder, project.out, False).plan):
         assert options(project, planned).items() >= {("account", "new"), ("exclusive", "")}
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope._pipeline.campaign import documents, overrides, profiler_values
-from rankscope._pipeline.campaign.wrapping import Program, Wrapping
+from rankscope._pipeline.campaign.wrapper import Program, Wrapping
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
 from tests.campaign import tools

@@ -12,9 +12,9 @@ from rankscope._pipeline.campaign import (
     plan,
     programs,
     scripts,
-    slurm,
-    wrapping,
+    wrapper,
 )
+from rankscope._pipeline.slurm import sbatch
 from rankscope.errors import RankscopeError
 
 BASE = "command: python solver.py {run_dir}\nmatrix: {nodes: 2}\n"
@@ -26,7 +26,7 @@ def texts(drafted):
     run = plan.expand(drafted.folder, drafted.plan)[0].but(attempt=1)
     request = scripts.run_request(drafted.folder, drafted.plan, run)
     rendered = scripts.render(drafted.folder, drafted.plan, run, "batch")
-    return slurm.script(request), *rendered.values()
+    return sbatch.script(request), *rendered.values()
 
 
 def directives(drafted):
@@ -215,10 +215,10 @@ def test_a_script_that_starts_its_own_ranks_is_started_less_often(tmp_path, name
 
 
 def test_above_the_cap_the_traced_ranks_are_spread_out():
-    assert wrapping.traced_ranks(4, 4) is None
-    assert wrapping.traced_ranks(10, 4) == [0, 3, 6, 9]
-    assert wrapping.traced_ranks(10, 1) == [0]
-    assert len({rank % 8 for rank in wrapping.traced_ranks(1024, 64)}) == 8
+    assert wrapper.traced_ranks(4, 4) is None
+    assert wrapper.traced_ranks(10, 4) == [0, 3, 6, 9]
+    assert wrapper.traced_ranks(10, 1) == [0]
+    assert len({rank % 8 for rank in wrapper.traced_ranks(1024, 64)}) == 8
 
 
 def test_a_dry_run_states_the_cost_and_a_budget_refuses_to_pass_it(project):

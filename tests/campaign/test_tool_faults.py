@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from rankscope._pipeline.campaign.wrapping import Program, Wrapping
+from rankscope._pipeline.campaign.wrapper import Program, Wrapping
 from rankscope._pipeline.capture.profilers import PROFILERS
 from tests.campaign import tools
 from tests.campaign.project import until
@@ -92,14 +92,14 @@ def test_a_signal_to_record_reaches_the_program_and_not_nsys(project, recording)
 def test_a_child_that_has_just_ended_does_not_keep_a_signal_from_the_others():
     script = """
 import signal, subprocess, psutil
-from rankscope._pipeline.campaign import recording
+from rankscope._pipeline.campaign import recorder
 
 with subprocess.Popen(["true"]) as process:
     ended = psutil.Process(process.pid)
-recording._to_signal = lambda child, *_: [ended, child]
+recorder._to_signal = lambda child, *_: [ended, child]
 signal.signal(signal.SIGUSR1, lambda *_: None)  # until `execute` has its own handler
 program = "for _ in $(seq 100); do kill -s USR1 $PPID; sleep 0.2; done"
-raise SystemExit(recording.execute(["sh", "-c", program], {}))
+raise SystemExit(recorder.execute(["sh", "-c", program], {}))
 """
     assert subprocess.call([sys.executable, "-c", script]) == 128 + signal.SIGUSR1
 

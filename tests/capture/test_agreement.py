@@ -5,20 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from rankscope._pipeline.capture.agreement import Agreement
 from rankscope._pipeline.capture.board import Board
 from rankscope._pipeline.capture.clock import Mark
-from rankscope._pipeline.capture.identity import Place
-from rankscope._pipeline.capture.pacing import Plan
-from rankscope._pipeline.capture.rank import Rank
+from rankscope._pipeline.capture.identity import RankPlace
+from rankscope._pipeline.capture.pace import StepPlan
+from rankscope._pipeline.capture.rank import CapturedRank
 from rankscope._pipeline.capture.rivals import Rival
 from rankscope._pipeline.capture.settings import Settings
 from rankscope._pipeline.capture.spans import Spans
 from rankscope._pipeline.capture.steps import StepEnd
 from rankscope._pipeline.capture.trials import Trials
 
-PLAN = Plan(5, 20, True)
+PLAN = StepPlan(5, 20, True)
 
 
 def pair(folder, timeout_s=200):
-    return [Agreement(Board(folder, Place(rank, 2)), rank == 0, timeout_s) for rank in range(2)]
+    return [Agreement(Board(folder, RankPlace(rank, 2)), rank == 0, timeout_s) for rank in range(2)]
 
 
 def test_the_window_opens_where_no_rank_has_passed_however_late_the_news(tmp_path):
@@ -53,11 +53,11 @@ def test_no_rank_stops_if_one_has_to_train_on(tmp_path):
 
 
 def test_a_restart_forgets_the_earlier_attempt(tmp_path):
-    board = Board(tmp_path, Place(0, 1))
+    board = Board(tmp_path, RankPlace(0, 1))
     board.post("open", 90)
     board.decide("open", 90)
     board.clear()
-    assert Agreement(Board(tmp_path, Place(0, 1)), True, 0).opening(20, PLAN) == 20
+    assert Agreement(Board(tmp_path, RankPlace(0, 1)), True, 0).opening(20, PLAN) == 20
 
 
 def test_ranks_at_different_speeds_stop_after_the_same_step(capture):
@@ -94,7 +94,9 @@ def test_without_a_profiler_the_job_stops_after_the_timed_steps(capture):
 
 def test_progress_is_shown_only_when_steps_advanced(tmp_path, monkeypatch):
     monkeypatch.setattr("rankscope._pipeline.capture.rank.REPORT_EVERY_S", 0)
-    rank = Rank(Settings(str(tmp_path), profiler="none"), Place(0, 1), Spans(), Trials({}))
+    rank = CapturedRank(
+        Settings(str(tmp_path), profiler="none"), RankPlace(0, 1), Spans(), Trials({})
+    )
     progress = tmp_path / ".rank0.progress"
     for _ in range(2):
         rank.tend()

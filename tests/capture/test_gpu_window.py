@@ -8,11 +8,11 @@ import pytest
 from rankscope._pipeline.capture.agreement import Agreement
 from rankscope._pipeline.capture.board import Board
 from rankscope._pipeline.capture.clock import mark
-from rankscope._pipeline.capture.identity import Place
+from rankscope._pipeline.capture.identity import RankPlace
 from rankscope._pipeline.capture.rivals import Rival
 from rankscope._pipeline.capture.settings import Settings
 from rankscope._pipeline.capture.steps import StepEnd
-from rankscope._pipeline.capture.window import Window
+from rankscope._pipeline.capture.window import RankWindow
 
 DEVICE = SimpleNamespace(type="cuda", index=3)
 STEP_MS = 40
@@ -77,9 +77,9 @@ def cuda(monkeypatch):
 
 def test_steps_take_the_devices_time_and_only_the_windows_edges_synchronise(cuda, tmp_path):
     began, log = mark(DEVICE), Log()
-    agreement = Agreement(Board(tmp_path, Place(0, 1)), True, 0)
+    agreement = Agreement(Board(tmp_path, RankPlace(0, 1)), True, 0)
     first = StepEnd("optimizer", began, began, 8)
-    window = Window(Settings("", profiled_steps=2), first, agreement, [log])
+    window = RankWindow(Settings("", profiled_steps=2), first, agreement, [log])
     closes = False
     while not closes:
         cuda.launch_step()

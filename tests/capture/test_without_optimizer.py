@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from rankscope._pipeline.capture import script
-from rankscope._pipeline.capture.identity import Place, launched_as
+from rankscope._pipeline.capture.identity import RankPlace, launched_as
 
 
 def test_inference_takes_its_steps_from_the_model_calls(capture):
@@ -81,14 +81,14 @@ def test_tasks_that_each_got_a_world_of_their_own_say_so(capture):
 @pytest.mark.parametrize(
     ("variables", "place"),
     [
-        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}, Place(3, 4)),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, Place(0, 1)),
-        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, Place(1, 2)),
+        ({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}, RankPlace(3, 4)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, RankPlace(0, 1)),
+        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, RankPlace(1, 2)),
         (
             {"RANK": "5", "WORLD_SIZE": "8", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"},
-            Place(5, 8),
+            RankPlace(5, 8),
         ),
-        ({"RANK": "-1", "WORLD_SIZE": "1"}, Place(0, 1)),
+        ({"RANK": "-1", "WORLD_SIZE": "1"}, RankPlace(0, 1)),
     ],
 )
 def test_the_innermost_launcher_names_the_rank(variables, place):

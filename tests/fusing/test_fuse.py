@@ -9,13 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from rankscope._cli.main import app
-from rankscope._pipeline.fusing import timing
-from rankscope._pipeline.fusing.timing import compare
+from rankscope._pipeline.trials.fusion import stopwatch
+from rankscope._pipeline.trials.fusion.stopwatch import compare
 from rankscope.errors import RankscopeError
 from tests.traces import DAMAGED, Trace
 
 torch = pytest.importorskip("torch")
-from rankscope._pipeline.fusing import checking, trial  # noqa: E402
+from rankscope._pipeline.trials.fusion import agreement, kernel  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -47,28 +47,28 @@ def test_one_wrong_element_fails_the_check_but_better_rounding_passes():
     exact = torch.linspace(1, 2, 100_000, dtype=torch.float64)
     eager, wrong = exact.float(), exact.float()
     wrong[777] *= 1.5
-    assert checking.agree([eager], [eager * (1 + 1e-6)], 1e-4, lambda: [exact])
-    assert not checking.agree([eager], [wrong], 1e-4, lambda: [exact])
-    assert not checking.agree([eager], [eager * torch.nan], 1e-4, lambda: [exact])
-    assert not checking.agree([eager], [exact], 1e-4, lambda: [exact])
-    assert checking.agree([eager * 1.01], [eager], 1e-4, lambda: [exact])
+    assert agreement.agree([eager], [eager * (1 + 1e-6)], 1e-4, lambda: [exact])
+    assert not agreement.agree([eager], [wrong], 1e-4, lambda: [exact])
+    assert not agreement.agree([eager], [eager * torch.nan], 1e-4, lambda: [exact])
+    assert not agreement.agree([eager], [exact], 1e-4, lambda: [exact])
+    assert agreement.agree([eager * 1.01], [eager], 1e-4, lambda: [exact])
 
 
 def test_the_rounding_of_many_elements_does_not_hide_a_few_wrong_ones():
     exact = torch.linspace(1, 2, 100_000, dtype=torch.float64)
     wrong = exact.bfloat16()
     wrong[-8:] = 0
-    assert not checking.agree([exact.bfloat16()], [wrong], 4e-2, lambda: [exact])
+    assert not agreement.agree([exact.bfloat16()], [wrong], 4e-2, lambda: [exact])
 
 
 def test_a_round_is_not_spoilt_by_one_interruption(monkeypatch):
     clock, delays = [0.0], cycle([0.002, 0.002, 0.030])
-    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
 
     def run():
         clock[0] += next(delays)
 
-    eager_us, fused_us = timing.interleave(run, run, lambda: None)
+    eager_us, fused_us = stopwatch.interleave(run, run, lambda: None)
     assert [min(eager_us + fused_us), max(eager_us + fused_us)] == pytest.approx([2000, 2000])
 
 
@@ -105,7 +105,9 @@ def tried(tmp_path, monkeypatch):
 
     def run(compiled):
         monkeypatch.setattr(torch, "compile", lambda *_, **__: compiled)
-        monkeypatch.setattr(trial, "run_and_get_code", lambda f, *x: (f(*x), ["async_compile.cpp"]))
+        monkeypatch.setattr(
+            kernel, "run_and_get_code", lambda f, *x: (f(*x), ["async_compile.cpp"])
+        )
         done = CliRunner().invoke(app, ["fuse", str(trace.write(tmp_path)), "--device", "cpu"])
         return done.exit_code, " ".join(done.stdout.split())
 
@@ -134,7 +136,7 @@ def test_a_wrong_kernel_is_not_timed_and_fails_the_command(tried):
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "absent++")
     with pytest.raises(RankscopeError, match=r"absent\+\+ was not found"):
-        trial.choose_device("cpu")
+        kernel.choose_device("cpu")
 
 
 def test_missing_torch_is_named(long_chain):

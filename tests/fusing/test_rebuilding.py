@@ -12,10 +12,10 @@ from rankscope._base.engine import open_engine
 from tests.traces import Trace
 
 torch = pytest.importorskip("torch")
-from rankscope._pipeline.fusing import rebuilding  # noqa: E402
+from rankscope._pipeline.trials.fusion import graph  # noqa: E402
 
 F = torch.nn.functional
-LIMITS = rebuilding.Limits(1e8, 1e9)
+LIMITS = graph.Limits(1e8, 1e9)
 
 
 def chains_in(path):
@@ -66,7 +66,7 @@ def test_a_rebuilt_chain_computes_what_the_original_did(tmp_path, case):
     inputs = [torch.randn(shape).to(*dtype or [torch.float32]) for shape in shapes]
     inputs[-1] = inputs[-1].abs() if case == "convolution" else inputs[-1]
     (chain,) = recorded(tmp_path, function, *inputs)
-    (result,) = rebuilding.rebuild(chain, LIMITS).function(*inputs)
+    (result,) = graph.rebuild(chain, LIMITS).function(*inputs)
     torch.testing.assert_close(result, function(*inputs))
 
 
@@ -94,7 +94,7 @@ def test_each_operator_is_rebuilt_as_it_was_called(tmp_path, monkeypatch):
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     given = x.sort().values
     chains = chains_in(tmp_path / "trace.json")
-    results = [rebuilding.rebuild(chain, LIMITS).function(given)[0] for chain in chains]
+    results = [graph.rebuild(chain, LIMITS).function(given)[0] for chain in chains]
     for function, wanted in zip(functions, expected, strict=True):
         assert any(
             found.shape == wanted.shape
@@ -118,14 +118,14 @@ def test_the_catalogue_agrees_with_the_schemas_of_aten():
 
 def test_the_eager_side_calls_what_a_script_would(tmp_path):
     (chain,) = recorded(tmp_path, lambda x: (x.exp() * 2).add_(x).clamp(max=1), torch.ones(4))
-    assert "torch.ops" not in rebuilding.rebuild(chain, LIMITS).function.code
+    assert "torch.ops" not in graph.rebuild(chain, LIMITS).function.code
 
 
 def test_inputs_keep_their_recorded_layout(tmp_path):
     image = torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     spread = torch.ones(3, 1, 1).expand(2, 3, 4, 5)
     (chain,) = recorded(tmp_path, lambda x, y: x.exp() * y, image, spread)
-    made = rebuilding.random_inputs(rebuilding.rebuild(chain, LIMITS), "cpu", positive=False)
+    made = graph.random_inputs(graph.rebuild(chain, LIMITS), "cpu", positive=False)
     assert [tensor.stride() for tensor in made] == [image.stride(), spread.stride()]
 
 
@@ -144,8 +144,8 @@ def test_unusable_records_are_refused_with_the_reason(tmp_path, shape, dtype, ex
     power = {"Input Dims": [shape, []], "Input type": [dtype, "Scalar"]}
     trace.operator("aten::pow", 3, 4, **power, **{"Concrete Inputs": ["", exponent]})
     (chain,) = chains_in(trace.write(tmp_path))
-    with pytest.raises(rebuilding.CannotRebuild, match=reason):
-        rebuilding.rebuild(chain, LIMITS)
+    with pytest.raises(graph.CannotRebuild, match=reason):
+        graph.rebuild(chain, LIMITS)
 
 
 def test_operators_outside_the_catalogue_are_in_no_chain(tmp_path):
@@ -158,6 +158,6 @@ def test_operators_outside_the_catalogue_are_in_no_chain(tmp_path):
 def test_a_factor_that_an_old_trace_lacks_has_a_stand_in(tmp_path):
     inputs = {"Input Dims": [[4], [4], []], "Input type": ["float", "float", "Scalar"]}
     trace = Trace().operator("aten::add", 1, 2, **inputs).operator("aten::sub", 3, 4, **inputs)
-    rebuilt = rebuilding.rebuild(*chains_in(trace.write(tmp_path)), LIMITS)
+    rebuilt = graph.rebuild(*chains_in(trace.write(tmp_path)), LIMITS)
     assert rebuilt.function(*(torch.full([4], n) for n in (5.0, 3.0, 1.0)))[0].tolist() == [7] * 4
     assert "stand-in" in rebuilt.notes[0]

@@ -16,8 +16,8 @@ from rankscope._at_site import load_site
 from rankscope._cli.main import app
 from rankscope._pipeline.accounting.grants import read_grants
 from rankscope._pipeline.campaign import documents
-from rankscope._pipeline.campaign.sites import Resources, Site
-from rankscope._pipeline.campaign.spec import Campaign
+from rankscope._pipeline.campaign.sites import ResourceSettings, Site
+from rankscope._pipeline.campaign.spec import CampaignSpec
 from tests.manual.pages import DOCS, PAGES, ROOT, anchors, blocks, links, name_of, prose, quoted
 
 REFERENCE = DOCS / "reference"
@@ -88,7 +88,7 @@ def test_a_yaml_example_loads(block, tmp_path):
         (name,) = rules.keys() - built_in()["rules"].keys()
         Rule(name=name, least_saving=0, **rules[name])
     elif "command" in (document := documents.read(path)).values:
-        document.validate(Campaign)
+        document.validate(CampaignSpec)
     else:
         load_site(str(path))
 
@@ -138,7 +138,10 @@ def test_every_site_key_is_in_the_reference():
 
 
 def test_every_campaign_key_is_in_the_reference():
-    assert set(keys_of(Campaign)) - set(keys_of(Resources)) - keys_on("campaign.md") == set()
+    assert (
+        set(keys_of(CampaignSpec)) - set(keys_of(ResourceSettings)) - keys_on("campaign.md")
+        == set()
+    )
 
 
 def test_every_rule_is_in_the_reference():

@@ -19,7 +19,7 @@ from rankscope._analysis.advice.rulebook import rulebook
 from rankscope._analysis.catalogue import TABLES
 from rankscope._cli.main import app
 from rankscope._pipeline.campaign.sites import Site
-from rankscope._pipeline.campaign.spec import Campaign
+from rankscope._pipeline.campaign.spec import CampaignSpec
 from tests.centre import dumps
 
 RECORD = Path(__file__).with_name("public_surface.yaml")
@@ -62,7 +62,7 @@ def allocation():
 
 
 def files():
-    return {"campaign": list(keys(Campaign)), "site": list(keys(Site))}
+    return {"campaign": list(keys(CampaignSpec)), "site": list(keys(Site))}
 
 
 def keys(annotation):

@@ -11,19 +11,19 @@ from rankscope._analysis.advice.rulebook import built_in
 from rankscope._analysis.tables.setup import Ddp, Setup
 from rankscope._analysis.tables.trials import worth_keeping
 from rankscope._base.engine import LocalEngine
-from rankscope._pipeline.campaign import documents, driver, planning
+from rankscope._pipeline.campaign import documents, driver, planner
 from rankscope._pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
 from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.merge.sources import read_trials
 from rankscope._pipeline.store.schema import TrialResult
-from rankscope._pipeline.verifying import budget, verification
-from rankscope._pipeline.verifying.agenda import Agenda, Subject
-from rankscope._pipeline.verifying.catalogue import TRIED, UNTESTED, trials_for
-from rankscope._pipeline.verifying.choosing import Wishes, invitation, subjects
-from rankscope._pipeline.verifying.clues import Clues, clues_of
-from rankscope._pipeline.verifying.launching import BASELINE, Launcher, OutOfTimeError
-from rankscope._pipeline.verifying.ledger import Ledger
-from rankscope._pipeline.verifying.trial import together
+from rankscope._pipeline.trials import budget, verification
+from rankscope._pipeline.trials.agenda import Agenda, Subject
+from rankscope._pipeline.trials.catalogue import TRIED, UNTESTED, trials_for
+from rankscope._pipeline.trials.clues import Clues, clues_of
+from rankscope._pipeline.trials.launcher import BASELINE, OutOfTimeError, TrialLauncher
+from rankscope._pipeline.trials.ledger import Ledger
+from rankscope._pipeline.trials.selection import Wishes, invitation, subjects
+from rankscope._pipeline.trials.trial import together
 from tests.advice.counted import counted, loader
 
 SMALL, LARGE = "r1-torch-0", "r2-torch-0"
@@ -189,7 +189,7 @@ def campaign(tmp_path):
             "matrix": {"nodes": [1, 2]},
             "site": "slurm",
         } | settings
-        draft = planning.draft(documents.Document("test", values), tmp_path, tmp_path / "o", False)
+        draft = planner.draft(documents.Document("test", values), tmp_path, tmp_path / "o", False)
         driver.create(draft.folder, draft.plan)
         steps = [{"step": at, "phase": "timed", "duration_ns": 10**8} for at in range(11)]
         record = {"rankscope_rank_record": 1, "rank": 0, "host": "", "pid": 1, "outcome": "stopped"}
@@ -280,7 +280,7 @@ def test_a_run_that_cannot_end_in_time_is_not_started(campaign, monkeypatch):
     agenda = Agenda(subjects=[subject], repeats=2, limit_s=90)
     started = verification.start(folder, plan, agenda, "local")
     with pytest.raises(OutOfTimeError):
-        Launcher(started).run(subject, BASELINE, 0)
+        TrialLauncher(started).run(subject, BASELINE, 0)
     assert read_runs(started.folder) == []
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rankscope._pipeline.verifying.measuring import Measurement
-from rankscope._pipeline.verifying.speedup import Speedup, speedup
-from rankscope._pipeline.verifying.tally import Tally
-from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.trials.measurement import Measurement
+from rankscope._pipeline.trials.speedup import Speedup, speedup
+from rankscope._pipeline.trials.tally import TrialTally
+from rankscope._pipeline.trials.trial import Trial
 
 
 def steady(*pairs):
@@ -121,7 +121,7 @@ def measured(step_us, samples=8, source="optimizer", applied=("gc",)):
 
 
 def result_of(trial, *runs):
-    tally = Tally(trial)
+    tally = TrialTally(trial)
     for run in runs:
         tally.add(measured(100), run)
     return tally.result(None)
@@ -151,7 +151,7 @@ def test_a_parameter_is_judged_by_throughput_where_samples_are_known():
 
 
 def test_a_declared_batch_counts_and_not_a_dimension_that_was_taken_for_it():
-    tally = Tally(Trial(name="b", lines=[], parameters={"batch_size": "64"}))
+    tally = TrialTally(Trial(name="b", lines=[], parameters={"batch_size": "64"}))
     for _ in range(2):
         before, after = measured(100, samples=512), measured(160, samples=512)
         tally.add(replace(before, declared_samples=32), replace(after, declared_samples=64))
@@ -159,7 +159,7 @@ def test_a_declared_batch_counts_and_not_a_dimension_that_was_taken_for_it():
 
 
 def test_a_declared_batch_that_stays_the_same_makes_uncounted_steps_comparable():
-    tally = Tally(Trial(name="w", lines=[], parameters={"workers": "4"}))
+    tally = TrialTally(Trial(name="w", lines=[], parameters={"workers": "4"}))
     for _ in range(3):
         tally.add(*(replace(measured(us, None), declared_samples=32) for us in (100, 50)))
     assert tally.result(None).verdict == "confirmed"

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..recorders import ToolProfile
 from ..settings import Settings
-from .description import Profiler, Request, Shell, Tool
+from .description import Profiler, Tool, ToolRequest, ToolShell
 
 # From valgrind/callgrind.h.
 _DUMP, _ZERO, _, _, _START, _STOP = range(0x43540000, 0x43540006)
@@ -26,10 +26,10 @@ elif rs_most=$(cd "$rs_work" && grep -sH '^totals:' process.* | sort -k2,2nr | h
 fi"""
 
 
-def _shell(request: Request) -> Shell:
+def _shell(request: ToolRequest) -> ToolShell:
     pausable = '[ "$(uname -m)" = x86_64 ] && rs_at_start=no || rs_at_start=yes'
     # As a -pg program ends, Valgrind may deliver its timer's last signal after the handler is gone.
-    return Shell(
+    return ToolShell(
         before="trap '' PROF\n" + ("rs_at_start=yes" if request.native else pausable),
         prefix=[
             "valgrind --tool=callgrind --quiet --vgdb=no --trace-children=yes",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import replacing
-from ..recorders import Profile
+from ..recorders import ProfileRecorder
 from ..settings import Settings
 from .description import Profiler
 
@@ -30,7 +30,7 @@ _MONITORING: Any = getattr(sys, "monitoring", None)
 _DISPLACED: list[Any] = []
 
 
-class CProfile(Profile):
+class CProfile(ProfileRecorder):
     def __init__(self, settings: Settings, target: Path) -> None:
         super().__init__(settings, target)
         self._profiler: Any = None

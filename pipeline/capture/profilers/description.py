@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..recorders import Profile
+from ..recorders import ProfileRecorder
 from ..settings import Settings
 
 
 @dataclass(frozen=True)
-class Request:
+class ToolRequest:
     options: Sequence[str]
     """The user's own."""
     native: bool
@@ -34,7 +34,7 @@ def is_option(word: str, spelling: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Shell:
+class ToolShell:
     """Pieces of `wrap.sh`, in POSIX shell. `$rs_work` is an empty folder on the node."""
 
     before: str = ""
@@ -54,7 +54,7 @@ class Tool:
     program: str
     remedy: str
     """How to get it."""
-    shell: Callable[[Request], Shell]
+    shell: Callable[[ToolRequest], ToolShell]
     own_options: tuple[str, ...] = ()
     """Those that users may not give."""
     collects_early: bool = False
@@ -72,7 +72,7 @@ class Profiler:
     name: str
     suffix: str | None = None
     """A rank's result is `rankN.<suffix>`."""
-    profile: Callable[[Settings, Path], Profile] | None = None
+    profile: Callable[[Settings, Path], ProfileRecorder] | None = None
     """Made inside a rank, with the path of that result."""
     tool: Tool | None = None
     traces: bool = False

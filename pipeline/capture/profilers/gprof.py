@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..recorders import ToolProfile
-from .description import Profiler, Request, Shell, Tool
+from .description import Profiler, Tool, ToolRequest, ToolShell
 
 # The start-up code that -pg links in calls this, so a stripped program names it too.
 _SIGN = "monstartup"
@@ -36,9 +36,9 @@ else
 fi"""
 
 
-def _shell(request: Request) -> Shell:
+def _shell(request: ToolRequest) -> ToolShell:
     before = _BEFORE.replace("IN_SCRIPT", shlex.join(map(str, request.in_script)))
-    return Shell(before=before, collect=_COLLECT.format(options=shlex.join(request.options)))
+    return ToolShell(before=before, collect=_COLLECT.format(options=shlex.join(request.options)))
 
 
 def _objection(program: Path) -> str | None:

@@ -15,7 +15,7 @@ from ..gloo_workers import gloo_threads
 from ..imports import after_import
 from ..recorders import ToolProfile
 from ..settings import Settings
-from .description import Profiler, Request, Shell, Tool
+from .description import Profiler, Tool, ToolRequest, ToolShell
 
 _TRIGGER = "rankscope"
 
@@ -61,11 +61,11 @@ elif [ -s "$rs_work/report.qdstrm" ]; then
 fi"""
 
 
-def _shell(request: Request) -> Shell:
+def _shell(request: ToolRequest) -> ToolShell:
     # By default the end of the range would kill the program.
     window = f"--capture-range=nvtx --nvtx-capture={_TRIGGER} --capture-range-end=stop"
     traces_mpi = request.uses_mpi and not request.gives("t", "trace")
-    return Shell(
+    return ToolShell(
         before=_BEFORE + _WHICH_MPI * request.uses_mpi,
         prefix=[
             "nsys profile",

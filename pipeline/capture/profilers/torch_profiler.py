@@ -13,14 +13,14 @@ from typing import Any
 from ..clock import on_gpu
 from ..files import copy, staging_folder
 from ..gloo_workers import gloo_threads, let_finish
-from ..recorders import Profile
+from ..recorders import ProfileRecorder
 from ..settings import Settings
 from .description import Profiler
 
 _BLOCK_BYTES = 1 << 20
 
 
-class Kineto(Profile):
+class Kineto(ProfileRecorder):
     def __init__(self, settings: Settings, target: Path) -> None:
         super().__init__(settings, target)
         self.uses_torch_profiler = True

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..recorders import ToolProfile
 from ..settings import VARIABLE, Settings
-from .description import Profiler, Request, Shell, Tool
+from .description import Profiler, Tool, ToolRequest, ToolShell
 
 _COMMAND_TIMEOUT_S = 120
 
@@ -28,10 +28,10 @@ for rs_result in "$rs_work"/result*; do
 done"""
 
 
-def _shell(request: Request) -> Shell:
+def _shell(request: ToolRequest) -> ToolShell:
     samples = any("sampling-mode" in word for word in request.options)
     hotspots = "-collect hotspots" + ("" if samples else " -knob sampling-mode=sw")
-    return Shell(
+    return ToolShell(
         prefix=[
             "vtune",
             request.default(hotspots, "collect", "c", "collect-with"),

@@ -61,7 +61,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Chain:
+class OperatorChain:
     links: tuple[Link, ...]
     inputs: tuple[Tensor, ...]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from rankscope._analysis.advice.finding import Finding
 from rankscope._pipeline.campaign.redaction import masked
-from rankscope._pipeline.verifying.clues import Clues
-from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.trials.clues import Clues
+from rankscope._pipeline.trials.trial import Trial
 
 _MOST_WORKERS = 16
 _PREFETCH_FACTOR = 4

@@ -4,7 +4,7 @@ import msgspec
 
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.campaign.spec import Window
-from rankscope._pipeline.verifying.trial import Trial, together
+from rankscope._pipeline.trials.trial import Trial, together
 
 COMPILING_S = 120
 REPORTING_S = 30

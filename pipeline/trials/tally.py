@@ -8,9 +8,9 @@ from typing import Any
 from rankscope._analysis.advice.checks.cores import CROWDED
 from rankscope._base.wording import percent
 from rankscope._pipeline.store.schema import TrialResult
-from rankscope._pipeline.verifying.measuring import Measurement
-from rankscope._pipeline.verifying.speedup import FEWEST_ROUNDS, speedup
-from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.trials.measurement import Measurement
+from rankscope._pipeline.trials.speedup import FEWEST_ROUNDS, speedup
+from rankscope._pipeline.trials.trial import Trial
 
 _SAME_SAMPLES_WITHIN = 0.05
 """Batches differ a little at the end of an epoch."""
@@ -30,7 +30,7 @@ _CROWDED = "A rank waited up to {} of a run for a core: the machine is busy, or 
 
 
 @dataclass
-class Tally:
+class TrialTally:
     trial: Trial
     pairs: list[tuple[Measurement, Measurement]] = field(default_factory=list)
     """The baseline and the trial, in each round."""

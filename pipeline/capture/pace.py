@@ -18,7 +18,7 @@ TARGET_ERROR = 0.02
 PHASE_BUDGET_NS = 60 * 10**9
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     """Steps `timed_from` up to, but not including, `timed_until` are timed."""
 
     timed_from: int
@@ -32,7 +32,7 @@ class Pacer:
         self.timed_from = settings.warmup_steps
         self.steady: bool | None = None if settings.warmup_steps is not None else False
 
-    def plan(self, durations_ns: Sequence[int], prefetch_depth: int = 0) -> Plan | None:
+    def plan(self, durations_ns: Sequence[int], prefetch_depth: int = 0) -> StepPlan | None:
         """Called after each step, until it gives a plan."""
         count = len(durations_ns)
         if self.timed_from is None:
@@ -47,25 +47,25 @@ class Pacer:
                 return None
         if self._timed_steps is not None:
             until = self.timed_from + self._timed_steps
-            return Plan(self.timed_from, until, self.steady) if count >= until else None
+            return StepPlan(self.timed_from, until, self.steady) if count >= until else None
         if is_enough(durations_ns[self.timed_from :]):
-            return Plan(self.timed_from, count, self.steady)
+            return StepPlan(self.timed_from, count, self.steady)
         return None
 
 
-def fixed_plan(settings: Settings) -> Plan | None:
+def fixed_plan(settings: Settings) -> StepPlan | None:
     if settings.warmup_steps is None or settings.timed_steps is None:
         return None
-    return Plan(settings.warmup_steps, settings.warmup_steps + settings.timed_steps, None)
+    return StepPlan(settings.warmup_steps, settings.warmup_steps + settings.timed_steps, None)
 
 
-def plan_for_short_run(settings: Settings, durations_ns: Sequence[int]) -> Plan:
+def plan_for_short_run(settings: Settings, durations_ns: Sequence[int]) -> StepPlan:
     """Depends on the number of steps alone, so that ranks agree without a word."""
     count = len(durations_ns)
     if settings.warmup_steps is not None:
-        return Plan(settings.warmup_steps, count, None)
+        return StepPlan(settings.warmup_steps, count, None)
     timed_from = max(ALWAYS_WARMUP, count // 2)
-    return Plan(timed_from, count, is_steady(durations_ns[: timed_from + BLOCK]))
+    return StepPlan(timed_from, count, is_steady(durations_ns[: timed_from + BLOCK]))
 
 
 def is_steady(durations_ns: Sequence[int]) -> bool:

@@ -11,18 +11,18 @@ from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
 from rankscope._pipeline.campaign.origin import EditWatch
 from rankscope._pipeline.store.schema import TrialResult
-from rankscope._pipeline.verifying.agenda import Subject
-from rankscope._pipeline.verifying.launching import (
+from rankscope._pipeline.trials.agenda import Subject
+from rankscope._pipeline.trials.launcher import (
     BASELINE,
     CancelledError,
-    Launcher,
     OutOfTimeError,
+    TrialLauncher,
 )
-from rankscope._pipeline.verifying.ledger import Ledger
-from rankscope._pipeline.verifying.measuring import Measurement, measure
-from rankscope._pipeline.verifying.tally import Tally
-from rankscope._pipeline.verifying.trial import Trial, together
-from rankscope._pipeline.verifying.verification import Verification
+from rankscope._pipeline.trials.ledger import Ledger
+from rankscope._pipeline.trials.measurement import Measurement, measure
+from rankscope._pipeline.trials.tally import TrialTally
+from rankscope._pipeline.trials.trial import Trial, together
+from rankscope._pipeline.trials.verification import Verification
 
 _HEARTBEAT_S = 30
 _OUT_OF_TIME = "The time or the budget ran out before the last round."
@@ -64,7 +64,7 @@ class _Rounds:
     def __init__(self, verification: Verification, say: Callable[[str], None]) -> None:
         self._folder, self._campaign, self._say = verification.folder, verification.campaign, say
         self._repeats = verification.agenda().repeats
-        self._launcher, self._code = Launcher(verification), EditWatch()
+        self._launcher, self._code = TrialLauncher(verification), EditWatch()
 
     def verify(self, subject: Subject) -> None:
         self._code = EditWatch()
@@ -80,7 +80,7 @@ class _Rounds:
             self._compare(subject, [combined], ledger)
 
     def _compare(self, subject: Subject, trials: list[Trial], ledger: Ledger) -> list[TrialResult]:
-        tallies = [Tally(trial) for trial in trials]
+        tallies = [TrialTally(trial) for trial in trials]
         shortfall: str | None = _CUT_OFF
         try:
             for repeat in range(self._repeats):
@@ -99,14 +99,14 @@ class _Rounds:
             ledger.enter(results)
         return results
 
-    def _round(self, subject: Subject, tallies: list[Tally], repeat: int) -> None:
+    def _round(self, subject: Subject, tallies: list[TrialTally], repeat: int) -> None:
         """Every other round is backwards, so that a machine's drift favours nobody."""
         going = [tally for tally in tallies if not tally.ending]
         if not going:
             return
         backwards = repeat % 2 == 1
         baseline = None if backwards else self._baseline(subject, repeat)
-        measured: list[tuple[Tally, Measurement | None]] = []
+        measured: list[tuple[TrialTally, Measurement | None]] = []
         for tally in reversed(going) if backwards else going:
             run, found = self._run(subject, tally.trial, repeat)
             if run.state == "completed":

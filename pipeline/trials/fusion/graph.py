@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from rankscope._base.aten.arguments import Argument
-from rankscope._base.aten.chain import FLOATS, Chain, Link, Source, Tensor
+from rankscope._base.aten.chain import FLOATS, Link, OperatorChain, Source, Tensor
 from rankscope._base.aten.operators import ANCHORS, SPREADS, Role
 from rankscope._base.wording import byte_size
 
@@ -52,7 +52,7 @@ class Rebuilt:
     notes: tuple[str, ...]
 
 
-def rebuild(chain: Chain, limits: Limits, *, widened: bool = False) -> Rebuilt:
+def rebuild(chain: OperatorChain, limits: Limits, *, widened: bool = False) -> Rebuilt:
     """`widened`, it takes and computes doubles throughout."""
     _check(chain, limits)
     try:
@@ -64,7 +64,7 @@ def rebuild(chain: Chain, limits: Limits, *, widened: bool = False) -> Rebuilt:
     return rebuilt
 
 
-def _graph_of(chain: Chain, widened: bool) -> tuple[Rebuilt, list[fx.Node]]:
+def _graph_of(chain: OperatorChain, widened: bool) -> tuple[Rebuilt, list[fx.Node]]:
     graph, notes = fx.Graph(), []
     nodes: dict[Source, Any] = {}
     inputs: list[Tensor] = []
@@ -106,7 +106,7 @@ def random_inputs(rebuilt: Rebuilt, device: str, *, positive: bool) -> list[torc
     return made
 
 
-def _check(chain: Chain, limits: Limits) -> None:
+def _check(chain: OperatorChain, limits: Limits) -> None:
     if not chain.has_shapes:
         raise CannotRebuild("no shapes were recorded: profile with record_shapes")
     tensors = [*chain.inputs, *(link.result for link in chain.links if link.result)]
@@ -141,7 +141,7 @@ def _flops(link: Link) -> int:
     return 2 * swept * math.prod(shapes[1][1:])
 
 
-def _is_number(chain: Chain, source: Source) -> bool:
+def _is_number(chain: OperatorChain, source: Source) -> bool:
     """A Python number is wrapped in a tensor of the widest type, and is never the first operand."""
     tensor = chain.tensor(source)
     return (
@@ -170,7 +170,7 @@ def _with_stand_ins(link: Link) -> tuple[Argument, ...]:
 
 def _operand(
     graph: fx.Graph,
-    chain: Chain,
+    chain: OperatorChain,
     nodes: dict[Source, Any],
     argument: Argument,
     source: Source | None,
@@ -223,7 +223,7 @@ def _call(graph: fx.Graph, link: Link, values: list[Any], widened: bool) -> fx.N
     return graph.call_method("to", (node, dtype)) if needs_cast else node
 
 
-def _check_shapes(rebuilt: Rebuilt, nodes: list[fx.Node], chain: Chain) -> None:
+def _check_shapes(rebuilt: Rebuilt, nodes: list[fx.Node], chain: OperatorChain) -> None:
     empty = [torch.empty(t.shape, dtype=DTYPES[t.dtype], device="meta") for t in rebuilt.inputs]
     interpreter = fx.Interpreter(rebuilt.function, garbage_collect_values=False)
     try:

@@ -8,12 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rankscope._base.wording import counted, rounded
-from rankscope._pipeline.campaign import cost, slurm
+from rankscope._pipeline.campaign import cost
 from rankscope._pipeline.campaign.attempt import Where
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan
-from rankscope._pipeline.verifying import verification
-from rankscope._pipeline.verifying.agenda import REPORTING_S, Agenda
+from rankscope._pipeline.slurm import controller
+from rankscope._pipeline.trials import verification
+from rankscope._pipeline.trials.agenda import REPORTING_S, Agenda
 from rankscope.errors import RankscopeError
 
 _SLACK = 2
@@ -50,7 +51,7 @@ def _allowances(
 ) -> Iterator[tuple[float, str]]:
     """Each limit on the seconds for which that run's nodes may be held, with its name."""
     yield math.inf, ""
-    if where == "allocation" and (left_s := slurm.time_left_s(os.environ["SLURM_JOB_ID"])):
+    if where == "allocation" and (left_s := controller.time_left_s(os.environ["SLURM_JOB_ID"])):
         yield left_s, "the time that this allocation has left"
     if node_hours:
         yield 3600 * node_hours / run.nodes, f"the budget of {node_hours:g} node-hours"
@@ -85,7 +86,7 @@ def statement(agenda: Agenda, plan: Plan, where: Where) -> str:
     )
     if agenda.limit_s:
         hours = agenda.limit_s / 3600
-        most = cost.Cost(run.nodes * hours, (run.gpus or 0) * hours)
+        most = cost.MachineHours(run.nodes * hours, (run.gpus or 0) * hours)
         text += f" and end after {rounded(hours * 60)} min at the latest, costing at most {most}"
         text += cost.charge(most, plan)
     return f"{text}."

@@ -14,7 +14,7 @@ from rankscope._base import atomic, outputs
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
-    from rankscope._pipeline.fusing.trial import Outcome
+    from rankscope._pipeline.trials.fusion.kernel import KernelOutcome
 
 SCHEMA = {
     "run": TEXT,
@@ -58,26 +58,28 @@ def trials(
             "fusing needs PyTorch, which is not installed: pip install 'rankscope[torch]'. "
             "`rankscope table fusion` lists the chains without it."
         )
-    from rankscope._pipeline.fusing import trial
+    from rankscope._pipeline.trials.fusion import kernel
 
-    device = trial.choose_device(device)
+    device = kernel.choose_device(device)
     rows: list[dict[str, Any]] = []
     for candidate in best_first(candidates):
         skipped = sum(row["verdict"] == "not tried" for row in rows)
         if len(rows) - skipped == top:
             break
         announce = partial(say, f"compiling chain {candidate.row['chain']}")
-        outcome = trial.try_chain(candidate.best.chain, device, most_bytes, announce)
+        outcome = kernel.try_chain(candidate.best.chain, device, most_bytes, announce)
         if outcome.verdict == "not tried" and skipped == top:
             continue
-        rows.append(_row(candidate, outcome, device, trial.describe(device)))
+        rows.append(_row(candidate, outcome, device, kernel.describe(device)))
         if out and outcome.source:
             out.mkdir(parents=True, exist_ok=True)
             atomic.write_bytes(out / f"row{len(rows)}.txt", outcome.source.encode())
     return frame(SCHEMA, rows)
 
 
-def _row(candidate: Candidate, outcome: "Outcome", device: str, described: str) -> dict[str, Any]:
+def _row(
+    candidate: Candidate, outcome: "KernelOutcome", device: str, described: str
+) -> dict[str, Any]:
     best, notes, timed = candidate.best, outcome.notes, outcome.comparison
     recorded_on = "CPU" if best.launches is None else "GPU"
     here = "CPU" if device == "cpu" else "GPU"

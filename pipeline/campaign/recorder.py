@@ -23,8 +23,8 @@ from rankscope._pipeline.campaign import (
     profiles,
     programs,
     recorded,
+    sbatch_watch,
     submitters,
-    submitting,
 )
 from rankscope._pipeline.campaign.attempt import Outcome, this_host
 from rankscope._pipeline.campaign.folder import (
@@ -38,7 +38,7 @@ from rankscope._pipeline.campaign.folder import (
     users_file_in,
     write_run,
 )
-from rankscope._pipeline.campaign.wrapping import Program, Wrapping, traced_ranks
+from rankscope._pipeline.campaign.wrapper import Program, Wrapping, traced_ranks
 from rankscope._pipeline.capture import deploy, wrapped
 from rankscope._pipeline.capture.identity import launched_as
 from rankscope._pipeline.capture.profilers import PROFILERS
@@ -146,7 +146,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
     )
     variables = deploy.environment(capture_folder(folder), settings, os.environ)
     if run.ranks == 1:
-        variables |= submitting.watching_sbatch(run_folder(folder, run.name))
+        variables |= sbatch_watch.watching_sbatch(run_folder(folder, run.name))
     if wrapping.placement == "nowhere":
         return command, variables
     # One for each task: their commands may differ, and none may replace a script that is running.

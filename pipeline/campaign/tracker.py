@@ -3,33 +3,34 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope._pipeline.campaign import diagnosis, inherited, processes, profiles, redaction, slurm
+from rankscope._pipeline.campaign import diagnosis, processes, profiles, redaction
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.slurm import controller, environment
 
 _COMPLETING_S = 120
 
 
 @dataclass(frozen=True)
-class Survey:
+class RunSurvey:
     runs: list[RunRecord]
-    queue: list[slurm.Job]
+    queue: list[controller.SlurmJob]
     """The jobs of its runs that Slurm still has to run or finish."""
 
 
-def survey(folder: Path, plan: Plan) -> Survey:
+def survey(folder: Path, plan: Plan) -> RunSurvey:
     """Changes nothing, on disk or in Slurm."""
     runs = read_runs(folder)
     attempts = {run.name: Attempt.of(folder, run) for run in runs if run.is_active}
     batch = [run for run in runs if run.is_active and attempts[run.name].order().where == "batch"]
-    jobs = slurm.jobs(plan.job_name) if batch else []
+    jobs = controller.jobs(plan.job_name) if batch else []
     queue = [job for job in jobs if not job.has_ended]
     queued = {Attempt(job.folder).key: job for job in queue if not _is_stuck(job)}
     # Claims are read after the queue, so that a job is in one or the other however fast it ran.
     ids = {run.name: attempts[run.name].claimant() or run.job_id for run in batch}
     states = {job.id: job.state for job in jobs if job.has_ended}
-    states |= slurm.accounted_states([i for i in ids.values() if i and i not in states])
+    states |= controller.accounted_states([i for i in ids.values() if i and i not in states])
 
     def updated(run: RunRecord) -> RunRecord:
         attempt, state = attempts[run.name], None
@@ -47,15 +48,15 @@ def survey(folder: Path, plan: Plan) -> Survey:
             return run.but(state="pending", attempt=run.attempt - 1)
         return conclude(run, diagnosis.of_ended_job(attempt, state), attempt, plan)
 
-    return Survey([updated(run) if run.is_active else run for run in runs], queue)
+    return RunSurvey([updated(run) if run.is_active else run for run in runs], queue)
 
 
-def _is_stuck(job: slurm.Job) -> bool:
+def _is_stuck(job: controller.SlurmJob) -> bool:
     """A sick node can keep a job completing for hours after its supervisor has gone."""
     return job.state == "COMPLETING" and Attempt(job.folder).silent_s() > _COMPLETING_S
 
 
-def _in_queue(run: RunRecord, job: slurm.Job) -> RunRecord:
+def _in_queue(run: RunRecord, job: controller.SlurmJob) -> RunRecord:
     if job.state != "PENDING":
         return run.but(state="running", reason=None)
     waiting = job.reason not in ("None", "")
@@ -67,12 +68,12 @@ def refusal(complaint: str) -> Outcome:
     return failure("refused", f"Slurm refused the job ({complaint}). {remedy}")
 
 
-def hopeless(run: RunRecord, job: slurm.Job) -> Outcome | None:
+def hopeless(run: RunRecord, job: controller.SlurmJob) -> Outcome | None:
     """Why a waiting job should be given up, so that it does not hold back the report."""
     if job.never_starts:
         return refusal(f"it would wait for ever: {job.reason}")
     # With no node up at all there is an outage, which a job sits out.
-    if job.lacks_nodes and 0 < (up := slurm.nodes_up(job.partition)) < run.nodes:
+    if job.lacks_nodes and 0 < (up := controller.nodes_up(job.partition)) < run.nodes:
         reason = f"The run needs {run.nodes} nodes, and all but {up} of the partition's are down."
         return failure("node_failure", f"{reason} Resume when they are back.")
     return None
@@ -96,7 +97,7 @@ def conclude(
     tried = {name: value or "" for name, value in run.changes.get("variables", {}).items()}
     own = run.parameters | plan.site.env | tried
     typed = redaction.secrets_in([*run.command, *plan.site.prologue, *own.values()])
-    secrets = inherited.outside_any_job() | own | typed
+    secrets = environment.outside_any_job() | own | typed
     reason = " ".join(filter(None, [outcome.reason, earlier])) or None
     return run.but(
         state=outcome.state,

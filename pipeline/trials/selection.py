@@ -13,13 +13,13 @@ from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
 from rankscope._pipeline.campaign.plan import Plan
-from rankscope._pipeline.capture import pacing
+from rankscope._pipeline.capture import pace
 from rankscope._pipeline.capture.profilers import PROFILERS
-from rankscope._pipeline.verifying.agenda import Subject
-from rankscope._pipeline.verifying.catalogue import trials_for
-from rankscope._pipeline.verifying.clues import clues_of
-from rankscope._pipeline.verifying.measuring import measure
-from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.trials.agenda import Subject
+from rankscope._pipeline.trials.catalogue import trials_for
+from rankscope._pipeline.trials.clues import clues_of
+from rankscope._pipeline.trials.measurement import measure
+from rankscope._pipeline.trials.trial import Trial
 from rankscope.errors import RankscopeError
 
 _OPT_IN = "It changes numerics. Give --numerics to try it."
@@ -122,7 +122,7 @@ def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> S
     if measured is None:
         return Subject(run=run, trials=[t.but(obstacle=t.obstacle or _UNTIMED) for t in trials])
     step_s = float(measured.steps_us.mean()) / 1e6
-    budget_steps = math.ceil(pacing.PHASE_BUDGET_NS / 1e9 / step_s)
+    budget_steps = math.ceil(pace.PHASE_BUDGET_NS / 1e9 / step_s)
     if window.warmup is not None and window.timed and window.stop and plan.campaign.writable:
         # Such a window may have been set to end before the script saves anything for real.
         warmup: int | None = window.warmup
@@ -132,13 +132,13 @@ def _subject(folder: Path, plan: Plan, run: RunRecord, trials: list[Trial]) -> S
             for trial in trials
         ]
     else:
-        warmup = window.warmup if (window.warmup or 0) > pacing.MOST_WARMUP else None
-        timed = max(window.timed or 0, pacing.FEWEST_TIMED_IF_SLOW)
-        timed = max(timed, min(pacing.MOST_TIMED, budget_steps))
+        warmup = window.warmup if (window.warmup or 0) > pace.MOST_WARMUP else None
+        timed = max(window.timed or 0, pace.FEWEST_TIMED_IF_SLOW)
+        timed = max(timed, min(pace.MOST_TIMED, budget_steps))
         # Workers deliver in bursts, of which each run should see a whole number.
         burst = max([1, *(trial.workers for trial in trials if not trial.obstacle)])
         timed = burst * math.ceil(timed / burst)
-    steps = timed + (min(pacing.MOST_WARMUP, budget_steps) if warmup is None else warmup)
+    steps = timed + (min(pace.MOST_WARMUP, budget_steps) if warmup is None else warmup)
     later_s = sum(step.duration_ns for step in read_records(ranks)[0].steps[1:]) / 1e9
     starting_s = max(1.0, (run.wall_s or 0) - later_s)
     return Subject(

@@ -22,18 +22,17 @@ from rankscope._base import atomic
 from rankscope._pipeline.campaign import (
     diagnosis,
     driver,
-    inherited,
     privacy,
     processes,
     scripts,
-    slurm,
 )
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, failure, this_host
 from rankscope._pipeline.campaign.folder import RunRecord, locked, read_runs
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.spec import Budget
-from rankscope._pipeline.verifying.agenda import Agenda
+from rankscope._pipeline.slurm import controller, environment, sbatch
+from rankscope._pipeline.trials.agenda import Agenda
 from rankscope.errors import RankscopeError
 
 _PATIENCE_S = 30
@@ -100,17 +99,17 @@ class Verification:
         deadline = time.monotonic() + _PATIENCE_S
         while self.row().state == "running" and time.monotonic() < deadline:
             time.sleep(1)
-        slurm.cancel([job.id for job in self._jobs()])
+        controller.cancel([job.id for job in self._jobs()])
 
     def withdraw(self, reason: str) -> None:
-        slurm.cancel([job.id for job in self._jobs()])
+        controller.cancel([job.id for job in self._jobs()])
         self.holder.write(failure("refused", reason))
 
-    def _jobs(self) -> list[slurm.Job]:
+    def _jobs(self) -> list[controller.SlurmJob]:
         if self.holder.order().where != "batch":
             return []
         name = _job_name(plans.load(self.folder))
-        return [job for job in slurm.jobs(name) if not job.has_ended]
+        return [job for job in controller.jobs(name) if not job.has_ended]
 
 
 def all_of(campaign: Path) -> list[Verification]:
@@ -159,24 +158,24 @@ def start(campaign: Path, plan: Plan, agenda: Agenda, where: Where) -> Verificat
         new.holder.write(order)
         if where == "batch":
             try:
-                holder = slurm.submit(request(new, plan, agenda))
-            except slurm.RefusedError as refused:
+                holder = sbatch.submit(request(new, plan, agenda))
+            except sbatch.RefusedError as refused:
                 new.withdraw(_refusal(str(refused)))
                 raise RankscopeError(_refusal(str(refused))) from refused
         else:
-            env = inherited.outside_any_job() if where == "local" else None
+            env = environment.outside_any_job() if where == "local" else None
             holder = processes.start(_command(new), new.holder.job_log, env)
         atomic.write_bytes(new.holder.claim_file, holder.encode())
     return new
 
 
-def request(found: Verification, plan: Plan, agenda: Agenda) -> slurm.Request:
+def request(found: Verification, plan: Plan, agenda: Agenda) -> sbatch.JobRequest:
     own = _plan_of(found, plan)
     of_a_run = scripts.run_request(found.folder, own, agenda.largest)
-    minutes = slurm.minutes(timedelta(seconds=agenda.limit_s or 0))
+    minutes = sbatch.minutes(timedelta(seconds=agenda.limit_s or 0))
     options = {"job-name": _job_name(own), "comment": "verify", "time": str(minutes)}
     command = f"exec {shlex.join(_command(found))}"
-    return slurm.Request(found.folder, command, of_a_run.options | options)
+    return sbatch.JobRequest(found.folder, command, of_a_run.options | options)
 
 
 def _plan_of(found: Verification, plan: Plan) -> Plan:

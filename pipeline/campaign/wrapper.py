@@ -11,7 +11,7 @@ from rankscope._pipeline.campaign import launchers, programs, templates
 from rankscope._pipeline.campaign.spec import Launcher
 from rankscope._pipeline.capture import identity, recorders, settings, wrapped
 from rankscope._pipeline.capture.profilers import PROFILERS
-from rankscope._pipeline.capture.profilers.description import Profiler, Request
+from rankscope._pipeline.capture.profilers.description import Profiler, ToolRequest
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _WITH_PYTHON = "If it does start Python, set `native: false`."
@@ -137,7 +137,7 @@ class Wrapping:
             "profiler": self.profiler,
             "tool": tool,
             "shell": tool
-            and tool.shell(Request(self.options, native, program.uses_mpi, in_script)),
+            and tool.shell(ToolRequest(self.options, native, program.uses_mpi, in_script)),
             "collects_early": tool and tool.collects_early and not (stops or native),
             "native": native,
             "ranks": self.ranks,

@@ -7,8 +7,8 @@ from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.redaction import masked
 from rankscope._pipeline.campaign.values import VARIABLE_NAME
-from rankscope._pipeline.verifying.catalogue import with_variables
-from rankscope._pipeline.verifying.trial import Trial
+from rankscope._pipeline.trials.catalogue import with_variables
+from rankscope._pipeline.trials.trial import Trial
 from rankscope.errors import RankscopeError
 
 _OF_THE_LAUNCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")

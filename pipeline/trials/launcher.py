@@ -5,13 +5,14 @@ import os
 import time
 from datetime import timedelta
 
-from rankscope._pipeline.campaign import driver, labels, slurm
+from rankscope._pipeline.campaign import driver, labels
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Where
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs, write_run
-from rankscope._pipeline.verifying.agenda import REPORTING_S, Subject, setting_up_s
-from rankscope._pipeline.verifying.trial import Trial
-from rankscope._pipeline.verifying.verification import Verification
+from rankscope._pipeline.slurm import controller
+from rankscope._pipeline.trials.agenda import REPORTING_S, Subject, setting_up_s
+from rankscope._pipeline.trials.trial import Trial
+from rankscope._pipeline.trials.verification import Verification
 
 BASELINE = Trial(name="baseline", lines=[])
 _HOPELESS = 5
@@ -27,7 +28,7 @@ class OutOfTimeError(Exception):
     pass
 
 
-class Launcher:
+class TrialLauncher:
     def __init__(self, verification: Verification) -> None:
         order = verification.holder.order()
         self._verification, self._folder = verification, verification.folder
@@ -35,7 +36,9 @@ class Launcher:
         self._where: Where = "local" if order.where == "local" else "allocation"
         self._took_s: dict[tuple[str, str], float] = {}
         self._count = 0
-        left_s = None if order.where == "local" else slurm.time_left_s(os.environ["SLURM_JOB_ID"])
+        left_s = (
+            None if order.where == "local" else controller.time_left_s(os.environ["SLURM_JOB_ID"])
+        )
         limit_s = min(order.limit_s or math.inf, math.inf if left_s is None else left_s)
         self._deadline = time.monotonic() + limit_s - REPORTING_S / 2
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch._inductor.utils import run_and_get_code
 
-from rankscope._base.aten.chain import Chain
+from rankscope._base.aten.chain import OperatorChain
 from rankscope._base.wording import counted
-from rankscope._pipeline.fusing import checking
-from rankscope._pipeline.fusing.rebuilding import (
+from rankscope._pipeline.trials.fusion import agreement
+from rankscope._pipeline.trials.fusion.graph import (
     DTYPES,
     CannotRebuild,
     Limits,
@@ -23,7 +23,7 @@ from rankscope._pipeline.fusing.rebuilding import (
     random_inputs,
     rebuild,
 )
-from rankscope._pipeline.fusing.timing import Comparison, compare, interleave
+from rankscope._pipeline.trials.fusion.stopwatch import PairedTimes, compare, interleave
 from rankscope.errors import RankscopeError
 
 _MOST_FLOPS = {"cpu": 5e9, "cuda": 1e13}
@@ -31,11 +31,11 @@ _GENERATED = re.compile(r"async_compile\.(cpp|triton)")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class KernelOutcome:
     verdict: str
     """That of the comparison, or `wrong`, `failed` or `not tried`."""
     notes: tuple[str, ...]
-    comparison: Comparison | None = None
+    comparison: PairedTimes | None = None
     source: str | None = None
 
 
@@ -62,23 +62,23 @@ def describe(device: str) -> str:
 
 
 def try_chain(
-    chain: Chain, device: str, most_bytes: float, announce: Callable[[], None]
-) -> Outcome:
+    chain: OperatorChain, device: str, most_bytes: float, announce: Callable[[], None]
+) -> KernelOutcome:
     limits = Limits(most_bytes, _MOST_FLOPS[device])
     with torch.no_grad():
         try:
             rebuilt = rebuild(chain, limits)
             inputs, expected = _telling_inputs(rebuilt, device)
         except CannotRebuild as reason:
-            return Outcome("not tried", (str(reason),))
+            return KernelOutcome("not tried", (str(reason),))
         announce()
         try:
             return _measure(chain, limits, rebuilt, inputs, expected, device)
         except Exception as error:  # Compilers fail in many ways, and the next chain may work.
-            return Outcome("failed", (f"torch.compile failed: {first_line(error)}",))
+            return KernelOutcome("failed", (f"torch.compile failed: {first_line(error)}",))
 
 
-def _telling_inputs(rebuilt: Rebuilt, device: str) -> tuple[list[torch.Tensor], checking.Results]:
+def _telling_inputs(rebuilt: Rebuilt, device: str) -> tuple[list[torch.Tensor], agreement.Results]:
     """Both signs if the chain can take them, since on positive numbers a ReLU does nothing."""
     for positive in (False, True):
         try:
@@ -86,19 +86,19 @@ def _telling_inputs(rebuilt: Rebuilt, device: str) -> tuple[list[torch.Tensor], 
             results = rebuilt.function(*inputs)
         except (RuntimeError, ValueError, IndexError, MemoryError) as error:
             raise CannotRebuild(f"it does not run here: {first_line(error)}") from None
-        if checking.is_telling(results):
+        if agreement.is_telling(results):
             return inputs, results
     raise CannotRebuild("on random inputs it gives mostly NaN or infinity, so it cannot be checked")
 
 
 def _measure(
-    chain: Chain,
+    chain: OperatorChain,
     limits: Limits,
     rebuilt: Rebuilt,
     inputs: list[torch.Tensor],
-    expected: checking.Results,
+    expected: agreement.Results,
     device: str,
-) -> Outcome:
+) -> KernelOutcome:
     # Only with autotuning does Inductor write a product of its own, which can take an epilogue.
     tunes = chain.is_epilogue and device == "cuda"
     torch.compiler.reset()
@@ -111,25 +111,27 @@ def _measure(
     results, sources = run_and_get_code(fused, *inputs)
     generated, notes = "\n".join(sources), rebuilt.notes
     if not generated:
-        return Outcome("failed", ("torch.compile generated nothing: is it switched off?",))
+        return KernelOutcome("failed", ("torch.compile generated nothing: is it switched off?",))
     if not _GENERATED.search(generated):
         notes += ("the compiler kept the library's kernels",)
     elif chain.is_epilogue and not tunes:
         notes += ("on a CPU the product stays the library's, and only what follows it is fused",)
     source = f"# Eager:\n{rebuilt.function.code.strip()}\n\n# Fused:\n{generated}"
 
-    def exact() -> checking.Results:
+    def exact() -> agreement.Results:
         doubles = [tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs]
-        wide: checking.Results = rebuild(chain, limits, widened=True).function(*doubles)
+        wide: agreement.Results = rebuild(chain, limits, widened=True).function(*doubles)
         return wide
 
     tensors = (*rebuilt.inputs, *(link.result for link in chain.links if link.result))
-    within = checking.tolerance(DTYPES[tensor.dtype] for tensor in tensors)
+    within = agreement.tolerance(DTYPES[tensor.dtype] for tensor in tensors)
     if tunes:  # Either side may multiply in TF32, which has the digits of a half.
-        within = max(within, checking.tolerance([torch.float16]))
-    if not checking.agree(expected, results, within, exact):
-        return Outcome("wrong", ("its results differ from the eager ones", *notes), None, source)
+        within = max(within, agreement.tolerance([torch.float16]))
+    if not agreement.agree(expected, results, within, exact):
+        return KernelOutcome(
+            "wrong", ("its results differ from the eager ones", *notes), None, source
+        )
     finish = torch.cuda.synchronize if device == "cuda" else lambda: None
     eager = rebuilt.function.forward
     comparison = compare(*interleave(lambda: eager(*inputs), lambda: fused(*inputs), finish))
-    return Outcome(comparison.verdict, notes, comparison, source)
+    return KernelOutcome(comparison.verdict, notes, comparison, source)

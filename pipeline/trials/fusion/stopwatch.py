@@ -21,7 +21,7 @@ _BUDGET_S = 4.0
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedTimes:
     eager_us: float
     fused_us: float
     speedup: float
@@ -35,12 +35,12 @@ class Comparison:
         return "inconclusive" if self.speedup >= LEAST_GAIN else "no gain"
 
 
-def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> Comparison:
+def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes:
     """Geometric means of paired rounds, and Student's 95% interval for their ratio."""
     eager, fused = np.log(eager_us), np.log(fused_us)
     ratios = eager - fused
     mean, margin = ratios.mean(), margin_of(ratios)
-    return Comparison(
+    return PairedTimes(
         *map(math.exp, (eager.mean(), fused.mean(), mean, mean - margin, mean + margin))
     )
 

@@ -21,32 +21,32 @@ from rankscope._pipeline.campaign import (
     profiler_checks,
     programs,
     sites,
-    slurm,
     submitters,
 )
 from rankscope._pipeline.campaign.batch_defaults import Defaults
 from rankscope._pipeline.campaign.documents import Document, nearest
 from rankscope._pipeline.campaign.plan import Plan, job_name_for
-from rankscope._pipeline.campaign.sites import DEFAULT_TIME, Resources, Site
-from rankscope._pipeline.campaign.spec import Budget, Campaign, SettingError
+from rankscope._pipeline.campaign.sites import DEFAULT_TIME, ResourceSettings, Site
+from rankscope._pipeline.campaign.spec import Budget, CampaignSpec, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
+from rankscope._pipeline.slurm import controller, environment
 from rankscope.errors import RankscopeError
 
 _ASSIGNMENT = re.compile(f"{VARIABLE_NAME.pattern}=")
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftPlan:
     folder: Path
     plan: Plan
     notes: list[str]
     """What the user should know before anything runs."""
 
 
-def draft(document: Document, home: Path, out: Path | None, in_allocation: bool) -> Draft:
+def draft(document: Document, home: Path, out: Path | None, in_allocation: bool) -> DraftPlan:
     """`home` is the folder against which the document's relative paths are read."""
     try:
-        campaign = _lift_assignments(document.validate(Campaign))
+        campaign = _lift_assignments(document.validate(CampaignSpec))
         _refuse_srun(campaign)
         site, workdir = (
             _named_site(campaign, home),
@@ -54,7 +54,9 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
         )
         typed, typed_in, defaults = campaign, workdir, None
         if script := batch_script.find(campaign.command, workdir):
-            allocation = slurm.allocation() if in_allocation and site.scheduler == "slurm" else None
+            allocation = (
+                environment.allocation() if in_allocation and site.scheduler == "slurm" else None
+            )
             defaults = Defaults(script, campaign, site, workdir, allocation)
             campaign, workdir = _with_defaults(campaign, defaults), defaults.workdir
             site = sites.overlay(site, defaults.resources)
@@ -82,10 +84,10 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
             raise SettingError((), f"{site.name} needs an account. Give one with --account.")
     except SettingError as error:
         raise document.mistake(error.key, str(error)) from error
-    return Draft(folder, plan, notes + _notes(plan, in_allocation))
+    return DraftPlan(folder, plan, notes + _notes(plan, in_allocation))
 
 
-class _Corrections(Resources):
+class _Corrections(ResourceSettings):
     budget: Budget = Budget()
 
 
@@ -97,7 +99,7 @@ def corrected(plan: Plan, flags: Document) -> Plan:
     return plan.model_copy(update={"site": sites.overlay(plan.site, changes), "campaign": campaign})
 
 
-def _lift_assignments(campaign: Campaign) -> Campaign:
+def _lift_assignments(campaign: CampaignSpec) -> CampaignSpec:
     """Move a leading NAME=value to `env`, where a PYTHONPATH cannot displace capture's."""
     command, env = list(campaign.command), dict(campaign.env)
     if command[0] == "env" and _ASSIGNMENT.match("".join(command[1:2])):
@@ -108,7 +110,7 @@ def _lift_assignments(campaign: Campaign) -> Campaign:
     return campaign.model_copy(update={"command": command, "env": env})
 
 
-def _refuse_srun(campaign: Campaign) -> None:
+def _refuse_srun(campaign: CampaignSpec) -> None:
     if Path(campaign.command[0]).name == "srun":
         raise SettingError(
             ("command",),
@@ -116,7 +118,7 @@ def _refuse_srun(campaign: Campaign) -> None:
         )
 
 
-def _with_defaults(campaign: Campaign, defaults: Defaults) -> Campaign:
+def _with_defaults(campaign: CampaignSpec, defaults: Defaults) -> CampaignSpec:
     compiled = programs.in_script(defaults.command, defaults.workdir, os.environ.get("PATH"))
     decided = {
         "command": defaults.command,
@@ -129,7 +131,7 @@ def _with_defaults(campaign: Campaign, defaults: Defaults) -> Campaign:
     return campaign.model_copy(update=decided)
 
 
-def _named_site(campaign: Campaign, home: Path) -> Site:
+def _named_site(campaign: CampaignSpec, home: Path) -> Site:
     try:
         path = sites.find(campaign.site or sites.default_name(), home)
     except ValueError as error:
@@ -147,7 +149,7 @@ def _completed(site: Site) -> Site:
     return site.model_copy(update={"cpus_per_node": count})
 
 
-def _folder(out: Path | None, campaign: Campaign, site: Site) -> Path:
+def _folder(out: Path | None, campaign: CampaignSpec, site: Site) -> Path:
     name = re.sub(r"[^\w.-]+", "-", campaign.name or "run")
     folder = _real(out or Path(f"rankscope-{name}-{datetime.now():%Y%m%d-%H%M%S}"))
     # PYTHONPATH cannot hold a colon, and Slurm reads % and \ in the path of a log as patterns.
@@ -161,21 +163,25 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _ranks_per_node(campaign: Campaign, site: Site, in_allocation: bool) -> int:
+def _ranks_per_node(campaign: CampaignSpec, site: Site, in_allocation: bool) -> int:
     matrix = campaign.matrix
     if site.scheduler == "local":
         return campaign.ranks_per_node or site.gpus or 1
-    allocated = slurm.allocation() if in_allocation else None
+    allocated = environment.allocation() if in_allocation else None
     if chosen := campaign.ranks_per_node or site.gpus or (allocated and allocated.ranks_per_node):
         return chosen
     if not matrix.ranks:
         return 1
-    cpus = allocated.cpus if allocated else site.cpus_per_node or slurm.cpus_per_node(site)
+    cpus = (
+        allocated.cpus
+        if allocated
+        else site.cpus_per_node or controller.cpus_per_node(site.chosen_partition)
+    )
     fitting = max(1, cpus // (site.cpus_per_task or 1)) if cpus else max(matrix.ranks)
     return min(fitting, max(matrix.ranks))
 
 
-def _variables(campaign: Campaign, site: Site, notes: list[str]) -> dict[str, str]:
+def _variables(campaign: CampaignSpec, site: Site, notes: list[str]) -> dict[str, str]:
     variables, own = inherited.pinned(), inherited.own_programs()
     path = [entry for entry in variables.get("PATH", os.defpath).split(":") if entry]
     by_path = "/" in campaign.command[0] and launchers.script(campaign.command)
@@ -212,7 +218,9 @@ def _check_placeholders(plan: Plan) -> None:
         if name in built_in:
             raise SettingError(("matrix", name), "rankscope sets this itself. Rename it.")
         if name not in used:
-            setting = f" The setting `{name}` goes unindented." * (name in Campaign.model_fields)
+            setting = f" The setting `{name}` goes unindented." * (
+                name in CampaignSpec.model_fields
+            )
             raise SettingError(
                 ("matrix", name),
                 f"is never used, so its runs would not differ. Put {{{name}}} in the command or "
@@ -242,7 +250,9 @@ def _check_sizes(plan: Plan) -> None:
 
 def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]:
     """The commands of the user's shell script, as a run of that size would have them."""
-    known = inherited.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
+    known = (
+        environment.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
+    )
     known |= {"nvidia-smi": str(plan.site.gpus or "$"), "MASTER_ADDR": "$"}
     if plan.program.style in ("tasks", "mpi"):
         known["WORLD_SIZE"] = str(ranks)
@@ -250,7 +260,7 @@ def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]
     return launch_lines.read(command, plan.workdir, known)
 
 
-def _filled(words: list[str], campaign: Campaign, ranks: int, nodes: int) -> list[str]:
+def _filled(words: list[str], campaign: CampaignSpec, ranks: int, nodes: int) -> list[str]:
     """With these sizes, and the first value of each parameter."""
     sizes = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes}
     values = {name: values[0] for name, values in campaign.matrix.parameters.items()}
@@ -260,7 +270,7 @@ def _filled(words: list[str], campaign: Campaign, ranks: int, nodes: int) -> lis
     return [placeholders.fill(word, values) for word in words]
 
 
-def _refuse_submitters(plan: Plan, typed: Campaign, typed_in: Path, out: Path | None) -> None:
+def _refuse_submitters(plan: Plan, typed: CampaignSpec, typed_in: Path, out: Path | None) -> None:
     lines = _script_lines(plan, *plan.sizes[0])
     ranks, nodes = plan.sizes[0]
     nodes = min(typed.matrix.nodes or [nodes])

@@ -1,0 +1,1 @@
+"""Slurm's commands, options and variables. Nothing here knows of campaigns."""

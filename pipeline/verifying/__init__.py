@@ -1,1 +1,0 @@
-"""Trying the advice: from findings to trials, their runs, and the speed-up that they show."""
