@@ -15,8 +15,9 @@ from rankscope._analysis.tables import pauses
 from rankscope._analysis.tables.frames import has_device_work
 from rankscope._analysis.tables.operator_work import operator_work
 from rankscope._analysis.tables.registry import TABLES
-from rankscope._analysis.tables.setup import Setup, hosts_of, setups
+from rankscope._analysis.tables.setup import hosts_of, setups
 from rankscope._base.engine import Engine
+from rankscope._pipeline.store.context import Context
 from rankscope._pipeline.store.reader import Run, Store
 
 
@@ -103,13 +104,13 @@ class Case:
         return numbers
 
     @property
-    def setups(self) -> dict[int, Setup]:
+    def setups(self) -> dict[int, Context]:
         return setups(self.store, self.run)
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> Context:
         """Of the lowest rank."""
-        return next(iter(self.setups.values()), Setup())
+        return next(iter(self.setups.values()), Context())
 
     @property
     def pauses(self) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from rankscope._analysis.listings import listing
+from rankscope._pipeline.store.context import Context, context_of
 from rankscope._pipeline.store.reader import Rank, Run
-from rankscope._pipeline.store.schema import Kind, Part, context_of
+from rankscope._pipeline.store.schema import Kind, Part
 
 Properties = Mapping[str, Any]
 """Of a GPU, under the names in Kineto's `deviceProperties`."""
@@ -41,12 +41,6 @@ class Peaks:
 
 
 NO_KERNELS = Peaks(None, True, reason="the job used a GPU, but no kernel was recorded")
-
-
-class _Context(msgspec.Struct):
-    device: Any = None
-    device_name: Any = None
-    cpu_peaks: Any = None
 
 
 def peaks_of(run: Run, ranks: Iterable[Rank]) -> Peaks:
@@ -145,8 +139,8 @@ def _with_rates(peaks: Peaks, rates: Mapping[str, float], source: str) -> Peaks:
     )
 
 
-def _context(part: Part) -> _Context:
-    return context_of(part.header.capture, _Context)
+def _context(part: Part) -> Context:
+    return context_of(part.header.capture)
 
 
 def _positive(value: Any) -> float | None:

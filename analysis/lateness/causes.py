@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 import pandas as pd
 
@@ -10,8 +9,8 @@ from rankscope._analysis.replay.balance import CELL
 from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.tables import pauses
 from rankscope._base.wording import duration, rounded, shortened
+from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import context_of
 
 _PHRASES = {
     "input": "fetching input",
@@ -72,17 +71,6 @@ def place_name(name: str, site: str) -> str:
     return f"{name} {site}" if name == UNRECORDED else name
 
 
-class _Samples(msgspec.Struct):
-    time_ns: list[float] = []
-    cpu_user_s: list[float] = []
-    cpu_system_s: list[float] = []
-    involuntary_switches: list[float] = []
-
-
-class _Context(msgspec.Struct):
-    samples: _Samples = msgspec.field(default_factory=_Samples)
-
-
 def descheduled(
     store: Store,
     run: Run,
@@ -133,7 +121,7 @@ def _stood_in_line(steps: pd.DataFrame, late: int, excess_us: float) -> bool:
 
 def _usage(rank: Rank, marks: pd.DataFrame) -> tuple[float, float] | None:
     """CPU time and involuntary switches for each profiled step, from capture's counters."""
-    samples = context_of(rank.capture(), _Context).samples
+    samples = context_of(rank.capture()).samples
     if not samples.time_ns or not len(marks):
         return None
     edges = [marks["start_ns"].min(), marks["end_ns"].max()]

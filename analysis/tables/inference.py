@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 
@@ -13,8 +12,9 @@ from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, ranks
 from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
 from rankscope._base.engine import Engine
 from rankscope._base.statistics import mean_interval
+from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.reader import Run, Store
-from rankscope._pipeline.store.schema import Array, Kind, context_of
+from rankscope._pipeline.store.schema import Array, Kind
 
 PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99}
 SCHEMA = {
@@ -30,10 +30,6 @@ SCHEMA = {
 }
 
 _TAILS = ("p99_us", "p95_us", "p90_us", "max_us")
-
-
-class _Context(msgspec.Struct):
-    backward_passes: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +92,7 @@ def _only_evaluates(runs: list[Run]) -> bool:
     ranks = [rank for run in runs for rank in ranks_in_depth(run) or run.ranks()[:1]]
     parts = [part for rank in ranks for part in rank.infos()]
     if any(part.count((Kind.BACKWARD, Kind.OPTIMIZER)) for part in parts) or any(
-        context_of(part.header.capture, _Context).backward_passes for part in parts
+        context_of(part.header.capture).backward_passes for part in parts
     ):
         return False
     has_model = "module" in sources or any(part.count((Kind.OPERATOR,)) for part in parts)

@@ -7,9 +7,8 @@ import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
 from rankscope._base.engine import Engine
-from rankscope._pipeline.store.probes import Probes
+from rankscope._pipeline.store.context import Context, context_of
 from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import context_of
 
 SCHEMA = {
     **dict.fromkeys(("run", "sender", "receiver"), TEXT),
@@ -22,8 +21,8 @@ def node_links(store: Store, engine: Engine) -> pd.DataFrame:
     return frame(SCHEMA, (piece for run in store.runs for piece in _of_run(run)))
 
 
-def probes_of_rank(rank: Rank) -> Probes:
-    return context_of(rank.capture(), Probes)
+def probes_of_rank(rank: Rank) -> Context:
+    return context_of(rank.capture())
 
 
 def _of_run(run: Run) -> Iterator[dict[str, Any]]:

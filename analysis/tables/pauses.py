@@ -1,13 +1,12 @@
 """What held up each rank's unprofiled steps, from capture's own counters."""
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_run
 from rankscope._base.engine import Engine
+from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.reader import Run, Store
-from rankscope._pipeline.store.schema import context_of
 
 PAUSES = ("input_us", "loader_start_us", "gc_us", "checkpoint_us")
 COUNTERS = (
@@ -20,10 +19,6 @@ SCHEMA = {"run": TEXT, "rank": "int64", "steps": "int64"} | dict.fromkeys(
 
 _STARTING_STEPS = 2
 """They import, allocate and compile, and many scripts save once at the start."""
-
-
-class _Context(msgspec.Struct):
-    pauses: dict[str, list[int]] = {}
 
 
 def pauses(store: Store, engine: Engine) -> pd.DataFrame:
@@ -48,7 +43,7 @@ def by_step(store: Store, run: Run) -> pd.DataFrame:
     for rank in run.ranks():
         if not (capture := rank.capture()):
             continue
-        counted = context_of(capture, _Context).pauses
+        counted = context_of(capture).pauses
         columns = {name: counted.get(name.removesuffix("us") + "ns", []) for name in COUNTERS}
         known = min(map(len, columns.values()))
         timings = [t for t in capture.timings if _STARTING_STEPS <= t.step < known]

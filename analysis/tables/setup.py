@@ -1,13 +1,12 @@
 """How each rank was set up: its cores and threads, its loader, and its environment."""
 
-import msgspec
 import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame, once_per_run
 from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
+from rankscope._pipeline.store.context import Context, context_of
 from rankscope._pipeline.store.reader import Run, Store
-from rankscope._pipeline.store.schema import context_of
 
 SCHEMA = {
     "run": TEXT,
@@ -22,46 +21,11 @@ SCHEMA = {
 ENVIRONMENT_SCHEMA = dict.fromkeys(("run", "variable", "value"), TEXT)
 
 
-class Loader(msgspec.Struct, frozen=True):
-    workers: int
-    pin_memory: bool
-    persistent: bool
-    iterable: bool
-    place: str | None = None
-
-
-class Ddp(msgspec.Struct, frozen=True):
-    bucket_bytes: int
-    find_unused_parameters: bool
-    has_hook: bool
-
-
-class Saving(msgspec.Struct, frozen=True):
-    function: str
-    place: str | None = None
-
-
-class Setup(msgspec.Struct, frozen=True):
-    """The part of capture's context that advice rests on."""
-
-    cpu_count: int | None = None
-    cpu_affinity: list[int] = []
-    cpu_affinity_at_start: list[int] = []
-    torch_threads: int | None = None
-    device_name: str | None = None
-    environment: dict[str, str] = {}
-    loader: Loader | None = None
-    """The one that was waited for longest."""
-    ddp: Ddp | None = None
-    checkpoint: Saving | None = None
-    anomaly_detection: bool = False
-
-
 @once_per_run
-def setups(store: Store, run: Run) -> dict[int, Setup]:
+def setups(store: Store, run: Run) -> dict[int, Context]:
     """By rank, for those that ran under capture."""
     captures = ((rank.number, rank.capture()) for rank in run.ranks())
-    return {rank: context_of(own, Setup) for rank, own in captures if own}
+    return {rank: context_of(own) for rank, own in captures if own}
 
 
 def hosts_of(run: Run) -> dict[int, str]:

@@ -7,7 +7,7 @@ from typing import Any
 from rankscope._base.wording import spans
 from rankscope._pipeline.readers import chrome
 from rankscope._pipeline.readers.kineto_kinds import interpret
-from rankscope._pipeline.store.schema import MAX_RANKS, Batch, Header, ProcessGroup
+from rankscope._pipeline.store.schema import MAX_RANKS, Batch, GroupInfo, Header
 
 _EPOCH_US = 1e15
 
@@ -42,7 +42,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
     )
 
 
-def process_groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
+def process_groups(config: Any, rank: int | None) -> Iterator[GroupInfo]:
     """The groups that this rank is in, in the order of their creation."""
     for group in _objects(config):
         ranks = group.get("ranks")
@@ -50,7 +50,7 @@ def process_groups(config: Any, rank: int | None) -> Iterator[ProcessGroup]:
         size = _whole(group.get("pg_size"), MAX_RANKS) or len(ranks)
         # Some versions leave the list empty for the group of all ranks.
         if size and (not ranks or rank in ranks):
-            yield ProcessGroup(
+            yield GroupInfo(
                 name=_encodable(str(group.get("pg_name"))),
                 size=size,
                 members=",".join(spans(ranks or range(size))),

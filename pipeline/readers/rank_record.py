@@ -9,6 +9,7 @@ import numpy as np
 
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.strings import StringTable
+from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.schema import (
     EVENT_COLUMNS,
     HOROVOD_GROUP,
@@ -17,6 +18,7 @@ from rankscope._pipeline.store.schema import (
     Capture,
     Header,
     Kind,
+    Note,
     Timing,
 )
 
@@ -100,6 +102,10 @@ def read(path: Path) -> Iterator[Batch | Header]:
         host=record.host,
         pid=str(record.pid),
         base_ns=0,
+        notes=[
+            Note("unfit_context", f"left out `{name}` of the rank's record, whose type is wrong")
+            for name in convert_context(record.context)[1]
+        ],
         capture=Capture(
             step_source=record.step_source,
             steady=record.steady,

@@ -2,24 +2,10 @@
 
 from collections.abc import Mapping
 
-import msgspec
-
 from rankscope._pipeline.store.clocks import Clock
+from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.matching.anchor import MAX_DRIFT
-from rankscope._pipeline.store.schema import Capture, context_of
-
-
-class LinkProbe(msgspec.Struct, frozen=True):
-    all_reduce: list[tuple[int, int]] = []
-    """Bytes, and nanoseconds on the slowest rank."""
-    received: list[tuple[int, int, int]] = []
-    """The sender's rank, bytes and nanoseconds."""
-
-
-class Probes(msgspec.Struct, frozen=True):
-    clock_probe: list[tuple[int, int]] = []
-    """The wall clock on entering and leaving tiny all-reduces."""
-    link_probe: LinkProbe = LinkProbe()
+from rankscope._pipeline.store.schema import Capture
 
 
 def tightened(
@@ -31,7 +17,7 @@ def tightened(
 
     `captures` is by rank, and a clock has the number of its lowest rank.
     """
-    rounds = {number: context_of(captures[number], Probes).clock_probe for number in clocks}
+    rounds = {number: context_of(captures[number]).clock_probe for number in clocks}
     root = min(clocks, default=0)
     if not all(own and len(own) == len(rounds[root]) for own in rounds.values()):
         return dict(clocks)

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.matching.collectives import Collective
 from rankscope._pipeline.store.operations import POINT_TO_POINT
 from rankscope._pipeline.store.plans import RankParts
-from rankscope._pipeline.store.schema import Note, RunInfo, context_of
-from rankscope._pipeline.store.sharing import VARIABLE, Facts, Sharing, sharing_of
+from rankscope._pipeline.store.schema import Note, RunInfo
+from rankscope._pipeline.store.sharing import VARIABLE, Sharing, sharing_of
 
 UNKNOWN_SHARING = "samples_shared"
 """The code of the note that says why the replicas are unknown."""
@@ -50,7 +51,7 @@ def sharing_in(ranks: list[RankParts], size: int | None, collectives: list[Colle
     in_groups = not is_marked and any(
         c.op in (*POINT_TO_POINT, "send_recv") or 1 < (c.size or 0) < size for c in collectives
     )
-    facts = {rank: context_of(capture, Facts) for rank, capture in captures.items()}
+    facts = {rank: context_of(capture) for rank, capture in captures.items()}
     return sharing_of(facts, size, in_groups)
 
 

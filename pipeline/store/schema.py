@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -157,20 +156,7 @@ class Capture(msgspec.Struct, frozen=True):
     """A JSON object, left undecoded because it may be large."""
 
 
-Context = TypeVar("Context", bound=msgspec.Struct)
-
-
-def context_of(capture: Capture | None, fields: type[Context]) -> Context:
-    """Decode those fields of a rank's context. One that is missing or unfit has its default."""
-    given = msgspec.json.decode(capture.context, type=dict[str, msgspec.Raw]) if capture else {}
-    values = {}
-    for field in msgspec.structs.fields(fields):
-        with suppress(KeyError, msgspec.ValidationError):
-            values[field.name] = msgspec.json.decode(given[field.encode_name], type=field.type)
-    return fields(**values)
-
-
-class ProcessGroup(msgspec.Struct, frozen=True):
+class GroupInfo(msgspec.Struct, frozen=True):
     name: str
     size: int
     members: str
@@ -190,7 +176,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     base_ns: int | None = None
     """Added to `start_ns`, it gives the host's wall clock."""
     checksum: int | None = None
-    groups: list[ProcessGroup] = []
+    groups: list[GroupInfo] = []
     devices: list[dict[str, Any]] = []
     capture: Capture | None = None
     notes: list[Note] = []

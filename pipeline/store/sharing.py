@@ -8,57 +8,15 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-import msgspec
+from rankscope._pipeline.store.context import SUMS, Context, Exchange
 
 VARIABLE = "RANKSCOPE_RANKS_PER_SAMPLE"
-_SUMS = ("all_reduce", "reduce_scatter")
-_LEAST_BUCKET = 32
-"""Elements in a flat buffer of gradients. A shorter vector may hold metrics."""
 _DOUBTS = {
     "split_input": "the ranks split the first dimension of the input, which may not be the batch",
     "unseen": "compiled code communicates inside the model",
     "given_gradient": "the backward pass is handed a gradient, as in a pipeline",
 }
 _ACTIVATIONS = "the ranks exchange activations in a way that does not show whose samples they are"
-
-
-class Exchange(msgspec.Struct, frozen=True):
-    op: str
-    """A collective, `send`, or one of these facts:
-
-    `ddp`, `tensor`, `pipeline`, `context`: torch was told to parallelise over the members.
-    `split_input`: one of those splits the first dimension of an input.
-    `global_input`: the model's input is a DTensor, whose shape covers the members.
-    `unseen`: a collective was called from C++ inside the model.
-    `given_gradient`: the backward pass did not start from a loss.
-    """
-    members: str
-    """`start:stop:step`, a list with commas, or empty for all ranks."""
-    phase: str | None = None
-    """`model`; `forward`, from there to the backward pass; `backward`; or `update`, after it."""
-    dimensions: int = 0
-    elements: int = 0
-    differentiable: bool = False
-    like_batch: bool = False
-    """The tensor has a row for each sample or token of the model's input."""
-    like_parameter: bool = False
-    """It has the shape of one of the model's parameters."""
-
-    @property
-    def reduces_gradients(self) -> bool:
-        if self.op not in _SUMS or self.phase not in ("backward", "update"):
-            return self.op == "ddp"
-        if self.dimensions < 2:
-            return self.elements >= _LEAST_BUCKET
-        return self.like_parameter and (self.phase == "update" or not self.like_batch)
-
-
-class Facts(msgspec.Struct, frozen=True):
-    """Of a rank's context."""
-
-    exchanges: list[Exchange] = []
-    environment: dict[str, str] = {}
-    backward_passes: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,7 +53,9 @@ class _Sets:
         return len(set(map(self.lowest, group))) == 1
 
 
-def sharing_of(facts: Mapping[int, Facts], ranks: int, trace_shows_groups: bool = False) -> Sharing:
+def sharing_of(
+    facts: Mapping[int, Context], ranks: int, trace_shows_groups: bool = False
+) -> Sharing:
     """`facts` is by rank. The trace's word counts only where capture saw no exchange at all."""
     if declared := {own.environment.get(VARIABLE) for own in facts.values()} - {None, ""}:
         return _as_declared(str(declared.pop()), ranks)
@@ -174,7 +134,7 @@ def _of_collective(one: Exchange, averaged: bool, under_ddp: bool, trains: bool)
         return _Reading.UNKNOWN if is_activation else None
     if one.dimensions < 2 or (one.like_parameter and not one.like_batch):
         return None  # FSDP's weights, batch norm's statistics, or metrics.
-    if one.op in _SUMS and one.like_batch:
+    if one.op in SUMS and one.like_batch:
         # Adding up rows makes sense only if they belong to the same samples on every rank.
         by_chance = averaged and (not one.differentiable or (under_ddp and one.dimensions == 2))
         return _Reading.SHARED if is_activation and not by_chance else _Reading.UNKNOWN

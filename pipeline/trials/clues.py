@@ -5,16 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from rankscope._analysis.tables.setup import Setup
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._pipeline.store.context import Context, convert_context
 
 
 @dataclass(frozen=True)
 class Clues:
-    setup: Setup = field(default_factory=Setup)
+    setup: Context = field(default_factory=Context)
     """Of the lowest rank."""
     ranks_per_node: int = 1
     shares_cores: bool = False
@@ -25,17 +23,12 @@ class Clues:
 
 def clues_of(campaign: Path, run: RunRecord) -> Clues:
     records = read_records(ranks_folder(campaign, run.name))
-    setups = [_setup(record.context) for record in records]
+    setups = [convert_context(record.context)[0] for record in records]
     cores = [
         (record.host, core)
         for record, setup in zip(records, setups, strict=True)
         for core in setup.cpu_affinity
     ]
-    return Clues(next(iter(setups), Setup()), run.ranks // run.nodes, len(set(cores)) < len(cores))
-
-
-def _setup(context: Mapping[str, Any]) -> Setup:
-    try:
-        return msgspec.convert(context, Setup)
-    except msgspec.ValidationError:
-        return Setup()
+    return Clues(
+        next(iter(setups), Context()), run.ranks // run.nodes, len(set(cores)) < len(cores)
+    )

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.samples import counted_once, declared_once
 from rankscope._pipeline.store.schema import Array
-from rankscope._pipeline.store.sharing import Facts, sharing_of
+from rankscope._pipeline.store.sharing import sharing_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def measure(ranks: Path, run: RunRecord) -> Measurement | None:
     durations = (np.array([step.duration_ns for step in steps]) / 1000 for steps in timed)
     means = [float(np.array([step.samples for step in steps], float).mean()) for steps in timed]
     counts = {record.rank: mean for record, mean in zip(records, means, strict=True) if mean > 0}
-    facts = {record.rank: msgspec.convert(record.context, Facts) for record in records}
+    facts = {record.rank: convert_context(record.context)[0] for record in records}
     replicas = sharing_of(facts, run.ranks).replicas
     return Measurement(
         steps_us=max(durations, key=lambda steps: steps.mean()),

@@ -7,8 +7,6 @@ import pytest
 
 import rankscope
 from rankscope._analysis.replay import sample
-from rankscope._analysis.tables.setup import Setup
-from rankscope._pipeline.store.schema import context_of
 from tests.analysis import jobs
 from tests.replay.jobs import Job, by_change
 
@@ -57,8 +55,12 @@ def test_report_export_and_findings_pass_over_a_larger_run_that_failed(tmp_path,
 def test_a_mistyped_field_of_the_context_costs_no_other(tmp_path):
     contexts = [{"environment": {"OMP_NUM_THREADS": "3"}, "cpu_affinity": "all of them"}]
     folder = jobs.campaign(tmp_path / "c", jobs.job(1, contexts=contexts))
-    (rank,) = rankscope.open(folder, workers=1)._store.runs[0].ranks()
-    assert context_of(rank.capture(), Setup) == Setup(environment={"OMP_NUM_THREADS": "3"})
+    profile = rankscope.open(folder, workers=1)
+    assert profile.table("environment")[["variable", "value"]].values.tolist() == [
+        ["OMP_NUM_THREADS", "3"]
+    ]
+    (message,) = profile.table("notes").query("code == 'unfit_context'")["message"]
+    assert "`cpu_affinity`" in message
 
 
 def test_a_mistyped_table_name_does_not_blame_the_store(tmp_path):

@@ -4,11 +4,11 @@ import json
 import sys
 from importlib.util import find_spec
 
-import msgspec
 import pytest
 
+from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.samples import counted_once
-from rankscope._pipeline.store.sharing import Facts, sharing_of
+from rankscope._pipeline.store.sharing import sharing_of
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ def seen(capture, tmp_path_factory):
 
     def of(layout):
         own = dict(enumerate(found[layout] for found in ranks))
-        facts = {rank: msgspec.convert(one["context"], Facts) for rank, one in own.items()}
+        facts = {rank: convert_context(one["context"])[0] for rank, one in own.items()}
         sharing = sharing_of(facts, 4)
         counts = {rank: one["samples"] for rank, one in own.items() if one["samples"]}
         return counted_once(counts, sharing.replicas), sharing.doubt
@@ -89,5 +89,5 @@ def test_where_the_exchanges_allow_two_readings_there_is_no_count(seen, layout, 
 def test_a_model_that_is_split_through_horovod_shares_its_samples(capture):
     launcher = ["mpiexec", "-n", "2", sys.executable]
     job = capture("horovod_split_model.py", launcher=launcher, profiler="none")
-    facts = {rank: msgspec.convert(job.record(rank)["context"], Facts) for rank in range(2)}
+    facts = {rank: convert_context(job.record(rank)["context"])[0] for rank in range(2)}
     assert sharing_of(facts, 2).replicas == {0: 0, 1: 0}

@@ -8,13 +8,13 @@ import pytest
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.advice.rulebook import built_in
-from rankscope._analysis.tables.setup import Ddp, Setup
 from rankscope._analysis.tables.trials import worth_keeping
 from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.campaign import documents, driver, planner
 from rankscope._pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
 from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.merge.sources import read_trials
+from rankscope._pipeline.store.context import Context, Ddp
 from rankscope._pipeline.store.schema import TrialResult
 from rankscope._pipeline.trials import budget, verification
 from rankscope._pipeline.trials.agenda import Agenda, Subject
@@ -54,7 +54,7 @@ IN_LINE = {"queued": 50, "cpu": 25, "process_cpu": 200}
 def answers(found, **setup):
     """For DDP with its defaults, on GPUs, and two ranks on the same cores."""
     usual = {"ddp": Ddp(25 << 20, False, False), "device_name": "a GPU"}
-    clues = Clues(Setup(**usual | setup), ranks_per_node=2, shares_cores=True)
+    clues = Clues(Context(**usual | setup), ranks_per_node=2, shares_cores=True)
     return {trial.name: trial for trial in trials_for(found, clues)}
 
 

@@ -17,8 +17,8 @@ from rankscope._analysis.advice.case import (
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
 from rankscope._analysis.tables.pauses import usual
-from rankscope._analysis.tables.setup import Loader
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
+from rankscope._pipeline.store.context import Loader
 
 CAUSES = ("input_pipeline",)
 

@@ -9,7 +9,7 @@ import msgspec
 
 from rankscope._pipeline.readers import kineto
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope._pipeline.store.schema import MAX_RANKS, ProcessGroup
+from rankscope._pipeline.store.schema import MAX_RANKS, GroupInfo
 
 NVTX = "NVTX_EVENTS"
 
@@ -45,7 +45,7 @@ class _FromCapture(msgspec.Struct):
 class Marks:
     rank: int | None = None
     world_size: int | None = None
-    groups: list[ProcessGroup] = field(default_factory=list)
+    groups: list[GroupInfo] = field(default_factory=list)
     domains: dict[int, str] = field(default_factory=dict)
     unfinished_ns: list[int] = field(default_factory=list)
     """Times inside steps that the end of the program cut short."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from rankscope._pipeline.store.operations import POINT_TO_POINT
-from rankscope._pipeline.store.schema import HOROVOD_GROUP, Call, ProcessGroup
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, Call, GroupInfo
 
 ASSUMED = "default"
 """All ranks, where the trace leaves open that there were smaller groups."""
@@ -18,7 +18,7 @@ def with_groups(
     calls: list[Call],
     rank: int,
     world_size: int | None,
-    groups: Sequence[ProcessGroup],
+    groups: Sequence[GroupInfo],
     gloo_threads: Sequence[int],
 ) -> list[Call]:
     """Calls whose group cannot be known keep None, and are matched with nothing."""
@@ -88,9 +88,7 @@ def with_job_peers(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]:
     }
 
 
-def _gloo_groups(
-    threads: list[int], groups: Sequence[ProcessGroup]
-) -> dict[int | None, ProcessGroup]:
+def _gloo_groups(threads: list[int], groups: Sequence[GroupInfo]) -> dict[int | None, GroupInfo]:
     """gloo starts two workers for each group as it is made, so their ids rise in pairs."""
     gloo = [group for group in groups if group.uses_gloo]
     # With any of them idle, and so not in the trace, there is no telling whose the others are.

@@ -1,0 +1,121 @@
+"""What capture found out about a rank besides its steps, as typed records."""
+
+from typing import Any
+
+import msgspec
+
+from rankscope._pipeline.store.schema import Capture
+
+SUMS = ("all_reduce", "reduce_scatter")
+_LEAST_BUCKET = 32
+"""Elements in a flat buffer of gradients. A shorter vector may hold metrics."""
+
+
+class Loader(msgspec.Struct, frozen=True):
+    workers: int
+    pin_memory: bool
+    persistent: bool
+    iterable: bool
+    place: str | None = None
+
+
+class Ddp(msgspec.Struct, frozen=True):
+    bucket_bytes: int
+    find_unused_parameters: bool
+    has_hook: bool
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    function: str
+    place: str | None = None
+
+
+class LinkProbe(msgspec.Struct, frozen=True):
+    all_reduce: list[tuple[int, int]] = []
+    """Bytes, and nanoseconds on the slowest rank."""
+    received: list[tuple[int, int, int]] = []
+    """The sender's rank, bytes and nanoseconds."""
+
+
+class Exchange(msgspec.Struct, frozen=True):
+    op: str
+    """A collective, `send`, or one of these facts:
+
+    `ddp`, `tensor`, `pipeline`, `context`: torch was told to parallelise over the members.
+    `split_input`: one of those splits the first dimension of an input.
+    `global_input`: the model's input is a DTensor, whose shape covers the members.
+    `unseen`: a collective was called from C++ inside the model.
+    `given_gradient`: the backward pass did not start from a loss.
+    """
+    members: str
+    """`start:stop:step`, a list with commas, or empty for all ranks."""
+    phase: str | None = None
+    """`model`; `forward`, from there to the backward pass; `backward`; or `update`, after it."""
+    dimensions: int = 0
+    elements: int = 0
+    differentiable: bool = False
+    like_batch: bool = False
+    """The tensor has a row for each sample or token of the model's input."""
+    like_parameter: bool = False
+    """It has the shape of one of the model's parameters."""
+
+    @property
+    def reduces_gradients(self) -> bool:
+        if self.op not in SUMS or self.phase not in ("backward", "update"):
+            return self.op == "ddp"
+        if self.dimensions < 2:
+            return self.elements >= _LEAST_BUCKET
+        return self.like_parameter and (self.phase == "update" or not self.like_batch)
+
+
+class Counters(msgspec.Struct, frozen=True):
+    """Counters of the process, sampled at the same times."""
+
+    time_ns: list[float] = []
+    cpu_user_s: list[float] = []
+    cpu_system_s: list[float] = []
+    involuntary_switches: list[float] = []
+
+
+class Context(msgspec.Struct, frozen=True):
+    """The fields of a rank's context that analyses read. A missing one has its default."""
+
+    cpu_count: int | None = None
+    cpu_affinity: list[int] = []
+    cpu_affinity_at_start: list[int] = []
+    torch_threads: int | None = None
+    device_name: str | None = None
+    environment: dict[str, str] = {}
+    loader: Loader | None = None
+    """The one that was waited for longest."""
+    ddp: Ddp | None = None
+    checkpoint: Checkpoint | None = None
+    anomaly_detection: bool = False
+    backward_passes: int = 0
+    cpu_peaks: dict[str, Any] | None = None
+    clock_probe: list[tuple[int, int]] = []
+    """The wall clock on entering and leaving tiny all-reduces."""
+    link_probe: LinkProbe = LinkProbe()
+    exchanges: list[Exchange] = []
+    pauses: dict[str, list[int]] = {}
+    """For each counter, its nanoseconds in every step."""
+    samples: Counters = Counters()
+
+
+def convert_context(given: dict[str, Any]) -> tuple[Context, list[str]]:
+    """Return the context, and the names of the fields that were left out for their type."""
+    values, unfit = {}, []
+    for field in _FIELDS:
+        try:
+            if field.name in given:
+                values[field.name] = msgspec.convert(given[field.name], field.type)
+        except msgspec.ValidationError:
+            unfit.append(field.name)
+    return Context(**values), unfit
+
+
+def context_of(capture: Capture | None) -> Context:
+    return convert_context(msgspec.json.decode(capture.context))[0] if capture else Context()
+
+
+_FIELDS = msgspec.structs.fields(Context)
