@@ -14,14 +14,13 @@ from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.jobs import HOURS, Period, in_period
 from rankscope._analysis.centre.join import Joined, joined
 from rankscope._analysis.centre.summary import Study
-from rankscope._pipeline.accounting.attempts import Accounting
-from rankscope._pipeline.accounting.grants import Grant
+from rankscope._pipeline.store.accounting import Accounting, Grant
 
 _DAY_S = 86400
 
 
 @dataclass(frozen=True)
-class Survey:
+class UsageSurvey:
     """The accounting of a period, and all that is set against it."""
 
     accounting: Accounting
@@ -67,10 +66,10 @@ class Survey:
         )
         return table.join(extra.astype(_EXTRA))
 
-    def allocations(self) -> Iterator["Allocation"]:
+    def allocations(self) -> Iterator["AccountUse"]:
         rows = self.jobs.groupby("account").indices
         for at, account in enumerate(self.accounts["account"]):
-            yield Allocation(
+            yield AccountUse(
                 self.accounts.iloc[[at]],
                 self.jobs.iloc[rows.get(account, [])],
                 self.burn_down(account),
@@ -138,9 +137,9 @@ _EXTRA: dict[str, type] = {
 
 
 @dataclass(frozen=True)
-class Allocation:
+class AccountUse:
     totals: pd.DataFrame
-    """Its row of `Survey.accounts`."""
+    """Its row of `UsageSurvey.accounts`."""
     jobs: pd.DataFrame
     burn_down: BurnDown | None
     hours: pd.DataFrame

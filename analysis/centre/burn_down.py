@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.centre.jobs import HOURS, Period, in_period, timestamps
-from rankscope._pipeline.accounting.grants import Grant
+from rankscope._pipeline.store.accounting import Grant
 from rankscope._pipeline.store.schema import Array
 
 _POINTS = 96

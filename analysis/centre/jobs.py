@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope._pipeline.accounting.attempts import UNFINISHED
+from rankscope._pipeline.store.accounting import UNFINISHED
 from rankscope._pipeline.store.schema import Array
 
 HOURS = ("node_hours", "cpu_hours", "gpu_hours", "charge")

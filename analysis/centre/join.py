@@ -12,7 +12,7 @@ from rankscope._analysis.centre.summary import Study
 from rankscope._analysis.centre.usage import sums
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._base.wording import counted
-from rankscope._pipeline.accounting.attempts import UNFINISHED
+from rankscope._pipeline.store.accounting import UNFINISHED
 
 _RUNS = {
     "study": "int64",

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.centre.jobs import HOURS
-from rankscope._analysis.centre.summary import Finding, Size, Study, Trial
+from rankscope._analysis.centre.summary import SharedFinding, SharedSize, SharedTrial, Study
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
 STATUSES = ("verified", "predicted", "did_not_help")
@@ -33,7 +33,7 @@ class Recommendation:
     """The savings that were predicted, one for each size at which it was found."""
     is_bound: bool = False
     """Whether some of them are upper bounds."""
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[SharedTrial] = field(default_factory=list)
     hardware: set[str] = field(default_factory=set)
 
     @property
@@ -95,12 +95,14 @@ def recommendations(
 
 
 def _by_subject(
-    size: Size, rules: Container[str]
-) -> dict[_Subject, tuple[list[Finding], list[Trial]]]:
+    size: SharedSize, rules: Container[str]
+) -> dict[_Subject, tuple[list[SharedFinding], list[SharedTrial]]]:
     def subject(cause: str, rule: str | None) -> _Subject:
         return cause, rule if rule and rule in rules else None
 
-    evidence: dict[_Subject, tuple[list[Finding], list[Trial]]] = defaultdict(lambda: ([], []))
+    evidence: dict[_Subject, tuple[list[SharedFinding], list[SharedTrial]]] = defaultdict(
+        lambda: ([], [])
+    )
     for finding in size.findings or []:
         evidence[subject(finding.cause, finding.rule)][0].append(finding)
     for trial in size.trials:
@@ -112,7 +114,7 @@ def _by_subject(
     return evidence
 
 
-def _add(to: Recommendation, findings: list[Finding], rows: list[dict[Any, Any]]) -> None:
+def _add(to: Recommendation, findings: list[SharedFinding], rows: list[dict[Any, Any]]) -> None:
     """Findings of one cause may be about the same time, so only the largest counts."""
     largest = max(findings, key=lambda finding: finding.saving_share or 0, default=None)
     if largest is None or largest.saving_share is None:
@@ -188,7 +190,7 @@ def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
     }
 
 
-def _outcomes(trials: Sequence[Trial]) -> dict[str, Any]:
+def _outcomes(trials: Sequence[SharedTrial]) -> dict[str, Any]:
     """The speed-ups are of all that were measured, whatever their verdict."""
     verdicts = Counter[str](trial.verdict for trial in trials)
     return {

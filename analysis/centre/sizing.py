@@ -7,7 +7,7 @@ from statistics import median, median_low
 
 import pandas as pd
 
-from rankscope._analysis.centre.summary import Ratio, Size, Study
+from rankscope._analysis.centre.summary import Ratio, SharedSize, Study
 from rankscope._analysis.forecast.choice import USUAL_FLOOR
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._base.wording import byte_size
@@ -29,7 +29,7 @@ FRAMEWORKS = {
 
 def job_sizes(studies: Sequence[Study]) -> pd.DataFrame:
     """By kind of workload, the largest measured size up to which efficiency stayed acceptable."""
-    kinds: dict[tuple[str, str | None, str, str | None], list[list[Size]]] = defaultdict(list)
+    kinds: dict[tuple[str, str | None, str, str | None], list[list[SharedSize]]] = defaultdict(list)
     for study in studies:
         sizes = sorted((s for s in study.sizes if s.efficiency), key=lambda size: size.ranks)
         if len({size.ranks for size in sizes}) > 1:
@@ -58,7 +58,7 @@ def job_sizes(studies: Sequence[Study]) -> pd.DataFrame:
     return frame(JOB_SIZES, rows)
 
 
-def _last_efficient(sizes: list[Size]) -> Size:
+def _last_efficient(sizes: list[SharedSize]) -> SharedSize:
     poor = [size.ranks for size in sizes[1:] if (size.efficiency or 0) < USUAL_FLOOR]
     return [sizes[0], *(size for size in sizes if size.ranks < min(poor, default=math.inf))][-1]
 

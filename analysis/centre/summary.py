@@ -3,15 +3,10 @@
 Summaries come from other people, so every value is checked when one is read.
 """
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-
-from rankscope._base.wording import printable
-from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
-from rankscope.errors import RankscopeError
 
 FORMAT_NAME = "rankscope-summary"
 FORMAT_VERSION = 1
@@ -27,7 +22,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Verdict = Literal["confirmed", "no_effect", "worse", "inconclusive", "failed", "untested"]
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class SharedRun(Struct, frozen=True, kw_only=True):
     id: Word
     """A digest of its timings, by which a run that was shared twice counts once."""
     cluster: Word | None = None
@@ -39,7 +34,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """It ran inside an allocation that was made for something else."""
 
 
-class Finding(Struct, frozen=True, kw_only=True):
+class SharedFinding(Struct, frozen=True, kw_only=True):
     cause: Word
     rule: Word | None = None
     saving_share: Share | None = None
@@ -52,7 +47,7 @@ class Ratio(Struct, frozen=True):
     high: Amount | None = None
 
 
-class Trial(Struct, frozen=True, kw_only=True):
+class SharedTrial(Struct, frozen=True, kw_only=True):
     cause: Word
     rule: Word | None = None
     trial: Word
@@ -62,18 +57,18 @@ class Trial(Struct, frozen=True, kw_only=True):
     changes_numerics: bool | None = None
 
 
-class Size(Struct, frozen=True, kw_only=True):
+class SharedSize(Struct, frozen=True, kw_only=True):
     ranks: Count
     nodes: Count | None = None
     gpus: Count | None = None
-    runs: list[Run]
+    runs: list[SharedRun]
     step_us: Amount | None = None
     efficiency: Amount | None = None
     against_ddp: Ratio | None = None
     """Of a size run with Horovod: how many times as fast it is as the same with DDP."""
-    findings: list[Finding] | None = None
+    findings: list[SharedFinding] | None = None
     """None if no run of this size was examined, and empty if it is healthy."""
-    trials: list[Trial] = []
+    trials: list[SharedTrial] = []
 
 
 class Study(Struct, frozen=True, kw_only=True):
@@ -85,7 +80,7 @@ class Study(Struct, frozen=True, kw_only=True):
     mode: Word | None = None
     reduced_bytes: Amount | None = None
     """In one step, to two digits."""
-    sizes: list[Size]
+    sizes: list[SharedSize]
 
 
 class _Envelope(Struct):
@@ -102,27 +97,9 @@ def encoded(studies: list[Study]) -> bytes:
     return msgspec.json.format(msgspec.json.encode(fields), indent=2) + b"\n"
 
 
-def is_summary(path: Path) -> bool:
-    try:
-        return path.is_file() and f'"{FORMAT_NAME}"'.encode() in head_of(path)
-    except Unreadable:
-        return False
+def format_version(content: bytes) -> int:
+    return msgspec.json.decode(content, type=_Envelope).format_version
 
 
-def read(path: Path) -> list[Study]:
-    content = b""
-    try:
-        for block in Content(path):
-            if len(content := content + block) > MAX_BYTES:
-                raise Unreadable(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-        version = msgspec.json.decode(content, type=_Envelope).format_version
-        if version > FORMAT_VERSION:
-            raise RankscopeError(
-                f"{path}: this summary has the newer format version {version}, and this rankscope "
-                f"reads up to {FORMAT_VERSION}. Upgrade rankscope."
-            )
-        return msgspec.json.decode(content, type=_Summary).studies
-    except (Unreadable, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise RankscopeError(
-            printable(f"{path}: a damaged summary ({error}). Have `rankscope share` write it anew.")
-        ) from error
+def decoded(content: bytes) -> list[Study]:
+    return msgspec.json.decode(content, type=_Summary).studies

@@ -13,32 +13,13 @@ from rankscope._pipeline.accounting import fields, gpus, overlaps, records
 from rankscope._pipeline.accounting.layouts import Block
 from rankscope._pipeline.accounting.splitting import Delimited
 from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.accounting import FULL_COMMAND, UNFINISHED, Accounting
 
-UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
 UNKNOWN_ACCOUNT = "unknown"
 _MAY_NEVER_START = ("CANCELLED", "DEADLINE", "PENDING", "REVOKED")
 _MEASURES = ("elapsed_s", "cpu_s", "nodes", "gpus", "start")
 _BLOCK_ROWS = 1 << 32
 _FEW_LINES = 3
-
-
-@dataclass(frozen=True)
-class Accounting:
-    attempts: pd.DataFrame
-    """Text: `cluster`, `id` (JobIDRaw), `job_id`, `name`, `user`, `account`, `partition`, `qos` and
-    `state`, empty where unknown. Seconds since 1970: `submit`, `eligible`, `start` and `end`. Then
-    `elapsed_s`, `suspended_s`, `cpu_s`, `used_cpu_s`, `limit_s`, `nodes`, `cpus`, `gpus`,
-    `billing`, `memory_bytes`, `peak_bytes`, `started`, `omits_gpus` (AllocTRES names none), and
-    `job`, a number that attempts share."""
-    columns: frozenset[str]
-    """Those that every dump has."""
-    warnings: list[str]
-    """They may quote any account's rows, so they stay out of reports."""
-    has_lost_rows: bool
-    since: float
-    """Before it, jobs may be missing. NaN if there are no times."""
-    until: float
-    """Likewise after it."""
 
 
 @dataclass
@@ -69,7 +50,7 @@ class Collector:
             if len(skipped) > rows + _FEW_LINES:
                 raise Unreadable(
                     f"line {skipped[0]} and most others do not fit the header. "
-                    f"Make the dump with: {fields.FULL_COMMAND}"
+                    f"Make the dump with: {FULL_COMMAND}"
                 )
         if skipped and not rows:
             raise Unreadable(

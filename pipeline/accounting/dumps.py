@@ -14,9 +14,10 @@ from isal import igzip
 
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import layouts
-from rankscope._pipeline.accounting.attempts import Accounting, Collector
+from rankscope._pipeline.accounting.attempts import Collector
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES
+from rankscope._pipeline.store.accounting import Accounting
 from rankscope.errors import RankscopeError
 
 MAX_LINES = 10_000_000

@@ -6,17 +6,8 @@ from typing import Any
 
 from rankscope._pipeline.accounting import values
 
-WANTED = (
-    "JobID", "JobIDRaw", "Cluster", "Account", "User", "Partition", "QOS", "JobName", "State",
-    "Submit", "Eligible", "Start", "End", "ElapsedRaw", "Suspended", "Timelimit", "NNodes",
-    "AllocCPUS", "CPUTimeRAW", "TotalCPU", "NTasks", "MaxRSS", "TRESUsageInTot", "AllocTRES",
-)  # fmt: skip
 DEFAULT = ("JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode")
 """What sacct prints without --format."""
-FULL_COMMAND = (
-    "SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
-    f"--starttime=YYYY-MM-DD --endtime=YYYY-MM-DD --format={','.join(WANTED)}"
-)
 
 IDS = ("jobid", "jobidraw")
 WORDS = ("cluster", "account", "user", "partition", "qos")

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -14,21 +13,11 @@ from rankscope._pipeline.accounting import dates
 from rankscope._pipeline.accounting.values import Resources
 from rankscope._pipeline.campaign import documents
 from rankscope._pipeline.campaign.values import Amount, SettingsModel
+from rankscope._pipeline.store.accounting import Grant
 
 UNITS = ("gpu_hours", "cpu_hours", "node_hours", "charge")
 
 _Date = Annotated[float, BeforeValidator(lambda typed: dates.moment(str(typed), datetime.now()))]
-
-
-@dataclass(frozen=True)
-class Grant:
-    amount: float
-    unit: str
-    start: float | None = None
-    """Without dates, it is set against the report's period."""
-    end: float | None = None
-    is_limit: bool = False
-    """Slurm's GrpTRESMins, which does not say since when it counts."""
 
 
 class _Entry(SettingsModel):

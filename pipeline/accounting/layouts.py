@@ -17,6 +17,7 @@ from rankscope._pipeline.accounting.splitting import (
 )
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES
+from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT
 
 BLOCK_LINES = 20_000
 BLOCK_CHARACTERS = 32 << 20
@@ -207,7 +208,7 @@ def _delimited(line: str) -> Delimited | None:
 
 def _without_header(names: Sequence[str]) -> Iterator[Layout]:
     """Columns are never guessed from their values: User, Account and QOS look alike."""
-    for columns in [names] if names else [fields.WANTED, fields.DEFAULT]:
+    for columns in [names] if names else [FULL_FORMAT, fields.DEFAULT]:
         keys = list(map(fields.key, columns))
         if names and not _has_id(keys):
             raise Unreadable("--columns has neither JobID nor JobIDRaw, and one is needed")
@@ -219,7 +220,7 @@ def _without_header(names: Sequence[str]) -> Iterator[Layout]:
 
 def _complaint(head: list[str], names: Sequence[str]) -> str:
     text = "\n".join(head).lstrip()
-    remedy = f"Make the dump with: {fields.FULL_COMMAND}"
+    remedy = f"Make the dump with: {FULL_COMMAND}"
     if not text:
         return f"the file is empty. {remedy}"
     if text.startswith(("PK\x03\x04", "\udcd0\udccf")):

@@ -15,10 +15,11 @@ from dataclasses import replace
 import pandas as pd
 
 from rankscope._pipeline.accounting import fields, layouts, values
-from rankscope._pipeline.accounting.attempts import Accounting, Collector
+from rankscope._pipeline.accounting.attempts import Collector
 from rankscope._pipeline.accounting.dumps import lines_in
 from rankscope._pipeline.accounting.splitting import Delimited
 from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT, Accounting
 from rankscope.errors import RankscopeError
 
 PIECE_S = 7 * 86400
@@ -46,7 +47,7 @@ def query(
     if not shutil.which("sacct"):
         raise RankscopeError(
             "sacct is not on PATH. Give a dump with --sacct FILE, made on the cluster with: "
-            + fields.FULL_COMMAND
+            + FULL_COMMAND
         )
     if until - since > LONGEST_PERIOD_S:
         raise RankscopeError(
@@ -56,7 +57,7 @@ def query(
         raise RankscopeError(
             "Slurm's PrivateData hides other users' jobs from you, so the hours would be too low. "
             "Run this as an operator, or name accounts that you coordinate with --account. For "
-            f"your own jobs, give --sacct a dump made with: {fields.FULL_COMMAND}"
+            f"your own jobs, give --sacct a dump made with: {FULL_COMMAND}"
         )
     where = [f"--clusters={cluster}"] if cluster else []
     chosen = [*where, f"--accounts={','.join(accounts)}"] if accounts else where
@@ -88,9 +89,9 @@ def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:
 
 def _collect(collector: Collector, *options: str) -> None:
     # No job's name can hold a delimiter that was drawn after it was submitted.
-    layout = Delimited(list(map(fields.key, fields.WANTED)), f"<{secrets.token_hex(4)}>")
+    layout = Delimited(list(map(fields.key, FULL_FORMAT)), f"<{secrets.token_hex(4)}>")
     command = ["sacct", "--allusers", "--duplicates", "--noheader", "--parsable2", "--noconvert"]
-    command += [f"--delimiter={layout.delimiter}", f"--format={','.join(fields.WANTED)}", *options]
+    command += [f"--delimiter={layout.delimiter}", f"--format={','.join(FULL_FORMAT)}", *options]
     with _output(command) as file:
         try:
             collector.add("sacct", layouts.gathered(lines_in(file), layout))

@@ -1,5 +1,4 @@
 import sys
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +9,9 @@ from rankscope._cli import staff_options as staff
 from rankscope._cli.output import Format, show
 from rankscope._cli.source_options import Workers
 from rankscope._cli.terminal import say
-from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
-    from rankscope._analysis.centre.allocations import Survey
+    from rankscope._analysis.centre.allocations import UsageSurvey
 
 _FOR_READING = (
     "account", "user", "job_id", "name", "state", "jobs", "node_hours", "cpu_hours", "gpu_hours",
@@ -64,48 +62,28 @@ def allocation(
     rankscope allocation --account physics --by user
     rankscope allocation inbox/ --since last-month --until this-month --out reports
     """
-    from rankscope._analysis.centre import request, usage
-    from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
-    from rankscope._analysis.report.centre.index_page import (
-        earlier_reports,
-        grant_warnings,
-        write_allocations,
-    )
-    from rankscope._analysis.report.centre.leftovers import holds_other_files
-    from rankscope._analysis.report.centre.phrases import gap_notes
+    from rankscope._app.staff import report_allocations
+    from rankscope._app.survey import SurveyRequest
 
-    if extend and not sources:
-        raise RankscopeError("--extend needs findings to extend: give summaries or campaigns.")
-    settings = staff.site_named(site)
-    book = staff.rulebook_of(settings)
-    asked = request.Request(
+    request = SurveyRequest(
         sacct or (), columns, since, until, cluster, account or (), grants, anonymize
     )
-    survey = request.survey(asked, staff.studies_in(sources or (), book, workers, anonymize))
-    if settings and settings.charge_per_node_hour:
-        survey = replace(
-            survey, rate=settings.charge_per_node_hour, charge_unit=settings.charge_unit
-        )
-    survey = replace(survey, extension=extend)
-    staff.warn_of([*survey.accounting.warnings, *survey.joined.warnings])
-    staff.warn_of(gap_notes(usage.gaps(survey.jobs, survey.accounting.columns)))
-    staff.warn_of(grant_warnings(survey))
-    if not len(survey.jobs):
-        staff.warn_of(["the accounting has no job in this period"])
-    index = None
-    if out:
-        folder = Folder(out, FILE_MODES[readable_by])
-        index = write_allocations(survey, book, folder)
-        if earlier := earlier_reports(survey, out):
-            staff.warn_of([f"{out} still holds earlier reports, on {', '.join(earlier[:10])}"])
-        if anonymize and holds_other_files(out):
-            staff.warn_of([f"{out} also holds files of your own, which were not anonymized"])
+    survey, index = report_allocations(
+        sources or (),
+        request,
+        extend=extend,
+        site=site,
+        out=out,
+        readable_by=readable_by,
+        workers=workers,
+        warn=staff.warn_of,
+    )
     _print(survey, by, format)
     if index:
         (print if format is Format.TEXT else say)(str(index))
 
 
-def _print(survey: "Survey", by: Rows, format: Format) -> None:
+def _print(survey: "UsageSurvey", by: Rows, format: Format) -> None:
     from rankscope._analysis.centre import usage
     from rankscope._analysis.centre.jobs import listing
     from rankscope._analysis.report.centre.folder import Derived, csv_of, json_of

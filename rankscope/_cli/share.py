@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +6,6 @@ from typer import Option
 from rankscope._base.wording import counted
 from rankscope._cli.source_options import Sources, Workers
 from rankscope._cli.terminal import say
-from rankscope.errors import RankscopeError
 
 
 def share(
@@ -22,30 +20,10 @@ def share(
     \b
     rankscope share study --out summary.json
     """
-    from rankscope._analysis.centre import summary
-    from rankscope._analysis.centre.summarising import studies_of
-    from rankscope._base import atomic, outputs
-    from rankscope._base.engine import open_engine
+    from rankscope._app.summaries import write_summary
     from rankscope._cli.notes import warn_of_gaps
-    from rankscope._pipeline.merge.cache import load
 
-    target = outputs.followed(out)
-    if os.path.lexists(target) and not outputs.is_ours(target, summary.BEGINNING):
-        raise RankscopeError(f"{out}: exists, and is no summary. Name a new file with --out.")
-    with open_engine(workers) as engine:
-        store = load(sources, engine)
-        warn_of_gaps(store)
-        studies = studies_of(store, engine)
-    if not studies:
-        raise RankscopeError(
-            f"{sources[0]}: no run has a trace or a timed step, so there is nothing to share. "
-            "See `rankscope table runs`."
-        )
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write_bytes(target, summary.encoded(studies))
-    except OSError as error:
-        raise RankscopeError(f"{out}: {error.strerror}. Choose another --out.") from error
+    studies = write_summary(sources, out, workers, warn_of_gaps)
     say(
         f"The summary of {counted(len(studies), 'configuration')} holds job ids, the cluster's "
         "name, hardware, sizes, times, and the causes and trials in numbers."

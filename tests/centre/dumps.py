@@ -74,12 +74,13 @@ def report(folder):
 def size(job_id, findings=(), ranks=4, wall_s=3600, cluster="alpha", trials=(), run=(), **more):
     """`findings` are (cause, rule, saving), `trials` (cause, trial, verdict, speed-up[, rule])."""
     own = {"id": f"{cluster}-{job_id}-{ranks}-{wall_s}", "cluster": cluster, "job_id": str(job_id)}
-    return summary.Size(
+    return summary.SharedSize(
         ranks=ranks,
-        runs=[summary.Run(wall_s=wall_s, **own, **dict(run))],
+        runs=[summary.SharedRun(wall_s=wall_s, **own, **dict(run))],
         findings=findings
         and [
-            summary.Finding(cause=c, rule=r, saving_share=s, basis="replay") for c, r, s in findings
+            summary.SharedFinding(cause=c, rule=r, saving_share=s, basis="replay")
+            for c, r, s in findings
         ],
         trials=[_trial(*trial) for trial in trials],
         **{"nodes": 1} | more,
@@ -88,7 +89,7 @@ def size(job_id, findings=(), ranks=4, wall_s=3600, cluster="alpha", trials=(), 
 
 def _trial(cause, name, verdict, speedup, rule=None):
     ratio = speedup and summary.Ratio(speedup)
-    return summary.Trial(cause=cause, rule=rule, trial=name, verdict=verdict, speedup=ratio)
+    return summary.SharedTrial(cause=cause, rule=rule, trial=name, verdict=verdict, speedup=ratio)
 
 
 def shared(path, *sizes, hardware="NVIDIA A100", **more):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from rankscope._pipeline.accounting.fields import WANTED
+from rankscope._pipeline.store.accounting import FULL_FORMAT
 from rankscope.errors import RankscopeError
 from tests.centre.dumps import MARCH, job, shared, size, table, text
 
@@ -89,7 +89,7 @@ def test_jobs_that_slurm_hides_give_no_report(tmp_path, monkeypatch, rights, opt
 
 @pytest.mark.parametrize(("counted", "gpu_hours"), [("cpu,gres/gpu", 0), ("cpu,gres/gpu:a", None)])
 def test_slurms_settings_tell_whether_no_gpus_are_none(tmp_path, monkeypatch, counted, gpu_hours):
-    row = text([job(1)], WANTED, "${delimiter}").splitlines()[1]
+    row = text([job(1)], FULL_FORMAT, "${delimiter}").splitlines()[1]
     find = "for word; do case $word in --delimiter=*) delimiter=${word#*=};; esac; done"
     stand_in(tmp_path, monkeypatch, f'#!/bin/sh\n{find}\necho "{row}"\n')
     setting = f"#!/bin/sh\necho 'AccountingStorageTRES   = {counted}'\n"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre import usage
-from rankscope._analysis.centre.allocations import Allocation, Survey, main_unit
+from rankscope._analysis.centre.allocations import AccountUse, UsageSurvey, main_unit
 from rankscope._analysis.centre.jobs import HOURS, listing
 from rankscope._analysis.centre.recommendations import (
     STATUSES,
@@ -42,8 +42,8 @@ _RESOURCES = {"nodes": "Nodes", "gpus": "GPUs", "cpus": "CPUs"}
 
 @dataclass(frozen=True)
 class AccountReport:
-    own: Allocation
-    survey: Survey
+    own: AccountUse
+    survey: UsageSurvey
     """Its rows are never read here, and of its studies only those that `own` has hours of."""
     book: Rulebook
 

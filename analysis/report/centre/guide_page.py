@@ -9,7 +9,7 @@ import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre import sizing
-from rankscope._analysis.centre.allocations import Survey
+from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.join import Joined
 from rankscope._analysis.centre.recommendations import (
     Recommendation,
@@ -56,7 +56,7 @@ _PARTS = {
 class Guide:
     studies: Sequence[Study]
     joined: Joined
-    survey: Survey | None
+    survey: UsageSurvey | None
     book: Rulebook
 
     @cached_property

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre import usage
-from rankscope._analysis.centre.allocations import Survey, main_unit
+from rankscope._analysis.centre.allocations import UsageSurvey, main_unit
 from rankscope._analysis.centre.jobs import HOURS, timestamps
 from rankscope._analysis.centre.recommendations import cause_table, recommendations
 from rankscope._analysis.report.centre import leftovers, phrases
@@ -21,7 +21,7 @@ from rankscope._base import outputs, progress
 from rankscope._base.wording import counted, listed, percent
 
 
-def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
+def write_allocations(survey: UsageSurvey, book: Rulebook, out: Folder) -> Path:
     """Returns the path of the index, which is written last."""
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
@@ -46,20 +46,20 @@ def write_allocations(survey: Survey, book: Rulebook, out: Folder) -> Path:
     )
 
 
-def earlier_reports(survey: Survey, out: Path) -> list[str]:
+def earlier_reports(survey: UsageSurvey, out: Path) -> list[str]:
     """The folders in `out` that this survey does not write anew."""
     ours = set(map(folder_name, survey.accounts["account"]))
     return sorted({path.parent.name for path in out.glob("*/account.csv")} - ours)
 
 
-def grant_warnings(survey: Survey) -> list[str]:
+def grant_warnings(survey: UsageSurvey) -> list[str]:
     """Each once, however many grants reach beyond the dump."""
     grants = filter(None, map(survey.grant_of, survey.accounts["account"]))
     notes = (note for grant in grants for note in phrases.grant_notes(*survey.grant_gaps(grant)))
     return [f"The use of a grant may be too low. {note}" for note in dict.fromkeys(notes)]
 
 
-def _index(survey: Survey, causes: pd.DataFrame) -> Document:
+def _index(survey: UsageSurvey, causes: pd.DataFrame) -> Document:
     accounts = survey.accounts
     whole = accounts.select_dtypes("number").sum(skipna=False)
     unit = main_unit(whole)

@@ -12,7 +12,7 @@ from rankscope._analysis.centre.recommendations import Recommendation
 from rankscope._analysis.centre.usage import UNLISTED_GPUS
 from rankscope._analysis.report.page import Column
 from rankscope._base.wording import counted, percent, printable, rounded, shortened
-from rankscope._pipeline.accounting.fields import FULL_COMMAND
+from rankscope._pipeline.store.accounting import FULL_COMMAND
 
 UNITS = {
     "node_hours": "node-hours",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rankscope._analysis.advice.findings import examinations
 from rankscope._analysis.advice.rulebook import CAUSES, built_in
 from rankscope._analysis.centre import summary, workload
-from rankscope._analysis.centre.summary import Finding, Ratio, Size, Study, Trial
+from rankscope._analysis.centre.summary import Ratio, SharedFinding, SharedSize, SharedTrial, Study
 from rankscope._analysis.model.main_run import main_run
 from rankscope._analysis.tables.frames import has_device_work, has_trace, is_measured
 from rankscope._analysis.tables.runs import node_count
@@ -74,14 +74,14 @@ def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
 
 def _size(
     store: Store, engine: Engine, runs: list[Run], shape: tuple[int, int], row: dict[Any, Any]
-) -> Size:
+) -> SharedSize:
     own = [run for run in runs if _shape(run) == shape]
     # A campaign that ended at this size would be examined here, and against the smaller sizes.
     so_far = Store(store.path, store.manifest, [run for run in runs if _shape(run) <= shape])
     (examined,) = examinations(so_far, engine)
     is_examined = examined.run in own and bool(examined.findings or has_trace(examined.run))
     findings = [
-        Finding(
+        SharedFinding(
             cause=found.cause if found.cause in CAUSES else "other",
             rule=_word(found.rule),
             saving_share=found.saving_share and round(min(max(found.saving_share, 0), 1), 4),
@@ -90,7 +90,7 @@ def _size(
         for found in examined.findings
     ]
     on_gpus = any(has_device_work(run) for run in own)
-    return Size(
+    return SharedSize(
         ranks=shape[0],
         nodes=shape[1] or None,
         gpus=own[0].info.gpus or (shape[0] if on_gpus else None),
@@ -102,12 +102,12 @@ def _size(
     )
 
 
-def _run(run: Run, step_us: float | None) -> summary.Run:
+def _run(run: Run, step_us: float | None) -> summary.SharedRun:
     info = run.info
     digest = hashlib.sha256(msgspec.json.encode([info.cluster, info.job_id, info.wall_s]))
     for table, column in _FINGERPRINT.items():
         digest.update(run.table(table)[column].tobytes())
-    return summary.Run(
+    return summary.SharedRun(
         id=digest.hexdigest()[:16],
         cluster=_word(info.cluster),
         job_id=_word(info.job_id),
@@ -125,7 +125,7 @@ def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
     return _amount(info.wall_s - steps * step_us / 1e6)
 
 
-def _trials(run: Run) -> list[Trial]:
+def _trials(run: Run) -> list[SharedTrial]:
     """Trials of the user's own parameters and variables have no cause, and stay private."""
     trials = []
     for result in run.info.trials:
@@ -135,7 +135,7 @@ def _trials(run: Run) -> list[Trial]:
             speedup = _amount(result.measured_speedup)
             ends = map(_amount, (result.speedup_low, result.speedup_high))
             trials.append(
-                Trial(
+                SharedTrial(
                     cause=result.cause,
                     rule=_word(result.rule),
                     trial=name,

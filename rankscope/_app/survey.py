@@ -1,4 +1,4 @@
-"""From what staff ask for to a survey: the period, the accounting, the accounts and the grants."""
+"""Read the accounting and the grants for the period and the accounts that staff ask about."""
 
 import math
 import re
@@ -7,23 +7,22 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from rankscope._analysis.centre.allocations import Survey
+from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.anonymity import anonymous, personal_aliases
 from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.centre.summary import Study
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import dates, live
-from rankscope._pipeline.accounting.attempts import Accounting
 from rankscope._pipeline.accounting.dumps import read_dumps
-from rankscope._pipeline.accounting.fields import FULL_COMMAND
-from rankscope._pipeline.accounting.grants import Grant, from_limits, read_grants
+from rankscope._pipeline.accounting.grants import from_limits, read_grants
 from rankscope._pipeline.campaign.documents import nearest
+from rankscope._pipeline.store.accounting import FULL_COMMAND, Accounting, Grant
 from rankscope.errors import RankscopeError
 
 
 @dataclass(frozen=True)
-class Request:
-    """As typed. Without dumps, Slurm is asked."""
+class SurveyRequest:
+    """The options of a staff command, as typed. Without dumps, Slurm is asked."""
 
     dumps: Sequence[Path] = ()
     columns: str | None = None
@@ -35,7 +34,8 @@ class Request:
     anonymize: bool = False
 
 
-def survey(request: Request, studies: Sequence[Study]) -> Survey:
+def take_survey(request: SurveyRequest, studies: Sequence[Study]) -> UsageSurvey:
+    """Read the accounting from dumps or from Slurm, and narrow it to what was asked for."""
     period = _period(request)
     grants = read_grants(request.grants) if request.grants else {}
     accounts = [name.lower() for typed in request.accounts for name in _words(typed)]
@@ -70,7 +70,9 @@ def survey(request: Request, studies: Sequence[Study]) -> Survey:
     accounting = replace(accounting, attempts=attempts, warnings=warnings)
     grants = {name: grant for name, grant in grants.items() if _is_current(grant, period)}
     granted = [name for name, grant in grants.items() if not grant.is_limit]
-    found = Survey(accounting, everyones, period, studies, grants=grants, named=accounts or granted)
+    found = UsageSurvey(
+        accounting, everyones, period, studies, grants=grants, named=accounts or granted
+    )
     return replace(found, is_anonymous=request.anonymize)
 
 
@@ -78,7 +80,7 @@ def _words(typed: str) -> list[str]:
     return re.findall(r"[^\s,]+", typed)
 
 
-def _period(request: Request) -> Period:
+def _period(request: SurveyRequest) -> Period:
     now, ends = datetime.now(), []
     typed = {
         "--since": request.since or (None if request.dumps else "this-month"),
@@ -105,13 +107,13 @@ def _is_current(grant: Grant, period: Period) -> bool:
 
 
 def _queried(
-    request: Request,
+    request: SurveyRequest,
     period: Period,
     accounts: list[str],
     grants: dict[str, Grant],
     studies: Sequence[Study],
 ) -> Accounting:
-    """From the start of the grants, whose use so far is wanted too."""
+    """Ask Slurm about the period, and back to the start of the grants, for their use so far."""
     if request.columns:
         raise RankscopeError("--columns describes a dump: give that with --sacct.")
     wanted = (grants[name] for name in accounts or grants if name in grants)

@@ -1,0 +1,50 @@
+"""The records in which Slurm's accounting passes from its readers to the analyses."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
+FULL_FORMAT = (
+    "JobID", "JobIDRaw", "Cluster", "Account", "User", "Partition", "QOS", "JobName", "State",
+    "Submit", "Eligible", "Start", "End", "ElapsedRaw", "Suspended", "Timelimit", "NNodes",
+    "AllocCPUS", "CPUTimeRAW", "TotalCPU", "NTasks", "MaxRSS", "TRESUsageInTot", "AllocTRES",
+)  # fmt: skip
+"""The columns of sacct that give a full report."""
+FULL_COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct --allusers --duplicates --parsable2 "
+    f"--starttime=YYYY-MM-DD --endtime=YYYY-MM-DD --format={','.join(FULL_FORMAT)}"
+)
+
+
+@dataclass(frozen=True)
+class Accounting:
+    """Every attempt of every job, each listed once."""
+
+    attempts: pd.DataFrame
+    """Text: `cluster`, `id` (JobIDRaw), `job_id`, `name`, `user`, `account`, `partition`, `qos` and
+    `state`, empty where unknown. Seconds since 1970: `submit`, `eligible`, `start` and `end`. Then
+    `elapsed_s`, `suspended_s`, `cpu_s`, `used_cpu_s`, `limit_s`, `nodes`, `cpus`, `gpus`,
+    `billing`, `memory_bytes`, `peak_bytes`, `started`, `omits_gpus` (AllocTRES names none), and
+    `job`, a number that attempts share."""
+    columns: frozenset[str]
+    """The columns of sacct that every dump has, in lower case."""
+    warnings: list[str]
+    """Warnings may quote any account's rows, so they stay out of reports."""
+    has_lost_rows: bool
+    since: float
+    """Jobs from before this time may be missing. NaN if there are no times."""
+    until: float
+    """Jobs from after this time may be missing. NaN if there are no times."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What an account was awarded. A grant without dates is set against the report's period."""
+
+    amount: float
+    unit: str
+    start: float | None = None
+    end: float | None = None
+    is_limit: bool = False
+    """The grant is Slurm's GrpTRESMins, which does not say since when it counts."""
