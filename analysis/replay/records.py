@@ -10,7 +10,7 @@ from rankscope._analysis.intervals import during
 from rankscope._analysis.tables.steps import launch_times
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Call, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, CommCall, Kind
 
 FROM_CAPTURE = (Kind.GARBAGE_COLLECTION, Kind.CHECKPOINT)
 HOST_KINDS = (
@@ -117,7 +117,7 @@ def _issue_times(events: Events, spans: Array) -> Array:
     issued: dict[int, int] = {}
     if len(spans):
         for part, base_ns in zip(events.parts, events.bases_ns, strict=True):
-            for call in hdf.read_document(part, "calls", list[Call]):
+            for call in hdf.read_document(part, "calls", list[CommCall]):
                 issued[call.start_ns + base_ns] = call.issue_ns + base_ns
     return np.array([issued.get(start, start) for start in spans["start_ns"].tolist()], np.int64)
 

@@ -16,7 +16,7 @@ from rankscope._analysis.tables.frames import (
 from rankscope._base.engine import Engine
 from rankscope._pipeline.store.hotspots import IDENTITY
 from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import NONE, Array, Columns, Profile
+from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile
 
 SCHEMA = {
     "run": TEXT,
@@ -82,7 +82,7 @@ def _of_run(store: Store, engine: Engine, run: Run) -> dict[str, Any] | None:
     )
 
 
-def _functions(rank: Rank) -> tuple[Profile, Columns]:
+def _functions(rank: Rank) -> tuple[CostProfile, Columns]:
     """The costliest first."""
     found = rank.hotspots(with_calls=False)
     if found is None:
@@ -95,7 +95,7 @@ def _keys(functions: Columns) -> list[_Key]:
     return list(zip(*(functions[name].tolist() for name in IDENTITY), strict=True))
 
 
-def _costliest(job: tuple[Rank, int]) -> tuple[Profile, Columns]:
+def _costliest(job: tuple[Rank, int]) -> tuple[CostProfile, Columns]:
     """One more than asked for, to show that there are more."""
     profile, functions = _functions(job[0])
     return profile, {name: values[: job[1] + 1].copy() for name, values in functions.items()}
@@ -107,7 +107,7 @@ def _highest_anywhere(tables: list[Columns], most: int) -> frozenset[_Key]:
     return frozenset(list(dict.fromkeys(keys[at] for at in order))[:most])
 
 
-def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[Profile, Columns]:
+def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[CostProfile, Columns]:
     profile, functions = _functions(job[0])
     kept = np.array([key in job[1] for key in _keys(functions)], bool)
     rest: dict[str, Any] = {
@@ -118,7 +118,7 @@ def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[Profile, Columns]:
 
 
 def _spread(
-    rows: Columns, at: Array, numbers: Array, profiles: tuple[Profile, ...]
+    rows: Columns, at: Array, numbers: Array, profiles: tuple[CostProfile, ...]
 ) -> dict[str, Any]:
     """Over the ranks. `at` has the place of each row's rank among `numbers` and `profiles`."""
     if len(numbers) == 1:

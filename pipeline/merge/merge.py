@@ -14,8 +14,8 @@ import msgspec
 
 from rankscope._base.engine import Engine
 from rankscope._pipeline import readers, store
-from rankscope._pipeline.merge.grouping import plan_runs, with_unique_names
-from rankscope._pipeline.merge.screening import of_an_old_store, screened
+from rankscope._pipeline.merge.redaction import of_an_old_store, screened
+from rankscope._pipeline.merge.run_plans import plan_runs, with_unique_names
 from rankscope._pipeline.merge.sources import Sources, is_hdf5
 from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
 from rankscope._pipeline.readers import registry

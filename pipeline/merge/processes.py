@@ -9,7 +9,7 @@ from pathlib import Path
 from rankscope._pipeline.merge.drafts import rank_of
 from rankscope._pipeline.store.hotspots import VIEWS
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import Note, Profile
+from rankscope._pipeline.store.schema import CostProfile, Note
 
 _NAME_OF_A_VIEW = re.compile(r"hotspots?|top.?down|summary|\.(?:csv|tsv|txt|gz)\b", re.IGNORECASE)
 _SHOWN_IN_A_SUMMARY = 5
@@ -22,7 +22,7 @@ class Piece:
     """A part that holds only hotspots."""
 
     placed: Placed
-    profile: Profile
+    profile: CostProfile
 
     @cached_property
     def path(self) -> Path:
@@ -39,7 +39,7 @@ class Piece:
 
 
 @dataclass
-class Process:
+class ProfiledProcess:
     pieces: list[Piece]
     notes: list[Note] = field(default_factory=list)
 
@@ -61,22 +61,22 @@ class Process:
         return re.sub(r"\d+", "#", self.first.stem)
 
 
-def processes_of(pieces: list[Piece]) -> list[Process]:
+def processes_of(pieces: list[Piece]) -> list[ProfiledProcess]:
     """Of pieces from one profiler. They come in the order of their files' names."""
-    found: list[Process] = []
-    by_sign: dict[tuple[object, ...], list[Process]] = {}
+    found: list[ProfiledProcess] = []
+    by_sign: dict[tuple[object, ...], list[ProfiledProcess]] = {}
     for piece in sorted(pieces, key=lambda piece: _naturally(piece.path.name)):
         candidates = (own for sign in _signs(piece) for own in by_sign.get(sign, [])[-8:])
         process = next((own for own in candidates if _joins(own, piece)), None)
         if process is None:
-            found.append(process := Process([]))
+            found.append(process := ProfiledProcess([]))
         _add(process, piece)
         for sign in _signs(piece):
             by_sign.setdefault(sign, []).append(process)
     return found
 
 
-def is_same_program(first: Process, second: Process) -> bool:
+def is_same_program(first: ProfiledProcess, second: ProfiledProcess) -> bool:
     names = [set(process.first.profile.costliest) for process in (first, second)]
     return 2 * len(names[0] & names[1]) >= min(map(len, names))
 
@@ -95,7 +95,7 @@ def _signs(piece: Piece) -> list[tuple[object, ...]]:
     )
 
 
-def _joins(process: Process, piece: Piece) -> bool:
+def _joins(process: ProfiledProcess, piece: Piece) -> bool:
     first = process.first
     if piece.profile.dump is not None:
         is_new = all(own.profile.dump != piece.profile.dump for own in process.pieces)
@@ -118,7 +118,7 @@ def _has_same_costs(first: Piece, second: Piece) -> bool:
     )
 
 
-def _add(process: Process, piece: Piece) -> None:
+def _add(process: ProfiledProcess, piece: Piece) -> None:
     kind = (piece.profile.view, piece.profile.dump)
     same = next(
         (own for own in process.pieces if (own.profile.view, own.profile.dump) == kind), None

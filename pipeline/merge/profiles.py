@@ -8,7 +8,12 @@ from pathlib import Path
 
 from rankscope._base.wording import counted
 from rankscope._pipeline.merge.drafts import Draft, version_in_name
-from rankscope._pipeline.merge.processes import Piece, Process, is_same_program, processes_of
+from rankscope._pipeline.merge.processes import (
+    Piece,
+    ProfiledProcess,
+    is_same_program,
+    processes_of,
+)
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.store.hotspots import SAME_TOTAL
 from rankscope._pipeline.store.plans import Placed
@@ -17,7 +22,7 @@ from rankscope._pipeline.store.schema import Note, SourceFile
 _MOST_TRIED = 64
 """Of the runs that a process might belong to, so that a folder of unrelated files stays quick."""
 
-_Job = dict[int, Process]
+_Job = dict[int, ProfiledProcess]
 
 
 def is_profile(placed: Placed) -> bool:
@@ -78,17 +83,17 @@ def _drafts(unit: Unit, pieces: list[Piece], is_one_run: bool) -> Iterator[Draft
         yield _draft(unit, job, is_numbered=False)
 
 
-def _one_job(processes: list[Process]) -> _Job:
+def _one_job(processes: list[ProfiledProcess]) -> _Job:
     """In a campaign, further processes of a rank are its children."""
     job: _Job = {}
     for process in processes:
-        whole = job.setdefault(process.rank or 0, Process([]))
+        whole = job.setdefault(process.rank or 0, ProfiledProcess([]))
         whole.pieces += process.pieces
         whole.notes += process.notes
     return job
 
 
-def _by_family(processes: list[Process]) -> list[_Job]:
+def _by_family(processes: list[ProfiledProcess]) -> list[_Job]:
     families: dict[str, list[_Job]] = defaultdict(list)
     for process in processes:
         jobs, rank = families[process.family], process.rank or 0
@@ -110,7 +115,7 @@ def _completed(jobs: list[_Job]) -> list[_Job]:
     return wholes
 
 
-def _without_node_views(processes: list[Process]) -> Iterator[Process]:
+def _without_node_views(processes: list[ProfiledProcess]) -> Iterator[ProfiledProcess]:
     """A node's summary or tree has the time again that a report by process gives to its ranks."""
     by_file = defaultdict(list)
     for process in processes:
@@ -139,7 +144,7 @@ def _without_node_views(processes: list[Process]) -> Iterator[Process]:
             yield process
 
 
-def _by_program(processes: list[Process], may_be_ranks: bool) -> list[_Job]:
+def _by_program(processes: list[ProfiledProcess], may_be_ranks: bool) -> list[_Job]:
     jobs: list[_Job] = []
     for process in processes:
         tried = jobs[-_MOST_TRIED:] if may_be_ranks or process.first.placed.part.header.pid else []

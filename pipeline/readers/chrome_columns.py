@@ -62,7 +62,7 @@ _DETAILS = (
 )
 
 
-class Site(NamedTuple):
+class EventSite(NamedTuple):
     category: str
     name: str
     pid: int | str
@@ -73,7 +73,7 @@ class Site(NamedTuple):
     """Of the events without a duration, only those of PyTorch's allocators are interpreted."""
 
 
-class Meaning(NamedTuple):
+class SiteMeaning(NamedTuple):
     kind: Kind
     name: str
     thread: str
@@ -81,7 +81,7 @@ class Meaning(NamedTuple):
     """Used where the event's own arguments name none."""
 
 
-Interpreter = Callable[[Site], Meaning | None]
+Interpreter = Callable[[EventSite], SiteMeaning | None]
 
 
 class _Codes(dict[Any, int]):
@@ -176,7 +176,7 @@ class ColumnBuilder:
         if phase in ("B", "E"):
             return _BEGIN_OR_END, NONE, NONE, NONE
         is_instant = (phase, name) in _INSTANTS
-        site = Site(category, name, pid, tid, self._processes.get(pid, ""), is_instant)
+        site = EventSite(category, name, pid, tid, self._processes.get(pid, ""), is_instant)
         if not (phase == "X" or is_instant) or (meaning := self._interpret(site)) is None:
             return _SKIPPED, NONE, NONE, NONE
         if self.pid is None and meaning.kind in (Kind.OPERATOR, Kind.STEP, Kind.LAUNCH):

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope._pipeline.readers import chrome
-from rankscope._pipeline.readers.chrome_columns import Meaning, Site
+from rankscope._pipeline.readers.chrome_columns import EventSite, SiteMeaning
 from rankscope._pipeline.store.schema import Batch, Header, Kind
 
 _SIGNS = re.compile(rb'"start_time_since_epoch_in_micros"|"name":\s*"NEGOTIATE_[A-Z]+"')
@@ -36,7 +36,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
     )
 
 
-def _interpret(site: Site) -> Meaning:
+def _interpret(site: EventSite) -> SiteMeaning:
     """Each tensor is a process. An event named by a number is that rank reporting it ready."""
     name = f"RANK_{site.name}_READY" if site.name.isdigit() else site.name
-    return Meaning(Kind.HOROVOD_PHASE, name, site.process or str(site.pid))
+    return SiteMeaning(Kind.HOROVOD_PHASE, name, site.process or str(site.pid))

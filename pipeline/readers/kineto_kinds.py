@@ -2,7 +2,7 @@
 
 import re
 
-from rankscope._pipeline.readers.chrome_columns import Meaning, Site
+from rankscope._pipeline.readers.chrome_columns import EventSite, SiteMeaning
 from rankscope._pipeline.readers.kernel_names import is_communication, is_launch
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind
 
@@ -51,12 +51,12 @@ _OBJECT_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>$)")
 _TENSORFLOW_STREAM = re.compile(r"gpu:(\d{1,4})/(stream:\w+|memcpy)", re.IGNORECASE)
 
 
-def interpret(site: Site) -> Meaning | None:
+def interpret(site: EventSite) -> SiteMeaning | None:
     name, thread = site.name, f"{site.pid}/{site.tid}"
     if site.category == "Op":
         return _tensorflow(site, thread)
     if site.is_instant:
-        return Meaning(Kind.ALLOCATION, name, thread)
+        return SiteMeaning(Kind.ALLOCATION, name, thread)
     # A PyTorch without Kineto writes no categories.
     default = Kind.OPERATOR if site.pid == "CPU functions" else Kind.OTHER
     kind = _CATEGORIES.get(site.category.lower(), default)
@@ -65,7 +65,7 @@ def interpret(site: Site) -> Meaning | None:
     if kind in DEVICE_WORK:
         kind = Kind.COMM_KERNEL if kind == Kind.KERNEL and is_communication(name) else kind
         pid = str(site.pid)
-        return Meaning(kind, name, thread, int(pid) if re.fullmatch(r"[0-9]{1,9}", pid) else 0)
+        return SiteMeaning(kind, name, thread, int(pid) if re.fullmatch(r"[0-9]{1,9}", pid) else 0)
     if kind in (Kind.PYTHON, Kind.ANNOTATION, Kind.OPERATOR) and name.startswith("nn.Module: "):
         kind = Kind.MODULE
     elif kind == Kind.PYTHON:
@@ -74,7 +74,7 @@ def interpret(site: Site) -> Meaning | None:
         kind = Kind.LAUNCH
     elif kind in (Kind.OPERATOR, Kind.ANNOTATION, Kind.OTHER):
         kind = _host_kind(kind, name)
-    return Meaning(kind, name, thread, NONE)
+    return SiteMeaning(kind, name, thread, NONE)
 
 
 def _host_kind(kind: Kind, name: str) -> Kind:
@@ -84,13 +84,13 @@ def _host_kind(kind: Kind, name: str) -> Kind:
     return Kind.WRAPPER if kind == Kind.OPERATOR and not _COMPUTES.match(name) else kind
 
 
-def _tensorflow(site: Site, thread: str) -> Meaning | None:
+def _tensorflow(site: EventSite, thread: str) -> SiteMeaning | None:
     """TensorFlow lists device work by stream, and again under `stream:all` or `memcpy`."""
     stream = _TENSORFLOW_STREAM.search(site.process)
     if stream is None:
-        return Meaning(Kind.OPERATOR, site.name, thread)
+        return SiteMeaning(Kind.OPERATOR, site.name, thread)
     if stream[2] in ("stream:all", "memcpy"):
         return None
     kind = Kind.COMM_KERNEL if site.name.startswith("Nccl") else Kind.KERNEL
     kind = {"MEMCPY": Kind.COPY, "MEMSET": Kind.MEMSET}.get(site.name[:6].upper(), kind)
-    return Meaning(kind, site.name, thread, int(stream[1]))
+    return SiteMeaning(kind, site.name, thread, int(stream[1]))

@@ -19,7 +19,7 @@ from rankscope._pipeline.store.schema import (
     Header,
     Kind,
     Note,
-    Timing,
+    StepTiming,
 )
 
 RECORD_VERSION = 1
@@ -111,7 +111,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
             steady=record.steady,
             reason=record.reason,
             trace=record.trace,
-            timings=[Timing(s.step, s.phase, s.duration_ns, s.samples) for s in record.steps],
+            timings=[StepTiming(s.step, s.phase, s.duration_ns, s.samples) for s in record.steps],
             input_shape=record.input_shape,
             gloo_threads=record.gloo_threads,
             context=msgspec.Raw(msgspec.json.encode(record.context)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.hotspots import ARC_COLUMNS, STACK_COLUMNS
-from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
+from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile, Hotspots
 
 MAX_ROWS = 2_000_000
 """Of functions, of arcs and of nodes in the call tree, each."""
@@ -101,7 +101,7 @@ class Tally:
         by_name: dict[str, float] = defaultdict(float)
         for (name, *_), row in self._functions.items():
             by_name[name[:_NAME_CHARACTERS]] += self._self[row]
-        profile = Profile(
+        profile = CostProfile(
             unit=unit,
             total=None if unlisted is None else total + unlisted,
             view=view,

@@ -1,4 +1,4 @@
-"""Joins the events that one collective leaves on one rank into a `Call`.
+"""Joins the events that one collective leaves on one rank into a `CommCall`.
 
 With NCCL, nested host events (`c10d::*`, `record_param_comms`, `nccl:*`) enclose the launch of a
 kernel. Which of them has the sizes depends on the PyTorch version. With gloo, a `c10d::*` call
@@ -20,7 +20,7 @@ import numpy as np
 
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
-from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Call, Kind
+from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, CommCall, Kind
 
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 _RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}
@@ -45,7 +45,7 @@ _Request = list[_Event]
 """Nested host events, outermost first, or the calls that NCCL launches as one."""
 
 
-def find_calls(events: Events) -> list[Call]:
+def find_calls(events: Events) -> list[CommCall]:
     """In the order in which the program issued them."""
     requests = _requests(_objects(events, _rows(events, Kind.COMM_CALL)))
     spans = _objects(events, _rows(events, Kind.COMM_SPAN))
@@ -82,7 +82,7 @@ def _requests(host_events: list[_Event]) -> dict[str, list[_Request]]:
     return by_thread
 
 
-def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[Call]:
+def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[CommCall]:
     rows = _rows(events, Kind.COMM_KERNEL)
     if not len(rows):
         return []
@@ -115,9 +115,9 @@ def _enclosing(requests: list[_Request], time_ns: int) -> _Request:
     return requests[at] if inside else []
 
 
-def _with_groups_of_streams(calls: list[Call], kernels: list[_Event]) -> list[Call]:
+def _with_groups_of_streams(calls: list[CommCall], kernels: list[_Event]) -> list[CommCall]:
     """An NCCL kernel without a request belongs to the process group that alone uses its stream."""
-    users: dict[str, dict[str | None, Call]] = defaultdict(dict)
+    users: dict[str, dict[str | None, CommCall]] = defaultdict(dict)
     for call, kernel in zip(calls, kernels, strict=True):
         if call.group is not None:
             users[kernel.thread][call.group] = call
@@ -130,7 +130,7 @@ def _with_groups_of_streams(calls: list[Call], kernels: list[_Event]) -> list[Ca
     return calls
 
 
-def _host_calls(spans: list[_Event], requests: dict[str, list[_Request]]) -> Iterator[Call]:
+def _host_calls(spans: list[_Event], requests: dict[str, list[_Request]]) -> Iterator[CommCall]:
     """Workers start in any order, so a span goes to the oldest waiting call of its op and size."""
     waiting: dict[str, deque[_Request]] = defaultdict(deque)
     plain = [r for thread in requests.values() for r in thread if r[-1].name.startswith("c10d::")]
@@ -157,7 +157,7 @@ def _take(queue: deque[_Request], span: _Event) -> _Request:
     return []
 
 
-def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool) -> Call:
+def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool) -> CommCall:
     of_nccl = [event for event in request if _NCCL_CALL.match(event.name)]
     request = [event for event in request if not _NCCL_CALL.match(event.name)]
     facts, nccl_op = _facts_of_nccl(of_nccl)
@@ -170,7 +170,7 @@ def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bo
     sizes = [_count(facts.get("bytes")), _times(_count(facts.get("elements")), size)]
     sizes += (_times(*_input(event)) for event in (work[0], *reversed(request)))
     on_worker = not on_device and work[0].name.startswith("gloo:") and op not in POINT_TO_POINT
-    return Call(
+    return CommCall(
         op=op,
         issue_ns=issue_ns,
         start_ns=work[0].start_ns,

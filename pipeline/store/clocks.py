@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankscope._pipeline.store.matching.anchor import MAX_DRIFT
-from rankscope._pipeline.store.matching.collectives import Collective
+from rankscope._pipeline.store.collectives.anchor import MAX_DRIFT
+from rankscope._pipeline.store.collectives.match import Collective
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.schema import Array
 

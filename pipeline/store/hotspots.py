@@ -9,13 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from rankscope._pipeline.store import hdf
-from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots, Profile
+from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile, Hotspots
 
 IDENTITY = ("function", "module", "file", "line")
 ARC_COLUMNS = {"caller": np.int32, "callee": np.int32, "calls": np.int64, "cost": np.float64}
 STACK_COLUMNS = {"parent": np.int32, "function": np.int32, "self_cost": np.float64}
 
-VIEWS = get_args(get_type_hints(Profile)["view"])
+VIEWS = get_args(get_type_hints(CostProfile)["view"])
 SAME_TOTAL = 0.02
 """The share by which two views of one measurement may differ."""
 
@@ -32,7 +32,7 @@ def read_hotspots(parts: Sequence[h5py.Group], with_calls: bool) -> Hotspots | N
     groups = [part["hotspots"] for part in parts if "hotspots" in part]
     if not groups:
         return None
-    profiles = [hdf.read_document(group, "profile", Profile) for group in groups]
+    profiles = [hdf.read_document(group, "profile", CostProfile) for group in groups]
     first = min(profiles, key=lambda profile: VIEWS.index(profile.view))
     views: dict[str, list[Hotspots]] = {view: [] for view in VIEWS}
     for group, profile in zip(groups, profiles, strict=True):
@@ -57,7 +57,7 @@ def in_cycles(count: int, callers: Array, callees: Array) -> Array:
     return is_shared
 
 
-def _read(group: h5py.Group, profile: Profile, with_calls: bool) -> Hotspots:
+def _read(group: h5py.Group, profile: CostProfile, with_calls: bool) -> Hotspots:
     arcs, stacks = (
         hdf.read_table(group[name])
         if with_calls

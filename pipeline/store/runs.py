@@ -9,9 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from rankscope._pipeline.store.clocks import Clock, align
+from rankscope._pipeline.store.collectives.groups import with_groups
+from rankscope._pipeline.store.collectives.match import Collective, match
 from rankscope._pipeline.store.gaps import gaps
-from rankscope._pipeline.store.matching.collectives import Collective, match
-from rankscope._pipeline.store.matching.groups import with_groups
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.plans import RankParts, RunPlan, ranks_of
 from rankscope._pipeline.store.probes import tightened
@@ -19,15 +19,15 @@ from rankscope._pipeline.store.samples import doubts_on_samples, sharing_in
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     NONE,
-    Call,
     Columns,
+    CommCall,
     Note,
     RunInfo,
 )
 
 
 def describe(
-    plan: RunPlan, calls: Mapping[tuple[Path, str], list[Call]]
+    plan: RunPlan, calls: Mapping[tuple[Path, str], list[CommCall]]
 ) -> tuple[RunInfo, dict[str, Columns]]:
     """The run's info with all its notes, and its tables. `calls` has those of each part."""
     ranks = ranks_of(plan)
@@ -68,7 +68,7 @@ def _with_output(plan: RunPlan) -> RunInfo:
 
 
 def _matched(
-    calls: Mapping[int, list[Call]], clock_of: dict[int, int], world_size: int | None
+    calls: Mapping[int, list[CommCall]], clock_of: dict[int, int], world_size: int | None
 ) -> tuple[dict[int, int], list[Collective], list[Note]]:
     """Cloned containers share a host name but no clock. Their collectives give them away."""
     calls = {rank: own for rank, own in calls.items() if own}
@@ -116,8 +116,8 @@ def _middles(ranks: list[RankParts], clock_of: Mapping[int, int]) -> dict[int, i
 
 
 def _calls_of(
-    rank: RankParts, calls: Mapping[tuple[Path, str], list[Call]], world_size: int | None
-) -> list[Call]:
+    rank: RankParts, calls: Mapping[tuple[Path, str], list[CommCall]], world_size: int | None
+) -> list[CommCall]:
     own = [
         replace(
             call,

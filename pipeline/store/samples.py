@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from rankscope._pipeline.store.collectives.match import Collective
 from rankscope._pipeline.store.context import context_of
-from rankscope._pipeline.store.matching.collectives import Collective
 from rankscope._pipeline.store.operations import POINT_TO_POINT
 from rankscope._pipeline.store.plans import RankParts
+from rankscope._pipeline.store.replicas import VARIABLE, Sharing, sharing_of
 from rankscope._pipeline.store.schema import Note, RunInfo
-from rankscope._pipeline.store.sharing import VARIABLE, Sharing, sharing_of
 
 UNKNOWN_SHARING = "samples_shared"
 """The code of the note that says why the replicas are unknown."""

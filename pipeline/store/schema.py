@@ -91,7 +91,7 @@ class Batch:
     new_strings: list[str]
 
 
-class Profile(msgspec.Struct, frozen=True, kw_only=True):
+class CostProfile(msgspec.Struct, frozen=True, kw_only=True):
     """What a set of untimed costs is."""
 
     unit: str
@@ -112,7 +112,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 class Hotspots:
     """The untimed costs of one process. `readers.tally.TrialTally` builds them."""
 
-    profile: Profile
+    profile: CostProfile
     functions: Columns
     """`function`, `module`, `file`, `line`, `self_cost`, `inclusive_cost` and `calls`. What was
     not recorded is None in text, NaN in a cost and `NONE` in a count."""
@@ -133,7 +133,7 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     level: Literal["warning", "info"] = "warning"
 
 
-class Timing(msgspec.Struct, frozen=True, array_like=True):
+class StepTiming(msgspec.Struct, frozen=True, array_like=True):
     """A step as capture timed it, under the profiler or not."""
 
     step: int
@@ -149,7 +149,7 @@ class Capture(msgspec.Struct, frozen=True):
     steady: bool | None
     reason: str | None
     trace: str | None
-    timings: list[Timing]
+    timings: list[StepTiming]
     input_shape: list[int]
     gloo_threads: list[int]
     context: msgspec.Raw
@@ -219,14 +219,14 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     last_ns: int | None
     step_source: str | None
     steps: list[StepMark]
-    profile: Profile | None = None
+    profile: CostProfile | None = None
     """Of its hotspots, if it has any."""
 
     def count(self, kinds: Iterable[Kind] = Kind) -> int:
         return sum(self.kinds.get(kind, 0) for kind in kinds)
 
 
-class Call(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class CommCall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """One rank's share in a collective, a send or a receive."""
 
     op: str

@@ -21,11 +21,11 @@ from rankscope._pipeline.store.schema import (
     NONE,
     Array,
     Batch,
+    CostProfile,
     Header,
     Hotspots,
     Kind,
     Part,
-    Profile,
     SourceFile,
 )
 
@@ -59,7 +59,7 @@ class _PartWriter:
         self._edges_ns: list[int] = []
         self._launches = [np.empty((2, 0), np.int64)]
         self._launched = [np.empty(0, np.int64)]
-        self._profile: Profile | None = None
+        self._profile: CostProfile | None = None
 
     def keep(self, hotspots: Hotspots) -> None:
         write_hotspots(self._group, hotspots)

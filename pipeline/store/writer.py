@@ -10,7 +10,7 @@ import numpy as np
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.plans import RunPlan
 from rankscope._pipeline.store.runs import describe
-from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Call, Manifest, Part
+from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, CommCall, Manifest, Part
 
 
 def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> None:
@@ -25,7 +25,9 @@ def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> Non
                 with hdf.open_file(file) as source:
                     for placed in in_file:
                         key = (file, placed.group)
-                        calls[key] = hdf.read_document(source[placed.group], "calls", list[Call])
+                        calls[key] = hdf.read_document(
+                            source[placed.group], "calls", list[CommCall]
+                        )
                         if key not in numbers:
                             numbers[key] = len(numbers)
                             _copy(

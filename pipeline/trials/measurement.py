@@ -9,9 +9,9 @@ from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.folder import RunRecord
 from rankscope._pipeline.readers.rank_record import RankRecord
 from rankscope._pipeline.store.context import convert_context
+from rankscope._pipeline.store.replicas import sharing_of
 from rankscope._pipeline.store.samples import counted_once, declared_once
 from rankscope._pipeline.store.schema import Array
-from rankscope._pipeline.store.sharing import sharing_of
 
 
 @dataclass(frozen=True)

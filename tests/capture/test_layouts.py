@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import pytest
 
 from rankscope._pipeline.store.context import convert_context
+from rankscope._pipeline.store.replicas import sharing_of
 from rankscope._pipeline.store.samples import counted_once
-from rankscope._pipeline.store.sharing import sharing_of
 
 pytestmark = pytest.mark.slow
 

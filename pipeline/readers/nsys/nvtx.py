@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from rankscope._pipeline.readers.chrome_columns import Site
+from rankscope._pipeline.readers.chrome_columns import EventSite
 from rankscope._pipeline.readers.kineto_kinds import interpret
 from rankscope._pipeline.readers.nsys import mpi
 from rankscope._pipeline.readers.nsys.database import NO_TIME, Database, thread_name
@@ -108,7 +108,9 @@ def _kind(name: str, domain: str | None, is_torch: bool, has_seq: bool) -> Kind:
             return Kind.OPTIMIZER
         if domain == "PyTorch" and name.rpartition(".")[2] == "backward":
             return Kind.BACKWARD
-    meaning = interpret(Site("cpu_op" if is_torch else "user_annotation", name, 0, 0, "", False))
+    meaning = interpret(
+        EventSite("cpu_op" if is_torch else "user_annotation", name, 0, 0, "", False)
+    )
     kind = meaning.kind if meaning else Kind.ANNOTATION
     # `record_function` writes the same suffix as an operator, but never a sequence number.
     if kind == Kind.WRAPPER and not has_seq and "autograd::" not in name:

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise, takewhile
 from statistics import median_low
 
-from rankscope._pipeline.store.matching.anchor import (
+from rankscope._pipeline.store.collectives.anchor import (
     MAX_DRIFT,
     SLACK_NS,
-    Anchor,
-    Timeline,
+    CallSequence,
+    SharedCall,
     find_anchor,
 )
 from rankscope._pipeline.store.operations import (
@@ -18,7 +18,7 @@ from rankscope._pipeline.store.operations import (
     SYNCHRONISING,
     UNKNOWN,
 )
-from rankscope._pipeline.store.schema import Call
+from rankscope._pipeline.store.schema import CommCall
 
 Pair = tuple[int, int]
 
@@ -26,7 +26,9 @@ BASES = ("sequence", "clock", "timing", "step", "overlap", "order")
 """What a match can rest on, from proof to assumption."""
 
 
-def pair_calls(first: Timeline, second: Timeline, same_clock: bool) -> tuple[list[Pair], str]:
+def pair_calls(
+    first: CallSequence, second: CallSequence, same_clock: bool
+) -> tuple[list[Pair], str]:
     a, b = first.calls, second.calls
     if (pairs := _by_identity(a, b)) is not None:
         return pairs, "sequence"
@@ -46,13 +48,13 @@ def pair_calls(first: Timeline, second: Timeline, same_clock: bool) -> tuple[lis
     return pairs + rest, "order" if a[0].step is None else "step"
 
 
-def _counted(calls: list[Call]) -> int:
+def _counted(calls: list[CommCall]) -> int:
     """How many of the first calls are messages numbered from 0."""
     is_counted = (call.op in POINT_TO_POINT and call.seq == at for at, call in enumerate(calls))
     return sum(takewhile(bool, is_counted))
 
 
-def _alike(x: Call, y: Call) -> bool:
+def _alike(x: CommCall, y: CommCall) -> bool:
     if UNKNOWN in (x.op, y.op):
         return True
     sized = x.op in SAME_SIZE_EVERYWHERE and None not in (x.payload, y.payload)
@@ -60,7 +62,7 @@ def _alike(x: Call, y: Call) -> bool:
     return same_op and (not sized or x.payload == y.payload)
 
 
-def _by_identity(a: list[Call], b: list[Call]) -> list[Pair] | None:
+def _by_identity(a: list[CommCall], b: list[CommCall]) -> list[Pair] | None:
     """By NCCL's sequence number, MPI's count, or Horovod's tensor name. None without those."""
     keys_a, keys_b = _identities(a), _identities(b)
     if keys_a is None or keys_b is None:
@@ -69,7 +71,7 @@ def _by_identity(a: list[Call], b: list[Call]) -> list[Pair] | None:
     return pairs if all(_alike(a[i], b[j]) for i, j in pairs) else None
 
 
-def _identities(calls: list[Call]) -> dict[Hashable, int] | None:
+def _identities(calls: list[CommCall]) -> dict[Hashable, int] | None:
     keys: dict[Hashable, int] = {}
     seen: Counter[Hashable] = Counter()
     for at, call in enumerate(calls):
@@ -85,7 +87,9 @@ def _identities(calls: list[Call]) -> dict[Hashable, int] | None:
     return keys if len(keys) == len(calls) else None
 
 
-def _follow(first: Timeline, second: Timeline, anchor: Anchor, way: int) -> Iterator[Pair]:
+def _follow(
+    first: CallSequence, second: CallSequence, anchor: SharedCall, way: int
+) -> Iterator[Pair]:
     """Walks both ranks' synchronising calls from the anchor, passing over those that one lacks."""
     rows_a = first.synchronising[anchor.first :: way]
     rows_b = second.synchronising[anchor.second :: way]
@@ -116,16 +120,16 @@ def _follow(first: Timeline, second: Timeline, anchor: Anchor, way: int) -> Iter
             j += 1
 
 
-def _possible_offset(x: Call, y: Call, offset_ns: int) -> int:
+def _possible_offset(x: CommCall, y: CommCall, offset_ns: int) -> int:
     """The nearest offset at which neither call ends before the other starts."""
     return min(max(offset_ns, y.start_ns - x.end_ns), y.end_ns - x.start_ns)
 
 
-def _overlap(x: Call, y: Call, offset_ns: int, slack_ns: float) -> bool:
+def _overlap(x: CommCall, y: CommCall, offset_ns: int, slack_ns: float) -> bool:
     return abs(_possible_offset(x, y, offset_ns) - offset_ns) <= slack_ns
 
 
-def _in_gaps(a: list[Call], b: list[Call], pairs: list[Pair]) -> Iterator[Pair]:
+def _in_gaps(a: list[CommCall], b: list[CommCall], pairs: list[Pair]) -> Iterator[Pair]:
     """Broadcasts and their like, by their place before, between and after the matched calls."""
     if not pairs:
         return
@@ -151,7 +155,7 @@ def _in_gaps(a: list[Call], b: list[Call], pairs: list[Pair]) -> Iterator[Pair]:
             yield from gap
 
 
-def _by_position(a: list[Call], b: list[Call]) -> list[Pair]:
+def _by_position(a: list[CommCall], b: list[CommCall]) -> list[Pair]:
     """In the steps in which both ranks made the same calls."""
     steps: dict[int | None, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, calls in enumerate((a, b)):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rankscope._base.wording import counted
-from rankscope._pipeline.store.matching.anchor import Timeline
-from rankscope._pipeline.store.matching.groups import ASSUMED, with_job_peers, with_seen_sizes
-from rankscope._pipeline.store.matching.pairs import BASES, pair_calls
+from rankscope._pipeline.store.collectives.anchor import CallSequence
+from rankscope._pipeline.store.collectives.groups import ASSUMED, with_job_peers, with_seen_sizes
+from rankscope._pipeline.store.collectives.pairs import BASES, pair_calls
 from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN
-from rankscope._pipeline.store.schema import Call, Note
+from rankscope._pipeline.store.schema import CommCall, Note
 
 _ROUNDS = 3
 """Each round pairs every rank with one reference. The next takes the calls that it lacked."""
@@ -21,7 +21,7 @@ _UNMATCHABLE = ("send_recv",)
 class Collective:
     group: str | None
     size: int | None
-    calls: dict[int, Call]
+    calls: dict[int, CommCall]
     basis: str | None = None
     """The weakest of `BASES` among its pairs; None while it has one call."""
 
@@ -44,11 +44,11 @@ class Collective:
 
 
 def match(
-    calls: Mapping[int, list[Call]], clocks: Mapping[int, int], world_size: int | None = None
+    calls: Mapping[int, list[CommCall]], clocks: Mapping[int, int], world_size: int | None = None
 ) -> tuple[list[Collective], list[Note]]:
     """`clocks` gives equal numbers to ranks that share a clock."""
     calls = with_job_peers(with_seen_sizes(calls) if len(calls) == world_size else calls)
-    channels: dict[tuple[object, ...], dict[int, list[Call]]] = defaultdict(dict)
+    channels: dict[tuple[object, ...], dict[int, list[CommCall]]] = defaultdict(dict)
     collectives = []
     for rank, own in calls.items():
         for call in own:
@@ -70,7 +70,7 @@ def match(
     return collectives, _notes(collectives, len(calls))
 
 
-def _channel(rank: int, call: Call) -> tuple[object, ...] | None:
+def _channel(rank: int, call: CommCall) -> tuple[object, ...] | None:
     if call.op in POINT_TO_POINT:
         return None if call.peer is None else ("pair", (call.group, call.tag), *_ends(rank, call))
     if call.group is None or call.op in _UNMATCHABLE or call.group_size == 1:
@@ -78,11 +78,11 @@ def _channel(rank: int, call: Call) -> tuple[object, ...] | None:
     return ("group", call.group, call.members, call.on_device)
 
 
-def _ends(rank: int, call: Call) -> tuple[int | None, int | None]:
+def _ends(rank: int, call: CommCall) -> tuple[int | None, int | None]:
     return (rank, call.peer) if call.op == "send" else (call.peer, rank)
 
 
-def _label(call: Call) -> str | None:
+def _label(call: CommCall) -> str | None:
     return None if call.op in POINT_TO_POINT else call.group
 
 
@@ -94,27 +94,29 @@ def _names_of_several_groups(channels: Mapping[tuple[object, ...], object]) -> s
     return {name for name, different in members.items() if len(different) > 1}
 
 
-def _alone(rank: int, call: Call, label: str | None) -> Collective:
+def _alone(rank: int, call: CommCall, label: str | None) -> Collective:
     size = 2 if call.op in POINT_TO_POINT else call.group_size
     return Collective(label, None if call.op in _UNMATCHABLE else size, {rank: call})
 
 
-def _unknown_group(rank: int, call: Call) -> Collective:
+def _unknown_group(rank: int, call: CommCall) -> Collective:
     return Collective(None, 2 if call.op in POINT_TO_POINT else None, {rank: call})
 
 
 def _match_channel(
-    by_rank: dict[int, list[Call]], clocks: Mapping[int, int], label: str | None
+    by_rank: dict[int, list[CommCall]], clocks: Mapping[int, int], label: str | None
 ) -> Iterator[Collective]:
     left = dict(by_rank)
     for _ in range(_ROUNDS):
         if len(left) < 2:
             break
         reference = max(left, key=lambda rank: (len(left[rank]), -rank))
-        timeline = Timeline(left.pop(reference))
+        timeline = CallSequence(left.pop(reference))
         found = [_alone(reference, call, label) for call in timeline.calls]
         for rank, own in list(left.items()):
-            pairs, basis = pair_calls(timeline, Timeline(own), clocks[rank] == clocks[reference])
+            pairs, basis = pair_calls(
+                timeline, CallSequence(own), clocks[rank] == clocks[reference]
+            )
             for at, mine in pairs:
                 found[at].calls[rank] = own[mine]
                 found[at].basis = max(basis, found[at].basis or basis, key=BASES.index)
@@ -126,7 +128,7 @@ def _match_channel(
         yield from (_alone(rank, call, label) for call in own)
 
 
-def _is_one_group(found: list[Collective], by_rank: dict[int, list[Call]]) -> bool:
+def _is_one_group(found: list[Collective], by_rank: dict[int, list[CommCall]]) -> bool:
     """Calls of several groups, taken for one, fail to match in the midst of those that do."""
     whole = [c for c in found if len(c.calls) == len(by_rank)]
     if not whole:

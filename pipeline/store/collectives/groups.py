@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from rankscope._pipeline.store.operations import POINT_TO_POINT
-from rankscope._pipeline.store.schema import HOROVOD_GROUP, Call, GroupInfo
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, CommCall, GroupInfo
 
 ASSUMED = "default"
 """All ranks, where the trace leaves open that there were smaller groups."""
@@ -15,19 +15,19 @@ _WORKERS_PER_GROUP = 2
 
 
 def with_groups(
-    calls: list[Call],
+    calls: list[CommCall],
     rank: int,
     world_size: int | None,
     groups: Sequence[GroupInfo],
     gloo_threads: Sequence[int],
-) -> list[Call]:
+) -> list[CommCall]:
     """Calls whose group cannot be known keep None, and are matched with nothing."""
     used = sorted({call.thread for call in calls if call.thread is not None})
     by_thread = _gloo_groups(sorted(gloo_threads), groups) or _gloo_groups(used, groups)
     only_world = all(group.size in (1, world_size) for group in groups)
     world = next((group for group in groups if group.size == world_size), None)
 
-    def completed(call: Call) -> Call:
+    def completed(call: CommCall) -> CommCall:
         knows_peer = call.peer is not None and (call.tag is not None or call.group_rank is not None)
         if call.op in POINT_TO_POINT and not knows_peer:
             # gloo numbers the peer within the group, NCCL within the job.
@@ -49,7 +49,7 @@ def with_groups(
     return list(map(completed, calls))
 
 
-def with_seen_sizes(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]:
+def with_seen_sizes(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[CommCall]]:
     """NCCL names a communicator in every call, but not its size. Give this every rank's calls."""
     users: dict[str | None, set[int]] = defaultdict(set)
     for rank, own in calls.items():
@@ -67,7 +67,7 @@ def with_seen_sizes(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]
     }
 
 
-def with_job_peers(calls: Mapping[int, list[Call]]) -> Mapping[int, list[Call]]:
+def with_job_peers(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[CommCall]]:
     """Peers that are numbered within their group get their rank in the job, or None."""
     ranks = {
         (call.group, call.group_rank): rank

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from rankscope._pipeline.store.operations import SAME_SIZE_EVERYWHERE, SYNCHRONISING
-from rankscope._pipeline.store.schema import NONE, Array, Call
+from rankscope._pipeline.store.schema import NONE, Array, CommCall
 
 MAX_DRIFT = 200e-6
 SLACK_NS = {True: 50_000, False: 1_000_000}
@@ -29,7 +29,7 @@ _OPS = sorted(SYNCHRONISING)
 
 
 @dataclass(frozen=True)
-class Anchor:
+class SharedCall:
     first: int
     second: int
     offset_ns: int
@@ -38,10 +38,10 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class CallSequence:
     """A rank's calls in one group."""
 
-    calls: list[Call]
+    calls: list[CommCall]
 
     @cached_property
     def synchronising(self) -> list[int]:
@@ -67,7 +67,7 @@ class Timeline:
         return np.array(rows, [(name, np.int64) for name in names])
 
 
-def find_anchor(first: Timeline, second: Timeline, same_clock: bool) -> Anchor | None:
+def find_anchor(first: CallSequence, second: CallSequence, same_clock: bool) -> SharedCall | None:
     """Indexes count synchronising calls. A lost record spoils a run, so several are tried."""
     if not first.synchronising or not second.synchronising:
         return None
@@ -81,11 +81,13 @@ def find_anchor(first: Timeline, second: Timeline, same_clock: bool) -> Anchor |
                 _try_shifts(a, b, length, from_end, on_device), on_device, same_clock
             ):
                 best, basis = choice
-                return Anchor(int(best["first"]), int(best["second"]), int(best["offset"]), basis)
+                return SharedCall(
+                    int(best["first"]), int(best["second"]), int(best["offset"]), basis
+                )
     return _by_vote(a, b, same_clock, _LOOSE_NS) if on_device else None
 
 
-def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> Anchor | None:
+def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> SharedCall | None:
     """However many records are lost, the ends of the true pairs lie one and the same time apart."""
     first, second = np.nonzero(_alike(a[:, None], b[None, : _RUN_LENGTHS[0]]))
     apart = b["end"][second] - a["end"][first]
@@ -105,7 +107,7 @@ def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> Anchor | No
         rivals = votes[np.abs(apart[order] - apart[best]) > 2 * width_ns]
         if votes.max() > margin * rivals.max(initial=0) and (unskewed[best] or not same_clock):
             basis = "clock" if unskewed[best] else basis
-            return Anchor(int(first[best]), int(second[best]), int(apart[best]), basis)
+            return SharedCall(int(first[best]), int(second[best]), int(apart[best]), basis)
     return None
 
 
