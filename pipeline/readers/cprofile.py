@@ -1,4 +1,4 @@
-"""The pstats files of Python's cProfile and profile modules."""
+"""Read the pstats files of Python's cProfile and profile modules."""
 
 import math
 import re
@@ -16,6 +16,8 @@ MAX_BYTES = 32 << 20
 
 _START = re.compile(rb"[{\xfb](?:[)\xa9]\x03|[(\xa8]\x03\0\0\0|0\Z)")
 """A dictionary that is empty, or whose first key is a tuple of three."""
+_PYTHON_2_START = re.compile(rb"{\(\x03\0\0\0[st]")
+"""Only Python 2 writes a file's name as a string of bytes."""
 _BUILT_IN = ("~", "")
 _MOST_CALLS = 2**53
 _LEAST_BYTES_OF_AN_ARC = 10
@@ -31,6 +33,8 @@ def read(path: Path) -> Iterator[Hotspots | Header]:
         data += block
         if len(data) > MAX_BYTES:
             raise Unreadable(f"a pstats file larger than the limit of {MAX_BYTES >> 20} MiB")
+    if _PYTHON_2_START.match(data):
+        raise Unreadable("a pstats file of Python 2, which is not read. Profile with Python 3")
     tally, whole, arcs, is_damaged = Tally(), 0, 0, False
     try:
         for key, entry in Unmarshaller(bytes(data)).pairs():
@@ -53,7 +57,7 @@ def read(path: Path) -> Iterator[Hotspots | Header]:
 
 
 def _add(tally: Tally, key: object, entry: object) -> int:
-    """Returns the number of arcs."""
+    """Add a function and its callers to the tally, and return the number of callers."""
     match entry:
         case (_, calls, own, inclusive, Pairs() as callers):
             costs = _seconds(own), _seconds(inclusive), _count(calls)

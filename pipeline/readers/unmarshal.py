@@ -1,4 +1,4 @@
-"""The few types of Python's marshal format that a pstats file holds, from Python 2.7 on.
+"""Read the few types of Python 3's marshal format that a pstats file holds.
 
 `marshal` itself believes the sizes that a file states, and builds code objects. Here nothing is
 allocated ahead of the bytes that fill it. The codes are those of CPython's Python/marshal.c.
@@ -15,7 +15,7 @@ _LONGEST_TUPLE = 5
 _LONGEST_TEXT = 4096
 _MOST_DIGITS = 4
 _CONSTANTS = {"N": None, "T": True, "F": False}
-_NUMBERS = {"i": struct.Struct("<i"), "I": struct.Struct("<q"), "g": struct.Struct("<d")}
+_NUMBERS = {"i": struct.Struct("<i"), "g": struct.Struct("<d")}
 
 
 class Damaged(Exception):
@@ -30,10 +30,9 @@ class Unmarshaller:
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
         self._remembered: list[object] = []
-        self._interned: list[str] = []
 
     def pairs(self) -> Iterator[tuple[object, object]]:
-        """Those of the dictionary that the data holds, one at a time."""
+        """Yield the keys and values of the dictionary that the data holds."""
         if self._take(1)[0] & _REMEMBERED:
             self._remembered.append(None)
         return self._pairs(1)
@@ -71,18 +70,14 @@ class Unmarshaller:
     def _of_type(self, code: str, depth: int) -> object:
         if number := _NUMBERS.get(code):
             return number.unpack(self._take(number.size))[0]
-        if code in "rR":
-            earlier = self._remembered if code == "r" else self._interned
-            return earlier[self._size(4, len(earlier) - 1)]
+        if code == "r":
+            return self._remembered[self._size(4, len(self._remembered) - 1)]
         if code in "()":
             size = self._size(4 if code == "(" else 1, _LONGEST_TUPLE)
             return tuple([self._value(depth) for _ in range(size)])
-        if code in "stuaAzZ":
+        if code in "tuaAzZ":
             size = self._size(1 if code in "zZ" else 4, _LONGEST_TEXT)
-            text = self._take(size).decode(errors="replace")
-            if code == "t":
-                self._interned.append(text)
-            return text
+            return self._take(size).decode(errors="replace")
         if code == "{":
             return Pairs(self._pairs(depth))
         if code == "l":

@@ -25,6 +25,11 @@ def test_files_of_other_pythons(path):
     assert header.notes == []
 
 
+def test_a_file_of_python_2_is_refused():
+    with pytest.raises(Unreadable, match="of Python 2, which is not read"):
+        read(SAMPLES.parent / "python2.7.pstats")
+
+
 def test_a_fresh_profile_equals_pythons_own_reading(tmp_path):
     with cProfile.Profile() as profiler:
         json.dumps({"nested": [[[1.5]] * 20] * 20}, indent=1)
@@ -61,7 +66,7 @@ _HUGE = struct.pack("<i", 2**31 - 1)
     [
         b"(" + _HUGE,
         b"[" + _HUGE,
-        b"s" + _HUGE,
+        b"u" + _HUGE,
         b"l" + _HUGE,
         b"r" + _HUGE,
         b")\x01" * 100_000,
