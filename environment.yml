@@ -21,6 +21,7 @@ dependencies:
   - scipy>=1.11
   - submitit>=1.5.2,<2
   - typer>=0.16
+  - webencodings>=0.5.1
   # For the demo and the workflows. On a GPU machine, write pytorch-gpu.
   - pytorch-cpu>=2.5
   - pillow>=10

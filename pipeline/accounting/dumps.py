@@ -1,6 +1,5 @@
 """Saved output of sacct."""
 
-import codecs
 import gzip
 import io
 import sys
@@ -8,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from isal import igzip
@@ -16,7 +16,7 @@ from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import layouts
 from rankscope._pipeline.accounting.attempts import Collector
 from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.readers.text import MAX_LINE_BYTES
+from rankscope._pipeline.readers.text import MAX_LINE_BYTES, lines_of
 from rankscope._pipeline.store.accounting import Accounting
 from rankscope.errors import RankscopeError
 
@@ -101,11 +101,5 @@ def _inflated(file: _File) -> _File | gzip.GzipFile:
 
 
 def lines_in(file: _File) -> Iterator[str]:
-    """Bytes that are no UTF-8 are kept as surrogates, because fixed widths count them."""
-    plain = _inflated(file)
-    is_wide = plain.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(plain, "utf-16" if is_wide else "utf-8-sig", "surrogateescape")
-    while line := text.readline(MAX_LINE_BYTES):
-        if len(line) == MAX_LINE_BYTES:
-            raise Unreadable(_LONG_LINE)
-        yield line.removesuffix("\n")
+    """Yield the lines of a dump. Bytes that are no text stay, because fixed widths count them."""
+    return lines_of(iter(partial(_inflated(file).read, _BLOCK_BYTES), b""), "surrogateescape")

@@ -4,7 +4,6 @@ Scalars stay text until the model gives them a type. YAML's own guesses would tu
 5400, `no` into False and `010` into 8.
 """
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from rankscope._base.decoding import decoded
 from rankscope._base.wording import printable, shortened
 from rankscope.errors import RankscopeError
 
@@ -27,6 +27,7 @@ MAX_VALUES = 100_000
 MAX_NESTING = 32
 
 _MOST_QUOTED = 200
+_NOT_UTF8 = "holds a character in an unknown encoding. Save the file as UTF-8."
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _PASTED_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
@@ -151,12 +152,7 @@ def _text(path: Path) -> str:
         raise RankscopeError(
             f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB. Check the path."
         )
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"\r\n?", "\n", "".join(decoded([content])))
 
 
 def _syntax_mistake(path: Path, text: str, error: yaml.YAMLError) -> RankscopeError:
@@ -182,6 +178,8 @@ def _value(node: yaml.Node, key: Key, document: Document) -> Any:
         if re.search(r"[\0\ud800-\udfff]", node.value):
             remedy = "Use single quotes, in which a backslash is only a backslash."
             raise document.mistake(key, f"holds a character that no program can be given. {remedy}")
+        if "\N{REPLACEMENT CHARACTER}" in node.value:
+            raise document.mistake(key, _NOT_UTF8)
         return node.value
     if node.flow_style and len(node.value) == 1 and node.value[0][1].value == "":
         return f"{{{node.value[0][0].value}}}"  # an unquoted placeholder, such as {run_dir}
@@ -195,6 +193,8 @@ def _mapping(node: yaml.MappingNode, key: Key, document: Document) -> dict[str, 
     for name_node, child in node.value:
         name, line = str(name_node.value), name_node.start_mark.line + 1
         document.places[*key, name] = f"{document.name}:{line}"
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            raise document.mistake((*key, name), _NOT_UTF8)
         if name in lines:
             raise document.mistake((*key, name), f"already set on line {lines[name]}. Keep one.")
         lines[name] = line

@@ -1,4 +1,4 @@
-"""Valgrind's callgrind format: https://valgrind.org/docs/manual/cl-format.html"""
+"""Read Valgrind's callgrind format: https://valgrind.org/docs/manual/cl-format.html"""
 
 import re
 from collections import Counter
@@ -65,7 +65,7 @@ def _number(text: str) -> int:
 
 
 class _Parser:
-    """Follows one event: instructions, or the first if those were not counted."""
+    """Sums the costs of one event: instructions, or the first event if those were not counted."""
 
     def __init__(self) -> None:
         self.header: dict[str, str] = {}
@@ -156,12 +156,12 @@ class _Parser:
 
     @property
     def _is_callgrinds_own(self) -> bool:
-        """Other tools write this format without totals, and cachegrind without calls too."""
+        """Whether callgrind wrote the file. Others write no totals, and cachegrind no calls."""
         return self.header.get("creator", "").startswith("callgrind")
 
     @property
     def _closing_key(self) -> str | None:
-        """Of the line that a whole file ends with. Cachegrind names a command and no creator."""
+        """The key of the line that ends a whole file. Cachegrind names a command but no creator."""
         if self._is_callgrinds_own:
             return "totals"
         is_cachegrinds = self.header.keys() == {"cmd"} and self._event == _INSTRUCTIONS
@@ -197,7 +197,7 @@ class _Parser:
         )
 
     def _inclusive(self) -> dict[int, int]:
-        """Of the outermost entries. Where recursion is not marked, a cycle has none."""
+        """Return the cost of each function's outermost entries. An unmarked cycle has none."""
         if not self._arc_costs and not self._is_callgrinds_own:
             return {}
         costs = Counter({f: cost for (f, again), cost in self.self_costs.items() if not again})

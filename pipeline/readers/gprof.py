@@ -1,4 +1,4 @@
-"""gprof's text report, as GNU, AIX and BSD print it.
+"""Read gprof's text report, as GNU, AIX and BSD print it.
 
 gprof shares a function's time out among its callers by their counts of calls, which can be wholly
 wrong. So only self time and calls are read.
@@ -35,7 +35,7 @@ _CALLEE_ROW = re.compile(
 )
 _DECORATION = re.compile(r"(?: <cycle \d+>)?(?: \[\d+\]| \(\d+\))?$")
 _WITH_PLACE = re.compile(r"(?P<name>.+) \((?P<file>[^()]+):(?P<line>\d{1,9})(?: @ [0-9a-f]+)?\)")
-"""As --inline-file-names and --line print a function."""
+"""A function as --inline-file-names and --line print it."""
 _ALL_BUT_ROUNDING = 95
 _FEW_SECONDS = 0.1
 
@@ -45,7 +45,7 @@ _Row = tuple[str, float, int | None]
 @dataclass
 class _Report:
     rows: dict[str, list[_Row]] = field(default_factory=dict)
-    """Of the flat profile and of the call graph, whichever it has."""
+    """The rows of the flat profile and of the call graph, whichever the report has."""
     arcs: list[tuple[str, str, int]] = field(default_factory=list)
     percent: float = 0.0
 
@@ -91,7 +91,7 @@ def read(path: Path) -> Iterator[Hotspots | Header]:
 
 
 def _reports(lines: list[str]) -> list[_Report]:
-    """GNU prints the flat profile first, the others last. A log may hold several reports."""
+    """Return the reports in a log. GNU prints the flat profile first, the others last."""
     reports, section, caller = [_Report()], None, None
     for line in lines:
         report = reports[-1]
@@ -141,7 +141,7 @@ def _function(tally: Tally, name: str) -> int:
 
 
 def _namesakes(report: _Report) -> Iterator[Note]:
-    """Static functions of different files may have one name."""
+    """Warn of functions that share a name, as static functions of different files may."""
     timed = Counter(name for name, seconds, _ in report.functions if seconds)
     if shared := [name for name in timed if timed[name] > 1 and not _WITH_PLACE.fullmatch(name)]:
         message = (

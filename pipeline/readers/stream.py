@@ -1,13 +1,13 @@
-"""A file's content in blocks of UTF-8, however it was compressed, encoded or cut off."""
+"""Read a file in blocks of UTF-8, however it was compressed, encoded or cut off."""
 
-import codecs
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from isal import isal_zlib
+
+from rankscope._base.decoding import decoded
 
 BLOCK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
@@ -26,7 +26,10 @@ class Unreadable(Exception):
 
 
 class Content:
-    """Iterate it once. Afterwards `is_cut` says that gzip data broke off."""
+    """The blocks of a file, to be iterated once. Bytes that are no text pass unchanged.
+
+    Afterwards `is_cut` says whether gzip data, or text in UTF-16, broke off.
+    """
 
     def __init__(self, path: Path, block_bytes: int = BLOCK_BYTES) -> None:
         self._path, self._block_bytes = path, block_bytes
@@ -40,14 +43,18 @@ class Content:
                 compressed = file.read(2) == _GZIP
                 file.seek(0)
                 plain = iter(lambda: file.read(self._block_bytes), b"")
-                for block in _as_utf8(self._inflate(file) if compressed else plain):
+                blocks = self._inflate(file) if compressed else plain
+                for text in decoded(blocks, "surrogateescape"):
+                    block = text.encode(errors="surrogateescape")
                     self.checksum = isal_zlib.crc32(block, self.checksum)
                     yield block
+        except UnicodeDecodeError:
+            self.is_cut = True
         except OSError as error:
             raise Unreadable(f"cannot be read: {error.strerror}") from error
 
     def _inflate(self, file: BinaryIO, is_measured: bool = False) -> Iterator[bytes]:
-        """Keeps all that precedes a cut. Corrupt data is refused: any of it may be wrong."""
+        """Inflate gzip data up to any cut. Corrupt data is refused, as any of it may be wrong."""
         inflater, pending, total = isal_zlib.decompressobj(_GZIP_WINDOW_BITS), b"", 0
         while True:
             pending = pending or file.read(self._block_bytes // 16)
@@ -80,14 +87,14 @@ class Content:
 
 
 def head_of(path: Path) -> bytes:
-    """Enough of the start of a file to recognise its format."""
+    """Return enough of the start of a file to recognise its format."""
     content, head = Content(path, HEAD_BYTES), b""
     for block in content:
         head += block
         if len(head) >= HEAD_BYTES:
             break
     if content.is_cut and not head:
-        raise Unreadable("the gzip data is cut off at its very start")
+        raise Unreadable("the file is cut off at its very start")
     return head
 
 
@@ -99,11 +106,3 @@ def _check_size(size: int, compressed_size: int | None = None) -> None:
             f"expands beyond the limit of {MAX_EXPANSION} times its size; "
             "if it is a real trace, decompress it first"
         )
-
-
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(blocks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
-        return (decoder.decode(block).encode() for block in chain([first], blocks))
-    return chain([first.removeprefix(codecs.BOM_UTF8)], blocks)

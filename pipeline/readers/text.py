@@ -1,8 +1,10 @@
-"""The lines of a text report."""
+"""Split a text file into lines."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from io import IncrementalNewlineDecoder
 
+from rankscope._base.decoding import decoded
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.store.schema import Note
 
@@ -13,22 +15,20 @@ MAX_REPORT_BYTES = 256 << 20
 _TASK_LABEL = re.compile(r" *(\d+): ")
 
 
-def lines_of(content: Content) -> Iterator[str]:
-    """With any kind of line end, in bounded memory."""
-    rest = b""
-    for block in content:
-        data = rest + block
-        # A final carriage return may be half of a line end.
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        rest = data[end:]
-        if len(rest) > MAX_LINE_BYTES:
+def lines_of(blocks: Iterable[bytes], errors: str = "replace") -> Iterator[str]:
+    """Yield the lines of a text in bounded memory, without their line ends of whichever kind."""
+    newlines, rest = IncrementalNewlineDecoder(None, translate=True), ""
+    for text in decoded(blocks, errors):
+        *lines, rest = (rest + newlines.decode(text)).split("\n")
+        if max(map(len, [*lines, rest])) > MAX_LINE_BYTES:
             raise Unreadable(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-        yield from (line.decode(errors="replace") for line in data[:end].splitlines())
-    yield from (line.decode(errors="replace") for line in rest.splitlines())
+        yield from lines
+    if rest:
+        yield rest
 
 
 def lines_by_task(content: Content) -> dict[int | None, list[str]]:
-    """`srun --label` mixes the output of its tasks, with the task's number before each line."""
+    """Return each task's lines. `srun --label` mixes them, with the task's number before each."""
     tasks: dict[int | None, list[str]] = {}
     size = 0
     for count, line in enumerate(lines_of(content)):

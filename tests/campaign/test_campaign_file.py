@@ -124,6 +124,12 @@ def test_files_as_people_save_them_read_alike(draft, saved):
     assert found == [(1, ["python", "solver.py"]), (2, ["python", "solver.py"])]
 
 
+@pytest.mark.parametrize("env", ["{A: caf\u00e9}", "{caf\u00e9: a}"])
+def test_a_setting_in_an_unknown_encoding_is_not_guessed(draft, env):
+    with pytest.raises(RankscopeError, match=r":1: env.*unknown encoding. Save the file as UTF-8"):
+        draft(f"env: {env}\n{BASE}".encode("cp1252"))
+
+
 @pytest.mark.parametrize(
     ("start", "kept", "env"),
     [

@@ -88,6 +88,15 @@ def test_utf16_and_concatenated_gzip_read_the_same(tmp_path):
         assert problems(path) == []
 
 
+def test_utf16_that_is_cut_inside_a_character_keeps_what_came_before(tmp_path):
+    whole = (DAMAGED / "clean.json").read_text().encode("utf-16")
+    half = len(whole) // 4 * 2
+    (tmp_path / "even").write_bytes(whole[:half])
+    (tmp_path / "odd").write_bytes(whole[: half + 1])
+    even, odd = (values(table("ranks", tmp_path / name), "events") for name in ("even", "odd"))
+    assert odd == even != [(0,)]
+
+
 def numbered(count, indent=None):
     trace = Trace()
     for at in range(count):

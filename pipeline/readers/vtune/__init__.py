@@ -74,7 +74,7 @@ def _profiles(
         )
         notes.append(Note("unreadable_lines", message, len(bad)))
     if content.is_cut:
-        notes.append(cut_short("the gzip data is cut off"))
+        notes.append(cut_short("rows at its end may be missing"))
     if len(ranks) > 1 and (others := ranks.pop(None, None)):
         cost = f"{rounded(sum(row.cost for row in others))} {COSTS[table.cost]}"
         message = f"left out {cost} of processes that are no rank, such as the launcher"
