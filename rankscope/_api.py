@@ -48,7 +48,7 @@ def open(
     instead. `site` names the site whose advice, link rate and peaks replace the campaign's.
     Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
     """
-    from rankscope._at_site import at_site, load_site
+    from rankscope._app.sites import at_site, load_site
     from rankscope._base.engine import open_engine
     from rankscope._pipeline.merge.cache import load
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _WITHOUT_GPU = "--disable-gpu"  # Emulating one is slower than doing without.

@@ -7,11 +7,9 @@ import pandas as pd
 
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._base.engine import Engine
+from rankscope._base.speedups import TRAINING_GAIN
 from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import TrialResult
-
-LEAST_GAIN = 1.02
-"""A smaller speed-up is not worth an edit, and is within what a machine drifts by."""
 
 SCHEMA = {
     **dict.fromkeys(("run", "cause", "trial", "change"), TEXT),
@@ -39,8 +37,9 @@ def trials(store: Store, engine: Engine) -> pd.DataFrame:
 
 def worth_keeping(results: Sequence[TrialResult]) -> TrialResult | None:
     """The fastest that is confirmed. Several changes together must clearly beat each alone."""
+    handicap = TRAINING_GAIN.measured
     return max(
         (result for result in results if result.verdict == "confirmed"),
-        key=lambda result: (result.measured_speedup or 0) / (LEAST_GAIN if result.parts > 1 else 1),
+        key=lambda result: (result.measured_speedup or 0) / (handicap if result.parts > 1 else 1),
         default=None,
     )

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from rankscope._pipeline.campaign.documents import Document, Key
@@ -25,7 +26,7 @@ def _option_lines(in_file: dict[str, Any], flags: list[str]) -> list[str]:
     return [*(f"{name}={text}" for name, text in texts.items()), *flags]
 
 
-def with_flags(document: Document, flags: dict[Key, Any]) -> Document:
+def with_flags(document: Document, flags: Mapping[Key, Any]) -> Document:
     """Lay flags over a campaign file, or over an empty document for the flag form."""
     values, places = dict(document.values), dict(document.places)
     for key, typed in flags.items():

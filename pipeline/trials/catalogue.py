@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rankscope._analysis.advice.finding import Finding
 from rankscope._pipeline.campaign.redaction import masked
 from rankscope._pipeline.trials.clues import Clues
+from rankscope._pipeline.trials.suggestion import Suggestion
 from rankscope._pipeline.trials.trial import Trial
 
 _MOST_WORKERS = 16
@@ -39,7 +39,7 @@ Answers = Iterator[tuple[Trial, str | None]]
 """Each trial with its claim on the finding's saving: `whole`, `part` or None."""
 
 
-def trials_for(finding: Finding, clues: Clues) -> list[Trial]:
+def trials_for(finding: Suggestion, clues: Clues) -> list[Trial]:
     """At least one, though it may have an obstacle."""
     answers = []
     if finding.rule in TRIED:
@@ -56,7 +56,7 @@ def trials_for(finding: Finding, clues: Clues) -> list[Trial]:
     ]
 
 
-def _prediction(finding: Finding, claim: str | None) -> dict[str, Any]:
+def _prediction(finding: Suggestion, claim: str | None) -> dict[str, Any]:
     share = finding.saving_share
     if claim is None or share is None or share >= 1:
         return {}

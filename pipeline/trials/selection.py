@@ -1,24 +1,21 @@
 """From a campaign's findings and the user's flags to the trials for each run."""
 
 import math
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope._analysis.advice.finding import Finding
-from rankscope._analysis.model.main_run import Standing, standing
 from rankscope._pipeline.campaign import labels
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.documents import suggestion
-from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.capture import pace
-from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.trials.agenda import Subject
 from rankscope._pipeline.trials.catalogue import trials_for
 from rankscope._pipeline.trials.clues import clues_of
 from rankscope._pipeline.trials.measurement import measure
+from rankscope._pipeline.trials.suggestion import Suggestion
 from rankscope._pipeline.trials.trial import Trial
 from rankscope.errors import RankscopeError
 
@@ -29,6 +26,9 @@ _SHORT_WINDOW = (
     "and with `writable` paths no trial goes further into the script. "
     "Profile it again without `writable`, or without a fixed `warmup`."
 )
+
+MainRun = Callable[[Iterable[RunRecord]], RunRecord]
+"""Chooses, among completed runs, the one that a report would speak of."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,18 @@ class Wishes:
 
 
 def subjects(
-    folder: Path, plan: Plan, runs: list[RunRecord], findings: Sequence[Finding], wishes: Wishes
+    folder: Path,
+    plan: Plan,
+    runs: list[RunRecord],
+    findings: Sequence[Suggestion],
+    wishes: Wishes,
+    main_run: MainRun,
 ) -> list[Subject]:
+    """Return the runs that have trials, each with its own."""
     by_name = {run.name: run for run in runs}
     # Findings have the names of the report, which differ in a folder of release 0.1.0.
     by_name |= {names.name: run for run, names in zip(runs, labels.in_reports(runs), strict=True)}
-    chosen = _chosen_run(folder, runs, wishes)
+    chosen = _chosen_run(folder, runs, wishes, main_run)
     advised: list[tuple[str, Trial]] = []
     for finding in findings:
         run = by_name[wishes.run or finding.run]
@@ -65,37 +71,23 @@ def subjects(
     return [_subject(folder, plan, by_name[name], [*t.values()]) for name, t in trials.items()]
 
 
-def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[str]:
-    """The lines that follow the findings, if any of them can be tried."""
-    everything = subjects(folder, plan, read_runs(folder), findings, Wishes(numerics=True))
-    numerics = [trial.changes_numerics for subject in everything for trial in subject.tried]
-    if not numerics:
-        return []
-    command = f"rankscope verify {shlex.quote(str(folder))}{' --numerics' * all(numerics)}"
-    return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
-
-
-def _chosen_run(folder: Path, runs: list[RunRecord], wishes: Wishes) -> RunRecord | None:
-    """The one that is named, or for the user's own trials the main run."""
+def _chosen_run(
+    folder: Path, runs: list[RunRecord], wishes: Wishes, main_run: MainRun
+) -> RunRecord | None:
+    """Return the run that --run names, or else the main run if the user has trials to add."""
     if not (wishes.run or wishes.own):
         return None
     timed = {run.name: run for run in runs if run.state == "completed" and _is_timed(folder, run)}
     if not timed:
         raise RankscopeError(f"{folder}: no run has completed with timed steps to compare with.")
     if wishes.run is None:
-        return max(timed.values(), key=_standing)
+        return main_run(timed.values())
     if wishes.run not in timed:
         raise RankscopeError(
             f"--run: `{wishes.run}` is not a completed run with timed steps. "
             f"{suggestion(wishes.run, timed)}"
         )
     return timed[wishes.run]
-
-
-def _standing(run: RunRecord) -> Standing:
-    """A run that has completed has its profiler's trace, if that makes one."""
-    has_trace = PROFILERS[run.profiler].traces
-    return standing(run.state, run.ranks, run.nodes, run.profiler, has_trace, has_timings=True)
 
 
 def _is_timed(folder: Path, run: RunRecord) -> bool:

@@ -1,38 +1,18 @@
-"""The speed-up that pairs of runs show, its interval, and the verdict."""
+"""Estimates the speed-up that pairs of runs show, and its interval."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
-from rankscope._analysis.tables.trials import LEAST_GAIN
+from rankscope._base.speedups import Speedup
 from rankscope._base.statistics import difference_margin, margin_of
 from rankscope._pipeline.store.schema import Array
 
-NO_EFFECT_WITHIN = 1.05
 FEWEST_ROUNDS = 3
 """Of two rounds of a change that does nothing, both runs are the slowest one time in six."""
 _EACH_TAIL = 0.025
-
-
-@dataclass(frozen=True)
-class Speedup:
-    value: float
-    low: float | None
-    high: float | None
-
-    @property
-    def verdict(self) -> str:
-        if self.low is None or self.high is None:
-            return "inconclusive"
-        if self.low > LEAST_GAIN:
-            return "confirmed"
-        if self.high < 1 / LEAST_GAIN:
-            return "worse"
-        is_tight = self.low > 1 / NO_EFFECT_WITHIN and self.high < NO_EFFECT_WITHIN
-        return "no_effect" if is_tight else "inconclusive"
 
 
 def speedup(pairs: Sequence[tuple[Array, Array]]) -> Speedup:

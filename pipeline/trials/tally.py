@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from rankscope._analysis.advice.checks.cores import CROWDED
+from rankscope._base.speedups import TRAINING_GAIN
 from rankscope._base.wording import percent
 from rankscope._pipeline.store.schema import TrialResult
 from rankscope._pipeline.trials.measurement import Measurement
@@ -77,7 +78,7 @@ class TrialTally:
             notes.append(_CROWDED.format(percent(queued)))
         baseline_us, trial_us = (fmean(run.steps_us.mean() for run in side) for side in sides)
         return self.trial.result(
-            verdict=found.verdict,
+            verdict=found.verdict(TRAINING_GAIN),
             measured_speedup=found.value,
             speedup_low=found.low,
             speedup_high=found.high,

@@ -1,16 +1,21 @@
 """Tries the best chains of a store, and sets what was measured beside what was predicted."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rankscope._analysis.report.fused import as_sentences
+from rankscope._analysis.tables import fusion
 from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._analysis.tables.fusion import Candidate
+from rankscope._app.console import Console, Tell
+from rankscope._app.sources import open_store
 from rankscope._base import atomic, outputs
+from rankscope._base.engine import Engine
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
@@ -29,8 +34,8 @@ SCHEMA = {
 }
 
 
-def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Repeats and sizes of a campaign hold the same chains, and each is tried once."""
+def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Order the chains by saving, each once: a campaign's repeats and sizes hold the same ones."""
     ranked = sorted(candidates, key=lambda candidate: -(candidate.row["saving_share"] or 0))
     first: dict[object, Candidate] = {}
     for candidate in ranked:
@@ -38,16 +43,24 @@ def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
     return list(first.values())
 
 
-def trials(
+def find_candidates(sources: Sequence[Path], engine: Engine, console: Console) -> list[Candidate]:
+    """Return the chains in the sources, and say why if there are none."""
+    store = open_store(sources, engine, console.warn)
+    if not (found := fusion.candidates(store, engine)):
+        console.say(f"No chain to fuse was found. {fusion.why_none(store)}")
+    return found
+
+
+def try_candidates(
     candidates: Sequence[Candidate],
     *,
     top: int,
     device: str | None,
     most_bytes: float,
     out: Path | None,
-    say: Callable[[str], None],
+    say: Tell,
 ) -> pd.DataFrame:
-    """Tries `top` chains. Up to as many that cannot be rebuilt are listed with the reason."""
+    """Try the `top` best chains. As many that cannot be rebuilt are listed, with the reason."""
     if out:
         rows_at_most = min(2 * top, len(candidates))
         outputs.check_folder(out, {f"row{n + 1}.txt": "# Eager:\n" for n in range(rows_at_most)})
@@ -62,7 +75,7 @@ def trials(
 
     device = kernel.choose_device(device)
     rows: list[dict[str, Any]] = []
-    for candidate in best_first(candidates):
+    for candidate in _best_first(candidates):
         skipped = sum(row["verdict"] == "not tried" for row in rows)
         if len(rows) - skipped == top:
             break
@@ -77,6 +90,11 @@ def trials(
     return frame(SCHEMA, rows)
 
 
+def describe(tried: pd.DataFrame) -> str:
+    """Return the table of tried chains as sentences, since it is too wide for a terminal."""
+    return as_sentences(tried)
+
+
 def _row(
     candidate: Candidate, outcome: "KernelOutcome", device: str, described: str
 ) -> dict[str, Any]:
@@ -87,14 +105,14 @@ def _row(
     predicted = best.total_ns / left_ns if left_ns else None
     if timed and recorded_on != here:
         notes = (f"recorded on a {recorded_on} but timed on a {here}, whose gain differs", *notes)
-    elif timed and predicted and timed.speedup < predicted / 2:
+    elif timed and predicted and timed.speedup.value < predicted / 2:
         notes = ("the prediction leaves out arithmetic and the call into compiled code", *notes)
     return candidate.row | {
         "verdict": outcome.verdict,
         "predicted_speedup": predicted,
-        "measured_speedup": timed and timed.speedup,
-        "speedup_low": timed and timed.low,
-        "speedup_high": timed and timed.high,
+        "measured_speedup": timed and timed.speedup.value,
+        "speedup_low": timed and timed.speedup.low,
+        "speedup_high": timed and timed.speedup.high,
         "correct": True if timed else False if outcome.verdict == "wrong" else None,
         "recorded_us": best.total_ns / best.calls / 1000,
         "eager_us": timed and timed.eager_us,

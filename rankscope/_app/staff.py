@@ -14,9 +14,9 @@ from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
 from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
 from rankscope._analysis.report.centre.phrases import gap_notes
+from rankscope._app.sites import load_site
 from rankscope._app.summaries import load_studies
 from rankscope._app.survey import SurveyRequest, take_survey
-from rankscope._at_site import load_site
 from rankscope._pipeline.campaign.sites import Site
 from rankscope.errors import RankscopeError
 

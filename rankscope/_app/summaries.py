@@ -1,7 +1,7 @@
 """Write the summary that a user shares, and load the studies that users have handed in."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,6 +11,8 @@ from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre import summary
 from rankscope._analysis.centre.studies import studies_of
 from rankscope._analysis.centre.summary import Study
+from rankscope._app.console import Tell
+from rankscope._app.sources import open_store
 from rankscope._base import atomic, outputs
 from rankscope._base.engine import Engine, open_engine
 from rankscope._base.wording import counted, printable
@@ -18,21 +20,18 @@ from rankscope._pipeline.campaign.folder import is_campaign
 from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.merge.sources import MAX_FILES, is_hdf5
 from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
-from rankscope._pipeline.store.reader import Store
 from rankscope.errors import RankscopeError
 
 
 def write_summary(
-    sources: Sequence[Path], out: Path, workers: int | None, on_load: Callable[[Store], None]
+    sources: Sequence[Path], out: Path, workers: int | None, warn: Tell
 ) -> list[Study]:
     """Write the summary of the sources to `out`, and return its studies."""
     target = outputs.followed(out)
     if os.path.lexists(target) and not outputs.is_ours(target, summary.BEGINNING):
         raise RankscopeError(f"{out}: exists, and is no summary. Name a new file with --out.")
     with open_engine(workers) as engine:
-        store = load(sources, engine)
-        on_load(store)
-        studies = studies_of(store, engine)
+        studies = studies_of(open_store(sources, engine, warn), engine)
     if not studies:
         raise RankscopeError(
             f"{sources[0]}: no run has a trace or a timed step, so there is nothing to share. "

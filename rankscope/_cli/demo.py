@@ -2,7 +2,9 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from rankscope._cli import options
+from typer import Exit
+
+from rankscope._cli import options, terminal
 from rankscope.errors import RankscopeError
 
 
@@ -13,7 +15,7 @@ def demo(out: options.Out = None, site: options.Site = None) -> None:
     rankscope demo --out demo
     """
     import rankscope
-    from rankscope._cli import conduct
+    from rankscope._app.run import start
     from rankscope._pipeline.campaign import documents, overrides, sites, spec
 
     if find_spec("torch") is None:
@@ -25,6 +27,5 @@ def demo(out: options.Out = None, site: options.Site = None) -> None:
         ("command",): [sys.executable, *arguments],
         ("site",): sites.as_typed_here(site or "local"),
     }
-    conduct.start(
-        overrides.with_flags(document, flags), path.parent, out, dry_run=False, detach=False
-    )
+    document = overrides.with_flags(document, flags)
+    raise Exit(start(document, path.parent, out, terminal, dry_run=False, detach=False))

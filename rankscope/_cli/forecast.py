@@ -1,13 +1,11 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Sources, Workers
+from rankscope._cli.terminal import warn
 from rankscope.errors import RankscopeError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def _option(metavar: str, text: str) -> object:
@@ -42,12 +40,9 @@ def forecast(
     rankscope forecast study --nodes 8,16   # if it was run on several nodes
     rankscope forecast study --steps 100k --deadline 2d
     """
-    from rankscope._analysis.forecast.choice import Goal
-    from rankscope._analysis.report.outlooks import outlooks
+    from rankscope._app.forecast import forecast_sizes
     from rankscope._base.engine import open_engine
-    from rankscope._cli import quantities
-    from rankscope._cli.notes import warn_of_gaps
-    from rankscope._pipeline.merge.cache import load
+    from rankscope._cli.quantities import amount, hours, optional, share, sizes
 
     for first, second, flags in (
         (ranks, nodes, "--ranks or --nodes"),
@@ -57,27 +52,23 @@ def forecast(
             raise RankscopeError(f"give {flags}, not both.")
     if (deadline or budget) and not (samples or steps):
         raise RankscopeError("a deadline or a budget needs the training's --samples or --steps.")
-    goal = Goal(
-        quantities.optional(quantities.share, "--min-efficiency", min_efficiency),
-        quantities.optional(quantities.hours, "--deadline", deadline),
-        quantities.optional(quantities.amount, "--budget", budget),
-        quantities.optional(quantities.amount, "--samples", samples),
-        quantities.optional(quantities.amount, "--steps", steps),
-    )
-    wanted = [
-        quantities.optional(quantities.sizes, flag, typed) or []
-        for flag, typed in (("--ranks", ranks), ("--nodes", nodes))
-    ]
+    goal = {
+        "least_efficiency": optional(share, "--min-efficiency", min_efficiency),
+        "deadline_h": optional(hours, "--deadline", deadline),
+        "budget_node_h": optional(amount, "--budget", budget),
+        "samples": optional(amount, "--samples", samples),
+        "steps": optional(amount, "--steps", steps),
+    }
     with open_engine(workers) as engine:
-        store = load(sources, engine)
-        warn_of_gaps(store)
-        try:
-            table, conclusions = outlooks(store, engine, goal, wanted[0], wanted[1], ranks_per_node)
-        except RankscopeError as error:
-            raise RankscopeError(f"{sources[0]}: {error}") from error
-    show(_for_reading(table) if format is Format.TEXT else table, format, conclusions)
-
-
-def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
-    """The conclusions say what these columns do."""
-    return table.drop(columns=["note", "check_error"]).dropna(axis=1, how="all")
+        table, conclusions = forecast_sizes(
+            sources,
+            engine,
+            warn,
+            ranks=optional(sizes, "--ranks", ranks) or [],
+            nodes=optional(sizes, "--nodes", nodes) or [],
+            ranks_per_node=ranks_per_node,
+            goal=goal,
+        )
+    if format is Format.TEXT:  # The conclusions say what these columns do.
+        table = table.drop(columns=["note", "check_error"]).dropna(axis=1, how="all")
+    show(table, format, conclusions)

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from rankscope._cli import terminal
 from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import Sources, Workers
-from rankscope._cli.terminal import say
 
 
 class Device(StrEnum):
@@ -34,27 +34,24 @@ def fuse(
     \b
     rankscope fuse traces/ --top 3
     """
-    from rankscope._analysis.report.fused import as_sentences
-    from rankscope._analysis.tables.fusion import candidates, why_none
-    from rankscope._app.fuse import trials
+    from rankscope._app.fuse import describe, find_candidates, try_candidates
     from rankscope._base.engine import open_engine
-    from rankscope._cli.notes import warn_of_gaps
     from rankscope._cli.quantities import amount
-    from rankscope._pipeline.merge.cache import load
 
     most_bytes = amount("--max-gb", max_gb) * 1e9
     with open_engine(workers) as engine:
-        store = load(sources, engine)
-        warn_of_gaps(store)
-        found = candidates(store, engine)
-    if not found:
-        say(f"No chain to fuse was found. {why_none(store)}")
+        found = find_candidates(sources, engine, terminal)
     with redirect_stdout(sys.stderr):  # The compiler's autotuning prints.
-        result = trials(
-            found, top=top, device=device and device.value, most_bytes=most_bytes, out=out, say=say
+        result = try_candidates(
+            found,
+            top=top,
+            device=device and device.value,
+            most_bytes=most_bytes,
+            out=out,
+            say=terminal.say,
         )
     if format is Format.TEXT:
-        print(as_sentences(result), end="")
+        print(describe(result), end="")
     else:
         show(result, format)
     if result["verdict"].isin(("failed", "wrong")).any():

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rankscope._cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
+from rankscope._cli.terminal import warn
 
 
 def merge(
@@ -22,9 +23,9 @@ def merge(
     \b
     rankscope merge traces/ --out job.h5
     """
+    from rankscope._app.sources import warn_of_gaps
     from rankscope._base.engine import Engine, open_engine
     from rankscope._base.mpi import MpiEngine, launched_tasks
-    from rankscope._cli.notes import warn_of_gaps
     from rankscope._pipeline.merge.cache import merge_into
 
     with ExitStack() as stack:
@@ -37,5 +38,5 @@ def merge(
             stack.callback(ranks.close)
         else:
             engine = stack.enter_context(open_engine(workers, scheduler, slurm_jobs, sbatch or ()))
-        warn_of_gaps(merge_into(sources, out, engine))
+        warn_of_gaps(merge_into(sources, out, engine), warn)
     print(out)

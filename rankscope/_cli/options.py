@@ -34,3 +34,16 @@ PROFILERS = "torch, nsys, vtune, gprof, cprofile, callgrind or none."
 Budget = Annotated[
     str | None, Option(metavar="NODE_HOURS", help="Submit nothing that could go past this.")
 ]
+
+
+def job_flags(
+    account: Account, partition: Partition, time: Time, sbatch: Sbatch, budget: Budget
+) -> dict[tuple[str | int, ...], object]:
+    """Return the options on where jobs go and what they may cost, by their campaign keys."""
+    return {
+        ("account",): account,
+        ("partition",): partition,
+        ("time",): time,
+        ("sbatch",): sbatch,
+        ("budget", "node_hours"): budget,
+    }

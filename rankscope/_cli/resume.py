@@ -1,9 +1,8 @@
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
-from rankscope._cli import options
-from rankscope.errors import RankscopeError
+from rankscope._cli import options, terminal
 
 
 def resume(
@@ -24,17 +23,9 @@ def resume(
     rankscope resume study
     rankscope resume study --time 0:30:00
     """
-    from rankscope._cli import conduct
-    from rankscope._pipeline.campaign import driver, plan
-    from rankscope._pipeline.trials import verification
+    from rankscope._app import run
 
-    saved = plan.load(folder)
-    if saved.verifies:
-        raise RankscopeError(f"{folder}: holds trials. Repeat them with `rankscope verify`.")
-    verification.refuse_a_second(folder)
     if follow_up:
-        conduct.follow(folder, saved)
-        return
-    corrected = conduct.corrected(saved, account, partition, time, sbatch, budget)
-    driver.reopen(folder, corrected)
-    conduct.carry_on(folder, corrected, detach)
+        raise Exit(run.follow(folder, terminal))
+    flags = options.job_flags(account, partition, time, sbatch, budget)
+    raise Exit(run.resume(folder, flags, detach, terminal))

@@ -1,9 +1,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from rankscope._cli import options
+from rankscope._cli import options, terminal
 from rankscope.errors import RankscopeError
 
 
@@ -55,7 +55,7 @@ def run(
     rankscope run --nodes 1,2,4 job.sbatch
     rankscope run campaign.yaml --site perlmutter --account m1234 --detach
     """
-    from rankscope._cli import conduct
+    from rankscope._app.run import start
     from rankscope._pipeline.campaign import batch_script, documents, overrides, sites
 
     words = words or []
@@ -87,12 +87,9 @@ def run(
         ("writable",): writable and [str(Path(path).absolute()) for path in writable],
         ("probe",): probe or None,
         ("site",): site and sites.as_typed_here(site),
-        ("account",): account,
-        ("partition",): partition,
-        ("time",): time,
         ("gpus_per_node",): gpus_per_node,
         ("cpus_per_task",): cpus_per_task,
-        ("sbatch",): sbatch,
-        ("budget", "node_hours"): budget,
+        **options.job_flags(account, partition, time, sbatch, budget),
     }
-    conduct.start(overrides.with_flags(document, flags), home, out, dry_run, detach)
+    document = overrides.with_flags(document, flags)
+    raise Exit(start(document, home, out, terminal, dry_run=dry_run, detach=detach))

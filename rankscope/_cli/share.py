@@ -5,7 +5,7 @@ from typer import Option
 
 from rankscope._base.wording import counted
 from rankscope._cli.source_options import Sources, Workers
-from rankscope._cli.terminal import say
+from rankscope._cli.terminal import say, warn
 
 
 def share(
@@ -21,9 +21,8 @@ def share(
     rankscope share study --out summary.json
     """
     from rankscope._app.summaries import write_summary
-    from rankscope._cli.notes import warn_of_gaps
 
-    studies = write_summary(sources, out, workers, warn_of_gaps)
+    studies = write_summary(sources, out, workers, warn)
     say(
         f"The summary of {counted(len(studies), 'configuration')} holds job ids, the cluster's "
         "name, hardware, sizes, times, and the causes and trials in numbers."

@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 import time
 from collections import Counter
@@ -41,7 +40,9 @@ def status(
     from rich.console import Console
     from rich.live import Live
 
-    runs = _current(folder)
+    from rankscope._app.control import current_runs
+
+    runs = current_runs(folder)
     if form == StatusFormat.json:
         rows = [{"run": run.name} | {key: getattr(run, key) for key in _COLUMNS} for run in runs]
         print(json.dumps(rows))
@@ -51,21 +52,8 @@ def status(
         with Live(_table(folder, runs), auto_refresh=False) as live:
             while not all(run.has_ended for run in runs):
                 time.sleep(_REFRESH_S)
-                runs = _current(folder)
+                runs = current_runs(folder)
                 live.update(_table(folder, runs), refresh=True)
-
-
-def _current(folder: Path) -> "list[RunRecord]":
-    from rankscope._pipeline.campaign import driver, plan, recorded, tracker
-    from rankscope._pipeline.trials import verification
-
-    if plan.is_recording(folder):
-        return recorded.runs_of(folder)
-    saved = plan.load(folder)
-    trials = verification.unfinished(folder)
-    if os.access(folder, os.W_OK):
-        return driver.refresh(folder, saved) + trials
-    return tracker.survey(folder, saved).runs + trials
 
 
 def _table(folder: Path, runs: "list[RunRecord]") -> "Table":

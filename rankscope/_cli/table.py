@@ -14,6 +14,7 @@ from rankscope._cli.source_options import (
     SlurmJobs,
     Workers,
 )
+from rankscope._cli.terminal import warn
 from rankscope.errors import RankscopeError
 
 
@@ -53,17 +54,11 @@ def table(
         line = shlex.join(map(str, [sources[-1], name, *sources[:-1]]))
         raise RankscopeError(f"the table comes first, as in `rankscope table {line}`.")
 
-    from rankscope._analysis.catalogue import analysis_for
-    from rankscope._at_site import at_site, load_site
+    from rankscope._app.tables import table_of
     from rankscope._base.engine import open_engine
-    from rankscope._cli.notes import warn_of_gaps
-    from rankscope._pipeline.merge.cache import load
 
-    analysis, settings = analysis_for(name), load_site(site) if site else None
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
-        store = at_site(load(sources, engine), settings)
-        warn_of_gaps(store)
-        result = analysis(store, engine)
+        result = table_of(name, sources, site, engine, warn)
     show(result, format)
 
 

@@ -1,6 +1,10 @@
-"""Progress and warnings go to stderr; stdout is kept for results."""
+"""The `Console` of the commands: progress and warnings go to stderr, and results to stdout."""
 
 import sys
+
+
+def answer(text: str) -> None:
+    print(text)
 
 
 def say(message: str) -> None:

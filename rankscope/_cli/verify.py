@@ -1,9 +1,9 @@
 import re
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
-from rankscope._cli import options
+from rankscope._cli import options, terminal
 from rankscope.errors import RankscopeError
 
 _MOST_REPEATS = 100
@@ -48,15 +48,15 @@ def verify(
     rankscope verify study --budget 2 --detach
     rankscope verify study --env NCCL_ALGO=Tree
     """
-    from rankscope._cli import conduct, trying
+    from rankscope._app.verify import hold, plan_of, start
     from rankscope._pipeline.trials import own_trials, selection
 
     if inside:
-        trying.hold(folder)
+        hold(folder, terminal)
         return
     if not (re.fullmatch(r"[0-9]{1,9}", repeats) and 2 <= int(repeats) <= _MOST_REPEATS):
         raise RankscopeError(f"--repeats: give a whole number from 2 to {_MOST_REPEATS}.")
-    plan = conduct.corrected(trying.plan_of(folder), account, partition, time, sbatch, budget)
+    plan = plan_of(folder, options.job_flags(account, partition, time, sbatch, budget))
     wishes = selection.Wishes(
         own=[
             *(own_trials.of_parameter(text, plan) for text in parameters or ()),
@@ -67,4 +67,14 @@ def verify(
         run=run,
     )
     node_hours = None if budget is None else plan.campaign.budget.node_hours
-    trying.start(folder, plan, wishes, int(repeats), node_hours, dry_run, detach)
+    status = start(
+        folder,
+        plan,
+        wishes,
+        terminal,
+        repeats=int(repeats),
+        node_hours=node_hours,
+        dry_run=dry_run,
+        detach=detach,
+    )
+    raise Exit(status)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.advice.counted import found, status
 from tests.campaign.project import Project
 from tests.traces import table
@@ -33,11 +33,9 @@ def test_gpu_jobs_get_the_findings_that_their_traces_bear_out(corpus, job, rules
 
 
 @pytest.mark.parametrize("job", ["2_ranks_of_128", "alexnet_no_steps", "triton", "no_rank"])
-def test_thinned_traces_and_start_up_give_neither_a_finding_nor_a_clean_bill(
-    corpus, job, tmp_path, capsys
-):
-    publish([corpus / "torch" / job], tmp_path)
-    assert "too little could be checked" in capsys.readouterr().out
+def test_thinned_traces_and_start_up_give_neither_a_finding_nor_a_clean_bill(corpus, job, tmp_path):
+    report = publish([corpus / "torch" / job], tmp_path)
+    assert "too little could be checked" in "\n".join(report.lines)
 
 
 def train(folder, arguments):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.traces import Trace, table, values, write_campaign
 
 WORKFLOWS = Path(__file__).parents[2] / "workflows"

@@ -35,12 +35,10 @@ def test_a_gain_must_be_clear_and_worth_having(eager_us, verdict):
 
 
 def test_the_interval_is_students_on_the_ratios_of_pairs():
-    found = compare([20, 400, 8], [10, 100, 1])
+    found = compare([20, 400, 8], [10, 100, 1]).speedup
     # The ratios 2, 4 and 8 are one doubling apart, and t(0.975, 2) = 4.303.
     factor = 2 ** (4.303 / 3**0.5)
-    assert (found.low, found.speedup, found.high) == pytest.approx(
-        (4 / factor, 4, 4 * factor), 1e-3
-    )
+    assert (found.low, found.value, found.high) == pytest.approx((4 / factor, 4, 4 * factor), 1e-3)
 
 
 def test_one_wrong_element_fails_the_check_but_better_rounding_passes():

@@ -11,8 +11,8 @@ from rankscope._analysis.hardware.families import kernel_family, operator_family
 from rankscope._analysis.hardware.launch_advice import crowded
 from rankscope._analysis.hardware.occupancy import Launch, multiprocessors, occupancy
 from rankscope._analysis.hardware.peaks import listed
+from rankscope._app.report import publish
 from rankscope._base.aten.arguments import arguments
-from rankscope._cli.report import publish
 from tests.traces import Trace, table, values, write_campaign
 
 A100 = {

@@ -10,7 +10,7 @@ import pytest
 
 import rankscope
 from rankscope._analysis.catalogue import TABLES
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Unreadable, head_of
 from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Batch, Header, Hotspots, Kind

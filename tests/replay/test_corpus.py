@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rankscope
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.replay.jobs import model
 from tests.traces import table, values
 

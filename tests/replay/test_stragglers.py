@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rankscope._analysis.lateness.noise import always_slower
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.replay.jobs import GEMM, Job, wall_ns, write_record
 from tests.traces import Trace, table, values, write_all
 

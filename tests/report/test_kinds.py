@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.centre import dumps
 from tests.profiles import SAMPLES
 from tests.traces import DAMAGED, Trace, write_campaign

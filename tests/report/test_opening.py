@@ -10,7 +10,7 @@ import pytest
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.prose import Prose
 from rankscope._analysis.tables.steps import PARTS
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.advice.counted import STEPS, counted_run
 from tests.analysis.jobs import campaign, job
 from tests.traces import DAMAGED, Trace, write_campaign

@@ -2,7 +2,7 @@
 
 import json
 
-from rankscope._cli.report import publish
+from rankscope._app.report import publish
 from tests.analysis.test_drilldown import joined_campaign
 from tests.analysis.test_operators import training
 from tests.browser import MARKUP

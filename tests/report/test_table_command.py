@@ -60,7 +60,7 @@ def test_a_misspelt_table_gets_the_nearest_name(cli):
 
 def test_reporting_imports_neither_torch_nor_mpi_nor_a_cluster(tmp_path):
     script = (
-        "import sys, pathlib; from rankscope._cli.report import publish;"
+        "import sys, pathlib; from rankscope._app.report import publish;"
         "publish([pathlib.Path(sys.argv[1])], pathlib.Path(sys.argv[2]));"
         "print({'torch', 'mpi4py', 'submitit', 'distributed'} & set(sys.modules))"
     )

@@ -9,6 +9,7 @@ from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.advice.rulebook import built_in
 from rankscope._analysis.tables.trials import worth_keeping
+from rankscope._app.suggestions import invitation, subjects, suggestion_of
 from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.campaign import documents, driver, planner
 from rankscope._pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
@@ -22,7 +23,7 @@ from rankscope._pipeline.trials.catalogue import TRIED, UNTESTED, trials_for
 from rankscope._pipeline.trials.clues import Clues, clues_of
 from rankscope._pipeline.trials.launcher import BASELINE, OutOfTimeError, TrialLauncher
 from rankscope._pipeline.trials.ledger import Ledger
-from rankscope._pipeline.trials.selection import Wishes, invitation, subjects
+from rankscope._pipeline.trials.selection import Wishes
 from rankscope._pipeline.trials.trial import together
 from tests.advice.counted import counted, loader
 
@@ -55,7 +56,7 @@ def answers(found, **setup):
     """For DDP with its defaults, on GPUs, and two ranks on the same cores."""
     usual = {"ddp": Ddp(25 << 20, False, False), "device_name": "a GPU"}
     clues = Clues(Context(**usual | setup), ranks_per_node=2, shares_cores=True)
-    return {trial.name: trial for trial in trials_for(found, clues)}
+    return {trial.name: trial for trial in trials_for(suggestion_of(found), clues)}
 
 
 def test_every_built_in_rule_is_either_tried_or_untested():
@@ -74,7 +75,7 @@ def test_every_built_in_rule_is_either_tried_or_untested():
 def test_the_facts_of_the_real_checks_make_trials(tmp_path, context, expected):
     folder, engine = counted(tmp_path, context, context), LocalEngine()
     (found,) = all_findings(load([folder], engine), engine)
-    trials = trials_for(found, clues_of(folder, *read_runs(folder)))
+    trials = trials_for(suggestion_of(found), clues_of(folder, *read_runs(folder)))
     assert [trial.name for trial in trials if not trial.obstacle] == expected
 
 

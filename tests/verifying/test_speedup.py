@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rankscope._base.speedups import TRAINING_GAIN, Speedup
 from rankscope._pipeline.trials.measurement import Measurement
-from rankscope._pipeline.trials.speedup import Speedup, speedup
+from rankscope._pipeline.trials.speedup import speedup
 from rankscope._pipeline.trials.tally import TrialTally
 from rankscope._pipeline.trials.trial import Trial
 
@@ -28,15 +29,15 @@ def test_the_interval_is_students_on_paired_logarithms():
 def test_a_few_rounds_that_agree_give_no_verdict_while_the_two_sides_overlap():
     found = speedup(steady((100, 110), (200, 220), (100, 110), (150, 165)))
     assert (found.low, found.high) == pytest.approx((100 / 220, 200 / 110))
-    assert found.verdict == "inconclusive"
+    assert found.verdict(TRAINING_GAIN) == "inconclusive"
 
 
 def test_from_six_rounds_on_the_pairs_decide_by_the_sign_test():
     """Of the 512 ways for nine coins to fall, 10 have at most one head, and 46 at most two."""
     drifting = [(110 * scale, 100 * scale) for scale in range(1, 10)]
-    assert speedup(steady(*drifting[:5])).verdict == "inconclusive"
-    assert speedup(steady(*drifting[:6])).verdict == "confirmed"
-    assert speedup(steady(*drifting[:8], (100, 100))).verdict == "confirmed"
+    assert speedup(steady(*drifting[:5])).verdict(TRAINING_GAIN) == "inconclusive"
+    assert speedup(steady(*drifting[:6])).verdict(TRAINING_GAIN) == "confirmed"
+    assert speedup(steady(*drifting[:8], (100, 100))).verdict(TRAINING_GAIN) == "confirmed"
     assert speedup(steady(*drifting[:7], (100, 100), (100, 100))).low == pytest.approx(1)
 
 
@@ -44,7 +45,7 @@ def test_rounds_that_agree_by_chance_do_not_hide_the_spread_of_their_steps():
     # 30 steps at 0.5 or 1.5 of their mean: a standard error of 0.5 / sqrt(29), and t(29) = 2.045.
     found = speedup([(np.array([55.0, 165.0] * 5), np.full(10, 100.0))] * 3)
     assert found.high == pytest.approx(1.1 * np.exp(2.045 * 0.5 / 29**0.5), rel=1e-4)
-    assert found.verdict == "inconclusive"
+    assert found.verdict(TRAINING_GAIN) == "inconclusive"
 
 
 @pytest.mark.parametrize("rounds", [1, 2])
@@ -69,7 +70,7 @@ def test_fewer_than_three_rounds_give_no_interval_and_no_verdict(rounds):
     ],
 )
 def test_the_verdict_follows_from_the_interval(low, high, verdict):
-    assert Speedup(1, low, high).verdict == verdict
+    assert Speedup(low and (low * high) ** 0.5, low, high).verdict(TRAINING_GAIN) == verdict
 
 
 def spells(random, runs, change):
@@ -97,7 +98,7 @@ def verdicts(machine, gain, rounds, count):
         runs = np.exp(MACHINES[machine](random, 2 * rounds) + random.normal(0, 0.01, 2 * rounds))
         pairs = runs.reshape(rounds, 2, 1)
         pairs[1::2] = pairs[1::2, ::-1].copy()
-        yield speedup([(gain * before, after) for before, after in pairs]).verdict
+        yield speedup([(gain * before, after) for before, after in pairs]).verdict(TRAINING_GAIN)
 
 
 @pytest.mark.parametrize("rounds", [*range(1, 11), 20])

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rankscope._base.speedups import KERNEL_GAIN, Speedup
 from rankscope._base.statistics import margin_of
-
-LEAST_GAIN = 1.05
-"""Less than this does not survive a change of machine or of memory layout."""
 
 _SAMPLE_S = 0.001
 _SAMPLES = 5
@@ -24,15 +22,14 @@ _BUDGET_S = 4.0
 class PairedTimes:
     eager_us: float
     fused_us: float
-    speedup: float
-    low: float
-    high: float
+    speedup: Speedup
 
     @property
     def verdict(self) -> str:
-        if self.low > 1 and self.speedup >= LEAST_GAIN:
+        """Word the verdict as `fuse` does, which takes all that falls short for no gain."""
+        if self.speedup.verdict(KERNEL_GAIN) == "confirmed":
             return "gain"
-        return "inconclusive" if self.speedup >= LEAST_GAIN else "no gain"
+        return "no gain" if self.speedup.value < KERNEL_GAIN.measured else "inconclusive"
 
 
 def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes:
@@ -40,9 +37,8 @@ def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes
     eager, fused = np.log(eager_us), np.log(fused_us)
     ratios = eager - fused
     mean, margin = ratios.mean(), margin_of(ratios)
-    return PairedTimes(
-        *map(math.exp, (eager.mean(), fused.mean(), mean, mean - margin, mean + margin))
-    )
+    speedup = Speedup(*map(math.exp, (mean, mean - margin, mean + margin)))
+    return PairedTimes(math.exp(eager.mean()), math.exp(fused.mean()), speedup)
 
 
 def interleave(

@@ -1,24 +1,20 @@
-"""Seeing `verify` through, from its plan to the lines to keep."""
+"""Plans, runs and reports the trials of `verify`."""
 
 import contextlib
-import io
 import shlex
-import signal
-import sys
 import time
 from pathlib import Path
 
 import msgspec
-import typer
 
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.report.sections.trials import as_sentences
 from rankscope._analysis.tables.trials import trials
+from rankscope._app import launch, suggestions
+from rankscope._app.console import Console
+from rankscope._app.report import publish
 from rankscope._base.engine import LocalEngine
 from rankscope._base.wording import counted, printable
-from rankscope._cli import conduct
-from rankscope._cli.report import publish
-from rankscope._cli.terminal import say, warn
 from rankscope._pipeline.campaign import driver, protected_runs
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, read_runs
@@ -35,7 +31,8 @@ from rankscope.errors import RankscopeError
 _LONGEST_PAUSE_S = 30
 
 
-def plan_of(folder: Path) -> Plan:
+def plan_of(folder: Path, flags: launch.Flags) -> Plan:
+    """Return the campaign's plan with the flags laid over it, if it can have trials."""
     if not folder.exists():
         raise RankscopeError(f"{folder}: no such folder. Give the --out of `rankscope run`.")
     if not is_campaign(folder) or plans.is_recording(folder):
@@ -48,41 +45,47 @@ def plan_of(folder: Path) -> Plan:
         raise RankscopeError(f"{folder}: holds trials. Give their campaign, {folder.parents[1]}.")
     if not plan.workdir.is_dir():
         raise RankscopeError(f"{folder}: its command ran in {plan.workdir}, which is gone.")
-    return plan
+    return launch.corrected(plan, flags)
 
 
 def start(
     folder: Path,
     plan: Plan,
     wishes: selection.Wishes,
+    console: Console,
+    *,
     repeats: int,
     node_hours: float | None,
     dry_run: bool,
     detach: bool,
-) -> None:
+) -> int:
+    """Choose the trials, fit them into the budget and run them. Return the exit status."""
     agenda = _agenda(folder, plan, wishes, repeats)
-    where = conduct.place(plan, detach, agenda.largest.nodes if agenda.runs else 1)
+    where = launch.place(plan, detach, agenda.largest.nodes if agenda.runs else 1)
     agenda = budget.fitted(agenda, folder, plan, where, node_hours)
     if not agenda.subjects:
-        print("There are no findings, so there is nothing to try. --try and --env add your own.")
-        return
+        console.answer(
+            "There are no findings, so there is nothing to try. --try and --env add your own."
+        )
+        return 0
     if dry_run and agenda.runs and where == "batch":
         request = verification.request(verification.next_of(folder), plan, agenda)
-        print(f"==> sbatch, in {request.folder} <==\n{sbatch.script(request)}")
+        console.answer(f"==> sbatch, in {request.folder} <==\n{sbatch.script(request)}")
     if dry_run or agenda.runs:
         cost = budget.statement(agenda, plan, where) if agenda.runs else "Nothing can be tried."
-        print(*_listing(agenda, plan), cost, sep="\n", file=sys.stdout if dry_run else sys.stderr)
+        tell = console.answer if dry_run else console.say
+        tell("\n".join([*_listing(agenda, plan), cost]))
     if dry_run:
-        return
+        return 0
     if not agenda.runs:
         for subject in agenda.subjects:
             Ledger(folder, subject.run.name, repeats).enter(t.result() for t in subject.trials)
-        _rewrite_report(folder)
-        _print_results(folder)
-        return
+        _rewrite_report(folder, console)
+        console.answer(_results(folder))
+        return 0
     if where != "local":
-        conduct.check_slurm(plan)
-    _attend(verification.start(folder, plan, agenda, where), detach)
+        launch.check_slurm(plan)
+    return _attend(verification.start(folder, plan, agenda, where), detach, console)
 
 
 def _agenda(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) -> Agenda:
@@ -99,7 +102,7 @@ def _agenda(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) ->
     if not findings and not any(run.state == "completed" for run in runs):
         raise RankscopeError(f"{folder}: no run has completed. `rankscope status` says why.")
     return Agenda(
-        subjects=selection.subjects(folder, plan, runs, findings, wishes), repeats=repeats
+        subjects=suggestions.subjects(folder, plan, runs, findings, wishes), repeats=repeats
     )
 
 
@@ -123,35 +126,36 @@ def _listing(agenda: Agenda, plan: Plan) -> list[str]:
     return list(map(printable, lines))
 
 
-def _attend(trying: Verification, detach: bool) -> None:
-    quoted = shlex.quote(str(trying.campaign))
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        row = _follow(trying, detach)
-    except KeyboardInterrupt:
-        if trying.holder.order().where == "batch":
-            say(f"\nInterrupted. The job goes on. To stop it: rankscope cancel {quoted}")
-        else:
-            trying.cancel()
-            say(f"\nInterrupted. The rounds so far are in: rankscope table trials {quoted}")
-        raise typer.Exit(conduct.INTERRUPTED) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _attend(trying: Verification, detach: bool, console: Console) -> int:
+    folder, quoted = trying.campaign, shlex.quote(str(trying.campaign))
+    with launch.sigterm_as_ctrl_c():
+        try:
+            row = _follow(trying, detach, console)
+        except KeyboardInterrupt:
+            if trying.holder.order().where == "batch":
+                remedy = f"The job goes on. To stop it: rankscope cancel {quoted}"
+            else:
+                trying.cancel()
+                remedy = f"The rounds so far are in: rankscope table trials {quoted}"
+            console.say(f"\nInterrupted. {remedy}")
+            return launch.INTERRUPTED
     if row.is_active:
-        say(f"Follow it with: rankscope status {quoted}\nThe report will be:")
-        print(trying.campaign / "report" / "index.html")
-        return
+        launch.announce_report(folder, console)
+        return 0
     if row.reason:
-        warn(row.reason)
+        console.warn(row.reason)
     if row.cause in ("lost", "cancelled"):
-        _rewrite_report(trying.campaign)
-    _print_results(trying.campaign, *protected_runs.statement(trying.folder))
-    if row.cause or any(run.state == "failed" for run in read_runs(trying.folder)):
-        raise typer.Exit(1)
+        _rewrite_report(folder, console)
+    console.answer(_results(folder, *protected_runs.statement(trying.folder)))
+    has_failed = row.cause or any(run.state == "failed" for run in read_runs(trying.folder))
+    return 1 if has_failed else 0
 
 
-def _follow(trying: Verification, detach: bool) -> RunRecord:
-    """Passes on the holder's progress. Files cost Slurm's controller nothing, unlike questions."""
+def _follow(trying: Verification, detach: bool, console: Console) -> RunRecord:
+    """Pass on the job's progress until it ends, or only until it is queued if `detach` is set.
+
+    Files are read more often than Slurm is asked, since they cost its controller nothing.
+    """
     holder, passed_on, told = trying.holder, 0, None
     pause_s, asks_at = 1.0, time.monotonic() + 1  # A job gets its reason just after submission.
     while True:
@@ -161,12 +165,12 @@ def _follow(trying: Verification, detach: bool) -> RunRecord:
             try:
                 row = trying.row()
             except controller.UnreachableError as error:
-                say(f"{error} Trying again.")
+                console.say(f"{error} Trying again.")
             pause_s = min(_LONGEST_PAUSE_S, pause_s * 1.3)
             asks_at = time.monotonic() + pause_s
         with contextlib.suppress(FileNotFoundError):
             for line in holder.job_log.read_bytes().split(b"\n")[passed_on:-1]:
-                say(printable(line.decode(errors="replace")))
+                console.say(printable(line.decode(errors="replace")))
                 passed_on += 1
         if row is None:
             continue
@@ -174,31 +178,26 @@ def _follow(trying: Verification, detach: bool) -> RunRecord:
             trying.withdraw(row.reason)
             raise RankscopeError(row.reason)
         if row.job_id and row.is_active and told not in ("running", row.state):
-            say(driver.news(row))
+            console.say(driver.news(row))
             told = row.state
         if detach or row.has_ended:
             return row
 
 
-def hold(folder: Path) -> None:
-    """What the job, or the background process, does."""
+def hold(folder: Path, console: Console) -> None:
+    """Run the rounds and write the report, in the trials' own job or background process."""
     trying, began = Verification(folder), time.monotonic()
-    outcome = rounds.conduct(trying, say)
+    outcome = rounds.conduct(trying, console.say)
     if outcome.state != "cancelled":
-        _rewrite_report(trying.campaign)
+        _rewrite_report(trying.campaign, console)
     trying.holder.write(msgspec.structs.replace(outcome, elapsed_s=time.monotonic() - began))
 
 
-def _rewrite_report(folder: Path) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):
-        publish([folder], folder / "report")
+def _rewrite_report(folder: Path, console: Console) -> None:
+    publish([folder], folder / "report", warn=console.warn)
 
 
-def _print_results(folder: Path, *remarks: str) -> None:
+def _results(folder: Path, *remarks: str) -> str:
     engine = LocalEngine()
-    print(
-        as_sentences(trials(load([folder], engine), engine)),
-        *(f"{remark}\n" for remark in remarks),
-        folder / "report" / "index.html",
-        sep="",
-    )
+    sentences = as_sentences(trials(load([folder], engine), engine))
+    return sentences + "\n".join([*remarks, str(folder / "report" / "index.html")])

@@ -1,4 +1,4 @@
-"""Reads a store with a site's settings in place of those that its runs were recorded with."""
+"""Applies a site's settings to a store, in place of those that its runs were recorded with."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from rankscope.errors import RankscopeError
 
 
 def load_site(name: str) -> sites.Site:
+    """Load and check the site that --site names."""
     try:
         site = sites.load(sites.find(name, Path()))
     except ValueError as error:
@@ -21,7 +22,7 @@ def load_site(name: str) -> sites.Site:
 
 
 def at_site(store: Store, site: sites.Site | None) -> Store:
-    """Its advice, and its link rate and peaks where it states them. The file stays as it is."""
+    """Return the store with the site's advice, link rate and peaks. Its file stays as it is."""
     if site is None:
         return store
     stated = {"link_gb_s": site.link_gb_s, "peaks": site.peaks.model_dump(exclude_none=True)}

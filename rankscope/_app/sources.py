@@ -1,15 +1,27 @@
-"""Prints a store's warnings, without flooding the terminal."""
+"""Opens the sources that a command names, and warns of what they lack."""
 
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
+from rankscope._app.console import Tell
+from rankscope._base.engine import Engine
 from rankscope._base.wording import printable
-from rankscope._cli.terminal import warn
+from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.store.reader import Store
 
 _MOST_OF_A_KIND = 10
 
 
-def warn_of_gaps(store: Store) -> None:
+def open_store(sources: Sequence[Path], engine: Engine, warn: Tell) -> Store:
+    """Merge the sources if need be, and return their store."""
+    store = load(sources, engine)
+    warn_of_gaps(store, warn)
+    return store
+
+
+def warn_of_gaps(store: Store, warn: Tell) -> None:
+    """Pass on a store's warnings, up to a few of each kind."""
     seen: Counter[str] = Counter()
     # The ranks of one file may all have the same fault.
     for code, line in dict.fromkeys(

@@ -1,0 +1,42 @@
+"""Analyses some sources, and writes their report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankscope._analysis.advice.finding import Finding
+from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.report.advice import terminal_lines
+from rankscope._analysis.report.results import analyse
+from rankscope._analysis.report.summary import summarise
+from rankscope._analysis.report.writer import check_report_folder, write_report
+from rankscope._app.console import Tell
+from rankscope._app.sites import at_site, load_site
+from rankscope._app.sources import open_store
+from rankscope._base.engine import Engine, LocalEngine
+
+
+@dataclass(frozen=True)
+class PublishedReport:
+    page: Path
+    findings: list[Finding]
+    lines: list[str]
+    """The summary and the findings, as a terminal shows them."""
+
+
+def publish(
+    sources: Sequence[Path],
+    out: Path,
+    engine: Engine | None = None,
+    site: str | None = None,
+    warn: Tell = lambda _: None,
+) -> PublishedReport:
+    """Write the report into the folder `out`."""
+    check_report_folder(out)
+    engine = engine or LocalEngine()
+    settings = load_site(site) if site else None
+    store = at_site(open_store(sources, engine, warn), settings)
+    results = analyse(store, engine)
+    summary = summarise(results)
+    page = write_report(results, summary, out)
+    return PublishedReport(page, all_findings(store, engine), [*summary, *terminal_lines(results)])

@@ -1,0 +1,48 @@
+"""Hands the trials what the analyses have found, as plain records."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from rankscope._analysis.advice.finding import Finding
+from rankscope._analysis.model.main_run import Standing, standing
+from rankscope._pipeline.campaign.folder import RunRecord, read_runs
+from rankscope._pipeline.campaign.plan import Plan
+from rankscope._pipeline.capture.profilers import PROFILERS
+from rankscope._pipeline.trials import selection
+from rankscope._pipeline.trials.agenda import Subject
+from rankscope._pipeline.trials.selection import Wishes
+from rankscope._pipeline.trials.suggestion import Suggestion
+
+
+def suggestion_of(finding: Finding) -> Suggestion:
+    return Suggestion(**{field.name: getattr(finding, field.name) for field in fields(Suggestion)})
+
+
+def subjects(
+    folder: Path, plan: Plan, runs: list[RunRecord], findings: Sequence[Finding], wishes: Wishes
+) -> list[Subject]:
+    """Return the runs on which the findings and the user's wishes are tried, with their trials."""
+    suggestions = list(map(suggestion_of, findings))
+    return selection.subjects(folder, plan, runs, suggestions, wishes, _main_run)
+
+
+def invitation(folder: Path, plan: Plan, findings: Sequence[Suggestion]) -> list[str]:
+    """Return the lines that point to `verify`, if any of the findings can be tried."""
+    everything = subjects(folder, plan, read_runs(folder), findings, Wishes(numerics=True))
+    numerics = [trial.changes_numerics for subject in everything for trial in subject.tried]
+    if not numerics:
+        return []
+    command = f"rankscope verify {shlex.quote(str(folder))}{' --numerics' * all(numerics)}"
+    return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
+
+
+def _main_run(runs: Iterable[RunRecord]) -> RunRecord:
+    return max(runs, key=_standing)
+
+
+def _standing(run: RunRecord) -> Standing:
+    """Rank a completed run, which has a trace if its profiler makes one."""
+    has_trace = PROFILERS[run.profiler].traces
+    return standing(run.state, run.ranks, run.nodes, run.profiler, has_trace, has_timings=True)
