@@ -9,7 +9,7 @@ import msgspec
 import pandas as pd
 
 from rankscope._analysis.timeline import STEPS_ROW, Excerpt, row_name, slices
-from rankscope._pipeline.readers.registry import EXPORT_START
+from rankscope._base.outputs import EXPORT_START
 from rankscope._pipeline.store.schema import NONE, Kind
 
 Event = dict[str, Any]

@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
+from rankscope._base.outputs import EXPORT_START
 from rankscope._pipeline.readers import (
     callgrind,
     cprofile,
@@ -21,8 +22,6 @@ from rankscope._pipeline.store.schema import Batch, Header, Hotspots
 READERS = (rank_record, nsys, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
-EXPORT_START = b'{"rankscope_export":'
-"""An export holds many ranks' events again, and may be saved beside their traces."""
 
 _ALSO_IN_LOGS = (gprof, vtune)
 _SEARCHED_BLOCKS = 64

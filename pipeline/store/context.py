@@ -7,6 +7,8 @@ import msgspec
 from rankscope._pipeline.store.schema import Capture
 
 SUMS = ("all_reduce", "reduce_scatter")
+CROWDED = 0.15
+"""From this share of a step spent in line for a core, ranks are late by chance."""
 _LEAST_BUCKET = 32
 """Elements in a flat buffer of gradients. A shorter vector may hold metrics."""
 

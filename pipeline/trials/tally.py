@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from rankscope._analysis.advice.checks.cores import CROWDED
 from rankscope._base.speedups import TRAINING_GAIN
 from rankscope._base.wording import percent
+from rankscope._pipeline.store.context import CROWDED
 from rankscope._pipeline.store.schema import TrialResult
 from rankscope._pipeline.trials.measurement import Measurement
 from rankscope._pipeline.trials.speedup import FEWEST_ROUNDS, speedup

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from rankscope._analysis.advice.rulebook import Rulebook, rulebook
 from rankscope._analysis.centre import usage
 from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.extension import Extension
+from rankscope._analysis.centre.jobs import listing
 from rankscope._analysis.centre.join import own_hours
 from rankscope._analysis.report.centre import index_page
-from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
+from rankscope._analysis.report.centre.folder import FILE_MODES, Derived, Folder, csv_of, json_of
 from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
 from rankscope._analysis.report.centre.phrases import gap_notes
@@ -84,6 +87,18 @@ def write_guidelines(
     warn([*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])
     page = guide.write(Folder(out, FILE_MODES[readable_by]))
     return list(guide.summary()), page
+
+
+def usage_table(survey: UsageSurvey, by: str) -> pd.DataFrame:
+    """Return a row for each `account`, `user` or `job`."""
+    if by == "user":
+        return usage.totals(survey.jobs, ["account", "user"])
+    return listing(survey.jobs) if by == "job" else survey.accounts
+
+
+def job_listing(survey: UsageSurvey, format: str) -> Iterable[str]:
+    """Return the jobs as `csv` or `json`, in pieces, since there may be millions."""
+    return (csv_of if format == "csv" else json_of)(Derived(survey.jobs, listing))
 
 
 def _site_and_rules(name: str | None) -> tuple[Site | None, Rulebook]:

@@ -28,7 +28,7 @@ def subjects(
     return selection.subjects(folder, plan, runs, suggestions, wishes, _main_run)
 
 
-def invitation(folder: Path, plan: Plan, findings: Sequence[Suggestion]) -> list[str]:
+def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[str]:
     """Return the lines that point to `verify`, if any of the findings can be tried."""
     everything = subjects(folder, plan, read_runs(folder), findings, Wishes(numerics=True))
     numerics = [trial.changes_numerics for subject in everything for trial in subject.tried]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rankscope.errors import RankscopeError
 
+EXPORT_START = b'{"rankscope_export":'
+"""Marks an export, which holds many ranks' events again and may be saved beside their traces."""
 _HEAD_BYTES = 1 << 14
 
 

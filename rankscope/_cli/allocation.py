@@ -1,7 +1,7 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -9,9 +9,6 @@ from rankscope._cli import staff_options as staff
 from rankscope._cli.output import Format, show
 from rankscope._cli.source_options import Workers
 from rankscope._cli.terminal import say
-
-if TYPE_CHECKING:
-    from rankscope._analysis.centre.allocations import UsageSurvey
 
 _FOR_READING = (
     "account", "user", "job_id", "name", "state", "jobs", "node_hours", "cpu_hours", "gpu_hours",
@@ -62,7 +59,7 @@ def allocation(
     rankscope allocation --account physics --by user
     rankscope allocation inbox/ --since last-month --until this-month --out reports
     """
-    from rankscope._app.staff import report_allocations
+    from rankscope._app.staff import job_listing, report_allocations, usage_table
     from rankscope._app.survey import SurveyRequest
 
     request = SurveyRequest(
@@ -78,26 +75,14 @@ def allocation(
         workers=workers,
         warn=staff.warn_of,
     )
-    _print(survey, by, format)
+    if by is Rows.JOB and format is not Format.TEXT:
+        for text in job_listing(survey, format):
+            sys.stdout.buffer.write(text.encode())
+    else:
+        table = usage_table(survey, by)
+        if format is Format.TEXT:
+            table = table[[name for name in _FOR_READING if name in table]]
+            table = table.drop(columns=[] if survey.grants else ["grant_share"], errors="ignore")
+        show(table, format)
     if index:
         (print if format is Format.TEXT else say)(str(index))
-
-
-def _print(survey: "UsageSurvey", by: Rows, format: Format) -> None:
-    from rankscope._analysis.centre import usage
-    from rankscope._analysis.centre.jobs import listing
-    from rankscope._analysis.report.centre.folder import Derived, csv_of, json_of
-
-    if by is Rows.JOB and format is not Format.TEXT:
-        for text in (csv_of if format is Format.CSV else json_of)(Derived(survey.jobs, listing)):
-            sys.stdout.buffer.write(text.encode())
-        return
-    table = {
-        Rows.ACCOUNT: lambda: survey.accounts,
-        Rows.USER: lambda: usage.totals(survey.jobs, ["account", "user"]),
-        Rows.JOB: lambda: listing(survey.jobs),
-    }[by]()
-    if format is Format.TEXT:
-        table = table[[name for name in _FOR_READING if name in table]]
-        table = table.drop(columns=[] if survey.grants else ["grant_share"], errors="ignore")
-    show(table, format)

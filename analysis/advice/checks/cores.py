@@ -8,13 +8,12 @@ import pandas as pd
 from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
 from rankscope._analysis.tables.pauses import usual
 from rankscope._base.wording import counted, duration, percent
+from rankscope._pipeline.store.context import CROWDED
 
 CAUSES = ("cpu_placement",)
 
 USE_OWN_NODES = "Measure on nodes of your own, with a core for each rank and loader worker."
 SHARED_CORES = "The ranks share cores, so their scaling says little of the job's."
-CROWDED = 0.15
-"""From this share of a step spent in line for a core, ranks are late by chance."""
 _PARALLEL = 1.3
 """A process with this many times its main thread's CPU time really uses its other threads."""
 
