@@ -1,4 +1,4 @@
-"""Plotly figures, as plain data."""
+"""Builds Plotly figures as plain dictionaries, which needs no import of Plotly."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -21,12 +21,12 @@ _GPU_PARTS = {
 
 
 def label(text: str, widest: int = _WIDEST_LABEL) -> str:
-    """Plotly reads tags in labels, so users' text is escaped."""
+    """Shorten and escape users' text, since Plotly reads tags in labels."""
     return escape(shortened(text, widest), quote=False)
 
 
 def by_its_ends(text: str) -> str:
-    """Short enough for `label`. Runs differ at the end of their names, so the middle goes."""
+    """Shorten a label in its middle, since the names of runs differ at their ends."""
     return text if len(text) <= _WIDEST_LABEL else f"{text[:8]}…{text[9 - _WIDEST_LABEL :]}"
 
 
@@ -67,7 +67,7 @@ def titled(text: str, **axis: Any) -> dict[str, Any]:
 
 
 def bars(labels: Sequence[str], traces: list[dict[str, Any]], unit: str) -> dict[str, Any]:
-    """Stacked horizontal bars, the first on top. Labels may repeat."""
+    """Return a figure of stacked horizontal bars, the first on top. Labels may repeat."""
     rows = list(range(len(labels)))
     shared = {"type": "bar", "orientation": "h", "y": rows}
     names = {
@@ -88,7 +88,7 @@ def bars(labels: Sequence[str], traces: list[dict[str, Any]], unit: str) -> dict
 
 
 def time_bar(name: str, times_us: Iterable[Any], colour: str | list[str]) -> dict[str, Any]:
-    """A trace for `bars`, in milliseconds."""
+    """Return a trace for `bars`, in milliseconds."""
     return {
         "name": name,
         "x": numbers(times_us, 1e-3),
@@ -97,8 +97,27 @@ def time_bar(name: str, times_us: Iterable[Any], colour: str | list[str]) -> dic
     }
 
 
+def plain_bars(
+    labels: Sequence[str], times_us: Iterable[Any], colour: str | list[str], unit: str
+) -> dict[str, Any]:
+    """Return a figure with one bar for each label, in milliseconds and without a legend."""
+    return bars(labels, [time_bar("", times_us, colour) | {"showlegend": False}], unit)
+
+
+def line(name: str, x: Iterable[Any], y: Iterable[Any], colour: str) -> dict[str, Any]:
+    """Return a trace of points joined by a line."""
+    points = {"x": numbers(x), "y": numbers(y)}
+    return {"name": name, **points, "mode": "lines+markers", "line": {"color": colour}}
+
+
+def guide_line(name: str, x: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
+    """Return a dashed trace to compare with, such as an ideal or a limit."""
+    dashed = {"mode": "lines", "line": {"color": colours.GUIDE, "dash": "dash"}}
+    return line(name, x, y, colours.GUIDE) | dashed
+
+
 def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
-    """One bar for each row of `means`. Many ranks stand side by side instead, by their index."""
+    """Return a figure of the parts of each row's step. Many ranks stand side by side."""
     unit = "time per profiled step (ms)"
     if len(means) <= _MOST_LABELLED_BARS or not pd.api.types.is_integer_dtype(means.index):
         return bars(labels, _parts(means), unit)

@@ -13,9 +13,9 @@ PARTS = {
 INDIGO, CYAN, OLIVE, WINE, SAND, BLACK = SERIES = (
     "#332288", "#88ccee", "#999933", "#882255", "#ddcc77", "#202124",
 )  # fmt: skip
-"""For all else. But for black, from Paul Tol's muted palette, which has the same aim."""
+"""Colours for all other series. All but black are from Paul Tol's muted palette."""
 
 GUIDE = "#5f6368"
-"""Lines to compare with, such as an ideal or a limit."""
+"""The colour of lines to compare with, such as an ideal or a limit."""
 PALE = "#dadce0"
-"""What is of no interest, or not known."""
+"""The colour of what is of no interest, or not known."""

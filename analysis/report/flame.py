@@ -35,7 +35,7 @@ def cost_text(cost: float, unit: str) -> str:
 
 
 def plain_name(function: str) -> str:
-    """cProfile's `<method 'add' of 'set' objects>` is `set.add`."""
+    """Simplify a name: cProfile's `<method 'add' of 'set' objects>` becomes `set.add`."""
     found = _BUILT_IN.fullmatch(function)
     return (found[1] or f"{found[3]}.{found[2]}") if found else function.removeprefix("void ")
 
@@ -45,7 +45,7 @@ def file_name(path: str) -> str:
 
 
 def by_caller(title: str, hotspots: Hotspots, frames: list[Frame]) -> Chart:
-    """Functions of one module, or failing that of one file, share a colour."""
+    """Chart a call tree, with one colour for each module or, failing that, for each file."""
     functions, boxes = hotspots.functions, []
     colours: dict[str, str] = {}
     for frame in frames:

@@ -1,41 +1,104 @@
-"""A table as text, CSV or JSON."""
+"""Writes a table as text, CSV or JSON. CSV and JSON come in pieces, so that memory stays small."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
 import pandas as pd
 
 from rankscope._base.wording import printable
+from rankscope._pipeline.store.schema import Array
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+NAME_COLUMNS = ("name", "function")
+"""The columns whose cells can be very long, and are cut short for people."""
 _WIDEST_NAME = 100
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\n")
+_NEEDS_QUOTES = re.compile('[,"\n]')
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A table too large to be held whole in its public form, and the function that gives it."""
+
+    rows: pd.DataFrame
+    public: Callable[[pd.DataFrame], pd.DataFrame]
 
 
 def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Plain Python values, with None for what was not measured."""
-    cells = table.astype(object).to_numpy(copy=True)
-    cells[pd.isna(cells)] = None
+    """Return the rows as plain Python values, with None for what was not measured."""
     names = list(table.columns)
-    return [dict(zip(names, row, strict=True)) for row in cells.tolist()]
+    return [dict(zip(names, row, strict=True)) for row in _cells(table).tolist()]
+
+
+def _cells(table: pd.DataFrame) -> Array:
+    cells = table.to_numpy(object, copy=True)
+    cells[pd.isna(cells)] = None
+    return cells
+
+
+def _pieces(table: pd.DataFrame | Derived) -> Iterator[pd.DataFrame]:
+    """Yield at least one piece, so that an empty table has its header."""
+    rows, public = (table.rows, table.public) if isinstance(table, Derived) else (table, None)
+    for first in range(0, len(rows) or 1, _ROWS_AT_ONCE):
+        piece = rows.iloc[first : first + _ROWS_AT_ONCE]
+        yield public(piece) if public else piece
+
+
+def json_of(table: pd.DataFrame | Derived) -> Iterator[str]:
+    for at, piece in enumerate(_pieces(table)):
+        # Structs are made and encoded three times as fast as dictionaries.
+        row = msgspec.defstruct("Row", list(piece.columns), gc=False)
+        rows = list(map(row, *_cells(piece).T.tolist())) if len(piece) else []
+        yield ("," if at else "[") + msgspec.json.encode(rows)[1:-1].decode()
+    yield "]\n"
+
+
+def json_report(
+    head: Mapping[str, object], tables: Mapping[str, pd.DataFrame | Derived]
+) -> Iterator[str]:
+    """Yield a `report.json`: the keys of `head`, and then `tables`."""
+    yield msgspec.json.encode(head).decode()[:-1] + ',"tables":{'
+    for at, (name, table) in enumerate(tables.items()):
+        yield f'{"," if at else ""}"{name}":'
+        yield from json_of(table)
+    yield "}}\n"
+
+
+def csv_of(table: pd.DataFrame | Derived) -> Iterator[str]:
+    """Yield a CSV file. Formatting whole columns is four times as fast as `to_csv`."""
+    for at, piece in enumerate(_pieces(table)):
+        if not at:
+            yield ",".join(map(_csv_text, piece.columns)) + "\n"
+        if len(piece):
+            columns = [
+                _csv_numbers(values) if dtype.kind in "iuf" else map(cache(_csv_text), values)
+                for dtype, values in zip(piece.dtypes, _cells(piece).T.tolist(), strict=True)
+            ]
+            yield "\n".join(map(",".join, zip(*columns, strict=True))) + "\n"
+
+
+def _csv_numbers(values: list[float | None]) -> list[str]:
+    return msgspec.json.encode(values)[1:-1].decode().replace("null", "").split(",")
+
+
+def _csv_text(value: object) -> str:
+    """Quote a cell where needed. A leading apostrophe keeps a spreadsheet from running it."""
+    # A bare carriage return would end the row.
+    text = "" if value is None else str(value).replace("\r", " ")
+    text = f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def as_json(table: pd.DataFrame) -> str:
-    return msgspec.json.encode(as_rows(table)).decode() + "\n"
+    return "".join(json_of(table))
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    texts = {name: table[name].map(_inert) for name in table.columns if table[name].dtype == object}
-    return table.assign(**texts).to_csv(index=False, lineterminator="\n")
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet takes a cell that starts with an apostrophe for text, not for a formula."""
-    if not isinstance(cell, str):
-        return cell
-    # The CSV writer does not quote a bare carriage return, which would then end the row.
-    text = cell.replace("\r", " ")
-    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+    return "".join(csv_of(table))
 
 
 def as_text(table: pd.DataFrame) -> str:
@@ -57,7 +120,7 @@ def _cell(column: str, value: object) -> str:
     if isinstance(value, float):
         return f"{value:.1f}" if column.endswith(("_us", "_per_s", "_step")) else f"{value:.3f}"
     text = printable(str(value))
-    is_cut = column in ("name", "function") and len(text) > _WIDEST_NAME
+    is_cut = column in NAME_COLUMNS and len(text) > _WIDEST_NAME
     return text[: _WIDEST_NAME - 3] + "..." if is_cut else text
 
 

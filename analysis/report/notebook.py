@@ -1,4 +1,4 @@
-"""What a notebook shows of a `Profile`. It must come at once, so it analyses nothing."""
+"""The HTML that a notebook shows for a `Profile`. It analyses nothing, so it comes at once."""
 
 import pandas as pd
 

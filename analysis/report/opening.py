@@ -1,15 +1,14 @@
 """The report's first screen: three answers and one chart. Each rests on a section below."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 
 from rankscope._analysis.forecast.choice import Goal
-from rankscope._analysis.report import advice
-from rankscope._analysis.report.page import Chart
+from rankscope._analysis.report.page import Block, Notice
 from rankscope._analysis.report.recommendation import left_open, recommendation
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import (
+    advice,
     horovod,
     hotspots,
     inference,
@@ -21,43 +20,37 @@ from rankscope._analysis.report.sections import (
     stragglers,
     trials,
 )
-from rankscope._base.wording import capitalised, printable
+from rankscope._base.wording import capitalised, counted, printable
 
 _MOST_SENTENCES = 3
 _MEASURE_SIZES = "`rankscope run --nodes 1,2,4 …`"
 
 
-@dataclass(frozen=True)
-class Answer:
-    question: str
-    sentences: list[str]
-
-
-@dataclass(frozen=True)
-class Opening:
-    failures: list[str]
-    answers: list[Answer]
-    chart: Chart | None
-    doubts: int
-
-
-def opening(results: Results) -> Opening:
+def answers(results: Results) -> dict[str, list[str]]:
+    """Return the sentences that answer each of the three questions."""
     questions = {
         "Where does the time go?": _time,
         "What should I change?": _change,
         "How many nodes should I ask for?": _size,
     }
-    answers = [
-        Answer(question, list(map(printable, islice(answer(results), _MOST_SENTENCES))))
+    return {
+        question: list(map(printable, islice(answer(results), _MOST_SENTENCES)))
         for question, answer in questions.items()
-    ]
+    }
+
+
+def failures(results: Results) -> list[Block]:
+    return [Notice(text, "See why", "trust", "failure") for text in measurement.failures(results)]
+
+
+def overview(results: Results) -> list[Block]:
+    """Return the first chart that can be drawn, and a pointer to any doubts."""
     charts = (topic.overview(results) for topic in (steps, hotspots, scaling))
-    return Opening(
-        list(measurement.failures(results)),
-        answers,
-        next(filter(None, charts), None),
-        len(list(measurement.doubts(results))),
-    )
+    blocks: list[Block] = list(islice(filter(None, charts), 1))
+    if doubts := len(list(measurement.doubts(results))):
+        remarks = f"{counted(doubts, 'remark')} on the measurement."
+        blocks.append(Notice("Before you act on this, read", remarks, "trust", "footnote"))
+    return blocks
 
 
 def _time(results: Results) -> Iterator[str]:

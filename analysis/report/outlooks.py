@@ -25,7 +25,10 @@ def outlooks(
     nodes: Sequence[int],
     ranks_per_node: int | None,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Raises `RankscopeError` if it has nothing to say of any size asked for."""
+    """Return the forecast's rows for the sizes asked for, and its conclusions.
+
+    Raises `RankscopeError` if it has nothing to say of any of those sizes.
+    """
     every = all_series(store, engine)
     if not every:
         raise RankscopeError(

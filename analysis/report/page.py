@@ -1,27 +1,37 @@
-"""What a report is made of. Sections build these; the template draws them."""
+"""The typed blocks that every page is made of. `markup.py` turns them into HTML or Markdown.
+
+Every text is plain. In running text, what stands between backticks is shown as code.
+"""
 
 import base64
 import gzip
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from rankscope._analysis.report.formats import as_csv, as_rows
+from rankscope._analysis.report.formats import NAME_COLUMNS, as_csv, as_rows
 from rankscope._base.wording import capitalised, counted
 
-MOST_ROWS = 20
-_NAMES = ("name", "function")
-"""Columns whose cells are cut short on the page, and whole on hover."""
+_USERS_COLUMNS = ("account", "user", "partition", "job_name", "config", "command")
+
+CellKind = Literal["number", "name", "verbatim", "text"]
+"""A name is cut short on the page, and whole on hover. Verbatim text keeps its backticks."""
+Column = tuple[str, Callable[[Any], str]]
+"""A column's heading, and the function that turns a value into its cell."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
-    template = "paragraph"
 
 
 @dataclass(frozen=True)
@@ -29,25 +39,36 @@ class Lead:
     """A conclusion, which stands out from the paragraphs that explain a method."""
 
     text: str
-    template = "lead"
-
-
-def leads(sentences: Iterable[str]) -> list[Lead]:
-    return [Lead(capitalised(text)) for text in sentences]
 
 
 @dataclass(frozen=True)
-class Output:
-    """A program's own output."""
+class Notice:
+    """A sentence that ends in a link to a chapter."""
 
-    title: str
     text: str
-    template = "output"
+    link: str
+    anchor: str
+    style: Literal["failure", "footnote"]
+
+
+@dataclass(frozen=True)
+class FactList:
+    """Sentences, each with a label before it."""
+
+    items: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Code:
+    """Code or a program's output, shown as it is."""
+
+    text: str
+    title: str = ""
 
 
 @dataclass(frozen=True)
 class Card:
-    """A finding."""
+    """A finding, with its evidence and the change that it asks for."""
 
     title: str
     gain: str
@@ -56,7 +77,6 @@ class Card:
     advice: str
     change: str
     source: str
-    template = "card"
 
     @property
     def has_link(self) -> bool:
@@ -65,47 +85,63 @@ class Card:
 
 @dataclass(frozen=True)
 class Chart:
+    """A Plotly figure from `charts.py`, with the rows that its CSV button saves."""
+
     title: str
     figure: dict[str, Any]
-    """In Plotly's schema."""
     data: pd.DataFrame
-    """The rows that it draws."""
     footnote: str = ""
     is_small: bool = False
-    """Two such charts stand side by side where there is room."""
-    template = "chart"
+    """Two small charts stand side by side where there is room."""
 
     @property
     def packed_csv(self) -> str:
         return base64.b64encode(gzip.compress(as_csv(self.data).encode(), 6, mtime=0)).decode()
 
 
-class Timeline(Chart):
-    """Its `figure` is for timeline.js: Plotly is too slow with so many boxes."""
+class StepChart(Chart):
+    """One step across ranks. timeline.js draws it, since Plotly is too slow with so many boxes."""
 
-    template = "timeline"
+
+@dataclass(frozen=True)
+class Curve:
+    """A line chart in plain SVG, for pages that must be small: Plotly adds 5 MB to a page.
+
+    Positions are shares of the plot's width and height, from its lower left.
+    """
+
+    title: str
+    lines: dict[str, list[tuple[float, float]]]
+    """By their names in the legend. The first is what was measured; the others are dashed."""
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    csv: str
+    """The file beside the page that holds its data."""
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A table that can be sorted. `grid` makes one from a DataFrame."""
+
     headings: list[str]
-    kinds: list[Literal["number", "name", "text"]]
+    kinds: list[CellKind]
     rows: list[list[str]]
     raw: list[list[Any]]
-    """Behind the cells of `rows`: a number to sort by, a whole name, or None."""
+    """The value behind each cell: a number to sort by, a whole name, or None."""
     footnote: str
-    template = "grid"
+    links: Sequence[str]
+    bar_shares: Sequence[float]
 
 
 @dataclass(frozen=True)
 class Measure:
-    """A column of a tree, with a value for each of its rows."""
+    """A column of an outline, with a value for each of its rows."""
 
     heading: str
     values: list[float | None]
     unit: Literal["us", "count"] = "us"
     whole: float | None = None
-    """With it, each value has a bar of its share, and the tree can be sorted by the column."""
+    """If given, each value has a bar of its share, and the outline can be sorted by the column."""
     part: list[float | None] | None = None
     """How much of each bar has the second colour."""
     notes: list[str] | None = None
@@ -121,61 +157,91 @@ class Outline:
     names: list[str]
     measures: list[Measure]
     footnote: str
-    template = "outline"
 
-    def as_data(self) -> dict[str, Any]:
+    @property
+    def figure(self) -> dict[str, Any]:
         rows = {"parents": self.parents, "levels": self.levels, "names": self.names}
         return rows | {"measures": [vars(measure) for measure in self.measures]}
 
 
 @dataclass(frozen=True)
 class Panel:
-    """What concerns one run. It can be folded."""
+    """Blocks that can be folded away, such as those of one run."""
 
     title: str
     blocks: list["Block"]
     is_open: bool
-    template = "panel"
 
 
-Block = Paragraph | Lead | Output | Card | Chart | Grid | Outline | Panel
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    """Empty for the one that opens its chapter."""
-    blocks: list[Block]
-
-
-def explained(title: str, explanation: str, blocks: list[Block]) -> Section:
-    """The method stands after the opening conclusions, and only if there is something to show."""
-    first = list(takewhile(lambda block: isinstance(block, Lead), blocks))
-    return Section(title, [*first, Paragraph(explanation), *blocks[len(first) :]] if blocks else [])
+_Text = Heading | Paragraph | Lead | Notice | FactList | Code | Card
+Block = _Text | Grid | Chart | Curve | Outline | Panel
 
 
 @dataclass(frozen=True)
 class Chapter:
-    anchor: str
+    """A part of a page, left out if it has no blocks. With an anchor, it is in the page's menu."""
+
     title: str
-    sections: list[Section]
+    blocks: Sequence[Block]
+    anchor: str = ""
 
 
-Column = tuple[str, Callable[[Any], str]]
-"""A heading, and how a value reads."""
+@dataclass(frozen=True)
+class Page:
+    kind: str
+    """It stands above the title, and tells our pages from other files."""
+    title: str
+    subtitle: str
+    answers: Mapping[str, list[str]]
+    """The sentences in the boxes at the top, under their questions."""
+    chapters: list[Chapter]
+    above_answers: Sequence[Block] = ()
+    below_answers: Sequence[Block] = ()
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """The meanings of terms. Each is explained where it first stands in running text."""
+
+    @property
+    def filled_chapters(self) -> list[Chapter]:
+        return [chapter for chapter in self.chapters if chapter.blocks]
 
 
-def grid(table: pd.DataFrame, columns: Mapping[str, Column], most_rows: int = MOST_ROWS) -> Grid:
-    """Columns without any value are left out."""
+def leads(sentences: Iterable[str]) -> list[Lead]:
+    return [Lead(capitalised(text)) for text in sentences]
+
+
+def section(title: str, blocks: Sequence[Block], method: str = "") -> list[Block]:
+    """Return the blocks under a heading, or nothing if there are none.
+
+    The paragraph on the method follows the conclusions with which the blocks start.
+    """
+    if not blocks:
+        return []
+    first = list(takewhile(lambda block: isinstance(block, Lead), blocks))
+    return [Heading(title), *first, *([Paragraph(method)] if method else []), *blocks[len(first) :]]
+
+
+def panels_or_blocks(panels: list[Panel]) -> list[Block]:
+    """Return the panels, or the bare blocks of the only one."""
+    return panels[0].blocks if len(panels) == 1 else list(panels)
+
+
+def grid(
+    table: pd.DataFrame,
+    columns: Mapping[str, Column],
+    most_rows: int = 20,
+    links: Sequence[str] = (),
+    bars: "pd.Series[float] | None" = None,
+) -> Grid:
+    """Format the first rows of a table. A column without any value is left out.
+
+    Each row's first cell leads to its address in `links`. Its amount in `bars` is drawn after it.
+    """
     shown = {name: column for name, column in columns.items() if table[name].notna().any()}
-    values = [list(row.values()) for row in as_rows(table[list(shown)].head(most_rows))]
+    values = [list(row.values()) for row in as_rows(table.head(most_rows)[list(shown)])]
     more = len(table) - most_rows
     return Grid(
         headings=[heading for heading, _ in shown.values()],
-        kinds=[
-            "name" if name in _NAMES else "number" if is_numeric_dtype(table[name]) else "text"
-            for name in shown
-        ],
+        kinds=[_cell_kind(table[name]) for name in shown],
         rows=[
             [
                 "\N{EN DASH}" if value is None else text(value)
@@ -187,4 +253,16 @@ def grid(table: pd.DataFrame, columns: Mapping[str, Column], most_rows: int = MO
         footnote=f"{counted(more, 'more row')} left out; report.json has all the data."
         if more > 0
         else "",
+        links=links,
+        bar_shares=(bars / bars.max()).fillna(0).tolist()
+        if bars is not None and bars.max() > 0
+        else [],
     )
+
+
+def _cell_kind(column: "pd.Series[Any]") -> CellKind:
+    if column.name in NAME_COLUMNS:
+        return "name"
+    if is_numeric_dtype(column):
+        return "number"
+    return "verbatim" if column.name in _USERS_COLUMNS else "text"

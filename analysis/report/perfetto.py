@@ -16,7 +16,7 @@ Event = dict[str, Any]
 
 
 def write(file: BinaryIO, excerpts: Iterable[Excerpt]) -> int:
-    """One rank after the other, so that only one is in memory. Returns the number of slices."""
+    """Write the ranks, with only one in memory at a time. Return the number of slices."""
     file.write(EXPORT_START + b' 1, "displayTimeUnit": "ms", "traceEvents": [')
     numbers, separator, total = count(1), b"\n", 0
     for excerpt in excerpts:
@@ -33,7 +33,8 @@ def write(file: BinaryIO, excerpts: Iterable[Excerpt]) -> int:
 def _process(
     excerpt: Excerpt, table: pd.DataFrame, is_host: bool, numbers: Iterator[int]
 ) -> Iterator[Event]:
-    """No thread gets its process's number, since Perfetto would call it the main one."""
+    """Yield the events of one host or GPU of a rank, as a process with a thread for each row."""
+    # No thread gets its process's number, since Perfetto would call it the main one.
     pid = next(numbers)
     place = excerpt.host or "host" if is_host else f"GPU {table['device'].iloc[0]}"
     yield _name("process_name", pid, pid, f"rank {excerpt.rank.number}, {place}")

@@ -1,7 +1,7 @@
 """Running text as HTML: what stands in backticks is code, and a term is explained once."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from markupsafe import Markup, escape
 
@@ -16,16 +16,16 @@ def with_code(text: str, outside_code: Callable[[str], Markup] = escape) -> Mark
 
 
 class Prose:
-    """For one page, whose texts it must be given from top to bottom."""
+    """Marks up the texts of one page, which it must be given from top to bottom."""
 
-    def __init__(self, meanings: dict[str, str]) -> None:
+    def __init__(self, meanings: Mapping[str, str]) -> None:
         self._unexplained = {term.lower(): meaning for term, meaning in meanings.items()}
         # Only whole words between spaces count, so that a kernel's name stays in one piece.
         words = "|".join(map(re.escape, sorted(meanings, key=len, reverse=True)))
         self._term = re.compile(rf"(?<![^\s(])(({words})s?)(?=[.,:;)]*(?:\s|$))", re.IGNORECASE)
 
     def marked_up(self, text: str, is_folded: bool = False) -> Markup:
-        """A reader may never open what is folded, so it explains nothing."""
+        """Return the text as HTML. Folded text explains no term, since it may never be opened."""
         return with_code(text, escape if is_folded else self._explained)
 
     def _explained(self, text: str) -> Markup:

@@ -16,7 +16,10 @@ def size_of(row: "pd.Series[float]") -> str:
 
 
 def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> str | None:
-    """None if there was no choice to make. `in_brief` leaves out the next larger size."""
+    """Say which size to ask for, or return None if there is no choice to make.
+
+    `in_brief` leaves out the next larger size.
+    """
     known = table[table["speedup"].notna()]
     if len(known) < 2 or not is_comparable(table):
         return None
@@ -50,7 +53,7 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
 
 
 def left_open(table: pd.DataFrame, unfinished_ranks: "pd.Series[int]") -> Iterator[str]:
-    """What someone who reads only the brief recommendation must know too."""
+    """Yield the caveats that go with the brief recommendation."""
     known = table[table["speedup"].notna()]
     for _, best in known[known["recommended"]].iterrows():
         larger = known[known["ranks"] > best["ranks"]]
@@ -89,7 +92,7 @@ def _nothing_fits(known: pd.DataFrame, goal: Goal) -> str:
 
 
 def reliability(table: pd.DataFrame) -> Iterator[str]:
-    """How far the forecast can be trusted, and why there is none where there is none."""
+    """Say how far the forecast can be trusted, and why some sizes have none."""
     for note, rows in table.groupby("note", sort=False):
         sizes = ", ".join(f"{ranks:,}" for ranks in rows["ranks"])
         lead = "No forecast for" if rows["step_us"].isna().all() else "Not recommended:"

@@ -1,19 +1,25 @@
-"""All the tables of a store, and the runs that a report shows in detail."""
+"""All that the sections of a report read: the tables of a store, and its runs in detail."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+import msgspec
 import pandas as pd
 
 from rankscope._analysis.catalogue import TABLES
 from rankscope._analysis.model.main_run import main_run
+from rankscope._analysis.replay.step_view import StepView, step_view
 from rankscope._analysis.report.page import Block, Panel
+from rankscope._analysis.tables.collectives import between_ranks
+from rankscope._analysis.tables.drilldown import alike
 from rankscope._analysis.tables.steps import PARTS
 from rankscope._base import progress
 from rankscope._base.engine import Engine
 from rankscope._base.wording import capitalised, counted
 from rankscope._pipeline.store.reader import Run, Store
+from rankscope._pipeline.store.schema import Hotspots
 
 MOST_RUNS_IN_DETAIL = 40
 _MOST_CONFIGS_IN_DETAIL = 12
@@ -23,14 +29,17 @@ _MOST_CONFIGS_IN_DETAIL = 12
 class Results:
     store: Store
     tables: dict[str, pd.DataFrame]
+    _rows_by_run: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def of_run(self, table: str, run: str) -> pd.DataFrame:
         rows = self.tables[table]
-        return rows[rows["run"] == run]
+        if table not in self._rows_by_run:
+            self._rows_by_run[table] = rows.groupby("run", sort=False).indices
+        return rows.take(self._rows_by_run[table].get(run, []))
 
     @cached_property
     def traced(self) -> pd.DataFrame:
-        """One row of `runs` for each configuration and size that has a trace: its main run."""
+        """The rows of `runs` for the main run of each configuration and size that has a trace."""
         runs = self.tables["runs"]
         with_data = pd.concat(
             [self.tables[name]["run"] for name in ("kernels", "steps", "horovod")]
@@ -38,6 +47,11 @@ class Results:
         runs = runs[runs["run"].isin(with_data)]
         sizes = runs.groupby(["config", "ranks", "nodes"], dropna=False)["run"]
         return runs[runs["run"].isin([self._main_of(names) for _, names in sizes])]
+
+    @cached_property
+    def with_steps(self) -> pd.DataFrame:
+        """The rows of `traced` whose trace marks steps."""
+        return self.traced[self.traced["run"].isin(self.tables["steps"]["run"].unique())]
 
     @cached_property
     def main_run(self) -> str | None:
@@ -52,7 +66,7 @@ class Results:
 
     @cached_property
     def sized_config(self) -> str | None:
-        """The one that says most about sizes: with several if any has, and then the main one."""
+        """The configuration to advise a size for: one with several sizes, if possible the main."""
         sizes = self.tables["scaling"]
         ranked = sizes.assign(
             has_several=sizes["config"].duplicated(keep=False),
@@ -68,14 +82,14 @@ class Results:
         return next(found for found in self.store.runs if found.info.name == run)
 
     def about(self, run: str, sentences: Iterable[str]) -> list[str]:
-        """Where there are several runs, the first sentence says which one is meant."""
+        """Capitalise sentences on a run. Where there are several runs, the first names it."""
         texts = list(sentences)
         if texts and len(self.tables["runs"]) > 1:
             texts[0] = f"in the run of {self.label(run)}, {texts[0]}"
         return list(map(capitalised, texts))
 
     def size(self, run: str) -> str:
-        """Its name, if it came without a campaign."""
+        """Return a run's ranks and nodes in words, or its name if it came without a campaign."""
         info = self.stored(run).info
         if info.campaign is None or info.ranks is None:
             return run
@@ -89,7 +103,7 @@ class Results:
 
     @cached_property
     def has_configs(self) -> bool:
-        """More than one, so that it must be said which is meant."""
+        """Whether there are several configurations, so that a text must name its own."""
         return self.tables["runs"]["config"].nunique() > 1
 
     def with_config(self, title: str, config: str | None) -> str:
@@ -98,8 +112,41 @@ class Results:
     def mean_step(self, run: str) -> "pd.Series[float]":
         return self.of_run("steps", run)[["step_us", *PARTS]].mean()
 
+    def collectives(self, run: str) -> pd.DataFrame:
+        return between_ranks(self.of_run("collectives", run))
+
+    def lacks_ranks(self, run: str) -> bool:
+        codes = self.of_run("notes", run)["code"]
+        return bool(codes.isin(("missing_ranks", "untraced_ranks")).any())
+
+    def timed_steps(self, run: str) -> pd.DataFrame:
+        """Return each rank's steps that were timed without the profiler."""
+        timings = pd.DataFrame(self.stored(run).table("timings"))
+        return timings[timings["phase"] == "timed"]
+
+    def step_view(
+        self, run: str, steps: pd.DataFrame, step: int, most_stretches: int
+    ) -> StepView | None:
+        return step_view(self.store, self.stored(run), steps, step, most_stretches)
+
+    def hotspots(self, run: str, rank: int) -> Hotspots | None:
+        return next(found for found in self.stored(run).ranks() if found.number == rank).hotspots()
+
+    def alike_runs(self) -> list[list[Run]]:
+        return alike(self.store)
+
+    def versions(self) -> list[str]:
+        """Return the libraries that the runs used, each with its version."""
+        found = []
+        for run in self.store.runs:
+            for capture in filter(None, (rank.capture() for rank in run.ranks()[:1])):
+                versions = msgspec.json.decode(capture.context).get("versions")
+                if isinstance(versions, dict):
+                    found += [f"{name} {number}" for name, number in versions.items()]
+        return list(dict.fromkeys(found))
+
     def per_run(self, blocks_of: Callable[["Results", str], list[Block]]) -> list[Block]:
-        """A panel for each run that has something to show, or its bare blocks if it is alone."""
+        """Return a panel for each traced run that has blocks, or the only run's bare blocks."""
         runs = list(self.traced["run"])
         runs = [
             run for at, run in enumerate(runs) if at < MOST_RUNS_IN_DETAIL or run == self.main_run
@@ -113,7 +160,7 @@ class Results:
     def per_config(
         self, table: pd.DataFrame, blocks_of: Callable[[pd.DataFrame], list[Block]]
     ) -> list[Block]:
-        """Likewise for each configuration. That of the first screen comes first, and is open."""
+        """Return a panel for each configuration in a table, with `sized_config` first and open."""
         found = [(str(config), rows) for config, rows in table.groupby("config", sort=False)]
         found.sort(key=lambda one: one[0] != self.sized_config)
         if len(found) == 1 and not self.has_configs:

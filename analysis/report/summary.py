@@ -1,4 +1,4 @@
-"""The conclusions of all sections as sentences, for the terminal and for report.json."""
+"""The main conclusions of the sections as sentences, for the terminal and for report.json."""
 
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import (

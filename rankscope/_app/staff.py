@@ -13,10 +13,11 @@ from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.jobs import listing
 from rankscope._analysis.centre.join import own_hours
 from rankscope._analysis.report.centre import index_page
-from rankscope._analysis.report.centre.folder import FILE_MODES, Derived, Folder, csv_of, json_of
+from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
 from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
 from rankscope._analysis.report.centre.phrases import gap_notes
+from rankscope._analysis.report.formats import Derived, csv_of, json_of
 from rankscope._app.sites import load_site
 from rankscope._app.summaries import load_studies
 from rankscope._app.survey import SurveyRequest, take_survey

@@ -57,6 +57,10 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def spaced(word: str) -> str:
+    return word.replace("_", " ")
+
+
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
 

@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from rankscope._analysis.report.centre import folder
+from rankscope._analysis.report import formats
 from rankscope.errors import RankscopeError
 from tests.browser import MARKUP
 from tests.centre.dumps import job, report, run, shared, size, write
@@ -99,7 +99,7 @@ def test_no_account_name_leaves_its_folder_or_takes_anothers(tmp_path):
 
 
 def test_names_stay_text_in_csv_and_whole_in_json(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_ROWS_AT_ONCE", 4)
+    monkeypatch.setattr(formats, "_ROWS_AT_ONCE", 4)
     dump = write(tmp_path, [job(id, JobName=name) for id, name in enumerate(NAMES)])
     run("allocation", "--sacct", dump, "--out", tmp_path)
     assert [row["name"] for row in report(tmp_path / "physics")["tables"]["jobs"]] == NAMES

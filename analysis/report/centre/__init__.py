@@ -1,1 +1,1 @@
-"""The pages for centre staff. They hold no script, so they are small and print as they look."""
+"""The pages for centre staff: a report on each allocation, their index, and the guide."""

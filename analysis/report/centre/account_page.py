@@ -22,13 +22,12 @@ from rankscope._analysis.centre.recommendations import (
 )
 from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
-from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, bars
-from rankscope._analysis.report.centre.folder import ACCOUNT, Derived
+from rankscope._analysis.report.centre.folder import ACCOUNT, SUMMARY
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours
 from rankscope._analysis.report.centre.use_chart import use_chart
-from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Column, Paragraph, grid
-from rankscope._base.wording import capitalised, counted, listed, percent, rounded
+from rankscope._analysis.report.formats import Derived, as_rows
+from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Page, Paragraph, grid
+from rankscope._base.wording import capitalised, counted, listed, percent, rounded, spaced
 
 EFFICIENCY_COLUMNS: dict[str, Column] = {
     "cpu_efficiency": ("CPU use", percent),
@@ -44,7 +43,7 @@ _RESOURCES = {"nodes": "Nodes", "gpus": "GPUs", "cpus": "CPUs"}
 class AccountReport:
     own: AccountUse
     survey: UsageSurvey
-    """Its rows are never read here, and of its studies only those that `own` has hours of."""
+    """No other account's jobs or studies are read from it, so none can reach this report."""
     book: Rulebook
 
     @cached_property
@@ -61,7 +60,7 @@ class AccountReport:
 
     @cached_property
     def changes(self) -> list[Recommendation]:
-        """The best-supported first."""
+        """The recommendations by rule, the best-supported first."""
         found = recommendations(self.survey.studies, self.own.hours, self.book)
         return sorted(found, key=lambda one: STATUSES.index(one.status))
 
@@ -89,27 +88,26 @@ class AccountReport:
     def files(self) -> dict[str, pd.DataFrame | Derived]:
         return {**self.tables, "jobs": Derived(self.own.jobs, listing)}
 
-    def page(self) -> Document:
+    def page(self) -> Page:
         gaps = usage.gaps(self.own.jobs, self.survey.accounting.columns)
         chart = self.own.burn_down and use_chart(self.own.burn_down, self.unit)
         has_jobs = bool(len(self.own.jobs))
-        sections: dict[str, list[Block]] = {
-            "Use over time": [chart] if chart else [],
-            "Where the profiled hours went": list(
-                cause_blocks(self.tables["causes"], self.own.hours, self.survey.extension)
-            ),
-            "Best-supported changes": list(self._changes()),
-            "Users": self._groups("users", "user") if has_jobs else [],
-            "Partitions": self._groups("partitions", "partition"),
-            "How jobs ended": list(self._outcomes()) if has_jobs else [],
-            "Job sizes": list(self._sizes()),
-            "Largest jobs": list(self._largest()) if has_jobs else [],
-            "How it is counted": [Paragraph(text) for text in self._method(gaps)],
-        }
+        causes = cause_blocks(self.tables["causes"], self.own.hours, self.survey.extension)
+        chapters = [
+            Chapter("Use over time", [chart] if chart else []),
+            Chapter("Where the profiled hours went", list(causes)),
+            Chapter("Best-supported changes", list(self._changes())),
+            Chapter("Users", self._groups("users", "user") if has_jobs else []),
+            Chapter("Partitions", self._groups("partitions", "partition")),
+            Chapter("How jobs ended", list(self._outcomes()) if has_jobs else []),
+            Chapter("Job sizes", list(self._sizes())),
+            Chapter("Largest jobs", list(self._largest()) if has_jobs else []),
+            Chapter("How it is counted", [Paragraph(text) for text in self._method(gaps)]),
+        ]
         summary = [*self._use(), *self._grant(), *self._waste(), *self._profiled()]
         summary += ["This report is partial: see its last section."] if gaps else []
         title, subtitle = phrases.name(self.own.account), phrases.period(self.survey.span)
-        return Document(ACCOUNT, title, subtitle, summary, sections)
+        return Page(ACCOUNT, title, subtitle, {SUMMARY: summary}, chapters)
 
     def _use(self) -> Iterator[str]:
         totals = self.totals
@@ -183,14 +181,14 @@ class AccountReport:
     def _changes(self) -> Iterator[Block]:
         unit, rows = ranking_unit(self.own.hours), as_rows(self.tables["changes"])
         for one, row in zip(self.changes[:MOST_CHANGES], rows, strict=False):
-            yield Heading(f"{phrases.symptom(one, self.book)} ({phrases.spaced(one.status)})")
+            yield Heading(f"{phrases.symptom(one, self.book)} ({spaced(one.status)})")
             first = [("Recoverable", phrases.recoverable(one, unit))]
             yield from advice_blocks(one, row, self.book, first)
         if len(rows) > MOST_CHANGES:
             yield Paragraph(f"changes.csv lists all {len(rows)}.")
 
     def _hours_columns(self) -> dict[str, Column]:
-        """The main unit first, where a narrow screen still shows it."""
+        """Return the columns of hours, the main unit first so that a narrow screen shows it."""
         return {unit: HOURS_COLUMNS[unit] for unit in (self.unit, *HOURS) if self.totals[unit]}
 
     def _groups(self, table: str, key: str) -> list[Block]:
@@ -205,15 +203,15 @@ class AccountReport:
             f"failed_{self.unit}": (f"Failed {UNITS[self.unit]}", rounded),
             "median_wait_hours": ("Median wait", phrases.waiting),
         }
-        return [Table(grid(rows, columns, 50))]
+        return [grid(rows, columns, 50)]
 
     def _outcomes(self) -> Iterator[Block]:
         table = self.tables["outcomes"]
         columns: dict[str, Column] = {
-            "outcome": ("Outcome", lambda word: _OUTCOMES.get(word, phrases.spaced(word))),
+            "outcome": ("Outcome", lambda word: _OUTCOMES.get(word, spaced(word))),
             "attempts": ("Attempts", count),
         }
-        yield Table(grid(table, columns | self._hours_columns()), bars=bars(table[self.unit]))
+        yield grid(table, columns | self._hours_columns(), bars=table[self.unit])
 
     def _sizes(self) -> Iterator[Block]:
         for resource in ("nodes", "gpus" if self.unit == "gpu_hours" else "cpus"):
@@ -225,21 +223,21 @@ class AccountReport:
                     "size": (_RESOURCES[resource], str),
                     "attempts": ("Attempts", count),
                 }
-                shown = grid(table, columns | self._hours_columns(), len(table))
-                yield Table(shown, bars=bars(table[self.unit]))
+                columns |= self._hours_columns()
+                yield grid(table, columns, len(table), bars=table[self.unit])
 
     def _largest(self) -> Iterator[Block]:
         order = self.own.jobs[self.unit].sort_values(ascending=False, kind="stable").index
-        table = listing(self.own.jobs.loc[order[:15]])
+        table = listing(self.own.jobs.loc[order[:15]]).rename(columns={"name": "job_name"})
         columns: dict[str, Column] = {
             "job_id": ("Job", phrases.name),
-            "name": ("Name", phrases.name),
+            "job_name": ("Name", phrases.name),
             "user": ("User", phrases.name),
-            "state": ("State", lambda state: phrases.spaced(state.lower())),
+            "state": ("State", lambda state: spaced(state.lower())),
             "nodes": ("Nodes", count),
             self.unit: HOURS_COLUMNS[self.unit],
         }
-        yield Table(grid(table, columns | EFFICIENCY_COLUMNS))
+        yield grid(table, columns | EFFICIENCY_COLUMNS)
         if len(order) > len(table):
             yield Paragraph(f"jobs.csv lists all {len(order):,} attempts.")
 

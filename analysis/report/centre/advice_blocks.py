@@ -9,16 +9,15 @@ from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.recommendations import Recommendation, ranking_unit, trial_table
 from rankscope._analysis.report.centre import phrases
-from rankscope._analysis.report.centre.document import Block, Code, Facts, Table, bars
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Column, Paragraph, grid
-from rankscope._base.wording import rounded
+from rankscope._analysis.report.page import Block, Code, Column, FactList, Paragraph, grid
+from rankscope._base.wording import rounded, spaced
 
 
 def cause_blocks(
     causes: pd.DataFrame, hours: pd.DataFrame, rule: Extension | None
 ) -> Iterator[Block]:
-    """A row is named by its `symptom`, if the table has that column."""
+    """Yield the table of recoverable hours, by `symptom` if it has that column, else by cause."""
     if not len(causes):
         return
     unit, label = ranking_unit(hours), "symptom" if "symptom" in causes else "cause"
@@ -31,11 +30,11 @@ def cause_blocks(
         label: (label.capitalize(), phrases.cause_name),
         unit: (f"Recoverable {phrases.UNITS[unit]}", rounded),
         f"estimated_{unit}": ("Estimate for other jobs", rounded),
-        "status": ("Evidence", phrases.spaced),
+        "status": ("Evidence", spaced),
         "workloads": ("Workloads", phrases.count),
     }
     at_stake = causes[unit] + causes[f"estimated_{unit}"].fillna(0)
-    yield Table(grid(causes, columns, len(causes)), bars=bars(at_stake))
+    yield grid(causes, columns, len(causes), bars=at_stake)
     if rule:
         alike = phrases.hours(hours.loc[hours["is_estimate"], unit].sum(), unit)
         yield Paragraph(
@@ -47,7 +46,10 @@ def cause_blocks(
 def advice_blocks(
     found: Recommendation, row: Mapping[str, Any], book: Rulebook, first: list[tuple[str, str]]
 ) -> Iterator[Block]:
-    """`row` is its row in the table of rules. `first` are facts to put before the others."""
+    """Yield a recommendation's evidence and its change.
+
+    `row` is its row in the table of rules. `first` are facts to put before the others.
+    """
     tried = [
         (
             phrases.trial_name(trial["trial"]),
@@ -56,7 +58,7 @@ def advice_blocks(
         for trial in as_rows(trial_table([found]))
     ]
     overall = [("Measured", phrases.measured(row))] if len(tried) != 1 else []
-    yield Facts(
+    yield FactList(
         [
             ("Cause", f"{phrases.cause_name(found.cause)} ({found.cause})"),
             *first,
@@ -67,6 +69,6 @@ def advice_blocks(
         ]
     )
     if rule := book.get(found.rule or ""):
-        yield Facts([("Source", rule.source), ("Change", phrases.in_general(rule.advice))])
+        yield FactList([("Source", rule.source), ("Change", phrases.in_general(rule.advice))])
         if change := phrases.in_general(rule.change):
             yield Code(change)

@@ -1,27 +1,28 @@
-"""Writes a page with its tables, for the eyes of those who were named."""
+"""Writes a staff page and its tables into a folder that only the chosen readers can open."""
 
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import pandas as pd
 
-from rankscope._analysis.report.centre.document import Document, as_html
-from rankscope._analysis.report.formats import as_csv, as_json
+from rankscope._analysis.report.formats import Derived, csv_of, json_report
+from rankscope._analysis.report.markup import as_html
+from rankscope._analysis.report.page import Page
 from rankscope._base import atomic, outputs
 from rankscope.errors import RankscopeError
 
 REPORT_VERSION = 1
 FILE_MODES = {"owner": 0o600, "group": 0o640, "all": 0o644}
-_ROWS_AT_ONCE = 20_000
 
 ACCOUNT, INDEX, GUIDE = "Allocation report", "Allocation reports", "Guidelines"
 """The kinds of page."""
+SUMMARY = "Summary"
+"""The heading of their one box of answers."""
 _TOTALS = "jobs,attempts,node_hours,cpu_hours,gpu_hours,charge,"
 _CAUSES = "cause,status,workloads,"
 _RULES = "cause,rule,status,workloads,"
@@ -52,7 +53,7 @@ _BESIDE_PAGE = {
 
 
 def beginnings(kind: str) -> dict[str, str]:
-    """The files of a page of that kind, each with the pattern by which it is known as ours."""
+    """Return the files of a kind of page, each with the pattern by which it is known as ours."""
     return {
         "index.html": outputs.page_beginning(kind),
         "report.json": rf'\{{"format_version":\d+,"kind":"{kind}"',
@@ -60,36 +61,8 @@ def beginnings(kind: str) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
-class Derived:
-    """A table too large to be held whole in its public form."""
-
-    rows: pd.DataFrame
-    public: Callable[[pd.DataFrame], pd.DataFrame]
-
-
-def pieces(table: pd.DataFrame | Derived) -> Iterator[pd.DataFrame]:
-    """At least one, so that an empty table has its header."""
-    rows, public = (table.rows, table.public) if isinstance(table, Derived) else (table, None)
-    for first in range(0, len(rows) or 1, _ROWS_AT_ONCE):
-        piece = rows.iloc[first : first + _ROWS_AT_ONCE]
-        yield public(piece) if public else piece
-
-
-def csv_of(table: pd.DataFrame | Derived) -> Iterator[str]:
-    for at, piece in enumerate(pieces(table)):
-        text = as_csv(piece)
-        yield text.partition("\n")[2] if at else text
-
-
-def json_of(table: pd.DataFrame | Derived) -> Iterator[str]:
-    for at, piece in enumerate(pieces(table)):
-        yield ("," if at else "[") + as_json(piece)[1:-2]
-    yield "]\n"
-
-
 def folder_name(account: str) -> str:
-    """Any other name gets a digest, so that no two accounts share a folder on any file system."""
+    """Name an account's folder. An unusual name gets a digest, so that no two share a folder."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", account):
         return account
     digest = hashlib.sha256(account.encode()).hexdigest()[:8]
@@ -100,10 +73,13 @@ def folder_name(account: str) -> str:
 class Folder:
     path: Path
     mode: int
-    """Of its files."""
+    """The permissions of its files."""
 
     def prepare(self, kind: str) -> None:
-        """Refuses to replace a user's file. A folder that is no report of ours keeps its mode."""
+        """Create the folder, or refuse it if a user's file would be replaced.
+
+        A folder that holds no report of ours keeps its mode.
+        """
         mode = self.mode | (self.mode & 0o444) >> 2
         files = beginnings(kind)
         try:
@@ -128,16 +104,16 @@ class Folder:
 
     def publish(
         self,
-        page: Document,
+        page: Page,
         about: Mapping[str, object],
         tables: Mapping[str, pd.DataFrame | Derived],
     ) -> Path:
-        """`index.html`, `report.json` and a CSV file for each table. Returns the page's path."""
+        """Write `report.json`, a CSV file for each table, and the page. Return the page's path."""
         self.prepare(page.kind)
         # report.json is first, so that no table with names ever lies beside one that denies them.
         head = {"format_version": REPORT_VERSION, "kind": page.kind, **about}
-        head["summary"] = page.summary
-        self.write("report.json", _report(head, tables))
+        head["summary"] = page.answers[SUMMARY]
+        self.write("report.json", json_report(head, tables))
         for name, table in tables.items():
             self.write(f"{name}.csv", csv_of(table))
         return self.write("index.html", [as_html(page)])
@@ -146,13 +122,3 @@ class Folder:
         return RankscopeError(
             f"{self.path}: cannot be written to: {error.strerror}. Choose another --out."
         )
-
-
-def _report(
-    head: Mapping[str, object], tables: Mapping[str, pd.DataFrame | Derived]
-) -> Iterator[str]:
-    yield msgspec.json.encode(head).decode()[:-1] + ',"tables":{'
-    for at, (name, table) in enumerate(tables.items()):
-        yield f'{"," if at else ""}"{name}":'
-        yield from json_of(table)
-    yield "}}\n"

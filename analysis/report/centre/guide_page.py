@@ -23,11 +23,11 @@ from rankscope._analysis.centre.summary import Study
 from rankscope._analysis.forecast.choice import USUAL_FLOOR
 from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
-from rankscope._analysis.report.centre.document import Block, Document, Heading, Table, as_markdown
-from rankscope._analysis.report.centre.folder import GUIDE, Folder
+from rankscope._analysis.report.centre.folder import GUIDE, SUMMARY, Folder
 from rankscope._analysis.report.centre.phrases import between, count, hours
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._analysis.report.markup import as_markdown
+from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Page, Paragraph, grid
 from rankscope._base.wording import capitalised, counted, percent
 
 _UNMEASURED = {
@@ -94,20 +94,20 @@ class Guide:
         out.write("guidelines.md", [as_markdown(page)])
         return index
 
-    def page(self) -> Document:
+    def page(self) -> Page:
         rule = self.survey.extension if self.survey else None
         ranking = cause_blocks(self.tables["recommendations"], self.joined.hours, rule)
-        sections: dict[str, list[Block]] = {
-            "What would win back the most": list(ranking),
-            **{title: list(self._advice(status)) for status, (title, _) in _PARTS.items()},
-            "Job sizes": list(self._sizes()),
-            "Horovod against DDP": list(self._frameworks()),
-        }
+        chapters = [
+            Chapter("What would win back the most", list(ranking)),
+            *(Chapter(title, list(self._advice(status))) for status, (title, _) in _PARTS.items()),
+            Chapter("Job sizes", list(self._sizes())),
+            Chapter("Horovod against DDP", list(self._frameworks())),
+        ]
         hardware = ", ".join(sorted({study.hardware for study in self.studies}))
         subtitle = f"From {counted(len(self.studies), 'workload')}, measured on {hardware}"
         summary = list(self.summary())
         summary += [text for name, text in _UNMEASURED.items() if not len(self.tables[name])]
-        return Document(GUIDE, "Acceleration guide", subtitle, summary, sections)
+        return Page(GUIDE, "Acceleration guide", subtitle, {SUMMARY: summary}, chapters)
 
     def summary(self) -> Iterator[str]:
         own = self.joined.hours[~self.joined.hours["is_estimate"]]
@@ -170,7 +170,7 @@ class Guide:
             "workloads": ("Workloads", count),
             "still_efficient": ("Still efficient", count),
         }
-        yield Table(grid(table, columns, len(table)))
+        yield grid(table, columns, len(table))
 
     def _frameworks(self) -> Iterator[Block]:
         if not len(table := self.tables["frameworks"]):
@@ -192,4 +192,4 @@ class Guide:
             "horovod_faster": ("Horovod faster", count),
             "ddp_faster": ("DDP faster", count),
         }
-        yield Table(grid(table, columns, len(table)))
+        yield grid(table, columns, len(table))

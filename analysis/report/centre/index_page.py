@@ -13,16 +13,22 @@ from rankscope._analysis.centre.recommendations import cause_table, recommendati
 from rankscope._analysis.report.centre import leftovers, phrases
 from rankscope._analysis.report.centre.account_page import EFFICIENCY_COLUMNS, AccountReport
 from rankscope._analysis.report.centre.advice_blocks import cause_blocks
-from rankscope._analysis.report.centre.document import Block, Document, Table
-from rankscope._analysis.report.centre.folder import ACCOUNT, INDEX, Folder, beginnings, folder_name
+from rankscope._analysis.report.centre.folder import (
+    ACCOUNT,
+    INDEX,
+    SUMMARY,
+    Folder,
+    beginnings,
+    folder_name,
+)
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS
-from rankscope._analysis.report.page import Column, Paragraph, grid
+from rankscope._analysis.report.page import Chapter, Column, Page, Paragraph, grid
 from rankscope._base import outputs, progress
 from rankscope._base.wording import counted, listed, percent
 
 
 def write_allocations(survey: UsageSurvey, book: Rulebook, out: Folder) -> Path:
-    """Returns the path of the index, which is written last."""
+    """Write each account's report and then the index. Return the path of the index."""
     ends = [survey.span.since, survey.span.until] if survey.span else [np.nan] * 2
     about = dict(zip(("since", "until"), timestamps(np.array(ends)), strict=True))
     marks = leftovers.ANONYMIZED if survey.is_anonymous else {}
@@ -47,19 +53,19 @@ def write_allocations(survey: UsageSurvey, book: Rulebook, out: Folder) -> Path:
 
 
 def earlier_reports(survey: UsageSurvey, out: Path) -> list[str]:
-    """The folders in `out` that this survey does not write anew."""
+    """Return the reports' folders in `out` that this survey does not write anew."""
     ours = set(map(folder_name, survey.accounts["account"]))
     return sorted({path.parent.name for path in out.glob("*/account.csv")} - ours)
 
 
 def grant_warnings(survey: UsageSurvey) -> list[str]:
-    """Each once, however many grants reach beyond the dump."""
+    """Warn of grants that reach beyond the dump, with each warning only once."""
     grants = filter(None, map(survey.grant_of, survey.accounts["account"]))
     notes = (note for grant in grants for note in phrases.grant_notes(*survey.grant_gaps(grant)))
     return [f"The use of a grant may be too low. {note}" for note in dict.fromkeys(notes)]
 
 
-def _index(survey: UsageSurvey, causes: pd.DataFrame) -> Document:
+def _index(survey: UsageSurvey, causes: pd.DataFrame) -> Page:
     accounts = survey.accounts
     whole = accounts.select_dtypes("number").sum(skipna=False)
     unit = main_unit(whole)
@@ -76,7 +82,7 @@ def _index(survey: UsageSurvey, causes: pd.DataFrame) -> Document:
         "profiled_share": ("Profiled", percent),
     }
     links = [f"{folder_name(account)}/index.html" for account in accounts["account"]]
-    table = Table(grid(accounts.assign(lost=lost), columns, len(accounts)), links)
+    table = grid(accounts.assign(lost=lost), columns, len(accounts), links)
 
     used = listed([phrases.hours(whole[u], u) for u in HOURS[:3] if whole[u] > 0])
     jobs = f"{counted(len(accounts), 'account')} had {counted(int(whole['jobs']), 'job')}"
@@ -87,11 +93,10 @@ def _index(survey: UsageSurvey, causes: pd.DataFrame) -> Document:
     missing = [phrases.LOST_ROWS] if survey.accounting.has_lost_rows else []
     missing += phrases.gap_notes(usage.gaps(survey.jobs, survey.accounting.columns))
     missing += grant_warnings(survey)
-    sections: dict[str, list[Block]] = {
-        "Accounts": [table] if len(accounts) else [],
-        "Where the profiled hours went": list(
-            cause_blocks(causes, survey.joined.hours, survey.extension)
-        ),
-        "What is missing": [Paragraph(text) for text in missing],
-    }
-    return Document(INDEX, "Overview", phrases.period(survey.span), summary, sections)
+    losses = cause_blocks(causes, survey.joined.hours, survey.extension)
+    chapters = [
+        Chapter("Accounts", [table] if len(accounts) else []),
+        Chapter("Where the profiled hours went", list(losses)),
+        Chapter("What is missing", [Paragraph(text) for text in missing]),
+    ]
+    return Page(INDEX, "Overview", phrases.period(survey.span), {SUMMARY: summary}, chapters)

@@ -9,7 +9,7 @@ from rankscope._base import atomic, outputs
 from rankscope.errors import RankscopeError
 
 ANONYMIZED = {"anonymized": True}
-"""Follows the kind in the `report.json` of a report that names nobody."""
+"""The mark that follows the kind in the `report.json` of a report that names nobody."""
 
 
 def remove_named_reports(out: Path) -> None:
@@ -48,7 +48,7 @@ def _folders_below(out: Path) -> Iterator[Path]:
 
 
 def _named_files(folder: Path) -> list[Path]:
-    """With the drafts that a killed command has left."""
+    """Return our files that may name people, with the drafts that a killed command has left."""
     files = beginnings(ACCOUNT)
     is_anonymized = outputs.is_ours(
         folder / "report.json", files["report.json"] + ',"anonymized":true'

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,7 @@ from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.centre.recommendations import Recommendation
 from rankscope._analysis.centre.usage import UNLISTED_GPUS
 from rankscope._analysis.report.page import Column
-from rankscope._base.wording import counted, percent, printable, rounded, shortened
+from rankscope._base.wording import counted, percent, printable, rounded, shortened, spaced
 from rankscope._pipeline.store.accounting import FULL_COMMAND
 
 UNITS = {
@@ -93,7 +93,7 @@ def in_general(wording: str) -> str:
 
 
 def symptom(found: Recommendation, book: Rulebook) -> str:
-    """A rule that only its user's site file knows has no wording here."""
+    """Return a rule's title, or its cause's name if only the user's site file has the rule."""
     rule = book.get(found.rule or "")
     return in_general(rule.title) if rule else cause_name(found.cause)
 
@@ -103,10 +103,6 @@ def trial_name(trial: str) -> str:
         if found := re.fullmatch(pattern, trial):
             return found.expand(wording)
     return spaced(trial)
-
-
-def spaced(word: str) -> str:
-    return word.replace("_", " ")
 
 
 def cause_name(cause: str) -> str:
@@ -143,8 +139,8 @@ def period(span: Period | None) -> str:
     return f"From {day(span.since, True)} to {day(span.until, True)} {zone}"
 
 
-def between(least: float, most: float, text: Any) -> str:
-    return str(text(least)) if text(least) == text(most) else f"{text(least)} to {text(most)}"
+def between(least: float, most: float, text: Callable[[Any], str]) -> str:
+    return text(least) if text(least) == text(most) else f"{text(least)} to {text(most)}"
 
 
 def times(ratio: float) -> str:
@@ -172,7 +168,7 @@ def predicted(found: Recommendation) -> str:
 
 
 def measured(row: Mapping[str, Any]) -> str:
-    """Of a row of the tables of causes or of trials."""
+    """Sum up the trials in a row of the table of rules or of trials."""
     if not row["trials"]:
         return "not tried"
     verdicts = ", ".join(f"{row[key]} {text}" for key, text in _VERDICTS.items() if row[key])

@@ -6,13 +6,13 @@ from datetime import datetime
 import numpy as np
 
 from rankscope._analysis.centre.burn_down import BurnDown
-from rankscope._analysis.report.centre.document import Curve
 from rankscope._analysis.report.centre.phrases import UNITS
+from rankscope._analysis.report.page import Curve
 from rankscope._base.wording import capitalised
 
 
 def use_chart(use: BurnDown, unit: str) -> Curve | None:
-    """What is left of the grant, or without one what has been used of `unit`."""
+    """Chart what is left of the grant or, without a grant, what has been used of `unit`."""
     grant = use.grant if use.spent is not None else None
     used = use.used[grant.unit if grant else unit].to_numpy()
     first, now = use.moments[[0, -1]]

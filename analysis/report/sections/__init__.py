@@ -1,1 +1,1 @@
-"""One file for each section of the report."""
+"""The sections of the job report. Each module has `draw(results)`, which returns its blocks."""

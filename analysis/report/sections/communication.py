@@ -1,3 +1,5 @@
+"""Collectives: their wait, their transfer, their bandwidth, and who arrives last."""
+
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -5,18 +7,8 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Lead,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid, section
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.tables.collectives import between_ranks
 from rankscope._base.wording import byte_size, duration, percent, rounded
 
 _EXPLANATION = (
@@ -61,12 +53,12 @@ _PAIR_COLUMNS: dict[str, Column] = {
 _MOST_LATE_RANKS = 12
 
 
-def communication(results: Results) -> Section:
-    return explained("Collectives", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Collectives", results.per_run(_of_run), _EXPLANATION)
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
-    table = between_ranks(results.of_run("collectives", run))
+    table = results.collectives(run)
     blocks: list[Block] = [*_overlap(results.of_run("overlap", run))]
     if unsplit := int(table["wait_us"].isna().sum()):
         blocks.append(
@@ -113,12 +105,12 @@ def _late_ranks(table: pd.DataFrame) -> Chart:
         wait_us=("wait_us", "sum"), times_last=("wait_us", "size")
     )
     late = late.nlargest(_MOST_LATE_RANKS, "wait_us")
-    trace = charts.time_bar("", late["wait_us"], colours.PARTS["wait"]) | {"showlegend": False}
     labels = [
         f"rank {rank}, {times:,} of {len(table):,}"
         for rank, times in zip(late["last_rank"], late["times_last"], strict=True)
     ]
-    figure = charts.bars(labels, [trace], "wait caused per rank, whole trace (ms)")
+    unit = "wait caused per rank, whole trace (ms)"
+    figure = charts.plain_bars(labels, late["wait_us"], colours.PARTS["wait"], unit)
     return Chart("Who arrives last, and in how many collectives", figure, late)
 
 

@@ -4,9 +4,15 @@ import pandas as pd
 
 from rankscope._analysis.drilldown.trace_tree import OTHER_THREADS
 from rankscope._analysis.report.charts import numbers
-from rankscope._analysis.report.page import Block, Measure, Outline, Panel, Paragraph, Section
+from rankscope._analysis.report.page import (
+    Block,
+    Measure,
+    Outline,
+    Panel,
+    Paragraph,
+    panels_or_blocks,
+)
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope._analysis.tables.drilldown import alike
 from rankscope._base.wording import counted, shortened
 
 _INTRODUCTION = (
@@ -45,10 +51,10 @@ _OF_OTHERS = {
 _WIDEST_NAME = 300
 
 
-def drilldown(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     tables = dict(list(results.tables["drilldown"].groupby("run", sort=False)))
     panels: list[Panel] = []
-    for group in alike(results.store):
+    for group in results.alike_runs():
         names = [run.info.name for run in group]
         is_main = results.main_run in names
         first_of = {
@@ -58,10 +64,7 @@ def drilldown(results: Results) -> Section:
         }
         if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
             panels.append(Panel(results.label(names[0]), _of_group(first_of), is_main))
-    if not panels:
-        return Section("", [])
-    blocks = panels[0].blocks if len(panels) == 1 else panels
-    return Section("", [Paragraph(_INTRODUCTION), *blocks])
+    return [Paragraph(_INTRODUCTION), *panels_or_blocks(panels)] if panels else []
 
 
 def _of_group(tables: dict[str, pd.DataFrame]) -> list[Block]:

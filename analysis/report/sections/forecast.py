@@ -1,3 +1,5 @@
+"""The size to ask for, and the efficiency of the sizes that were not run."""
+
 from functools import partial
 from typing import Any
 
@@ -5,15 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.forecast.choice import USUAL_FLOOR, Goal
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Lead,
-    Paragraph,
-    Section,
-    grid,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid, section
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import scaling
@@ -38,13 +32,13 @@ _COLUMNS: dict[str, Column] = {
 }
 
 
-def forecast(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     table = results.tables["forecast"]
     has_choice = table.groupby("config")["step_us"].transform("count") > 1
     blocks = results.per_config(table[has_choice], partial(_of_config, results))
     if (table["basis"] == "forecast").any():
         blocks.append(Paragraph(_EXPLANATION))
-    return Section("How many nodes to ask for", blocks)
+    return section("How many nodes to ask for", blocks)
 
 
 def _of_config(results: Results, rows: pd.DataFrame) -> list[Block]:
@@ -58,12 +52,9 @@ def _of_config(results: Results, rows: pd.DataFrame) -> list[Block]:
 
 def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
     ranks = rows["ranks"].tolist()
-    traces: list[dict[str, Any]] = [
-        {
-            "name": str(basis),
-            "x": own["ranks"].tolist(),
-            "y": charts.numbers(own["efficiency"], 100),
-            "mode": "lines+markers",
+    traces = [
+        charts.line(str(basis), own["ranks"], 100 * own["efficiency"], colours.INDIGO)
+        | {
             "line": {"color": colours.INDIGO, "dash": "solid" if basis == "measured" else "dot"},
             "marker": {"size": 9, "symbol": "circle" if basis == "measured" else "circle-open"},
             "error_y": {
@@ -75,13 +66,7 @@ def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
         }
         for basis, own in rows.groupby("basis", sort=False)
     ]
-    floor = {
-        "name": "acceptable",
-        "x": [ranks[0], ranks[-1]],
-        "y": [100 * USUAL_FLOOR] * 2,
-        "mode": "lines",
-        "line": {"color": colours.GUIDE, "dash": "dash"},
-    }
+    floor = charts.guide_line("acceptable", [ranks[0], ranks[-1]], [100 * USUAL_FLOOR] * 2)
     x = charts.titled("ranks", type="log", tickvals=ranks)
     return charts.figure([*traces, floor], x, charts.titled("efficiency (%)", rangemode="tozero"))
 

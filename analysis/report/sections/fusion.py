@@ -1,17 +1,11 @@
+"""Chains of operators that one kernel could replace."""
+
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.report.page import (
-    Block,
-    Column,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, counted, percent
 
@@ -53,8 +47,8 @@ _PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer"
 _MOST_ROWS = 10
 
 
-def fusion(results: Results) -> Section:
-    return explained("Operators to fuse", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Operators to fuse", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

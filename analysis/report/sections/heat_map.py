@@ -1,4 +1,4 @@
-"""Every rank in every step. Where cells are pooled, the worst one shows, so that none is lost."""
+"""Heat maps of every rank in every step. A pooled cell shows its worst, so that none is hidden."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.replay.step_view import busy_us
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Section, explained
+from rankscope._analysis.report.page import Block, Chart, section
 from rankscope._analysis.report.results import Results
 
 _EXPLANATION = (
@@ -17,17 +17,16 @@ _EXPLANATION = (
 _MOST_COLUMNS, _MOST_ROWS = 64, 40
 _MOST_TICKS = 8
 _DARKEST = 1.25
-"""Times the median, at least, so that noise stays pale."""
+"""The darkest colour stands for at least this times the median, so that noise stays pale."""
 
 
-def heat_map(results: Results) -> Section:
-    return explained("Every rank in every step", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Every rank in every step", results.per_run(_of_run), _EXPLANATION)
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
     steps = results.of_run("steps", run)
-    timings = pd.DataFrame(results.stored(run).table("timings"))
-    timed = timings[timings["phase"] == "timed"]
+    timed = results.timed_steps(run)
     maps = (
         ("Profiled steps, without wait and transfer", steps, "busy_us", busy_us(steps)),
         ("Whole steps, without the profiler", timed, "step_us", timed["duration_ns"] / 1000),
@@ -72,7 +71,7 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
 
 
 def _pooled(numbers: "pd.Series[int]", most: int) -> tuple[Any, int]:
-    """Each number's place on the axis, and how many neighbours share one."""
+    """Return each number's place on the axis, and how many neighbours share one."""
     distinct, places = np.unique(numbers, return_inverse=True)
     together = -(-len(distinct) // most)
     return places // together, together

@@ -1,6 +1,8 @@
+"""The phases of Horovod's own timeline."""
+
 from collections.abc import Iterator
 
-from rankscope._analysis.report.page import Block, Column, Section, grid, leads
+from rankscope._analysis.report.page import Block, Column, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration
 
@@ -12,8 +14,8 @@ _COLUMNS: dict[str, Column] = {
 }
 
 
-def horovod(results: Results) -> Section:
-    return Section("Horovod's timeline", results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Horovod's timeline", results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

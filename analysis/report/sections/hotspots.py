@@ -1,3 +1,5 @@
+"""The costliest functions, from the profilers that count by function."""
+
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -12,15 +14,16 @@ from rankscope._analysis.report.page import (
     Column,
     Panel,
     Paragraph,
-    Section,
     grid,
     leads,
+    panels_or_blocks,
+    section,
 )
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope._analysis.tables.frames import ranks_with
 from rankscope._analysis.tables.hotspots import REST
 from rankscope._base.wording import counted, named_ranks, percent, shortened
 from rankscope._pipeline.store.reader import Run
+from rankscope._pipeline.store.schema import Hotspots
 
 _SEES = {
     "cprofile": "cProfile measures elapsed time in Python functions, waiting included. It slows "
@@ -55,15 +58,10 @@ _LONGEST_NAME = 60
 _LONGEST_PLACE = 24
 
 
-def hotspots(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     runs = _shown_runs(results)[:MOST_RUNS_IN_DETAIL]
-    found = leads(sentences(results))
-    if len(runs) == 1:
-        return Section("Hot spots", [*found, *_of_run(results, runs[0])])
-    panels: list[Block] = [
-        Panel(_title(results, run), _of_run(results, run), run is runs[0]) for run in runs
-    ]
-    return Section("Hot spots", [*found, *panels])
+    panels = [Panel(_title(results, run), _of_run(results, run), run is runs[0]) for run in runs]
+    return section("Hot spots", [*leads(sentences(results)), *panels_or_blocks(panels)])
 
 
 def overview(results: Results) -> Chart | None:
@@ -76,7 +74,7 @@ def overview(results: Results) -> Chart | None:
 
 
 def sentences(results: Results) -> Iterator[str]:
-    """A sentence for each profiler, on its largest run."""
+    """Name the costliest function in each profiler's largest run, and a rank that stands out."""
     firsts: dict[str, Run] = {}
     for run in _shown_runs(results):
         firsts.setdefault(run.info.profiler, run)
@@ -99,7 +97,7 @@ def sentences(results: Results) -> Iterator[str]:
 
 
 def greatest_gain(results: Results) -> Iterator[str]:
-    """Amdahl's bound. In an MPI program the costliest function may only be waiting."""
+    """Give Amdahl's bound for the costliest function, which under MPI may only be waiting."""
     for run in _shown_runs(results)[:1]:
         top = _pooled(results.of_run("hotspots", run.info.name)).iloc[0]
         if top["share"] >= _WORTH_SAYING and _NO_FUNCTION.fullmatch(top["function"]) is None:
@@ -121,7 +119,7 @@ def _short(row: "pd.Series[Any]") -> str:
 
 
 def _shown_runs(results: Results) -> list[Run]:
-    """One for each configuration, size and profiler: completed ones first, then the largest."""
+    """Choose a run of each configuration, size and profiler. Completed and large ones are first."""
     table = results.tables["hotspots"]
     ranks = table.groupby("run")["rank"].nunique().to_dict()
     runs = [run for run in results.store.runs if run.info.name in ranks]
@@ -138,7 +136,7 @@ def _title(results: Results, run: Run) -> str:
 
 
 def _pooled(table: pd.DataFrame) -> pd.DataFrame:
-    """Each function's mean over the ranks, the costliest first."""
+    """Return each function's mean over the ranks, the costliest first."""
     ranks, rows = table["rank"].nunique(), table[table["function"] != REST]
     groups = rows.groupby(_FUNCTION, dropna=False, sort=False)
     means = groups[["self_cost", "inclusive_cost", "calls"]].sum(min_count=1) / ranks
@@ -150,7 +148,10 @@ def _pooled(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _unusual(table: pd.DataFrame) -> pd.DataFrame:
-    """Extra work comes before waiting, since the usual rank waits a little but does none of it."""
+    """Return the functions that stand out on a rank, extra work before waiting.
+
+    The median rank tells them apart: it waits a little, but does none of the extra work.
+    """
     rows = table[table["stands_out"].fillna(False) & (table["function"] != REST)]
     excess = rows["self_cost"] - rows["median_cost"]
     rows = rows.assign(is_new=rows["median_cost"] == 0, excess=excess)
@@ -204,7 +205,9 @@ def _of_run(results: Results, run: Run) -> list[Block]:
         }
         blocks += [Paragraph(_STANDS_OUT), grid(_with_places(unusual), names | own, 10)]
     busiest = ranks[int(table.groupby("rank")["self_cost"].sum().argmax())]
-    return blocks + _flame(run, int(unusual["rank"].iloc[0] if len(unusual) else busiest))
+    number = int(unusual["rank"].iloc[0] if len(unusual) else busiest)
+    which = f" on rank {number}" if len(ranks) > 1 else ""
+    return blocks + _flame(results.hotspots(run.info.name, number), which)
 
 
 def _bars(table: pd.DataFrame, most: int) -> Chart | None:
@@ -239,12 +242,9 @@ def _bars(table: pd.DataFrame, most: int) -> Chart | None:
     return Chart("The costliest functions", figure, top)
 
 
-def _flame(run: Run, number: int) -> list[Block]:
-    ranks = ranks_with(run, "has_hotspots")
-    found = next(rank for rank in ranks if rank.number == number).hotspots()
+def _flame(found: Hotspots | None, which: str) -> list[Block]:
     if found is None or not found.functions["self_cost"].sum() > 0:
         return []
-    which = f" on rank {number}" if len(ranks) > 1 else ""
     if frames := call_tree(found):
         chart = flame.by_caller(f"Who calls whom{which} (click to zoom)", found, frames)
         has_estimates = any(frame.is_estimate for frame in frames)

@@ -1,18 +1,11 @@
+"""Why the GPU is idle, and which calls made the host wait for it."""
+
 from collections.abc import Iterator
 
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent
 
@@ -65,8 +58,8 @@ _NO_PLACES = "For their places in the code, record with `window: {with_stack: tr
 _WORTH_SAYING = 0.1
 
 
-def idle(results: Results) -> Section:
-    return explained("Why the GPU is idle", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Why the GPU is idle", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -112,8 +105,8 @@ def _of_run(results: Results, run: str) -> list[Block]:
         return []
     causes, calls = _by_cause(results, run), _by_call(rows)
     shades = [_COLOURS.get(cause, colours.PARTS["host"]) for cause in causes["cause"]]
-    trace = charts.time_bar("", causes["idle_us"], shades) | {"showlegend": False}
-    figure = charts.bars(list(causes["phrase"]), [trace], "idle time, mean for a GPU (ms)")
+    unit = "idle time, mean for a GPU (ms)"
+    figure = charts.plain_bars(list(causes["phrase"]), causes["idle_us"], shades, unit)
     blocks: list[Block] = [*leads(sentences(results, run))]
     blocks += [Chart("Idle time by cause", figure, causes), grid(causes, _COLUMNS)]
     if len(calls):

@@ -1,3 +1,5 @@
+"""Latency and throughput by batch size."""
+
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -12,9 +14,9 @@ from rankscope._analysis.report.page import (
     Lead,
     Panel,
     Paragraph,
-    Section,
-    explained,
     grid,
+    panels_or_blocks,
+    section,
 )
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import counted, duration, rounded
@@ -36,15 +38,10 @@ _MOST_SWEEPS = 6
 _MOST_OPERATORS = 12
 
 
-def inference(results: Results) -> Section:
-    sweeps = _sweeps(results)
-    if not sweeps:
-        return Section("Inference", [])
-    panels = [
-        Panel(name, _of_sweep(results, rows), at == 0) for at, (name, rows) in enumerate(sweeps)
-    ]
-    blocks: list[Block] = panels[0].blocks if len(panels) == 1 else list(panels)
-    return explained("Inference", _EXPLANATION, blocks)
+def draw(results: Results) -> list[Block]:
+    sweeps = enumerate(_sweeps(results))
+    panels = [Panel(name, _of_sweep(results, rows), at == 0) for at, (name, rows) in sweeps]
+    return section("Inference", panels_or_blocks(panels), _EXPLANATION)
 
 
 def sentences(results: Results) -> Iterator[str]:
@@ -110,28 +107,22 @@ def _batch_axis(rows: pd.DataFrame) -> dict[str, Any]:
     return charts.titled("batch (samples)", type="log", tickvals=charts.numbers(rows["batch"]))
 
 
-def _line(rows: pd.DataFrame, name: str, values: list[float | None], colour: str) -> dict[str, Any]:
-    x = charts.numbers(rows["batch"])
-    return {"name": name, "x": x, "y": values, "mode": "lines+markers", "line": {"color": colour}}
-
-
 def _latency(rows: pd.DataFrame) -> dict[str, Any]:
     shown = {name: text for name, text in _LATENCIES.items() if rows[name].notna().any()}
     traces = [
-        _line(rows, text, charts.numbers(rows[name], 1e-3), colour)
+        charts.line(text, rows["batch"], rows[name] / 1000, colour)
         for (name, text), colour in zip(
             (shown or {"max_us": "Slowest"}).items(), cycle(colours.SERIES)
         )
     ]
     if rows["limit_us"].notna().all():
-        limit = _line(rows, "Limit", charts.numbers(rows["limit_us"], 1e-3), colours.GUIDE)
-        traces.append(limit | {"mode": "lines", "line": {"color": colours.GUIDE, "dash": "dash"}})
+        traces.append(charts.guide_line("Limit", rows["batch"], rows["limit_us"] / 1000))
     y = charts.titled("latency (ms)", rangemode="tozero")
     return charts.figure(traces, _batch_axis(rows), y)
 
 
 def _throughput(rows: pd.DataFrame) -> dict[str, Any]:
-    trace = _line(rows, "throughput", charts.numbers(rows["samples_per_s"]), colours.INDIGO)
+    trace = charts.line("throughput", rows["batch"], rows["samples_per_s"], colours.INDIGO)
     return charts.figure([trace], _batch_axis(rows), charts.titled("samples/s", rangemode="tozero"))
 
 

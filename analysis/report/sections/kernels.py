@@ -1,3 +1,5 @@
+"""The costliest kernels or operators, by family and by name."""
+
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -5,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid, leads
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import duration, percent, shortened
+from rankscope._base.wording import duration, percent, shortened, spaced
 
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),
@@ -51,8 +53,8 @@ _MOST_BARS, _MOST_ROWS = 10, 15
 _NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace\)::)+")
 
 
-def kernels(results: Results) -> Section:
-    return Section("", results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return results.per_run(_of_run)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -90,12 +92,13 @@ def short_name(kernel: str) -> str:
 
 
 def in_words(op: str) -> str:
-    """With spaces, at which a narrow column can break it."""
-    return op.removeprefix("aten::").replace("_", " ").strip()
+    """Write an operator's name with spaces, at which a narrow column can break it."""
+    return spaced(op.removeprefix("aten::")).strip()
 
 
 def _described(table: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
-    """`families` has the longest first, so a kernel's first row names its main operator."""
+    """Add the column `what`: each kernel's family, and its main operator and phase."""
+    # `families` has the longest first, so a kernel's first row names its main operator.
     tied = families[families["op"].notna() & (families["op"] != families["name"])]
     main = tied.drop_duplicates("name").set_index("name")
     family = table["family"].fillna(table["kind"].where(table["kind"] != "compute"))

@@ -1,35 +1,20 @@
+"""The parts of a step in which scaling is lost."""
+
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.recommendation import size_of
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, percent
 
-_ACCOUNT = (
+_EXPLANATION = (
     "With perfect scaling, a step would take the ideal time: that of the smallest size, for the "
     "same samples on each rank. The rest is lost, and the parts below add up to it. A negative "
     "part has become faster."
-)
-_EFFICIENCIES = (
-    "The POP efficiencies of the profiled steps; above 80% is acceptable. Parallel efficiency is "
-    "the share of the time that is useful work: compute kernels on a GPU, and on a CPU whatever "
-    "is not waiting for communication. It is the product of load balance, communication and, on a "
-    "GPU, orchestration (keeping it supplied with work). Transfer is what remains of the step on "
-    "a network that costs nothing. Computation scaling is below 100% where the same work takes "
-    "longer than at the smallest size, and global efficiency includes it."
 )
 _PHRASES = {
     "compute": "more computing",
@@ -48,36 +33,17 @@ _COLUMNS: dict[str, Column] = {
     "high_us": ("to", duration),
     "share": ("Share of the step", percent),
 }
-_POP_COLUMNS: dict[str, Column] = {
-    "label": ("Run", str),
-    **{
-        name: (name.replace("_", " ").capitalize(), percent)
-        for name in (
-            *("global", "computation_scaling", "parallel", "load_balance"),
-            *("communication", "orchestration", "transfer"),
-        )
-    },
-}
 _WORTH_SAYING = 0.02
 _WORTH_LISTING = 0.005
 
 
-def losses(results: Results) -> Section:
-    blocks = results.per_config(results.tables["losses"], _account)
-    return explained("Where scaling is lost", _ACCOUNT, blocks)
-
-
-def efficiencies(results: Results) -> Section:
-    pop, blocks = results.tables["efficiencies"], list[Block]()
-    pop = pop[pop["run"].isin(results.traced["run"])]
-    if (pop["ranks_traced"] > 1).any():
-        labelled = pop.assign(label=pop["run"].map(results.label))
-        blocks += [Paragraph(_EFFICIENCIES), grid(labelled, _POP_COLUMNS)]
-    return Section("Parallel efficiency", blocks)
+def draw(results: Results) -> list[Block]:
+    blocks = results.per_config(results.tables["losses"], _of_config)
+    return section("Where scaling is lost", blocks, _EXPLANATION)
 
 
 def sentence(rows: pd.DataFrame) -> Iterator[str]:
-    """On the largest size among one configuration's rows."""
+    """Say what the largest size loses, given one configuration's rows of `losses`."""
     last = rows[rows["run"] == rows["run"].iloc[-1]] if len(rows) else rows
     if not len(last) or last["share"].sum() < _WORTH_SAYING:
         return
@@ -93,7 +59,7 @@ def sentence(rows: pd.DataFrame) -> Iterator[str]:
     yield f"{total}: {', '.join(parts)}." if parts else f"{total}, to no one part beyond the noise."
 
 
-def _account(rows: pd.DataFrame) -> list[Block]:
+def _of_config(rows: pd.DataFrame) -> list[Block]:
     rows = rows.assign(size=[size_of(row) for _, row in rows.iterrows()])
     listed = rows[rows["share"].abs() >= _WORTH_LISTING]
     listed = listed.sort_values(["ranks", "lost_us"], ascending=False)

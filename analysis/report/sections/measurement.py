@@ -1,9 +1,9 @@
+"""How far the measurement can be trusted: failures, overhead, clocks and repairs."""
+
 from collections.abc import Iterator
 from pathlib import PurePath
 
-import msgspec
-
-from rankscope._analysis.report.page import Block, Column, Lead, Output, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Code, Column, Lead, Paragraph, grid
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import counted, duration, percent
 
@@ -49,7 +49,7 @@ _ORIGIN = (
 _CLOCKS = "Clock offsets between hosts are corrected, to within the clock error."
 
 
-def measurement(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     clocks = results.tables["ranks"].set_index("run")[["clock_offset_us", "clock_error_us"]]
     runs = results.tables["runs"].join(clocks.abs().groupby("run").max(), on="run")
     traced = results.tables["ranks"].query("events > 0")["run"].value_counts()
@@ -67,7 +67,7 @@ def measurement(results: Results) -> Section:
     if len(origins := runs.dropna(subset="command").drop_duplicates(list(_ORIGIN_COLUMNS))):
         blocks += [Paragraph(_ORIGIN), grid(origins, _ORIGIN_COLUMNS, most_rows=500)]
     blocks += [
-        Output(f"Last lines of {run.info.name}", run.info.last_lines)
+        Code(run.info.last_lines, f"Last lines of {run.info.name}")
         for run in results.store.runs
         if run.info.last_lines and run.info.state != "completed"
     ]
@@ -76,7 +76,8 @@ def measurement(results: Results) -> Section:
         order = notes.assign(nth=notes.groupby("code").cumcount() // 10)
         order = order.sort_values(["nth", "level"], ascending=[True, False], kind="stable")
         blocks.append(grid(order, _NOTE_COLUMNS, most_rows=100))
-    return Section("", [*blocks, *_setting(results)])
+    setting = [*results.tables["ranks"]["device_name"].dropna().unique(), *results.versions()]
+    return blocks + ([Paragraph(f"Measured with {', '.join(setting)}.")] if setting else [])
 
 
 def failures(results: Results) -> Iterator[str]:
@@ -123,15 +124,3 @@ def doubts(results: Results) -> Iterator[str]:
         yield f"{run}: {reason}"
     if warnings := int((notes["level"] == "warning").sum()):
         yield f"The data has gaps or repairs: the `notes` table has {counted(warnings, 'warning')}."
-
-
-def _setting(results: Results) -> Iterator[Paragraph]:
-    facts = list(results.tables["ranks"]["device_name"].dropna().unique())
-    for run in results.store.runs:
-        parts = (part for rank in run.ranks()[:1] for part in rank.infos())
-        for capture in filter(None, (part.header.capture for part in parts)):
-            versions = msgspec.json.decode(capture.context).get("versions")
-            if isinstance(versions, dict):
-                facts += [f"{name} {number}" for name, number in versions.items()]
-    if facts:
-        yield Paragraph(f"Measured with {', '.join(dict.fromkeys(facts))}.")

@@ -1,3 +1,5 @@
+"""Memory in use over time, its peak, and what was live at the peak."""
+
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -5,16 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, percent
 
@@ -47,8 +40,8 @@ _NEARLY_FULL = 0.9
 """The threshold of PyTorch's TensorBoard plug-in."""
 
 
-def memory(results: Results) -> Section:
-    return explained("Memory", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Memory", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:

@@ -1,9 +1,11 @@
+"""How much each profiler slows the same job."""
+
 from typing import Any
 
 import pandas as pd
 
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, section
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.profilers import BASELINE
 from rankscope._base.wording import byte_size, counted, duration, rounded
@@ -29,11 +31,11 @@ _MOST_BARS = 24
 _WIDE_RANGE = 20
 
 
-def profilers(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     table = results.tables["profilers"]
     table = table[table.groupby("config")["profiler"].transform("nunique") > 1]
     if not len(table):
-        return Section("Profilers", [])
+        return []
     intervals = [
         None if pd.isna(low) else f"{rounded(low)} to {rounded(high)}"
         for low, high in zip(table["slowdown_low"], table["slowdown_high"], strict=True)
@@ -45,7 +47,7 @@ def profilers(results: Results) -> Section:
         compared = compared.head(_MOST_BARS)
         blocks.append(Chart("What each profiler costs", _slowdowns(compared), compared))
     shown = table.assign(interval=pd.Series(intervals, table.index, object))
-    return Section("Profilers", [*blocks, grid(shown, columns, most_rows=100)])
+    return section("Profilers", [*blocks, grid(shown, columns, most_rows=100)])
 
 
 def _slowdowns(table: pd.DataFrame) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+"""The critical path of a step, and what replay predicts for each change."""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -5,16 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import (
-    Block,
-    Chart,
-    Column,
-    Paragraph,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import capitalised, duration, percent, rounded
 
@@ -58,8 +51,8 @@ _BOUND = 0.4
 _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
-def replay(results: Results) -> Section:
-    return explained("What limits a step", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("What limits a step", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -73,7 +66,7 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         activity = "collectives, which includes waiting for ranks that are missing here"
     if part == "host" and (changes["basis"] == "profiled").any():
         activity += ", to which the profiler adds"
-    seen = " as far as its traced ranks show" if lacks_ranks(results, run) else ""
+    seen = " as far as its traced ranks show" if results.lacks_ranks(run) else ""
     if share >= _BOUND:
         text = f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
         yield text + (_room_for_the_host(results, run) if part == "host" else "")
@@ -85,7 +78,10 @@ def sentences(results: Results, run: str) -> Iterator[str]:
 
 
 def _room_for_the_host(results: Results, run: str) -> str:
-    """A host that only just lags is on the path all the time, and has little to give."""
+    """Say how little a faster host saves where the GPU is busy for much of the step.
+
+    A host that only just lags behind the GPU is on the critical path all the time.
+    """
     mean = results.mean_step(run)
     if not len(results.of_run("device_time", run)) or not mean["step_us"] > 0:
         return ""
@@ -98,7 +94,7 @@ def _room_for_the_host(results: Results, run: str) -> str:
 
 
 def accuracy(unchanged: dict[str, Any]) -> str:
-    """From the row `none` of `what_if`."""
+    """Say how well replay matches the measured step, given the row `none` of `what_if`."""
     if unchanged["error_share"] is None:
         return str(unchanged["note"])
     error = abs(round(unchanged["error_share"], 3))
@@ -108,11 +104,6 @@ def accuracy(unchanged: dict[str, Any]) -> str:
         f"Savings are against the {unchanged['basis']} step of "
         f"{duration(unchanged['measured_us'])}. {unchanged['note'] or ''}"
     ).strip()
-
-
-def lacks_ranks(results: Results, run: str) -> bool:
-    codes = results.of_run("notes", run)["code"]
-    return bool(codes.isin(("missing_ranks", "untraced_ranks")).any())
 
 
 def _of_run(results: Results, run: str) -> list[Block]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rankscope._analysis.hardware.families import MATRIX_FAMILIES
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, section
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.kernels import in_words, short_name
 from rankscope._base.wording import byte_size, counted, duration, percent, rounded
@@ -53,8 +53,8 @@ _WORTH_A_POINT = 0.01
 _WORTH_SHOWING = 0.005
 
 
-def roofline(results: Results) -> Section:
-    return Section("Hardware limits", results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Hardware limits", results.per_run(_of_run))
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _of_peak(use: dict[Any, Any]) -> str:
 
 
 def _compact(shapes: str) -> str:
-    """A foreach operator has hundreds."""
+    """Shorten a list of shapes, of which a foreach operator has hundreds."""
     return shorten(shapes[1:-1].replace(" ", "").replace("],", "] "), 120, placeholder=" …")
 
 
@@ -97,7 +97,7 @@ def _flop_rate(tflop_s: float) -> str:
 
 
 def _rate(row: dict[Any, Any]) -> str | None:
-    """Of what bounds the operator, or is likely to."""
+    """Give an operator's rate of FLOPs or of bytes, whichever bounds it or is likely to."""
     if pd.isna(row["gb_s"]):
         return None
     if row["bound"] == "compute" or (not row["bound"] and row["family"] in MATRIX_FAMILIES):
@@ -182,7 +182,7 @@ def _chart(points: pd.DataFrame, peak_gb_s: float | None) -> dict[str, Any]:
 
 
 def _roofs(points: pd.DataFrame) -> dict[str, float]:
-    """Those of the matrix work, the one with the most time first."""
+    """Return the peak TFLOP/s of each precision of the matrix work, the most used first."""
     rated = points.dropna(subset=["peak_tflop_s", "precision"])
     matrix = rated[rated["family"].isin(MATRIX_FAMILIES)]
     times_us = matrix.groupby(["precision", "peak_tflop_s"], as_index=False)[["total_us"]].sum()
@@ -195,14 +195,8 @@ def _roof(
 ) -> dict[str, Any]:
     slope = gb_s / 1000 if gb_s else np.inf
     x = [ends[0], float(np.clip(tflop_s / slope, *ends)), ends[1]]
-    return {
-        "name": name,
-        "mode": "lines",
-        "x": charts.numbers(x),
-        "y": charts.numbers(min(tflop_s, at * slope) for at in x),
-        "line": {"color": colours.GUIDE, "width": 1.5, "dash": dash},
-        "hoverinfo": "skip",
-    }
+    roof = charts.guide_line(name, x, [min(tflop_s, at * slope) for at in x])
+    return roof | {"line": roof["line"] | {"width": 1.5, "dash": dash}, "hoverinfo": "skip"}
 
 
 def _hover(row: dict[Any, Any]) -> str:
@@ -239,7 +233,7 @@ def _launches(launches: pd.DataFrame, compute_us: float) -> list[Block]:
 
 
 def _launcher(row: dict[Any, Any]) -> str | None:
-    """One kernel serves many shapes, each with a row of its own."""
+    """Name the operator, shapes and phase that tell one kernel's rows apart."""
     if pd.isna(row["op"]):
         return None
     shapes = "" if pd.isna(row["shapes"]) else f" {_compact(row['shapes'])}"

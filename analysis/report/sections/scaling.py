@@ -1,3 +1,5 @@
+"""Step time, speed-up and efficiency at each measured size."""
+
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -6,7 +8,7 @@ import pandas as pd
 
 from rankscope._analysis.forecast.choice import Goal
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid
 from rankscope._analysis.report.recommendation import recommendation, size_of
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import losses
@@ -34,10 +36,10 @@ _EXPLANATION = (
 _MOST_CONFIGS = 6
 
 
-def scaling(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     table = results.tables["scaling"]
     if not len(table):
-        return Section("", [])
+        return []
     blocks: list[Block] = [Lead(prefix + growth(sizes)) for prefix, sizes in _configs(results)]
     blocks.append(Paragraph(_EXPLANATION))
     if table["config"].duplicated().any():
@@ -45,11 +47,11 @@ def scaling(results: Results) -> Section:
             blocks.append(Chart("Speed-up", _speedup(known), known, is_small=True))
         blocks.append(_step_chart(table))
     columns = dict(list(_COLUMNS.items())[table["config"].nunique() == 1 :])
-    return Section("", [*blocks, grid(table, columns, most_rows=200)])
+    return [*blocks, grid(table, columns, most_rows=200)]
 
 
 def overview(results: Results) -> Chart | None:
-    """The sizes of one configuration, or the configurations if each has only one."""
+    """Chart the sizes of one configuration, or the configurations if each has only one."""
     table = results.tables["scaling"]
     if not len(table):
         return None
@@ -61,8 +63,8 @@ def overview(results: Results) -> Chart | None:
         rows = results.of_config("scaling", results.sized_config)
         title = results.with_config("The mean step", results.sized_config)
         labels = [size_of(row) for _, row in rows.iterrows()]
-    trace = charts.time_bar("step", rows["step_us"], colours.INDIGO) | {"showlegend": False}
-    figure = charts.bars(list(map(charts.by_its_ends, labels)), [trace], "time per step (ms)")
+    labels = list(map(charts.by_its_ends, labels))
+    figure = charts.plain_bars(labels, rows["step_us"], colours.INDIGO, "time per step (ms)")
     return Chart(title, figure, rows)
 
 
@@ -77,14 +79,14 @@ def sentences(results: Results) -> Iterator[str]:
 
 
 def doubts(results: Results, config: str | None) -> list[str]:
-    """Why the measured scaling may not be the job's own."""
+    """Return a reason, if any, why the measured scaling may not be the job's own."""
     checks = results.tables["checks"]
     own = checks["run"].isin(results.of_config("runs", config)["run"])
     return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]
 
 
 def growth(sizes: pd.DataFrame) -> str:
-    """From the smallest to the largest of one configuration's rows."""
+    """Say how a step changes from the smallest to the largest size of one configuration."""
     first, last = sizes.iloc[0], sizes.iloc[-1]
     if len(sizes) == 1:
         rate = last["samples_per_s"]
@@ -113,7 +115,7 @@ def growth(sizes: pd.DataFrame) -> str:
 
 
 def _configs(results: Results) -> list[tuple[str, pd.DataFrame]]:
-    """Each one's rows, and what a sentence on them starts with."""
+    """Return, for each configuration, what a sentence on it starts with, and its rows."""
     table = results.tables["scaling"]
     # An inference sweep at one size has a sentence of its own.
     is_sweep = table["run"].isin(results.tables["inference"]["run"]) & (len(table) > 1)
@@ -123,22 +125,16 @@ def _configs(results: Results) -> list[tuple[str, pd.DataFrame]]:
     return named[:_MOST_CONFIGS]
 
 
-def _lines(
-    table: pd.DataFrame, column: str, scale: float = 1
-) -> list[tuple[pd.DataFrame, dict[str, Any]]]:
+def _lines(table: pd.DataFrame, values: "pd.Series[float]") -> list[dict[str, Any]]:
     configs = table.groupby("config", sort=False)
     return [
-        (
-            sizes,
-            {
-                "name": charts.label(str(config)) if len(configs) > 1 else "measured",
-                "x": sizes["ranks"].tolist(),
-                "y": charts.numbers(sizes[column], scale),
-                "mode": "lines+markers",
-                "line": {"color": colour},
-                "marker": {"size": 8},
-            },
+        charts.line(
+            charts.label(str(config)) if len(configs) > 1 else "measured",
+            sizes["ranks"],
+            values[sizes.index],
+            colour,
         )
+        | {"marker": {"size": 8}}
         for (config, sizes), colour in zip(configs, cycle(colours.SERIES))
     ]
 
@@ -149,33 +145,22 @@ def _rank_axis(table: pd.DataFrame) -> dict[str, Any]:
 
 def _speedup(table: pd.DataFrame) -> dict[str, Any]:
     ranks = sorted(set(table["ranks"].tolist()))
-    ideals = [
-        {
-            "name": "ideal",
-            "x": [size for size in ranks if size >= base],
-            "y": [size / base for size in ranks if size >= base],
-            "mode": "lines",
-            "line": {"color": colours.GUIDE, "dash": "dash"},
-            "showlegend": base == ranks[0],
-        }
-        for base in set(table.groupby("config")["ranks"].min().tolist())
-    ]
-    traces = [*(trace for _, trace in _lines(table, "speedup")), *ideals]
+    traces = _lines(table, table["speedup"])
+    for base in set(table.groupby("config")["ranks"].min().tolist()):
+        sizes = [size for size in ranks if size >= base]
+        ideal = charts.guide_line("ideal", sizes, [size / base for size in sizes])
+        traces.append(ideal | {"showlegend": base == ranks[0]})
     y = charts.titled("speed-up (times)", rangemode="tozero")
     return charts.figure(traces, _rank_axis(table) | {"type": "linear"}, y)
 
 
 def _step_chart(table: pd.DataFrame) -> Chart:
-    traces = [
-        trace
-        | {
-            "error_y": {
-                "array": charts.numbers(sizes["high_us"] - sizes["step_us"], 1e-3),
-                "arrayminus": charts.numbers(sizes["step_us"] - sizes["low_us"], 1e-3),
-            }
+    traces = _lines(table, table["step_us"] / 1000)
+    for trace, (_, sizes) in zip(traces, table.groupby("config", sort=False), strict=True):
+        trace["error_y"] = {
+            "array": charts.numbers(sizes["high_us"] - sizes["step_us"], 1e-3),
+            "arrayminus": charts.numbers(sizes["step_us"] - sizes["low_us"], 1e-3),
         }
-        for sizes, trace in _lines(table, "step_us", 1e-3)
-    ]
     y = charts.titled("time per step (ms)", rangemode="tozero")
     figure = charts.figure(traces, _rank_axis(table), y, showlegend=True)
     return Chart("Step time, with its 95% interval", figure, table, is_small=True)

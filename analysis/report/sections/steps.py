@@ -1,9 +1,11 @@
+"""The six parts of a profiled step, by run and by rank."""
+
 from collections.abc import Iterator
 
 import pandas as pd
 
 from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.tables.steps import PARTS
 from rankscope._base.wording import duration, listed, percent
@@ -37,17 +39,17 @@ _MOST_IN_THE_OVERVIEW = 6
 _MOST_ROWS = 16
 
 
-def steps(results: Results) -> Section:
-    runs = _with_steps(results)["run"].tolist()
+def draw(results: Results) -> list[Block]:
+    runs = results.with_steps["run"].tolist()
     blocks: list[Block] = [Paragraph(_EXPLANATION)] if runs else []
     if len(runs) > max(len(_in_the_overview(results)), 1):
         labels = [charts.by_its_ends(results.label(run)) for run in runs]
         blocks.append(_means("The mean step of each run", results, runs, labels))
-    return Section("", blocks + results.per_run(_of_run))
+    return blocks + results.per_run(_of_run)
 
 
 def overview(results: Results) -> Chart | None:
-    """The sizes of the main configuration, or without steps the time of its GPUs."""
+    """Chart the sizes of the main configuration, or without steps the time of its GPUs."""
     if results.main_run is None:
         return None
     if results.main_run in (runs := _in_the_overview(results)):
@@ -81,12 +83,8 @@ def _shares(shares: "pd.Series[float]", phrases: dict[str, str]) -> list[tuple[s
     return [(phrases[str(k)], percent(v)) for k, v in ordered.items() if v >= _WORTH_SAYING]
 
 
-def _with_steps(results: Results) -> pd.DataFrame:
-    return results.traced[results.traced["run"].isin(results.tables["steps"]["run"])]
-
-
 def _in_the_overview(results: Results) -> list[str]:
-    runs = _with_steps(results)
+    runs = results.with_steps
     own: list[str] = runs["run"][runs["config"] == results.main_config].tolist()
     last = own.index(results.main_run) + 1 if results.main_run in own else 0
     return own[:last][-_MOST_IN_THE_OVERVIEW:]

@@ -1,18 +1,12 @@
+"""The ranks, nodes and links that the others wait for."""
+
 from collections.abc import Iterator
 from typing import Any
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import (
-    Block,
-    Column,
-    Section,
-    explained,
-    grid,
-    leads,
-)
+from rankscope._analysis.report.page import Block, Column, grid, leads, section
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.report.sections.replay import lacks_ranks
-from rankscope._base.wording import counted, duration, percent
+from rankscope._base.wording import counted, duration, percent, spaced
 
 _EXPLANATION = (
     "A rank is late if its own work, without its waiting, takes longer than that of a punctual "
@@ -23,8 +17,8 @@ _COLUMNS: dict[str, Column] = {
     "scope": ("What", str),
     "ranks": ("Ranks", str),
     "hosts": ("Nodes", str),
-    "pattern": ("When", lambda text: text.replace("_", " ")),
-    "cause": ("Cause", lambda text: text.replace("_", " ")),
+    "pattern": ("When", spaced),
+    "cause": ("Cause", spaced),
     "excess_us": ("Late by", duration),
     "cost_us": ("Cost a step", duration),
     "cost_share": ("Share", percent),
@@ -35,8 +29,8 @@ _SLIGHT = 0.05
 _MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
 
 
-def stragglers(results: Results) -> Section:
-    return explained("Who holds the others up", _EXPLANATION, results.per_run(_of_run))
+def draw(results: Results) -> list[Block]:
+    return section("Who holds the others up", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -44,7 +38,7 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     yield from map(_sentence, rows[:_MOST_IN_THE_OPENING])
     if (more := len(rows) - _MOST_IN_THE_OPENING) > 0:
         yield f"{counted(more, 'more is', 'more are')} listed under Who holds the others up."
-    if rows and lacks_ranks(results, run):
+    if rows and results.lacks_ranks(run):
         yield _UNSEEN
 
 
@@ -77,7 +71,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if not len(table):
         return []
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
-    texts += [_UNSEEN] if lacks_ranks(results, run) else []
+    texts += [_UNSEEN] if results.lacks_ranks(run) else []
     return [*leads(texts), grid(table, _COLUMNS)]
 
 

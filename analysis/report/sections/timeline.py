@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.replay.step_view import StepView, step_view, typical_and_worst
+from rankscope._analysis.replay.step_view import StepView, typical_and_worst
 from rankscope._analysis.report import colours
-from rankscope._analysis.report.page import Block, Panel, Paragraph, Section, Timeline, explained
+from rankscope._analysis.report.page import Block, Panel, Paragraph, StepChart, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import duration, shortened
 
@@ -17,20 +17,21 @@ _EXPLANATION = (
 )
 _MOST_RUNS = 3
 _MOST_STRETCHES = 100_000
-"""On the whole page, where each takes about 25 bytes."""
+"""The limit for the whole page, on which a stretch takes about 25 bytes."""
 _LONGEST_NAME = 300
 
 
-def timeline(results: Results) -> Section:
-    runs = results.traced[results.traced["run"].isin(results.tables["steps"]["run"])]
-    runs = runs.sort_values("run", key=lambda run: run == results.main_run, kind="stable")
+def draw(results: Results) -> list[Block]:
+    runs = results.with_steps.sort_values(
+        "run", key=lambda run: run == results.main_run, kind="stable"
+    )
     shown = runs[::-1].drop_duplicates("config")["run"].head(_MOST_RUNS).tolist()
     views = {run: _of_run(results, run, _MOST_STRETCHES // 2 // len(shown)) for run in shown}
     if len(results.traced) > 1:
         blocks: list[Block] = [Panel(results.label(r), views[r], r == shown[0]) for r in shown]
     else:
         blocks = [block for own in views.values() for block in own]
-    return explained("Timeline", _EXPLANATION, blocks)
+    return section("Timeline", blocks, _EXPLANATION)
 
 
 def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:
@@ -38,8 +39,7 @@ def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:
     typical, worst = typical_and_worst(steps)
     titles = {typical: "A typical step", worst: "The worst step"}
     titles = titles if typical != worst else {typical: "The profiled step"}
-    stored = results.stored(run)
-    found = (step_view(results.store, stored, steps, step, most_stretches) for step in titles)
+    found = (results.step_view(run, steps, step, most_stretches) for step in titles)
     if not (views := [view for view in found if view]):
         return [Paragraph("A step is empty, or holds too many events to be drawn on this page.")]
     end_ns = max(int(view.stretches["end_ns"].max()) for view in views)
@@ -48,13 +48,13 @@ def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:
     ]
 
 
-def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> Timeline:
+def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> StepChart:
     table = pd.concat([view.stretches.assign(row="step"), view.path.assign(row="critical path")])
     names = {name: code for code, name in enumerate(table["name"].unique())}
     parts = {part: code for code, part in enumerate(colours.PARTS)}
 
     def coded(rows: pd.DataFrame) -> dict[str, list[int]]:
-        """Gaps and lengths have fewer digits than times."""
+        """Encode stretches as gaps and lengths, which have fewer digits than times."""
         return {
             "gaps": (rows["start_ns"] - rows["end_ns"].shift(fill_value=0)).tolist(),
             "lengths": (rows["end_ns"] - rows["start_ns"]).tolist(),
@@ -70,7 +70,7 @@ def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> Time
         "path": {"ranks": view.path["rank"].tolist()} | coded(view.path),
     }
     data = table.assign(start_us=table["start_ns"] / 1000, end_us=table["end_ns"] / 1000)
-    return Timeline(
+    return StepChart(
         f"{title}: step {view.step}, {duration(steps['step_us'].mean())}",
         figure,
         data[["row", "rank", "start_us", "end_us", "part", "name"]],

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Column, Lead, Output, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Code, Column, Lead, Paragraph, grid, section
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import capitalised, duration, printable
+from rankscope._base.wording import capitalised, duration, printable, spaced
 
 _EXPLANATION = (
     "Each change was applied from outside the script, in runs that alternated with the unchanged "
@@ -16,7 +16,7 @@ _EXPLANATION = (
 )
 _COLUMNS: dict[str, Column] = {
     "trial": ("Trial", str),
-    "verdict": ("Verdict", lambda text: text.replace("_", " ")),
+    "verdict": ("Verdict", spaced),
     "predicted": ("Predicted", str),
     "measured": ("Measured", str),
     "interval": ("95% interval", str),
@@ -28,10 +28,10 @@ _NOTHING = "No change was confirmed, so there is nothing to keep."
 _UNDECIDED = "More --repeats narrow an interval, and --only limits them to the trials named."
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
-Row = dict[str, Any]
+_Row = dict[str, Any]
 
 
-def trials(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     table = results.tables["trials"]
     blocks: list[Block] = [Paragraph(_EXPLANATION)] if table["repeats"].any() else []
     for run, own in table.groupby("run", sort=False):
@@ -39,10 +39,10 @@ def trials(results: Results) -> Section:
         kept = [row for row in rows if row["keep"]]
         if kept:
             title = f"Keep this. {capitalised(_gain(results.label(str(run)), kept[0]))}"
-            blocks.append(Output(title, kept[0]["change"]))
+            blocks.append(Code(kept[0]["change"], title))
         else:
             blocks.append(Lead(f"{capitalised(results.label(str(run)))}: {_NOTHING.lower()}"))
-        texts: Row = {
+        texts: _Row = {
             "predicted": [_predicted(row, _TIMES) for row in rows],
             "measured": [_measured(row, _TIMES) for row in rows],
             "interval": list(map(_interval, rows)),
@@ -50,7 +50,7 @@ def trials(results: Results) -> Section:
         blocks.append(grid(own.assign(**texts), _COLUMNS, _MOST_ROWS))
         remarks = ((row["trial"], _remark(row)) for row in rows[:_MOST_ROWS])
         blocks += [Paragraph(f"{trial}: {remark}") for trial, remark in remarks if remark]
-    return Section("Advice, tried", blocks)
+    return section("Advice, tried", blocks)
 
 
 def sentences(results: Results) -> Iterator[str]:
@@ -61,7 +61,7 @@ def sentences(results: Results) -> Iterator[str]:
 
 
 def as_sentences(table: pd.DataFrame) -> str:
-    """For a terminal, where the table would be too wide."""
+    """Describe the trials for a terminal, where their table would be too wide."""
     lines = []
     for run, own in table.groupby("run", sort=False):
         rows = as_rows(own)
@@ -79,7 +79,7 @@ def as_sentences(table: pd.DataFrame) -> str:
     return "".join(printable(line) + "\n" for line in lines)
 
 
-def _gain(run: str, row: Row) -> str:
+def _gain(run: str, row: _Row) -> str:
     steps = f"{duration(row['baseline_step_us'])} to {duration(row['trial_step_us'])}"
     return (
         f"on {run}, training is {row['measured_speedup']:.2f} times as fast, and a step goes from "
@@ -87,7 +87,7 @@ def _gain(run: str, row: Row) -> str:
     )
 
 
-def _figures(row: Row) -> str:
+def _figures(row: _Row) -> str:
     figures = []
     if measured := _measured(row, "x"):
         interval = f" (95%: {text})" if (text := _interval(row)) else ""
@@ -97,20 +97,20 @@ def _figures(row: Row) -> str:
     return f": {', '.join(figures)}" if figures else ""
 
 
-def _measured(row: Row, times: str) -> str | None:
+def _measured(row: _Row, times: str) -> str | None:
     return f"{row['measured_speedup']:.2f}{times}" if row["measured_speedup"] else None
 
 
-def _predicted(row: Row, times: str) -> str | None:
+def _predicted(row: _Row, times: str) -> str | None:
     bound = "at most " if row["basis"] == "bound" else ""
     return f"{bound}{row['predicted_speedup']:.2f}{times}" if row["predicted_speedup"] else None
 
 
-def _interval(row: Row) -> str | None:
+def _interval(row: _Row) -> str | None:
     return f"{row['speedup_low']:.2f} to {row['speedup_high']:.2f}" if row["speedup_low"] else None
 
 
-def _remark(row: Row) -> str | None:
+def _remark(row: _Row) -> str | None:
     is_said = "changes numerics" in (row["note"] or "")
     label = "It changes numerics." if row["changes_numerics"] and not is_said else None
     return " ".join(filter(None, (label, row["note"]))) or None

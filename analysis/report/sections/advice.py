@@ -1,4 +1,4 @@
-"""The findings in words, for the page and the end of the terminal's output."""
+"""The findings, for the page and for the end of the terminal's output."""
 
 import textwrap
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ import pandas as pd
 
 from rankscope._analysis.advice.checks.cores import SHARED_CORES
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph, Section, grid
+from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph, grid
 from rankscope._analysis.report.recommendation import size_of
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import counted, percent, printable
+from rankscope._base.wording import counted, percent, printable, spaced
 
 _MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
 _WIDTH = 100
@@ -26,7 +26,7 @@ _ON_PROFILED_SAVINGS = (
 _GAP_COLUMNS = {"causes": ("Cause", str), "reason": ("Why not", str), "remedy": ("To check", str)}
 
 
-def what_to_change(results: Results) -> Section:
+def draw(results: Results) -> list[Block]:
     found = results.tables["findings"]
     blocks: list[Block] = [Lead(text) for text in verdicts(results)]
     blocks += [_card(results, row) for row in as_rows(found.head(_MOST_ON_THE_PAGE))]
@@ -38,11 +38,11 @@ def what_to_change(results: Results) -> Section:
         causes = {cause for names in gaps["causes"] for cause in names.split(", ")}
         title = f"{counted(len(causes), 'cause')} could not be checked in full"
         blocks.append(Panel(title, [grid(gaps, _GAP_COLUMNS)], is_open=False))
-    return Section("", blocks)
+    return blocks
 
 
 def in_brief(results: Results) -> Iterator[str]:
-    """The first finding, or else the verdicts."""
+    """Yield the sentences for the first screen: the first finding, or else the verdicts."""
     found = results.tables["findings"]
     for row in as_rows(found.head(1)):
         is_named = row["rank"] is None or f"rank {row['rank']}" in row["title"].lower()
@@ -98,7 +98,7 @@ def terminal_lines(results: Results) -> list[str]:
 
 
 def verdicts(results: Results) -> Iterator[str]:
-    """One for each configuration without a finding."""
+    """Yield a sentence for each configuration without a finding."""
     is_alone = _checks(results)["run"].nunique() == 1
     for run, passed in list(_quiet_runs(results).items())[:_MOST_CONFIGS]:
         who = "The job" if is_alone else results.stored(run).info.config
@@ -113,7 +113,7 @@ def verdicts(results: Results) -> Iterator[str]:
 
 
 def _quiet_runs(results: Results) -> dict[str, int | None]:
-    """Those without a finding. Each has the checks that it passed, if they make it healthy."""
+    """Map each run without a finding to its count of passed checks, if they make it healthy."""
     quiet = {}
     for run, own in _checks(results).groupby("run", sort=False):
         found, passed, unchecked = (
@@ -129,7 +129,7 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
 def _card(results: Results, row: dict[str, Any]) -> Card:
     gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
     gain = _when_tried(results, row) or gain
-    tags = [row["cause"].replace("_", " ")]
+    tags = [spaced(row["cause"])]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
     wording = (row[name] for name in ("evidence", "advice", "change", "source"))
     return Card(row["title"], gain, ", ".join([*tags, *_concerns(results, row)]), *wording)
@@ -140,7 +140,7 @@ def _saving(row: dict[str, Any]) -> str:
 
 
 def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
-    """Which of several runs a finding is about. Its `run` is only the one that was examined."""
+    """Name the runs that a finding is about. Its `run` is only the one that was examined."""
     config = results.stored(row["run"]).info.config
     named = [config] if results.has_configs else []
     if row["cause"] == "poor_scaling":
@@ -152,7 +152,7 @@ def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
 
 
 def _when_tried(results: Results, row: dict[str, Any]) -> str | None:
-    """What the trials of a finding showed, if they settled it."""
+    """Say what the trials of a finding showed, if they settled it."""
     tried = results.of_run("trials", row["run"])
     tried = tried[(tried["rule"] == row["rule"]) & ~tried["verdict"].isin(("untested", "failed"))]
     if len(speedups := tried["measured_speedup"][tried["verdict"] == "confirmed"]):
@@ -168,7 +168,7 @@ def _on_savings(results: Results) -> str:
 
 
 def _checks(results: Results) -> pd.DataFrame:
-    """Of a run that left nothing, its failure is all there is to say."""
+    """Return the checks, without those of runs that failed before they recorded anything."""
     checks = results.tables["checks"]
     has_found = checks["run"].isin(results.tables["findings"]["run"])
     return checks[has_found | checks["run"].isin(results.tables["ranks"]["run"])]

@@ -1,0 +1,74 @@
+"""Turns a page into HTML, which needs nothing but a browser, or into Markdown."""
+
+import re
+import string
+from functools import cache
+from importlib.metadata import distribution, version
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from rankscope._analysis.report.page import Block, Code, FactList, Grid, Heading, Page, Paragraph
+from rankscope._analysis.report.prose import Prose, with_code
+from rankscope._base.wording import printable
+
+_MARKDOWN_MARKS = set(string.punctuation) - set(",.;:'\"%()/?=+-")
+
+
+def as_html(page: Page) -> str:
+    return _template().render(page=page, prose=Prose(page.terms).marked_up)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("rankscope._analysis.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"code": with_code, "kind": lambda block: type(block).__name__}
+    environment.globals |= {"plotly": _plotly, "version": version("rankscope")}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("page.html.j2")
+
+
+def _plotly() -> str:
+    """Read Plotly's script without importing its package."""
+    script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    return Path(str(script)).read_text("utf-8")
+
+
+def as_markdown(page: Page) -> str:
+    answers = "\n".join(f"- {_escaped(text)}" for own in page.answers.values() for text in own)
+    pieces = [f"# {_escaped(page.title)}", _escaped(page.subtitle)]
+    pieces += [*map(_markdown, page.above_answers), answers, *map(_markdown, page.below_answers)]
+    for chapter in page.filled_chapters:
+        pieces += [f"## {_escaped(chapter.title)}", *map(_markdown, chapter.blocks)]
+    return "\n\n".join([*pieces, f"Made by rankscope {version('rankscope')}.\n"])
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"### {_escaped(text)}"
+        case Paragraph(text):
+            return _escaped(text)
+        case FactList(items):
+            return "\n".join(f"- **{_escaped(label)}:** {_escaped(text)}" for label, text in items)
+        case Code(text, title=""):
+            fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+            return f"{fence}\n{text}\n{fence}"
+        case Grid(headings, kinds, rows):
+            head, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in (headings, *rows))
+            rule = "".join("--:|" if kind == "number" else "---|" for kind in kinds)
+            return "\n".join([head, f"|{rule}", *body])
+    raise TypeError(f"this {type(block).__name__} has no form in Markdown")
+
+
+def _escaped(text: str) -> str:
+    """Write marks as entities, which no Markdown and no site's template engine takes for syntax."""
+    plain = "".join(f"&#{ord(c)};" if c in _MARKDOWN_MARKS else c for c in printable(text))
+    # Within a word, an underscore is no emphasis.
+    return re.sub(r"(?<=[^\W_])&#95;(?=[^\W_])", "_", plain)
