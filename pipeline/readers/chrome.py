@@ -49,7 +49,7 @@ def _notes(content: Content, array: EventArray, builder: ColumnBuilder) -> list[
     elif not array.is_closed:
         notes.append(Note("repaired", "repaired: the list of events was never closed"))
     counts = (
-        ("repaired", array.repaired, "repaired {} of invalid JSON"),
+        ("repaired", array.repaired + builder.repaired, "repaired {} of invalid JSON"),
         ("unreadable_events", array.unreadable, "left out {} damaged beyond repair"),
         ("bad_times", builder.bad_times, "left out {} with a zero start or an impossible time"),
         ("unpaired_events", builder.unpaired, "left out {} with only a beginning or an end"),

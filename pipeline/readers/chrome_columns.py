@@ -7,23 +7,16 @@ make up millions of events. Each site is interpreted once.
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
+from itertools import count, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
-from rankscope._pipeline.readers.chrome_events import (
-    COLLECTIVE_DETAIL,
-    KERNEL_DETAIL,
-    NO_ARGS,
-    OPERATOR_DETAIL,
-    STREAM_DETAIL,
-    Args,
-    Event,
-)
+from rankscope._pipeline.readers.chrome_arguments import DECODERS, MEMORY, METADATA, ArgumentDecoder
+from rankscope._pipeline.readers.chrome_events import NO_ARGS, Event
 from rankscope._pipeline.readers.chrome_values import (
     floats,
     integer,
@@ -34,13 +27,13 @@ from rankscope._pipeline.readers.chrome_values import (
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.strings import StringTable
 from rankscope._pipeline.store.schema import (
-    DEVICE_WORK,
     EVENT_COLUMNS,
     NONE,
-    RUNTIME_CALLS,
     Array,
     Batch,
+    Columns,
     Kind,
+    is_among,
 )
 
 MAX_THREADS = 200_000
@@ -54,12 +47,6 @@ _REAL_TIME_OF_ANY_TRACE_US = 86_400e6
 _MOST_HELD_BACK = 1 << 16
 _SKIPPED, _BEGIN_OR_END = -1, -2
 _INSTANTS = (("i", "[memory]"), ("I", "[memory]"))
-_DETAILS = (
-    ((Kind.OPERATOR,), OPERATOR_DETAIL),
-    ((Kind.KERNEL,), KERNEL_DETAIL),
-    ((Kind.SYNC_RECORD,), STREAM_DETAIL),
-    ((Kind.COMM_CALL, Kind.COMM_SPAN, Kind.COMM_KERNEL), COLLECTIVE_DETAIL),
-)
 
 
 class EventSite(NamedTuple):
@@ -84,15 +71,21 @@ class SiteMeaning(NamedTuple):
 Interpreter = Callable[[EventSite], SiteMeaning | None]
 
 
-class _Codes(dict[Any, int]):
-    """Numbers keys as they first appear."""
+class _Memo:
+    """Remembers a row of `width` numbers for each key."""
 
-    def __init__(self) -> None:
-        self.new: list[Any] = []
+    def __init__(self, width: int) -> None:
+        self.places: dict[Any, int] = defaultdict(count().__next__)
+        """Looking a key up gives it a place. Its row is then due in `rows`."""
+        self.rows = array("i")
+        self._width = width
 
-    def __missing__(self, key: Any) -> int:
-        self.new.append(key)
-        return self.setdefault(key, len(self))
+    def new_keys(self) -> list[Any]:
+        return list(islice(self.places, len(self.rows) // self._width, None))
+
+    def rows_at(self, places: list[int]) -> Array:
+        table = np.frombuffer(self.rows, np.intc).reshape(-1, self._width)
+        return table.take(integers(places), axis=0)
 
 
 class ColumnBuilder:
@@ -106,10 +99,10 @@ class ColumnBuilder:
         self.earliest_us, self._latest_us = math.inf, 0.0
         self.epoch_us: int | None = None
         self.pid: str | None = None
-        self.kept = self.bad_times = self.unpaired = 0
+        self.kept = self.bad_times = self.unpaired = self.repaired = 0
 
     def convert(self, events: list[Event]) -> Batch:
-        if self._strings.forget_if_full() or len(self._sites) > 1 << 17:
+        if self._strings.forget_if_full() or len(self._sites.places) > 1 << 17:
             self._forget()
         sites = self._look_up(events)
         if (ends := np.flatnonzero(sites[:, 0] == _BEGIN_OR_END)).size:
@@ -118,7 +111,7 @@ class ColumnBuilder:
         if max(self._strings.lasting, len(self._open), len(self._processes)) > MAX_THREADS:
             raise Unreadable(f"has more than the limit of {MAX_THREADS:,} threads")
         start, duration = floats([e.ts for e in events]), floats([e.dur for e in events])
-        duration[sites[:, 0] == Kind.ALLOCATION] = 0
+        duration = np.where(sites[:, 0] == Kind.ALLOCATION, 0, duration)
         wanted = sites[:, 0] >= 0
         sound = (np.abs(start) < _LATEST_US) & (duration >= 0) & (duration < _LATEST_US)
         self.bad_times += int((wanted & ~sound).sum())
@@ -130,7 +123,7 @@ class ColumnBuilder:
         rows = np.flatnonzero(wanted & sound & (start != 0))
         self.earliest_us = start[rows].min(initial=self.earliest_us)
         self._latest_us = (start + duration)[rows].max(initial=self._latest_us)
-        return self._batch(events, rows, sites[rows], start[rows], duration[rows])
+        return self._batch(events, rows, sites.take(rows, axis=0), start[rows], duration[rows])
 
     def finish(self) -> Batch:
         """The events at time 0 that are not faults of the profiler."""
@@ -146,29 +139,31 @@ class ColumnBuilder:
         return self._batch(events, rows, sites[rows], np.zeros(len(rows)), duration)
 
     def _forget(self) -> None:
-        self._sites, self._meanings = _Codes(), array("i")
-        self._details: dict[Sequence[str], tuple[_Codes, array[int]]] = {
-            fields: (_Codes(), array("i")) for _, fields in _DETAILS
-        }
+        self._sites = _Memo(width=4)
+        self._details = {decoder: _Memo(width=1) for decoder in DECODERS.values()}
 
     def _look_up(self, events: list[Event]) -> Array:
-        """Kind, name, thread and device of each event."""
-        sites = self._sites
-        codes = [sites[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
-        if any(phase == "M" for phase, *_ in sites.new):
-            self._read_metadata(events)
-        for site in sites.new:
-            self._meanings.extend(self._meaning(*site))
-        sites.new.clear()
-        return np.frombuffer(self._meanings, np.intc).reshape(-1, 4)[integers(codes)]
+        """Return the kind, name, thread and device of each event."""
+        known = self._sites.places
+        places = [known[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
+        new = self._sites.new_keys()
+        if any(site[0] == "M" for site in new):
+            self._read_metadata([event for event in events if event.ph == "M"])
+        for site in new:
+            self._sites.rows.extend(self._meaning(*site))
+        return self._sites.rows_at(places)
 
     def _read_metadata(self, events: list[Event]) -> None:
-        for event in events:
-            if event.ph == "M" and event.args is not None:
-                if event.name == "process_name":
-                    self._processes[event.pid] = str(event.args.name)
-                if event.args.epoch_us is not None:
-                    self.epoch_us = integer(event.args.epoch_us)
+        for event, args in zip(events, self._decode(METADATA, events), strict=True):
+            if event.name == "process_name" and args.name is not None:
+                self._processes[event.pid] = str(args.name)
+            if args.epoch_us is not None:
+                self.epoch_us = integer(args.epoch_us)
+
+    def _decode(self, decoder: ArgumentDecoder, events: list[Event]) -> list[Any]:
+        records, repaired = decoder.decode([event.args for event in events])
+        self.repaired += repaired
+        return records
 
     def _meaning(
         self, phase: str, category: str, name: str, pid: int | str, tid: int | str
@@ -200,7 +195,7 @@ class ColumnBuilder:
                         self.unpaired += 1
                 begin = stack.pop()
                 begin.ph, begin.dur = "X", float(event.ts - begin.ts)
-                begin.args = begin.args or event.args
+                begin.args = event.args.copy() if begin.args is NO_ARGS else begin.args
                 whole.append(begin)
             else:
                 self.unpaired += 1
@@ -221,49 +216,38 @@ class ColumnBuilder:
         else:
             columns["start_ns"] = nanoseconds(start)
         columns["duration_ns"] = nanoseconds(duration)
-
-        def args_of(kinds: Sequence[Kind]) -> tuple[Array, list[Args]]:
-            is_wanted = np.zeros(max(Kind) + 1, bool)
-            is_wanted[list(kinds)] = True
-            chosen = np.flatnonzero(is_wanted[sites[:, 0]])
-            return chosen, [events[row].args or NO_ARGS for row in rows[chosen].tolist()]
-
-        chosen, args = args_of((*RUNTIME_CALLS, *DEVICE_WORK, Kind.SYNC_RECORD))
-        columns["correlation"][chosen] = integers([a.correlation for a in args])
-        chosen, args = args_of((Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD))
-        columns["correlation"][chosen] = integers([a.sequence for a in args])
-        chosen, args = args_of((*DEVICE_WORK, Kind.SYNC_RECORD))
-        device = integers([a.device for a in args])
-        columns["device"][chosen] = np.where(device >= 0, device, columns["device"][chosen])
-        chosen, args = args_of((Kind.COPY, Kind.MEMSET))
-        columns["bytes"][chosen] = integers([a.bytes for a in args])
-        for kinds, fields in _DETAILS:
-            chosen, args = args_of(kinds)
-            columns["detail"][chosen] = self._detail_codes(args, fields)
-        chosen, args = args_of((Kind.ALLOCATION,))
-        if args:
-            start_ns = columns["start_ns"][chosen]
-            for name, values in memory_columns(args, start_ns, self._strings).items():
-                columns[name][chosen] = values
+        self._add_arguments(columns, events, rows)
         self.kept += len(rows)
         return Batch(columns, self._strings.take_new())
 
-    def _detail_codes(self, args: list[Args], fields: Sequence[str]) -> Array:
-        seen, string_codes = self._details[fields]
-        # JSON never holds a NUL, so it can part the values.
-        codes = list(map(seen.__getitem__, map(b"\0".join, map(attrgetter(*fields), args))))
-        for joined in seen.new:
-            pairs = zip(fields, joined.decode(errors="replace").split("\0"), strict=True)
-            text = ",".join(f'"{key.removeprefix("old_")}":{raw}' for key, raw in pairs if raw)
-            compact = msgspec.json.format(f"{{{text}}}", indent=-1)
-            string_codes.append(self._strings.code(compact) if text else NONE)
-        seen.new.clear()
-        return np.frombuffer(string_codes, np.intc)[integers(codes)]
+    def _add_arguments(self, columns: Columns, events: list[Event], rows: Array) -> None:
+        kind = columns["kind"]
+        for kinds, decoder in DECODERS.items():
+            if not len(chosen := np.flatnonzero(is_among(kind, kinds))):
+                continue
+            records = self._decode(decoder, [events[row] for row in rows[chosen].tolist()])
+            for name in decoder.values:
+                values = integers(list(map(attrgetter(name), records)))
+                if name == "device":
+                    values = np.where(values >= 0, values, columns[name][chosen])
+                columns[name][chosen] = values
+            if decoder.details:
+                columns["detail"][chosen] = self._detail_codes(decoder, records)
+        if len(chosen := np.flatnonzero(kind == Kind.ALLOCATION)):
+            records = self._decode(MEMORY, [events[row] for row in rows[chosen].tolist()])
+            start_ns = columns["start_ns"][chosen]
+            for name, values in memory_columns(records, start_ns, self._strings).items():
+                columns[name][chosen] = values
+
+    def _detail_codes(self, decoder: ArgumentDecoder, records: list[Any]) -> Array:
+        memo = self._details[decoder]
+        places = list(map(memo.places.__getitem__, decoder.packed_details(records)))
+        for text in map(decoder.detail_json, memo.new_keys()):
+            memo.rows.append(self._strings.code(text) if text else NONE)
+        return memo.rows_at(places)[:, 0]
 
 
 def _detached(event: Event) -> Event:
-    """Raw arguments keep alive the whole stretch of the file that they were decoded from."""
-    if event.args is not None:
-        for name in COLLECTIVE_DETAIL + STREAM_DETAIL:
-            setattr(event.args, name, getattr(event.args, name).copy())
+    """Copy an event's arguments, which keep alive their whole stretch of the file."""
+    event.args = event.args.copy()
     return event

@@ -89,7 +89,7 @@ class EventArray:
         """Have `size` bytes ahead in the buffer. False if the file ends sooner."""
         have = len(self._buffer) - self._at
         if have < size:
-            pieces = [self._buffer[self._at :]]
+            pieces: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]]
             while have < size and (block := next(self._blocks, None)) is not None:
                 pieces.append(block)
                 have += len(block)

@@ -1,22 +1,23 @@
 """The values of decoded events as columns, whatever types their profiler gave them."""
 
+import struct
 from typing import Any
 
 import numpy as np
 
-from rankscope._pipeline.readers.chrome_events import Args
 from rankscope._pipeline.readers.strings import StringTable
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
 def floats(values: list[float]) -> Array:
-    return np.fromiter(values, np.float64, len(values))
+    # `struct` converts a list several times as fast as NumPy does.
+    return np.frombuffer(struct.pack(f"{len(values)}d", *values), np.float64)
 
 
 def integers(values: list[Any]) -> Array:
     try:
-        return np.fromiter(values, np.int64, len(values))
-    except (TypeError, ValueError, OverflowError):
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+    except struct.error:
         return np.fromiter(map(integer, values), np.int64, len(values))
 
 
@@ -36,7 +37,7 @@ def nanoseconds(microseconds: Array) -> Array:
     return result
 
 
-def memory_columns(args: list[Args], start_ns: Array, strings: StringTable) -> Columns:
+def memory_columns(args: list[Any], start_ns: Array, strings: StringTable) -> Columns:
     """The totals follow from the sizes, so a batch keeps only their first and their highest."""
     change = integers([a.signed_bytes or 0 for a in args])
     on_host = integers([a.device_type for a in args]) <= 0

@@ -2,23 +2,20 @@
 
 import re
 
-_COMMUNICATION = re.compile(
-    "|".join(
-        (
-            r"^(void )?(\w+::|\(anonymous namespace\)::)*([nr]ccl|msccl)",
-            r"^_Z\d+([nr]ccl|msccl)",
-            r"nvshmem|rocshmem",
-            r"deep_ep::|dpsk::ep::",
-            r"cross_device_reduce",  # vLLM
-            r"multimem_all_|(one|two)_shot_all_reduce",  # PyTorch's symmetric memory
-        )
-    )
+_COLLECTIVE_LIBRARY = re.compile(
+    r"(?:(?:void )?(?:\w+::|\(anonymous namespace\)::)*|_Z\d+)(?:[nr]ccl|msccl)"
+)
+_SIGNS_OF_COMMUNICATION = (
+    *("nvshmem", "rocshmem", "deep_ep::", "dpsk::ep::"),
+    "cross_device_reduce",  # vLLM
+    *("multimem_all_", "one_shot_all_reduce", "two_shot_all_reduce"),  # PyTorch's symmetric memory
 )
 _LAUNCH = re.compile(r"(cuda|cu|hip)\w*Launch\w*Kernel")
 
 
 def is_communication(kernel: str) -> bool:
-    return _COMMUNICATION.search(kernel) is not None
+    has_sign = any(map(kernel.__contains__, _SIGNS_OF_COMMUNICATION))
+    return has_sign or _COLLECTIVE_LIBRARY.match(kernel) is not None
 
 
 def is_launch(runtime_call: str) -> bool:

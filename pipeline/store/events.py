@@ -1,17 +1,20 @@
 """Loads the events that an analysis asks for, and no others."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import h5py
 import numpy as np
 
 from rankscope._pipeline.store import hdf
-from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Array, Kind
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Array, Kind, is_among
 
 _CODED = ("name", "thread", "detail")
 _ROWS_AT_ONCE = 16 * hdf.CHUNK_ROWS
+_MOST_REMEMBERED = 64
+"""Columns of at most 2 MiB each. A part has 11."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Events:
 
     parts: Sequence[h5py.Group]
     bases_ns: Sequence[int]
+    columns: dict[tuple[int, str], hdf.Column] = field(default_factory=dict, repr=False)
+    """Those that are at hand, by the number of their part and their path in it."""
 
     def load(self, kinds: Collection[Kind], *columns: str, before_ns: int | None = None) -> Array:
         """A record array of `start_ns`, `end_ns`, `kind`, `window` and the given columns.
@@ -29,60 +34,67 @@ class Events:
         """
         fields = [("start_ns", np.int64), ("end_ns", np.int64), ("window", np.int32)]
         dtype = np.dtype(fields + [(name, EVENT_COLUMNS[name]) for name in ("kind", *columns)])
-        pieces = [np.empty(0, dtype)]
-        for window, part in enumerate(self.parts):
-            table = part["events"]
-            for first in range(0, len(table["kind"]), _ROWS_AT_ONCE):
-                rows = slice(first, first + _ROWS_AT_ONCE)
-                kind = table["kind"][rows]
-                wanted = np.flatnonzero(np.isin(kind, list(kinds)))
-                if not len(wanted):
-                    continue
-                rows = slice(first + wanted[0], first + wanted[-1] + 1)
-                piece = np.empty(len(wanted), dtype)
-                piece["kind"], piece["window"] = kind[wanted], window
-                wanted -= wanted[0]
-                piece["start_ns"] = table["start_ns"][rows][wanted] + self.bases_ns[window]
-                piece["end_ns"] = piece["start_ns"] + table["duration_ns"][rows][wanted]
-                for name in columns:
-                    values = table[name][rows][wanted]
-                    if name in _CODED:
-                        values[values != NONE] += self._first_codes[window]
-                    piece[name] = values
-                if before_ns is not None:
-                    piece = piece[piece["start_ns"] < before_ns]
-                pieces.append(piece)
-        return np.concatenate(pieces)
+        pieces = []
+        for window, first, wanted in self._find(kinds):
+            rows = slice(first + wanted[0], first + wanted[-1] + 1)
+            wanted -= wanted[0]
+            found = {
+                name: self._column(window, f"events/{name}")[rows].take(wanted)
+                for name in ("start_ns", "duration_ns", "kind", *columns)
+            }
+            found["start_ns"] += self.bases_ns[window]
+            found["end_ns"] = found["start_ns"] + found.pop("duration_ns")
+            piece = np.empty(len(wanted), dtype)
+            piece["window"] = window
+            for name, values in found.items():
+                if window and name in _CODED:
+                    values[values != NONE] += self._first_codes[window]
+                piece[name] = values
+            pieces.append(piece if before_ns is None else piece[found["start_ns"] < before_ns])
+        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, dtype), *pieces])
 
     def start_of_nth(self, kinds: Collection[Kind], n: int) -> int | None:
-        """When the event starts that has `n` such events before it. None if there is none."""
-        if sum(len(part["events/kind"]) for part in self.parts) <= n:
+        """Return the start of the event that has `n` such events before it, if there is one."""
+        if sum(len(self._column(at, "events/kind")) for at in range(len(self.parts))) <= n:
             return None
         earliest = np.empty(0, np.int64)
-        for part, base_ns in zip(self.parts, self.bases_ns, strict=True):
-            table = part["events"]
-            for first in range(0, len(table["kind"]), _ROWS_AT_ONCE):
-                rows = slice(first, first + _ROWS_AT_ONCE)
-                if (wanted := np.isin(table["kind"][rows], list(kinds))).any():
-                    earliest = np.append(earliest, table["start_ns"][rows][wanted] + base_ns)
-                if len(earliest) > n:
-                    earliest = np.partition(earliest, n)[: n + 1]
+        for window, first, wanted in self._find(kinds):
+            start_ns = self._column(window, "events/start_ns")[first : first + _ROWS_AT_ONCE]
+            earliest = np.append(earliest, start_ns[wanted] + self.bases_ns[window])
+            if len(earliest) > n:
+                earliest = np.partition(earliest, n)[: n + 1]
         return int(earliest.max()) if len(earliest) > n else None
 
     def text(self, codes: Array) -> Array:
-        """The string for each code, and None for `NONE`."""
+        """Return the string for each code, and None for `NONE`."""
         distinct, positions = np.unique(codes, return_inverse=True)
         strings: list[str | None] = [None] * int((distinct == NONE).sum())
-        for window, part in enumerate(self.parts):
-            first, after = self._first_codes[window : window + 2]
-            own = distinct[(distinct >= first) & (distinct < after)]
-            strings += hdf.read_strings(part["strings"], own - first)
+        for window, (first, after) in enumerate(pairwise(self._first_codes)):
+            if len(own := distinct[(distinct >= first) & (distinct < after)]):
+                text, lengths = (self._column(window, f"strings/{n}") for n in ("utf8", "lengths"))
+                strings += hdf.decode_strings(text, lengths[:], own - first)
         return np.array(strings, object)[positions]
+
+    def _find(self, kinds: Collection[Kind]) -> Iterator[tuple[int, int, Array]]:
+        """Yield the part, first row and matching rows of each stretch that holds such events."""
+        for window in range(len(self.parts)):
+            kind = self._column(window, "events/kind")
+            for first in range(0, len(kind), _ROWS_AT_ONCE):
+                wanted = np.flatnonzero(is_among(kind[first : first + _ROWS_AT_ONCE], kinds))
+                if len(wanted):
+                    yield window, first, wanted
+
+    def _column(self, window: int, path: str) -> hdf.Column:
+        if (column := self.columns.get((window, path))) is None:
+            column = hdf.open_column(self.parts[window], path)
+            if len(self.columns) < _MOST_REMEMBERED:
+                self.columns[window, path] = column
+        return column
 
     @cached_property
     def _first_codes(self) -> list[int]:
-        sizes = [len(part["strings/lengths"]) for part in self.parts]
-        return [sum(sizes[:window]) for window in range(len(sizes) + 1)]
+        sizes = (len(self._column(at, "strings/lengths")) for at in range(len(self.parts)))
+        return [0, *accumulate(sizes)]
 
 
 def launches_of(work: Array, runtime_calls: Array) -> Array:

@@ -1,8 +1,8 @@
 """Columns, strings and JSON documents in HDF5, with the built-in filters only."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import h5py
 import msgspec
@@ -14,7 +14,11 @@ from rankscope._pipeline.store.schema import Array, Columns
 
 Document = TypeVar("Document")
 
+Column: TypeAlias = Array | h5py.Dataset
+"""A column in memory or in a file."""
+
 CHUNK_ROWS = 1 << 16
+_HELD_ROWS = 4 * CHUNK_ROWS
 
 
 def open_file(path: Path | str, mode: Literal["r", "w"] = "r") -> h5py.File:
@@ -24,46 +28,64 @@ def open_file(path: Path | str, mode: Literal["r", "w"] = "r") -> h5py.File:
 
 
 class ColumnWriter:
-    """Appends to one dataset, holding at most a chunk in memory."""
+    """Appends to one dataset, holding at most a few chunks in memory."""
 
     def __init__(self, group: h5py.Group, name: str, dtype: DTypeLike) -> None:
-        self._group, self._name = group, name
-        self._pending: Array = np.empty(0, dtype)
-        self._dataset: h5py.Dataset | None = None
-        self._written = 0
+        self._group, self._name, self._dtype = group, name, np.dtype(dtype)
+        self._pending: list[Array] = [np.empty(0, dtype)]
+        self._pending_rows = self._written = 0
+        self._dataset: h5py.h5d.DatasetID | None = None
 
     def append(self, values: Array) -> None:
-        pending = np.concatenate([self._pending, values], dtype=self._pending.dtype)
-        while len(pending) > CHUNK_ROWS:
-            self._write(pending[:CHUNK_ROWS], more=True)
-            pending = pending[CHUNK_ROWS:]
-        self._pending = pending
+        self._pending.append(values)
+        self._pending_rows += len(values)
+        if self._pending_rows > _HELD_ROWS:
+            pending = np.concatenate(self._pending, dtype=self._dtype)
+            whole = len(pending) - len(pending) % CHUNK_ROWS
+            self._write(pending[:whole], CHUNK_ROWS)
+            self._pending, self._pending_rows = [pending[whole:]], len(pending) - whole
 
-    def close(self) -> None:
-        if len(self._pending):
-            self._write(self._pending, more=False)
-        else:
-            self._group.create_dataset(self._name, data=self._pending)
+    def close(self) -> Column:
+        """Finish the dataset and return it. A short one is returned from memory, as an array."""
+        pending = np.concatenate(self._pending, dtype=self._dtype)
+        if self._written:
+            self._write(pending, CHUNK_ROWS)
+            return h5py.Dataset(self._dataset)
+        self._write(pending, min(len(pending), CHUNK_ROWS))
+        return pending
 
-    def _write(self, values: Array, *, more: bool) -> None:
-        rows = len(values)
+    def _write(self, values: Array, chunk_rows: int) -> None:
         if self._dataset is None:
-            self._dataset = self._group.create_dataset(
-                self._name,
-                shape=(rows,),
-                maxshape=(None,) if more else None,
-                dtype=values.dtype,
-                chunks=(rows,),
-                shuffle=True,
-                compression="gzip",
-            )
+            self._dataset = _create(self._group, self._name, self._dtype, len(values), chunk_rows)
         else:
-            self._dataset.resize((self._written + rows,))
-            values = np.pad(values, (0, CHUNK_ROWS - rows))
-        # Shuffle and deflate done here give what HDF5's own filters read, several times faster.
-        shuffled = values.view(np.uint8).reshape(len(values), -1).T.tobytes()
-        self._dataset.id.write_direct_chunk((self._written,), isal_zlib.compress(shuffled, 2))
-        self._written += rows
+            self._dataset.set_extent((self._written + len(values),))
+        for first in range(0, len(values), CHUNK_ROWS):
+            chunk = values[first : first + CHUNK_ROWS].view(np.uint8).reshape(-1, values.itemsize)
+            # Shuffle and deflate done here give what HDF5's own filters read, several times faster.
+            shuffled = np.zeros((values.itemsize, chunk_rows), np.uint8)
+            shuffled[:, : len(chunk)] = chunk.T
+            packed = isal_zlib.compress(shuffled.data, 2)
+            self._dataset.write_direct_chunk((self._written + first,), packed)
+        self._written += len(values)
+
+
+def _create(
+    group: h5py.Group, name: str, dtype: np.dtype[Any], rows: int, chunk_rows: int
+) -> h5py.h5d.DatasetID:
+    """Create a dataset, which can grow if its chunks have the full size.
+
+    `create_dataset` takes three times as long, and a store has 13 datasets for each rank.
+    """
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_obj_track_times(False)
+    if rows:
+        settings.set_chunk((chunk_rows,))
+        settings.set_shuffle()
+        settings.set_deflate()
+    limit = h5py.h5s.UNLIMITED if chunk_rows == CHUNK_ROWS else rows
+    space = h5py.h5s.create_simple((rows,), (limit,))
+    datatype = h5py.h5t.py_create(dtype, logical=True)
+    return h5py.h5d.create(group.id, name.encode(), datatype, space, settings)
 
 
 def write_column(group: h5py.Group, name: str, values: Array) -> None:
@@ -84,17 +106,31 @@ class StringsWriter:
         self._text.append(np.frombuffer(b"".join(encoded), np.uint8))
         self._lengths.append(np.fromiter(map(len, encoded), np.int32, len(encoded)))
 
-    def close(self) -> None:
-        self._text.close()
-        self._lengths.close()
+    def close(self) -> tuple[Column, Column]:
+        """Finish the text and the lengths, and return them as `ColumnWriter.close` does."""
+        return self._text.close(), self._lengths.close()
 
 
-def read_strings(group: h5py.Group, codes: Sequence[int] | Array | None = None) -> list[str]:
-    """The strings with the given ascending codes, or all. Holds few others in memory."""
-    lengths = group["lengths"][:]
+def open_column(group: h5py.Group, name: str) -> Column:
+    """Return a column: as an array if it is short, and otherwise as a dataset to take slices of."""
+    dataset = h5py.h5d.open(group.id, name.encode())
+    if (rows := dataset.shape[0]) > _HELD_ROWS:
+        return h5py.Dataset(dataset)
+    values = np.empty(rows, dataset.dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    return values
+
+
+def read_column(group: h5py.Group, name: str) -> Array:
+    values: Array = open_column(group, name)[:]
+    return values
+
+
+def decode_strings(text: Column, lengths: Array, codes: Array | None = None) -> list[str]:
+    """Return the strings with the given ascending codes, or all. Few others are held in memory."""
     ends = np.cumsum(lengths, dtype=np.int64)
-    chosen: Any = slice(None) if codes is None else np.asarray(codes, np.int64)
-    text, loaded, loaded_from = group["utf8"], b"", 0
+    chosen = slice(None) if codes is None else codes
+    loaded, loaded_from = b"", 0
     strings = []
     for start, end in zip((ends - lengths)[chosen].tolist(), ends[chosen].tolist(), strict=True):
         if end > loaded_from + len(loaded):
@@ -121,11 +157,14 @@ def write_table(parent: h5py.Group, name: str, columns: Columns) -> None:
 
 def read_table(table: h5py.Group) -> Columns:
     return {
-        label: np.array([*read_strings(column), None], object)[column["codes"][:]]
-        if isinstance(column, h5py.Group)
-        else column[:]
+        label: _read_text(column) if isinstance(column, h5py.Group) else column[:]
         for label, column in table.items()
     }
+
+
+def _read_text(column: h5py.Group) -> Array:
+    strings = decode_strings(open_column(column, "utf8"), read_column(column, "lengths"))
+    return np.array([*strings, None], object)[read_column(column, "codes")]
 
 
 def write_document(group: h5py.Group, name: str, document: object) -> None:
@@ -133,4 +172,4 @@ def write_document(group: h5py.Group, name: str, document: object) -> None:
 
 
 def read_document(group: h5py.Group, name: str, shape: type[Document]) -> Document:
-    return msgspec.json.decode(group[name][:].tobytes(), type=shape)
+    return msgspec.json.decode(read_column(group, name).tobytes(), type=shape)

@@ -67,6 +67,14 @@ class Kind(IntEnum):
 DEVICE_WORK = (Kind.KERNEL, Kind.COMM_KERNEL, Kind.COPY, Kind.MEMSET)
 RUNTIME_CALLS = (Kind.RUNTIME, Kind.LAUNCH)
 
+
+def is_among(kinds: Array, wanted: Iterable[Kind]) -> Array:
+    """Return which values of a `kind` column are wanted. It is far quicker than `np.isin`."""
+    table = np.zeros(128, bool)
+    table[list(wanted)] = True
+    return table.take(kinds)
+
+
 EVENT_COLUMNS: dict[str, type[np.generic]] = {
     "start_ns": np.int64,
     "duration_ns": np.int64,

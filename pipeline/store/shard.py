@@ -27,6 +27,7 @@ from rankscope._pipeline.store.schema import (
     Kind,
     Part,
     SourceFile,
+    is_among,
 )
 
 
@@ -75,13 +76,12 @@ class _PartWriter:
             self._edges_ns += [int(start.min()), int((start + batch.columns["duration_ns"]).max())]
             ids, launches = batch.columns["correlation"], kind == Kind.LAUNCH
             self._launches.append(np.stack([ids[launches], start[launches]]))
-            self._launched.append(ids[np.isin(kind, DEVICE_WORK)])
+            self._launched.append(ids[is_among(kind, DEVICE_WORK)])
 
     def close(self, source: SourceFile, header: Header) -> None:
-        self._strings.close()
-        for writer in self._columns.values():
-            writer.close()
-        events = Events([self._group], [0])
+        written = {f"events/{name}": writer.close() for name, writer in self._columns.items()}
+        written["strings/utf8"], written["strings/lengths"] = self._strings.close()
+        events = Events([self._group], [0], {(0, path): own for path, own in written.items()})
         step_source, steps = find_steps(events, header.is_cut)
         lost_ns, work_ns = self._lost_and_found(events, header.is_cut)
         steps, notes = without_spoilt_steps(steps, lost_ns, work_ns, header.is_cut)
