@@ -19,7 +19,7 @@ dependencies:
   - pyyaml>=6
   - rich>=13
   - scipy>=1.11
-  - submitit>=1.5.2,<2
+  - submitit==1.5.4
   - typer>=0.16
   - webencodings>=0.5.1
   # For the demo and the workflows. On a GPU machine, write pytorch-gpu.
