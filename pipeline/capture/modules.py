@@ -10,7 +10,6 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,10 +19,9 @@ _UNSAFE = re.compile(r"[^\w.\-]")
 
 
 class ModuleRanges:
-    """A recorder. Its ranges go to torch's profiler, unless `new_range` makes others."""
+    """Opens a range of torch's profiler for each call of a module."""
 
-    def __init__(self, new_range: Callable[[str], Any] | None = None) -> None:
-        self._new_range = new_range
+    def __init__(self) -> None:
         self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._recording = False
         self._original: Any = None
@@ -33,7 +31,7 @@ class ModuleRanges:
         """The step before the window pays for finding the names."""
         torch = sys.modules.get("torch")
         # Unlike `record_function` this is no operator, so TorchScript does not trace it.
-        new_range = self._new_range or _attribute(torch, "_C._profiler._RecordFunctionFast")
+        new_range = _attribute(torch, "_C._profiler._RecordFunctionFast")
         is_compiling = _attribute(torch, "compiler.is_compiling")
         if torch is None or not new_range or not is_compiling or _has_compiled() or self._wrapper:
             return

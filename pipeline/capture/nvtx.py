@@ -32,13 +32,11 @@ class Nvtx:
         self._callbacks = _Callbacks(ctypes.sizeof(_Callbacks), _GetModule(self._module))
         self._exports = _GetExportTable(self._export)
         ctypes.CDLL(injection).InitializeInjectionNvtx2(self._exports)
-        self.mark_address, self.push_address, self.pop_address = (
-            int(self._slots[_CORE][slot] or 0) for slot in (_MARK, _PUSH, _POP)
-        )
-        if not (self.mark_address and self.push_address and self.pop_address):
+        mark, push, pop = (self._slots[_CORE][slot] for slot in (_MARK, _PUSH, _POP))
+        if not (mark and push and pop):
             raise OSError(f"{injection} does not take NVTX ranges")
-        self._mark, self._push = _TakesText(self.mark_address), _TakesText(self.push_address)
-        self.pop = ctypes.CFUNCTYPE(ctypes.c_int)(self.pop_address)
+        self._mark, self._push = _TakesText(mark), _TakesText(push)
+        self.pop = ctypes.CFUNCTYPE(ctypes.c_int)(pop)
 
     def push(self, name: str) -> None:
         self._push(name.encode())

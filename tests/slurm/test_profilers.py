@@ -45,7 +45,7 @@ def test_gprof_finds_the_function_of_a_c_program(project):
     assert len({row["host"] for row in project.table("ranks")}) == 2
 
 
-def test_nsys_finds_the_operator_and_the_rank_that_waits_for_it(project):
+def test_nsys_finds_the_steps_and_the_native_code_of_an_operator(project):
     project.write(
         command=[sys.executable, str(USER_SCRIPTS / "extra_operator.py")],
         matrix=TWO_NODES,
@@ -53,14 +53,13 @@ def test_nsys_finds_the_operator_and_the_rank_that_waits_for_it(project):
         prologue=f"PATH={shlex.quote(str(nsys().parent))}:$PATH",
     )
     project.run()
-    assert project.table("kernels")[0]["name"] == "aten::sort"
-    steps = {(row["rank"], row["step"]): row for row in project.table("steps")}
-    assert sorted(steps) == [(0, 6), (0, 7), (1, 6), (1, 7)]
-    assert steps[1, 7]["compute_us"] > steps[1, 7]["step_us"] / 2 > steps[0, 7]["compute_us"]
-    assert steps[0, 7]["wait_us"] > steps[0, 7]["step_us"] / 2
-    assert any(row["input_us"] > 0 for row in steps.values())
-    reduced = [(row["op"], row["bytes"], row["last_rank"]) for row in project.table("collectives")]
-    assert reduced == [("all_reduce", 34 * 4, 1)] * 2
+    steps = project.table("steps")
+    assert sorted((row["rank"], row["step"]) for row in steps) == [(0, 6), (0, 7), (1, 6), (1, 7)]
+    if rows := project.table("hotspots"):  # The kernel may forbid sampling.
+        assert "sort" in hottest(rows, rank=1)["function"]
+    # The tests' torch has no CUDA, so it names no operators, and the run must say so.
+    assert "cannot name its operators" in project.table("runs")[0]["reason"]
+    assert {row["code"] for row in project.table("notes")} >= {"no_operators"}
 
 
 def test_nsys_samples_a_c_program_in_the_users_own_job(project, slurm, monkeypatch):

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .. import operator_ranges
 from ..clock import synchronize
 from ..gloo_workers import gloo_threads
 from ..imports import after_import
@@ -18,6 +19,9 @@ from ..settings import Settings
 from .description import Profiler, Tool, ToolRequest, ToolShell
 
 _TRIGGER = "rankscope"
+_NO_OPERATORS = (
+    "Without CUDA, torch cannot name its operators to nsys. The torch profiler shows them."
+)
 
 # A report holds the environment that nsys was started in, so it gets only what it needs.
 _VISIBLE = (
@@ -134,8 +138,6 @@ class Nsys(ToolProfile):
             self._nvtx.mark("Unfinished step")
             self.end_step()
         if self.uses_torch_profiler:
-            from .. import operator_ranges
-
             self.uses_torch_profiler = False
             with self._calling():
                 operator_ranges.disable(sys.modules["torch"])
@@ -147,18 +149,16 @@ class Nsys(ToolProfile):
             self._nvtx.pop()  # Returns when the report is written.
 
     def _name_operators(self) -> None:
-        from .. import operator_ranges
-
         torch = sys.modules.get("torch")
         # A script's own emit_nvtx does the same, and torch has room for one profiler.
         if torch is None or torch.autograd._profiler_enabled():
             return
+        if not torch.version.cuda:
+            self.reason = _NO_OPERATORS
+            return
         with self._calling():
-            self.uses_torch_profiler = operator_ranges.enable(
-                torch, self._nvtx, self._settings.record_shapes
-            )
-        if not self.uses_torch_profiler:
-            self.reason = "This build of torch cannot name its operators to nsys."
+            operator_ranges.enable(torch, self._settings.record_shapes)
+        self.uses_torch_profiler = True
 
 
 def _process_groups() -> dict[str, Any]:
