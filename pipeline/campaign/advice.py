@@ -61,7 +61,7 @@ class Advice(SettingsModel):
         return self.model_dump(exclude_defaults=True)
 
     def under(self, upper: Self) -> Self:
-        """With another site's settings laid over these, key by key."""
+        """Return these settings with another site's laid over them, key by key."""
         return self.model_validate(_merged(self.as_data(), upper.as_data()))
 
 

@@ -116,7 +116,7 @@ class Attempt:
         return self.claim_file.read_text() or None if self.claim_file.exists() else None
 
     def silent_s(self) -> float:
-        """A supervisor keeps touching its claim."""
+        """Return the seconds since the supervisor last touched its claim, as a live one does."""
         try:
             return time.time() - self.claim_file.stat().st_mtime
         except FileNotFoundError:
@@ -135,7 +135,7 @@ class Attempt:
         return self._read("outcome.json", Outcome)
 
     def close_to_others(self) -> None:
-        """What Slurm, shells and profilers wrote with the user's umask. Not the script's files."""
+        """Make private what Slurm, shells and profilers wrote, but not the script's own files."""
         privacy.close(*self.folder.glob("*"), *self.logs.glob("*"), *self.ranks.rglob("*"))
 
     def _read(self, name: str, kind: type[Content]) -> Content:

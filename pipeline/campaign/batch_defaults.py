@@ -1,4 +1,4 @@
-"""A batch script's `#SBATCH` lines as the defaults of a campaign, apart from the size."""
+"""Turns a batch script's `#SBATCH` lines into a campaign's defaults, apart from the size."""
 
 import math
 import os
@@ -58,7 +58,7 @@ class Defaults:
         return [*script.interpreter, path, *script.arguments]
 
     def _number(self, option: str) -> int:
-        """0 where it is not given. Of `2-4` nodes the least, and of `a100:4` the count."""
+        """Return an option's number, or 0: the least of `2-4` nodes, the count of `a100:4`."""
         found = re.fullmatch(r"(?:[^:]+:)?(\d{1,9})(?:-\d+)?", self.script.options.get(option, ""))
         return int(found[1]) if found else 0
 
@@ -68,13 +68,13 @@ class Defaults:
 
     @property
     def _stated_gpus(self) -> int:
-        """Per node."""
+        """The GPUs per node that --gres or --gpus-per-node states."""
         in_gres = [int(found[2] or 1) for found in map(_GPU_GRES.fullmatch, self._gres) if found]
         return sum(in_gres) or self._number("gpus-per-node")
 
     @cached_property
     def _nodes(self) -> int:
-        """The script's own size. Without --nodes, as few as hold its tasks and GPUs."""
+        """The script's own number of nodes: --nodes, or as few as hold its tasks and GPUs."""
         tasks, gpus = self._number("ntasks"), self._number("gpus")
         if nodes := self._number("nodes"):
             return nodes
@@ -92,20 +92,20 @@ class Defaults:
 
     @property
     def _stated_tasks(self) -> int:
-        """Per node."""
+        """The tasks per node that the script asks for."""
         gpus = self._stated_gpus or self._number("gpus") // self._nodes
         spread = math.ceil(self._number("ntasks") / self._nodes)
         return self._number("ntasks-per-node") or spread or self._number("ntasks-per-gpu") * gpus
 
     @property
     def _own_gpus(self) -> int:
-        """Per node, however the script asks for them."""
+        """The GPUs per node that the script asks for, by any option."""
         by_task = self._number("gpus-per-task") * (self._stated_tasks or 1)
         return self._stated_gpus or math.ceil(self._number("gpus") / self._nodes) or by_task
 
     @property
     def _gpus(self) -> int:
-        """Per node, in the runs."""
+        """The GPUs per node that the runs get."""
         campaign = self.campaign
         if campaign.gpus_by_option or campaign.gpus_per_node is not None:
             return campaign.gpus
@@ -123,19 +123,19 @@ class Defaults:
         }
 
     def _read(self, tasks: int, gpus: int, cpus: int) -> list[Line]:
-        """As the script runs on its own number of nodes, each with these."""
+        """Return the script's commands, as run on its own number of nodes with these sizes."""
         sizes = job_setting.JobShape(self._nodes, tasks, cpus, gpus).variables | self._variables
         known = environment.outside_any_job() | self.site.env | self._exports | self.campaign.env
         filled = job_setting.filled(sizes, self._nodes, gpus) | {"nvidia-smi": str(gpus or "$")}
         return launch_lines.read(self.command, self.workdir, known | filled)
 
     def _training(self, tasks: int = 0, gpus: int = 0, cpus: int = 0) -> Line | None:
-        """The arguments replace the script's own numbers."""
+        """Return the script's training line, with any size given here in place of its own."""
         tasks, cpus = tasks or self._stated_tasks or 1, cpus or self._number("cpus-per-task")
         lines = self._read(tasks, gpus or self._own_gpus or self.site.gpus, cpus)
 
         def is_helper(line: Line) -> bool:
-            """As an evaluation under `srun -n 1` is."""
+            """Return whether the line starts one rank, as an evaluation under `srun -n 1` does."""
             return {count for _, _, count, size in line.sizes if size.startswith("ranks")} == {1}
 
         return min(reversed(launch_lines.trainings(lines)), key=is_helper, default=None)
@@ -145,14 +145,14 @@ class Defaults:
         return self._training()
 
     def _written_ranks(self, line: Line | None) -> int:
-        """Per node, where the training's line gives their number."""
+        """Return the ranks per node that the training's line gives as digits, or 0."""
         sizes = {size: count for _, _, count, size in line.sizes} if line else {}
         nodes = sizes.get("nodes") or self._nodes
         return sizes.get("ranks_per_node") or sizes.get("ranks", 0) // nodes
 
     @cached_property
     def _task_per_rank(self) -> bool:
-        """Also where a launcher takes its number of ranks from Slurm's number of tasks."""
+        """Whether each rank has a task, as when a launcher counts its ranks by Slurm's tasks."""
         if not self._line or self._line.inner_style != "node":
             return True
         more_tasks = self._training(tasks=self._stated_tasks + 2)
@@ -160,7 +160,7 @@ class Defaults:
 
     @cached_property
     def _own_ranks(self) -> int:
-        """Per node. 0 where the script leaves it open."""
+        """The ranks per node that the script starts, or 0 if it leaves that open."""
         line = self._line
         if written := self._written_ranks(line):
             return written
@@ -233,7 +233,7 @@ class Defaults:
 
     @property
     def _time(self) -> timedelta | None:
-        """A training asks for days, and a run that stops early needs minutes."""
+        """The time limit of a run: a training asks for days, but an early stop needs minutes."""
         if self._own_time and self.campaign.window.stop:
             return min(self._own_time, self.site.time or DEFAULT_TIME)
         return self._own_time
@@ -251,7 +251,7 @@ class Defaults:
 
     @property
     def _gpu_options(self) -> dict[str, str]:
-        """In the script's own words where it can be, since some clusters know only --gres."""
+        """The options for GPUs, in the script's own words, as some clusters know only --gres."""
         options, count = self.script.options, self._gpus
         wanted = count and self._own_gpus and not self.campaign.gpus_by_option
         others = [part for part in self._gres if not _GPU_GRES.fullmatch(part)]
@@ -266,7 +266,7 @@ class Defaults:
 
     @property
     def resources(self) -> ResourceSettings:
-        """To be laid over the site, and under the campaign."""
+        """The script's resources, which are laid over the site's and under the campaign's."""
         if self.site.scheduler == "local":
             return ResourceSettings.model_construct(env=self._exports)
         options = self.script.options

@@ -1,4 +1,4 @@
-"""Recognising a batch script in a command, and reading its `#SBATCH` lines."""
+"""Recognises a batch script in a command, and reads its `#SBATCH` lines."""
 
 import itertools
 import os
@@ -26,7 +26,7 @@ class BatchScript:
 
 
 def _directives(text: str) -> list[str]:
-    """sbatch stops at the first command, and takes an indented `#SBATCH` for a comment."""
+    """Return the `#SBATCH` lines that sbatch reads: unindented, and before the first command."""
     header = itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), text.split("\n"))
     return [line.removeprefix("#SBATCH") for line in header if line.startswith("#SBATCH")]
 
@@ -59,7 +59,7 @@ def _options(path: str, text: str) -> dict[str, str]:
 
 
 def find(command: list[str], workdir: Path) -> BatchScript | None:
-    """A script counts if it is given to sbatch, has `#SBATCH` lines, or calls srun."""
+    """Return the command's batch script: one given to sbatch, or with `#SBATCH` or srun in it."""
     program, shell, words = Path(command[0]).name, [], command
     typed: dict[str, str] = {}
     if program == "sbatch":

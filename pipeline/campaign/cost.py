@@ -25,7 +25,7 @@ def _figure(hours: float) -> str:
 def at_most(
     plan: Plan, ahead: Iterable[RunRecord], behind: Iterable[RunRecord] = ()
 ) -> MachineHours:
-    """One more attempt at each run `ahead`, to its time limit, and what those `behind` used."""
+    """Return the cost of each run `ahead` at its time limit, plus what those `behind` used."""
     limit_h = sbatch.minutes(plan.site.time) / 60 if plan.site.time else 0.0
     spans = [(run, limit_h) for run in ahead] + [(run, run.elapsed_s / 3600) for run in behind]
     return MachineHours(
@@ -46,7 +46,7 @@ def excess(plan: Plan, cost: MachineHours) -> str | None:
 
 
 def charge(cost: MachineHours, plan: Plan) -> str:
-    """To follow the cost in a sentence."""
+    """Return the site's charge for a cost, as a bracket to follow that cost in a sentence."""
     rate, unit = plan.site.charge_per_node_hour, plan.site.charge_unit
     return f" (charged as {_figure(cost.node_hours * rate)} {unit})" if rate else ""
 

@@ -1,4 +1,4 @@
-"""What became of an attempt, from its records, its logs and Slurm's word."""
+"""Works out what became of an attempt, from its records, its logs and Slurm's word."""
 
 import re
 import signal
@@ -83,13 +83,13 @@ def read_records(ranks: Path) -> list[RankRecord]:
 
 
 def all_stopped(records: Collection[RankRecord], ranks: int) -> bool:
-    """Early, apart from those whose script had ended by then."""
+    """Return whether all ranks stopped early, apart from those whose script had ended by then."""
     ended = {record.rank for record in records if record.outcome in ("stopped", "finished")}
     return ended >= set(range(ranks)) and any(record.outcome == "stopped" for record in records)
 
 
 def reported(ranks: Path) -> Outcome | None:
-    """Why capture gave up, in its own words. A fault goes before the wait that it caused."""
+    """Return why capture gave up, in its own words. A fault goes before the wait that it caused."""
     found = []
     with suppress(OSError):
         for path in sorted(path for path in ranks.iterdir() if path.suffix == ".failed"):
@@ -99,12 +99,12 @@ def reported(ranks: Path) -> Outcome | None:
 
 
 def _words_of_slurm(attempt: Attempt) -> str:
-    """A script's own srun writes to the launcher's log."""
+    """Return the end of the job's log and of the launcher's, to which a script's srun writes."""
     return logs.tail(attempt.job_log) + logs.tail(attempt.logs / "launcher.log")
 
 
 def mpi_was_refused(attempt: Attempt) -> bool:
-    """The ranks would then wait in MPI_Init until the time limit."""
+    """Return whether Slurm refused MPI, whose ranks would wait in MPI_Init until the time limit."""
     return _REFUSED_BY_PMI in _words_of_slurm(attempt)
 
 
@@ -113,7 +113,7 @@ def _all_ended(records: list[RankRecord], ranks: int) -> bool:
 
 
 def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> Outcome:
-    """Whether a program that ended well measured what it was meant to."""
+    """Return whether a program that ended well measured what it was meant to."""
     if not records:
         return failure(
             "no_capture", f"The program ran, but capture never started. {_CLEANED} {_NATIVE}"
@@ -166,7 +166,7 @@ def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
 
 
 def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
-    """The supervisor's verdict. `status` is the launch script's."""
+    """Return the supervisor's verdict on an attempt whose launch script ended with `status`."""
     order, records = attempt.order(), read_records(attempt.ranks)
     crashed = [record.rank for record in records if record.outcome == "crashed"]
     if refusal := Overlay(attempt.folder).refusal():
@@ -200,7 +200,7 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
 
 
 def _with_early_leavers(outcome: Outcome, records: list[RankRecord]) -> Outcome:
-    """A rank that returns early fails nothing itself, but its peers lose their connection."""
+    """Name the ranks that returned early, since only their peers fail, by a lost connection."""
     left = [record.rank for record in records if record.outcome == "finished"]
     if not left or len(left) == len(records) or not logs.lost_its_peer(outcome.last_lines or ""):
         return outcome
@@ -209,7 +209,7 @@ def _with_early_leavers(outcome: Outcome, records: list[RankRecord]) -> Outcome:
 
 
 def _with_refused_write(outcome: Outcome, attempt: Attempt) -> Outcome:
-    """The kernel refuses a write that got past libc, and the program reports it in its own way."""
+    """Add to a "Permission denied" that the kernel may have refused a write that got past libc."""
     is_protected = Overlay(attempt.folder).settings_file.exists()
     if not is_protected or "Permission denied" not in (outcome.last_lines or ""):
         return outcome
@@ -255,7 +255,8 @@ def _state_in_log(attempt: Attempt) -> str | None:
 
 
 def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
-    """Slurm knows best why it ended a job, and a killed supervisor leaves no verdict at all."""
+    """Return the outcome of an attempt whose job has ended."""
+    # Slurm knows best why it ended a job, and a killed supervisor leaves no verdict at all.
     own = attempt.outcome()
     completed = own is not None and own.state == "completed"
     if own and completed and _all_ended(read_records(attempt.ranks), attempt.order().ranks):

@@ -23,7 +23,7 @@ def release(folder: Path) -> None:
 
 
 def is_full(folder: Path) -> bool:
-    """Only a write can tell, since the free space that a file system reports ignores quotas."""
+    """Return whether a small write fails for lack of room. Reported free space ignores quotas."""
     probe = folder / ".probe"
     try:
         probe.write_bytes(os.urandom(_PROBE_BYTES))

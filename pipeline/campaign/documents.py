@@ -1,4 +1,4 @@
-"""Reading a YAML file of settings, so that every mistake gets its file, line and key.
+"""Reads a YAML file of settings, so that every mistake gets its file, line and key.
 
 Scalars stay text until the model gives them a type. YAML's own guesses would turn `1:30:00` into
 5400, `no` into False and `010` into 8.
@@ -71,7 +71,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 class _Extent(NamedTuple):
-    """Of a value, with its aliases written out."""
+    """The size and depth of a value, with its aliases written out."""
 
     values: int
     characters: int

@@ -1,4 +1,4 @@
-"""Moving a campaign forward. Every action starts from the folder, so any process can carry on."""
+"""Moves a campaign forward. Every action starts from the folder, so any process can carry on."""
 
 import os
 import shutil
@@ -79,7 +79,7 @@ def _lay_out(folder: Path, plan: Plan) -> None:
 
 
 def _note_shell(folder: Path, plan: Plan) -> None:
-    """Now, because a follow-up job that starts a run later has variables of its own."""
+    """Note this shell's variables now, since a follow-up job that starts a run has its own."""
     variables = environment.for_sbatch() | plan.variables | plan.site.env
     origin.note_variables(privacy.make_folder(folder / "runs"), variables)
 
@@ -243,7 +243,7 @@ def wait(folder: Path, plan: Plan, where: Where, say: Callable[[str], None]) -> 
 
 
 def _pause(folder: Path, runs: list[RunRecord], seconds: float) -> None:
-    """Files cost the controller nothing, so watch those between the questions to it."""
+    """Sleep until a run ends or Slurm is to be asked again. Files cost its controller nothing."""
     attempts = [Attempt.of(folder, run) for run in runs if run.is_active]
     awaited = [attempt for attempt in attempts if not attempt.outcome()]
     deadline = time.monotonic() + (seconds if awaited == attempts else min(seconds, 2))

@@ -47,14 +47,14 @@ def _known_messages() -> re.Pattern[str]:
 
 
 def _gist(text: str, follows_a_frame: bool = False) -> str:
-    """The exception's type and any well-known message, as `OSError: No space left on device`."""
+    """Return the exception's type and any well-known message, as `OSError: Permission denied`."""
     kind = _EXCEPTION.match(text) or (follows_a_frame and _ANY_EXCEPTION.match(text))
     message = _known_messages().search(text)
     return ": ".join(found[0] for found in (kind, message) if found)
 
 
 def of_reason(reason: str | None) -> str | None:
-    """rankscope's own sentences have others' words only in brackets, and in paths."""
+    """Return rankscope's own sentence without others' words, which are in brackets and paths."""
 
     def bracket(found: re.Match[str]) -> str:
         is_ours = all(map(harmless.is_value, found[1].split())) and len(found[1]) < 30
@@ -67,7 +67,7 @@ def of_reason(reason: str | None) -> str | None:
 
 
 def of_output(text: str | None) -> str | None:
-    """The frames of a traceback without their source, and the gist of each other line."""
+    """Return the frames of a traceback without their source, and the gist of each other line."""
     if text is None:
         return None
     kept, left_out, in_traceback = [], 0, False

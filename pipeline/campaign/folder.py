@@ -113,7 +113,7 @@ class _Marker(msgspec.Struct):
 
 
 def users_file_in(folder: Path, names: tuple[str, ...]) -> str | None:
-    """The first of those names that is there, unless the folder is one of rankscope's."""
+    """Return the first of those names that is there, unless the folder is one of rankscope's."""
     present = set(os.listdir(folder))  # noqa: PTH208  (a link that leads nowhere counts too)
     # The marker is written first and read last, so tasks that start together agree.
     with suppress(OSError, ValueError):
@@ -124,12 +124,12 @@ def users_file_in(folder: Path, names: tuple[str, ...]) -> str | None:
 
 
 def close_to_others(folder: Path) -> None:
-    """Release 0.1.0 left these as the umask made them."""
+    """Make the owner's files private. Release 0.1.0 left them as the umask made them."""
     privacy.close(*(folder / name for name in ("campaign.json", "runs", "verify", "follow-up")))
 
 
 def check_format(folder: Path) -> None:
-    """A later release's records would be misread, and rewritten without what we do not know."""
+    """Refuse a later release's folder, whose records would be misread and rewritten with gaps."""
     path = folder / "campaign.json"
     try:
         version = msgspec.json.decode(path.read_bytes(), type=_Marker).format_version

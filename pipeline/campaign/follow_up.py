@@ -1,4 +1,4 @@
-"""Carrying on with nobody logged in: a small job that waits for the runs and takes the next step.
+"""Carries a campaign on with nobody logged in, through a small job that waits for the runs.
 
 It releases what waited for a pilot, a retry or room in the queue, and submits its own successor.
 The last one writes the report.
@@ -37,7 +37,7 @@ def is_too_big_for_a_login_node(folder: Path) -> bool:
 
 
 def _is_attended() -> bool:
-    """A job must sit out a controller's bad minutes, since nobody would come back after them."""
+    """Return whether a user is there to try again. A job must sit out an outage by itself."""
     return "SLURM_JOB_ID" not in os.environ
 
 

@@ -44,7 +44,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def is_value(value: str, name: str = "") -> bool:
-    """`name` is that of the option, parameter or variable which has the value."""
+    """Return whether the value of the option, parameter or variable `name` may be shown."""
     if names_a_secret(name):
         return False
     if all(map(_is_number, value.split(","))) or context.allowed_environment({name: value}):
@@ -68,13 +68,13 @@ def _is_number(text: str) -> bool:
 
 
 def is_name(text: str) -> bool:
-    """As programmers name options, variables and modules: short words in one case."""
+    """Return whether the text is like a programmer's name: short words in one case."""
     parts = [part for part in re.split(r"[-_./@]", text) if part]
     return len(text) <= 64 and all(_NAME_PART.fullmatch(part) or is_value(part) for part in parts)
 
 
 def file_name(path: str) -> str:
-    """The last part of a path, if it is a script, a file of settings or a harmless value."""
+    """Return the last part of a path, if it is a script, a file of settings or a harmless value."""
     name = PurePath(path).name
     is_script = name.endswith(provenance.SCRIPTS) and _PROGRAM.fullmatch(name)
     is_settings = name.endswith(provenance.SETTINGS) and is_name(name)
@@ -89,7 +89,7 @@ def value(text: str, name: str = "") -> str:
 
 
 def option(word: str) -> str | None:
-    """The word, if it is the name of an option. `-pSECRET` has its value joined to it."""
+    """Return the word if it is the name of an option. `-pSECRET` has its value joined to it."""
     if re.fullmatch(r"-[A-Za-z]{1,2}|--", word) or (word.startswith("--") and is_name(word)):
         return word
     return word if re.match("-[A-Za-z]", word) and is_value(word) else None
@@ -120,7 +120,7 @@ def _word(word: str, before: str | None) -> str:
 
 
 def numbered(values: Iterable[str], name: str) -> dict[str, str]:
-    """What is shown for each value. One that is not harmless gets its place: `value2`.
+    """Return what is shown for each value. One that is not harmless gets its place: `value2`.
 
     A hash would let a reader test guesses.
     """

@@ -20,7 +20,7 @@ _HAS_A_FRAMEWORK = (
 
 
 def pinned() -> dict[str, str]:
-    """Saved with the campaign, so that a run resumed from another shell is comparable."""
+    """Return the variables to save with a campaign, so that a resumed run is comparable."""
     return {
         name: value
         for name, value in sorted(os.environ.items())
@@ -33,7 +33,7 @@ def own_programs() -> str:
 
 
 def prefers_own_python() -> bool:
-    """Whether `python` on PATH cannot be meant: it has nothing to train with, and ours has."""
+    """Return whether `python` on PATH has nothing to train with, while ours has."""
     found = shutil.which("python") or shutil.which("python3")
     if not found or "VIRTUAL_ENV" in os.environ or str(Path(found).parent) == own_programs():
         return False

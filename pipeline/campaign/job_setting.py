@@ -32,14 +32,14 @@ class JobShape:
 
 
 def filled(variables: dict[str, str], nodes: int, gpus_per_node: int) -> dict[str, str]:
-    """A script's own variables of Slurm, with its numbers of GPUs put in. Without GPUs they go."""
+    """Return a script's variables of Slurm with its numbers of GPUs, or without if it has none."""
     values = {"gpus": str(nodes * gpus_per_node), "gpus_per_node": str(gpus_per_node)}
     kept = {k: v for k, v in variables.items() if gpus_per_node or "_GPU" not in k}
     return {name: placeholders.fill(text, values) for name, text in kept.items()}
 
 
 def gpus_in_use(plan: Plan, ranks_per_node: int) -> int:
-    """A run too small to fill a node gets the share of its ranks."""
+    """Return the GPUs that a run uses on a node: its ranks' share, if it does not fill the node."""
     gpus = plan.site.gpus
     return min(gpus, -(-gpus * ranks_per_node // plan.ranks_per_node))
 
@@ -58,7 +58,7 @@ def shape(plan: Plan, ranks: int, nodes: int) -> JobShape:
 
 
 def variables(plan: Plan, ranks: int, nodes: int) -> dict[str, str]:
-    """Empty unless the command is a batch script."""
+    """Return Slurm's variables for a run of that size, or none unless it is of a batch script."""
     if not plan.job_script:
         return {}
     job = shape(plan, ranks, nodes)

@@ -1,4 +1,4 @@
-"""Ending the steps that a command has started with its own srun."""
+"""Ends the job steps that a command has started with its own srun."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,7 @@ from rankscope._pipeline.slurm import controller
 
 
 def end(attempt: Attempt) -> None:
-    """A killed srun leaves its tasks running, and an allocation outlasts the run."""
+    """Kill the attempt's job steps: a killed srun leaves its tasks running in an allocation."""
     steps = [path.name for path in attempt.folder.glob("steps/*")]
     if steps and attempt.order().where == "allocation":
         with suppress(controller.UnreachableError):

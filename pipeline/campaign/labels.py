@@ -30,7 +30,7 @@ def config(parameters: Mapping[str, str]) -> str:
 
 
 def stem(parameters: dict[str, str]) -> str:
-    """The parameters as part of a file name. A digest keeps apart those that had to be changed."""
+    """Return the parameters as part of a file name, with a digest if they had to be changed."""
     typed = "".join(f"{name}={value}-" for name, value in parameters.items())
     if len(typed) <= 80 and all(re.fullmatch(r"[a-z0-9_.+-]*", v) for v in parameters.values()):
         return typed
@@ -39,7 +39,7 @@ def stem(parameters: dict[str, str]) -> str:
 
 
 def of_trial(name: str) -> str:
-    """For the name of a folder, as `NCCL_ALGO=Tree_batch=8`."""
+    """Return a trial's name as that of a folder, such as `NCCL_ALGO=Tree_batch=8`."""
     parts = (part.partition("=") for part in name.split(" + "))
     kept = (
         f"{key}={value}" if value and harmless.is_value(value, key) else key
@@ -50,7 +50,7 @@ def of_trial(name: str) -> str:
 
 
 def shown(points: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
-    """Each point of a matrix with harmless values, which are as distinct as the real ones."""
+    """Return each point of a matrix with harmless values, as distinct as the real ones."""
     names = dict.fromkeys(name for point in points for name in point)
     labels = {
         name: harmless.numbered((point[name] for point in points if name in point), name)
@@ -60,7 +60,7 @@ def shown(points: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
 
 
 def in_reports(runs: Sequence[Named]) -> list[Names]:
-    """What reports call the runs of one campaign. Release 0.1.0 put any value into their names."""
+    """Return what reports call a campaign's runs. Release 0.1.0 put any value into their names."""
     found = []
     for run, own in zip(runs, shown([run.parameters for run in runs]), strict=True):
         typed = config(run.parameters)

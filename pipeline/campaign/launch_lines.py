@@ -43,7 +43,7 @@ class Line:
 
     @property
     def starter(self) -> str | None:
-        """What starts it on all the nodes."""
+        """The program that starts the line on all the nodes, such as srun."""
         return next((name for name in self._before_python if name in _STARTERS), None)
 
     @property
@@ -65,12 +65,12 @@ class Line:
 
     @property
     def task(self) -> list[str]:
-        """What its srun runs."""
+        """The command that the line's srun runs."""
         return syntax.parse(self._after_starter, "srun")[1]
 
     @property
     def python(self) -> list[str]:
-        """From the Python or its launcher on. Empty for a helper such as `python -c`."""
+        """The words from the Python or its launcher on. Empty for a helper such as `python -c`."""
         words = list(itertools.dropwhile(lambda word: not _starts_python(word), self.words))
         is_helper = words[1:2] in (["-c"], ["-V"], ["--version"]) or words[1:3] == ["-m", "pip"]
         if is_helper or self.words[0] in _CHORES or "activate" in self.words[:2]:
@@ -89,7 +89,7 @@ class Line:
 
     @property
     def sizes(self) -> list[launchers.Size]:
-        """The numbers of nodes and ranks that it gives as digits."""
+        """The numbers of nodes and ranks that the line gives as digits."""
         found = launchers.sizes(self.python)
         if self.starter == "srun" and not {"nodelist", "relative"} & self.srun_options.keys():
             ranks = (
@@ -111,7 +111,7 @@ class Line:
         return found
 
     def conflict(self, ranks: int, nodes: int, is_local: bool) -> str | None:
-        """Why it would not give a run of that size."""
+        """Return why the line would not give a run of that size, or None."""
         needed = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes, "tasks": 1}
         options = launchers.options(self.python)
         addresses = options.values() if launchers.tool(self.python) else [self.master_addr]
@@ -148,7 +148,7 @@ def _starts_python(word: str) -> bool:
 
 
 def text_of(file: Path) -> str:
-    """Empty unless it is a file that could be a script."""
+    """Return the text of a file that could be a script, or else an empty string."""
     with suppress(OSError, ValueError):
         if file.is_file() and file.stat().st_size <= _LARGEST_SCRIPT_BYTES:
             content = file.read_bytes()
@@ -157,7 +157,7 @@ def text_of(file: Path) -> str:
 
 
 def _inner_script(words: list[str], folder: Path) -> tuple[int, str, list[str]] | None:
-    """Where the command turns to a shell, the text that the shell runs, and its arguments."""
+    """Return where the command turns to a shell, the text that it runs, and its arguments."""
     if words[0] == "eval":
         return 0, " ".join(words[1:]), []
     for index, word in enumerate(words):
@@ -197,7 +197,7 @@ def _expanded(
 
 
 def read(command: list[str], workdir: Path, variables: Mapping[str, str] = {}) -> list[Line]:
-    """The commands of the shell script that `command` runs, and of the scripts that this runs."""
+    """Return the commands of the shell script that `command` runs, and of any scripts in it."""
     if not _inner_script(command, workdir):
         return []
     found: list[Line] = []
@@ -208,7 +208,7 @@ def read(command: list[str], workdir: Path, variables: Mapping[str, str] = {}) -
 
 
 def trainings(lines: list[Line]) -> list[Line]:
-    """The lines most likely to be the training. Several may be, in the branches of an `if`."""
+    """Return the lines most likely to be the training: several, in the branches of an `if`."""
     sruns = [line for line in lines if line.starter == "srun" and not line.python]
     chores = [line for line in sruns if set(line.task[:1]) & set(_CHORES) or "-c" in line.task[:2]]
     # As in a function that runs `srun "$@"`, or behind a variable whose value is not known.

@@ -50,7 +50,7 @@ _OPTIONS: dict[str, list[tuple[tuple[str, ...], str]]] = {
 
 
 def tool(command: list[str]) -> tuple[str, int] | None:
-    """The launcher that the command is, and the position of its first option."""
+    """Return the launcher that the command is, and the position of its first option."""
     is_wrapped = bool(command) and Path(command[0]).name in _WRAPPERS
     for index, word in enumerate(command):
         name = Path(word).name
@@ -66,7 +66,7 @@ def tool(command: list[str]) -> tuple[str, int] | None:
 
 
 def is_python(command: list[str]) -> bool:
-    """Whether it is one Python, and so no shell script that may start several in turn."""
+    """Return whether the command is one Python, and no shell script that may start several."""
     words = [Path(word).name for word in command]
     if words[0] not in _WRAPPERS:
         words = words[:1]
@@ -74,7 +74,7 @@ def is_python(command: list[str]) -> bool:
 
 
 def script(command: list[str]) -> str | None:
-    """The file that `python FILE.py` or a launcher runs."""
+    """Return the file that `python FILE.py` or a launcher runs."""
     found = tool(command)
     if not (found or PYTHON.fullmatch(Path(command[0]).name)):
         return None
@@ -87,7 +87,7 @@ def script(command: list[str]) -> str | None:
 
 
 def style(command: list[str], workdir: Path) -> Launcher:
-    """A wrong guess shows as a wrong world size, whose message names `launcher`."""
+    """Guess the command's launch style. A wrong guess shows later, as a wrong world size."""
     if found := tool(command):
         return "once" if _OPTIONS[found[0]] == [_RANKS] else "node"
     if any(re.search(r"(?:^|=)(?:horovod|mpi4py)$", word) for word in command):
@@ -102,7 +102,7 @@ def style(command: list[str], workdir: Path) -> Launcher:
 
 
 def _given(command: list[str], start: int) -> dict[str, str]:
-    """The launcher's own options, which end where the user's program begins."""
+    """Return the launcher's own options, which end where the user's program begins."""
     options = {}
     for index, word in enumerate(command[start:], start):
         if word.endswith(".py") or word == "-m" or PYTHON.fullmatch(Path(word).name):
@@ -133,12 +133,12 @@ def complete(command: list[str], nodes: int, hostfile: Path) -> list[str]:
 
 
 def options(command: list[str]) -> dict[str, str]:
-    """Those of the launcher that the command is, with dashes for underscores."""
+    """Return the options of the launcher that the command is, with dashes for underscores."""
     return _given(command, found[1]) if (found := tool(command)) else {}
 
 
 def sizes(command: list[str]) -> list[Size]:
-    """The numbers of nodes and ranks that the launcher is given as digits."""
+    """Return the numbers of nodes and ranks that the launcher is given as digits."""
     name, given = (tool(command) or ("", 0))[0], options(command)
     return [
         (name, option, int(given[option]), size)
@@ -150,7 +150,7 @@ def sizes(command: list[str]) -> list[Size]:
 
 
 def conflict(command: list[str], needed: dict[str, int]) -> str | None:
-    """Why the launcher's own options would not give a run of these sizes."""
+    """Return why the launcher's own options would not give a run of these sizes."""
     if "--standalone" in options(command) and (nodes := needed["nodes"]) > 1:
         return f"--standalone keeps torchrun to one node. Leave it out to run on {nodes}."
     for name, option, given, size in sizes(command):

@@ -1,4 +1,4 @@
-"""Finding, in the tasks' output, the rank that failed first and what it said last."""
+"""Finds, in the tasks' output, the rank that failed first and what it said last."""
 
 import re
 from dataclasses import dataclass
@@ -71,7 +71,8 @@ def lost_its_peer(said: str) -> bool:
 
 
 def first_to_fail(logs: Path, crashed_ranks: list[int]) -> Witness | None:
-    """`crashed_ranks` raised an exception, though they may still hang in MPI's exit handler."""
+    """Return the task that failed first."""
+    # `crashed_ranks` raised an exception, though they may still hang in MPI's exit handler.
     failed = sorted(logs.glob("*.failed"), key=lambda path: path.stat().st_mtime_ns)
     paths = [path.with_suffix(".log") for path in failed]
     if crashed_ranks:

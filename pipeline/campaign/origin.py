@@ -21,20 +21,20 @@ OF_THE_SHELL = f"{provenance.PREFIX}shell"
 
 
 def note_attempt(attempt: Attempt) -> None:
-    """When its job starts, which may be days after it was submitted."""
+    """Note an attempt's files when its job starts, which may be days after its submission."""
     order = attempt.order()
     note_launch(attempt.ranks, order.command, Path(order.workdir))
 
 
 def note_variables(folder: Path, variables: Mapping[str, str]) -> None:
-    """Those that the command gets from the user's shell."""
+    """Note the variables that the command gets from the user's shell."""
     (folder / OF_THE_SHELL).unlink(missing_ok=True)
     kept = {name: value for name, value in variables.items() if not harmless.names_a_secret(name)}
     provenance.note_variables(folder / OF_THE_SHELL, kept)
 
 
 def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:
-    """The files that the command names. Capture adds those that Python reads."""
+    """Note the files that the command names. Capture adds those that Python reads."""
     log, files = ranks / provenance.OF_THE_LAUNCH, dict(provenance.named_files(command, workdir))
     with suppress(OSError, ValueError):
         files |= {path.name: path for path in _programs(command, workdir)}
@@ -44,7 +44,7 @@ def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:
 
 
 def _programs(command: list[str], workdir: Path) -> list[Path]:
-    """The user's compiled programs and shell scripts, and the scripts that those name in turn."""
+    """Return the user's compiled programs and shell scripts, and the scripts that those name."""
     path = os.environ.get("PATH")
     found = programs.in_script(command, workdir, path) if command else []
     if command and not programs.shows_python(command, workdir, path):
@@ -110,7 +110,7 @@ class Origin:
 
 
 def read(*folders: Path) -> Origin:
-    """Of a run's `ranks/`, and then of its submitter's. The first word on anything holds."""
+    """Read the notes in a run's `ranks/`, then in its submitter's. The first of each holds."""
     found = Origin()
     for fact in (fact for ranks in folders for fact in _facts(ranks)):
         if fact.file and fact.file not in found.files:
@@ -134,7 +134,7 @@ class EditWatch:
         self._digests: dict[str, str] = {}
 
     def edited(self, *folders: Path) -> str | None:
-        """The name of a file that has changed between any two `ranks/` given so far."""
+        """Return the name of a file that has changed between any two `ranks/` given so far."""
         for ranks in folders:
             for path, digest in read(ranks).paths.items():
                 if self._digests.setdefault(path, digest) != digest:
@@ -143,7 +143,7 @@ class EditWatch:
 
 
 def first_traceback(ranks: Path) -> str | None:
-    """Of the first exception that ended a process. Its last line is the exception's type."""
+    """Return the traceback of the first exception that ended a process, with its type last."""
     raised = [(fact.time_ns, "\n".join(fact.raised)) for fact in _facts(ranks) if fact.raised]
     return min(raised)[1] if raised else None
 

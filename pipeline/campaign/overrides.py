@@ -1,4 +1,4 @@
-"""The command line's flags, laid over the settings of a campaign file."""
+"""Lays the command line's flags over the settings of a campaign file."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ def _sbatch_lines(typed: Any) -> list[Any]:
 
 
 def _option_lines(in_file: dict[str, Any], flags: list[str]) -> list[str]:
-    """The flags' options for a profiler replace the file's."""
+    """Return each profiler's options as a line: those of the flags, or else those of the file."""
     flagged = {re.split(r"\W", flag)[0] for flag in flags}
     kept = {name: text for name, text in in_file.items() if name not in flagged}
     texts = {k: shlex.join(map(str, v)) if isinstance(v, list) else v for k, v in kept.items()}

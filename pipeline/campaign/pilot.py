@@ -1,4 +1,4 @@
-"""Pilot first: which runs must wait until a smaller one has shown that they will be of use."""
+"""Holds larger runs back until a smaller pilot has shown that they will be of use."""
 
 from rankscope._pipeline.campaign import profiles
 from rankscope._pipeline.campaign.diagnosis import MACHINE_FAULTS
@@ -14,7 +14,7 @@ def _has_tool(run: RunRecord) -> bool:
 
 
 def holding_back(run: RunRecord, runs: list[RunRecord]) -> RunRecord | None:
-    """The run that this one waits for. If that has ended, it has ended badly."""
+    """Return the run that this one waits for. If that has ended, it has ended badly."""
     alike = [r for r in runs if r.config == run.config and r.cause not in _NOT_THE_COMMANDS_FAULT]
     # A profiler that is missing, or writes nothing, says nothing against the others.
     faulty = {r.profiler for r in alike if r.cause in profiles.CAUSES} - {run.profiler}

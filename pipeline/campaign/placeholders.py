@@ -26,7 +26,7 @@ def fill(word: str, values: Mapping[str, str]) -> str:
 
 
 def for_shell(word: str, values: Mapping[str, str]) -> str:
-    """One shell word, in which nothing is interpreted but the variables of `ON_THE_NODE`."""
+    """Quote a word for a shell, which then expands only the variables of `ON_THE_NODE`."""
     pieces, start = [], 0
     for match in _PLACEHOLDER.finditer(word):
         if match[2] in ON_THE_NODE:

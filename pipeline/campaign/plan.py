@@ -53,7 +53,7 @@ class Plan(SettingsModel):
 
     @property
     def shares_output(self) -> bool:
-        """All runs write where the script does by itself."""
+        """Whether all runs write to the same place, since the command has no {run_dir}."""
         return "run_dir" not in placeholders.used(self.templates)
 
     @property
@@ -62,7 +62,7 @@ class Plan(SettingsModel):
 
     @property
     def cpus_per_rank(self) -> int | None:
-        """The same in every run, or step times would not be comparable."""
+        """The CPUs of one rank: the same in every run, or step times would not be comparable."""
         if self.site.cpus_per_task or not self.site.cpus_per_node:
             return self.site.cpus_per_task
         sharing = self.sizes[-1][0] if self.is_local else self.ranks_per_node
@@ -70,7 +70,7 @@ class Plan(SettingsModel):
 
     @property
     def sizes(self) -> list[tuple[int, int]]:
-        """Ranks and nodes."""
+        """The ranks and nodes of each size, from the smallest."""
         matrix = self.campaign.matrix
         counts = matrix.ranks or [nodes * self.ranks_per_node for nodes in matrix.nodes or []]
         if self.is_local:
@@ -79,7 +79,7 @@ class Plan(SettingsModel):
 
     @property
     def program(self) -> Program:
-        """With the first value of each parameter, since one of them may name the executable."""
+        """The program, with each parameter's first value, since one may name the executable."""
         campaign, path = self.campaign, self.variables.get("PATH")
         first = {name: values[0] for name, values in campaign.matrix.parameters.items()}
         command = [placeholders.fill(word, first) for word in campaign.command]
@@ -104,7 +104,7 @@ def save(folder: Path, plan: Plan) -> None:
 
 
 def is_recording(folder: Path) -> bool:
-    """`record` leaves a campaign folder with runs and no plan."""
+    """Return whether the folder was made by `record`, which leaves runs and no plan."""
     with suppress(OSError):
         return is_campaign(folder) and b'"campaign"' not in (folder / "campaign.json").read_bytes()
     return False

@@ -1,4 +1,4 @@
-"""From what the user typed to a plan, refusing what would waste an allocation."""
+"""Turns what the user typed into a plan, and refuses what would waste an allocation."""
 
 import itertools
 import json
@@ -44,7 +44,7 @@ class DraftPlan:
 
 
 def draft(document: Document, home: Path, out: Path | None, in_allocation: bool) -> DraftPlan:
-    """`home` is the folder against which the document's relative paths are read."""
+    """Plan the campaign that a document states. Its relative paths are read against `home`."""
     try:
         campaign = _lift_assignments(document.validate(CampaignSpec))
         _refuse_srun(campaign)
@@ -92,7 +92,7 @@ class _Corrections(ResourceSettings):
 
 
 def corrected(plan: Plan, flags: Document) -> Plan:
-    """A saved plan with what `resume` may change: where the jobs go, and what they may cost."""
+    """Return a saved plan with what `resume` may change: where jobs go, and what they may cost."""
     changes = flags.validate(_Corrections)
     budget = plan.campaign.budget.model_copy(update=changes.budget.model_dump(exclude_none=True))
     campaign = plan.campaign.model_copy(update={"budget": budget})
@@ -159,7 +159,7 @@ def _folder(out: Path | None, campaign: CampaignSpec, site: Site) -> Path:
 
 
 def _real(path: Path) -> Path:
-    """Where links lead in a circle, `Path.resolve` raises a RuntimeError before Python 3.13."""
+    """Resolve a path, even through a circle of links, where `Path.resolve` raises before 3.13."""
     return Path(os.path.realpath(path))
 
 
@@ -196,7 +196,7 @@ def _brings_software(site: Site) -> bool:
 
 
 def _check_encoding(folder: Path, plan: Plan) -> None:
-    """Python holds other bytes of a path, an argument or a variable as surrogates."""
+    """Refuse a path, argument or variable that is not UTF-8, which Python holds as surrogates."""
     saved = json.dumps([folder, plan.model_dump()], default=str, ensure_ascii=False)
     if found := re.search(r'[^"]*[\ud800-\udfff][^"]*', saved):
         raise RankscopeError(f"{found[0]!r} is not UTF-8, so no campaign can hold it. Change it.")
@@ -249,7 +249,7 @@ def _check_sizes(plan: Plan) -> None:
 
 
 def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]:
-    """The commands of the user's shell script, as a run of that size would have them."""
+    """Return the commands of the user's shell script, as a run of that size would have them."""
     known = (
         environment.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
     )
@@ -261,7 +261,7 @@ def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]
 
 
 def _filled(words: list[str], campaign: CampaignSpec, ranks: int, nodes: int) -> list[str]:
-    """With these sizes, and the first value of each parameter."""
+    """Fill the words' placeholders with these sizes and the first value of each parameter."""
     sizes = {"ranks": ranks, "nodes": nodes, "ranks_per_node": ranks // nodes}
     values = {name: values[0] for name, values in campaign.matrix.parameters.items()}
     values |= {name: str(size) for name, size in sizes.items()} | {"run_dir": "output"}

@@ -14,13 +14,13 @@ def write(target: Path, content: bytes) -> None:
 
 
 def create(file: Path) -> Path:
-    """For a log, before the program or Slurm opens it."""
+    """Create a private file, such as a log before the program or Slurm opens it."""
     os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
     return file
 
 
 def make_folder(folder: Path) -> Path:
-    """It also guards what others write into it with the user's umask."""
+    """Make a private folder, which also guards what others write into it with the user's umask."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     close(folder)
     return folder

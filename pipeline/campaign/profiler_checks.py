@@ -9,7 +9,8 @@ from rankscope._pipeline.capture.profilers.description import Tool
 
 
 def check(plan: Plan, brings_software: bool) -> list[str]:
-    """Returns notes on what only a job can tell. With `brings_software`, its PATH is not ours."""
+    """Refuse unusable profilers, and return notes on what only a job can tell."""
+    # With `brings_software`, the job's PATH is not ours.
     campaign, smallest = plan.campaign, plan.sizes[0][0]
     for name in campaign.profiler_options.keys() - set(campaign.profilers):
         raise SettingError(("profiler_options",), f"{name} is not among the profilers. Add it.")

@@ -20,7 +20,7 @@ def known(name: str) -> str:
 
 
 def ranks(typed: Any) -> list[int]:
-    """From `0-3,8`, or a list of such."""
+    """Parse ranks written as `0-3,8`, or as a list of such."""
     text = " ".join(map(str, typed)) if isinstance(typed, list) else str(typed)
     chosen: set[int] = set()
     for part in re.findall(r"[^\s,;]+", text) or [text]:
@@ -33,7 +33,7 @@ def ranks(typed: Any) -> list[int]:
 
 
 def options(typed: Any) -> dict[str, list[str]]:
-    """From `nsys: --trace=mpi` under the key, or the flag's `nsys=--trace=mpi`."""
+    """Parse profilers' options: a file's `nsys: --trace=mpi`, or the flag's `nsys=--trace=mpi`."""
     if isinstance(typed, dict):
         pairs = list(typed.items())
     else:

@@ -1,4 +1,4 @@
-"""Whether the profiler left what it should in a run's `ranks/`, since its status does not say."""
+"""Checks that the profiler left what it should in a run's `ranks/`. Its status does not say."""
 
 import os
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ def _names(folder: Path) -> set[str]:
 
 
 def busy_ranks(folder: Path) -> set[int]:
-    """Those whose wrapper has yet to save its profile."""
+    """Return the ranks whose wrapper has yet to save its profile."""
     names = (name for name in _names(folder) if name.endswith(".busy"))
     return {int(name.removeprefix(".rank").removesuffix(".busy")) for name in names}
 
 
 def wrapped_program(folder: Path, rank: int) -> psutil.Process | None:
-    """The program under this rank's tool, while it runs. Ask on the rank's own node."""
+    """Return the program that runs under this rank's tool. Ask on the rank's own node."""
     with suppress(OSError, ValueError, psutil.Error):
         work = os.fsdecode((folder / f".rank{rank}.busy").read_bytes())
         program = psutil.Process(int(Path(work, "pid").read_text()))
@@ -42,7 +42,7 @@ def wrapped_program(folder: Path, rank: int) -> psutil.Process | None:
 
 
 def problem(folder: Path, before_start: bool = False) -> Outcome | None:
-    """As a rank's wrapper stated it. One that came after the start may be only a crash's effect."""
+    """Return the failure that a rank's wrapper stated. A later one may be a crash's effect."""
     endings = (".unstarted",) if before_start else (".unstarted", ".empty")
     for name in sorted(name for name in _names(folder) if name.endswith(endings)):
         cause, _, reason = (folder / name).read_text(errors="replace").partition("\n")
@@ -54,7 +54,8 @@ def problem(folder: Path, before_start: bool = False) -> Outcome | None:
 def shortfall(
     folder: Path, name: str, chosen: Sequence[int], records: list[RankRecord]
 ) -> Outcome | None:
-    """A torch run without traces has still timed its steps, and its record says why."""
+    """Return a failure if a chosen rank left no profile."""
+    # A torch run without traces has still timed its steps, and its record says why.
     profiler, present = PROFILERS[name], _names(folder)
     if profiler.suffix is None or name == "torch":
         return None
@@ -72,7 +73,7 @@ def shortfall(
 
 
 def remove_secrets(folder: Path, name: str) -> None:
-    """Profiles hold the command, and nsys's the environment of the owner's other processes."""
+    """Strip other processes' environments from the profiles, and make all of them private."""
     profiler = PROFILERS[name]
     if profiler.tool and (clean := profiler.tool.without_secrets):
         for path in folder.glob(f"rank*.{profiler.suffix}"):
@@ -82,7 +83,7 @@ def remove_secrets(folder: Path, name: str) -> None:
 
 
 def size_bytes(folder: Path) -> int | None:
-    """Of the profiles that are read, which leaves out the records and `raw/`."""
+    """Return the size of the profiles that are read, without the records and `raw/`."""
     files = (path for path in folder.glob("rank*") if not path.name.endswith(".record.json"))
     with suppress(OSError):
         return sum(path.stat().st_size for path in files)

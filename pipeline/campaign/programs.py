@@ -39,14 +39,15 @@ def head(file: Path | None) -> bytes:
 
 
 def _is_application(file: Path | None) -> bool:
-    """One that links MPI or was built with -pg is no launcher of others, nor an option's value."""
+    """Return whether the file links MPI or was built with -pg."""
+    # One that links MPI or was built with -pg is no launcher of others, nor an option's value.
     start = head(file)
     built_so = _MPI_LIBRARY.search(start) or b"monstartup\0" in start
     return start.startswith(_ELF) and bool(built_so) and b"\0Py_" not in start
 
 
 def position(command: list[str], workdir: Path, path: str | None) -> int | None:
-    """Of the program itself, which under mpirun follows options that we do not all know."""
+    """Return the index of the program itself, which under mpirun follows options unknown to us."""
     found = launchers.tool(command)
     for index in range(found[1] if found else 0, len(command)):
         word = command[index]
@@ -62,14 +63,14 @@ def position(command: list[str], workdir: Path, path: str | None) -> int | None:
 
 
 def executable(command: list[str], workdir: Path, path: str | None) -> Path | None:
-    """The compiled program, if it can be seen from here."""
+    """Return the compiled program, if it can be seen from here."""
     index = position(command, workdir, path)
     file = None if index is None else located(command[index], workdir, path)
     return file if file and file.name not in _INTERPRETERS and head(file).startswith(_ELF) else None
 
 
 def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
-    """The command's words, and the scripts among them."""
+    """Return the command's words, and the scripts among them."""
     files = [workdir / word for word in command if word.endswith((".sh", ".py"))]
     index = position(command, workdir, path)
     if index is not None and Path(command[index]).name in _INTERPRETERS:
@@ -90,7 +91,7 @@ def shows(word: str, command: list[str], workdir: Path, path: str | None) -> boo
 
 
 def in_script(command: list[str], workdir: Path, path: str | None) -> list[Path]:
-    """The MPI and -pg programs that a shell script without Python names."""
+    """Return the MPI and -pg programs that a shell script without Python names."""
     if shows_python(command, workdir, path):
         return []
     scripts = "\n".join(_texts(command, workdir, path)[len(command) :])

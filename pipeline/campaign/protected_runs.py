@@ -30,7 +30,7 @@ def writable(plan: Plan) -> list[Path]:
 
 
 def is_protected(plan: Plan) -> bool:
-    """A run that goes to its end is the user's real job."""
+    """Return whether the runs' writes are diverted. A run to its end is the user's real job."""
     return (plan.verifies or plan.campaign.window.stop) and Path("/") not in writable(plan)
 
 
@@ -40,7 +40,8 @@ def deploy(folder: Path, plan: Plan) -> None:
 
 
 def _can_be_fenced(plan: Plan, profiler: str) -> bool:
-    """Landlock keeps one MPI rank from reading another's memory, and a tool from its own files."""
+    """Return whether Landlock may be used."""
+    # Landlock keeps one MPI rank from reading another's memory, and a tool from its own files.
     found = plan.program
     uses_mpi = any(
         programs.shows(s, found.command, found.workdir, found.path) for s in _SIGNS_OF_MPI
@@ -58,7 +59,7 @@ def _is_on_nfs(folder: Path) -> bool:
 
 
 def _folders_on_own_disks() -> list[str]:
-    """Where centres let a job stage its data, such as /raid or /mnt/bb/USER."""
+    """Return the folders where centres let a job stage data, such as /raid or /mnt/bb/USER."""
     user, job = os.environ.get("USER", ""), os.environ["SLURM_JOB_ID"]
     disks = [m.mountpoint for m in psutil.disk_partitions() if m.fstype in _LOCAL_FILE_SYSTEMS]
     parts = ("", user, job, f"{user}/{job}")
@@ -95,7 +96,7 @@ def begin(attempt: Attempt) -> Overlay | None:
 
 
 def end(attempt: Attempt, overlay: Overlay, completed: bool) -> None:
-    """Call this when every process of the run has ended."""
+    """Clear up the overlay on every node, once all of the run's processes have ended."""
     nodes = _nodes(attempt)
     with suppress(OSError):
         sweep.local_storage(overlay, completed)
@@ -116,7 +117,7 @@ def end(attempt: Attempt, overlay: Overlay, completed: bool) -> None:
 
 
 def statement(folder: Path) -> list[str]:
-    """A line on where the runs' writes are, unless they made none."""
+    """Return a line on where the runs' writes are, unless they made none."""
     overlays = [Overlay(path) for path in sorted(folder.glob("runs/*/attempts/*"))]
     kept = [overlay.kept for overlay in overlays if overlay.kept.exists()]
     files = [

@@ -1,4 +1,4 @@
-"""The runs of a folder, with the jobs that recorded commands submitted in the place of those."""
+"""Lists a folder's runs, where the jobs that a recorded command submitted take its place."""
 
 import time
 from contextlib import suppress
@@ -58,7 +58,7 @@ def runs_of(folder: Path) -> list[RunRecord]:
 
 
 def has_submitted(folder: Path, name: str) -> bool:
-    """Whether the run's command did that, and took no steps of its own."""
+    """Return whether the run's command submitted a job, and took no steps of its own."""
     named = (run_folder(folder, name) / SUBMITTED).exists()
     named = named or any(job.launcher == name for job in _jobs(folder).values())
     return named and not _trains(folder, name)
@@ -73,7 +73,7 @@ def _jobs(folder: Path) -> dict[str, _Job]:
 
 
 def _trains(folder: Path, name: str) -> bool:
-    """A launcher takes no steps, and joins no group of ranks."""
+    """Return whether the run took steps or joined a group of ranks, which no launcher does."""
     ranks = ranks_folder(folder, name)
     if profiles.size_bytes(ranks) and not origin.read(ranks).words:
         return True  # A compiled program has nothing but its profile.
@@ -120,7 +120,7 @@ def _run_of(folder: Path, name: str, job: _Job, launcher: RunRecord | None) -> R
 
 
 def _without_overrides(command: list[str]) -> list[str]:
-    """Of a sweep of Hydra's. Before the script, `-m` and `=` mean something else."""
+    """Drop a Hydra sweep's overrides. Before the script, `-m` and `=` mean something else."""
     start = next((at + 1 for at, word in enumerate(command) if word.endswith(".py")), None)
     start = start or (3 if command[1:2] == ["-m"] else 1)
     own = (word for word in command[start:] if word not in ("-m", "--multirun"))
@@ -128,7 +128,7 @@ def _without_overrides(command: list[str]) -> list[str]:
 
 
 def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None:
-    """None while the job may still be measuring."""
+    """Return the outcome of a submitted job, or None while it may still be measuring."""
     # Hydra catches what a job raises, so its records do not show that.
     said = origin.first_traceback(out)
     was_caught = said is not None and origin.read(out).overrides is not None
@@ -152,7 +152,8 @@ def all_timed(records: list[RankRecord]) -> bool:
 
 
 def _settled(folder: Path, run: RunRecord) -> RunRecord:
-    """A job that sits out the SIGTERM of its time limit is killed, together with its `record`."""
+    """Conclude a recorded run that has fallen silent after timing its steps."""
+    # A job that sits out the SIGTERM of its time limit is killed, together with its `record`.
     out = ranks_folder(folder, run.name)
     if run.where or run.state != "running" or not _is_silent(out):
         return run
@@ -165,7 +166,7 @@ def _settled(folder: Path, run: RunRecord) -> RunRecord:
 
 
 def size(records: list[RankRecord], tasks: int) -> int:
-    """A task may be a launcher, whose number of ranks only they know."""
+    """Return the number of ranks. A task may be a launcher, so only the records may know it."""
     return max([tasks, *(record.world_size or record.rank + 1 for record in records)])
 
 

@@ -1,4 +1,4 @@
-"""Capture inside a job script that the user already has.
+"""Runs capture inside a job script that the user already has.
 
 Under srun or mpirun every task runs this at once. None may fail or delay the job on our account.
 """
@@ -51,7 +51,7 @@ _OUR_NAMES = ("runs", "capture", "store.h5")
 
 
 def _run_name(tasks: int) -> str:
-    """The same in all the tasks of one launch, and in no other launch."""
+    """Return a name that all the tasks of one launch share, and no other launch has."""
     env = os.environ
     job = f"job{env['SLURM_JOB_ID']}" if "SLURM_JOB_ID" in env else this_host()
     if restarts := env.get("SLURM_RESTART_COUNT"):
@@ -66,12 +66,12 @@ def _run_name(tasks: int) -> str:
 
 
 def _birth(pid: int) -> str:
-    """An id alone would come round again, in a container every time."""
+    """Return a process's id with its start, since ids come round again, in a container always."""
     return f"{pid}-{psutil.Process(pid).create_time():.0f}"
 
 
 def _claim(folder: Path) -> None:
-    """Every task does this, before it writes anything else."""
+    """Make the folder one of rankscope's. Every task does so before it writes anything else."""
     folder.mkdir(parents=True, exist_ok=True)
     if name := users_file_in(folder, _OUR_NAMES):
         raise ValueError(f"it holds {name}, which rankscope did not write")
@@ -133,7 +133,7 @@ def wrapping_for(
 
 
 def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str], dict[str, str]]:
-    """The command to execute, and the variables to add."""
+    """Return the command to execute, and the variables to add."""
     out, command = ranks_folder(folder, run.name), wrapping.program.command
     settings = Settings(
         out_dir=str(out),
@@ -160,7 +160,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
 
 
 def _to_signal(child: psutil.Process, command: list[str], out: Path | None) -> list[psutil.Process]:
-    """The wrapper, a shell, would sit on a signal until its program had ended."""
+    """Return the processes to signal: not the wrapper, a shell that would sit on the signal."""
     if out is None or command[1] not in child.cmdline():
         return [child]
     # nsys passes on SIGTERM, but dies of the others.
@@ -169,7 +169,8 @@ def _to_signal(child: psutil.Process, command: list[str], out: Path | None) -> l
 
 
 def execute(command: list[str], extra: dict[str, str], wrapper_out: Path | None = None) -> int:
-    """Returns the status as a shell gives it. A wrapped command has its `ranks/` given."""
+    """Run the command, and return its status as a shell gives it."""
+    # `wrapper_out` is the `ranks/` of a command that is wrapped.
     # MPI reaches its launcher through an inherited descriptor, so none may be closed.
     child = subprocess.Popen(command, env=os.environ | extra, close_fds=False)
 
@@ -214,7 +215,7 @@ def _outcome(
 
 
 def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Outcome | None:
-    """The first task to fail writes the verdict, or else task 0. The others return None."""
+    """Write and return the run's verdict, in the first task to fail or else in task 0."""
     task, verdict = launched_as(os.environ).rank, run_folder(folder, run.name) / "verdict"
     if (task and not status) or verdict.exists():
         return None

@@ -18,7 +18,7 @@ _SHORTEST = 6
 
 
 def secrets_in(words: Iterable[str]) -> dict[str, str]:
-    """Of a command or a script: what follows a name such as `--hf-token`, and any odd word."""
+    """Return the likely secrets in some words: odd ones, and values of the likes of `--token`."""
     words = list(words)
     named = [match.groups() for word in words for match in _ASSIGNED.finditer(word)]
     named += [pair for pair in pairwise(words) if re.fullmatch(r"-[\w.-]+", pair[0])]
@@ -29,13 +29,14 @@ def secrets_in(words: Iterable[str]) -> dict[str, str]:
 
 
 def _is_odd(word: str) -> bool:
-    """Paths and plain names stay, since they are what most errors are about."""
+    """Return whether a word is no path and no plain name, which most errors are about."""
     is_path = re.fullmatch(r"[~.]*/[^\s=]*", word) or harmless.value(word) != harmless.HIDDEN
     return not is_path and not all(map(harmless.is_name, word.lstrip("+").split("=")))
 
 
 def masked(name: str, value: str) -> str:
-    """For the name of a trial. A mask's digest keeps two values apart, and reaches no report."""
+    """Return the value, or a mask if it may be secret, for the name of a trial."""
+    # A mask's digest keeps two values apart, and reaches no report.
     if harmless.is_value(value, name) or not (harmless.names_a_secret(name) or _is_odd(value)):
         return value
     return f"<hidden-{hashlib.sha256(value.encode()).hexdigest()[:4]}>"

@@ -24,7 +24,7 @@ exec {real} "$@"
 
 
 def watching_sbatch(run_folder: Path) -> dict[str, str]:
-    """The PATH on which `sbatch` is a script that calls the real one and leaves a mark."""
+    """Return the PATH on which `sbatch` is a script that calls the real one and leaves a mark."""
     if not (real := shutil.which("sbatch")):
         return {}
     own = privacy.make_folder(run_folder / "bin")

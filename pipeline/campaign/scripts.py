@@ -44,7 +44,7 @@ def supervisor_command(attempt: Attempt) -> list[str]:
 
 
 def _tasks(plan: Plan, run: RunRecord, style: Launcher) -> tuple[int, int | None]:
-    """Tasks on a node, and the CPUs of each."""
+    """Return tasks on a node, and the CPUs of each."""
     per_node, cpus = run.ranks // run.nodes, plan.cpus_per_rank
     is_launcher = style == "once" and plan.job_script and not plan.job_script.task_per_rank
     return (1, per_node * (cpus or 1)) if style == "node" or is_launcher else (per_node, cpus)
@@ -120,7 +120,7 @@ def follow_up_request(folder: Path, plan: Plan, after: list[str]) -> sbatch.JobR
 
 
 def _container(folder: Path, plan: Plan) -> tuple[list[str], list[str]]:
-    """Options for srun, and the words that go before a task."""
+    """Return options for srun, and the words that go before a task."""
     site, container = plan.site, plan.site.container
     if container is None:
         return [], []
@@ -190,7 +190,7 @@ def _capture_variables(
 
 
 def _setting(plan: Plan, run: RunRecord, style: Launcher) -> dict[str, Any]:
-    """What a task is shown of the job: its size, its GPUs, and stand-ins for Slurm's commands."""
+    """Return what a task is shown of the job: size, GPUs, and stand-ins for Slurm's commands."""
     script, site, per_node = plan.job_script, plan.site, run.ranks // run.nodes
     gpus = job_setting.gpus_in_use(plan, per_node)
     variables = job_setting.variables(plan, run.ranks, run.nodes)

@@ -39,7 +39,7 @@ class Shell:
         return Shell(named | numbered | dict.fromkeys("@*", _GAP.join(arguments)))
 
     def commands(self, text: str) -> Iterator[list[str]]:
-        """Those of every branch, function and `$(...)`, in the order of the text."""
+        """Yield the commands of every branch, function and `$(...)`, in the order of the text."""
         at, text = 0, f"{text}\n"
         words: list[str] = []
         documents: list[str] = []
@@ -79,7 +79,7 @@ class Shell:
         return [piece for word in words for piece in word.split(_GAP) if piece]
 
     def _word(self, text: str, at: int, ends: str) -> tuple[str, int]:
-        """From `at` to the first character of `ends` that is not quoted."""
+        """Read a word from `at` to the first character of `ends` that is not quoted."""
         word, in_quotes = "", ends == '"'
         is_assignment = bool(re.compile(r"\w+\+?=").match(text, at))
         while at < len(text):
@@ -106,7 +106,7 @@ class Shell:
         return word, at
 
     def _expansion(self, text: str, at: int) -> tuple[str, int]:
-        """Its value, and the position of its last character."""
+        """Return the value of the expansion at `at`, and the position of its last character."""
         if found := _VARIABLE.match(text, at):
             return self.variables.get(found[1], _UNKNOWN), found.end() - 1
         if text[at] == "`":
@@ -133,7 +133,7 @@ class Shell:
         return self.variables.get("nvidia-smi", _UNKNOWN) if counts_gpus else _UNKNOWN
 
     def _arithmetic(self, text: str) -> str:
-        """Sizes are products, so nothing else is worked out."""
+        """Work out a product, as sizes are. Any other arithmetic is unknown."""
         product = 1
         for factor in text.split("*"):
             name = factor.strip(" \t(){}$")
@@ -145,7 +145,7 @@ class Shell:
 
 
 def _closing(text: str, at: int) -> int:
-    """Where the bracket at `at` is closed."""
+    """Return where the bracket at `at` is closed."""
     opens, depth = text[at], 0
     brackets = "[()]" if opens == "(" else "[{}]"
     tokens = re.compile(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<=\s)#.*|({brackets})""")

@@ -173,7 +173,7 @@ class Site(ResourceSettings):
 
 
 def overlay(site: Site, upper: ResourceSettings) -> Site:
-    """Lists are joined and mappings merged; any other setting of `upper` replaces the site's."""
+    """Lay `upper` over a site: lists are joined, mappings merged, and other settings replaced."""
     replaced = {SBATCH_NAMES[name] for name in upper.model_fields_set & SBATCH_NAMES.keys()}
     changes: dict[str, Any] = {}
     if _MEMORY_OPTIONS & {*replaced, *upper.sbatch}:
@@ -195,7 +195,7 @@ def overlay(site: Site, upper: ResourceSettings) -> Site:
 
 
 def _files() -> list[Path]:
-    """Those that we ship, a centre's, and the user's own. Each hides earlier ones of its name."""
+    """List the shipped, the centre's and the user's site files. Later ones hide their namesakes."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     centre = [Path(entry) for entry in os.environ.get("RANKSCOPE_SITES", "").split(":") if entry]
     folders = [TEMPLATES, *reversed(centre), config / "rankscope" / "sites"]
@@ -216,7 +216,7 @@ def default_name() -> str:
 
 
 def as_typed_here(name: str) -> str:
-    """A file named by a flag is relative to the working folder, not to the campaign file."""
+    """Return a site's name, or its file's path from the working folder, as a flag means it."""
     is_file = name not in known() and ("." in name or "/" in name or Path(name).is_file())
     return str(with_home(name).absolute()) if is_file else name
 

@@ -121,7 +121,7 @@ class Budget(SettingsModel):
     node_hours: Amount | None = None
     """The most that the runs may use, retries and resumes included."""
     gpu_hours: Amount | None = None
-    """Likewise."""
+    """The most GPU-hours that the runs may use."""
 
 
 class CampaignSpec(ResourceSettings):
@@ -187,5 +187,5 @@ class CampaignSpec(ResourceSettings):
 
     @property
     def patience(self) -> timedelta | None:
-        """A training that runs to its end may be silent for long, so by default it is let be."""
+        """How long a run may be silent. By default a training that runs to its end has no limit."""
         return self.hang_after or (timedelta(minutes=10) if self.window.stop else None)

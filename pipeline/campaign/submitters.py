@@ -1,4 +1,4 @@
-"""Whether a Python command would submit jobs instead of training, as far as its text shows.
+"""Tells from its text whether a Python command would submit jobs instead of training.
 
 Only a submission that is sure to happen counts. A run that comes upon any other is ended there.
 """
@@ -31,7 +31,7 @@ _HYDRA_SUBMITS = re.compile(r"^[^#\n]*(?:submitit_(?:slurm|local)|submitit_launc
 
 
 def how(command: list[str], workdir: Path) -> str | None:
-    """`submitit`, `sbatch` or Hydra's launcher. None if it trains, or may."""
+    """Return how the command submits: `submitit`, `sbatch` or Hydra. None if it may train."""
     file = _main_file(command, workdir)
     source = text_of(file) if file else ""
     if _hydra_submits(command, source, file.parent if file else workdir):
@@ -47,7 +47,7 @@ def how(command: list[str], workdir: Path) -> str | None:
 
 
 def trains(command: list[str], workdir: Path) -> bool:
-    """Whether a Python command shows that it does."""
+    """Return whether a Python command's text shows that it trains."""
     file = _main_file(command, workdir)
     signs = rf"\.({'|'.join(_TRAINS)})\(|rankscope_step"
     return bool(launchers.tool(command) or (file and re.search(signs, text_of(file))))
@@ -64,7 +64,7 @@ def _main_file(command: list[str], workdir: Path) -> Path | None:
 
 
 def _hydra_submits(command: list[str], source: str, folder: Path) -> bool:
-    """Hydra uses its launcher only for a multirun."""
+    """Return whether the command is a Hydra multirun whose launcher submits jobs."""
     overrides = dict(word.lstrip("+").partition("=")[::2] for word in command)
     if overrides.get("hydra/launcher") == "basic":
         return False
@@ -165,7 +165,7 @@ class _Program:
         return self.switches.get(_name(test))
 
     def events(self, nodes: list[ast.stmt] | list[ast.AST]) -> Iterator[str]:
-        """In the order of execution: submissions, and whatever puts a later one in doubt."""
+        """Yield submissions, and whatever puts a later one in doubt, in the order of execution."""
         for node in nodes:
             if isinstance(node, ast.If):
                 yield from self._branches(node)

@@ -70,7 +70,7 @@ class _Activity:
 
 
 def _free_port() -> int:
-    """Below the range from which outgoing connections get theirs."""
+    """Return a free port below the range from which outgoing connections get theirs."""
     for port in random.sample(range(20000, 30000), 100):
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("", port))
@@ -122,7 +122,8 @@ def _watch(
 
 
 def _end(launch: subprocess.Popen[bytes], family: set[psutil.Process]) -> None:
-    """torchrun and mpirun put ranks in sessions of their own, so the group is not enough."""
+    """Kill the launch and all its descendants."""
+    # torchrun and mpirun put ranks in sessions of their own, so the group is not enough.
     if launch.poll() is None:
         family.add(psutil.Process(launch.pid))
     # A wrapper that saw its child die would go on to its next line, so parents are frozen first.

@@ -1,4 +1,4 @@
-"""Bringing the run records up to date with what their jobs have done."""
+"""Brings the run records up to date with what their jobs have done."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ class RunSurvey:
 
 
 def survey(folder: Path, plan: Plan) -> RunSurvey:
-    """Changes nothing, on disk or in Slurm."""
+    """Return the runs as they are now, and change nothing on disk or in Slurm."""
     runs = read_runs(folder)
     attempts = {run.name: Attempt.of(folder, run) for run in runs if run.is_active}
     batch = [run for run in runs if run.is_active and attempts[run.name].order().where == "batch"]
@@ -52,7 +52,7 @@ def survey(folder: Path, plan: Plan) -> RunSurvey:
 
 
 def _is_stuck(job: controller.SlurmJob) -> bool:
-    """A sick node can keep a job completing for hours after its supervisor has gone."""
+    """Return whether a job still completes without its supervisor, as for hours on a sick node."""
     return job.state == "COMPLETING" and Attempt(job.folder).silent_s() > _COMPLETING_S
 
 
@@ -69,7 +69,7 @@ def refusal(complaint: str) -> Outcome:
 
 
 def hopeless(run: RunRecord, job: controller.SlurmJob) -> Outcome | None:
-    """Why a waiting job should be given up, so that it does not hold back the report."""
+    """Return why a waiting job should be given up, so that it does not hold back the report."""
     if job.never_starts:
         return refusal(f"it would wait for ever: {job.reason}")
     # With no node up at all there is an outage, which a job sits out.
@@ -108,7 +108,7 @@ def conclude(
 
 
 def _elapsed_s(outcome: Outcome, attempt: Attempt) -> float:
-    """An attempt that was cut off unseen counts with its whole limit, to be safe with a budget."""
+    """Return an attempt's time: its whole limit if it was cut off unseen, to keep to a budget."""
     if outcome.elapsed_s is not None or not attempt.claim_file.exists():
         return outcome.elapsed_s or 0.0
     return attempt.order().limit_s or 0.0

@@ -95,7 +95,7 @@ def split_words(text: str) -> list[str]:
 
 
 def with_home(typed: str) -> Path:
-    """As in a shell, the `~name` of an unknown user stays as it is."""
+    """Expand `~` in a path. As in a shell, the `~name` of an unknown user stays as it is."""
     try:
         return Path(typed).expanduser()
     except RuntimeError:
@@ -114,7 +114,7 @@ def _variables(variables: dict[str, str]) -> dict[str, str]:
 
 
 def _sbatch_options(typed: Any) -> Any:
-    """`-C gpu`, `--constraint gpu` and `#SBATCH --constraint=gpu` all give `constraint: gpu`."""
+    """Parse options: `-C gpu` and `#SBATCH --constraint=gpu` both give `constraint: gpu`."""
     if isinstance(typed, str | list):
         pairs: list[tuple[str, str]] = []
         for line in _listed(typed):

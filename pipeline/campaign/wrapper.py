@@ -1,4 +1,4 @@
-"""How a profiler gets round each rank, for `run` and `record` alike."""
+"""Puts each rank under its profiler, for `run` and `record` alike."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ _WITH_PYTHON = "If it does start Python, set `native: false`."
 
 
 def traced_ranks(ranks: int, cap: int) -> list[int] | None:
-    """Spread from the first rank to the last, and so over nodes and over places in a node."""
+    """Choose `cap` ranks, spread over nodes and over places in a node. None stands for all."""
     if ranks <= cap:
         return None
     return [round(index * (ranks - 1) / max(1, cap - 1)) for index in range(cap)]
@@ -38,7 +38,7 @@ class Program:
         return programs.executable(self.command, self.workdir, self.path)
 
     def is_native(self, profiler: Profiler) -> bool:
-        """A program that cannot be seen from here is taken for what suits the profiler."""
+        """Return whether the program lacks Python. One unseen is taken for what suits the tool."""
         if self.declared_native is not None:
             return self.declared_native
         if programs.shows_python(self.command, self.workdir, self.path):
@@ -47,7 +47,7 @@ class Program:
 
     @property
     def uses_mpi(self) -> bool:
-        """Horovod's own MPI calls are negotiation, which would be taken for transfers."""
+        """Whether to trace MPI: not Horovod's negotiation, which would pass for transfers."""
         found = self.command, self.workdir, self.path
         if programs.shows_python(*found):
             return programs.shows("mpi4py", *found) and not programs.shows("horovod", *found)
@@ -55,7 +55,7 @@ class Program:
 
     @property
     def spawns(self) -> bool:
-        """It starts its ranks itself, and they learn their numbers only when already running."""
+        """Whether it starts its ranks itself, so that they learn their numbers only later."""
         is_script = launchers.script(self.command) and not launchers.tool(self.command)
         return self.style == "node" and bool(is_script)
 
@@ -78,14 +78,14 @@ class Wrapping:
 
     @property
     def placement(self) -> Literal["nowhere", "in_command", "in_python"]:
-        """Behind a launcher, each Python that it starts calls the wrapper itself."""
+        """Where the wrapper is started. Behind a launcher, each Python calls it itself."""
         if not (self.profiler.tool or self.native):
             return "nowhere"
         has_launcher = self.program.style in ("node", "once")
         return "in_python" if has_launcher and not self.native else "in_command"
 
     def objection(self) -> str | None:
-        """Why a run would give no profile."""
+        """Return why a run would give no profile, or None."""
         name, program = self.profiler.name, self.program
         if self.native and self.profiler.needs_python:
             others = ", ".join(p.name for p in PROFILERS.values() if not p.needs_python)
@@ -115,7 +115,7 @@ class Wrapping:
         return programs.position(program.command, program.workdir, program.path)
 
     def command(self, words: list[str], interpreter: str, script: str) -> list[str]:
-        """`words` are the program's command, perhaps with further options for its launcher."""
+        """Put the wrapper into `words`: the command, perhaps with more options for its launcher."""
         if self.placement != "in_command":
             return words
         position = self._position()
@@ -130,7 +130,7 @@ class Wrapping:
     def script(
         self, out: Path, interpreter: str, staging_dir: str | None, stops: bool, must_run: bool
     ) -> str:
-        """With `must_run`, the program runs unprofiled where the tool fails to start it."""
+        """Return `wrap.sh`. With `must_run`, the program runs unprofiled if the tool fails."""
         tool, native, program = self.profiler.tool, self.native, self.program
         in_script = programs.in_script(program.command, program.workdir, program.path)
         facts = {
@@ -155,7 +155,7 @@ class Wrapping:
 
 
 def _with_variables(path: str) -> str:
-    """One shell word, which fails if a `$VARIABLE` in it is not set."""
+    """Quote a path as one shell word, which fails if a `$VARIABLE` in it is not set."""
     pieces, start = [], 0
     for match in _VARIABLE.finditer(path):
         pieces += [shlex.quote(path[start : match.start()]), f'"${{{match[1] or match[2]}:?}}"']

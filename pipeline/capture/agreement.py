@@ -32,12 +32,12 @@ class Agreement:
         self._ready_since: float | None = None
 
     def poll(self) -> None:
-        """From the background thread."""
+        """Bid for the window once a plan is published. The background thread calls this."""
         if self._bid is None and (plan := self._board.decision("plan")):
             self._accept(StepPlan(*plan), ahead=1)
 
     def opening(self, next_step: int, proposal: StepPlan | None) -> int | None:
-        """Between two steps: the step that opens the window, once that is agreed."""
+        """Return the step that opens the window, once that is agreed. Call it between two steps."""
         with self._lock:
             self._next_step = next_step
         if proposal and self._bid is None and self._may_propose():
@@ -50,7 +50,7 @@ class Agreement:
         return opens
 
     def absent_at_stop(self) -> list[int] | None:
-        """The ranks that neither came here in time nor ended. None if one has to train on."""
+        """Return the ranks that neither stopped in time nor ended. None if one has to train on."""
         self._board.post("stop")
         # With a fixed window nobody bids. Else a rank without a bid is not on its way here.
         has_silent_rank = self._bid is not None and self._board.absent("open")

@@ -30,7 +30,7 @@ def of_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> lis
 
 
 def _state_of(function: Any) -> dict[str, Any]:
-    """What was pickled with it: an object's attributes, or the variables that a function uses."""
+    """Return what was pickled with a function: an object's attributes, or the variables it uses."""
     if not inspect.isfunction(function):
         return dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
     # A function of the submitting script comes with just those globals that it or its like need.
@@ -71,7 +71,7 @@ class _Hasher:
 
 
 def _digest(value: Any) -> str:
-    """submitit has just unpickled the value, so its pickler is loaded and can write it again."""
+    """Hash a value's pickle. submitit has just unpickled it, so its pickler is loaded."""
     hasher = _Hasher()
     try:
         sys.modules["cloudpickle"].dump(value, hasher)

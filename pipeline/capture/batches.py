@@ -1,4 +1,4 @@
-"""How many samples reached the model in a step. Where the calls allow two readings: None."""
+"""Counts the samples that reached the model in a step, unless the calls allow two readings."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def tensors_in(value: Any, tensor_type: Any, depth: int = 4) -> Iterator[Any]:
 
 
 def batch_size(tensors: Sequence[Any], time_major: bool, loader_size: int | None) -> int | None:
-    """The batch size of one call. `loader_size` is what the latest DataLoader was set to."""
+    """Return the batch size of one call. `loader_size` is that of the latest DataLoader."""
     if not tensors:
         return None
     shapes = [tuple(tensor.shape) for tensor in tensors]
@@ -52,7 +52,7 @@ def batch_size(tensors: Sequence[Any], time_major: bool, loader_size: int | None
 
 
 def _is_rearranged(tensor: Any) -> bool:
-    """It is a view that swaps its first two dimensions, or folds two into its first."""
+    """Return whether a view swaps its first two dimensions, or folds two into its first."""
     base, shape = tensor._base, tuple(tensor.shape)
     if base is None or len(shape) < 2:
         return False
@@ -66,7 +66,7 @@ def _is_rearranged(tensor: Any) -> bool:
 
 
 def loaded_size(tensors: Iterator[Any], loader_size: int) -> int:
-    """The samples in a DataLoader's batch: fewer than it was set to only if all tensors say so."""
+    """Count the samples in a loader's batch: fewer than it was set to only if all tensors agree."""
     first = next(tensors, None)
     if first is None or first.shape[0] >= loader_size:
         return loader_size
@@ -75,7 +75,7 @@ def loaded_size(tensors: Iterator[Any], loader_size: int) -> int:
 
 
 def count_samples(entries: Sequence[Entry], loaded: Sequence[int], backwards: int) -> int | None:
-    """`loaded` holds the sizes of the step's batches from DataLoaders; `backwards`, its passes."""
+    """Count a step's samples, from its calls, its loaders' batch sizes and its backward passes."""
     if len(entries) == 1:
         return entries[0].size
     sizes = [entry.size for entry in entries if entry.size is not None]

@@ -14,7 +14,7 @@ from .identity import RankPlace
 
 
 def poll_interval_s(size: int) -> float:
-    """Grows with the job, which bounds the load on the file system's metadata server."""
+    """Return the pause between polls, which grows with the job to spare the metadata server."""
     return 0.05 + 0.002 * size
 
 
@@ -43,7 +43,7 @@ class Board:
         return self._read(topic) if topic in self._names() else None
 
     def decide(self, topic: str, value: Any) -> Any:
-        """Returns `value`, or what another rank decided first."""
+        """Decide a topic and return `value`, or return what another rank decided first."""
         # Renaming onto a folder that has a file in it fails, atomically, on NFS and Lustre too.
         draft = hidden_sibling(self._folder / topic)
         draft.mkdir(parents=True)
@@ -56,7 +56,7 @@ class Board:
         return self._read(topic)
 
     def absent(self, topic: str) -> list[int]:
-        """The ranks that have not posted."""
+        """Return the ranks that have not posted on a topic."""
         posts = (name.split(".") for name in self._names() if name.startswith(topic + "."))
         return sorted(set(range(self._place.size)) - {int(rank) for _, rank, _ in posts})
 

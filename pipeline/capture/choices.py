@@ -15,7 +15,7 @@ _NOT_THE_USERS = (os.path.dirname(__file__), sysconfig.get_path("stdlib"), "<") 
 
 
 def place_in_script() -> str | None:
-    """`file:line` of the innermost caller that belongs to no installed package."""
+    """Return the `file:line` of the innermost caller that belongs to no installed package."""
     frame: Any = sys._getframe(1)
     while frame:
         file = frame.f_code.co_filename
@@ -26,7 +26,7 @@ def place_in_script() -> str | None:
 
 
 def uncompiled(model: Any) -> Any:
-    """The model inside torch.compile's. TorchScript's table of children is no dict."""
+    """Return the model inside torch.compile's. TorchScript's table of children is no dict."""
     return dict(model._modules.items()).get("_orig_mod", model)
 
 
@@ -68,7 +68,7 @@ class Choices:
         self._facts["checkpoint"] = {"function": function, "place": place_in_script()}
 
     def describe(self) -> dict[str, Any]:
-        """Of several loaders, the one that was waited for longest."""
+        """Return the facts for the rank's context, with the loader that was waited for longest."""
         slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
         loader = {"loader": slowest[0]} if slowest else {}
         return {**self._facts, **loader, "exchanges": self.exchanges.rows()}

@@ -14,7 +14,7 @@ class Mark(NamedTuple):
 
 
 def on_gpu(device: Any) -> bool:
-    """ROCm's devices are also called `cuda`."""
+    """Return whether the device is a GPU. ROCm's devices are also called `cuda`."""
     return device is not None and device.type == "cuda"
 
 

@@ -15,7 +15,7 @@ _STREAM_FLOATS = 12 << 20
 
 
 def measure() -> dict[str, float]:
-    """Empty without torch. Draws no random number, and leaves out whatever fails."""
+    """Measure the peaks with torch, if loaded. It draws no random number, and skips what fails."""
     torch = sys.modules.get("torch")
     if torch is None:
         return {}
@@ -33,7 +33,7 @@ def measure() -> dict[str, float]:
 
 
 def _products(torch: Any, dtype: Any) -> float:
-    """Grows while there is time, since an emulated type is a hundred times slower."""
+    """Return the best FLOP/s of products that grow while there is time: emulation is very slow."""
     best, deadline = 0.0, time.perf_counter() + _SECONDS_EACH
     for side in _SIDES:
         flops = 2 * side**3
@@ -55,13 +55,14 @@ def _convolutions(torch: Any) -> float:
 
 
 def _stream(torch: Any) -> float:
-    """Two reads and a write. In place, as a fresh target would be read before it is written."""
+    """Return the bytes a second of an addition in place, which has two reads and a write."""
+    # A fresh target would also be read before it is written.
     target, source = (torch.ones(_STREAM_FLOATS, dtype=torch.float32, device="cpu") for _ in "ab")
     return 3 * 4 * _STREAM_FLOATS / _shortest(_SECONDS_EACH, target.add_, source)
 
 
 def _shortest(seconds: float, call: Callable[..., Any], *inputs: Any, **options: Any) -> float:
-    """Of at least two calls, since the first one may compile a kernel or start threads."""
+    """Return the shortest of two or more calls, since the first may compile or start threads."""
     times: list[float] = []
     while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Which call ends a step, where a step takes several calls."""
+"""Learns which call ends a step, where a step takes several calls."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class Cycle:
         return self._closer is None and self._last is not None
 
     def feed(self, caller: int, after_work: bool) -> Verdict:
-        """`after_work`: the model ran since the last call. Horovod steps once before it has."""
+        """Take in a call, and say whether a step ends."""
+        # `after_work`: the model ran since the last call. Horovod steps once before it has.
         if after_work:
             self._calls.clear()
             self._rounds += 1

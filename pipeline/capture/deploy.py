@@ -24,7 +24,7 @@ def deploy(folder: Path) -> None:
 
 
 def environment(folder: Path, settings: Settings, base: Mapping[str, str]) -> dict[str, str]:
-    """The variables to add to `base` so that Python programs are captured."""
+    """Return the variables to add to `base` so that Python programs are captured."""
     location = str(folder.absolute())
     if os.pathsep in location:
         raise ValueError(f"{location}: PYTHONPATH cannot hold a path with '{os.pathsep}' in it.")

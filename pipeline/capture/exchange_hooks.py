@@ -45,7 +45,7 @@ Note = Callable[..., None]
 
 class ExchangeHooks:
     def __init__(self, torch: Any, exchanges: Exchanges, wrap: Callable[[Any, Note], Any]) -> None:
-        """`wrap` makes a function hand its arguments and keywords to a note, once it returns."""
+        """Keep `wrap`, which makes a function hand its arguments to a note once it returns."""
         self._torch, self._exchanges, self._wrap = torch, exchanges, wrap
         self._texts: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._watches_horovod = False
@@ -78,7 +78,8 @@ class ExchangeHooks:
             self._unseen = {id(group): count for group, count in self._collective_counts()}
 
     def model_returned(self) -> None:
-        """Compiled code calls collectives from C++, where only torch's own count shows them."""
+        """Note the groups whose collectives no wrapper saw."""
+        # Compiled code calls collectives from C++, where only torch's own count shows them.
         self._exchanges.model_returned()
         before, self._unseen = self._unseen, {}
         for group, count in self._collective_counts() if before else ():
@@ -105,7 +106,7 @@ class ExchangeHooks:
             self._watch(module, names, functools.partial(self._functional_called, op, position))
 
     def _watch_horovod(self) -> None:
-        """Not at the import of torch, which may be in the middle of Horovod's own."""
+        """Wrap Horovod's collectives. Torch's import would be too early: it may be in Horovod's."""
         if not self._watches_horovod and (module := sys.modules.get("horovod.torch.mpi_ops")):
             self._watches_horovod = True
             for op, names in _HOROVOD.items():

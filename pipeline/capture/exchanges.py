@@ -17,7 +17,7 @@ _MOST_EXCHANGES = 256
 
 
 class NotedExchange(NamedTuple):
-    """One kind of exchange. `pipeline/store/sharing.py` describes the fields."""
+    """One kind of exchange. `pipeline/store/context.py` describes the fields."""
 
     op: str
     members: str
@@ -50,7 +50,7 @@ class Exchanges:
                 self._parameters |= {tuple(parameter.shape), tuple(local.shape)}
 
     def model_called(self, with_gradients: bool) -> bool:
-        """Returns whether this call is watched."""
+        """Count a call of the model, and return whether it is watched."""
         if self._trains and not with_gradients:
             return False
         self._calls[with_gradients] -= 1
@@ -75,7 +75,7 @@ class Exchanges:
         self.watching = self.watching and self._updates < _WATCHED_UPDATES
 
     def state(self, op: str, members: str) -> None:
-        """A fact without a tensor, such as the ranks of a DDP model."""
+        """Note a fact without a tensor, such as the ranks of a DDP model."""
         self._add(NotedExchange(op, members), 0)
 
     def add(self, op: str, members: str, shape: tuple[int, ...], differentiable: bool) -> None:
@@ -90,7 +90,7 @@ class Exchanges:
             self._elements[kind] = max(elements, self._elements.get(kind, 0))
 
     def _is_like_batch(self, shape: tuple[int, ...]) -> bool:
-        """It has a row for each sample or each token, or is time-major."""
+        """Return whether a shape has a row for each sample or each token, or is time-major."""
         if len(shape) < 2 or not self.input:
             return False
         batch = self.input[0]
@@ -99,7 +99,7 @@ class Exchanges:
 
 
 def as_text(members: Sequence[int]) -> str:
-    """Evenly spaced ranks as `start:stop:step`, since a group may have thousands."""
+    """Write ranks as text: evenly spaced ones as `start:stop:step`, as there may be thousands."""
     ranks = sorted(members)
     if len(ranks) > 2:
         even = range(ranks[0], ranks[-1] + 1, ranks[1] - ranks[0])

@@ -18,7 +18,7 @@ def hidden_sibling(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden file to write, which becomes `path` once it is whole."""
+    """Yield a hidden file to write, which becomes `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = hidden_sibling(path)
     try:
@@ -35,7 +35,7 @@ def copy(source: Path, target: Path) -> None:
 
 @contextmanager
 def staging_folder(staging_dir: str | None) -> Iterator[Path]:
-    """Node-local storage, or the temporary folder where the node lacks what the site promised."""
+    """Yield a node-local folder, or a temporary one where the node lacks what the site promised."""
     # A TemporaryDirectory would remove itself at exit, before capture has saved what is in it.
     folder = None
     # Elsewhere, a run's writes are diverted to the shared file system.

@@ -1,4 +1,4 @@
-"""gloo's worker threads, which must close their records before the profiler is stopped.
+"""Waits for gloo's worker threads, which must close their records before the profiler stops.
 
 A worker wakes the training first and ends its record second (`finishWorkGloo`). If the profiler
 stops in between, the collective has no end in the trace.
@@ -16,7 +16,7 @@ _LONGEST_S = 2.0
 
 
 def gloo_threads() -> list[int]:
-    """A trace does not name a gloo collective's group, but groups start their threads in order."""
+    """Return the ids of gloo's threads, whose order shows their groups, as no trace does."""
     found = []
     for comm in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):

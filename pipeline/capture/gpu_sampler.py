@@ -17,7 +17,7 @@ Reading = dict[str, float]
 
 
 class GpuSampler:
-    """`properties` is what torch.cuda.get_device_properties gave."""
+    """Reads a GPU now and then. `properties` is what torch.cuda.get_device_properties gave."""
 
     def __init__(self, properties: Any) -> None:
         self._properties = properties
@@ -31,7 +31,7 @@ class GpuSampler:
             _thread.start_new_thread(self._read, ())
 
     def take(self) -> Reading:
-        """Each reading is given once, so that none is passed off as a later one."""
+        """Return the latest reading, only once, so that none is passed off as a later one."""
         reading, self._reading = self._reading, {}
         return reading
 
@@ -43,7 +43,7 @@ class GpuSampler:
 
 
 def read_gpu(properties: Any) -> Reading:
-    """The tools number GPUs otherwise than CUDA does, so a GPU is found by UUID or PCI bus."""
+    """Read the GPU with that UUID or PCI bus, since the tools number GPUs otherwise than CUDA."""
     query = "--query-gpu=uuid,utilization.gpu,power.draw,memory.used"
     if text := _output("nvidia-smi", query, "--format=csv,noheader,nounits"):
         return _own(_parse_nvidia(text), str(getattr(properties, "uuid", "")).removeprefix("GPU-"))

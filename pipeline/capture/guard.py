@@ -28,7 +28,7 @@ class Guard:
 
 
 def within(limit_s: float, task: Callable[[], Any]) -> Any:
-    """The task's result, or None if it has raised or is still not done."""
+    """Run a task for up to `limit_s`. Return its result, or None if it raised or is not done."""
     results, done = [], _thread.allocate_lock()
 
     def attempt() -> None:

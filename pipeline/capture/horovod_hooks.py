@@ -75,7 +75,7 @@ class HorovodCalls:
         return wrapper
 
     def _watch(self) -> None:
-        """The script asks only after its backward pass, long after most have completed."""
+        """Poll for completions, which the script asks for only after its backward pass."""
         while self._ops.mpi_lib is self:
             for handle in list(self._pending):
                 with suppress(Exception):  # The script cleared it in the meantime.
@@ -89,7 +89,7 @@ class HorovodCalls:
 
 
 def _describe(op: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
-    """Every entry point takes the input first, the name as bytes and the process set last."""
+    """Describe a call, whose input comes first, its name as bytes and its process set last."""
     inputs = [] if op == "barrier" else arguments[0]
     tensors = inputs if isinstance(inputs, (list, tuple)) else [inputs]
     name = next((value.decode() for value in arguments if isinstance(value, bytes)), "")

@@ -19,12 +19,12 @@ FILE_NAME = "horovod.timeline.json"
 
 
 def enable() -> None:
-    """On every rank, since it changes the length of what they negotiate with."""
+    """Enable the timeline. Every rank must, since it changes the length of their messages."""
     os.environ.setdefault("HOROVOD_TIMELINE", "DYNAMIC")
 
 
 def is_ours() -> bool:
-    """Not so if the user has named a file for it."""
+    """Return whether the timeline is ours to start, and not one that the user named a file for."""
     horovod = sys.modules.get("horovod.torch")
     dynamic = os.environ.get("HOROVOD_TIMELINE") == "DYNAMIC"
     return dynamic and horovod is not None and horovod.is_initialized()

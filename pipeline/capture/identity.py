@@ -37,7 +37,8 @@ def launched_as(environment: Mapping[str, str]) -> RankPlace:
 
 
 def place(joined: RankPlace | None) -> RankPlace:
-    """A wrong MPI plug-in gives N worlds of size 1, whose records must not all be rank 0's."""
+    """Return this process's place: in the world that it joined, or else by its launcher."""
+    # A wrong MPI plug-in gives N worlds of size 1, whose records must not all be rank 0's.
     return joined if joined and joined.size > 1 else launched_as(os.environ)
 
 
@@ -46,7 +47,7 @@ def descends_from_rank() -> bool:
 
 
 def is_plain_child() -> bool:
-    """Whether a Python parent started this process without giving it a rank of its own."""
+    """Return whether a Python parent started this process without giving it a rank of its own."""
     return os.environ.get(PARENT_VARIABLE) == _launch_marks()
 
 

@@ -27,7 +27,7 @@ class _SharedPointer(ctypes.Structure):
 
 
 def detach(torch: Any) -> None:
-    """Just before stopping this thread's profiler. A torch of another layout is left alone."""
+    """Cut work in flight off from this thread's profiler, unless torch has another layout."""
     try:
         library = ctypes.CDLL(torch._C.__file__)
         current, get, pop, push = (library[name] for name in (_CURRENT, _GET, _POP, _PUSH))

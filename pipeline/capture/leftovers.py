@@ -31,7 +31,7 @@ _handlers: list[tuple[int, functools.partial[Any]]] = []
 
 
 def watch_exit_handlers() -> None:
-    """Python cannot list them."""
+    """Note the exit handlers that may remove files, since Python cannot list them."""
     register: Any = atexit.register
 
     @functools.wraps(register)
@@ -47,7 +47,7 @@ def watch_exit_handlers() -> None:
 
 
 def remove_locks(frame: FrameType | None) -> None:
-    """Those named by an exit handler, or by a caller of `frame`, that removes files."""
+    """Remove the locks named by an exit handler, or a caller of `frame`, that removes files."""
     values = [v for pid, handler in _handlers if pid == os.getpid() for v in _of_handler(handler)]
     while frame:
         if _REMOVERS & set(frame.f_code.co_names):
@@ -74,7 +74,7 @@ def remove_temporary_files() -> None:
 
 
 def remove_sockets() -> None:
-    """Every worker of a DataLoader has such a folder. A finalizer ignores its parent's."""
+    """Remove the folder of sockets of a loader's worker. Finalizers skip their parent's."""
     finalizers = getattr(sys.modules.get("multiprocessing.util"), "_finalizer_registry", {})
     for (priority, _), finalizer in list(finalizers.items()):
         if priority == _TEMPORARY_FOLDER:
@@ -92,7 +92,7 @@ def _of_handler(handler: functools.partial[Any]) -> Iterator[Any]:
 
 
 def _of_code(code: CodeType, variables: dict[str, Any], own: list[Any]) -> list[Any]:
-    """What the code can name: constants, variables, and attributes such as `self.lock`."""
+    """Return what the code can name: constants, variables, and attributes such as `self.lock`."""
     values = [*own, *(variables.get(name) for name in code.co_names)]
     for owner in list(values):
         with suppress(Exception):

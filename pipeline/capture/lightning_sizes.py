@@ -38,7 +38,7 @@ def install(module: Any) -> None:
 
 
 def fitted(devices: Any, num_nodes: Any, nodes: int, per_node: int) -> tuple[Any, Any]:
-    """Raises where the script's own numbers would leave Lightning waiting for absent ranks."""
+    """Return Lightning's sizes for the run. Raise if its own would leave it waiting for ranks."""
     if devices in _ALL_DEVICES:
         devices = per_node
     elif _count(devices) == num_nodes == 1 and (per_node > 1 or _has_joined()):

@@ -10,7 +10,7 @@ import os
 
 @functools.cache
 def load(x86_64: str) -> int | None:
-    """The address of the code, given in hex. None on other CPUs, or if the system forbids it."""
+    """Load code given in hex, and return its address. None on other CPUs, or if forbidden."""
     if os.uname().machine != "x86_64":
         return None
     libc, code, size = ctypes.CDLL(None), bytes.fromhex(x86_64), ctypes.c_size_t(mmap.PAGESIZE)

@@ -24,12 +24,12 @@ class Membership:
 
     @property
     def is_plain_child(self) -> bool:
-        """Its rank is only its parent's."""
+        """Whether the process has no rank of its own, but only its parent's."""
         unplaced = self._inherited_place or worlds.is_multiprocessing_child()
         return unplaced and self.joined is None
 
     def join(self, world: RankPlace, through_mpi: bool) -> bool:
-        """Returns whether this shows the process to be a rank."""
+        """Note a world that was joined, and return whether this shows the process to be a rank."""
         if not through_mpi:
             self._framework_size = max(world.size, self._framework_size or 0)
         else:

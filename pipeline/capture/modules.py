@@ -28,7 +28,7 @@ class ModuleRanges:
         self._wrapper: Any = None
 
     def prepare(self, device: Any) -> None:
-        """The step before the window pays for finding the names."""
+        """Wrap the modules' calls now, so that the step before the window pays for their names."""
         torch = sys.modules.get("torch")
         # Unlike `record_function` this is no operator, so TorchScript does not trace it.
         new_range = _attribute(torch, "_C._profiler._RecordFunctionFast")
@@ -83,7 +83,7 @@ class ModuleRanges:
         return _label("", module)
 
     def _learn(self, root: Any) -> None:
-        """A module is named by its path in the first one called that holds it."""
+        """Name each part of a module by its path in the first module called that holds it."""
         try:
             for path, module in root.named_modules():
                 known = self._labels.get(id(module))
@@ -99,13 +99,13 @@ def _label(path: str, module: Any) -> str:
 
 
 def _has_compiled() -> bool:
-    """Compiled code is guarded on what it inlined, and would be compiled again in the window."""
+    """Return whether torch.compile has run: its guards would compile the code again if wrapped."""
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return frames is not None and getattr(frames, "FRAME_COUNTER", 1) > 0
 
 
 def _attribute(owner: Any, path: str) -> Any:
-    """Without `getattr`, on which torch would import its compiler."""
+    """Look up a dotted path without `getattr`, on which torch would import its compiler."""
     for name in path.split("."):
         owner = getattr(owner, "__dict__", {}).get(name)
     return owner

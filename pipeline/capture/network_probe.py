@@ -43,7 +43,7 @@ class World(NamedTuple):
         return list(numbers.tolist())
 
     def timed_ns(self, action: Callable[[], Any]) -> int:
-        """From a start that all ranks share."""
+        """Time an action, from a start that all ranks share."""
         self.gathered(0)
         start = time.perf_counter_ns()
         action()
@@ -70,7 +70,7 @@ def world_of(device: Any) -> World | None:
 
 
 def clock(world: World) -> list[tuple[int, int]]:
-    """The wall clock on entering and leaving tiny all-reduces. All ranks are in each at once."""
+    """Read the wall clock before and after tiny all-reduces. All ranks are in each at once."""
     tensor, rounds = world.zeros(1), []
     for _ in range(_CLOCK_ROUNDS):
         start = time.time_ns()
@@ -88,7 +88,7 @@ def links(world: World) -> dict[str, Any]:
 
 
 def _sweep(world: World) -> Iterator[tuple[int, int]]:
-    """Bytes and time, for sizes up to the first that shows the bandwidth."""
+    """Yield bytes and time of all-reduces, for sizes up to the first that shows the bandwidth."""
     for floats in _FLOATS:
         reduce = partial(world.add_up, world.zeros(floats))
         _, *times = (world.timed_ns(reduce) for _ in range(1 + _REPEATS))
@@ -99,7 +99,7 @@ def _sweep(world: World) -> Iterator[tuple[int, int]]:
 
 
 def _sends(world: World, floats: int) -> Iterator[tuple[int, int, int]]:
-    """Sender, bytes and time, from each neighbouring node. Ranks pair up by their place in it."""
+    """Yield sender, bytes and time for each neighbouring node. Ranks pair up by their place."""
     hosts = world.gathered(zlib.crc32(socket.gethostname().encode()))
     nodes: dict[int, list[int]] = {}
     for rank, host in enumerate(hosts):
@@ -119,8 +119,8 @@ def _sends(world: World, floats: int) -> Iterator[tuple[int, int, int]]:
 
 
 def rounds_of_pairs(nodes: list[list[int]]) -> Iterator[dict[int, int]]:
-    """Senders and their receivers, so that each node sends to both neighbours and is never busy
-    with two at once. The last node's neighbour is the first."""
+    """Yield senders and receivers, so that each node sends to both neighbours, one at a time."""
+    # The last node's neighbour is the first.
     neighbours = list(zip(nodes, nodes[1:]))
     closing = [(nodes[-1], nodes[0])] if len(nodes) > 2 else []
     for together in (neighbours[::2], neighbours[1::2], closing):

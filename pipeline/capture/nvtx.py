@@ -58,7 +58,7 @@ class Nvtx:
 
 
 def _places(slots: Any) -> Any:
-    """Where the tool writes its functions. Number 0 is unused, and a null ends the list."""
+    """Return the table where the tool writes its functions. Number 0 is unused; a null ends it."""
     first, width = ctypes.addressof(slots), ctypes.sizeof(ctypes.c_void_p)
     places = [first + width * slot for slot in range(1, len(slots))]
     return (ctypes.c_void_p * (len(slots) + 1))(None, *places, None)

@@ -28,7 +28,7 @@ _inherited: set[tuple[int, int]] = set()
 
 
 def note_inherited() -> None:
-    """In a forked child, whose copies of its parent's buffers must never be written."""
+    """Note the files that a forked child inherits, whose buffers it must never write."""
     for link in Path("/proc/self/fd").glob("*"):
         with suppress(OSError):
             _inherited.add((int(link.name), link.stat().st_ino))
@@ -49,7 +49,7 @@ def flush_output() -> None:
 
 
 def drain_writers() -> None:
-    """While their threads still run."""
+    """Have loggers write out the rows that they hold, while their threads still run."""
     for name, method in _WRITERS.items():
         for writer in instances(name):
             with suppress(Exception):
@@ -57,7 +57,7 @@ def drain_writers() -> None:
 
 
 def close_all() -> None:
-    """From the outside in, so that a tar file ends before the gzip stream that it is in."""
+    """Close the open files from the outside in, so that a tar file ends before its gzip stream."""
     # The search would make a loader's worker copy all the memory that it shares with its rank.
     if is_forked() and not any(map(_is_own_file, Path("/proc/self/fd").glob("*"))):
         return
@@ -71,7 +71,7 @@ def close_all() -> None:
 
 
 def path_of(value: Any) -> str | None:
-    """Of the file that `value` writes to, if it is an open stream, archive or HDF5 file."""
+    """Return the path that `value` writes to, if it is an open stream, archive or HDF5 file."""
     with suppress(Exception):
         if issubclass(type(value), _classes("h5py.File")):
             return str(value.filename) if value and value.mode != "r" else None
@@ -82,7 +82,7 @@ def path_of(value: Any) -> str | None:
 
 
 def instances(*class_names: str) -> list[Any]:
-    """Those that exist of the classes that are imported."""
+    """Return the live instances of those classes that are imported."""
     if not (classes := _classes(*class_names)):
         return []
     gc.unfreeze()
@@ -99,7 +99,7 @@ def _classes(*names: str) -> tuple[type, ...]:
 
 
 def _layers(stream: Any) -> list[Any]:
-    """Down to the file itself. None at all unless that is this process's to write and close."""
+    """Return a stream's layers down to its file, if that is this process's to write and close."""
     layers = [stream]
     with suppress(Exception):
         while not isinstance(layers[-1], io.FileIO) and len(layers) < _MOST_LAYERS:
@@ -122,7 +122,7 @@ def _is_own_file(link: Path) -> bool:
 
 
 def _hdf5_files() -> list[Any]:
-    """By their ids, since a data set keeps its file open after the `File` has gone."""
+    """Find the open HDF5 files by id, since a data set keeps one open after its `File` has gone."""
     files = []
     if h5py := sys.modules.get("h5py"):
         kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET

@@ -1,4 +1,4 @@
-"""When step time is steady, and when enough steps have been timed."""
+"""Decides when step time is steady, and when enough steps have been timed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Pacer:
         self.steady: bool | None = None if settings.warmup_steps is not None else False
 
     def plan(self, durations_ns: Sequence[int], prefetch_depth: int = 0) -> StepPlan | None:
-        """Called after each step, until it gives a plan."""
+        """Return the plan once enough steps are timed. Call it after each step until then."""
         count = len(durations_ns)
         if self.timed_from is None:
             # Batches fetched during the slow first step hide a slow loader, evenly. A loader at
@@ -60,7 +60,7 @@ def fixed_plan(settings: Settings) -> StepPlan | None:
 
 
 def plan_for_short_run(settings: Settings, durations_ns: Sequence[int]) -> StepPlan:
-    """Depends on the number of steps alone, so that ranks agree without a word."""
+    """Return a plan from the number of steps alone, so that ranks agree without a word."""
     count = len(durations_ns)
     if settings.warmup_steps is not None:
         return StepPlan(settings.warmup_steps, count, None)
@@ -69,7 +69,8 @@ def plan_for_short_run(settings: Settings, durations_ns: Sequence[int]) -> StepP
 
 
 def is_steady(durations_ns: Sequence[int]) -> bool:
-    """Two-sided, because steps also slow down, once a loader's prefetched batches are used up."""
+    """Return whether the last two blocks of steps take about the same time."""
+    # Two-sided, because steps also slow down, once a loader's prefetched batches are used up.
     if len(durations_ns) < ALWAYS_WARMUP + 2 * BLOCK:
         return False
     earlier = sorted(durations_ns[-2 * BLOCK : -BLOCK])[BLOCK // 2]

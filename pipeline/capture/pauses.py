@@ -25,7 +25,7 @@ class Pauses:
         self._owner, self._of_workers = 0, memoryview(bytearray(16)).cast("q")
 
     def expect_workers(self) -> None:
-        """Loader workers that are forked from now on add up their time in shared memory."""
+        """Share memory in which loader workers that are forked from now on add up their time."""
         if self._owner != os.getpid():
             shared = mmap.mmap(-1, 16 * _MOST_WORKERS)
             self._owner, self._of_workers = os.getpid(), memoryview(shared).cast("q")
@@ -44,7 +44,7 @@ class Pauses:
         return wrapper
 
     def add(self, counter: str, began_ns: int, total_then_ns: int) -> None:
-        """A pause that ends now, less those inside it, such as a collection during a fetch."""
+        """Count a pause that ends now, less those inside it, such as a collection in a fetch."""
         if _thread.get_ident() == self._thread:
             own_ns = max(0, time.perf_counter_ns() - began_ns - (self.total_ns - total_then_ns))
             self.counters[counter] += own_ns
@@ -68,7 +68,7 @@ class Pauses:
         self._laps = []
 
     def columns(self) -> dict[str, list[int]]:
-        """By step. The first step has no known beginning, and gets zeros."""
+        """Return each counter by step. The first step has no known beginning, and gets zeros."""
         laps = list(self._laps)
         return {
             name: [0, *(after[name] - before[name] for before, after in zip(laps, laps[1:]))]
@@ -77,7 +77,7 @@ class Pauses:
 
 
 def _queued_ns() -> int:
-    """How long this thread has been ready to run without getting a core (Linux's sched-stats)."""
+    """Return how long this thread has been ready to run without a core, by Linux's sched-stats."""
     try:
         file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
         try:

@@ -22,7 +22,7 @@ _LINK_LIMIT_S = 90.0
 
 
 def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
-    """What to add to the rank's context. A probe that was given up is None."""
+    """Run the probes, and return their results for the rank's context. One given up is None."""
     found: dict[str, Any] = {}
     # Other profilers watch the whole process, and would see the probes or slow them.
     if settings.profiler not in ("torch", "none") or "torch" not in sys.modules:

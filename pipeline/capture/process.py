@@ -98,14 +98,14 @@ class CapturedProcess:
         self._guard(self._started)
 
     def _started(self) -> None:
-        """Only torch.profiler has to wait for torch."""
+        """Start the profiler with Python. Only torch.profiler has to wait for torch."""
         if self._profiler.name != "torch" and is_traced(self._settings, self._member.place.rank):
             profile_for(self._settings, self._member.place.rank).at_start()
             if not self._member.is_plain_child:
                 self._begin_whole()
 
     def _give_up(self, reason: str) -> None:
-        """Without capture nothing would stop the training, so a run that was to stop ends now."""
+        """End capture after a fault, and end a run that was to stop, since nothing else would."""
         is_worker = worlds.is_multiprocessing_child() and self._member.joined is None
         ends = self._settings.stop and not (is_worker or self._ended)
         # Unbuffered: what a full disk left in sys.stderr would turn the exit status into 120.
@@ -156,7 +156,7 @@ class CapturedProcess:
             horovod_timeline.enable()
 
     def _trial_raised(self) -> None:
-        """The change may be to blame, and `finally: save()` may write over a real file."""
+        """End a trial that raised, before its `finally: save()` can write over a real file."""
         is_worker = sys.modules["torch"].utils.data.get_worker_info() is not None
         if self._settings.changes.get("ends_on_error") and not is_worker:
             sys.excepthook(*sys.exc_info())
@@ -249,7 +249,7 @@ class CapturedProcess:
         return self._is_free_to_try() or not script.expects_optimizer()
 
     def _is_free_to_try(self) -> bool:
-        """Whether a profile of what turns out to be an evaluation takes nothing from the training.
+        """Return whether profiling what turns out to be an evaluation costs the training nothing.
 
         A tool records once, CUPTI slows a GPU for good, and other ranks would have to join in.
         """
@@ -272,7 +272,7 @@ class CapturedProcess:
                 self._rank.cut_window_short("The script's own profiler cut the window short.")
 
     def _begin_whole(self) -> None:
-        """Again on joining a group, which leaves the rendezvous out."""
+        """Start timing the whole script, and again on joining a group, to omit the rendezvous."""
         if self._rank and self._rank.window:
             return
         rank = self._member.place.rank

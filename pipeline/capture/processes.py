@@ -26,7 +26,7 @@ class Status(NamedTuple):
 
     @property
     def is_still(self) -> bool:
-        """Stopped by a signal, or dead."""
+        """Whether the process is stopped by a signal, or dead."""
         return self.state in "TtZX"
 
 
@@ -41,7 +41,7 @@ def status(pid: int) -> Status | None:
 
 
 def ancestors() -> list[int]:
-    """From the parent outwards."""
+    """Return the ids of this process's ancestors, from the parent outwards."""
     found, pid = [], os.getppid()
     while pid and (known := status(pid)):
         found.append(pid)
@@ -58,7 +58,7 @@ def children_by_parent() -> dict[int, dict[int, Status]]:
 
 
 def rename(name: str) -> str:
-    """Returns the old name. A name is a sign to other processes that needs no room on a disk."""
+    """Rename this process, and return its old name. A name is a sign that needs no disk space."""
     file, old = Path("/proc/self/comm"), name
     with suppress(OSError):
         old = file.read_text(errors="replace").rstrip("\n")
@@ -78,14 +78,14 @@ def program(pid: int) -> str:
 
 
 def words(pid: int, of: str = "cmdline") -> list[str]:
-    """Its arguments, or (`environ`) the variables that it was started with."""
+    """Return a process's arguments, or with `environ` the variables that it was started with."""
     with suppress(OSError):
         return os.fsdecode(Path(f"/proc/{pid}/{of}").read_bytes()).split("\0")
     return []
 
 
 def is_service(pid: int) -> bool:
-    """Whether it is a launcher, or a process that tidies up when its clients have gone."""
+    """Return whether a process is a launcher, or one that tidies up when its clients have gone."""
     name = program(pid)
     if not name.startswith("python"):
         return bool(_SERVICE_PROGRAM.fullmatch(name))
@@ -94,7 +94,7 @@ def is_service(pid: int) -> bool:
 
 
 def written_files(pid: int) -> list[str]:
-    """The regular files that it has open for writing."""
+    """Return the regular files that a process has open for writing."""
     found = []
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():

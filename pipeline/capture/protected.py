@@ -56,7 +56,7 @@ def start() -> None:
 
 
 def _restart_with(library: str, refusal: Path) -> None:
-    """A site's task prolog may replace LD_PRELOAD behind a script's own srun."""
+    """Restart Python with the library, which a site's task prolog may drop from LD_PRELOAD."""
     try:
         others = os.environ.get("LD_PRELOAD", "")
         if library not in others:
@@ -83,7 +83,7 @@ def _caches() -> Iterator[str]:
 
 
 def _note_caches(settings: Path) -> None:
-    """Only this process knows them: a batch script, or Python itself, may set the variables."""
+    """Note the caches' folders. Only this process knows them, as scripts may set the variables."""
     text = os.fsencode("\0".join(_caches()))
     note = settings.with_name(CACHE_NOTES) / f"{zlib.crc32(text):x}"
     with suppress(OSError):
@@ -93,7 +93,7 @@ def _note_caches(settings: Path) -> None:
 
 
 def _divert_safetensors(safetensors: Any) -> None:
-    """It renames its finished file with a system call of its own, which the library cannot see."""
+    """Divert safetensors' writes: it renames its file by a system call that bypasses libc."""
     serialize = safetensors.serialize_file
 
     @functools.wraps(serialize)
@@ -112,7 +112,7 @@ def _divert_safetensors(safetensors: Any) -> None:
 
 
 def _divert_wandb(attempt: Path, wandb: Any) -> None:
-    """Its service is written in Go and sees only real files, so it gets real folders of the run."""
+    """Give wandb real folders of the run, since its service is in Go and sees only real files."""
 
     def diverted(function: Any, **fixed: Any) -> Any:
         @functools.wraps(function)

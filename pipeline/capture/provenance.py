@@ -68,7 +68,7 @@ def _digest(content: bytes) -> str:
 
 
 def note_variables(log: Path, variables: Mapping[str, str]) -> None:
-    """A long value is only ever compared, so a digest of it will do, less the job's id."""
+    """Note the variables. A long value is only compared, so it gets a digest, less the job's id."""
     job = re.escape(variables.get("SLURM_JOB_ID", "\0"))
 
     def short(value: str) -> str:
@@ -80,7 +80,7 @@ def note_variables(log: Path, variables: Mapping[str, str]) -> None:
 
 
 def note_file(log: Path, name: str, path: Path) -> None:
-    """A file that is not there has an empty digest. A very large one has its size."""
+    """Note a file's digest: empty if it is not there, and of its size if it is very large."""
     with suppress(OSError, ValueError):
         if not path.exists():
             note(log, file=name, digest="")
@@ -93,7 +93,7 @@ def note_file(log: Path, name: str, path: Path) -> None:
 
 
 def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]]:
-    """The scripts and settings among the words of a command, each with a name for all runs."""
+    """Yield the scripts and settings among a command's words, each with a name for all runs."""
     for at, word in enumerate(words):
         option, _, value = word.rpartition("=")
         if not option and at and words[at - 1].startswith("-") and "=" not in words[at - 1]:
@@ -108,7 +108,7 @@ def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]
 
 
 def note_exception(log: Path, error: BaseException | None) -> None:
-    """Its type and its frames, as Python prints them. `record` does not see a job's output."""
+    """Note an exception's type and frames, since `record` does not see a job's output."""
     if error is None:
         return
     lines, entry = ["Traceback (most recent call last):"], error.__traceback__
@@ -120,7 +120,7 @@ def note_exception(log: Path, error: BaseException | None) -> None:
 
 
 def watch(out_dir: str) -> None:
-    """Files only in the first and the last rank, which spares a shared file system."""
+    """Note any exception. Only the first and last rank note their files, to spare the disk."""
     rank, size = identity.launched_as(os.environ)
     log = Path(out_dir, f"{PREFIX}{rank}")
     atexit.register(lambda: note_exception(log, getattr(sys, "last_value", None)))
@@ -162,7 +162,7 @@ class _Watch:
             self._settings_read(os.path.relpath(path, self._folder), Path(path))
 
     def _settings_read(self, name: str, path: Path) -> None:
-        """What the job itself has written, perhaps for its size, is no version of anything."""
+        """Note a file of settings, unless the job itself has written it, perhaps for its size."""
         with suppress(OSError):
             if path.stat().st_mtime_ns > self._began_ns:
                 return
@@ -170,7 +170,7 @@ class _Watch:
 
 
 def _is_part_of_the_code(path: str) -> bool:
-    """The user's own files are, and of each library the module that states its version."""
+    """Return whether a file is the user's own, or the module that states a library's version."""
     if installed := _INSTALLED.match(path):
         return bool(installed[3]) or installed[2] in _own_packages(installed[1])
     return not path.startswith(_NOT_THE_USERS) and not _GENERATED.search(path)
@@ -178,7 +178,7 @@ def _is_part_of_the_code(path: str) -> bool:
 
 @functools.cache
 def _own_packages(site_packages: str) -> set[str]:
-    """Those that were installed from a folder or a repository, as PEP 610 records it."""
+    """Return the packages installed from a folder or a repository, as PEP 610 records it."""
     found: set[str] = set()
     for origin in Path(site_packages).glob("*.dist-info/direct_url.json"):
         with suppress(OSError, ValueError):
@@ -191,7 +191,7 @@ def _own_packages(site_packages: str) -> set[str]:
 
 
 def call_before(owner: Any, name: str, action: Callable[..., None]) -> None:
-    """`action` gets the same arguments, and no error of its own reaches the program."""
+    """Call `action` before a function, with its arguments. Its errors never reach the program."""
     if (original := getattr(owner, name, None)) is None:
         return
 

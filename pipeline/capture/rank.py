@@ -102,7 +102,7 @@ class CapturedRank:
             self.window.drop_recorders()
 
     def tend(self) -> None:
-        """From the background thread, which keeps the file system off the timed path."""
+        """Sample, poll and report progress, on the background thread, off the timed path."""
         self._sampler.tick()
         window = self.window
         if window is None:
@@ -118,7 +118,7 @@ class CapturedRank:
             self.write()
 
     def finish(self, outcome: str) -> None:
-        """The script is over, or (`running`) goes on without capture."""
+        """Write the last record: the script is over, or (`running`) goes on without capture."""
         window = self.window
         try:
             if window and not window.closed:
@@ -238,7 +238,7 @@ class CapturedRank:
         release()
 
     def _stop_together(self, agreement: Agreement, release: Callable[[], None]) -> None:
-        """Returns only if another rank has to train on."""
+        """End this process together with the other ranks. Return only if one has to train on."""
         self.outcome = "stopped"
         self.write()
         name = processes.rename(wind_down.RANK_NAME)

@@ -24,13 +24,13 @@ class RecordFile:
             temporary.write_text(json.dumps(record))
 
     def holds_training(self) -> bool:
-        """As after `python train.py`, when the job goes on to `python evaluate.py`."""
+        """Return whether an earlier process has trained, as `train.py` before `evaluate.py`."""
         record = self._of_another_process()
         trained = record.get("step_source") in ("optimizer", "marker")
         return trained and record.get("outcome") in ("stopped", "finished")
 
     def holds_a_rank(self) -> bool:
-        """As a launcher finds it when its children have run."""
+        """Return whether another process was this rank, as a launcher's child was."""
         record = self._of_another_process()
         stepped = record.get("step_source") not in (None, "whole")
         return bool(stepped or record.get("world_size") or record.get("trace"))

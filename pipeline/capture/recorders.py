@@ -15,7 +15,7 @@ WORK_VARIABLE = "RANKSCOPE_WORK"
 
 
 def not_started(error: OSError) -> str:
-    """A profiler that cannot be switched on raises OSError, which must not cost the early stop."""
+    """Word the OSError of a profiler that cannot start, which must not cost the early stop."""
     return f"The profiler could not be started: {str(error).rstrip('.')}."
 
 
@@ -33,17 +33,17 @@ class ProfileRecorder:
 
     @staticmethod
     def at_start() -> None:
-        """As Python starts, under a tool that cannot be started paused."""
+        """Pause, as Python starts, a tool that cannot be started paused."""
 
     @staticmethod
     def at_early_stop() -> None:
-        """Just before the process ends without its exit handlers."""
+        """Save what must be saved before the process ends without its exit handlers."""
 
     def prepare(self, device: Any) -> None:
         self.active = True
 
     def prepare_whole(self) -> None:
-        """For a script without steps, whose device is not known."""
+        """Prepare for a script without steps, whose device is not known."""
         self.prepare(None)
 
     def begin_step(self, step: int) -> None:
@@ -53,13 +53,13 @@ class ProfileRecorder:
         pass
 
     def pause(self) -> None:
-        """The script is over, and what comes before `finish` is capture's own work."""
+        """Stop measuring, since the script is over and the rest is capture's own work."""
 
     def finish(self, keep: bool) -> None:
         raise NotImplementedError
 
     def forked(self) -> None:
-        """In a child, such as a loader's worker, that inherited this while it was on."""
+        """Let go in a child, such as a loader's worker, that inherited this while it was on."""
 
     def discard(self) -> None:
         self.target.unlink(missing_ok=True)

@@ -33,7 +33,7 @@ class RivalWatch:
 
 
 def watch_profilers(torch: Any, switched: Callable[[bool], None]) -> None:
-    """Every kind of torch profiler, NVTX ranges included, goes through these functions."""
+    """Report each switch of a torch profiler. All kinds, NVTX too, go through these functions."""
 
     def announce(name: str, on: bool) -> None:
         original = getattr(torch.autograd.profiler, name)

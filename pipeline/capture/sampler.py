@@ -28,7 +28,7 @@ _IO_COLUMNS = {
 
 
 class Sampler:
-    """Counters are cumulative, so thinning the series of a long job loses only detail."""
+    """Samples cumulative counters, so that thinning a long job's series loses only detail."""
 
     def __init__(self) -> None:
         self._rows: list[dict[str, float]] = []
@@ -59,7 +59,7 @@ class Sampler:
 
 
 def resident_bytes() -> int:
-    """0 where there is no /proc."""
+    """Return this process's resident memory, or 0 where there is no /proc."""
     try:
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:

@@ -72,7 +72,8 @@ class Patience:
 
 
 def of_threads(training: int | None = None, interrupted: FrameType | None = None) -> float:
-    """The most that any thread but `training` earns. A signal handler gives its frame."""
+    """Return the longest wait that any thread but `training` earns."""
+    # A signal handler gives the frame that it has `interrupted`.
     frames = sys._current_frames()
     if interrupted:
         frames[threading.get_ident()] = interrupted
@@ -81,7 +82,7 @@ def of_threads(training: int | None = None, interrupted: FrameType | None = None
 
 
 def of_program(pid: int, is_busy: bool) -> float:
-    """For a process whose code cannot be looked at."""
+    """Return the wait that a process earns whose code cannot be looked at."""
     own = processes.written_files(os.getpid())
     if any(name not in own and not _LOG.search(name) for name in processes.written_files(pid)):
         return CERTAIN_S if is_busy else LIKELY_S
@@ -107,7 +108,7 @@ def _of_stack(top: FrameType) -> float:
 
 
 def _frames(top: FrameType | None) -> Iterator[FrameType]:
-    """Below a forked worker's own frames lie those of its parent."""
+    """Yield a thread's frames, without those of a forked worker's parent, which lie below."""
     while top and _module(top) != "multiprocessing.process":
         yield top
         top = top.f_back
@@ -118,7 +119,7 @@ def _module(frame: FrameType) -> str:
 
 
 def _writes_a_file(frame: FrameType) -> bool:
-    """Whether the function has opened one itself, and that is no log."""
+    """Return whether the frame's function has itself opened a file for writing that is no log."""
     code, values = frame.f_code, frame.f_locals
     given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] + code.co_freevars
     paths = (open_files.path_of(value) for name, value in list(values.items()) if name not in given)
@@ -126,7 +127,7 @@ def _writes_a_file(frame: FrameType) -> bool:
 
 
 def _loops(frame: FrameType) -> bool:
-    """Whether it stands in a `while` loop, other than in a `with` inside the loop."""
+    """Return whether the frame stands in a `while` loop, other than in a `with` inside the loop."""
     line = frame.f_lineno or 0
     around = [block for block in _blocks(frame.f_code.co_filename) if block[0] <= line <= block[1]]
     return bool(around) and max(around)[2]
@@ -134,7 +135,7 @@ def _loops(frame: FrameType) -> bool:
 
 @functools.cache
 def _blocks(file: str) -> list[tuple[int, int, bool]]:
-    """The first and last lines of each `while` and `with`, and whether it is a `while`."""
+    """Return the first and last lines of each `while` and `with`, and whether it is a `while`."""
     try:
         nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
     except (SyntaxError, ValueError):

@@ -31,12 +31,13 @@ _NOT_PLAIN = re.compile(
 
 
 def expects_optimizer() -> bool:
-    """Such a script may evaluate for a long time before it trains."""
+    """Return whether the script names an optimizer, and so may evaluate long before it trains."""
     return bool(_names() & _OPTIMIZER_NAMES)
 
 
 def looks_stepless() -> bool:
-    """A profiler cannot be started in hindsight, nor on every job, as CUPTI slows it for good."""
+    """Return whether the script seems to use torch without a model."""
+    # A profiler cannot be started in hindsight, nor on every job, as CUPTI slows it for good.
     names = _names()
     if "torch" not in names or names & _MODEL_NAMES:
         return False
@@ -48,7 +49,7 @@ def looks_stepless() -> bool:
 
 @functools.cache
 def is_plain() -> bool:
-    """Whether neither the script nor a module beside it that it names shows torch or the marker.
+    """Return whether the script and the modules beside it show neither torch nor the marker.
 
     This is asked as Python starts, when only the command line knows the script.
     """
@@ -67,17 +68,17 @@ def is_plain() -> bool:
 
 
 def command_line() -> list[str]:
-    """Python's own arguments. Python 3.9 has no sys.orig_argv."""
+    """Return Python's own arguments. Python 3.9 has no sys.orig_argv."""
     return list(map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]))
 
 
 def module_name() -> str | None:
-    """What follows `-m`, for as long as Python is starting."""
+    """Return the module after `-m`, for as long as Python is starting."""
     return command_line()[-len(sys.argv)].removeprefix("-m") if sys.argv[:1] == ["-m"] else None
 
 
 def _main_file() -> Path:
-    """A module is looked for in the working folder only, as importing it would run code."""
+    """Return the main script. A module is sought in the working folder, as importing runs code."""
     if (module := module_name()) is None:
         return Path(sys.argv[0] if sys.argv else "")
     path = Path(*module.split("."))

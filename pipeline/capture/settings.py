@@ -58,6 +58,6 @@ class Settings:
 
     @classmethod
     def decode(cls, text: str) -> Settings:
-        """A campaign keeps its copy of capture, and a later release may resume it."""
+        """Decode settings, less unknown ones: a later release may resume with this capture."""
         known = cls.__dataclass_fields__
         return cls(**{name: value for name, value in json.loads(text).items() if name in known})

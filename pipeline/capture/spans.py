@@ -96,7 +96,7 @@ class Spans:
 
 
 def _into_memory(arguments: tuple[Any, ...]) -> bool:
-    """Pickling a tensor, as every object collective does, calls torch.save on a BytesIO."""
+    """Return whether a save goes into a BytesIO, as when an object collective pickles a tensor."""
     return any(isinstance(argument, io.BytesIO) for argument in arguments[:2])
 
 

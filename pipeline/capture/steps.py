@@ -152,7 +152,7 @@ class StepFinder:
             self._tallies["marker"].end(self.device, samples)
 
     def flush(self) -> None:
-        """At exit, a first step need wait no longer for the second."""
+        """End a first step at exit, when it need wait no longer for the second."""
         for tally in reversed(list(self._tallies.values())):
             tally.flush()
 
@@ -165,7 +165,7 @@ class StepFinder:
             )
 
     def _counting(self, torch: Any) -> list[_Tally]:
-        """In a script that trains, what runs without gradients is validation."""
+        """Return the tallies that count a call. Without gradients, a training only validates."""
         if torch.is_grad_enabled():
             return list(self._tallies.values())
         trains = {"optimizer": True, "module": False, "marker": self.backwards > 0}

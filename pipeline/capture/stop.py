@@ -32,7 +32,7 @@ _INTERPRETERS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "bus
 
 
 class Exit:
-    """Making one freezes the wrappers, which therefore see no rank end."""
+    """The way out of the process. Making one freezes the wrappers, which then see no rank end."""
 
     def __init__(self, out_dir: Path) -> None:
         self._out_dir = out_dir
@@ -47,7 +47,7 @@ class Exit:
             processes.send(pid, signal.SIGSTOP)
 
     def take(self, together: bool) -> NoReturn:
-        """Without `together`, some rank would see this one go, and unwind."""
+        """Leave the process. Without `together`, some rank would see this one go, and unwind."""
         try:
             if together:
                 within(_MPI_S, _leave_mpi)
@@ -59,7 +59,8 @@ class Exit:
             os._exit(0 if together else 1)
 
     def _stay_s(self, together: bool) -> int:
-        """Only the supervisor can reach a wrapper beyond srun, ssh or a container's walls."""
+        """Return how long to wait for the supervisor to end the wrappers."""
+        # Only the supervisor can reach a wrapper beyond srun, ssh or a container's walls.
         in_reach = any(map(_is_the_task, self._ancestors))
         return STAY_S if os.environ.get(TASK_VARIABLE) and not (together and in_reach) else 0
 
@@ -83,7 +84,8 @@ class Exit:
             processes.send(pid, signal.SIGKILL)
 
     def _with_side_lines(self, wrappers: list[int]) -> list[int]:
-        """As in `train | { tee log; publish; }`. A mere filter is left to write its last lines."""
+        """Add the shells beside the wrappers, as in `train | { tee log; publish; }`."""
+        # A mere filter is left to write its last lines.
         tree = processes.children_by_parent() if wrappers else {}
         own = {os.getpid(), *self._ancestors}
         beside = [
@@ -97,7 +99,7 @@ class Exit:
 
 
 def await_the_end(out_dir: Path, announce: Callable[[], None]) -> NoReturn:
-    """After a failure. `announce` tells the supervisor, which then ends all ranks at once."""
+    """Leave after a failure. `announce` tells the supervisor, which then ends all ranks at once."""
     try:
         processes.rename(wind_down.RANK_NAME)
         wind_down.this_rank()
@@ -111,7 +113,7 @@ def await_the_end(out_dir: Path, announce: Callable[[], None]) -> NoReturn:
 
 
 def report(out_dir: Path, rank: int, cause: str, reason: str) -> None:
-    """Why the run is of no use, as `wrap.sh` states it. A full disk may still take the name."""
+    """Note why the run is of no use, as `wrap.sh` does. A full disk may still take the name."""
     with suppress(OSError):
         (out_dir / f".rank{rank}.failed").write_text(f"{cause}\n{reason}\n", errors="replace")
 
@@ -121,7 +123,7 @@ def _is_the_task(pid: int) -> bool:
 
 
 def _below_the_task(ancestors: list[int]) -> list[int]:
-    """Or below Slurm's daemon, behind a script's own srun."""
+    """Return the ancestors below `task.sh`, or below Slurm's daemon behind a script's own srun."""
     for depth, pid in enumerate(ancestors):
         status = processes.status(pid)
         if _is_the_task(pid) or (status and status.name == "slurmstepd"):
@@ -130,8 +132,9 @@ def _below_the_task(ancestors: list[int]) -> list[int]:
 
 
 def _is_wrapper(pid: int, tool_script: int, is_in_task: bool) -> bool:
-    """The user's programs were started with capture's variable. The launch's own set it later.
+    """Return whether an ancestor is a program of the user's, with a next line to keep it from.
 
+    The user's programs were started with capture's variable. The launch's own set it later.
     Landlock hides the variables of a shell from a rank without root. Then its place decides.
     """
     status = processes.status(pid)
@@ -148,7 +151,7 @@ def _has_next_line(pid: int) -> bool:
 
 
 def _leave_mpi() -> None:
-    """mpirun and srun count an exit without MPI_Finalize as a failure."""
+    """Finalize MPI, since mpirun and srun count an exit without that as a failure."""
     if worlds.is_multiprocessing_child():
         return  # Whatever MPI a forked rank has is its parent's.
     horovod = sys.modules.get("horovod.torch")

@@ -30,7 +30,7 @@ NO_STEP = 0xFFFFFFF0
 
 
 def current_job(env: Mapping[str, str]) -> str:
-    """A name for the job of sbatch, or of submitit on this machine. Empty outside any."""
+    """Return a name for the job of sbatch, or of submitit on this machine. Empty outside any."""
     if env.get("SUBMITIT_EXECUTOR") == "local" and "SUBMITIT_LOCAL_JOB_ID" in env:
         return f"{os.uname().nodename}-{env['SUBMITIT_LOCAL_JOB_ID']}"
     # A job that srun or salloc has made for the command is the command's own.
@@ -41,13 +41,13 @@ def current_job(env: Mapping[str, str]) -> str:
 
 
 def is_the_users_own() -> bool:
-    """Whether this is in a job that the command has submitted under `run --finish`."""
+    """Return whether this is in a job that the command has submitted under `run --finish`."""
     job = os.environ.get("SLURM_JOB_ID", "")
     return bool(current_job(os.environ)) and os.environ.get("RANKSCOPE_JOB", job) != job
 
 
 def adopt() -> None:
-    """Changes the variables, if this process is in a job that the recorded command submitted."""
+    """Point capture at a new run, if this process is in a job that a recorded command submitted."""
     settings, job = Settings.decode(os.environ[VARIABLE]), current_job(os.environ)
     if settings.job is None or not job:
         return
@@ -84,7 +84,7 @@ def _in_a_new_run(settings: Settings, job: str) -> Settings:
 
 
 def _run_name(job: str) -> str:
-    """Open MPI starts the ranks of its own node outside the step that has the others."""
+    """Name a run by its job and step. Open MPI starts its own node's ranks outside that step."""
     step = int(os.environ.get("SLURM_STEP_ID", NO_STEP))
     is_a_step = step < NO_STEP and job.startswith("job") and "OMPI_MCA_ess" not in os.environ
     return f"{job}.{step}" if is_a_step else job
@@ -106,7 +106,7 @@ def _describe_job(path: Path, launcher: str, job: str, profiler: str) -> None:
 
 
 def _watch_calls(log: Path) -> None:
-    """All of submitit's jobs have one command line. What differs is the call that each makes."""
+    """Note the call that a job of submitit or Hydra makes, since all have one command line."""
 
     def called(submission: Any) -> None:
         # Hydra's launcher has the state of all jobs among its arguments.

@@ -280,14 +280,14 @@ class TorchHooks:
         self._finder().batch_loaded(self._torch, batch, size, depth)
 
     def _really_runs(self) -> bool:
-        """Not so while TorchScript or a CUDA graph is recording the calls for later."""
+        """Return False while TorchScript or a CUDA graph is recording the calls for later."""
         torch = self._torch
         capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         return not capturing and not torch._C._get_tracing_state()
 
 
 def _first_parameter(module: Any) -> Any:
-    """Several times faster than `module.parameters()`, and this runs in every timed step."""
+    """Return a module's first parameter, faster than `parameters()`, as every timed step asks."""
     for parameter in module._parameters.values():
         if parameter is not None:
             return parameter

@@ -10,17 +10,18 @@ _RECURRENT_OPERATOR = re.compile(r"aten::(rnn_|lstm|gru)")
 
 
 def is_scripted(module: Any) -> bool:
-    """Scripted, traced or loaded."""
+    """Return whether a module was scripted, traced or loaded by TorchScript."""
     return "_c" in vars(module) or "_actual_script_module" in vars(module)
 
 
 def is_frozen(module: Any) -> bool:
-    """Freezing turns all attributes into constants, so such a model shows no parameters."""
+    """Return whether a module is frozen, which turns its parameters into constants."""
     return is_scripted(module) and not module._c.hasattr("training")
 
 
 def may_be_time_major(part: Any) -> bool:
-    """A compiled layer keeps its class only as a name, and mostly loses `batch_first`."""
+    """Return whether a compiled layer may be time-major."""
+    # A compiled layer keeps its class only as a name, and mostly loses `batch_first`.
     if not is_scripted(part):
         return False
     if is_frozen(part):

@@ -22,7 +22,7 @@ class LoaderTrial:
 
     @property
     def ends_epoch(self) -> bool:
-        """The latest batch was its loader's last. A script may fetch it a step ahead."""
+        """Whether the latest batch was its loader's last. A script may fetch it a step ahead."""
         return self._ran_out_in is not None and self.steps - self._ran_out_in <= 1
 
     def choose(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -47,8 +47,8 @@ class LoaderTrial:
         iterator.__next__ = self._wrap_fetch(iterator.__next__)
 
     def _wrap_start(self, start: Any) -> Any:
-        """A longer queue that fills during the first steps would make a slow loader look fast for
-        all of a short run. So it is kept short until those are over."""
+        """Keep a loader's queue short until the first steps are over."""
+        # A longer one would fill in those, and make a slow loader look fast for a short run.
 
         @functools.wraps(start)
         def wrapper(loader: Any) -> Any:
@@ -75,7 +75,7 @@ class LoaderTrial:
         return wrapper
 
     def watch_epochs(self, torch: Any) -> None:
-        """For `ends_epoch`. It asks for the length at every batch, which a sampler may work out."""
+        """Keep `ends_epoch` up to date, by asking for the loader's length at every batch."""
         owner = torch.utils.data.dataloader._BaseDataLoaderIter
         fetch = owner.__next__
 

@@ -29,7 +29,7 @@ Choose = Callable[[dict[str, Any]], dict[str, Any]]
 
 class Trials:
     def __init__(self, changes: dict[str, Any], on_error: Callable[[], None] = lambda: None):
-        """`on_error` is called while an exception that a change may have caused is handled."""
+        """Keep the changes, and `on_error` to call when one may have caused an exception."""
         self.applied: set[str] = set()
         self._changes, self._on_error = changes, on_error
         self._cores = _own_cores() if "bind" in changes else []
@@ -67,7 +67,7 @@ class Trials:
             self._override("compress", horovod, "DistributedOptimizer", lambda _: half)
 
     def model_found(self, torch: Any, model: Any) -> None:
-        """Before its first call."""
+        """Apply the changes to a model, before its first call."""
         for name, apply in (
             ("tf32", _allow_tf32),
             ("autocast", self._cast),
@@ -92,7 +92,7 @@ class Trials:
                 self._attempt(name, apply, changes[name])
 
     def _attempt(self, name: str, apply: Callable[..., bool], *arguments: Any) -> None:
-        """A fault here must not end capture, since nothing would then stop the training."""
+        """Apply a change. A fault must not end capture, as nothing would then stop the training."""
         try:
             if apply(*arguments):
                 self.applied.add(name)
@@ -123,7 +123,7 @@ class Trials:
         setattr(owner, attribute, wrapper)
 
     def _fewer_threads(self, set_threads: Callable[[int], None]) -> Callable[[int], None]:
-        """Never more than was asked for: a loader's worker sets 1."""
+        """Cap the threads, but never give more than was asked for: a loader's worker sets 1."""
 
         def wrapper(asked: int) -> None:
             if asked > self._changes["threads"]:
@@ -137,7 +137,7 @@ class Trials:
             self.applied.add("no_anomaly_detection")
 
     def _syncing_once(self, torch: Any, forward: Any) -> Any:
-        """DDP decides in the forward pass whether the backward pass will reduce."""
+        """Reduce only in a step's last micro-batch, which DDP decides in the forward pass."""
 
         @functools.wraps(forward)
         def wrapper(model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -157,7 +157,7 @@ class Trials:
         return wrapper
 
     def _check_micro_batches(self) -> None:
-        """A shorter step has gone without any all-reduce, and would pass for a gain."""
+        """Withdraw the change if a shorter step had no all-reduce, and would pass for a gain."""
         as_expected = set(self._passes.values()) == {self._changes["accumulation"]}
         if as_expected and self._syncs_once is None:
             self._syncs_once = True
@@ -166,7 +166,7 @@ class Trials:
             self.applied.discard("accumulation")
 
     def _bind(self, ranks: int) -> bool:
-        """To this rank's share of the cores that it started with, loader workers included."""
+        """Bind the rank and its loader workers to its share of the cores that it started with."""
         local_rank = int(next(os.environ[name] for name in _LOCAL_RANKS if name in os.environ))
         share = len(self._cores) // ranks
         own = self._cores[local_rank * share : (local_rank + 1) * share]
@@ -180,7 +180,7 @@ class Trials:
         return True
 
     def _cast(self, torch: Any, model: Any) -> bool:
-        """On the class, since a function on the model itself would go into its checkpoints."""
+        """Autocast the model, on its class, as a function on itself would go into checkpoints."""
         model = uncompiled(model)
         if is_scripted(model):  # All of them share one class, whose `forward` is never called.
             return False
@@ -231,7 +231,7 @@ def _fused(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _are_set(variables: dict[str, str | None]) -> bool:
-    """The launch has set them, but a launcher or the script may have had the last word."""
+    """Return whether the variables still hold, or a launcher or the script has changed them."""
     own = "PYTHONPATH"  # which capture adds to
     return all(os.environ.get(name) == value for name, value in variables.items() if name != own)
 

@@ -31,7 +31,7 @@ class Whole:
         self._ended = False
 
     def is_expected(self, has_steps: bool) -> bool:
-        """Whether to profile from now on, since that cannot be done in hindsight."""
+        """Return whether to profile from now on, since that cannot be done in hindsight."""
         settings = self._settings
         if settings.native:
             return False
@@ -90,7 +90,7 @@ class Whole:
             self.end()
 
     def enforce_limits(self, cut_short: Callable[[], None]) -> None:
-        """From the background thread. Only the thread that started the profiler can stop it."""
+        """Have the main thread end a profile that is too long or large: only its starter can."""
         if not (self.profile and self.profile.active) or self._interruption:
             return
         if not self._profiler.traces:
@@ -111,7 +111,7 @@ class Whole:
 
 
 def _call_on_main_thread(function: Callable[[], None]) -> Any:
-    """Unlike a signal, this interrupts no system call. The result must be kept alive."""
+    """Queue a call, which unlike a signal interrupts no system call. Keep the result alive."""
     import ctypes
 
     def pending(_: Any) -> int:

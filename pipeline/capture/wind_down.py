@@ -37,14 +37,14 @@ _CHANGES |= {"shutil.rmtree", "socket.connect", "subprocess.Popen"}
 
 
 def install() -> None:
-    """In every Python of a job that will be stopped early."""
+    """Prepare a Python to be stopped early. Every Python of such a job calls this."""
     os.register_at_fork(after_in_child=open_files.note_inherited)
     leftovers.watch_exit_handlers()
     signal.signal(_REQUEST, _Answer())
 
 
 def this_rank() -> None:
-    """Also ends the rank's children."""
+    """Let this rank's saves finish, close its files, and end its children."""
     with suppress(Exception):
         _disarm_signals()
     # A thread that spins would hold up each of our calls of the system by 5 ms.
@@ -68,19 +68,19 @@ def this_rank() -> None:
 
 
 def remove_leftovers() -> None:
-    """Once no rank is saving, since they may share a lock or a folder."""
+    """Remove locks and temporary files, once no rank is saving, since ranks may share them."""
     frame = sys._getframe()
     within(_CLOSING_S, lambda: leftovers.remove_locks(frame))
     within(_CLOSING_S, leftovers.remove_temporary_files)
 
 
 def ancestor(pid: int) -> None:
-    """Returns at once unless it is a Python."""
+    """Let an ancestor finish its saves, if it is a Python."""
     _wait(lambda: _ask(pid))
 
 
 def _children() -> dict[int, Status]:
-    """This process's descendants, apart from other ranks and from services. Parents come first."""
+    """Return this process's descendants, parents first, apart from other ranks and services."""
     tree, found = processes.children_by_parent(), {}
     parents = [os.getpid()]
     for parent in parents:
@@ -104,7 +104,7 @@ def _kill(pids: Iterable[int]) -> None:
 
 
 def _ask(pid: int) -> float:
-    """Ask a Python to finish. Returns how long it is worth waiting for."""
+    """Ask a Python to finish, and return how long it is worth waiting for."""
     status = processes.status(pid)
     if not status or status.is_still or not processes.program(pid).startswith("python"):
         return 0.0
@@ -182,7 +182,7 @@ class _Answer:
 
 
 def _disarm_signals() -> None:
-    """Through C, since Python lets only its main thread do it."""
+    """Ignore the signals that start a save. Through C, as Python lets only its main thread."""
     import ctypes
 
     libc = ctypes.CDLL(None)
@@ -194,7 +194,7 @@ def _disarm_signals() -> None:
 
 
 def _park_threads(own: int) -> None:
-    """The script's other threads go no further than their next save, file or connection."""
+    """Hold the script's other threads at their next save, file or connection."""
     # A thread of `within` may be listed as a dummy for ever, and the next one gets its id.
     known = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
     others = {thread.ident: thread for thread in known if thread.ident != own}

@@ -23,7 +23,7 @@ class Recorder(Protocol):
     """Anything that is switched on for the profiled steps."""
 
     def prepare(self, device: Any) -> None:
-        """Slow set-up, one step ahead, so that the ranks are level again when the window opens."""
+        """Do slow set-up a step ahead, so that the ranks are level again when the window opens."""
 
     def begin_step(self, step: int) -> None: ...
 
@@ -74,7 +74,7 @@ class RankWindow:
         return max(self._disturbed, default=-1) >= self.plan().timed_from
 
     def end_step(self, step: StepEnd, device: Any, may_open: bool, rival: Rival) -> bool:
-        """Returns True when this step closes the window."""
+        """Count a step, and return whether it closes the window."""
         self.count += 1
         if self.closed:
             return False
@@ -145,7 +145,7 @@ class RankWindow:
         return self.agreement.opening(self.count, self._proposal)
 
     def _advance(self, opens: int, device: Any, rival: Rival) -> bool:
-        """Step `opens` absorbs the profiler's set-up. The profiled steps follow it."""
+        """Return whether the window closes, or else record. Step `opens` absorbs the set-up."""
         profiled_steps = 0 if self._settings.profiler == "none" else self._settings.profiled_steps
         closes = opens + 1 + profiled_steps if profiled_steps else opens
         if self.count >= closes:

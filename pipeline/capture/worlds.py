@@ -47,7 +47,7 @@ def watch_horovod(horovod: Any, joined: Callable[[RankPlace], None]) -> None:
 
 
 def watch_thread(ended: Callable[[], None]) -> None:
-    """`ended` runs on the calling thread as that ends, unless it is the main one."""
+    """Call `ended` on the calling thread as that ends, unless it is the main one."""
     if threading.current_thread() is not threading.main_thread():
         _THREAD.sentinel = threading.Event()
         weakref.finalize(_THREAD.sentinel, ended).atexit = False

@@ -21,7 +21,7 @@ def place_marks() -> str:
 
 
 def restart_under_tool() -> None:
-    """Before the script has done anything. Returns only if this process is not to be wrapped."""
+    """Start this rank again under its tool, before the script runs. Return if it needs none."""
     if not (wrapper := os.environ.get(SCRIPT_VARIABLE)):
         return
     program = script.module_name() or sys.argv[0]

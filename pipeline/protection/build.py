@@ -55,7 +55,7 @@ def deploy(folder: Path) -> None:
 
 
 def _compilers() -> list[list[str]]:
-    """The system's gcc first: on a Cray, `cc` links MPI and the maths libraries into everything."""
+    """List the compilers, the system's gcc first: a Cray's `cc` links MPI into everything."""
     named = [shlex.split(os.environ["CC"])] if os.environ.get("CC") else []
     return [["/usr/bin/gcc"], *named, ["gcc"], ["clang"], ["cc"]]
 

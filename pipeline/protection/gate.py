@@ -27,7 +27,7 @@ _TOO_LATE = (
 
 
 def _refuse(attempt: overlay.Overlay, sentence: str) -> NoReturn:
-    """The supervisor finds the note and ends the run. An exit would let a wrapper go on."""
+    """Leave a note, on which the supervisor ends the run. An exit would let a wrapper go on."""
     with suppress(FileExistsError), attempt.refusal_file.open("xb") as note:
         note.write(os.fsencode(sentence))
     time.sleep(120)
@@ -35,7 +35,7 @@ def _refuse(attempt: overlay.Overlay, sentence: str) -> NoReturn:
 
 
 def _enter_container(attempt: overlay.Overlay, kind: str, path: str, words: list[str]) -> NoReturn:
-    """The runtime itself is left alone, and passes the library on to what it starts."""
+    """Start a container's runtime without the library, which it passes on to what it starts."""
     (library,), (capture,) = attempt.settings("library"), attempt.settings("capture")
     passed = {"LD_PRELOAD": library, SETTINGS_VARIABLE: str(attempt.settings_file)}
     if kind == "shifter":
@@ -51,7 +51,7 @@ def _enter_container(attempt: overlay.Overlay, kind: str, path: str, words: list
 
 
 def _run_watched(attempt: overlay.Overlay, kind: str, path: str, words: list[str]) -> NoReturn:
-    """A static program could not read a diverted file, so its writes are refused instead."""
+    """Run a static program with its writes refused, since it could not read a diverted file."""
 
     def before_write(file: Path) -> None:
         if not any(map(file.is_relative_to, attempt.settings("open"))):

@@ -43,7 +43,7 @@ class Overlay:
 
     @property
     def script(self) -> Path:
-        """Lines for a shell, after which every program that it starts is protected."""
+        """The lines for a shell, after which every program that it starts is protected."""
         return self.attempt / "protect.sh"
 
     @property
@@ -65,7 +65,7 @@ class Overlay:
 
     @property
     def folder(self) -> Path:
-        """Holds the upper tree that all nodes share, while the run lasts."""
+        """The folder of the upper tree that all nodes share, while the run lasts."""
         return self.attempt / self.settings("name")[0]
 
     def settings(self, key: str) -> list[str]:
@@ -73,7 +73,7 @@ class Overlay:
         return [value for name, value in zip(words[::2], words[1::2], strict=False) if name == key]
 
     def refusal(self) -> str | None:
-        """Why the run had to end: a sentence that starts with a path."""
+        """Return why the run had to end, as a sentence that starts with a path."""
         # NFS remembers that a name was missing, whereas a listing is checked with the server.
         if self.refusal_file not in self.attempt.iterdir():
             return None
@@ -92,7 +92,7 @@ class Overlay:
         shares_nfs: bool = False,
         campaign: Path | None = None,
     ) -> None:
-        """Run this on a node of the job, whose local storage the other nodes are taken to have too.
+        """Create the overlay, on a node whose local storage the job's others are taken to have too.
 
         real: the paths that the run may change.
         disks: further folders on the node's own storage.
@@ -153,7 +153,7 @@ def _is_given_up(root: Path, real: list[Path]) -> bool:
 
 
 def _temporary_folders(staging_dir: str | None, disks: Iterable[str]) -> list[Path]:
-    """The best one for a profiler's files comes first."""
+    """List the temporary folders, with the best one for a profiler's files first."""
     named = [os.environ.get(variable, "") for variable in _NAMES_LOCAL_STORAGE]
     paths = [os.path.expandvars(staging_dir or ""), *named, *_TEMPORARY, *disks]
     usable = [path for path in paths if path[:1] == "/" and os.access(path, os.W_OK | os.X_OK)]
@@ -161,7 +161,7 @@ def _temporary_folders(staging_dir: str | None, disks: Iterable[str]) -> list[Pa
 
 
 def can_preload(library: Path) -> bool:
-    """LD_PRELOAD is split at spaces and colons, and has no way to quote them."""
+    """Return whether LD_PRELOAD can name the library: it is split at spaces and colons."""
     return not re.search(r"[\s:$]", str(library))
 
 

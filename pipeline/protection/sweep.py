@@ -25,7 +25,7 @@ _MOST_LOCAL_BYTES = 256 << 20
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    """Everything below `folder`, each directory after what is in it."""
+    """Yield everything below `folder`, each directory after what is in it."""
     with suppress(OSError):
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
         for path in list(folder.iterdir()):
@@ -49,7 +49,7 @@ def _real(path: Path, upper: Path) -> Path:
 
 
 def _caches(overlay: Overlay, upper: Path) -> set[Path]:
-    """Their folders in `upper`. A variable may name one that holds the whole project."""
+    """Return the caches' folders in `upper`. A variable may name one that holds a whole project."""
     notes = (overlay.attempt / protected.CACHE_NOTES).glob("*")
     named = {line for note in notes for line in os.fsdecode(note.read_bytes()).split("\0")}
     found = {own for pattern in named if pattern[1:] for own in upper.glob(pattern[1:])}
@@ -112,7 +112,7 @@ def _keep(overlay: Overlay, folder: Path, completed: bool) -> Path:
 
 
 def local_storage(overlay: Overlay, completed: bool) -> None:
-    """Much data there is a staged data set, which would only fill the campaign's folder."""
+    """Clear up this node's storage. A large amount is a staged data set, and is not kept."""
     for folder in map(Path, overlay.settings("own")):
         if folder == overlay.folder:
             continue

@@ -75,7 +75,7 @@ class Handlers(NamedTuple):
 
 
 def _filter() -> bytes:
-    """Classic BPF over `struct seccomp_data`, whose arguments start at byte 16."""
+    """Return the filter, as classic BPF over `struct seccomp_data`, with arguments from byte 16."""
     ask, allow = (_RETURN, 0, 0, _ASK), (_RETURN, 0, 0, _ALLOW)
     lines = [(_LOAD, 0, 0, 16 + 8 * 5), (_IF_EQUAL, 0, 1, _OWN_CALL), allow, (_LOAD, 0, 0, 0)]
     for number, (_, arguments) in _BY_NUMBER.items():
@@ -96,7 +96,7 @@ def _listen() -> int:
 
 
 def _own_arguments(pid: int, kinds: str, values: list[int]) -> list[int | bytes]:
-    """The call's arguments as this process would give them, with absolute paths."""
+    """Return the call's arguments as this process would give them, with absolute paths."""
     arguments: list[int | bytes] = [*values]
     process = b"/proc/%d" % pid
     start = process + b"/cwd"
@@ -124,7 +124,7 @@ def _changed_files(name: str, kinds: str, arguments: list[int | bytes]) -> Itera
 
 
 def _verdict(pid: int, number: int, values: list[int], handlers: Handlers) -> tuple[int, int]:
-    """The call's error, and whether the kernel is still to make it."""
+    """Return the call's error, and whether the kernel is still to make it."""
     name, kinds = _BY_NUMBER[number]
     try:
         arguments = _own_arguments(pid, kinds, values)

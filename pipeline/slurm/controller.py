@@ -43,7 +43,7 @@ class SlurmJob:
 
     @property
     def lacks_nodes(self) -> bool:
-        """Perhaps only until a maintenance or another partition's job is over."""
+        """Whether the job waits for nodes that are down, or perhaps only reserved for a while."""
         return self.state == "PENDING" and bool(re.search("ReqNodeNotAvail|DOWN", self.reason))
 
 
@@ -62,7 +62,7 @@ def _ask(*command: str) -> str:
 
 
 def jobs(name: str) -> list[SlurmJob]:
-    """From the controller, which needs no accounting and remembers ended jobs for minutes."""
+    """List the jobs of that name. The controller remembers ended ones for some minutes."""
     listing = _ask("squeue", "-h", "--all", "--states=all", f"--name={name}", "-o%A|%T|%r|%P|%Z")
     rows = (line.split("|", 4) for line in listing.splitlines())
     return [SlurmJob(row[0], row[1], row[2], row[3], Path(row[4])) for row in rows if len(row) == 5]
@@ -73,13 +73,13 @@ def live_jobs(name: str) -> list[str]:
 
 
 def nodes_up(partition: str) -> int:
-    """Drained nodes count, as they are expected back."""
+    """Count the partition's nodes that are not down. Drained ones are expected back."""
     rows = map(str.split, _ask("sinfo", "-h", f"--partition={partition}", "-o%D %T").splitlines())
     return sum(int(count) for count, state in rows if not state.startswith("down"))
 
 
 def accounted_states(job_ids: list[str]) -> dict[str, str]:
-    """Empty on a cluster without accounting."""
+    """Return the jobs' states from sacct, or none on a cluster without accounting."""
     with contextlib.suppress(UnreachableError):
         if job_ids:
             listing = _ask("sacct", "-nPX", "--format=JobIDRaw,State", "-j", ",".join(job_ids))
@@ -88,7 +88,7 @@ def accounted_states(job_ids: list[str]) -> dict[str, str]:
 
 
 def time_left_s(job_id: str) -> float | None:
-    """None for a job without a limit, and where Slurm does not answer."""
+    """Return the seconds that a job has left. None without a limit, or without an answer."""
     with contextlib.suppress(UnreachableError):
         said = _ask("squeue", "-h", f"--jobs={job_id}", "-o%L").strip()
         if found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", said):
@@ -103,12 +103,12 @@ def cancel(job_ids: list[str]) -> None:
 
 
 def kill_steps(step_ids: list[str]) -> None:
-    """Without the SIGTERM on which many trainings save. Steps that have ended are passed over."""
+    """Kill job steps, without the SIGTERM on which many trainings save. Ended ones are skipped."""
     _ask("scancel", "--quiet", "--signal=KILL", *step_ids)
 
 
 def host_names(node_list: str) -> list[str]:
-    """Of a list such as n[1-4]. Empty where Slurm does not answer."""
+    """Expand a list such as n[1-4]. The result is empty where Slurm does not answer."""
     with contextlib.suppress(UnreachableError):
         return _ask("scontrol", "show", "hostnames", node_list).split()
     return []

@@ -12,7 +12,7 @@ FINDS_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_
 
 
 def outside_any_job() -> dict[str, str]:
-    """This environment without the traces of the job we are in, which would shape a new one."""
+    """Return this environment without the variables of our job, which would shape a new one."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -34,7 +34,7 @@ class JobAllocation:
 
 
 def allocation() -> JobAllocation | None:
-    """The allocation that this process is in."""
+    """Return the allocation that this process is in."""
     env = os.environ
     if "SLURM_JOB_ID" not in env:
         return None

@@ -42,7 +42,7 @@ def is_known(name: str) -> bool:
 
 
 def _long_name(typed: str) -> str:
-    """The start of a name stands for it, if it is the start of no other."""
+    """Return an option's long name, for which any start that is unambiguous may stand."""
     names = {*WITH_VALUE, *_FLAGS, *_ALIASES}
     matches = [name for name in names if name.startswith(typed)]
     name = matches[0] if len(matches) == 1 else typed.replace("_", "-")
@@ -50,7 +50,7 @@ def _long_name(typed: str) -> str:
 
 
 def parse(words: list[str], program: str) -> tuple[dict[str, str], list[str]]:
-    """The leading options by their long names, and the words after them. A later one counts."""
+    """Return the leading options by their long names, and the words after them. The last counts."""
     options, rest = {}, list(words)
     short = SHORT | ({"W": "wait"} if program == "srun" else {})
     while rest and rest[0].startswith("-"):

@@ -31,7 +31,7 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
         return of_campaign.model_copy(update=steps | {"stop": True, "horovod_timeline": False})
 
     def one_round(self) -> list[float]:
-        """The seconds of each run, counting those that winners would need together."""
+        """Return the seconds of each run, counting those that winners would need together."""
         groups = [self.tried, [both] if (both := together(self.tried)) else []]
         return [
             seconds
@@ -48,7 +48,7 @@ class Agenda(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def runs(self) -> int:
-        """At the most."""
+        """The most runs that the trials can take."""
         return self.repeats * sum(len(subject.one_round()) for subject in self.subjects)
 
     @property
@@ -57,7 +57,7 @@ class Agenda(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def largest(self) -> RunRecord:
-        """A run whose nodes and tasks would hold any of them."""
+        """A run whose nodes and tasks would hold that of any subject."""
         runs = [subject.run for subject in self.subjects if subject.tried]
         largest = max(runs, key=lambda run: run.nodes)
         return largest.but(ranks=largest.nodes * max(run.ranks // run.nodes for run in runs))

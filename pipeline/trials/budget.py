@@ -1,4 +1,4 @@
-"""Fitting the trials into what may be spent, and saying what they cost."""
+"""Fits the trials into what may be spent, and says what they cost."""
 
 import math
 import os
@@ -24,7 +24,7 @@ _SLACK = 2
 def fitted(
     agenda: Agenda, folder: Path, plan: Plan, where: Where, node_hours: float | None
 ) -> Agenda:
-    """With its time limit, and without the last trials if they would not fit."""
+    """Return the agenda with a time limit, and without its last trials if they would not fit."""
     least = agenda
     while agenda.runs:
         allowed_s, what = min(_allowances(agenda.largest, folder, plan, where, node_hours))
@@ -49,7 +49,7 @@ def fitted(
 def _allowances(
     run: RunRecord, folder: Path, plan: Plan, where: Where, node_hours: float | None
 ) -> Iterator[tuple[float, str]]:
-    """Each limit on the seconds for which that run's nodes may be held, with its name."""
+    """Yield each limit on the seconds for which that run's nodes may be held, with its name."""
     yield math.inf, ""
     if where == "allocation" and (left_s := controller.time_left_s(os.environ["SLURM_JOB_ID"])):
         yield left_s, "the time that this allocation has left"

@@ -40,7 +40,7 @@ Answers = Iterator[tuple[Trial, str | None]]
 
 
 def trials_for(finding: Suggestion, clues: Clues) -> list[Trial]:
-    """At least one, though it may have an obstacle."""
+    """Return the trials for a finding: at least one, though it may have an obstacle."""
     answers = []
     if finding.rule in TRIED:
         answers = list(TRIED[finding.rule](replace(clues, facts=finding.facts)))
@@ -136,7 +136,7 @@ def _fixed_graph(clues: Clues) -> Answers:
 
 
 def _small_messages(clues: Clues) -> Answers:
-    """With buckets that are large already, the messages are the script's own."""
+    """Try larger buckets. If they are large already, the messages are the script's own."""
     size_mb = clues.facts["bucket_mb"]
     if clues.setup.ddp and clues.setup.ddp.bucket_bytes < size_mb * _MIB:
         yield from _buckets(clues, size_mb)

@@ -1,4 +1,4 @@
-"""One run at a time on the nodes that a verification holds, and never past its time."""
+"""Starts one run at a time on the nodes that a verification holds, and never past its time."""
 
 import math
 import os
@@ -47,7 +47,7 @@ class TrialLauncher:
         return self._took_s.get((subject.run.name, trial.name), baseline_s + setting_up_s(trial))
 
     def run(self, subject: Subject, trial: Trial, repeat: int) -> RunRecord:
-        """Returns it when it has ended."""
+        """Run one trial or the baseline, and return its record when it has ended."""
         began, expected_s = time.monotonic(), self.expected_s(subject, trial)
         left_s, site = self._deadline - began, self._plan.site
         if expected_s > left_s:
@@ -105,6 +105,6 @@ class TrialLauncher:
         return run.name
 
     def _variables(self, trial: Trial) -> dict[str, str | None]:
-        """The campaign's own runs left no compiled code behind, so a trial's stays here."""
+        """Return a trial's variables, which keep its compiled code with the verification."""
         cache = {_COMPILER_CACHE: str(self._folder / "compiled")}
         return {**(cache if "compile" in trial.changes else {}), **trial.variables}

@@ -24,7 +24,7 @@ class Ledger:
         privacy.write(self._path, msgspec.json.encode(list(self._results.values())))
 
     def _says_more(self, old: TrialResult, new: TrialResult) -> bool:
-        """A trial that was left out or cut short does not wipe out what it showed before."""
+        """Return whether to keep the old result, since the trial was left out or cut short."""
         if new.verdict == "untested":
             return old.verdict != "untested"
         return 0 < new.repeats < min(old.repeats, self._repeats)

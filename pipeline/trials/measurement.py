@@ -30,7 +30,7 @@ class Measurement:
 
 
 def measure(ranks: Path, run: RunRecord) -> Measurement | None:
-    """None unless every rank has timed some steps."""
+    """Read a run's speed from its records. None unless every rank has timed some steps."""
     records = read_records(ranks)
     timed = [[step for step in record.steps if step.phase == "timed"] for record in records]
     if not timed or not all(timed) or records[0].step_source == "whole":

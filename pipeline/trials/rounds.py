@@ -1,4 +1,4 @@
-"""Baseline and trials in turn, round after round, and then the winners together."""
+"""Runs the baseline and the trials in turn, round after round, then the winners together."""
 
 import contextlib
 import threading
@@ -53,7 +53,7 @@ def conduct(verification: Verification, say: Callable[[str], None]) -> Outcome:
 
 
 def _keep_touching(holder: Attempt) -> None:
-    """By which a shell on another host knows that this process lives."""
+    """Touch the claim now and then, so that a shell on another host knows this process lives."""
     while True:
         time.sleep(_HEARTBEAT_S)
         with contextlib.suppress(OSError):
@@ -100,7 +100,7 @@ class _Rounds:
         return results
 
     def _round(self, subject: Subject, tallies: list[TrialTally], repeat: int) -> None:
-        """Every other round is backwards, so that a machine's drift favours nobody."""
+        """Run one round. Every other one is backwards, so that a machine's drift favours nobody."""
         going = [tally for tally in tallies if not tally.ending]
         if not going:
             return

@@ -1,4 +1,4 @@
-"""From a campaign's findings and the user's flags to the trials for each run."""
+"""Chooses the trials for each run, from a campaign's findings and the user's flags."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

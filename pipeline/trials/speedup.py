@@ -16,7 +16,7 @@ _EACH_TAIL = 0.025
 
 
 def speedup(pairs: Sequence[tuple[Array, Array]]) -> Speedup:
-    """From each round's step times, the baseline's and the trial's.
+    """Estimate the speed-up from each round's step times, the baseline's and the trial's.
 
     The interval spans Student's over the rounds, the one that the steps' own spread gives, and one
     that holds for any distribution. Steps are taken relative to their run's mean, which leaves
@@ -36,7 +36,7 @@ def speedup(pairs: Sequence[tuple[Array, Array]]) -> Speedup:
 
 
 def _by_order(before: Array, after: Array) -> tuple[float, float]:
-    """An interval for the difference that rests only on the order of the runs.
+    """Return an interval for the difference that rests only on the order of the runs.
 
     A busy machine slows some runs by about the same amount, and Student's interval is narrow when
     those happen to be one side's. This is the sign test's interval. That needs six rounds; with

@@ -39,7 +39,7 @@ class TrialTally:
     """The verdict and the reason, once it has been given up."""
 
     def add(self, baseline: Measurement, measured: Measurement | None) -> None:
-        """Gives up a trial whose run cannot be compared with the baseline's."""
+        """Count a round, or give the trial up if its run cannot be compared with the baseline's."""
         if measured is None:
             self.ending = ("inconclusive", _NO_STEPS)
         elif missing := self.trial.changes.keys() - measured.applied:
@@ -50,7 +50,7 @@ class TrialTally:
             self.pairs.append((baseline, measured))
 
     def result(self, shortfall: str | None) -> TrialResult:
-        """`shortfall` says why there were not all the rounds."""
+        """Return the result so far. `shortfall` says why there were not all the rounds."""
         if self.ending:
             return self.trial.result(verdict=self.ending[0], note=self.ending[1])
         if not self.pairs:
@@ -92,7 +92,7 @@ class TrialTally:
 
 
 def _as_declared(pair: tuple[Measurement, Measurement]) -> tuple[Measurement, ...]:
-    """The declared batch counts where a trial changes it, or where counting has failed."""
+    """Use the declared batch where a trial changes it, or where counting has failed."""
     declared = {run.declared_samples for run in pair}
     if None in declared or (len(declared) == 1 and all(run.samples for run in pair)):
         return pair

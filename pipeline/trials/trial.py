@@ -28,7 +28,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def knobs(self) -> set[tuple[str, str]]:
-        """What it sets. Two trials that share one cannot be combined."""
+        """The settings that the trial changes. Two trials that share one cannot be combined."""
         return {
             (name, key)
             for name, value in (self.changes | {"parameters": self.parameters}).items()
@@ -47,7 +47,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
     def result(self, **outcome: Any) -> TrialResult:
-        """Untested, unless the outcome says otherwise."""
+        """Return the trial's result, which is untested unless `outcome` says otherwise."""
         own: dict[str, Any] = {
             "trial": self.name,
             "change": "\n".join(self.lines),
@@ -59,7 +59,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def together(best_first: Iterable[Trial]) -> Trial | None:
-    """The best for each knob as one trial; None unless that makes two or more."""
+    """Combine the best trial for each knob into one. None unless that makes two or more."""
     parts: list[Trial] = []
     for trial in best_first:
         if not any(trial.knobs & part.knobs for part in parts):

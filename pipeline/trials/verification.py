@@ -58,7 +58,7 @@ class Verification:
             raise RankscopeError(f"{path}: unreadable ({error}). Delete its folder.") from error
 
     def row(self) -> RunRecord:
-        """All of it as one run, by the state of its job."""
+        """Return the whole verification as one run, in the state of its job."""
         holder, agenda, runs = self.holder, self.agenda(), read_runs(self.folder)
         in_batch = holder.order().where == "batch"
         row = agenda.largest.but(
@@ -93,7 +93,7 @@ class Verification:
         return self.holder.cancel_request.exists()
 
     def cancel(self) -> None:
-        """The ranks go first, by their supervisor's hand, since scancel would signal them."""
+        """Stop the trials: first the ranks, by their supervisor, as scancel would signal them."""
         self.holder.cancel_request.touch()
         driver.cancel(self.folder, plans.load(self.folder))
         deadline = time.monotonic() + _PATIENCE_S
@@ -113,14 +113,14 @@ class Verification:
 
 
 def all_of(campaign: Path) -> list[Verification]:
-    """The oldest first."""
+    """Return a campaign's verifications, the oldest first."""
     started = (path.parent for path in campaign.glob("verify/*/order.json"))
     numbered = [folder for folder in started if folder.name.isdecimal()]
     return [Verification(folder) for folder in sorted(numbered, key=lambda path: int(path.name))]
 
 
 def unfinished(campaign: Path) -> list[RunRecord]:
-    """The latest, unless it has completed."""
+    """Return the row of a campaign's latest verification, unless that has completed."""
     rows = [found.row() for found in all_of(campaign)[-1:]]
     return [row for row in rows if row.state != "completed"]
 

@@ -52,7 +52,7 @@ def _bar(doing: str, total: int) -> Iterator[Advance]:
 
 
 def _now_and_then(seconds: float, shown_at: float) -> Iterator[int]:
-    """Counts from 1, but gives 0 until so long after the last count that it gave."""
+    """Count from 1, but yield 0 until `seconds` have passed since the last count yielded."""
     for done in range(1, sys.maxsize):
         is_due = time.monotonic() - shown_at >= seconds
         shown_at = time.monotonic() if is_due else shown_at

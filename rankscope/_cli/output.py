@@ -24,7 +24,7 @@ FormatOption = Annotated[Format, Option(help="Only text is rounded.")]
 
 
 def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:
-    """Conclusions follow a table that people read, and stay out of one that programs read."""
+    """Print a table and its conclusions, which go to stderr if the table is for programs."""
     from rankscope._analysis.report.formats import FORMATS
 
     sys.stdout.buffer.write(FORMATS[format](rows).encode())

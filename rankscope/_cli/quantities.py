@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 def parsed(flag: str, parse: Callable[[Any], Value], typed: object) -> Value:
-    """By one of the campaign file's parsers, whose messages name no flag."""
+    """Apply one of the campaign file's parsers, and name the flag in its message."""
     try:
         return parse(typed)
     except ValueError as error:
@@ -70,7 +70,7 @@ def sizes(flag: str, typed: str) -> list[int]:
 
 
 def span(flag: str, typed: str) -> range:
-    """`3` or `3-5`, which includes 5."""
+    """Parse `3`, or `3-5`, which includes 5."""
     if found := re.fullmatch(r"\s*([0-9]{1,15})\s*(?:[-\u2013]\s*([0-9]{1,15})\s*)?", typed):
         first, last = int(found[1]), int(found[2] or found[1])
         if first <= last:
@@ -79,7 +79,7 @@ def span(flag: str, typed: str) -> range:
 
 
 def ranks(flag: str, typed: str) -> set[int]:
-    """Such as `0,4-7`, as a campaign takes them."""
+    """Parse ranks such as `0,4-7`, as a campaign takes them."""
     return set(parsed(flag, profiler_values.ranks, typed))
 
 

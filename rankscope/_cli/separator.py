@@ -1,4 +1,4 @@
-"""Telling rankscope's options from those of the command that it starts."""
+"""Tells rankscope's options from those of the command that it starts."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ _SIZES_ELSEWHERE = ("--gpus", "--nproc", "--nproc-per-node", "--world-size", "-n
 
 
 class TakesCommand(TyperCommand):
-    """Without `--`, the parser would silently take a script's `--out` for rankscope's."""
+    """Asks for `--` where the parser would silently take a script's `--out` for rankscope's."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:  # The shell's completion parses half-typed lines.
@@ -52,7 +52,7 @@ def _check(name: str, words: list[str], takes_value: Mapping[str, bool]) -> None
 
 
 def _is_command(words: list[str], takes_value: Mapping[str, bool]) -> bool:
-    """The alternatives are a campaign file and a batch script, which our options may follow."""
+    """Return whether the words are a command. Our options may follow a file or batch script."""
     if words[0].endswith((".yaml", ".yml")):
         return False
     from rankscope._pipeline.campaign import batch_script  # Slow to import.

@@ -48,7 +48,7 @@ class Callgrind(ToolProfile):
         self._counting = False
 
     def prepare(self, device: Any) -> None:
-        """Valgrind translates all code anew, which the step before the window pays for."""
+        """Start instrumenting, so that the step before the window pays for translating all code."""
         super().prepare(device)
         _ask(_START)
 

@@ -80,7 +80,7 @@ class CProfile(ProfileRecorder):
 
 
 def _before_another_profiler(give_way: Callable[[], None]) -> Callable[[], None]:
-    """There is room for one, and Python would refuse the script's. Returns how to undo this."""
+    """Give way when the script starts a profiler, as only one has room. Return how to undo this."""
     use = _MONITORING.use_tool_id
 
     def use_tool_id(tool: int, name: str) -> None:
@@ -93,7 +93,7 @@ def _before_another_profiler(give_way: Callable[[], None]) -> Callable[[], None]
 
 
 def _keep_to_this_thread(profiler: Any) -> None:
-    """From Python 3.12 cProfile puts the calls of all threads on one stack.
+    """Profile only this thread. From Python 3.12, cProfile puts all threads on one stack.
 
     A thread that falls asleep is then charged for whatever the training does meanwhile.
     """
@@ -119,14 +119,14 @@ def _function(code: Any) -> Function:
 
 
 def _added(sums: tuple[Any, ...], entry: Any) -> tuple[Any, ...]:
-    """Calls, calls that were not recursive, self time and inclusive time."""
+    """Add an entry to its sums: calls, calls that were not recursive, self and inclusive time."""
     outermost = entry.callcount - entry.reccallcount
     figures = (entry.callcount, outermost, entry.inlinetime, entry.totaltime)
     return tuple(map(sum, zip(sums, figures))) if sums else figures
 
 
 def _pstats(entries: list[Any], elapsed_s: float) -> dict[Function, tuple[Any, ...]]:
-    """As `pstats` loads it. Code that shares a name and a line, as lambdas may, is added up."""
+    """Return the profile as `pstats` loads it. Code that shares a name and a line is added up."""
     sums: dict[Function, tuple[Any, ...]] = {}
     callers: dict[Function, dict[Function, tuple[Any, ...]]] = {}
     for entry in entries:

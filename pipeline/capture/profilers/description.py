@@ -24,12 +24,12 @@ class ToolRequest:
         return any(is_option(word, spelling) for word in self.options for spelling in spellings)
 
     def default(self, words: str, *spellings: str) -> str:
-        """Tools refuse an option that comes twice, so the user's replaces ours."""
+        """Return our words unless the user gives that option, which tools refuse to get twice."""
         return "" if self.gives(*spellings) else words
 
 
 def is_option(word: str, spelling: str) -> bool:
-    """With one dash or two, and with a value after `=` or without."""
+    """Return whether a word is that option: with one dash or two, and with `=value` or without."""
     return word.startswith("-") and word.lstrip("-").partition("=")[0] == spelling.lstrip("-")
 
 

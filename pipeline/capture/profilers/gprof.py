@@ -55,7 +55,7 @@ def _objection(program: Path) -> str | None:
 
 
 class Gprof(ToolProfile):
-    """In a Python that was itself built with -pg."""
+    """Steers gprof in a Python that was itself built with -pg."""
 
     @staticmethod
     def at_start() -> None:
@@ -63,7 +63,7 @@ class Gprof(ToolProfile):
 
     @staticmethod
     def at_early_stop() -> None:
-        """The file is written by an exit handler, which the early stop passes over."""
+        """Write the profile, as the exit handler would that the early stop passes over."""
         _libc()._mcleanup()
 
     def begin_step(self, step: int) -> None:

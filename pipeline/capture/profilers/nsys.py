@@ -100,7 +100,7 @@ class Nsys(ToolProfile):
 
     @staticmethod
     def at_start() -> None:
-        """nsys looks for MPI among the global symbols, and crashes if Python keeps it private."""
+        """Load MPI globally: nsys looks for it among the global symbols, and crashes otherwise."""
         flags = sys.getdlopenflags()
         after_import(
             {
@@ -110,7 +110,7 @@ class Nsys(ToolProfile):
         )
 
     def prepare(self, device: Any) -> None:
-        """nsys takes a second or so to start, and not equally long on all ranks."""
+        """Start collecting now: nsys takes a second or so, and not equally long on all ranks."""
         from .. import nvtx
 
         if Nsys._collection == "over":
@@ -162,7 +162,7 @@ class Nsys(ToolProfile):
 
 
 def _process_groups() -> dict[str, Any]:
-    """What a Kineto trace says of groups and of the types sent, and emit_nvtx leaves out."""
+    """Return what a Kineto trace says of groups and of the types sent, but emit_nvtx does not."""
     distributed, facts = sys.modules.get("torch.distributed"), {}
     if distributed and distributed.is_available() and distributed.is_initialized():
         info = facts["distributedInfo"] = {
@@ -177,7 +177,7 @@ def _process_groups() -> dict[str, Any]:
 
 
 def _kinds_of_collective() -> list[dict[str, Any]]:
-    """From torch's flight recorders, of which old versions have none."""
+    """Read the kinds of collective from torch's flight recorders, which old versions lack."""
     kinds = {}
     for dump in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
         with suppress(Exception):
@@ -191,7 +191,7 @@ def _kinds_of_collective() -> list[dict[str, Any]]:
 
 
 def _remove_environments(export: Path) -> None:
-    """nsys 2026.1 also saves /proc/PID/environ of every process on the node that it may read."""
+    """Erase the /proc/PID/environ that nsys 2026.1 saves of every process that it may read."""
     import sqlite3
 
     # Parallel file systems may have no locks, and nobody else has the file open yet.

@@ -1,4 +1,4 @@
-"""Whether a fused kernel computes what the separate operators do."""
+"""Checks that a fused kernel computes what the separate operators do."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -15,13 +15,16 @@ def tolerance(dtypes: Iterable[torch.dtype]) -> float:
 
 
 def is_telling(results: Results) -> bool:
-    """Any two kernels agree on NaNs."""
+    """Return whether most of each result is finite, since any two kernels agree on NaNs."""
     return all(2 * int(result.isfinite().sum()) > result.numel() for result in results)
 
 
 def agree(eager: Results, fused: Results, within: float, exact: Callable[[], Results]) -> bool:
-    """A fused kernel rounds less often, so where a chain magnifies rounding the two may part.
-    Then it must be about as near to the `exact` result as the eager one is."""
+    """Return whether the fused results match the eager ones.
+
+    A fused kernel rounds less often, so where a chain magnifies rounding the two may part.
+    Then it must be about as near to the `exact` result as the eager one is.
+    """
     if [(t.shape, t.dtype) for t in eager] != [(t.shape, t.dtype) for t in fused]:
         return False
     apart = [at for at in range(len(eager)) if _misses(fused[at], eager[at], within)]
@@ -32,7 +35,8 @@ def agree(eager: Results, fused: Results, within: float, exact: Callable[[], Res
 def _is_as_near(
     eager: torch.Tensor, fused: torch.Tensor, truth: torch.Tensor, within: float
 ) -> bool:
-    """The rounding of a million elements would hide a few wrong ones in a sum, so both count."""
+    """Return whether the fused result is about as near to the truth as the eager one."""
+    # The rounding of a million elements would hide a few wrong ones in a sum, so both count.
     if _misses(fused, truth, 2 * within) > 2 * _misses(eager, truth, within / 2):
         return False
     return _error(fused, truth) <= 2 * _error(eager, truth)
@@ -49,7 +53,7 @@ def _misses(result: torch.Tensor, wanted: torch.Tensor, within: float) -> int:
 
 
 def _error(result: torch.Tensor, truth: torch.Tensor) -> float:
-    """Each element counts for at most 1, so that one overflow does not decide."""
+    """Sum the relative errors, each at most 1, so that one overflow does not decide."""
     result, truth = result.double(), truth.double()
     relative = (result - truth).abs() / (result.abs() + truth.abs())
     same = (result == truth) | (result.isnan() & truth.isnan())

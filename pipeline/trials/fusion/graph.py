@@ -36,7 +36,7 @@ _STAND_INS = (0.75, 2)
 
 
 class CannotRebuild(Exception):
-    """The message says why."""
+    """A chain cannot be turned into a function, for the reason in the message."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Rebuilt:
 
 
 def rebuild(chain: OperatorChain, limits: Limits, *, widened: bool = False) -> Rebuilt:
-    """`widened`, it takes and computes doubles throughout."""
+    """Turn a chain into a function. If `widened`, that takes and computes doubles throughout."""
     _check(chain, limits)
     try:
         rebuilt, nodes = _graph_of(chain, widened)
@@ -142,7 +142,8 @@ def _flops(link: Link) -> int:
 
 
 def _is_number(chain: OperatorChain, source: Source) -> bool:
-    """A Python number is wrapped in a tensor of the widest type, and is never the first operand."""
+    """Return whether an input is a Python number."""
+    # A Python number is wrapped in a tensor of the widest type, and is never the first operand.
     tensor = chain.tensor(source)
     return (
         not tensor.shape
@@ -156,7 +157,7 @@ def _is_number(chain: OperatorChain, source: Source) -> bool:
 
 
 def _with_stand_ins(link: Link) -> tuple[Argument, ...]:
-    """Older traces lack all scalars. A factor or a threshold costs the same whatever it is."""
+    """Stand in for scalars that old traces lack. Any factor or threshold costs the same."""
     op = link.op
     is_plain = op.role == Role.COMPARISON or op.name in (*_ARITHMETIC, "threshold_backward")
     return tuple(

@@ -40,7 +40,7 @@ class KernelOutcome:
 
 
 def choose_device(wanted: str | None) -> str:
-    """ROCm's devices are also called `cuda`."""
+    """Return the device to compile for, if its compiler is there. ROCm's is also called `cuda`."""
     device = wanted or ("cuda" if torch.cuda.is_available() else "cpu")
     if device == "cuda" and not torch.cuda.is_available():
         raise RankscopeError("PyTorch sees no GPU here. Run on a GPU node, or give --device cpu.")
@@ -79,7 +79,7 @@ def try_chain(
 
 
 def _telling_inputs(rebuilt: Rebuilt, device: str) -> tuple[list[torch.Tensor], agreement.Results]:
-    """Both signs if the chain can take them, since on positive numbers a ReLU does nothing."""
+    """Make random inputs, of both signs if the chain allows, since else a ReLU does nothing."""
     for positive in (False, True):
         try:
             inputs = random_inputs(rebuilt, device, positive=positive)

@@ -33,7 +33,7 @@ class PairedTimes:
 
 
 def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes:
-    """Geometric means of paired rounds, and Student's 95% interval for their ratio."""
+    """Return the geometric means of paired rounds, and Student's 95% interval for their ratio."""
     eager, fused = np.log(eager_us), np.log(fused_us)
     ratios = eager - fused
     mean, margin = ratios.mean(), margin_of(ratios)
@@ -44,7 +44,7 @@ def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes
 def interleave(
     eager: Callable[[], object], fused: Callable[[], object], finish: Callable[[], object]
 ) -> tuple[list[float], list[float]]:
-    """Microseconds for each call, by round. `finish` waits until the device has done its work."""
+    """Time both in turn, in microseconds a call by round. `finish` waits for the device."""
 
     def timed(function: Callable[[], object], calls: int) -> float:
         finish()

@@ -50,7 +50,7 @@ class Argument:
 
 @lru_cache(maxsize=1 << 14)
 def arguments(detail: str | None) -> tuple[Argument, ...]:
-    """The inputs in an event's `detail`. There are none if shapes were not recorded."""
+    """Parse the inputs in an event's `detail`. There are none if shapes were not recorded."""
     try:
         fields = msgspec.json.decode(detail or "{}", type=dict[str, Any])
     except msgspec.DecodeError:
@@ -60,7 +60,7 @@ def arguments(detail: str | None) -> tuple[Argument, ...]:
         return ()
 
     def beside(name: str) -> list[Any]:
-        """A list of another length cannot be lined up with the shapes."""
+        """Return the field's value for each shape, or Nones if its length is another."""
         values = fields.get(name)
         aligned = isinstance(values, list) and len(values) == len(shapes)
         return fields[name] if aligned else [None] * len(shapes)
@@ -86,7 +86,7 @@ def _shape(dims: Any) -> Shape | None:
 
 
 def _value(text: Any) -> Value:
-    """C++ prints `1.`, `inf` and `True`, which is neither JSON nor Python."""
+    """Parse a scalar as C++ prints it: `1.`, `inf` or `True`, which is neither JSON nor Python."""
     if not isinstance(text, str) or not (text := text.strip()):
         return None
     if text[0] == "[" and text[-1] == "]" and "[" not in text[1:]:

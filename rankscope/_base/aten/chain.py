@@ -23,7 +23,7 @@ class Tensor:
 
     @property
     def bytes(self) -> int:
-        """In memory: an expanded dimension takes none. Types of unknown width are 8-bit floats."""
+        """The bytes in memory, where an expanded dimension takes none. Unknown types take one."""
         steps = self.strides or (1,) * len(self.shape)
         stored = math.prod(size for size, step in zip(self.shape, steps, strict=True) if step)
         return stored * ITEM_BYTES.get(self.dtype, 1)
@@ -54,7 +54,7 @@ class Link:
 
     @property
     def reduces(self) -> bool:
-        """With fixed statistics, batch normalisation is a scale and a shift."""
+        """Whether it reduces. With fixed statistics, batch normalisation only scales and shifts."""
         if self.op.name == "batch_norm" and len(self.given) > 5:
             return self.given[5].value is not False
         return self.op.role in (Role.REDUCTION, Role.NORMALISATION)
