@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from rankscope._base.wording import counted
-from rankscope._pipeline.campaign import job_setting, launch_lines
+from rankscope._pipeline.campaign import job_shape, launch_lines
 from rankscope._pipeline.campaign.batch_script import BatchScript
 from rankscope._pipeline.campaign.job_script import JobScript
 from rankscope._pipeline.campaign.launch_lines import Line
@@ -124,9 +124,9 @@ class Defaults:
 
     def _read(self, tasks: int, gpus: int, cpus: int) -> list[Line]:
         """Return the script's commands, as run on its own number of nodes with these sizes."""
-        sizes = job_setting.JobShape(self._nodes, tasks, cpus, gpus).variables | self._variables
+        sizes = job_shape.JobShape(self._nodes, tasks, cpus, gpus).variables | self._variables
         known = environment.outside_any_job() | self.site.env | self._exports | self.campaign.env
-        filled = job_setting.filled(sizes, self._nodes, gpus) | {"nvidia-smi": str(gpus or "$")}
+        filled = job_shape.filled(sizes, self._nodes, gpus) | {"nvidia-smi": str(gpus or "$")}
         return launch_lines.read(self.command, self.workdir, known | filled)
 
     def _training(self, tasks: int = 0, gpus: int = 0, cpus: int = 0) -> Line | None:

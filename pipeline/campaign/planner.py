@@ -14,7 +14,7 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.campaign import (
     batch_script,
     inherited,
-    job_setting,
+    job_shape,
     launch_lines,
     launchers,
     placeholders,
@@ -250,9 +250,7 @@ def _check_sizes(plan: Plan) -> None:
 
 def _script_lines(plan: Plan, ranks: int, nodes: int) -> list[launch_lines.Line]:
     """Return the commands of the user's shell script, as a run of that size would have them."""
-    known = (
-        environment.outside_any_job() | plan.site.env | job_setting.variables(plan, ranks, nodes)
-    )
+    known = environment.outside_any_job() | plan.site.env | job_shape.variables(plan, ranks, nodes)
     known |= {"nvidia-smi": str(plan.site.gpus or "$"), "MASTER_ADDR": "$"}
     if plan.program.style in ("tasks", "mpi"):
         known["WORLD_SIZE"] = str(ranks)
@@ -299,7 +297,7 @@ def _check_script(plan: Plan, chose_launcher: bool) -> list[str]:
     """Refuse sizes that are written into a shell script, unless one of its branches fits."""
     lines: list[launch_lines.Line] = []
     for ranks, nodes in plan.sizes:
-        lines, job = _script_lines(plan, ranks, nodes), job_setting.shape(plan, ranks, nodes)
+        lines, job = _script_lines(plan, ranks, nodes), job_shape.shape(plan, ranks, nodes)
         trainings = launch_lines.trainings(lines)
         conflicts = [line.conflict(ranks, job.nodes, plan.is_local) for line in trainings]
         if conflicts and all(conflicts) and not chose_launcher:

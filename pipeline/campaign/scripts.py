@@ -7,12 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from rankscope._pipeline.campaign import (
-    job_setting,
-    launchers,
-    placeholders,
-    templates,
-)
+from rankscope._pipeline.campaign import job_shape, launchers, placeholders, templates
 from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
 from rankscope._pipeline.campaign.plan import Plan, placeholder_values
@@ -192,15 +187,15 @@ def _capture_variables(
 def _setting(plan: Plan, run: RunRecord, style: Launcher) -> dict[str, Any]:
     """Return what a task is shown of the job: size, GPUs, and stand-ins for Slurm's commands."""
     script, site, per_node = plan.job_script, plan.site, run.ranks // run.nodes
-    gpus = job_setting.gpus_in_use(plan, per_node)
-    variables = job_setting.variables(plan, run.ranks, run.nodes)
+    gpus = job_shape.gpus_in_use(plan, per_node)
+    variables = job_shape.variables(plan, run.ranks, run.nodes)
     # An image may lack bash, in which the stand-ins are written.
     in_container = site.container and not (script and style == "once")
     stand_ins = ["srun", "scontrol", "scancel"] if script else ["srun"] * is_protected(plan)
     stand_ins += [] if plan.campaign.window.stop else ["sbatch"]
     return {
         "script": script,
-        "job": job_setting.shape(plan, run.ranks, run.nodes),
+        "job": job_shape.shape(plan, run.ranks, run.nodes),
         "job_variables": variables,
         # Slurm counts the tasks of a step itself.
         "step_variables": {k: v for k, v in variables.items() if not _OF_TASKS.search(k)},

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.campaign.project import until
-from tests.verifying.campaigns import run_clockwork, starts, status, trials, verify
+from tests.trials.campaigns import run_clockwork, starts, status, trials, verify
 
 
 def test_one_detached_job_holds_the_nodes_for_all_rounds_and_writes_the_report(project, slurm):

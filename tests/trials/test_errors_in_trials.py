@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.campaign.project import Project
-from tests.verifying.campaigns import trials, verify
+from tests.trials.campaigns import trials, verify
 
 SCRIPT = """
 import torch

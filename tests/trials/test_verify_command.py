@@ -12,7 +12,7 @@ import rankscope
 from rankscope._cli.main import app
 from rankscope.errors import RankscopeError
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
-from tests.verifying.campaigns import run_clockwork, starts, status, trials, verify
+from tests.trials.campaigns import run_clockwork, starts, status, trials, verify
 
 pytestmark = pytest.mark.slow
 
