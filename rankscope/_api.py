@@ -9,25 +9,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rankscope._pipeline.store.reader import Store
+    from rankscope._analysis.model.campaign import Campaign
 
 
 class Profile:
     """The runs in some sources, as `open` returns them."""
 
-    def __init__(self, store: Store, workers: int | None, scheduler: str | None) -> None:
-        self._store, self._workers, self._scheduler = store, workers, scheduler
+    def __init__(self, campaign: Campaign, workers: int | None, scheduler: str | None) -> None:
+        self._campaign, self._workers, self._scheduler = campaign, workers, scheduler
 
     def table(self, name: str) -> pd.DataFrame:
         """The table that `rankscope table NAME` prints, such as `findings` or `steps`."""
-        from rankscope._analysis.catalogue import analysis_for
+        from rankscope._analysis.model.graph import compute
+        from rankscope._analysis.tables.registry import table_named
         from rankscope._base.engine import open_engine
 
         with open_engine(self._workers, self._scheduler) as engine:
-            return analysis_for(name)(self._store, engine).copy()
+            return compute(table_named(name), self._campaign, engine).copy()
 
     def __repr__(self) -> str:
-        return f"<rankscope.Profile of {', '.join(run.info.name for run in self._store.runs)}>"
+        return f"<rankscope.Profile of {', '.join(run.name for run in self._campaign.runs)}>"
 
     def _repr_html_(self) -> str:
         from rankscope._analysis.report.notebook import overview
@@ -48,11 +49,10 @@ def open(
     instead. `site` names the site whose advice, link rate and peaks replace the campaign's.
     Raises `RankscopeError` for unusable input. Repairs and gaps are in the `notes` table.
     """
-    from rankscope._app.sites import at_site, load_site
+    from rankscope._app.sources import open_campaign
     from rankscope._base.engine import open_engine
-    from rankscope._pipeline.merge.cache import load
 
-    settings = load_site(os.fspath(site)) if site else None
+    paths = [Path(path).expanduser() for path in (source, *more)]
     with open_engine(workers, scheduler) as engine:
-        store = load([Path(path).expanduser() for path in (source, *more)], engine)
-    return Profile(at_site(store, settings), workers, scheduler)
+        campaign = open_campaign(paths, engine, site=os.fspath(site) if site else None)
+    return Profile(campaign, workers, scheduler)

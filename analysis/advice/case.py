@@ -8,17 +8,15 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook, rulebook
-from rankscope._analysis.hardware.peaks import Peaks
+from rankscope._analysis.kernels.hardware.operator_work import operator_work
+from rankscope._analysis.kernels.hardware.peaks import Peaks
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.counters import captured
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.changes import Change, no_straggler
-from rankscope._analysis.replay.model import Model, model_of, sound_model
-from rankscope._analysis.tables import pauses
-from rankscope._analysis.tables.frames import has_device_work
-from rankscope._analysis.tables.operator_work import operator_work
-from rankscope._analysis.tables.registry import TABLES
-from rankscope._analysis.tables.setup import hosts_of, setups
-from rankscope._base.engine import Engine
+from rankscope._analysis.replay.run_replay import Replay, sound_replay, why_not_sound
+from rankscope._analysis.tables.device_time import device_time
 from rankscope._pipeline.store.context import Context
-from rankscope._pipeline.store.reader import Run, Store
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,6 @@ USE_SHAPES = "Record with `window: {record_shapes: true}`."
 
 @dataclass(frozen=True)
 class Case:
-    store: Store
-    engine: Engine
     run: Run
     found: list[Symptom] = field(default_factory=list)
     """What earlier checks have found, so that a later one does not report the same again."""
@@ -89,23 +85,15 @@ class Case:
         """`names` are of rules or of causes."""
         return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
 
-    def table(self, name: str) -> pd.DataFrame:
-        rows = TABLES[name](self.store, self.engine)
-        return rows[rows["run"] == self.run.info.name]
-
-    @cached_property
-    def hosts(self) -> dict[int, str]:
-        return hosts_of(self.run)
-
     @cached_property
     def ranks(self) -> list[int]:
         """Those that left any record."""
-        numbers: list[int] = self.run.table("ranks")["rank"].tolist()
+        numbers: list[int] = self.run.rank_table["rank"].tolist()
         return numbers
 
     @property
     def setups(self) -> dict[int, Context]:
-        return setups(self.store, self.run)
+        return captured(self.run).contexts
 
     @property
     def setup(self) -> Context:
@@ -114,35 +102,21 @@ class Case:
 
     @property
     def pauses(self) -> pd.DataFrame:
-        return pauses.by_step(self.store, self.run)
-
-    @cached_property
-    def has_kernels(self) -> bool:
-        return has_device_work(self.run)
+        return captured(self.run).pauses
 
     @cached_property
     def peaks(self) -> Peaks | None:
         """None without operators or kernels."""
-        works = operator_work(self.store, self.engine)
-        return next((work.peaks for work in works if work.run.number == self.run.number), None)
+        return work.peaks if (work := operator_work(self.run)) else None
 
     @property
     def on_gpu(self) -> bool:
         is_named = self.setup.device_name is not None
-        return self.has_kernels or is_named or bool(self.peaks and self.peaks.on_gpu)
-
-    @property
-    def traced(self) -> int:
-        """The number of ranks with a trace."""
-        return int((self.run.table("ranks")["events"] > 0).sum())
-
-    @property
-    def size(self) -> int:
-        return self.run.info.ranks or len(self.ranks)
+        return self.run.has_device_work or is_named or bool(self.peaks and self.peaks.on_gpu)
 
     @property
     def has_steps(self) -> bool:
-        return bool(len(self.table("steps")))
+        return self.run.steps.are_profiled
 
     @property
     def unit(self) -> str:
@@ -150,14 +124,12 @@ class Case:
         return "a step" if self.has_steps or len(self.pauses) else "the trace"
 
     @cached_property
-    def model(self) -> Model | None:
-        return sound_model(self.store, self.run)
+    def model(self) -> Replay | None:
+        return sound_replay(self.run)
 
     @property
     def why_no_model(self) -> str:
-        model = model_of(self.store, self.run)
-        why = model if isinstance(model, str) else "the replay misses the measured step"
-        return f"The run cannot be replayed: {why}."
+        return f"The run cannot be replayed: {why_not_sound(self.run)}."
 
     def replayed(self, *changes: Change) -> Saving | None:
         """What they save once no rank is late, so that one rank's extra work is not counted twice.
@@ -179,6 +151,16 @@ class Case:
     @cached_property
     def compute_share(self) -> float:
         """Of a profiled step, or without steps of the device's span."""
-        name, whole = ("steps", "step_us") if self.has_steps else ("device_time", "span_us")
-        rows = self.table(name)
+        rows, whole = (
+            (self.run.steps.parts, "step_us")
+            if self.has_steps
+            else (device_time(self.run), "span_us")
+        )
         return float(rows["compute_us"].sum() / rows[whole].sum()) if rows[whole].sum() else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CampaignCase(Case):
+    """A run beside the others of its campaign."""
+
+    campaign: Campaign

@@ -1,11 +1,11 @@
 """Runs the checks on the run that stands for each configuration, and ranks what they find."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
 
-import pandas as pd
-
-from rankscope._analysis.advice.case import Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import CampaignCase, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks import (
     accumulation,
     communication,
@@ -26,17 +26,35 @@ from rankscope._analysis.advice.checks import (
 )
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.rulebook import CAUSES, filled
-from rankscope._analysis.model.main_run import main_repeats
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._base.engine import Engine
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign, grouped, main_repeats
+from rankscope._analysis.model.derived import per_campaign, per_run
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import campaign_table
+from rankscope._analysis.tables.losses import losses
+from rankscope._analysis.tables.registry import definition_of
 from rankscope._base.wording import spans
-from rankscope._pipeline.store.reader import Run, Store
 
 CHECKS = (
     *(cores, loader, interruptions, late_ranks, network, accumulation, communication),
-    *(host, idle_device, precision, fusion, copies, shapes, memory, scaling, site_rules),
+    *(host, idle_device, precision, fusion, copies, shapes),
 )
 """Roots before their symptoms: each sees what those before it have found."""
+CAMPAIGN_CHECKS = (memory, scaling, site_rules)
+"""They come last, and also see the other runs."""
+
+_USED = (
+    "device_time",
+    "families",
+    "fusion",
+    "idle",
+    "launches",
+    "memory",
+    "overlap",
+    "roofline",
+    "stragglers",
+)
+"""The tables of the checks that scan ranks."""
 
 SCHEMA = {
     **dict.fromkeys(("run", "cause"), TEXT),
@@ -52,65 +70,73 @@ _MOST_REPEATS = 5
 
 @dataclass(frozen=True)
 class Examination:
-    run: Run
+    run: str
     findings: list[Finding]
     unchecked: list[Unchecked]
 
 
-def findings(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(
-        SCHEMA,
-        (
-            asdict(finding)
-            | {"ranks": ",".join(spans(finding.ranks)) or None}
-            | {"hosts": ",".join(finding.hosts) or None}
-            for finding in all_findings(store, engine)
-        ),
-    )
+@per_run(*map(definition_of, _USED), accumulation.backward_passes)
+def _alone(run: Run) -> tuple[list[Symptom], list[Unchecked]]:
+    case = Case(run)
+    return case.found, _applied(CHECKS, case)
 
 
-def checks(store: Store, engine: Engine) -> pd.DataFrame:
-    rows = []
-    for examined in examinations(store, engine):
+def _examined(campaign: Campaign) -> list[Run]:
+    return [run for runs in campaign.configs.values() for run in main_repeats(runs)[:_MOST_REPEATS]]
+
+
+@per_campaign(_alone, losses, runs=_examined)
+def examinations(campaign: Campaign) -> list[Examination]:
+    """Examine each configuration by the repeats of its main run."""
+    repeats = grouped(_examined(campaign), lambda run: run.info.config).values()
+    return [_agreed([_examine(campaign, run) for run in runs]) for runs in repeats]
+
+
+@per_campaign(examinations)
+def all_findings(campaign: Campaign) -> list[Finding]:
+    """Return the findings of all configurations, the largest saving first."""
+    return _ranked([each for examined in examinations(campaign) for each in examined.findings])
+
+
+@campaign_table(SCHEMA, all_findings)
+def findings(campaign: Campaign) -> Iterator[Piece]:
+    for finding in all_findings(campaign):
+        lists = {"ranks": ",".join(spans(finding.ranks)), "hosts": ",".join(finding.hosts)}
+        yield vars(finding) | {name: text or None for name, text in lists.items()}
+
+
+@campaign_table(CHECKS_SCHEMA, examinations)
+def checks(campaign: Campaign) -> Iterator[Piece]:
+    for examined in examinations(campaign):
         found = {finding.cause for finding in examined.findings}
         for cause in CAUSES:
             gaps = [gap for gap in examined.unchecked if cause in gap.causes]
             gap = min(gaps, key=lambda gap: gap.remedy is None, default=None)
             status = "passed" if gap is None else "unchecked" if gap.remedy else "not_applicable"
-            rows.append(
-                {"run": examined.run.info.name, "cause": cause}
+            yield (
+                {"run": examined.run, "cause": cause}
                 | {"status": "found" if cause in found else status}
                 | {"reason": gap and gap.reason, "remedy": gap and gap.remedy}
             )
-    return frame(CHECKS_SCHEMA, rows)
 
 
-def all_findings(store: Store, engine: Engine) -> list[Finding]:
-    """The largest saving first."""
-    return _ranked([each for examined in examinations(store, engine) for each in examined.findings])
+def _examine(campaign: Campaign, run: Run) -> Examination:
+    found, unchecked = _alone(run)
+    case = CampaignCase(run, list(found), campaign=campaign)
+    unchecked = [*unchecked, *_applied(CAMPAIGN_CHECKS, case)]
+    return Examination(run.name, _ranked([_worded(case, s) for s in case.found]), unchecked)
 
 
-@once_per_store
-def examinations(store: Store, engine: Engine) -> list[Examination]:
-    """One for each configuration."""
-    configs = defaultdict(list)
-    for run in store.runs:
-        configs[run.info.config].append(run)
-    return [
-        _agreed([examine(store, engine, run) for run in main_repeats(runs)[:_MOST_REPEATS]])
-        for runs in configs.values()
-    ]
-
-
-def examine(store: Store, engine: Engine, run: Run) -> Examination:
-    case, unchecked = Case(store, engine, run), []
-    for module in CHECKS:
+def _applied(modules: Iterable[ModuleType], case: Case) -> list[Unchecked]:
+    """Add what the checks find to the case, and return what they could not check."""
+    unchecked = []
+    for module in modules:
         for answer in module.check(case):
             if isinstance(answer, Unchecked):
                 unchecked.append(answer)
             elif case.counts(answer):
                 case.found[:] = [*(s for s in case.found if s is not answer.explains), answer]
-    return Examination(run, _ranked([_worded(case, s) for s in case.found]), unchecked)
+    return unchecked
 
 
 def _agreed(repeats: list[Examination]) -> Examination:
@@ -136,13 +162,13 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
     ranks = [int(rank) for rank in (case.ranks if symptom.ranks is None else symptom.ranks)]
     return Finding(
-        run=case.run.info.name,
+        run=case.run.name,
         rule=rule.name,
         cause=rule.cause,
         title=filled(rule.title, symptom.facts),
-        rank=ranks[0] if len(ranks) == 1 and symptom.ranks and case.size > 1 else None,
+        rank=ranks[0] if len(ranks) == 1 and symptom.ranks and case.run.size > 1 else None,
         ranks=ranks,
-        hosts=sorted({case.hosts[rank] for rank in ranks if rank in case.hosts}),
+        hosts=sorted({case.run.hosts[rank] for rank in ranks if rank in case.run.hosts}),
         saving_share=float(symptom.saving.share) if symptom.saving else None,
         basis=symptom.saving.basis if symptom.saving else None,
         evidence=symptom.evidence,

@@ -8,23 +8,24 @@ import pandas as pd
 from rankscope._analysis.advice.case import Case, Saving, bound
 from rankscope._analysis.replay.changes import Change, scaled
 from rankscope._analysis.replay.graph import Graph
-from rankscope._analysis.replay.simulate import Scenario
+from rankscope._analysis.replay.simulation import Scenario
+from rankscope._analysis.tables.families import families
 
 _FEWEST_KERNELS = 50
 
 
 def too_little_work(case: Case) -> str | None:
     """Why nothing can be said of its kernels."""
-    if case.on_gpu and not case.has_kernels:
+    if case.on_gpu and not case.run.has_device_work:
         return "The job uses a GPU, but the trace has none of its work."
-    if (calls := int(case.table("families")["calls"].sum())) < _FEWEST_KERNELS:
+    if (calls := int(families(case.run)["calls"].sum())) < _FEWEST_KERNELS:
         return f"The trace has too few kernels or operators to judge by ({calls})."
     return None
 
 
 def computing(case: Case) -> pd.DataFrame:
     """The run's rows of `families` that compute, each with its `share` of those."""
-    rows = case.table("families")
+    rows = families(case.run)
     rows = rows[~rows["family"].isin(["communication", "copy"])]
     return rows.assign(share=rows["total_us"] / max(rows["total_us"].sum(), 1e-9))
 
@@ -39,7 +40,7 @@ def faster(case: Case, factors: Mapping[str, float]) -> Saving:
 
     if saving := _replayed(case, Change("faster", apply)):
         return saving
-    rows = case.table("families")
+    rows = families(case.run)
     saved_us = (rows["total_us"] * (1 - rows["name"].map(factors).fillna(1))).sum()
     return bound(case.compute_share * saved_us / max(computing(case)["total_us"].sum(), 1e-9))
 
@@ -54,7 +55,7 @@ def _replayed(case: Case, change: Change) -> Saving | None:
     """A host that the profiler slowed hides the gain of faster kernels. If no step was timed
     without it, the bound supposes that it slowed the host as much as it plausibly can."""
     saving, model = case.replayed(change), case.model
-    if not saving or not model or model.unprofiled_us or not case.has_kernels:
+    if not saving or not model or model.unprofiled_us or not case.run.has_device_work:
         return saving
     quick = model.relieved()
     unprofiled = Change("unprofiled", lambda *_: quick)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from rankscope._analysis.listings import listing
+from rankscope._analysis.core.listings import listing
 
 CAUSES = (
     "input_pipeline",

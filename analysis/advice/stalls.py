@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rankscope._analysis.advice.case import Case, Saving, bound
+from rankscope._analysis.model.counters import usual
 from rankscope._analysis.replay.changes import without
-from rankscope._analysis.tables.pauses import usual
 
 _ENOUGH_IN_THE_TRACE = 0.02
 _LIKE_THE_WORST = 0.5
@@ -65,7 +65,7 @@ def felt(case: Case, activity: str) -> Saving:
         return bound(1)
     saved_us = (model.step_us() - model.step_us(without(activity))) / model.stretch
     # Without a GPU nothing works on meanwhile, and it took another rank's bad luck to hide them.
-    if saved_us < paused_us / 2 and not case.has_kernels:
+    if saved_us < paused_us / 2 and not case.run.has_device_work:
         return bound(1)
     return Saving(float(min(max(saved_us / paused_us, 0), 1)), "replay")
 

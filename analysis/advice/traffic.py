@@ -1,26 +1,11 @@
 """What the checks on communication share."""
 
 import numpy as np
-import pandas as pd
 
 from rankscope._analysis.advice.case import Case, Saving, bound
+from rankscope._analysis.model.counters import usual
 from rankscope._analysis.replay.changes import ideal_network
-from rankscope._analysis.replay.graph import MOSTLY_SPLIT
-from rankscope._analysis.tables.collectives import between_ranks
-from rankscope._analysis.tables.pauses import usual
-
-
-def in_steps(case: Case) -> pd.DataFrame:
-    """The run's collectives, indexed as replay numbers them. Without steps, all of them."""
-    table = between_ranks(case.table("collectives").reset_index(drop=True))
-    return table[table["step"].notna()] if case.has_steps else table
-
-
-def holds_waiting(case: Case) -> bool:
-    """Whether its transfers may be waits for ranks that have no trace."""
-    if case.model:
-        return case.model.graph.unsplit_share > MOSTLY_SPLIT
-    return bool(in_steps(case)["wait_us"].isna().mean() > MOSTLY_SPLIT)
+from rankscope._analysis.tables.device_time import device_time
 
 
 def without_transfers(case: Case) -> Saving:
@@ -31,16 +16,20 @@ def without_transfers(case: Case) -> Saving:
         saving = min(saving, now, key=lambda one: one.share)
         if not case.has_steps:
             return bound(min(saving.share, exposed_share(case)))
-        return saving.as_bound() if holds_waiting(case) or case.model.hides_work else saving
+        return (
+            saving.as_bound()
+            if case.run.collectives.hold_waiting or case.model.hides_work
+            else saving
+        )
     return bound(exposed_share(case))
 
 
 def exposed_share(case: Case) -> float:
     """Of a profiled step, or without steps of the device's span."""
     if case.has_steps:
-        steps = case.table("steps")
+        steps = case.run.steps.parts
         return float(steps["transfer_us"].sum() / max(steps["step_us"].sum(), 1))
-    devices = case.table("device_time")
+    devices = device_time(case.run)
     return float(devices["exposed_comm_us"].sum() / max(devices["span_us"].sum(), 1))
 
 
@@ -53,7 +42,7 @@ def core_share_taken(case: Case) -> float:
     # With more threads, the process's CPU time would be theirs as well.
     if case.on_gpu or case.setup.torch_threads != 1 or not case.has_steps:
         return 0.0
-    table, steps = in_steps(case), case.table("steps")
+    table, steps = case.run.collectives.in_steps, case.run.steps.parts
     hidden_us = table["transfer_us"].sum() / steps["step"].nunique() - steps["transfer_us"].mean()
     others_us = counted["process_cpu_us"] - counted["cpu_us"]
     share = np.min([counted["queued_us"], others_us, hidden_us]) / counted["step_us"]

@@ -8,10 +8,8 @@ from typing import Any
 
 from rankscope._analysis.advice.checks.site_rules import apply
 from rankscope._analysis.advice.rulebook import CAUSES, built_in, rulebook
-from rankscope._analysis.tables.registry import TABLES
-from rankscope._base.engine import LocalEngine
-from rankscope._pipeline.store.reader import Store
-from rankscope._pipeline.store.schema import Manifest
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.tables.registry import MEASURED, table_named
 from rankscope.errors import RankscopeError
 
 _ONLY_OF_OWN_RULES = ("cause", "table", "when", "saving", "evidence", "env")
@@ -44,9 +42,9 @@ def _check_own(name: str, settings: Mapping[str, Any], advice: Mapping[str, Any]
     if "thresholds" in settings:
         raise ValueError("a rule of the site's own has its thresholds in `when`.")
     _one_of(settings["cause"], CAUSES, "cause")
-    _one_of(settings["table"], TABLES, "table")
-    nothing = Store(Path(os.devnull), Manifest(made_by="", inputs=""), [])
-    list(apply(rulebook(advice)[name], TABLES[settings["table"]](nothing, LocalEngine())))
+    _one_of(settings["table"], MEASURED, "table")
+    nothing = Campaign(Path(os.devnull), [], [])
+    list(apply(rulebook(advice)[name], table_named(settings["table"])(nothing)))
 
 
 def _one_of(name: str, known: Iterable[str], what: str) -> None:

@@ -10,7 +10,7 @@ from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.jobs import HOURS
 from rankscope._analysis.centre.summary import Study
 from rankscope._analysis.centre.usage import sums
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.core.frames import TEXT, frame
 from rankscope._base.wording import counted
 from rankscope._pipeline.store.accounting import UNFINISHED
 

@@ -8,8 +8,8 @@ from statistics import median, median_low
 import pandas as pd
 
 from rankscope._analysis.centre.summary import Ratio, SharedSize, Study
-from rankscope._analysis.forecast.choice import USUAL_FLOOR
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.core.frames import TEXT, frame
+from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR
 from rankscope._base.wording import byte_size
 
 JOB_SIZES = {

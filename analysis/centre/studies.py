@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +13,12 @@ from rankscope._analysis.advice.findings import examinations
 from rankscope._analysis.advice.rulebook import CAUSES, built_in
 from rankscope._analysis.centre import summary, workload
 from rankscope._analysis.centre.summary import Ratio, SharedFinding, SharedSize, SharedTrial, Study
-from rankscope._analysis.model.main_run import main_run
-from rankscope._analysis.tables.frames import has_device_work, has_trace, is_measured
-from rankscope._analysis.tables.runs import node_count
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.graph import compute
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store, TableName
+from rankscope._pipeline.store.reader import TableName
 
 _SAME_WITHIN = 0.05
 _FINGERPRINT: dict[TableName, str] = {
@@ -40,26 +39,23 @@ class _Config:
     """For each size its row of that table, or nothing."""
 
 
-def studies_of(store: Store, engine: Engine) -> list[Study]:
+def studies_of(campaign: Campaign, engine: Engine) -> list[Study]:
     """Horovod is compared with DDP within what is summarised together."""
-    by_config = defaultdict(list)
-    for run in filter(is_measured, store.runs):
-        by_config[run.info.config].append(run)
-    configs = [_config(store, engine, runs) for runs in by_config.values()]
+    measured = campaign.only(run for run in campaign.runs if run.is_measured)
+    configs = [_config(measured.only(runs), engine) for runs in measured.configs.values()]
     return [_against_ddp(config, configs) for config in configs]
 
 
 def _shape(run: Run) -> tuple[int, int]:
-    return run.info.ranks or len(run.table("ranks")["rank"]), node_count(run) or 0
+    return run.size, run.nodes or 0
 
 
-def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
-    table = scaling(store, engine).fillna({"nodes": 0})
-    own = table[table["config"] == runs[0].info.config].to_dict("records")
+def _config(config: Campaign, engine: Engine) -> _Config:
+    runs, own = config.runs, scaling(config).fillna({"nodes": 0}).to_dict("records")
     measured = {(row["ranks"], row["nodes"]): row for row in own}
     shapes = sorted(set(map(_shape, runs)))
     rows = [measured.get(shape, {}) for shape in shapes]
-    telling = main_run(runs)
+    telling = config.main_run
     kind, framework = workload.kind_and_framework(telling)
     study = Study(
         workload=kind,
@@ -67,19 +63,20 @@ def _config(store: Store, engine: Engine, runs: list[Run]) -> _Config:
         hardware=workload.hardware(telling),
         mode=_word(own[0]["mode"]) if own else None,
         reduced_bytes=workload.reduced_bytes(telling),
-        sizes=[_size(store, engine, runs, *pair) for pair in zip(shapes, rows, strict=True)],
+        sizes=[_size(config, engine, *pair) for pair in zip(shapes, rows, strict=True)],
     )
     return _Config(study, telling.info.parameters, telling.info.cluster, rows)
 
 
 def _size(
-    store: Store, engine: Engine, runs: list[Run], shape: tuple[int, int], row: dict[Any, Any]
+    config: Campaign, engine: Engine, shape: tuple[int, int], row: dict[Any, Any]
 ) -> SharedSize:
-    own = [run for run in runs if _shape(run) == shape]
+    own = [run for run in config.runs if _shape(run) == shape]
     # A campaign that ended at this size would be examined here, and against the smaller sizes.
-    so_far = Store(store.path, store.manifest, [run for run in runs if _shape(run) <= shape])
-    (examined,) = examinations(so_far, engine)
-    is_examined = examined.run in own and bool(examined.findings or has_trace(examined.run))
+    so_far = config.only(run for run in config.runs if _shape(run) <= shape)
+    (examined,) = compute(examinations, so_far, engine)
+    main = config.run(examined.run)
+    is_examined = main in own and bool(examined.findings or main.has_trace)
     findings = [
         SharedFinding(
             cause=found.cause if found.cause in CAUSES else "other",
@@ -89,7 +86,7 @@ def _size(
         )
         for found in examined.findings
     ]
-    on_gpus = any(has_device_work(run) for run in own)
+    on_gpus = any(run.has_device_work for run in own)
     return SharedSize(
         ranks=shape[0],
         nodes=shape[1] or None,
@@ -106,7 +103,7 @@ def _run(run: Run, step_us: float | None) -> summary.SharedRun:
     info = run.info
     digest = hashlib.sha256(msgspec.json.encode([info.cluster, info.job_id, info.wall_s]))
     for table, column in _FINGERPRINT.items():
-        digest.update(run.table(table)[column].tobytes())
+        digest.update(run.stored.table(table)[column].tobytes())
     return summary.SharedRun(
         id=digest.hexdigest()[:16],
         cluster=_word(info.cluster),
@@ -119,7 +116,7 @@ def _run(run: Run, step_us: float | None) -> summary.SharedRun:
 
 def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
     """Steps after the profiled ones are not counted, so it is unknown for a run that went on."""
-    info, steps = run.info, len(set(run.table("timings")["step"].tolist()))
+    info, steps = run.info, len(set(run.steps.timings["step"].tolist()))
     if not (info.stops_early and info.state == "completed" and info.wall_s and steps and step_us):
         return None
     return _amount(info.wall_s - steps * step_us / 1e6)

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.forecast.parallelism import REDUCTIONS
-from rankscope._analysis.tables.frames import ranks_with
-from rankscope._pipeline.store.reader import Run
+from rankscope._analysis.model.collectives import REDUCTIONS
+from rankscope._analysis.model.rank_trace import trace_of
+from rankscope._analysis.model.run import Run
 from rankscope._pipeline.store.schema import HOROVOD_GROUP, Kind
 
 # The first that fits counts: a transformer also has embeddings and matrix products.
@@ -28,11 +28,12 @@ _NAMED = (Kind.ANNOTATION, Kind.MODULE, Kind.OPERATOR, Kind.WRAPPER, Kind.KERNEL
 
 def kind_and_framework(run: Run) -> tuple[str, str | None]:
     names = ""
-    for rank in ranks_with(run, "events")[:1]:
-        with rank.events() as events:
+    for rank in run.traced[:1]:
+        with trace_of(rank) as trace:
+            events = trace.events
             codes = np.unique(events.load(_NAMED, "name")["name"])
             names = "\n".join(filter(None, events.text(codes)))
-    is_horovod = HOROVOD_GROUP in run.table("collectives")["group"]
+    is_horovod = HOROVOD_GROUP in run.collectives.columns["group"]
     framework = "horovod" if is_horovod else _first_in(names, _FRAMEWORKS)
     return _first_in(names, _WORKLOADS) or "other", framework
 
@@ -43,7 +44,7 @@ def _first_in(names: str, patterns: dict[str, str]) -> str | None:
 
 
 def hardware(run: Run) -> str:
-    ranks = run.table("ranks")
+    ranks = run.rank_table
     if names := sorted(set(filter(None, ranks["device_name"]))):
         return ", ".join(names)[:80]
     if ranks["device_events"].any() or Kind.LAUNCH in run.info.kinds:
@@ -53,6 +54,6 @@ def hardware(run: Run) -> str:
 
 def reduced_bytes(run: Run) -> float | None:
     """In the median step, to two digits."""
-    table = pd.DataFrame(run.table("collectives"))
+    table = pd.DataFrame(run.collectives.columns)
     table = table[table["op"].isin(REDUCTIONS) & (table["step"] >= 0) & (table["bytes"] > 0)]
     return float(f"{table.groupby('step')['bytes'].sum().median():.2g}") if len(table) else None

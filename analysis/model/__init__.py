@@ -1,1 +1,1 @@
-"""What a campaign and its runs are, for every view of them alike."""
+"""The model of a campaign and its runs. docs/reference/model.md describes it."""

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.replay.graph import Graph
-from rankscope._analysis.replay.simulate import Scenario, once_per_scenario
+from rankscope._analysis.replay.simulation import Scenario, once_per_scenario
 from rankscope._pipeline.store.schema import Array
 
 CELL = ["step", "on_device", "rank"]

@@ -8,7 +8,7 @@ import numpy as np
 from rankscope._analysis.replay.balance import levelled
 from rankscope._analysis.replay.graph import Graph
 from rankscope._analysis.replay.joins import OUTSIDE
-from rankscope._analysis.replay.simulate import Scenario, busiest_ns
+from rankscope._analysis.replay.simulation import Scenario, busiest_ns
 from rankscope._pipeline.store.schema import NONE, Array
 
 Ranks = Collection[int] | None

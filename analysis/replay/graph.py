@@ -22,8 +22,6 @@ PART_OF = {
 }
 """Each activity of a node, and the part of a step that it belongs to."""
 
-MOSTLY_SPLIT = 0.1
-"""Up to this `unsplit_share`, transfers are taken to hold no waiting."""
 HOST_LANE, LINK_LANE, NO_LANE = "host", "link", ""
 
 _DEFAULTS: dict[str, Any] = {
@@ -40,7 +38,6 @@ _DEFAULTS: dict[str, Any] = {
     "on_device": False,
     "recording": 0.0,
     "collective": NONE,
-    "unsplit": False,
     "paced": False,
 }
 EDGE = np.dtype([("source", np.int64), ("target", np.int64), ("lag_ns", float), ("remote", bool)])
@@ -57,7 +54,7 @@ def make_nodes(count: int, **columns: Any) -> pd.DataFrame:
     - `own_ns`, the time that it takes once nothing holds it up;
     - `earliest_ns`, for the nodes that begin the graph;
     - `recording`, the profiler's work in it, counted in records;
-    - `collective`, its row in the run's table, and `unsplit` if its time may hold waiting;
+    - `collective`, its row in the run's table;
     - `paced`, if it waits for loader workers, which do not speed up with the rest.
     """
     return pd.DataFrame(_DEFAULTS | columns, index=pd.RangeIndex(count))
@@ -82,7 +79,7 @@ class Graph:
     """For each row of `bounds`, the node that ends its last step."""
     steps: list[int]
     derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    """See `simulate.once_per_scenario`."""
+    """See `simulation.once_per_scenario`."""
 
     def where(self, column: str, *values: object) -> Array:
         return self.nodes[column].isin(values).to_numpy()
@@ -96,13 +93,6 @@ class Graph:
         """A number for each rank's each lane, and 0 for the nodes outside any."""
         numbers = self.nodes.groupby(["rank", "lane"], observed=True).ngroup().to_numpy() + 1
         return np.where(self.where("lane", NO_LANE), 0, numbers)
-
-    @cached_property
-    def unsplit_share(self) -> float:
-        """Of the time in collectives, how much may be waiting for ranks that were not found."""
-        transfers = self.nodes[self.where("activity", "transfer")]
-        total = transfers["own_ns"].sum()
-        return float(transfers["own_ns"][transfers["unsplit"]].sum() / total) if total else 0.0
 
     @cached_property
     def edge_lists(self) -> tuple[list[int], list[int]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.replay.graph import make_edges, make_nodes
 from rankscope._analysis.replay.program import Chain, Needs, chain, stretches
 from rankscope._analysis.replay.records import Records, read_records
@@ -16,7 +17,6 @@ from rankscope._analysis.replay.streams import (
 )
 from rankscope._analysis.replay.syncs import device_waits
 from rankscope._analysis.replay.waits import host_waits
-from rankscope._pipeline.store.reader import Rank
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 _ACTIVITIES = {
@@ -27,13 +27,6 @@ _ACTIVITIES = {
 }
 # A worker thread that is woken on a busy node may lose a time slice or two.
 _LONGEST_WORKER_LATENCY_NS = 10_000_000
-
-
-@dataclass(frozen=True)
-class Job:
-    rank: Rank
-    marks: Columns
-    """`step`, `start_ns` and `end_ns` of consecutive steps."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +46,16 @@ class RankGraph:
     """See `Needs`."""
 
 
-def rank_graph(job: Job) -> RankGraph:
-    with job.rank.events() as events:
-        records = read_records(events, int(job.marks["start_ns"][0]), int(job.marks["end_ns"][-1]))
+def rank_graph(trace: RankTrace, marks: Columns) -> RankGraph:
+    """Build the graph of consecutive steps, given their `step`, `start_ns` and `end_ns`."""
+    records = read_records(trace.events, int(marks["start_ns"][0]), int(marks["end_ns"][-1]))
     streams, outline = Streams(records), stretches(records)
     for_device, for_spans = device_waits(streams, outline), host_waits(records, outline)
     cuts = (streams.launched_ns, records.issued_ns, for_device.times_ns, for_spans.times_ns)
     host = chain(
         records,
         outline,
-        np.concatenate([*cuts, job.marks["end_ns"]]),
+        np.concatenate([*cuts, marks["end_ns"]]),
         for_device.blocked | for_spans.blocked,
     )
 
@@ -76,7 +69,7 @@ def rank_graph(job: Job) -> RankGraph:
     caused_ns = np.concatenate(
         [host.nodes["start_ns"], streams.launched_ns, records.issued_ns, [end_ns]]
     )
-    at = np.searchsorted(job.marks["end_ns"][:-1], caused_ns, "right")
+    at = np.searchsorted(marks["end_ns"][:-1], caused_ns, "right")
     edges = [
         make_edges(np.arange(first_work - 1), np.arange(1, first_work)),
         _work_edges(streams, host, first_work),
@@ -86,7 +79,7 @@ def rank_graph(job: Job) -> RankGraph:
         make_edges(finishing, np.full(len(finishing), last)),
     ]
     return RankGraph(
-        nodes.reset_index(drop=True).assign(rank=job.rank.number, step=job.marks["step"][at]),
+        nodes.reset_index(drop=True).assign(rank=trace.rank.number, step=marks["step"][at]),
         np.concatenate(edges),
         max(records.start_ns, int(records.backlog["end_ns"].max(initial=0))),
         float((records.call_of == NONE).mean()) if len(records.work) else 0.0,

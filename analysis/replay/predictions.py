@@ -7,14 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.hardware.families import kernel_family, operator_family
-from rankscope._analysis.lateness.noise import FEWEST_STEPS
+from rankscope._analysis.kernels.hardware.families import kernel_family, operator_family
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay import changes
 from rankscope._analysis.replay.changes import Change
-from rankscope._analysis.replay.graph import MOSTLY_SPLIT
-from rankscope._analysis.replay.model import Model
+from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
+from rankscope._analysis.replay.run_replay import Replay
 from rankscope._base.wording import named_ranks, percent
-from rankscope._pipeline.store.reader import Run
 
 _ROUGH = 1.15
 _MOST_FAMILIES, _SMALLEST_FAMILY = 3, 0.1
@@ -29,16 +28,16 @@ class Question:
     """Without any, the largest."""
 
 
-def predictions(run: Run, model: Model, question: Question) -> Iterator[dict[str, Any]]:
+def predictions(run: Run, model: Replay, question: Question) -> Iterator[dict[str, Any]]:
     """Rows of `what_if`, without the columns that all of a run's rows share."""
     graph = model.graph
-    has_peers = (run.info.ranks or 1) > 1 or graph.unsplit_share > 0
+    has_peers = (run.info.ranks or 1) > 1 or run.collectives.unsplit_share > 0
     is_silent = has_peers and not graph.where("activity", "transfer").any()
     unlinked = "No collective was recorded." if is_silent else None
     is_alone = has_peers and len(graph.bounds) == 1
     unfed = None if graph.where("activity", "input").any() else "No DataLoader was recorded."
 
-    row = partial(_row, model)
+    row = partial(_row, run, model)
     yield {"change": "none", "step_us": model.step_us(), "note": _caveats(model) or None}
     yield row(changes.no_straggler(), "Only one rank was traced." if is_alone else unlinked)
     yield row(changes.input_hidden(), unfed)
@@ -54,7 +53,7 @@ def predictions(run: Run, model: Model, question: Question) -> Iterator[dict[str
     yield row(changes.ideal_network(), unlinked)
 
 
-def _caveats(model: Model) -> str:
+def _caveats(model: Replay) -> str:
     notes = list(model.notes)
     if not 1 / _ROUGH < model.stretch < _ROUGH:
         notes.append(
@@ -64,7 +63,7 @@ def _caveats(model: Model) -> str:
     return " ".join(notes)
 
 
-def family_work(model: Model) -> pd.DataFrame:
+def family_work(model: Replay) -> pd.DataFrame:
     """`own_ns` and `family`, by the name of a kernel, or without a device of an operator."""
     nodes = model.graph.nodes
     computing = nodes[nodes["activity"] == "compute"]
@@ -80,13 +79,13 @@ def _largest(work: pd.DataFrame) -> list[str]:
     return large.tolist() or sizes.index[:1].tolist()
 
 
-def _row(model: Model, change: Change, obstacle: str | None) -> dict[str, Any]:
+def _row(run: Run, model: Replay, change: Change, obstacle: str | None) -> dict[str, Any]:
     if not model.is_sound:
         obstacle = f"The unchanged replay is {percent(abs(model.error_share))} off."
     if obstacle:
         return {"change": change.name, "note": obstacle}
     notes, is_bound = [], False
-    if model.graph.unsplit_share > MOSTLY_SPLIT:
+    if run.collectives.hold_waiting:
         is_bound = change.alters_transfers
         notes.append(
             "At most: waiting for missing ranks counts as transfer."

@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import Intervals, cover, during
+from rankscope._analysis.core.intervals import Intervals, cover, during
+from rankscope._analysis.core.nesting import parents
 from rankscope._analysis.replay.graph import HOST_LANE, make_nodes
 from rankscope._analysis.replay.records import FROM_CAPTURE, Records
-from rankscope._analysis.trace.nesting import parents
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 UNRECORDED = "Python"

@@ -6,11 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from rankscope._analysis.intervals import during
-from rankscope._analysis.tables.steps import launch_times
-from rankscope._pipeline.store import hdf
+from rankscope._analysis.core.intervals import during
+from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, CommCall, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
 
 FROM_CAPTURE = (Kind.GARBAGE_COLLECTION, Kind.CHECKPOINT)
 HOST_KINDS = (
@@ -114,11 +113,7 @@ def _recode(events: Events, rows: Array) -> Array:
 
 
 def _issue_times(events: Events, spans: Array) -> Array:
-    issued: dict[int, int] = {}
-    if len(spans):
-        for part, base_ns in zip(events.parts, events.bases_ns, strict=True):
-            for call in hdf.read_document(part, "calls", list[CommCall]):
-                issued[call.start_ns + base_ns] = call.issue_ns + base_ns
+    issued = events.issue_times_ns() if len(spans) else {}
     return np.array([issued.get(start, start) for start in spans["start_ns"].tolist()], np.int64)
 
 

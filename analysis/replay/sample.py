@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import during
-from rankscope._analysis.replay.one_rank import Job
+from rankscope._analysis.core.intervals import during
+from rankscope._analysis.core.unavailable import Unavailable
+from rankscope._analysis.model.derived import per_run
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace, traces
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.records import FROM_CAPTURE, KINDS
-from rankscope._analysis.tables.steps import launch_times
+from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._base.wording import counted
-from rankscope._pipeline.store.reader import Rank, Run
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Columns, Kind
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
@@ -24,26 +27,28 @@ _LOSSES = ("lost_kernels", "lost_records", "cut_short", "corrupt")
 
 @dataclass(frozen=True)
 class Sample:
-    jobs: list[Job]
+    marks: dict[int, Columns]
+    """For each rank, `step`, `start_ns` and `end_ns` of the same consecutive steps."""
     notes: list[str]
 
 
-def select_replay_sample(run: Run, calls: pd.DataFrame) -> Sample | str:
-    """Select ranks and steps within the budget of events, or say why nothing can be replayed."""
-    table, marks = pd.DataFrame(run.table("ranks")), pd.DataFrame(run.table("steps"))
-    table = table[table["events"] > 0].set_index("rank")
-    ranks = {rank.number: rank for rank in run.ranks() if rank.number in table.index}
+@per_run()
+def select_replay_sample(run: Run) -> Sample | Unavailable:
+    """Select ranks and steps within the budget of events."""
+    ranks, marks = {rank.number: rank for rank in run.traced}, pd.DataFrame(run.steps.marks)
     marks = marks[marks["rank"].isin(ranks)]
     traced = sorted(set(marks["rank"])) or list(ranks)
     if not traced:
-        return "no rank has a trace"
-    recorded = sum(part.count(KINDS) for part in ranks[traced[0]].infos())
+        return Unavailable("no rank has a trace")
+    recorded = ranks[traced[0]].count(KINDS)
     per_step = max(recorded / max((marks["rank"] == traced[0]).sum(), 1), 1)
     if not recorded:
-        return "the trace has neither operators nor device work"
+        return Unavailable("the trace has neither operators nor device work")
     if per_step > MOST_EVENTS_IN_A_STEP:
         unit = "a step" if len(marks) else "the trace has no steps, and"
-        return f"{unit} holds more than the {MOST_EVENTS_IN_A_STEP:,} events that can be replayed"
+        return Unavailable(
+            f"{unit} holds more than the {MOST_EVENTS_IN_A_STEP:,} events that can be replayed"
+        )
 
     stalls = _stalls(run, marks, [ranks[rank] for rank in traced[:MOST_RANKS]])
     steps = _common_steps(marks[~marks["step"].isin(stalls)]) if len(marks) else []
@@ -53,7 +58,7 @@ def select_replay_sample(run: Run, calls: pd.DataFrame) -> Sample | str:
     fewest_steps = int(np.clip(len(steps), 1, FEWEST_STEPS))
     rank_count = int(np.clip(affordable / fewest_steps, FEWEST_RANKS, MOST_RANKS))
     rank_count = min(rank_count, max(int(2 * MOST_EVENTS_IN_A_STEP / per_step), 1))
-    chosen = _telling_ranks(traced, calls, rank_count)
+    chosen = _telling_ranks(run, [ranks[rank] for rank in traced], rank_count)
     fewest_steps = int(np.clip(MOST_EVENTS_IN_A_STEP / per_step / len(chosen), 1, FEWEST_STEPS))
     affordable = min(affordable / len(chosen), _MOST_EVENTS_OF_A_RANK / per_step)
     step_count = int(np.clip(affordable, fewest_steps, MOST_STEPS))
@@ -72,36 +77,35 @@ def select_replay_sample(run: Run, calls: pd.DataFrame) -> Sample | str:
         )
     if not steps:
         notes.append("The trace has no steps, so the time in which it is at work counts as one.")
-        jobs = [Job(ranks[rank], _whole(ranks[rank])) for rank in chosen]
-        jobs = [job for job in jobs if job.marks["end_ns"][0] > job.marks["start_ns"][0]]
-        return Sample(jobs, notes) if jobs else "the trace covers no time"
+        whole = {trace.rank.number: _whole(trace) for trace in traces(map(run.rank, chosen))}
+        whole = {rank: own for rank, own in whole.items() if own["end_ns"][0] > own["start_ns"][0]}
+        return Sample(whole, notes) if whole else Unavailable("the trace covers no time")
     if len(steps) > step_count:  # The first step of a window bears the profiler's start.
         steps = _typical_series(marks, steps[1:], step_count)
     if len(steps) < (profiled := marks["step"].nunique()):
         notes.append(f"Replayed {len(steps)} of {counted(profiled, 'profiled step')}.")
     marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]
     marks = marks.drop_duplicates(["rank", "step"]).sort_values("step")
-    jobs = [
-        Job(ranks[rank], {c: marks[c][marks["rank"] == rank].to_numpy() for c in marks.columns})
+    by_rank = {
+        rank: {c: marks[c][marks["rank"] == rank].to_numpy() for c in marks.columns}
         for rank in chosen
-    ]
-    if any(job.marks["end_ns"][-1] <= job.marks["start_ns"][0] for job in jobs):
-        return "its steps cover no time"
-    return Sample(jobs, notes)
+    }
+    if any(own["end_ns"][-1] <= own["start_ns"][0] for own in by_rank.values()):
+        return Unavailable("its steps cover no time")
+    return Sample(by_rank, notes)
 
 
 def _stalls(run: Run, marks: pd.DataFrame, ranks: list[Rank]) -> list[int]:
     """Profiled steps unlike all that were timed, unless a pause of the program explains them."""
-    timings = run.table("timings")
+    timings = run.steps.timings
     timed_ns = timings["duration_ns"][timings["phase"] == "timed"]
     if not len(timed_ns) or not len(marks):
         return []
     length_ns = (marks["end_ns"] - marks["start_ns"]).groupby(marks["step"]).median()
     stalls = set(length_ns.index[length_ns > _STALL * max(timed_ns.max(), length_ns.median())])
-    for rank in ranks if stalls else []:
-        own = marks[(marks["rank"] == rank.number) & marks["step"].isin(stalls)]
-        with rank.events() as events:
-            pauses = during(events.load((Kind.INPUT, *FROM_CAPTURE)))
+    for trace in traces(ranks if stalls else []):
+        own = marks[(marks["rank"] == trace.rank.number) & marks["step"].isin(stalls)]
+        pauses = during(trace.events.load((Kind.INPUT, *FROM_CAPTURE)))
         starts, ends = own["start_ns"].to_numpy(), own["end_ns"].to_numpy()
         stalls -= set(own["step"][pauses.length_within(starts, ends) > (ends - starts) / 4])
     return sorted(stalls)
@@ -125,24 +129,20 @@ def _typical_series(marks: pd.DataFrame, steps: list[int], count: int) -> list[i
     return steps[first : first + count]
 
 
-def _telling_ranks(traced: list[int], calls: pd.DataFrame, count: int) -> list[int]:
-    """Half are those that spend least time in collectives, which needs no common clock. The rest
-    are spread evenly, and show what is usual."""
-    if len(traced) <= count:
-        return traced
-    inside_ns = (calls["end_ns"] - calls["start_ns"]).groupby(calls["rank"]).sum()
-    suspects = inside_ns[inside_ns.index.isin(traced)].nsmallest((count - 1) // 2).index.tolist()
-    rest = np.setdiff1d(traced, suspects)
-    spread = rest[np.linspace(0, len(rest) - 1, count - len(suspects)).round().astype(int)]
-    return sorted({*suspects, *spread.tolist()})
+def _telling_ranks(run: Run, ranks: list[Rank], count: int) -> list[int]:
+    """Suspect the ranks that spend least time in collectives, which needs no common clock."""
+    inside_ns = run.collectives.calls.groupby("rank")["inside_ns"].sum()
+    suspects = inside_ns.filter([rank.number for rank in ranks]).nsmallest((count - 1) // 2)
+    return [rank.number for rank in run.sample_of(ranks, count, suspects.index)]
 
 
-def _whole(rank: Rank) -> Columns:
-    """Of several windows, the first. With a device, without the start-up before its first launch
-    or collective, and the clean-up after its last."""
-    with rank.events() as events:
-        rows = events.load(KINDS, "correlation")
-    rows = rows[rows["window"] == rows["window"].min(initial=len(rank.parts))]
+def _whole(trace: RankTrace) -> Columns:
+    """Mark the first window of a trace without steps as one step.
+
+    With a device, leave out what precedes the first launch or collective, and follows the last.
+    """
+    rows = trace.events.load(KINDS, "correlation")
+    rows = rows[rows["window"] == rows["window"].min(initial=len(trace.events.parts))]
     start_ns, end_ns = (rows["start_ns"].min(), rows["end_ns"].max()) if len(rows) else (0, 0)
     on_device = np.isin(rows["kind"], DEVICE_WORK)
     if on_device.any() and not on_device.all():

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import Intervals
-from rankscope._analysis.replay.build import assemble
-from rankscope._analysis.replay.model import Model, sound_model
-from rankscope._analysis.replay.one_rank import Job, rank_graph
+from rankscope._analysis.core.intervals import Intervals
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace, traces
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.step_parts import split
+from rankscope._analysis.replay.assembly import assemble
+from rankscope._analysis.replay.one_rank import RankGraph, rank_graph
 from rankscope._analysis.replay.program import UNRECORDED
-from rankscope._analysis.tables.arrivals import arrivals, on_common_clock
-from rankscope._analysis.tables.steps import RankSteps, split, steps_of_ranks
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.replay.run_replay import Replay, sound_replay
 from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
 
 MOST_RANKS = 12
@@ -57,28 +58,33 @@ def typical_and_worst(steps: pd.DataFrame) -> tuple[int, int]:
     return int(lengths.index[(len(lengths) - 1) // 2]), int(lengths.index[-1])
 
 
-def step_view(
-    store: Store, run: Run, steps: pd.DataFrame, step: int, most_stretches: int
-) -> StepView | None:
-    """`steps` are the run's rows of that table. None if even one rank has too many stretches."""
-    jobs = {job.rank.number: job for job in steps_of_ranks(run)}
-    clocks = pd.DataFrame(run.table("ranks")).set_index("rank")
+def step_view(run: Run, step: int, most_stretches: int) -> StepView | None:
+    """Lay out one profiled step. None if even one rank has too many stretches."""
+    steps = run.steps.parts.drop_duplicates(["rank", "step"])
     rows: dict[int, pd.DataFrame] = {}
-    for rank in _telling_ranks(steps[steps["step"] == step]):
-        own = _stretches(jobs[rank], step)
+    graphs: dict[int, RankGraph | None] = {}
+    for trace in traces(_telling_ranks(run, steps[steps["step"] == step])):
+        rank, at = trace.rank.number, np.flatnonzero(trace.rank.marks["step"] == step)[:1]
+        own = _stretches(trace, run.collectives.waiting(rank), at[0])
         if (most_stretches := most_stretches - len(own)) < 0:
             break
-        for edge in ("start_ns", "end_ns"):
-            own[edge] = on_common_clock(own[edge].to_numpy(), clocks.loc[[rank]])
         if len(own):
-            rows[rank] = own.assign(rank=rank)
+            edges = {
+                e: run.on_common_clock(own[e].to_numpy(), rank) for e in ("start_ns", "end_ns")
+            }
+            rows[rank] = own.assign(**edges, rank=rank)
+            # The run's own replay may leave this step out, so the step gets graphs of its own.
+            marks = {name: column[at] for name, column in trace.rank.marks.items()}
+            can_replay = sound_replay(run) and marks["end_ns"][0] > marks["start_ns"][0]
+            graphs[rank] = rank_graph(trace, marks) if can_replay else None
     if not rows:
         return None
     ranks = sorted(rows)
     stretches = pd.concat([rows[rank] for rank in ranks], ignore_index=True)
-    islands = clocks["island"].loc[ranks]
+    islands = pd.Series(run.of_ranks("island", np.array(ranks)), ranks)
     zero_ns = stretches.groupby("rank")["start_ns"].min().groupby(islands).transform("min")
-    path = _critical_path(store, run, [jobs[rank] for rank in ranks], step)
+    built = [graph for rank in ranks if (graph := graphs[rank])]
+    path = _critical_path(run, built, step) if len(built) == len(ranks) else None
 
     def from_zero(table: pd.DataFrame) -> pd.DataFrame:
         shift_ns = zero_ns.loc[table["rank"]].to_numpy()
@@ -89,29 +95,21 @@ def step_view(
     return StepView(step, from_zero(stretches), from_zero(path), islands.nunique() == 1)
 
 
-def _telling_ranks(steps: pd.DataFrame) -> list[int]:
-    """The most telling first: the busiest, in turn with a spread of the rest."""
-    ranks = steps["rank"][busy_us(steps).sort_values(ascending=False, kind="stable").index]
-    busiest, rest = np.split(ranks.unique(), [MOST_RANKS // 3])
-    spread = rest[
-        np.linspace(len(rest) - 1, 0, min(len(rest), MOST_RANKS - len(busiest)), dtype=int)
-    ]
-    return [
-        *busiest[:1].tolist(),
-        *spread[:1].tolist(),
-        *busiest[1:].tolist(),
-        *spread[1:].tolist(),
-    ]
+def _telling_ranks(run: Run, steps: pd.DataFrame) -> list[Rank]:
+    """Sample the ranks with the busiest among them. The two extremes come first."""
+    by_load = steps["rank"][busy_us(steps).sort_values(ascending=False, kind="stable").index]
+    ranks = [run.rank(number) for number in by_load]
+    chosen = set(run.sample_of(ranks, MOST_RANKS, by_load.iloc[: MOST_RANKS // 3]))
+    busiest, *rest = (rank for rank in ranks if rank in chosen)
+    return [busiest, *rest[-1:], *rest[:-1]]
 
 
-def _stretches(job: RankSteps, step: int) -> pd.DataFrame:
-    starts, ends, parts = split(job)
-    at = np.flatnonzero(job.marks["step"] == step)[0]
-    with job.rank.events() as source:
-        events = source.load(_KINDS, "name")
-        events = events[(events["end_ns"] > starts[at]) & (events["start_ns"] < ends[at])]
-        events = events[np.lexsort((-events["end_ns"], events["start_ns"]))]
-        names = np.append(source.text(events["name"]), UNRECORDED)
+def _stretches(trace: RankTrace, waiting: Intervals, at: int) -> pd.DataFrame:
+    starts, ends, parts = split(trace, waiting)
+    events = trace.events.load(_KINDS, "name")
+    events = events[(events["end_ns"] > starts[at]) & (events["start_ns"] < ends[at])]
+    events = events[np.lexsort((-events["end_ns"], events["start_ns"]))]
+    names = np.append(trace.events.text(events["name"]), UNRECORDED)
     edges = [events["start_ns"], events["end_ns"], [starts[at], ends[at]]]
     edges += [edge for part in parts.values() for edge in (part.starts, part.ends)]
     cuts = np.unique(np.concatenate(edges).clip(starts[at], ends[at]))
@@ -147,17 +145,8 @@ def _outermost(events: Array, kinds: tuple[Kind, ...], times_ns: Array) -> Array
     return np.where(has_begun, np.append(rows, NONE)[first_open], NONE)
 
 
-def _critical_path(store: Store, run: Run, jobs: list[RankSteps], step: int) -> pd.DataFrame | None:
-    """The run's own model may leave this step out, so it gets a graph of its own."""
-    if not sound_model(store, run):
-        return None
-    graphs = []
-    for job in jobs:
-        at = np.flatnonzero(job.marks["step"] == step)[:1]
-        if job.marks["end_ns"][at] <= job.marks["start_ns"][at]:
-            return None
-        graphs.append(rank_graph(Job(job.rank, {k: v[at] for k, v in job.marks.items()})))
-    model = Model(assemble(run, arrivals(run), graphs, [step]), None, [], hides_work=False)
+def _critical_path(run: Run, graphs: list[RankGraph], step: int) -> pd.DataFrame | None:
+    model = Replay(assemble(run, graphs, [step]), None, [], hides_work=False)
     if not (model.graph.bounds["measured_ns"] > 0).all() or not model.is_sound:
         return None
     path = model.critical_path(as_profiled=True)

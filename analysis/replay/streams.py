@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rankscope._analysis.intervals import during
+from rankscope._analysis.core.intervals import during
 from rankscope._analysis.replay.records import Records
+from rankscope._analysis.trace.blocking_calls import named
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 LONGEST_LATENCY_NS = 100_000
@@ -80,9 +81,7 @@ class Streams:
         return int(self.rows[stream][at]) if at < len(self.rows[stream]) else NONE
 
     def calls_named(self, pattern: re.Pattern[str]) -> Array:
-        names = self.records.calls["name"]
-        codes = [c for c in np.unique(names) if pattern.search(str(self.records.texts[c]))]
-        return np.isin(names, codes)
+        return named(self.records.texts.take, self.records.calls, pattern)
 
     @cached_property
     def recorded(self) -> dict[int, tuple[int | None, int | None, int]]:

@@ -1,29 +1,27 @@
 """Where the program waits for its device."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import cover, during
+from rankscope._analysis.core.intervals import cover, during
 from rankscope._analysis.replay.program import Needs
 from rankscope._analysis.replay.streams import Streams
 from rankscope._analysis.replay.waits import SHORTEST_WAIT_NS, are_waits
+from rankscope._analysis.trace.blocking_calls import (
+    QUEUE_DEPTH,
+    SYNCHRONISES,
+    WAITS_FOR_DEVICE,
+    WAITS_FOR_STREAM,
+    Holdup,
+    blocks_of,
+)
 from rankscope._pipeline.store.schema import NONE, Array, Kind
-
-# Freeing device memory waits for the whole device (CUDA Runtime API, "API synchronization behavior"
-# and the C++ Programming Guide, "Implicit Synchronization").
-_FOR_DEVICE = re.compile(r"(Device|Ctx|Thread)Synchronize|^(cuda|hip|cuMem)Free(Host)?(_v\d+)?$")
-_FOR_STREAM = re.compile("StreamSynchronize")
-_SYNCHRONISES = re.compile("Synchronize")
-_ASYNCHRONOUS = re.compile("Async|Graph")
-_THROUGH_THE_HOST = re.compile("Pageable")
 
 # The device's timestamps are converted to the host's clock, and can be this far off.
 _SKEW_NS = 20_000
 _LONGEST_WAKING_NS = 200_000
-# The driver queues about a thousand launches, and then makes the next one wait.
-_FULL_QUEUE, _SLOW_CALL_NS = 500, 50_000
+# Work that was launched before the profiler started is in the queue, but not in the trace.
+_SEEN_OF_A_FULL_QUEUE, _SLOW_CALL_NS = QUEUE_DEPTH // 2, 50_000
 
 
 def device_waits(streams: Streams, outline: pd.DataFrame) -> Needs:
@@ -34,13 +32,13 @@ def device_waits(streams: Streams, outline: pd.DataFrame) -> Needs:
     waiters, rows = np.concatenate(found, axis=1)
     real = (rows != NONE) & records.in_program[waiters]
     waiters, rows = waiters[real], rows[real]
-    if len(work) and not len(waiters) and not streams.calls_named(_SYNCHRONISES).any():
+    if len(work) and not len(waiters) and not streams.calls_named(SYNCHRONISES).any():
         return _unrecorded(streams, outline)
 
     resumed = calls["start_ns"].copy()
     np.maximum.at(resumed, waiters, work["end_ns"][rows])
     # A call that does nothing but wait is never host work, even if its cause was not found.
-    only_waits = streams.calls_named(_SYNCHRONISES) & records.in_program
+    only_waits = streams.calls_named(SYNCHRONISES) & records.in_program
     unexplained = only_waits & (calls["end_ns"] - resumed > _LONGEST_WAKING_NS)
     resumed = np.where(unexplained, calls["end_ns"], np.minimum(resumed, calls["end_ns"]))
     # What goes on past the last step is not needed by it.
@@ -54,9 +52,8 @@ def _for_copies(streams: Streams) -> Array:
     rows = np.flatnonzero((streams.work["kind"] == Kind.COPY) & (streams.call_of != NONE))
     waiters, copies = streams.call_of[rows], streams.work[rows]
     calls = records.calls[waiters]
-    staged = np.array([bool(_THROUGH_THE_HOST.search(n)) for n in records.texts[copies["name"]]])
     took_ns = calls["end_ns"] - calls["start_ns"]
-    may_block = ~streams.calls_named(_ASYNCHRONOUS)[waiters] | staged.astype(bool)
+    may_block = blocks_of(records.texts.take, records.calls, copies, waiters)[waiters] != Holdup.NOT
     may_block |= (took_ns > _SLOW_CALL_NS) & (copies["start_ns"] > calls["start_ns"] + took_ns // 2)
     # From pageable memory, the call returns once the last piece is staged.
     did = (copies["start_ns"] <= calls["end_ns"]) & (
@@ -69,12 +66,17 @@ def _for_streams(streams: Streams) -> Array:
     """Without a record, a call waits for what ended during it. One for a stream also waits for
     the stream of the last launch, and one for the device for all of them."""
     calls, work = streams.records.calls, streams.work
-    for_device, for_stream = streams.calls_named(_FOR_DEVICE), streams.calls_named(_FOR_STREAM)
+    for_device, for_stream = (
+        streams.calls_named(WAITS_FOR_DEVICE),
+        streams.calls_named(WAITS_FOR_STREAM),
+    )
     queued = np.searchsorted(np.sort(streams.launched_ns), calls["start_ns"]) - np.searchsorted(
         np.sort(work["end_ns"]), calls["start_ns"]
     )
-    held_up = (queued >= _FULL_QUEUE) & (calls["end_ns"] - calls["start_ns"] > _SLOW_CALL_NS)
-    unknown = streams.calls_named(_SYNCHRONISES) | for_device | held_up
+    held_up = (queued >= _SEEN_OF_A_FULL_QUEUE) & (
+        calls["end_ns"] - calls["start_ns"] > _SLOW_CALL_NS
+    )
+    unknown = streams.calls_named(SYNCHRONISES) | for_device | held_up
     unknown[list(streams.recorded)] = False
     waiters = np.flatnonzero(unknown)
     if not len(waiters) or not len(work):
@@ -95,7 +97,7 @@ def _for_streams(streams: Streams) -> Array:
 
 
 def _as_recorded(streams: Streams) -> Array:
-    calls, synchronises = streams.records.calls, streams.calls_named(_SYNCHRONISES)
+    calls, synchronises = streams.records.calls, streams.calls_named(SYNCHRONISES)
     pairs = [
         (row, streams.latest(stream, marked_ns, calls["end_ns"][row] + _SKEW_NS))
         for row, (_, stream, marked_ns) in streams.recorded.items()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import Intervals, cover, during
+from rankscope._analysis.core.intervals import Intervals, cover, during
 from rankscope._analysis.replay.program import Needs, no_needs, stretches
 from rankscope._analysis.replay.records import Records
 from rankscope._pipeline.store.schema import NONE, Array, Kind

@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.drilldown.call_tree import MOST_FRAMES, Frame
+from rankscope._analysis.kernels.drilldown.call_tree import MOST_FRAMES, Frame
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.page import Chart
 from rankscope._base.wording import percent, rounded

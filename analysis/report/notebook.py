@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from rankscope._analysis.contents import CONTENTS
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._base.wording import counted, duration
 
 _MOST_RUNS = 20
@@ -14,7 +14,7 @@ def overview(runs: pd.DataFrame) -> str:
         profiled_step=runs["profiled_step_us"].map(duration, na_action="ignore"),
     )
     shown = shown.dropna(axis="columns", how="all")
-    tables = pd.DataFrame(CONTENTS.items(), columns=["name", "content"])
+    tables = pd.DataFrame(TABLES.items(), columns=["name", "content"])
     # Those classes keep Jupyter from taking the text between two dollar signs for a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from rankscope._analysis.forecast.choice import Goal
 from rankscope._analysis.report.page import Block, Notice
 from rankscope._analysis.report.recommendation import left_open, recommendation
 from rankscope._analysis.report.results import Results
@@ -20,6 +19,7 @@ from rankscope._analysis.report.sections import (
     stragglers,
     trials,
 )
+from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import capitalised, counted, printable
 
 _MOST_SENTENCES = 3
@@ -80,7 +80,7 @@ def _size(results: Results) -> Iterator[str]:
     config = results.sized_config
     sizes, ahead = (results.of_config(table, config) for table in ("scaling", "forecast"))
     if len(sizes) < 2:
-        has_run = any(run.info.campaign for run in results.store.runs)
+        has_run = any(run.info.campaign for run in results.campaign.runs)
         why = "No run has timed steps" if has_run else "A profile alone cannot tell"
         why = "One size alone cannot tell" if len(sizes) else why
         yield f"{why}. To find out, measure several sizes: {_MEASURE_SIZES}"

@@ -5,20 +5,24 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rankscope._analysis.advice.checks.cores import SHARED_CORES, shows_crowding
-from rankscope._analysis.forecast.choice import SCHEMA, Goal, outlook
-from rankscope._analysis.forecast.model import forecaster
+from rankscope._analysis.core.frames import frame
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.counters import captured
+from rankscope._analysis.model.graph import prepare
 from rankscope._analysis.report.recommendation import recommendation, reliability
-from rankscope._analysis.tables.frames import frame
-from rankscope._analysis.tables.pauses import by_step
-from rankscope._analysis.tables.sizes import all_series
+from rankscope._analysis.scaling.forecast.choice import SCHEMA, Goal, outlook
+from rankscope._analysis.scaling.forecast.forecaster import (
+    FORECAST_NEEDS,
+    forecast_runs,
+    forecaster,
+)
 from rankscope._base.engine import Engine
 from rankscope._base.wording import printable
-from rankscope._pipeline.store.reader import Store
 from rankscope.errors import RankscopeError
 
 
 def outlooks(
-    store: Store,
+    campaign: Campaign,
     engine: Engine,
     goal: Goal,
     ranks: Sequence[int],
@@ -29,24 +33,25 @@ def outlooks(
 
     Raises `RankscopeError` if it has nothing to say of any of those sizes.
     """
-    every = all_series(store, engine)
+    every = campaign.series
     if not every:
         raise RankscopeError(
             "a forecast needs the timed steps of completed runs at two or more sizes, and there "
             "are none. Run: rankscope run --nodes 1,2,4 -- python train.py"
         )
+    prepare([*FORECAST_NEEDS, captured], campaign.only(forecast_runs(campaign)), engine)
     pieces, conclusions, refusals = [], [], []
     for series in every:
         if goal.samples and not series.sizes[0].samples:
             why = series.sizes[0].why_no_samples
             raise RankscopeError(f"--samples needs the samples in a step, or give --steps. {why}")
-        model = forecaster(series, store, engine, ranks_per_node)
+        model = forecaster(series, ranks_per_node)
         wanted = [*ranks, *(count * model.ranks_per_node for count in nodes)]
         table = outlook(model, goal, wanted)
         prefix = f"{series.config}: " if len(every) > 1 else ""
         advice, doubts = recommendation(table, goal), list(reliability(table))
         conclusions += [prefix + text for text in filter(None, (advice, *doubts))]
-        if any(shows_crowding(by_step(store, run)) for run in series.sizes[-1].runs):
+        if any(shows_crowding(captured(run).pauses) for run in series.sizes[-1].runs):
             conclusions.append(prefix + SHARED_CORES)
         rows = table[table["ranks"].isin(wanted)] if wanted else table
         if rows["step_us"].isna().all() or not (wanted or advice):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 import pandas as pd
 
-from rankscope._analysis.timeline import STEPS_ROW, Excerpt, row_name, slices
+from rankscope._analysis.model.timeline import STEPS_ROW, Excerpt, row_name, slices
 from rankscope._base.outputs import EXPORT_START
 from rankscope._pipeline.store.schema import NONE, Kind
 
@@ -36,7 +36,7 @@ def _process(
     """Yield the events of one host or GPU of a rank, as a process with a thread for each row."""
     # No thread gets its process's number, since Perfetto would call it the main one.
     pid = next(numbers)
-    place = excerpt.host or "host" if is_host else f"GPU {table['device'].iloc[0]}"
+    place = excerpt.rank.host or "host" if is_host else f"GPU {table['device'].iloc[0]}"
     yield _name("process_name", pid, pid, f"rank {excerpt.rank.number}, {place}")
     threads = table.groupby(["thread", "lane"], sort=False, dropna=False)
     for (thread, lane), own in sorted(threads, key=lambda pair: pair[0][0] != STEPS_ROW):

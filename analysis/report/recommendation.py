@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.forecast.choice import DOUBLINGS, Goal, is_comparable, shortfalls
+from rankscope._analysis.scaling.forecast.choice import DOUBLINGS, Goal, is_comparable, shortfalls
 from rankscope._base.wording import counted, percent, rounded
 
 

@@ -5,20 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import msgspec
 import pandas as pd
 
-from rankscope._analysis.catalogue import TABLES
-from rankscope._analysis.model.main_run import main_run
-from rankscope._analysis.replay.step_view import StepView, step_view
+from rankscope._analysis.model.campaign import Campaign, main_repeats
+from rankscope._analysis.model.graph import compute
+from rankscope._analysis.model.rank_trace import trace_of
+from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report.page import Block, Panel
-from rankscope._analysis.tables.collectives import between_ranks
-from rankscope._analysis.tables.drilldown import alike
-from rankscope._analysis.tables.steps import PARTS
-from rankscope._base import progress
+from rankscope._analysis.tables.all_tables import all_tables
 from rankscope._base.engine import Engine
 from rankscope._base.wording import capitalised, counted
-from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import Hotspots
 
 MOST_RUNS_IN_DETAIL = 40
@@ -27,7 +23,7 @@ _MOST_CONFIGS_IN_DETAIL = 12
 
 @dataclass(frozen=True)
 class Results:
-    store: Store
+    campaign: Campaign
     tables: dict[str, pd.DataFrame]
     _rows_by_run: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -58,11 +54,11 @@ class Results:
         return self._main_of(self.traced["run"]) if len(self.traced) else None
 
     def _main_of(self, names: Iterable[str]) -> str:
-        return main_run(map(self.stored, names)).info.name
+        return main_repeats(map(self.campaign.run, names))[0].name
 
     @cached_property
     def main_config(self) -> str | None:
-        return self.stored(self.main_run).info.config if self.main_run else None
+        return self.campaign.run(self.main_run).info.config if self.main_run else None
 
     @cached_property
     def sized_config(self) -> str | None:
@@ -78,9 +74,6 @@ class Results:
         rows = self.tables[table]
         return rows[rows["config"] == config]
 
-    def stored(self, run: str) -> Run:
-        return next(found for found in self.store.runs if found.info.name == run)
-
     def about(self, run: str, sentences: Iterable[str]) -> list[str]:
         """Capitalise sentences on a run. Where there are several runs, the first names it."""
         texts = list(sentences)
@@ -90,7 +83,7 @@ class Results:
 
     def size(self, run: str) -> str:
         """Return a run's ranks and nodes in words, or its name if it came without a campaign."""
-        info = self.stored(run).info
+        info = self.campaign.run(run).info
         if info.campaign is None or info.ranks is None:
             return run
         on_nodes = f" on {info.nodes} nodes" if info.nodes and info.nodes > 1 else ""
@@ -99,7 +92,7 @@ class Results:
     def label(self, run: str) -> str:
         size = self.size(run)
         is_enough = size == run or not self.has_configs
-        return size if is_enough else f"{self.stored(run).info.config}, {size}"
+        return size if is_enough else f"{self.campaign.run(run).info.config}, {size}"
 
     @cached_property
     def has_configs(self) -> bool:
@@ -113,7 +106,7 @@ class Results:
         return self.of_run("steps", run)[["step_us", *PARTS]].mean()
 
     def collectives(self, run: str) -> pd.DataFrame:
-        return between_ranks(self.of_run("collectives", run))
+        return self.campaign.run(run).collectives.between_ranks
 
     def lacks_ranks(self, run: str) -> bool:
         codes = self.of_run("notes", run)["code"]
@@ -121,28 +114,17 @@ class Results:
 
     def timed_steps(self, run: str) -> pd.DataFrame:
         """Return each rank's steps that were timed without the profiler."""
-        timings = pd.DataFrame(self.stored(run).table("timings"))
+        timings = self.campaign.run(run).steps.timings
         return timings[timings["phase"] == "timed"]
 
-    def step_view(
-        self, run: str, steps: pd.DataFrame, step: int, most_stretches: int
-    ) -> StepView | None:
-        return step_view(self.store, self.stored(run), steps, step, most_stretches)
-
     def hotspots(self, run: str, rank: int) -> Hotspots | None:
-        return next(found for found in self.stored(run).ranks() if found.number == rank).hotspots()
-
-    def alike_runs(self) -> list[list[Run]]:
-        return alike(self.store)
+        with trace_of(self.campaign.run(run).rank(rank)) as trace:
+            return trace.events.hotspots()
 
     def versions(self) -> list[str]:
         """Return the libraries that the runs used, each with its version."""
-        found = []
-        for run in self.store.runs:
-            for capture in filter(None, (rank.capture() for rank in run.ranks()[:1])):
-                versions = msgspec.json.decode(capture.context).get("versions")
-                if isinstance(versions, dict):
-                    found += [f"{name} {number}" for name, number in versions.items()]
+        contexts = (rank.context for run in self.campaign.runs for rank in run.ranks[:1])
+        found = (f"{name} {number}" for own in contexts for name, number in own.versions.items())
         return list(dict.fromkeys(found))
 
     def per_run(self, blocks_of: Callable[["Results", str], list[Block]]) -> list[Block]:
@@ -171,6 +153,5 @@ class Results:
         ]
 
 
-def analyse(store: Store, engine: Engine) -> Results:
-    names = progress.each("Working out tables", list(TABLES))
-    return Results(store, {name: TABLES[name](store, engine) for name in names})
+def analyse(campaign: Campaign, engine: Engine) -> Results:
+    return Results(campaign, compute(all_tables, campaign, engine))

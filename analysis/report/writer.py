@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rankscope._analysis.listings import listing
+from rankscope._analysis.core.listings import listing
 from rankscope._analysis.report import opening
 from rankscope._analysis.report.chapters import chapters
 from rankscope._analysis.report.formats import json_report
@@ -50,7 +50,7 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
 
 
 def _page(results: Results) -> Page:
-    names = dict.fromkeys(run.info.campaign or run.info.name for run in results.store.runs)
+    names = dict.fromkeys(run.info.campaign or run.name for run in results.campaign.runs)
     return Page(
         "rankscope report",
         ", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),

@@ -1,40 +1,34 @@
 """How each device spent the time from its first to its last work."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from rankscope._analysis.intervals import during, span_of
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Rank, Store
+from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.core.intervals import during, span_of
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import DEVICE_WORK, Array, Kind
 
 _TIMES = ("span_us", "compute_us", "comm_us", "exposed_comm_us", "exposed_memory_us", "idle_us")
-SCHEMA = {"run": TEXT, "rank": "int64", "device": "int64"} | dict.fromkeys(_TIMES, "float64")
+SCHEMA = {"rank": "int64", "device": "int64"} | dict.fromkeys(_TIMES, "float64")
 
 
-def device_time(store: Store, engine: Engine) -> pd.DataFrame:
-    ranks = [(run, rank) for run in store.runs for rank in run.ranks()]
-    results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
-    return frame(
-        SCHEMA,
-        (
-            {"run": run.info.name, "rank": rank.number} | row
-            for (run, rank), rows in zip(ranks, results, strict=True)
-            for row in rows
-        ),
-    )
-
-
-def _of_rank(rank: Rank) -> list[dict[str, Any]]:
-    with rank.events() as events:
-        work = events.load(DEVICE_WORK, "device")
+@scan(lambda run: run.traced if run.has_device_work else [])
+def _devices(trace: RankTrace) -> list[Piece]:
+    work = trace.events.load(DEVICE_WORK, "device")
     return [
-        {"device": device} | _breakdown(work[work["device"] == device])
+        {"rank": trace.rank.number, "device": device} | _breakdown(work[work["device"] == device])
         for device in np.unique(work["device"]).tolist()
     ]
+
+
+@run_table(SCHEMA, _devices)
+def device_time(run: Run) -> Iterator[Piece]:
+    for rows in _devices(run).values():
+        yield from rows
 
 
 def _breakdown(work: Array) -> dict[str, float]:

@@ -1,38 +1,33 @@
 """Time at each level from Python function to kernel, as a tree for each run."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.drilldown import call_graph, joins, trace_tree, trees
-from rankscope._analysis.drilldown.trees import Tree
-from rankscope._analysis.intervals import cover
-from rankscope._analysis.tables.frames import (
-    TEXT,
-    even_sample,
-    frame,
-    map_ranks,
-    once_per_store,
-    or_null,
-    ranks_in_depth,
-    ranks_with,
-)
-from rankscope._analysis.trace.operators import view
+from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.core.intervals import cover
+from rankscope._analysis.kernels.drilldown import call_graph, joins, trace_tree, trees
+from rankscope._analysis.kernels.drilldown.trees import Tree
+from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.trace.places import Place
-from rankscope._base.engine import Engine
 from rankscope._base.wording import spans
-from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import NONE, Array
+from rankscope._pipeline.store.schema import NONE
 
 _OF_NSYS = ("host_us", "device_us", "os_us")
 _HOST = ("host_us", "host_self_us", "backward_host_us", "max_host_us")
 _DEVICE = ("device_us", "device_self_us", "backward_device_us")
 _JOINED = ("cprofile_us", *(f"nsys_{name}" for name in _OF_NSYS))
 SCHEMA = {
-    **dict.fromkeys(("run", "profiler"), TEXT),
+    "profiler": TEXT,
     "node": "int64",
     "parent": "Int64",
     "depth": "int64",
@@ -50,16 +45,6 @@ MOST_PATHS, LEAST_PATHS, MOST_PATHS_IN_ALL = 4000, 200, 12_000
 
 
 @dataclass(frozen=True)
-class _Job:
-    rank: Rank
-    is_python: bool
-    steps: int
-    """Of cProfile. A trace has `starts_ns` and `ends_ns`."""
-    starts_ns: Array
-    ends_ns: Array
-
-
-@dataclass(frozen=True)
 class _Measured:
     """Of one rank, or the mean of some. Costs are for one step, or in all if `steps` is 0."""
 
@@ -70,77 +55,45 @@ class _Measured:
     inclusive_us: dict[Place, float]
 
 
-@once_per_store
-def drilldown(store: Store, engine: Engine) -> pd.DataFrame:
-    jobs = {run.number: _jobs(run) for run in store.runs}
-    most = MOST_PATHS_IN_ALL // max(1, sum(map(bool, jobs.values())))
-    pieces = {}
-    for group in alike(store):
-        found = [
-            (run, measured)
-            for run in group
-            if jobs[run.number]
-            and (measured := _mean(map_ranks(store, engine, _of_rank, jobs[run.number])))
-        ]
-        for run, measured in found:
-            tree = measured.tree.assign(**_joined(run, measured, found))
-            tree = trees.pruned(tree, int(np.clip(most, LEAST_PATHS, MOST_PATHS)))
-            pieces[run.number] = _rows(run, measured, tree)
-    return frame(SCHEMA, (pieces[number] for number in sorted(pieces)))
+def _profiled_steps(run: Run, rank: Rank) -> int | None:
+    """Count the steps that a rank's Python profile covers. None if it has a trace instead."""
+    timings = run.steps.timings
+    profiled = (timings["rank"] == rank.number) & (timings["phase"] == "profiled")
+    return int(profiled.sum()) if run.traits.samples_python else None
 
 
-def alike(store: Store) -> list[list[Run]]:
-    """The runs of each configuration and size, the completed ones first."""
-    groups = defaultdict(list)
-    for run in store.runs:
-        info = run.info
-        groups[(info.config, info.ranks, info.nodes) if info.campaign else info.config].append(run)
-    return [sorted(runs, key=lambda run: run.info.state != "completed") for runs in groups.values()]
-
-
-def _jobs(run: Run) -> list[_Job]:
-    is_python = run.info.profiler == "cprofile"
-    ranks = even_sample(ranks_with(run, "has_hotspots")) if is_python else ranks_in_depth(run)
-    if not ranks:
-        return []
-    marks, timings = run.table("steps"), run.table("timings")
-    profiled = timings["rank"][timings["phase"] == "profiled"]
-    return [
-        _Job(
-            rank,
-            is_python,
-            int((profiled == rank.number).sum()),
-            *(marks[edge][marks["rank"] == rank.number] for edge in ("start_ns", "end_ns")),
-        )
-        for rank in ranks
-    ]
-
-
-def _of_rank(job: _Job) -> _Measured | None:
+@scan(
+    lambda run: run.sample_of(run.with_hotspots) if run.traits.samples_python else run.sample,
+    given=_profiled_steps,
+)
+def _of_rank(trace: RankTrace, steps: int | None) -> _Measured | None:
     inclusive_us: dict[Place, float] = {}
-    if job.is_python:
-        if (profile := job.rank.hotspots()) is None:
+    if steps is not None:
+        if (profile := trace.events.hotspots()) is None:
             return None
-        tree, steps, is_cut = call_graph.tree_of(profile), job.steps, False
+        tree, is_cut = call_graph.tree_of(profile), False
         costs = zip(
             call_graph.places(profile.functions), profile.functions["inclusive_cost"], strict=True
         )
         inclusive_us = {place: 1e6 * s / max(steps, 1) for place, s in costs if place}
     else:
-        with job.rank.events() as events:
-            seen = view(events, frames=True)
+        seen, starts_ns, ends_ns = (
+            trace.tree,
+            *(trace.rank.marks[e] for e in ("start_ns", "end_ns")),
+        )
         is_cut = seen.until_ns is not None
-        whole = job.ends_ns <= (seen.until_ns or 0) if is_cut else job.ends_ns >= job.starts_ns
+        whole = ends_ns <= (seen.until_ns or 0) if is_cut else ends_ns >= starts_ns
         steps = int(whole.sum())
-        within = cover(job.starts_ns[whole], job.ends_ns[whole])
+        within = cover(starts_ns[whole], ends_ns[whole])
         tree = trace_tree.tree_of(seen, within if steps else None)
     tree[["calls", *trees.COSTS]] /= max(steps, 1)
-    return _Measured(tree, [job.rank.number], steps, is_cut, inclusive_us)
+    return _Measured(tree, [trace.rank.number], steps, is_cut, inclusive_us)
 
 
-def _mean(results: list[_Measured | None]) -> _Measured | None:
-    """A rank without steps cannot be averaged with those that have some."""
-    found = [result for result in results if result]
+@per_run(_of_rank)
+def _mean(run: Run) -> _Measured | None:
+    """Average the ranks. One without steps cannot be averaged with those that have some."""
+    found = [result for result in _of_rank(run).values() if result]
     found = [result for result in found if result.steps] or found
     tree = trees.mean({one.ranks[0]: one.tree for one in found}) if found else None
     if tree is None or not len(tree):
@@ -153,8 +106,29 @@ def _mean(results: list[_Measured | None]) -> _Measured | None:
     return _Measured(tree, ranks, steps, any(one.is_cut for one in found), inclusive_us)
 
 
+@campaign_table(SCHEMA, _mean)
+def drilldown(campaign: Campaign) -> Iterator[Piece]:
+    measured = {run: own for run in campaign.runs if (own := _mean(run))}
+    most = int(np.clip(MOST_PATHS_IN_ALL // max(1, len(measured)), LEAST_PATHS, MOST_PATHS))
+    group_of = {run: group for group in alike(campaign) for run in group}
+    for run, own in measured.items():
+        others = [(other, measured[other]) for other in group_of[run] if other in measured]
+        yield _rows(run, own, trees.pruned(own.tree.assign(**_joined(run, own, others)), most))
+
+
+def alike(campaign: Campaign) -> list[list[Run]]:
+    """Group the runs by configuration and size, the completed ones first."""
+
+    def key(run: Run) -> object:
+        info = run.info
+        return (info.config, info.ranks, info.nodes) if info.campaign else info.config
+
+    groups = grouped(campaign.runs, key).values()
+    return [sorted(runs, key=lambda run: run.info.state != "completed") for runs in groups]
+
+
 def _joined(run: Run, own: _Measured, found: list[tuple[Run, _Measured]]) -> dict[str, Any]:
-    """Only steps can be compared: whole traces cover different stretches."""
+    """Add the times of other profilers. Only steps can be compared, not whole traces."""
     others = {
         other.info.profiler: measured
         for other, measured in reversed(found)
@@ -171,7 +145,7 @@ def _joined(run: Run, own: _Measured, found: list[tuple[Run, _Measured]]) -> dic
 
 
 def _nulled(tree: Tree) -> Tree:
-    """What a profile did not record is not zero."""
+    """Make null what the profile did not record."""
     unseen = [name for name in ("os_us", "backward_host_us") if not tree[name].any()]
     unseen += [] if tree["device_us"].any() else _DEVICE
     unseen += [] if tree["backward_device_us"].any() else ["backward_device_us"]
@@ -182,7 +156,7 @@ def _nulled(tree: Tree) -> Tree:
 def _rows(run: Run, measured: _Measured, tree: Tree) -> pd.DataFrame:
     spread = len(measured.ranks) > 1 and tree["max_host_us"] > 0
     return _nulled(tree).assign(
-        run=run.info.name,
+        run=run.name,
         profiler=run.info.profiler,
         node=tree.index,
         parent=or_null(tree["parent"].to_numpy()),

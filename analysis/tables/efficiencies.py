@@ -5,17 +5,17 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.replay.model import sound_model
-from rankscope._analysis.tables.frames import TEXT, frame, has_device_work
-from rankscope._analysis.tables.losses import profiled_steps
-from rankscope._analysis.tables.sizes import all_series
-from rankscope._analysis.tables.steps import steps
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.derived import per_run
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.series import Series
+from rankscope._analysis.model.step_parts import step_parts
+from rankscope._analysis.replay.run_replay import replay_of, sound_replay
+from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.what_if import what_if
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
-    "run": TEXT,
     "config": TEXT,
     "ranks": "Int64",
     "ranks_traced": "int64",
@@ -24,41 +24,30 @@ SCHEMA = {
 }
 
 
-def efficiencies(store: Store, engine: Engine) -> pd.DataFrame:
-    table = steps(store, engine)
-    if not len(table):
-        return frame(SCHEMA, [])
-    runs = {run.info.name: run for run in store.runs}
-    means = {
-        str(name): _mean_steps(store, runs[str(name)], own)
-        for name, own in table.groupby("run", sort=False)
-    }
-    growth = dict(_computation_scaling(store, engine, table, means))
-    ideal = _transfer_efficiencies(what_if(store, engine))
-    return frame(
-        SCHEMA,
-        (
-            _of_run(runs[name], own, growth.get(name), ideal.get(name))
-            for name, own in means.items()
-            if own["useful_us"].max() > 0
-        ),
-    )
-
-
-def _mean_steps(store: Store, run: Run, table: pd.DataFrame) -> pd.DataFrame:
-    """By rank. On a GPU compute kernels are useful; on a CPU, all but waiting for others is."""
-    mean = table.drop(columns="run").groupby("rank").mean()
+@per_run(step_parts, replay_of)
+def _mean_steps(run: Run) -> pd.DataFrame:
+    """Average each rank's steps. On a GPU, kernels are useful; on a CPU, all but waiting is."""
+    mean = run.steps.parts.groupby("rank").mean()
     communicating = mean["wait_us"] + mean["transfer_us"]
-    if not has_device_work(run):
+    if len(mean) and not run.has_device_work:
         useful = mean["step_us"] - communicating
         # The replay knows whether the host went on working while a collective was open.
-        if model := sound_model(store, run):
+        if model := sound_replay(run):
             own_us = model.own_us().groupby("rank")["host_us"].mean()
             own = own_us * model.stretch / model.step_us()
             useful = (own.clip(upper=1) * mean["step_us"].max()).reindex(mean.index).fillna(useful)
         return mean.assign(useful_us=useful, active_us=None)
     active = mean["compute_us"] + communicating + mean["copy_us"]
     return mean.assign(useful_us=mean["compute_us"], active_us=active)
+
+
+@campaign_table(SCHEMA, _mean_steps, what_if)
+def efficiencies(campaign: Campaign) -> Iterator[Piece]:
+    growth = dict(pair for series in campaign.series for pair in _computation_scaling(series))
+    for run in campaign.runs:
+        if _mean_steps(run)["useful_us"].max() > 0:
+            ideal = what_if(run).query("change == 'ideal_network'")["speedup"].dropna()
+            yield _of_run(run, _mean_steps(run), growth.get(run), next(iter(1 / ideal), None))
 
 
 def _of_run(
@@ -69,7 +58,7 @@ def _of_run(
     parallel = mean["useful_us"].mean() / step
     is_alone = len(mean) == 1 and (run.info.ranks or 1) > 1
     return {
-        "run": run.info.name,
+        "run": run.name,
         "config": run.info.config,
         "ranks": run.info.ranks,
         "ranks_traced": len(mean),
@@ -84,24 +73,16 @@ def _of_run(
     }
 
 
-def _transfer_efficiencies(replays: pd.DataFrame) -> dict[str, float]:
-    ideal = replays[replays["change"] == "ideal_network"].dropna(subset="speedup")
-    return dict(zip(ideal["run"], 1 / ideal["speedup"], strict=True))
-
-
-def _computation_scaling(
-    store: Store, engine: Engine, table: pd.DataFrame, means: dict[str, pd.DataFrame]
-) -> Iterator[tuple[str, float]]:
-    """Useful time for the same work, at the smallest size over that of each run."""
-    for series in all_series(store, engine):
-        costs = [
-            {
-                name: means[name]["useful_us"].mean() * size.ranks / work
-                for name in profiled_steps(size, table)["run"].unique()
-                if (work := series.work_ratio(size))
-            }
-            for size in series.sizes
-        ]
-        if len(costs) > 1 and costs[0]:
-            base = sum(costs[0].values()) / len(costs[0])
-            yield from ((name, base / cost) for own in costs for name, cost in own.items() if cost)
+def _computation_scaling(series: Series) -> Iterator[tuple[Run, float]]:
+    """Yield the useful time for the same work at the smallest size, over that of each run."""
+    costs = [
+        {
+            run: _mean_steps(run)["useful_us"].mean() * size.ranks / work
+            for run in size.profiled
+            if (work := series.work_ratio(size))
+        }
+        for size in series.sizes
+    ]
+    if len(costs) > 1 and costs[0]:
+        base = sum(costs[0].values()) / len(costs[0])
+        yield from ((run, base / cost) for own in costs for run, cost in own.items() if cost)

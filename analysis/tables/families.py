@@ -1,16 +1,18 @@
 """Each kernel with its family, the operator that launched it and the phase of training."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
-from rankscope._analysis.hardware.families import library, uses_tensor_cores
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._analysis.tables.operator_work import RunWork, operator_work
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.kernels.hardware.families import library, uses_tensor_cores
+from rankscope._analysis.kernels.hardware.operator_work import operator_work
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
-    **dict.fromkeys(("run", "family", "name", "op", "phase", "library"), TEXT),
+    **dict.fromkeys(("family", "name", "op", "phase", "library"), TEXT),
     "tensor_cores": "boolean",
     "calls": "int64",
     **dict.fromkeys(("total_us", "share", "modelled_us"), "float64"),
@@ -18,12 +20,10 @@ SCHEMA = {
 }
 
 
-@once_per_store
-def families(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, map(_of_run, operator_work(store, engine)))
-
-
-def _of_run(work: RunWork) -> pd.DataFrame:
+@run_table(SCHEMA, operator_work)
+def families(run: Run) -> Iterator[Piece]:
+    if not (work := operator_work(run)):
+        return
     pieces = pd.concat([rank.timing.pieces for rank in work.ranks])
     pieces["total_us"] = pieces["total_ns"] / 1000
     pieces["modelled_us"] = pieces["total_us"].where(pieces["group"] != NONE, 0.0)
@@ -34,8 +34,7 @@ def _of_run(work: RunWork) -> pd.DataFrame:
         .sum()
         .sort_values(["total_us", "name"], ascending=[False, True])
     )
-    return table.assign(
-        run=work.run.info.name,
+    yield table.assign(
         library=table["name"].map(library),
         tensor_cores=table["name"].map(uses_tensor_cores) if work.peaks.on_gpu else None,
         share=table["total_us"] / table["total_us"].sum(),

@@ -1,15 +1,19 @@
 """Each configuration at its measured sizes, and forecast at three doublings beyond them."""
 
-import pandas as pd
+from collections.abc import Iterator
 
-from rankscope._analysis.forecast.choice import SCHEMA, Goal, outlook
-from rankscope._analysis.forecast.model import forecaster
-from rankscope._analysis.tables.frames import frame
-from rankscope._analysis.tables.sizes import all_series
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.scaling.forecast.choice import SCHEMA, Goal, outlook
+from rankscope._analysis.scaling.forecast.forecaster import (
+    FORECAST_NEEDS,
+    forecast_runs,
+    forecaster,
+)
+from rankscope._analysis.tables.definition import campaign_table
 
 
-def forecast(store: Store, engine: Engine) -> pd.DataFrame:
-    series = all_series(store, engine)
-    return frame(SCHEMA, (outlook(forecaster(one, store, engine), Goal()) for one in series))
+@campaign_table(SCHEMA, *FORECAST_NEEDS, runs=forecast_runs)
+def forecast(campaign: Campaign) -> Iterator[Piece]:
+    for series in campaign.series:
+        yield outlook(forecaster(series), Goal())

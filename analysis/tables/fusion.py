@@ -1,24 +1,23 @@
 """Recurring chains of operators that one kernel could replace, the largest saving first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
-
-from rankscope._analysis.chains.catalogue import pattern_of
-from rankscope._analysis.chains.finding import Found, Tally, find_chains
-from rankscope._analysis.chains.traffic import traffic_of
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
-from rankscope._analysis.trace.operators import view
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.kernels.chains.catalogue import pattern_of
+from rankscope._analysis.kernels.chains.search import ChainTally, Found, find_chains
+from rankscope._analysis.kernels.chains.traffic import traffic_of
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.derived import per_campaign, per_run, scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._base.aten.chain import OperatorChain
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import Kind
 
 SCHEMA = {
-    "run": TEXT,
     "chain": "int64",
     **dict.fromkeys(("kind", "pattern", "phase"), TEXT),
     "calls": "int64",
@@ -40,42 +39,23 @@ class Candidate:
     """A row of the table, and the chain in the shapes that would save the most."""
 
     row: dict[str, Any]
-    best: Tally
+    best: ChainTally
 
 
-def fusion(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, (candidate.row for candidate in candidates(store, engine)))
+@scan(lambda run: run.sample)
+def _found(trace: RankTrace) -> Found:
+    return find_chains(trace.tree)
 
 
-@once_per_store
-def candidates(store: Store, engine: Engine) -> list[Candidate]:
-    ranks = [(run, rank) for run in store.runs for rank in ranks_in_depth(run)]
-    results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
-    found = defaultdict(list)
-    for (run, _), result in zip(ranks, results, strict=True):
-        found[run.number].append(result)
-    return [candidate for run in store.runs for candidate in _ranked(run, found[run.number])]
-
-
-def why_none(store: Store) -> str:
-    parts = (part for run in store.runs for rank in ranks_in_depth(run) for part in rank.infos())
-    if any(part.count((Kind.OPERATOR,)) for part in parts):
-        return "No elementwise operator keeps following another, or a product, of its shape."
-    return "The source has no PyTorch operators: record with torch.profiler."
-
-
-def _of_rank(rank: Rank) -> Found:
-    with rank.events() as events:
-        return find_chains(view(events, frames=True))
-
-
-def _ranked(run: Run, ranks: list[Found]) -> list[Candidate]:
+@per_run(_found)
+def _ranked(run: Run) -> list[Candidate]:
+    ranks = list(_found(run).values())
     if not any(found.tallies for found in ranks):
         return []
-    families: dict[object, dict[OperatorChain, Tally]] = defaultdict(dict)
+    families: dict[object, dict[OperatorChain, ChainTally]] = defaultdict(dict)
     recurring = set()
     # What a single step does once, the next will do again.
-    least = 2 if len(set(run.table("steps")["step"].tolist())) > 1 else 1
+    least = 2 if len(set(run.steps.marks["step"].tolist())) > 1 else 1
     for found in ranks:
         calls: dict[object, int] = defaultdict(int)
         for tally in found.tallies:
@@ -93,14 +73,30 @@ def _ranked(run: Run, ranks: list[Found]) -> list[Candidate]:
         ),
         key=lambda candidate: (-(candidate.row["saving_us"] or 0), -candidate.row["total_us"]),
     )
-    whose = {"run": run.info.name, "ranks": len(ranks)}
+    whose = {"run": run.name, "ranks": len(ranks)}
     return [
         replace(candidate, row=candidate.row | whose | {"chain": number})
         for number, candidate in enumerate(ranked[:MOST_CHAINS], start=1)
     ]
 
 
-def _sum(tallies: list[Tally]) -> Tally:
+@run_table(SCHEMA, _ranked)
+def fusion(run: Run) -> Iterator[Piece]:
+    return (candidate.row for candidate in _ranked(run))
+
+
+@per_campaign(_ranked)
+def candidates(campaign: Campaign) -> list[Candidate]:
+    return [candidate for run in campaign.runs for candidate in _ranked(run)]
+
+
+def why_none(campaign: Campaign) -> str:
+    if any(rank.count([Kind.OPERATOR]) for run in campaign.runs for rank in run.sample):
+        return "No elementwise operator keeps following another, or a product, of its shape."
+    return "The source has no PyTorch operators: record with torch.profiler."
+
+
+def _sum(tallies: list[ChainTally]) -> ChainTally:
     def total(values: Iterable[Any]) -> Any:
         known = [value for value in values if value is not None]
         return sum(known) if known else None
@@ -109,7 +105,7 @@ def _sum(tallies: list[Tally]) -> Tally:
     return replace(tallies[0], **{a: total(getattr(t, a) for t in tallies) for a in amounts})
 
 
-def _candidate(variants: list[Tally], compute_ns: int) -> Candidate:
+def _candidate(variants: list[ChainTally], compute_ns: int) -> Candidate:
     best, total = max(variants, key=lambda tally: tally.saving_ns or 0), _sum(variants)
     chain = best.chain
     row = dict.fromkeys(SCHEMA) | {

@@ -1,36 +1,38 @@
 """The phases in Horovod's own timeline, such as negotiation and copying into the fusion buffer."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import during
-from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.intervals import during
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import Kind
 
-SCHEMA = {"run": TEXT, "phase": TEXT, "calls": "int64", "tensors": "int64", "total_us": "float64"}
+SCHEMA = {"phase": TEXT, "calls": "int64", "tensors": "int64", "total_us": "float64"}
 
 
-def horovod(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, (row for run in store.runs for row in _of_run(run)))
+@scan(lambda run: run.ranks[:1])
+def _phases(trace: RankTrace) -> list[Piece]:
+    phases = trace.events.load([Kind.HOROVOD_PHASE], "name", "thread")
+    names = trace.events.text(phases["name"])
+    return [
+        {
+            "phase": name,
+            "calls": len(own := phases[names == name]),
+            "tensors": len(np.unique(own["thread"])),
+            # Fused tensors each repeat the same span, so a sum would count it many times.
+            "total_us": during(own).length / 1000,
+        }
+        for name in pd.unique(names)
+    ]
 
 
-def _of_run(run: Run) -> Iterator[dict[str, Any]]:
-    for rank in run.ranks()[:1]:
-        with rank.events() as events:
-            phases = events.load([Kind.HOROVOD_PHASE], "name", "thread")
-            names = events.text(phases["name"])
-        for name in pd.unique(names):
-            own = phases[names == name]
-            yield {
-                "run": run.info.name,
-                "phase": name,
-                "calls": len(own),
-                "tensors": len(np.unique(own["thread"])),
-                # Fused tensors each repeat the same span, so a sum would count it many times.
-                "total_us": during(own).length / 1000,
-            }
+@run_table(SCHEMA, _phases)
+def horovod(run: Run) -> Iterator[Piece]:
+    for rows in _phases(run).values():
+        yield from rows

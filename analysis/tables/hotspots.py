@@ -1,25 +1,21 @@
 """The cost of each function on each rank, from the profilers that keep no timeline."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.frames import (
-    TEXT,
-    frame,
-    map_ranks,
-    once_per_store,
-    or_null,
-    ranks_with,
-)
-from rankscope._base.engine import Engine
+from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace, traces
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.hotspots import IDENTITY
-from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile
 
 SCHEMA = {
-    "run": TEXT,
     "rank": "int64",
     **dict.fromkeys(("profiler", "function"), TEXT),
     "self_cost": "float64",
@@ -47,30 +43,35 @@ _SAMPLING_NOISE = {"s": 0.05, "samples": 5}
 _Key = tuple[Any, ...]
 
 
-@once_per_store
-def hotspots(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, filter(None, (_of_run(store, engine, run) for run in store.runs)))
+def _most_functions(run: Run, _: Rank | None = None) -> int:
+    return max(_LEAST_FUNCTIONS, MOST_ROWS // int(run.rank_table["has_hotspots"].sum()))
 
 
-def _of_run(store: Store, engine: Engine, run: Run) -> dict[str, Any] | None:
-    if not (ranks := ranks_with(run, "has_hotspots")):
-        return None
-    most = max(_LEAST_FUNCTIONS, MOST_ROWS // len(ranks))
-    found = map_ranks(store, engine, _costliest, [(rank, most) for rank in ranks])
+@scan(lambda run: run.with_hotspots, given=_most_functions)
+def _costliest(trace: RankTrace, most: int) -> tuple[CostProfile, Columns]:
+    """Return one function more than asked for, to show that there are more."""
+    profile, functions = _functions(trace)
+    return profile, {name: values[: most + 1].copy() for name, values in functions.items()}
+
+
+@run_table(SCHEMA, _costliest)
+def hotspots(run: Run) -> Iterator[Piece]:
+    if not (ranks := run.with_hotspots):
+        return
+    most, found = _most_functions(run), list(_costliest(run).values())
     if any(len(functions["function"]) > most for _, functions in found):
         # Every rank lists the same functions, or their spread could not be told.
         chosen = _highest_anywhere([functions for _, functions in found], most)
-        found = map_ranks(store, engine, _chosen, [(rank, chosen) for rank in ranks])
+        found = [_chosen(trace, chosen) for trace in traces(ranks)]
     profiles, tables = zip(*found, strict=True)
     rows = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     at = np.repeat(np.arange(len(ranks)), [len(table["function"]) for table in tables])
     totals = np.array([profile.total or np.nan for profile in profiles])
     numbers = np.array([rank.number for rank in ranks])
-    return (
+    yield (
         rows
         | _spread(rows, at, numbers, profiles)
         | {
-            "run": run.info.name,
             "rank": numbers[at],
             "profiler": run.info.profiler,
             "unit": np.array([profile.unit for profile in profiles])[at],
@@ -82,11 +83,11 @@ def _of_run(store: Store, engine: Engine, run: Run) -> dict[str, Any] | None:
     )
 
 
-def _functions(rank: Rank) -> tuple[CostProfile, Columns]:
-    """The costliest first."""
-    found = rank.hotspots(with_calls=False)
+def _functions(trace: RankTrace) -> tuple[CostProfile, Columns]:
+    """Return the rank's profile and its functions, the costliest first."""
+    found = trace.events.hotspots(with_calls=False)
     if found is None:
-        raise LookupError(f"rank {rank.number} has no hotspots")
+        raise LookupError(f"rank {trace.rank.number} has no hotspots")
     order = np.argsort(-found.functions["self_cost"], kind="stable")
     return found.profile, {name: values[order] for name, values in found.functions.items()}
 
@@ -95,21 +96,15 @@ def _keys(functions: Columns) -> list[_Key]:
     return list(zip(*(functions[name].tolist() for name in IDENTITY), strict=True))
 
 
-def _costliest(job: tuple[Rank, int]) -> tuple[CostProfile, Columns]:
-    """One more than asked for, to show that there are more."""
-    profile, functions = _functions(job[0])
-    return profile, {name: values[: job[1] + 1].copy() for name, values in functions.items()}
-
-
 def _highest_anywhere(tables: list[Columns], most: int) -> frozenset[_Key]:
     keys = [key for table in tables for key in _keys(table)]
     order = np.argsort(-np.concatenate([table["self_cost"] for table in tables]), kind="stable")
     return frozenset(list(dict.fromkeys(keys[at] for at in order))[:most])
 
 
-def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[CostProfile, Columns]:
-    profile, functions = _functions(job[0])
-    kept = np.array([key in job[1] for key in _keys(functions)], bool)
+def _chosen(trace: RankTrace, keys: frozenset[_Key]) -> tuple[CostProfile, Columns]:
+    profile, functions = _functions(trace)
+    kept = np.array([key in keys for key in _keys(functions)], bool)
     rest: dict[str, Any] = {
         **{"function": REST, "module": None, "file": None, "line": NONE, "calls": NONE},
         **{"self_cost": functions["self_cost"][~kept].sum(), "inclusive_cost": np.nan},
@@ -120,7 +115,7 @@ def _chosen(job: tuple[Rank, frozenset[_Key]]) -> tuple[CostProfile, Columns]:
 def _spread(
     rows: Columns, at: Array, numbers: Array, profiles: tuple[CostProfile, ...]
 ) -> dict[str, Any]:
-    """Over the ranks. `at` has the place of each row's rank among `numbers` and `profiles`."""
+    """Compare each function across ranks. `at` is each row's place in `numbers` and `profiles`."""
     if len(numbers) == 1:
         return dict.fromkeys(("min_cost", "median_cost", "max_cost", "max_rank", "stands_out"))
     codes: dict[_Key, int] = {}

@@ -1,32 +1,32 @@
 """Why each device stood idle. Its rows add up to `idle_us` of `device_time`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import Intervals, cover, during, span_of
-from rankscope._analysis.tables.frames import (
-    TEXT,
-    frame,
-    has_device_work,
-    map_ranks,
-    once_per_store,
-    ranks_in_depth,
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.intervals import Intervals, cover, during, span_of
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
+from rankscope._analysis.trace.blocking_calls import (
+    QUEUE_DEPTH,
+    Holdup,
+    blocks_of,
+    lost_lead,
+    named,
 )
-from rankscope._analysis.trace.blocking import QUEUE_DEPTH, Block, blocks_of, lost_lead, named
-from rankscope._analysis.trace.operators import view
 from rankscope._analysis.trace.origins import origins, rows_at
-from rankscope._base.engine import Engine
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.reader import Rank, Store
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
 
 _SITE = ("call", "operator", "module", "place")
 SCHEMA = {
-    "run": TEXT,
     "rank": "int64",
     "device": "int64",
     "cause": TEXT,
@@ -39,7 +39,11 @@ SCHEMA = {
 LONG_PAUSE_NS = 1_000_000
 """No operator takes this long to launch, so the host was doing something else."""
 
-_CAUSES = {Block.SYNC: "host_sync", Block.PAGEABLE: "pageable_copy", Block.ALLOCATION: "allocation"}
+_CAUSES = {
+    Holdup.SYNC: "host_sync",
+    Holdup.PAGEABLE: "pageable_copy",
+    Holdup.ALLOCATION: "allocation",
+}
 _ELSEWHERE = {
     Kind.GARBAGE_COLLECTION: "garbage_collection",
     Kind.CHECKPOINT: "checkpoint_io",
@@ -58,26 +62,10 @@ class _Host:
     spans: Array
 
 
-@once_per_store
-def idle(store: Store, engine: Engine) -> pd.DataFrame:
-    ranks = [
-        (run, rank) for run in store.runs if has_device_work(run) for rank in ranks_in_depth(run)
-    ]
-    results = map_ranks(store, engine, _of_rank, [rank for _, rank in ranks])
-    return frame(
-        SCHEMA,
-        (
-            dict.fromkeys(SCHEMA) | {"run": run.info.name, "rank": rank.number} | row
-            for (run, rank), rows in zip(ranks, results, strict=True)
-            for row in rows
-        ),
-    )
-
-
-def _of_rank(rank: Rank) -> list[dict[str, Any]]:
-    with rank.events() as events:
-        devices, blocking = _split(events)
-        sites = _by_site(events, blocking) if len(blocking) else []
+@scan(lambda run: run.sample if run.has_device_work else [])
+def _of_rank(trace: RankTrace) -> list[dict[str, Any]]:
+    devices, blocking = _split(trace.events)
+    sites = _by_site(trace, blocking) if len(blocking) else []
     rows = []
     for device, (span_ns, causes) in devices.items():
         own: list[dict[str, Any]] = [
@@ -87,12 +75,18 @@ def _of_rank(rank: Rank) -> list[dict[str, Any]]:
         total_ns = sum(row["idle_ns"] for row in own)
         rows += [
             row
-            | {"device": device, "idle_us": row["idle_ns"] / 1000}
+            | {"rank": trace.rank.number, "device": device, "idle_us": row["idle_ns"] / 1000}
             | {"share": row["idle_ns"] / total_ns, "span_share": row["idle_ns"] / span_ns}
             for row in sorted(own, key=lambda row: -row["idle_ns"])
             if row["idle_ns"]
         ]
     return rows
+
+
+@run_table(SCHEMA, _of_rank)
+def idle(run: Run) -> Iterator[Piece]:
+    for rows in _of_rank(run).values():
+        yield from rows
 
 
 def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:
@@ -101,12 +95,12 @@ def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.Da
     calls = events.load(RUNTIME_CALLS, "correlation", "thread", "name")
     launch = launches_of(work, calls)
     copies = work["kind"] == Kind.COPY
-    launches = (calls["kind"] == Kind.LAUNCH) | named(events, calls, _GRAPH_LAUNCH)
+    launches = (calls["kind"] == Kind.LAUNCH) | named(events.text, calls, _GRAPH_LAUNCH)
     # By id and not by row: the driver's call inside a runtime call has the same id.
     lost = calls[launches & (calls["correlation"] != NONE)]
     host = _Host(
         calls,
-        blocks_of(events, calls, work[copies], launch[copies]),
+        blocks_of(events.text, calls, work[copies], launch[copies]),
         lost["start_ns"][launches_of(lost, work) == NONE],
         events.load((*_ELSEWHERE, Kind.COMM_SPAN), "thread"),
     )
@@ -145,7 +139,7 @@ def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int],
     for kind, cause in _ELSEWHERE.items():
         left = starved - during(spans, kind)
         causes[cause], starved = starved.length - left.length, left
-    rows = np.flatnonzero((host.block != Block.NOT) & np.isin(host.calls["thread"], feeding))
+    rows = np.flatnonzero((host.block != Holdup.NOT) & np.isin(host.calls["thread"], feeding))
     # Most of a collective may be a wait for another rank, which no lead would shorten.
     busy = during(work[work["kind"] != Kind.COMM_KERNEL])
     charged, starved = _charge(rows, host, starved, busy, np.unique(launch[launch != NONE]))
@@ -208,8 +202,8 @@ def _lapses(calls: Array, launches: Array) -> Array:
     return lapses_ns
 
 
-def _by_site(events: Events, blocking: pd.DataFrame) -> list[dict[str, Any]]:
-    seen = view(events, frames=True)
+def _by_site(trace: RankTrace, blocking: pd.DataFrame) -> list[dict[str, Any]]:
+    seen, events = trace.tree, trace.events
     rows = rows_at(seen, blocking["thread"].to_numpy(), blocking["start_ns"].to_numpy())
     sites = blocking.assign(
         **origins(seen, rows),

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, ranks_in_depth
-from rankscope._analysis.tables.timings import StepTimes, pooled_samples, step_times
-from rankscope._base.engine import Engine
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.steps import StepTimes, pooled_samples
+from rankscope._analysis.tables.definition import campaign_table
 from rankscope._base.statistics import mean_interval
-from rankscope._pipeline.store.context import context_of
-from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import Array, Kind
 
 PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99}
 SCHEMA = {
-    **dict.fromkeys(("run", "config", "sweep"), TEXT),
+    **dict.fromkeys(("config", "sweep"), TEXT),
     "ranks": "int64",
     "batch": "float64",
     "steps": "int64",
@@ -49,53 +48,49 @@ class _Point:
         return samples / replicas if samples and replicas else None
 
 
-@once_per_store
-def inference(store: Store, engine: Engine) -> pd.DataFrame:
+@campaign_table(SCHEMA)
+def inference(campaign: Campaign) -> Iterator[Piece]:
     sizes: dict[object, list[_Point]] = defaultdict(list)
-    for point in _points(store):
+    for point in _points(campaign):
         info = point.run.info
         sizes[info.campaign, info.ranks, info.nodes].append(point)
-    rows = [
-        row | {"sweep": name}
-        for points in sizes.values()
-        for name, sweep in _sweeps(points).items()
-        for row in _judged(sweep)
-    ]
-    return frame(SCHEMA, rows)
+    for points in sizes.values():
+        for name, sweep in _sweeps(points).items():
+            yield from (row | {"sweep": name} for row in _judged(sweep))
+
+
+def inferring(campaign: Campaign) -> list[Run]:
+    """Return the run that stands for each row of `inference`."""
+    return [point.run for point in _points(campaign)]
 
 
 def percentile(steps_us: Array, percent: int) -> float | None:
-    """By nearest rank. None with so few steps that it would be the slowest of them."""
+    """Return a percentile by nearest rank, or None if that would be the slowest step."""
     rank = -(-len(steps_us) * percent // 100)
     return float(np.sort(steps_us)[rank - 1]) if rank < len(steps_us) else None
 
 
-def _points(store: Store) -> Iterator[_Point]:
-    repeats: dict[object, list[Run]] = defaultdict(list)
-    for run in store.runs:
-        if run.info.state == "completed" and run.info.ranks:
-            repeats[run.info.campaign, run.info.config, run.info.ranks, run.info.nodes].append(run)
+def _points(campaign: Campaign) -> Iterator[_Point]:
+    completed = (run for run in campaign.runs if run.info.state == "completed" and run.info.ranks)
+    repeats = grouped(completed, lambda r: (r.info.campaign, r.info.config, r.size, r.info.nodes))
     for runs in repeats.values():
         if _only_evaluates(runs):
-            found = [(run, times) for run in runs if (times := step_times(run))]
+            found = [(run, times) for run in runs if (times := run.steps.times)]
             found = [pair for pair in found if pair[1].basis == "unprofiled"] or found
             if found:
-                traced = max((run for run, _ in found), key=lambda run: bool(ranks_in_depth(run)))
+                traced = max((run for run, _ in found), key=lambda run: run.has_trace)
                 yield _Point(traced, [times for _, times in found])
 
 
 def _only_evaluates(runs: list[Run]) -> bool:
     """A loop may train without an optimizer, and a marker may stand in a loop without a model."""
-    sources = {source for run in runs for source in run.table("ranks")["step_source"] if source}
+    sources = {source for run in runs for source in run.rank_table["step_source"] if source}
     if not sources or not sources <= {"module", "marker"}:
         return False
-    ranks = [rank for run in runs for rank in ranks_in_depth(run) or run.ranks()[:1]]
-    parts = [part for rank in ranks for part in rank.infos()]
-    if any(part.count((Kind.BACKWARD, Kind.OPTIMIZER)) for part in parts) or any(
-        context_of(part.header.capture).backward_passes for part in parts
-    ):
+    ranks = [rank for run in runs for rank in run.sample or run.ranks[:1]]
+    if any(r.count([Kind.BACKWARD, Kind.OPTIMIZER]) or r.context.backward_passes for r in ranks):
         return False
-    has_model = "module" in sources or any(part.count((Kind.OPERATOR,)) for part in parts)
+    has_model = "module" in sources or any(rank.count([Kind.OPERATOR]) for rank in ranks)
     return has_model or runs[0].info.latency_limit_ms is not None
 
 
@@ -140,7 +135,7 @@ def _measured(point: _Point) -> dict[str, Any]:
     steps_us, mean_us = np.concatenate(repeats), float(np.mean([r.mean() for r in repeats]))
     low_us, high_us = mean_interval(repeats)
     return {
-        "run": point.run.info.name,
+        "run": point.run.name,
         "config": point.run.info.config,
         "ranks": point.run.info.ranks,
         "batch": point.batch,

@@ -1,23 +1,21 @@
 """Time by kernel over all ranks; by operator, without its children, in a run without a device."""
 
+from collections.abc import Iterable, Iterator
+from typing import cast
+
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.hardware.families import family_of, library, uses_tensor_cores
-from rankscope._analysis.tables.frames import (
-    TEXT,
-    frame,
-    has_device_work,
-    map_ranks,
-    once_per_store,
-)
-from rankscope._analysis.trace.nesting import self_times_ns
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Rank, Run, Store
-from rankscope._pipeline.store.schema import DEVICE_WORK, Kind
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.nesting import self_times_ns
+from rankscope._analysis.kernels.hardware.families import family_of, library, uses_tensor_cores
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind
 
 SCHEMA = {
-    "run": TEXT,
     "name": TEXT,
     "kind": TEXT,
     "calls": "int64",
@@ -37,27 +35,51 @@ _LABELS = {
 }
 _KINDS = {label: kind for kind, label in _LABELS.items()}
 _OPERATORS = (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL)
-_RANKS_AT_ONCE = 256
 
 
-@once_per_store
-def kernels(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, (_of_run(store, engine, run) for run in store.runs if run.ranks()))
+_Totals = dict[tuple[str, str], tuple[int, int, int]]
+"""By name and kind: the calls, their time and the longest."""
 
 
-def _of_run(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
-    on_device = has_device_work(run)
-    jobs = [(rank, on_device) for rank in run.ranks()]
-    total = _summed(
-        [
-            _summed(map_ranks(store, engine, _of_rank, jobs[first : first + _RANKS_AT_ONCE]))
-            for first in range(0, len(jobs), _RANKS_AT_ONCE)
-        ]
+def _summed(ranks: Iterable[_Totals]) -> _Totals:
+    totals: _Totals = {}
+    for own in ranks:
+        for key, (calls, total_ns, max_ns) in own.items():
+            before = totals.get(key, (0, 0, max_ns))
+            totals[key] = before[0] + calls, before[1] + total_ns, max(before[2], max_ns)
+    return totals
+
+
+@scan(lambda run: run.traced, given=lambda run, _: run.has_device_work, fold=_summed)
+def _totals(trace: RankTrace, on_device: bool) -> _Totals:
+    rows = trace.events.load(DEVICE_WORK if on_device else _OPERATORS, "name", "thread")
+    if not on_device and not (rows["kind"] == Kind.OPERATOR).any():
+        rows = trace.events.load((*_OPERATORS, *_RANGES), "name", "thread")
+    time_ns = rows["end_ns"] - rows["start_ns"] if on_device else self_times_ns(rows)
+    order = np.lexsort((rows["kind"], rows["name"]))
+    names, kinds, time_ns = rows["name"][order], rows["kind"][order], time_ns[order]
+    first = np.flatnonzero(np.diff(names, prepend=NONE - 1) | np.diff(kinds, prepend=NONE))
+    keys = zip(trace.events.text(names[first]), map(_LABELS.get, kinds[first]), strict=True)
+    sums = (
+        np.diff(first, append=len(rows)),
+        *(f.reduceat(time_ns, first) for f in (np.add, np.maximum)),
+    )
+    amounts = zip(*(column.tolist() for column in sums), strict=True)
+    return _summed(cast(_Totals, {key: own}) for key, own in zip(keys, amounts, strict=True))
+
+
+@run_table(SCHEMA, _totals)
+def kernels(run: Run) -> Iterator[Piece]:
+    on_device, found = run.has_device_work, _summed(_totals(run).values())
+    if not found:
+        return
+    total = pd.DataFrame(
+        [(*key, *amounts) for key, amounts in found.items()],
+        columns=["name", "kind", "calls", "total_ns", "max_ns"],
     ).sort_values(["total_ns", "name"], ascending=[False, True])
     names, computes = total["name"], total["kind"] == "compute"
     kinds = total["kind"].map(_KINDS).mask(computes, Kind.KERNEL if on_device else Kind.OPERATOR)
-    return total.assign(
-        run=run.info.name,
+    yield total.assign(
         family=pd.Series(list(map(family_of, names, kinds)), total.index, dtype=object),
         library=names.map(library),
         tensor_cores=names.map(uses_tensor_cores).where(computes, False) if on_device else None,
@@ -66,21 +88,3 @@ def _of_run(store: Store, engine: Engine, run: Run) -> pd.DataFrame:
         max_us=total["max_ns"] / 1000,
         share=total["total_ns"] / total["total_ns"].sum(),
     )
-
-
-def _summed(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    how = {"calls": "sum", "total_ns": "sum", "max_ns": "max"}
-    return pd.concat(tables).groupby(["name", "kind"], as_index=False, sort=False).agg(how)
-
-
-def _of_rank(job: tuple[Rank, bool]) -> pd.DataFrame:
-    rank, on_device = job
-    with rank.events() as events:
-        rows = events.load(DEVICE_WORK if on_device else _OPERATORS, "name", "thread")
-        if not on_device and not (rows["kind"] == Kind.OPERATOR).any():
-            rows = events.load((*_OPERATORS, *_RANGES), "name", "thread")
-        time_ns = rows["end_ns"] - rows["start_ns"] if on_device else self_times_ns(rows)
-        calls = {"name": rows["name"], "kind": rows["kind"], "calls": np.ones(len(rows), int)}
-        table = _summed([pd.DataFrame(calls | {"total_ns": time_ns, "max_ns": time_ns})])
-        names = events.text(table["name"].to_numpy())
-    return table.assign(name=names, kind=table["kind"].map(_LABELS))

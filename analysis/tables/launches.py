@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import pandas as pd
-
-from rankscope._analysis.hardware.families import MATRIX_FAMILIES, kernel_family
-from rankscope._analysis.hardware.launch_advice import (
+from rankscope._analysis.core.frames import TEXT
+from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES, kernel_family
+from rankscope._analysis.kernels.hardware.launch_advice import (
     BY_SAMPLE,
     LOW_WAVE_EFFICIENCY,
     SHORTEST_KERNEL_US,
@@ -18,21 +17,20 @@ from rankscope._analysis.hardware.launch_advice import (
     misaligned,
     underfilled,
 )
-from rankscope._analysis.hardware.occupancy import (
+from rankscope._analysis.kernels.hardware.occupancy import (
     Multiprocessors,
     launch,
     multiprocessors,
     occupancy,
 )
-from rankscope._analysis.hardware.timing import Calls
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._analysis.tables.operator_work import RunWork, operator_work
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.kernels.hardware.operator_times import Calls
+from rankscope._analysis.kernels.hardware.operator_work import RunWork, operator_work
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import NONE, Kind
 
 SCHEMA = {
-    **dict.fromkeys(("run", "name", "op", "shapes", "phase"), TEXT),
+    **dict.fromkeys(("name", "op", "shapes", "phase"), TEXT),
     "calls": "int64",
     "total_us": "float64",
     "problem": TEXT,
@@ -59,25 +57,24 @@ class _Sum:
     operator: Calls | None = None
 
 
-@once_per_store
-def launches(store: Store, engine: Engine) -> pd.DataFrame:
-    runs = (sorted(_rows(work), key=_most_at_stake) for work in operator_work(store, engine))
-    return frame(SCHEMA, (pd.DataFrame(rows, columns=list(SCHEMA), dtype=object) for rows in runs))
+@run_table(SCHEMA, operator_work)
+def launches(run: Run) -> list[dict[str, Any]]:
+    work = operator_work(run)
+    return sorted(_rows(work, _batch(run)), key=_most_at_stake) if work else []
 
 
 def _most_at_stake(row: dict[str, Any]) -> tuple[float, float, str]:
     return -(row["at_stake_us"] or 0), -row["total_us"], row["name"]
 
 
-def _rows(work: RunWork) -> Iterator[dict[str, Any]]:
-    sm, batch = multiprocessors(work.peaks.properties), _batch(work.run)
+def _rows(work: RunWork, batch: int | None) -> Iterator[dict[str, Any]]:
+    sm = multiprocessors(work.peaks.properties)
     is_nvidia = sm is not None or any(
         word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")
     )
     for (name, detail, op, phase, *_), total in _sums(work).items() if is_nvidia else ():
         row = dict.fromkeys(SCHEMA) | {"name": name, "op": op, "phase": phase}
-        row |= {"run": work.run.info.name, "ranks": len(work.ranks)}
-        row |= {"calls": total.calls, "total_us": total.total_us}
+        row |= {"ranks": len(work.ranks), "calls": total.calls, "total_us": total.total_us}
         losses = _shape(row, sm, detail, total.operator) if sm else {}
         if operator := total.operator:
             row["shapes"] = operator.signature.shapes
@@ -168,5 +165,5 @@ def _with_batches(row: dict[str, Any], loss: Loss, total: _Sum, measured: int | 
 
 
 def _batch(run: Run) -> int | None:
-    samples = set(run.table("timings")["samples"].tolist()) - {NONE}
+    samples = set(run.steps.timings["samples"].tolist()) - {NONE}
     return samples.pop() if len(samples) == 1 else None

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.collectives import between_ranks, collectives
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store, preferring_torch
-from rankscope._analysis.tables.sizes import Series, Size, all_series
-from rankscope._analysis.tables.steps import PARTS, steps
-from rankscope._base.engine import Engine
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.series import Series, Size
+from rankscope._analysis.model.step_parts import PARTS, step_parts
+from rankscope._analysis.tables.definition import campaign_table
 from rankscope._base.statistics import margin_of
-from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import Array
 
 SCHEMA = {
-    **dict.fromkeys(("run", "config", "mode"), TEXT),
+    **dict.fromkeys(("config", "mode"), TEXT),
     "ranks": "int64",
     "nodes": "Int64",
     "part": TEXT,
@@ -35,33 +35,22 @@ _HOST = PARTS.index("host_us")
 class Split:
     """A size's unprofiled step, shared out as its profiled steps are."""
 
-    run: str
+    run: Run
     parts_us: Array
     margins_us: Array
 
 
-@once_per_store
-def losses(store: Store, engine: Engine) -> pd.DataFrame:
-    several = [series for series in all_series(store, engine) if len(series.sizes) > 1]
-    if not several:
-        return frame(SCHEMA, [])
-    table, shared = steps(store, engine), between_ranks(collectives(store, engine))
-    unsplit_us = (
-        shared["transfer_us"].where(shared["wait_us"].isna(), 0).groupby(shared["run"]).sum()
-    )
-    unsplit = set(unsplit_us.index[unsplit_us > shared.groupby("run")["transfer_us"].sum() / 2])
-    return frame(SCHEMA, (row for one in several for row in _rows(one, table, unsplit)))
+@campaign_table(SCHEMA, step_parts)
+def losses(campaign: Campaign) -> Iterator[Piece]:
+    for series in campaign.series:
+        yield from _rows(series) if len(series.sizes) > 1 else ()
 
 
-def profiled_steps(size: Size, table: pd.DataFrame) -> pd.DataFrame:
-    """The size's rows of `steps`, from one profiler alone."""
-    with_steps = set(table["run"].unique())
-    runs = preferring_torch([run for run in size.all_runs if run.info.name in with_steps])
-    return table[table["run"].isin([run.info.name for run in runs])]
-
-
-def split(size: Size, table: pd.DataFrame) -> Split | None:
-    by_step = profiled_steps(size, table).groupby(["run", "step"], sort=False)[list(PARTS)].mean()
+def _split(size: Size) -> Split | None:
+    if not (runs := size.profiled):
+        return None
+    means = [run.steps.parts.groupby("step", sort=False)[list(PARTS)].mean() for run in runs]
+    by_step = pd.concat(means, keys=range(len(runs)), names=["run"])
     if not by_step.to_numpy().sum() > 0:
         return None
     by_run = by_step.groupby("run", sort=False).mean()
@@ -79,26 +68,25 @@ def split(size: Size, table: pd.DataFrame) -> Split | None:
     parts *= size.step_us / parts.sum() if parts.sum() else 0
     own_noise = (size.margin_us or 0.0) * parts / size.step_us
     margins = np.sqrt(margins**2 + own_noise**2 + (parts - measured) ** 2)
-    return Split(str(by_run.index[0]), parts, margins)
+    return Split(runs[0], parts, margins)
 
 
-def _rows(series: Series, table: pd.DataFrame, unsplit: set[str]) -> Iterator[dict[str, Any]]:
-    """`unsplit` names the runs in which waiting cannot be told from transfer."""
+def _rows(series: Series) -> Iterator[dict[str, Any]]:
     base, *larger = series.sizes
-    before = split(base, table)
+    before = _split(base)
     for size in larger:
-        after, more_work = split(size, table), series.work_ratio(size)
+        after, more_work = _split(size), series.work_ratio(size)
         if before is None or after is None or more_work is None:
             continue
         per_rank = more_work * base.ranks / size.ranks
         lost, netted = _net_of_overlap(after.parts_us - per_rank * before.parts_us)
         margins = np.hypot(after.margins_us, per_rank * before.margins_us)
         margins[_COMMUNICATION] = np.hypot(margins, netted)[_COMMUNICATION]
-        if unsplit & {before.run, after.run}:
+        if before.run.collectives.hold_waiting or after.run.collectives.hold_waiting:
             lost[_COMMUNICATION] = np.nan, lost[_COMMUNICATION].sum()
             margins[_COMMUNICATION] = np.nan, np.hypot(*margins[_COMMUNICATION])
         yield {
-            "run": after.run,
+            "run": after.run.name,
             "config": series.config,
             "mode": series.mode,
             "ranks": size.ranks,

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, once_per_store, ranks_in_depth
-from rankscope._analysis.trace.allocations import MEMORY_EVENTS, Usage, usages
-from rankscope._analysis.trace.nesting import follow
-from rankscope._analysis.trace.operators import View, view
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.nesting import follow
+from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
+from rankscope._analysis.trace.allocations import MEMORY_EVENTS, Usage
+from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.origins import origins, rows_at
 from rankscope._analysis.trace.phases import Phase
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Rank, Run, Store
 from rankscope._pipeline.store.schema import NONE, Array
 
-_WHOSE = {"run": TEXT, "rank": "int64", "device": "Int64"}
+_WHOSE = {"rank": "int64", "device": "Int64"}
 SCHEMA = _WHOSE | {
     **dict.fromkeys(("peak_bytes", "earlier_bytes", "reserved_bytes", "capacity_bytes"), "Int64"),
     **dict.fromkeys(("peak_share", "peak_at_us"), "float64"),
@@ -33,30 +36,8 @@ HOLDERS_SCHEMA = _WHOSE | {
 _SLICES = 150
 
 
-@once_per_store
-def memory(store: Store, engine: Engine) -> pd.DataFrame:
-    ranks = [(run, rank) for run in store.runs if _has_memory(run) for rank in run.ranks()]
-    results = map_ranks(store, engine, _peaks, [rank for _, rank in ranks])
-    return frame(
-        SCHEMA,
-        (
-            {"run": run.info.name} | row
-            for (run, _), rows in zip(ranks, results, strict=True)
-            for row in rows
-        ),
-    )
-
-
-def memory_timeline(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(TIMELINE_SCHEMA, (row for rows, _ in _in_depth(store, engine) for row in rows))
-
-
-def memory_holders(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(HOLDERS_SCHEMA, (row for _, rows in _in_depth(store, engine) for row in rows))
-
-
-def _has_memory(run: Run) -> bool:
-    return any(part.count(MEMORY_EVENTS) for rank in ranks_in_depth(run) for part in rank.infos())
+def _recorded(run: Run) -> list[Rank]:
+    return run.ranks if any(rank.count(MEMORY_EVENTS) for rank in run.sample) else []
 
 
 def _whose(rank: Rank, usage: Usage) -> dict[str, Any]:
@@ -68,13 +49,15 @@ def _since_first_us(found: list[Usage], times_ns: Array) -> Array:
     return since
 
 
-def _peaks(rank: Rank) -> list[dict[str, Any]]:
-    with rank.events() as events:
-        found = usages(events)
-    parts, rows = rank.infos() if found else [], []
+@scan(_recorded)
+def _peaks(trace: RankTrace) -> list[dict[str, Any]]:
+    rank, found, rows = trace.rank, trace.memory, []
     for usage in found:
         peak, live = usage.events[usage.peak], usage.live_at_peak()
-        part, own_ns = parts[peak["window"]], peak["start_ns"] - rank.bases_ns[peak["window"]]
+        part, own_ns = (
+            trace.parts[peak["window"]],
+            peak["start_ns"] - rank.stored.bases_ns[peak["window"]],
+        )
         sizes = (
             d.get("totalGlobalMem") for d in part.header.devices if d.get("id") == usage.device
         )
@@ -100,34 +83,46 @@ def _earlier_bytes(usage: Usage, live: Array | None) -> int:
     return max(0, usage.peak_bytes - (0 if live is None else int(live["bytes"].sum())))
 
 
-@once_per_store
-def _in_depth(store: Store, engine: Engine) -> list[tuple[list[Any], list[Any]]]:
-    """A sample of the ranks, and those with the highest peak on a device and on the host."""
-    peaks, jobs = memory(store, engine), []
-    for run in store.runs:
-        own = peaks[peaks["run"] == run.info.name].sort_values("peak_bytes", kind="stable")
-        if len(own):
-            wanted = {rank.number for rank in ranks_in_depth(run)}
-            wanted |= set(own.groupby(own["device"].isna())["rank"].last())
-            jobs += [(run.info.name, rank) for rank in run.ranks() if rank.number in wanted]
-    return map_ranks(store, engine, _of_rank, jobs)
-
-
-def _of_rank(job: tuple[str, Rank]) -> tuple[list[Any], list[Any]]:
-    run, rank = job
-    with rank.events() as events:
-        found, seen = usages(events), view(events)
-    timelines, holders = [], []
+@scan(lambda run: run.sample if _recorded(run) else [])
+def _details(trace: RankTrace) -> tuple[list[Piece], list[Piece]]:
+    rank, found, seen = trace.rank, trace.memory, trace.longest_tree
+    timelines: list[Piece] = []
+    holders: list[Piece] = []
     for usage in found:
-        whose, rows = {"run": run} | _whose(rank, usage), _extremes(usage)
+        whose, rows = _whose(rank, usage), _extremes(usage)
         times_us = _since_first_us(found, usage.events["start_ns"][rows])
         timelines.append(whose | {"time_us": times_us, "allocated_bytes": usage.level_bytes[rows]})
         holders += [
-            dict.fromkeys(HOLDERS_SCHEMA) | whose | row | {"share": row["bytes"] / usage.peak_bytes}
+            whose | row | {"share": row["bytes"] / usage.peak_bytes}
             for row in sorted(_holders(usage, seen), key=lambda row: -row["bytes"])
             if row["bytes"] and usage.peak_bytes
         ]
     return timelines, holders
+
+
+@run_table(SCHEMA, _peaks)
+def memory(run: Run) -> Iterator[Piece]:
+    for rows in _peaks(run).values():
+        yield from rows
+
+
+@per_run(memory, _details)
+def _in_depth(run: Run) -> list[tuple[list[Piece], list[Piece]]]:
+    """Cover the run's sample, and the ranks with the highest peak on a device and on the host."""
+    peaks, found = memory(run).sort_values("peak_bytes", kind="stable"), _details(run)
+    highest = set(peaks.groupby(peaks["device"].isna())["rank"].last()) - set(found)
+    found = found | _details.now(run, map(run.rank, highest))
+    return [found[rank] for rank in sorted(found)]
+
+
+@run_table(TIMELINE_SCHEMA, _in_depth)
+def memory_timeline(run: Run) -> Iterator[Piece]:
+    return (row for rows, _ in _in_depth(run) for row in rows)
+
+
+@run_table(HOLDERS_SCHEMA, _in_depth)
+def memory_holders(run: Run) -> Iterator[Piece]:
+    return (row for _, rows in _in_depth(run) for row in rows)
 
 
 def _extremes(usage: Usage) -> Array:
@@ -138,7 +133,7 @@ def _extremes(usage: Usage) -> Array:
     return np.unique(np.concatenate([slices.idxmax(), slices.idxmin(), ends]))
 
 
-def _holders(usage: Usage, seen: View) -> Iterator[dict[str, Any]]:
+def _holders(usage: Usage, seen: OperatorTree) -> Iterator[dict[str, Any]]:
     live = usage.live_at_peak()
     if live is None:
         return

@@ -1,14 +1,14 @@
 """Every repair, gap and assumption behind the other tables."""
 
-import msgspec
-import pandas as pd
+from collections.abc import Iterator
 
-from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+import msgspec
+
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.tables.definition import campaign_table
 
 SCHEMA = {
-    "run": TEXT,
     "rank": "Int64",
     "file": TEXT,
     "level": TEXT,
@@ -18,5 +18,8 @@ SCHEMA = {
 }
 
 
-def notes(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, ({"run": run} | msgspec.structs.asdict(note) for run, note in store.notes))
+@campaign_table(SCHEMA)
+def notes(campaign: Campaign) -> Iterator[Piece]:
+    yield from map(msgspec.structs.asdict, campaign.notes)
+    for run in campaign.runs:
+        yield from ({"run": run.name} | msgspec.structs.asdict(note) for note in run.info.notes)

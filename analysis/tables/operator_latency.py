@@ -1,20 +1,22 @@
 """What each operator adds to a step of inference, at each batch size."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame, map_ranks, ranks_in_depth
-from rankscope._analysis.tables.inference import inference
-from rankscope._analysis.trace.operators import view
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import campaign_table
+from rankscope._analysis.tables.inference import inference, inferring
 from rankscope._analysis.trace.phases import Phase
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Rank, Store
-from rankscope._pipeline.store.schema import NONE, Array
+from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
-    **dict.fromkeys(("run", "config"), TEXT),
+    "config": TEXT,
     "batch": "float64",
     "rank": "int64",
     **dict.fromkeys(("op", "measured_on"), TEXT),
@@ -22,38 +24,12 @@ SCHEMA = {
 }
 
 
-@dataclass(frozen=True)
-class _Job:
-    rank: Rank
-    starts_ns: Array
-    ends_ns: Array
-
-
-def operator_latency(store: Store, engine: Engine) -> pd.DataFrame:
-    runs = {run.info.name: run for run in store.runs}
-    points, jobs = [], []
-    for point in inference(store, engine).to_dict("records"):
-        run = runs[point["run"]]
-        marks = run.table("steps")
-        if rank := next((r for r in ranks_in_depth(run) if r.number in marks["rank"]), None):
-            own = marks["rank"] == rank.number
-            points.append(point)
-            jobs.append(_Job(rank, marks["start_ns"][own], marks["end_ns"][own]))
-    return frame(
-        SCHEMA,
-        (
-            found.assign(
-                **{name: point[name] for name in ("run", "config", "batch")},
-                sample_us=found["step_us"] / point["batch"],
-            )
-            for point, found in zip(points, map_ranks(store, engine, _of_rank, jobs), strict=True)
-        ),
+@scan(lambda run: [rank for rank in run.sample if rank.has_steps][:1])
+def _of_rank(trace: RankTrace) -> pd.DataFrame:
+    seen, starts_ns, ends_ns = (
+        trace.longest_tree,
+        *(trace.rank.marks[e] for e in ("start_ns", "end_ns")),
     )
-
-
-def _of_rank(job: _Job) -> pd.DataFrame:
-    with job.rank.events() as events:
-        seen = view(events)
     host, on_device = seen.host, len(seen.work) > 0
     if on_device:
         timed = seen.work[seen.work["call"] != NONE]
@@ -63,8 +39,8 @@ def _of_rank(job: _Job) -> pd.DataFrame:
             (host["outermost"] == np.arange(len(host))) & (host["phase"] != Phase.INPUT)
         )
         timed, issued_ns = host[rows], host["start_ns"][rows]
-    steps = len(job.ends_ns) if seen.until_ns is None else int((job.ends_ns <= seen.until_ns).sum())
-    step = np.searchsorted(job.starts_ns, issued_ns, side="right") - 1
+    steps = len(ends_ns) if seen.until_ns is None else int((ends_ns <= seen.until_ns).sum())
+    step = np.searchsorted(starts_ns, issued_ns, side="right") - 1
     calls = pd.DataFrame(
         {
             # Work that no operator launched, such as a graph's, goes by its own name.
@@ -73,7 +49,7 @@ def _of_rank(job: _Job) -> pd.DataFrame:
             "step": step,
             "us": (timed["end_ns"] - timed["start_ns"]) / 1000,
         }
-    )[(step >= 0) & (step < steps) & (issued_ns < job.ends_ns[step])]
+    )[(step >= 0) & (step < steps) & (issued_ns < ends_ns[step])]
     by_step = calls.groupby(["op", "step"])["us"].sum().groupby("op")
     table = pd.DataFrame(
         {
@@ -84,4 +60,19 @@ def _of_rank(job: _Job) -> pd.DataFrame:
         }
     )
     table = table.sort_values("step_us", ascending=False, kind="stable").reset_index()
-    return table.assign(rank=job.rank.number, measured_on="gpu" if on_device else "cpu")
+    return table.assign(rank=trace.rank.number, measured_on="gpu" if on_device else "cpu")
+
+
+@per_run(_of_rank)
+def _latencies(run: Run) -> list[pd.DataFrame]:
+    return list(_of_rank(run).values())
+
+
+@campaign_table(SCHEMA, _latencies, runs=inferring)
+def operator_latency(campaign: Campaign) -> Iterator[Piece]:
+    for point in inference(campaign).to_dict("records"):
+        for found in _latencies(campaign.run(point["run"])):
+            yield found.assign(
+                **{name: point[name] for name in ("run", "config", "batch")},
+                sample_us=found["step_us"] / point["batch"],
+            )

@@ -1,20 +1,20 @@
 """How much of each run's communication compute hides, and in what buckets gradients travel."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.intervals import cover
-from rankscope._analysis.tables.collectives import between_ranks, collectives
-from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._analysis.tables.steps import steps
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.core.intervals import cover
+from rankscope._analysis.model.collectives import REDUCTIONS
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.step_parts import step_parts
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
 SCHEMA = {
-    "run": TEXT,
     **dict.fromkeys(("comm_us", "exposed_us", "overlap_share", "buckets_per_step"), "float64"),
     "bytes_per_step": "float64",
     **dict.fromkeys(("smallest_bucket_bytes", "median_bucket_bytes"), "Int64"),
@@ -25,31 +25,20 @@ _SMALLEST_BUCKET_BYTES = 1024
 """Smaller reductions carry a loss or a flag."""
 
 
-def overlap(store: Store, engine: Engine) -> pd.DataFrame:
-    parts = dict(list(steps(store, engine).groupby("run")))
-    shared = dict(list(collectives(store, engine).groupby("run")))
-    rows = (
-        _of_run(run, parts[name], shared[name].reset_index(drop=True))
-        for run in store.runs
-        if (name := run.info.name) in parts and name in shared
-    )
-    return frame(SCHEMA, filter(None, rows))
-
-
-def _of_run(run: Run, parts: pd.DataFrame, table: pd.DataFrame) -> dict[str, Any] | None:
-    table = between_ranks(table[table["step"].isin(parts["step"])])
-    calls = pd.DataFrame(run.table("calls"))
+@run_table(SCHEMA, step_parts)
+def overlap(run: Run) -> Iterator[Piece]:
+    parts, table, calls = run.steps.parts, run.collectives.between_ranks, run.collectives.calls
+    table = table[table["step"].isin(parts["step"])]
     calls = calls[calls["collective"].isin(table.index) & calls["rank"].isin(parts["rank"])]
+    starts, ends = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
     open_ns = sum(
-        cover(own["start_ns"].to_numpy(), own["end_ns"].to_numpy()).length
-        for _, own in calls.groupby("rank")
+        cover(starts[own], ends[own]).length for own in calls.groupby("rank").indices.values()
     )
     if not open_ns:
-        return None
+        return
     comm_us = open_ns / 1000 / len(parts)
     exposed_us = min(comm_us, (parts["wait_us"] + parts["transfer_us"]).mean())
-    return {
-        "run": run.info.name,
+    yield {
         "comm_us": comm_us,
         "exposed_us": exposed_us,
         "overlap_share": 1 - exposed_us / comm_us,
@@ -58,7 +47,7 @@ def _of_run(run: Run, parts: pd.DataFrame, table: pd.DataFrame) -> dict[str, Any
 
 
 def _buckets(table: pd.DataFrame, calls: pd.DataFrame, rank_steps: int) -> dict[str, Any]:
-    reduces = table["op"].isin(("all_reduce", "reduce_scatter"))
+    reduces = table["op"].isin(REDUCTIONS)
     sizes = table.loc[reduces & (table["bytes"].fillna(0) >= _SMALLEST_BUCKET_BYTES), "bytes"]
     own = calls["collective"].map(sizes).dropna().to_numpy(np.int64)
     # Horovod's calls are single tensors, which it fuses out of sight.

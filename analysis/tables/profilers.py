@@ -1,24 +1,24 @@
 """What each profiler cost on the user's own job, and what it saw for that."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.model.derived import per_run
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.steps import of_slowest_rank
+from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.hotspots import hotspots
-from rankscope._analysis.tables.timings import step_times
-from rankscope._base.engine import Engine
 from rankscope._base.statistics import mean_interval
-from rankscope._pipeline.store.reader import Run, Store
 from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
 
 SCHEMA = {
-    **dict.fromkeys(("run", "config"), TEXT),
+    "config": TEXT,
     **dict.fromkeys(("ranks", "nodes"), "Int64"),
     "profiler": TEXT,
     **dict.fromkeys(("slowdown", "slowdown_low", "slowdown_high", "overhead_share"), "float64"),
@@ -62,37 +62,32 @@ class _Pace:
         return 1 - low / self.mean_us, high / self.mean_us - 1
 
 
-def profilers(store: Store, engine: Engine) -> pd.DataFrame:
-    sizes: dict[tuple[object, ...], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in store.runs:
-        info = run.info
-        sizes[info.config, info.ranks, info.nodes][info.profiler].append(run)
-    sampled = _layers_of_hotspots(hotspots(store, engine))
-    return frame(SCHEMA, (row for size in sizes.values() for row in _of_size(size, sampled)))
-
-
-def _layers_of_hotspots(table: pd.DataFrame) -> dict[str, set[str]]:
+@per_run(hotspots)
+def _layers_of_hotspots(run: Run) -> set[str]:
     # cProfile names the native functions that Python calls, but cannot see into them.
-    is_python = (table["profiler"] == "cprofile") | table["file"].astype(str).str.endswith(".py")
-    layers = table[["run"]].assign(layer=np.where(is_python, "python", "native")).drop_duplicates()
-    return {str(run): set(own["layer"]) for run, own in layers.groupby("run")}
+    is_python = hotspots(run)["file"].astype(str).str.endswith(".py") | run.traits.samples_python
+    return set(np.where(is_python, "python", "native"))
 
 
-def _of_size(
-    by_profiler: dict[str, list[Run]], sampled: dict[str, set[str]]
-) -> Iterator[dict[str, Any]]:
+@campaign_table(SCHEMA, _layers_of_hotspots)
+def profilers(campaign: Campaign) -> Iterator[Piece]:
+    sizes = grouped(campaign.runs, lambda run: (run.info.config, run.info.ranks, run.info.nodes))
+    for runs in sizes.values():
+        yield from _of_size(grouped(runs, lambda run: run.info.profiler))
+
+
+def _of_size(by_profiler: dict[str, list[Run]]) -> Iterator[dict[str, Any]]:
     unprofiled = by_profiler.get(BASELINE, [])
     baseline = _pace(unprofiled, "timed")
     for profiler, all_runs in sorted(by_profiler.items(), key=lambda item: item[0] != BASELINE):
         runs = _completed(all_runs) or all_runs
-        info, ranks = runs[0].info, runs[0].table("ranks")
+        info, ranks = runs[0].info, runs[0].rank_table
         pace = baseline if profiler == BASELINE else _pace(runs, "profiled")
         kinds = {kind for run in runs for kind in run.info.kinds}
-        seen = {layer for run in runs for layer in sampled.get(run.info.name, ())}
+        seen = {layer for run in runs for layer in _layers_of_hotspots(run)}
         layers = [name for name, own in _LAYERS.items() if name in seen or kinds & set(own)]
         reason = _why_no_overhead(runs, pace, unprofiled, baseline)
         yield {
-            **dict.fromkeys(SCHEMA),
             **{"run": info.name, "config": info.config, "ranks": info.ranks, "nodes": info.nodes},
             "profiler": profiler,
             "time_us": pace and pace.mean_us,
@@ -113,14 +108,11 @@ def _completed(runs: list[Run]) -> list[Run]:
 def _pace(runs: list[Run], phase: str) -> _Pace | None:
     repeats, source = [], None
     for run in _completed(runs):
-        timings = run.table("timings")
-        chosen = (timings["phase"] == phase) & (timings["duration_ns"] > 0)
-        if chosen.any():
-            ranks, steps_us = timings["rank"][chosen], timings["duration_ns"][chosen] / 1000
-            slowest = pd.Series(steps_us).groupby(ranks).mean().idxmax()
-            repeats.append(steps_us[ranks == slowest])
-            table = run.table("ranks")
-            source = table["step_source"][table["rank"] == slowest][0]
+        timings = run.steps.timings
+        if len(chosen := timings[(timings["phase"] == phase) & (timings["duration_ns"] > 0)]):
+            slowest = of_slowest_rank(chosen)
+            repeats.append(slowest["duration_ns"].to_numpy() / 1000)
+            source = run.of_ranks("step_source", slowest["rank"].to_numpy())[0]
     return _Pace(repeats, source) if repeats else None
 
 
@@ -156,7 +148,7 @@ def _overhead(runs: list[Run], pace: _Pace, baseline: _Pace) -> dict[str, float]
             slowdown * (1 + math.hypot(own[1], base[0])),
         ]
         # A run's own steps before the profiler starts show how far runs differ for other reasons.
-        before = [t for t in map(step_times, runs) if t and t.basis == "unprofiled"]
+        before = [t for run in runs if (t := run.steps.times) and t.basis == "unprofiled"]
         if before_us := sum(times.steps_us.mean() for times in before):
             ends.append(pace.mean_us * len(before) / before_us)
         row["slowdown_low"], row["slowdown_high"] = min(ends), max(ends)

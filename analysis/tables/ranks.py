@@ -1,16 +1,15 @@
 """Every rank that was found, with its host and its clock."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame, or_null
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 
 SCHEMA = {
-    "run": TEXT,
     "rank": "int64",
     "host": TEXT,
     "world_size": "Int64",
@@ -20,12 +19,9 @@ SCHEMA = {
 }
 
 
-def ranks(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, map(_of_run, store.runs))
-
-
-def _of_run(run: Run) -> dict[str, Any]:
-    table = run.table("ranks")
+@run_table(SCHEMA)
+def ranks(run: Run) -> Iterator[Piece]:
+    table = run.rank_table
     # Hotspots have no times, so alone they say nothing of a clock.
     is_timed = (table["events"] > 0) | (table["has_hotspots"] == 0) | pd.notna(table["step_source"])
     aligned = (table["island"] == table["island"][:1]) & is_timed
@@ -34,9 +30,8 @@ def _of_run(run: Run) -> dict[str, Any]:
         "clock_error_us": table["error_ns"] / 1000,
         "clock_drift_ppm": table["drift"] / (1 - table["drift"]) * 1e6,
     }
-    return {
+    yield {
         **table,
         **{name: np.where(aligned, values, np.nan) for name, values in clock.items()},
-        "run": run.info.name,
         "world_size": or_null(table["world_size"]),
     }

@@ -1,88 +1,79 @@
-"""The tables of what was measured."""
+"""Every table, by name. Its module is imported on use, so that help and completion stay quick."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-import pandas as pd
+from difflib import get_close_matches
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from rankscope._analysis.tables.bandwidth import bandwidth
-from rankscope._analysis.tables.collectives import collectives
-from rankscope._analysis.tables.critical_path import critical_path
-from rankscope._analysis.tables.device_time import device_time
-from rankscope._analysis.tables.drilldown import drilldown
-from rankscope._analysis.tables.efficiencies import efficiencies
-from rankscope._analysis.tables.families import families
-from rankscope._analysis.tables.forecast import forecast
-from rankscope._analysis.tables.frames import once_per_store
-from rankscope._analysis.tables.fusion import fusion
-from rankscope._analysis.tables.horovod import horovod
-from rankscope._analysis.tables.hotspots import hotspots
-from rankscope._analysis.tables.idle import idle
-from rankscope._analysis.tables.inference import inference
-from rankscope._analysis.tables.kernels import kernels
-from rankscope._analysis.tables.launches import launches
-from rankscope._analysis.tables.links import links
-from rankscope._analysis.tables.losses import losses
-from rankscope._analysis.tables.memory import memory, memory_holders, memory_timeline
-from rankscope._analysis.tables.node_links import node_links
-from rankscope._analysis.tables.notes import notes
-from rankscope._analysis.tables.operator_latency import operator_latency
-from rankscope._analysis.tables.overlap import overlap
-from rankscope._analysis.tables.pauses import pauses
-from rankscope._analysis.tables.profilers import profilers
-from rankscope._analysis.tables.ranks import ranks
-from rankscope._analysis.tables.roofline import roofline
-from rankscope._analysis.tables.runs import runs
-from rankscope._analysis.tables.scaling import scaling
-from rankscope._analysis.tables.setup import environment, setup
-from rankscope._analysis.tables.steps import steps
-from rankscope._analysis.tables.stragglers import stragglers
-from rankscope._analysis.tables.trials import trials
-from rankscope._analysis.tables.utilisation import utilisation
-from rankscope._analysis.tables.what_if import what_if
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope.errors import RankscopeError
 
-Analysis = Callable[[Store, Engine], pd.DataFrame]
+if TYPE_CHECKING:
+    from rankscope._analysis.tables.definition import CampaignTable, RunTable
 
-TABLES: dict[str, Analysis] = {
-    analysis.__name__: once_per_store(analysis)
-    for analysis in (
-        runs,
-        ranks,
-        scaling,
-        losses,
-        efficiencies,
-        forecast,
-        steps,
-        pauses,
-        stragglers,
-        critical_path,
-        what_if,
-        trials,
-        collectives,
-        bandwidth,
-        links,
-        node_links,
-        overlap,
-        horovod,
-        device_time,
-        kernels,
-        families,
-        roofline,
-        utilisation,
-        launches,
-        idle,
-        fusion,
-        memory,
-        memory_timeline,
-        memory_holders,
-        inference,
-        operator_latency,
-        drilldown,
-        hotspots,
-        profilers,
-        setup,
-        environment,
-        notes,
-    )
+TABLES = {
+    "findings": "What to change, and what that would save",
+    "checks": "Which causes were ruled out, and which could not be checked",
+    "runs": "What became of each run",
+    "ranks": "The host and clock of each rank",
+    "scaling": "Step time, throughput and efficiency at each size",
+    "losses": "Where the time goes that larger sizes lose",
+    "efficiencies": "The POP efficiencies",
+    "forecast": "Step time and cost at sizes not run",
+    "steps": "Each rank's steps: compute, waiting, transfer, copies, input and host",
+    "pauses": "Input, garbage collection and checkpoints in steps without the profiler",
+    "stragglers": "Who is late, and why",
+    "critical_path": "What the step has to wait for",
+    "what_if": "The step after a change, by replay",
+    "trials": "The speed-ups that verify measured",
+    "collectives": "Each collective, across its ranks",
+    "bandwidth": "Bus bandwidth by collective and size",
+    "links": "Latency and bandwidth, fitted for each group",
+    "node_links": "The rate of each node's link",
+    "overlap": "How much communication is hidden by compute",
+    "horovod": "The phases of Horovod's timeline",
+    "device_time": "Each GPU's compute, communication and idle time",
+    "kernels": "Time by kernel, or without a GPU by operator",
+    "families": "Time by family of kernels",
+    "roofline": "Operators against the hardware's limits",
+    "utilisation": "The share of the peak FLOP rate that each run reaches",
+    "launches": "Occupancy and waves of each launch shape",
+    "idle": "Why the GPU is idle",
+    "fusion": "Chains of operators that could be fused",
+    "memory": "Each rank's peak of memory",
+    "memory_timeline": "Memory over time",
+    "memory_holders": "What was live at the peak",
+    "inference": "Latency and throughput by batch size",
+    "operator_latency": "The latency of each operator in inference",
+    "drilldown": "From Python function down to kernel",
+    "hotspots": "Cost by rank and function",
+    "profilers": "The overhead, output and reach of each profiler",
+    "setup": "Each rank's cores, threads, loader and buckets",
+    "environment": "The recorded variables",
+    "notes": "Repairs, gaps and assumptions",
 }
+"""What each holds. A table is defined in the module of its name, unless `_MODULES` has another."""
+
+_MODULES = {
+    "findings": "advice.findings",
+    "checks": "advice.findings",
+    "memory_timeline": "tables.memory",
+    "memory_holders": "tables.memory",
+    "environment": "tables.setup",
+}
+MEASURED = [name for name in TABLES if _MODULES.get(name) != "advice.findings"]
+"""The tables on which advice can rest."""
+
+
+def definition_of(name: str) -> RunTable | CampaignTable:
+    if name not in TABLES:
+        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, TABLES, 1))
+        raise RankscopeError(f"there is no table {name!r}.{hint} Tables: {', '.join(TABLES)}.")
+    module = import_module(f"rankscope._analysis.{_MODULES.get(name, f'tables.{name}')}")
+    definition: RunTable | CampaignTable = getattr(module, name)
+    return definition
+
+
+def table_named(name: str) -> CampaignTable:
+    """Return the table with the rows of all runs."""
+    return definition_of(name).of_all_runs

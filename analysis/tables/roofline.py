@@ -4,18 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
-from rankscope._analysis.hardware.bounds import least_flops
-from rankscope._analysis.hardware.families import uses_tensor_cores
-from rankscope._analysis.hardware.timing import Calls
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._analysis.tables.operator_work import Limit, RunWork, operator_work
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope._analysis.core.frames import TEXT
+from rankscope._analysis.kernels.hardware.bounds import least_flops
+from rankscope._analysis.kernels.hardware.families import uses_tensor_cores
+from rankscope._analysis.kernels.hardware.operator_times import Calls
+from rankscope._analysis.kernels.hardware.operator_work import Limit, RunWork, operator_work
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 
 SCHEMA = {
-    **dict.fromkeys(("run", "op", "shapes"), TEXT),
+    **dict.fromkeys(("op", "shapes"), TEXT),
     "calls": "int64",
     "total_us": "float64",
     "flops": "int64",
@@ -32,10 +30,10 @@ SCHEMA = {
 _PHASES = ("input", "forward", "backward", "optimizer", "other")
 
 
-@once_per_store
-def roofline(store: Store, engine: Engine) -> pd.DataFrame:
-    runs = (sorted(_rows(work), key=_costliest) for work in operator_work(store, engine))
-    return frame(SCHEMA, (pd.DataFrame(rows, columns=list(SCHEMA), dtype=object) for rows in runs))
+@run_table(SCHEMA, operator_work)
+def roofline(run: Run) -> list[dict[str, Any]]:
+    work = operator_work(run)
+    return sorted(_rows(work), key=_costliest) if work else []
 
 
 def _costliest(row: dict[str, Any]) -> tuple[float, str, str]:
@@ -69,7 +67,6 @@ def _row(work: RunWork, group: list[Calls], longest: Calls, limit: Limit) -> dic
     elif share and share > 1:
         remarks.append(_why_above(work, longest, least.kind))
     return {
-        "run": work.run.info.name,
         "op": signature.op,
         "shapes": signature.shapes,
         "calls": count,

@@ -1,17 +1,15 @@
 """Every run, with what became of it."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import msgspec
-import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._analysis.tables.timings import unprofiled_step_us, with_and_without_profiler
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 
 SCHEMA = {
-    **dict.fromkeys(("run", "config", "profiler"), TEXT),
+    **dict.fromkeys(("config", "profiler"), TEXT),
     "repeat": "int64",
     **dict.fromkeys(("state", "reason", "job_id", "step_source"), TEXT),
     "overhead_share": "float64",
@@ -26,28 +24,17 @@ SCHEMA = {
 }
 
 
-def runs(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, map(_of_run, store.runs))
-
-
-def node_count(run: Run) -> int | None:
-    """Hosts count only if every rank is there to name its own."""
-    hosts = run.table("ranks")["host"].tolist()
-    whole = len(hosts) == run.info.ranks and None not in hosts
-    return run.info.nodes or (len(set(hosts)) if whole else None)
-
-
-def _of_run(run: Run) -> dict[str, Any]:
-    ranks, both = run.table("ranks"), with_and_without_profiler(run)
+@run_table(SCHEMA)
+def runs(run: Run) -> Iterator[Piece]:
+    ranks, both = run.rank_table, run.steps.with_and_without_profiler_us
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
-    return msgspec.structs.asdict(run.info) | {
-        "run": run.info.name,
+    yield msgspec.structs.asdict(run.info) | {
         "command": " ".join(run.info.command) or None,
         "reason": run.info.reason or next(filter(None, ranks["reason"]), None),
         "step_source": next(filter(None, ranks["step_source"]), None),
         "overhead_share": both and max(0.0, 1 - both[1] / both[0]),
         "profiled_step_us": both and both[0],
-        "nodes": node_count(run),
-        "step_us": unprofiled_step_us(run),
+        "nodes": run.nodes,
+        "step_us": run.steps.unprofiled_us,
         "steady": all(steady) if steady else None,
     }

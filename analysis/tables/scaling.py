@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._analysis.tables.sizes import Series, all_series
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.series import Series
+from rankscope._analysis.tables.definition import campaign_table
 
 SCHEMA = {
-    **dict.fromkeys(("run", "config", "mode"), TEXT),
+    **dict.fromkeys(("config", "mode"), TEXT),
     "ranks": "int64",
     "nodes": "Int64",
     **dict.fromkeys(("step_us", "low_us", "high_us", "samples_per_s"), "float64"),
@@ -24,9 +22,10 @@ SCHEMA = {
 }
 
 
-@once_per_store
-def scaling(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, (row for series in all_series(store, engine) for row in _rows(series)))
+@campaign_table(SCHEMA)
+def scaling(campaign: Campaign) -> Iterator[Piece]:
+    for series in campaign.series:
+        yield from _rows(series)
 
 
 def _rows(series: Series) -> Iterator[dict[str, Any]]:
@@ -36,7 +35,7 @@ def _rows(series: Series) -> Iterator[dict[str, Any]]:
         more_work = series.work_ratio(size)
         speedup = more_work and size.step_us and more_work * base.step_us / size.step_us
         yield {
-            "run": size.runs[0].info.name,
+            "run": size.runs[0].name,
             "config": series.config,
             "mode": series.mode,
             "ranks": size.ranks,

@@ -1,18 +1,17 @@
 """The changes that `verify` tried or could not try, and the one to keep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
-import pandas as pd
 
-from rankscope._analysis.tables.frames import TEXT, frame
-from rankscope._base.engine import Engine
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.tables.definition import run_table
 from rankscope._base.speedups import TRAINING_GAIN
-from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import TrialResult
 
 SCHEMA = {
-    **dict.fromkeys(("run", "cause", "trial", "change"), TEXT),
+    **dict.fromkeys(("cause", "trial", "change"), TEXT),
     **dict.fromkeys(
         ("predicted_speedup", "measured_speedup", "speedup_low", "speedup_high"), "float64"
     ),
@@ -26,13 +25,11 @@ SCHEMA = {
 }
 
 
-def trials(store: Store, engine: Engine) -> pd.DataFrame:
-    rows = []
-    for info in (run.info for run in store.runs):
-        kept = worth_keeping(info.trials)
-        for result in sorted(info.trials, key=lambda result: result.verdict == "untested"):
-            rows.append(msgspec.structs.asdict(result) | {"run": info.name, "keep": result is kept})
-    return frame(SCHEMA, rows)
+@run_table(SCHEMA)
+def trials(run: Run) -> Iterator[Piece]:
+    kept = worth_keeping(run.info.trials)
+    for result in sorted(run.info.trials, key=lambda result: result.verdict == "untested"):
+        yield msgspec.structs.asdict(result) | {"keep": result is kept}
 
 
 def worth_keeping(results: Sequence[TrialResult]) -> TrialResult | None:

@@ -1,22 +1,21 @@
 """How much of its device's peak each run turns into the model's matrix work."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
-from rankscope._analysis.hardware.work import Cost
-from rankscope._analysis.tables.frames import TEXT, frame, once_per_store
-from rankscope._analysis.tables.operator_work import RankWork, RunWork, operator_work
-from rankscope._analysis.tables.steps import steps
-from rankscope._analysis.tables.timings import unprofiled_step_us
-from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Store
+from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
+from rankscope._analysis.kernels.hardware.operator_work import RankWork, RunWork, operator_work
+from rankscope._analysis.kernels.hardware.work import Cost
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.step_parts import step_parts
+from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
-    "run": TEXT,
     "device": TEXT,
     **dict.fromkeys(("mfu", "flops_per_step", "recomputed_share", "step_us"), "float64"),
     "step_basis": TEXT,
@@ -33,24 +32,21 @@ _MOST_UNCOUNTED_SHARE = 0.1
 _MOST_UNRATED_SHARE = 0.01
 
 
-@once_per_store
-def utilisation(store: Store, engine: Engine) -> pd.DataFrame:
-    return frame(SCHEMA, (_of_run(store, engine, work) for work in operator_work(store, engine)))
-
-
-def _of_run(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
+@run_table(SCHEMA, operator_work, step_parts)
+def utilisation(run: Run) -> Iterator[Piece]:
+    if not (work := operator_work(run)):
+        return
     pieces = pd.concat([rank.timing.pieces for rank in work.ranks], ignore_index=True)
     pieces = pieces[pieces["computes"].astype(bool)]
-    row = dict.fromkeys(SCHEMA) | _shares(pieces, work.peaks.on_gpu)
+    row = _shares(pieces, work.peaks.on_gpu)
     row |= {
-        "run": work.run.info.name,
         "device": work.peaks.device,
         "peak_gb_s": work.peaks.memory_gb_s,
         "peak_source": work.peaks.source,
         "ranks": len(work.ranks),
         "reason": _why_uncounted(work, pieces),
     }
-    return row if row["reason"] else row | _rates(store, engine, work)
+    yield row if row["reason"] else row | _rates(run, work)
 
 
 def _shares(pieces: pd.DataFrame, on_gpu: bool) -> dict[str, Any]:
@@ -86,7 +82,7 @@ def _why_uncounted(work: RunWork, pieces: pd.DataFrame) -> str | None:
     return None
 
 
-def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
+def _rates(run: Run, work: RunWork) -> dict[str, Any]:
     ranks = [rank for rank in work.ranks if rank.steps] or work.ranks
     flops = again = rated_flops = ideal_us = 0.0
     rated_ns, unrated_ns = 0, Counter[str]()
@@ -104,7 +100,7 @@ def _rates(store: Store, engine: Engine, work: RunWork) -> dict[str, Any]:
                 else:
                     unrated_ns[limit.precision or calls.signature.cost.dtype] += calls.total_ns or 0
     unrated = set() if unrated_ns.total() < _MOST_UNRATED_SHARE * rated_ns else set(unrated_ns)
-    basis, step_us = _step(store, engine, work, ranks)
+    basis, step_us = _step(run, ranks)
     reason = None
     if unrated:
         reason = work.peaks.reason or f"no peak is known for {', '.join(sorted(unrated))}"
@@ -129,16 +125,13 @@ def _model_flops(cost: Cost) -> int:
     return min(cost.flops, 2 * (cost.flops - cost.masked_flops))
 
 
-def _step(
-    store: Store, engine: Engine, work: RunWork, ranks: list[RankWork]
-) -> tuple[str, float | None]:
+def _step(run: Run, ranks: list[RankWork]) -> tuple[str, float | None]:
     if not ranks[0].steps:
         spans_ns = [rank.span_ns or 0 for rank in ranks]
         return "trace", sum(spans_ns) / len(ranks) / 1000 if all(spans_ns) else None
-    if (step_us := unprofiled_step_us(work.run)) is not None:
+    if (step_us := run.steps.unprofiled_us) is not None:
         return "unprofiled", step_us
-    table = steps(store, engine)
-    table = table[table["run"] == work.run.info.name]
+    table = run.steps.parts
     means_us = [
         table["step_us"][(table["rank"] == rank.rank) & table["step"].isin(rank.steps)].mean()
         for rank in ranks

@@ -1,15 +1,21 @@
 """The step that replay predicts for each of some changes."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
-from rankscope._analysis.replay.model import model_of
+from rankscope._analysis.core.frames import TEXT, Piece, frame
+from rankscope._analysis.core.unavailable import Unavailable
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.graph import prepare
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.predictions import Question, predictions
-from rankscope._analysis.tables.frames import TEXT, frame, has_trace, once_per_store
+from rankscope._analysis.replay.run_replay import replay_of
+from rankscope._analysis.tables.definition import run_table
 from rankscope._base.engine import Engine
-from rankscope._pipeline.store.reader import Run, Store
 
 SCHEMA = {
-    **dict.fromkeys(("run", "change", "family"), TEXT),
+    **dict.fromkeys(("change", "family"), TEXT),
     **dict.fromkeys(("factor", "step_us", "speedup", "saving_share"), "float64"),
     "upper_bound": "boolean",
     **dict.fromkeys(("measured_us", "error_share"), "float64"),
@@ -17,25 +23,27 @@ SCHEMA = {
 }
 
 
-@once_per_store
-def what_if(store: Store, engine: Engine) -> pd.DataFrame:
-    return answers(store, Question())
+@run_table(SCHEMA, replay_of)
+def what_if(run: Run) -> Iterator[Piece]:
+    return _answers(run, Question())
 
 
-def answers(store: Store, question: Question) -> pd.DataFrame:
-    traced = (run for run in store.runs if has_trace(run))
-    return frame(SCHEMA, (_of_run(store, run, question) for run in traced))
+def answers(campaign: Campaign, question: Question, engine: Engine) -> pd.DataFrame:
+    """Return `what_if` for other factors and families."""
+    prepare([replay_of], campaign, engine)
+    pieces = ({**p, "run": run.name} for run in campaign.runs for p in _answers(run, question))
+    return frame({"run": TEXT, **SCHEMA}, pieces)
 
 
-def _of_run(store: Store, run: Run, question: Question) -> pd.DataFrame:
-    model = model_of(store, run)
-    if isinstance(model, str):
-        row = {"run": run.info.name, "change": "none", "note": f"No replay: {model}."}
-        return pd.DataFrame([row], columns=list(SCHEMA))
+def _answers(run: Run, question: Question) -> Iterator[Piece]:
+    if not run.has_trace:
+        return
+    if isinstance(model := replay_of(run), Unavailable):
+        yield {"change": "none", "note": f"No replay: {model.reason}."}
+        return
     rows = pd.DataFrame(predictions(run, model, question), columns=list(SCHEMA))
     left = rows["step_us"] / rows["step_us"].iloc[0]
-    return rows.assign(
-        run=run.info.name,
+    yield rows.assign(
         speedup=1 / left.where(left > 0),
         saving_share=1 - left,
         measured_us=model.measured_us,

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rankscope._analysis.trace.nesting import follow
-from rankscope._analysis.trace.operators import View
+from rankscope._analysis.core.nesting import follow
+from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
-def rows_at(seen: View, threads: Array, times_ns: Array) -> Array:
+def rows_at(seen: OperatorTree, threads: Array, times_ns: Array) -> Array:
     """The innermost host event that was under way on each thread at each time, or `NONE`."""
     host, found = seen.host, np.full(len(threads), NONE)
     covered = times_ns < (np.iinfo(np.int64).max if seen.until_ns is None else seen.until_ns)
@@ -26,7 +26,7 @@ def rows_at(seen: View, threads: Array, times_ns: Array) -> Array:
     return found
 
 
-def origins(seen: View, rows: Array) -> Columns:
+def origins(seen: OperatorTree, rows: Array) -> Columns:
     """The outermost `operator`, the `module` and the `place` in the code of each row, or None."""
     names = np.append(seen.names, np.array([None]))
     found = {}

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.trace.nesting import enclosing, follow
+from rankscope._analysis.core.nesting import enclosing, follow
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 # Before PyTorch 1.10 a node ran without the engine's wrapper, and only its name tells.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope._base import outputs
-from rankscope._base.engine import Engine
+from rankscope._base.engine import Mapper
 from rankscope._pipeline.campaign.folder import is_campaign
 from rankscope._pipeline.merge.merge import check_replaceable, digest, merge, up_to_date
 from rankscope._pipeline.merge.sources import Sources, discover
@@ -22,7 +22,7 @@ MAX_CACHE_BYTES = 4 << 30
 _IN_USE_S = 3600
 
 
-def load(paths: Sequence[Path], engine: Engine) -> Store:
+def load(paths: Sequence[Path], engine: Mapper) -> Store:
     """The store for any sources: the one given, a campaign's own, or one in the user's cache."""
     sources = discover(paths)
     if len(sources.stores) == 1 and not sources.units:
@@ -46,7 +46,7 @@ def load(paths: Sequence[Path], engine: Engine) -> Store:
     return store
 
 
-def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
+def merge_into(paths: Sequence[Path], out: Path, engine: Mapper) -> Store:
     out = outputs.followed(out)
     check_replaceable(out)
     sources = discover(paths, ignore=out)
@@ -60,7 +60,7 @@ def merge_into(paths: Sequence[Path], out: Path, engine: Engine) -> Store:
     return store
 
 
-def _campaign_store(sources: Sources, engine: Engine) -> Store:
+def _campaign_store(sources: Sources, engine: Mapper) -> Store:
     """Traces may have been deleted to save space. A store that is their only copy is set aside."""
     path = sources.given[0] / "store.h5"
     if current := up_to_date(path, sources):

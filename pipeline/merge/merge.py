@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._base.engine import Engine
+from rankscope._base.engine import Mapper
 from rankscope._pipeline import readers, store
 from rankscope._pipeline.merge.redaction import of_an_old_store, screened
 from rankscope._pipeline.merge.run_plans import plan_runs, with_unique_names
@@ -32,7 +32,7 @@ _SMALL_BYTES = 1 << 20
 """Even gzipped, this much is read in less time than workers would save."""
 
 
-def merge(sources: Sources, out: Path, engine: Engine, others: Sequence[Path] = ()) -> Store:
+def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = ()) -> Store:
     """Parts that `out` or one of the `others` already holds are copied instead of read again."""
     if current := up_to_date(out, sources):
         return current
@@ -109,7 +109,7 @@ def _parts_by_source(path: Path) -> dict[SourceFile, list[Placed]]:
     return found
 
 
-def _read_files(shards: dict[SourceFile, Path], engine: Engine) -> dict[SourceFile, Note]:
+def _read_files(shards: dict[SourceFile, Path], engine: Mapper) -> dict[SourceFile, Note]:
     """Writes the shards, largest file first. Returns a note for each file that gave none."""
     files = sorted((f for f in shards if not shards[f].exists()), key=lambda file: -file.size)
     small = sum(file.size for file in files) < _SMALL_BYTES and len(files) < 16
@@ -147,8 +147,8 @@ def _stored_plans(old: Store) -> Iterator[RunPlan]:
         yield RunPlan(
             given,
             [
-                Placed(old.path, f"parts/{part}", parts[f"parts/{part}"], rank.number, base_ns)
-                for rank in run.ranks()
+                Placed(old.path, f"parts/{part}", parts[f"parts/{part}"], number, base_ns)
+                for number, rank in run.ranks().items()
                 for part, base_ns in zip(rank.parts, rank.bases_ns, strict=True)
             ],
         )

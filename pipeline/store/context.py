@@ -82,6 +82,7 @@ class Counters(msgspec.Struct, frozen=True):
 class Context(msgspec.Struct, frozen=True):
     """The fields of a rank's context that analyses read. A missing one has its default."""
 
+    versions: dict[str, str] = {}
     cpu_count: int | None = None
     cpu_affinity: list[int] = []
     cpu_affinity_at_start: list[int] = []

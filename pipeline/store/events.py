@@ -9,7 +9,16 @@ import h5py
 import numpy as np
 
 from rankscope._pipeline.store import hdf
-from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Array, Kind, is_among
+from rankscope._pipeline.store.hotspots import read_hotspots
+from rankscope._pipeline.store.schema import (
+    EVENT_COLUMNS,
+    NONE,
+    Array,
+    CommCall,
+    Hotspots,
+    Kind,
+    is_among,
+)
 
 _CODED = ("name", "thread", "detail")
 _ROWS_AT_ONCE = 16 * hdf.CHUNK_ROWS
@@ -39,7 +48,7 @@ class Events:
             rows = slice(first + wanted[0], first + wanted[-1] + 1)
             wanted -= wanted[0]
             found = {
-                name: self._column(window, f"events/{name}")[rows].take(wanted)
+                name: self._read(window, f"events/{name}", rows).take(wanted)
                 for name in ("start_ns", "duration_ns", "kind", *columns)
             }
             found["start_ns"] += self.bases_ns[window]
@@ -59,7 +68,7 @@ class Events:
             return None
         earliest = np.empty(0, np.int64)
         for window, first, wanted in self._find(kinds):
-            start_ns = self._column(window, "events/start_ns")[first : first + _ROWS_AT_ONCE]
+            start_ns = self._read(window, "events/start_ns", slice(first, first + _ROWS_AT_ONCE))
             earliest = np.append(earliest, start_ns[wanted] + self.bases_ns[window])
             if len(earliest) > n:
                 earliest = np.partition(earliest, n)[: n + 1]
@@ -72,24 +81,49 @@ class Events:
         for window, (first, after) in enumerate(pairwise(self._first_codes)):
             if len(own := distinct[(distinct >= first) & (distinct < after)]):
                 text, lengths = (self._column(window, f"strings/{n}") for n in ("utf8", "lengths"))
-                strings += hdf.decode_strings(text, lengths[:], own - first)
+                with hdf.damage_reported(self._path):
+                    strings += hdf.decode_strings(text, lengths[:], own - first)
         return np.array(strings, object)[positions]
+
+    def issue_times_ns(self) -> dict[int, int]:
+        """Map the start of each collective to the time at which the host asked for it."""
+        with hdf.damage_reported(self._path):
+            return {
+                call.start_ns + base_ns: call.issue_ns + base_ns
+                for part, base_ns in zip(self.parts, self.bases_ns, strict=True)
+                for call in hdf.read_document(part, "calls", list[CommCall])
+            }
+
+    def hotspots(self, *, with_calls: bool = True) -> Hotspots | None:
+        """Read the untimed costs, if any. Without calls, `arcs` and `stacks` are left empty."""
+        with hdf.damage_reported(self._path):
+            return read_hotspots(self.parts, with_calls)
 
     def _find(self, kinds: Collection[Kind]) -> Iterator[tuple[int, int, Array]]:
         """Yield the part, first row and matching rows of each stretch that holds such events."""
         for window in range(len(self.parts)):
-            kind = self._column(window, "events/kind")
-            for first in range(0, len(kind), _ROWS_AT_ONCE):
-                wanted = np.flatnonzero(is_among(kind[first : first + _ROWS_AT_ONCE], kinds))
+            for first in range(0, len(self._column(window, "events/kind")), _ROWS_AT_ONCE):
+                kind = self._read(window, "events/kind", slice(first, first + _ROWS_AT_ONCE))
+                wanted = np.flatnonzero(is_among(kind, kinds))
                 if len(wanted):
                     yield window, first, wanted
 
+    def _read(self, window: int, path: str, rows: slice) -> Array:
+        column = self._column(window, path)
+        with hdf.damage_reported(self._path):
+            return np.asarray(column[rows])
+
     def _column(self, window: int, path: str) -> hdf.Column:
         if (column := self.columns.get((window, path))) is None:
-            column = hdf.open_column(self.parts[window], path)
+            with hdf.damage_reported(self._path):
+                column = hdf.open_column(self.parts[window], path)
             if len(self.columns) < _MOST_REMEMBERED:
                 self.columns[window, path] = column
         return column
+
+    @cached_property
+    def _path(self) -> str:
+        return str(self.parts[0].file.filename)
 
     @cached_property
     def _first_codes(self) -> list[int]:

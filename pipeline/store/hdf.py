@@ -1,6 +1,7 @@
 """Columns, strings and JSON documents in HDF5, with the built-in filters only."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -11,6 +12,7 @@ from isal import isal_zlib
 from numpy.typing import DTypeLike
 
 from rankscope._pipeline.store.schema import Array, Columns
+from rankscope.errors import RankscopeError
 
 Document = TypeVar("Document")
 
@@ -25,6 +27,18 @@ def open_file(path: Path | str, mode: Literal["r", "w"] = "r") -> h5py.File:
     # Parallel file systems often lack locks, and a file is never changed once it has its name.
     # The 1.10 format has a tenth of the older one's overhead for each dataset.
     return h5py.File(path, mode, locking=False, libver=("v110", "v110") if mode == "w" else None)
+
+
+@contextmanager
+def damage_reported(path: Path | str) -> Iterator[None]:
+    """Turn the errors of reading a store into one that the user can act on."""
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, msgspec.DecodeError) as error:
+        raise RankscopeError(
+            f"{path}: the store is damaged or cannot be read ({error}). "
+            "Delete it and merge its sources again."
+        ) from error
 
 
 class ColumnWriter:

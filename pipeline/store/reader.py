@@ -3,22 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import h5py
-import msgspec
 
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.events import Events
-from rankscope._pipeline.store.hotspots import read_hotspots
 from rankscope._pipeline.store.schema import (
     FORMAT_NAME,
     FORMAT_VERSION,
-    Capture,
     Columns,
-    Hotspots,
     Manifest,
     Note,
     Part,
@@ -30,60 +26,55 @@ TableName = Literal["ranks", "parts", "steps", "timings", "collectives", "calls"
 
 
 @dataclass(frozen=True)
-class Rank:
+class StoredRank:
+    """The parts of a store that belong to one rank."""
+
     path: Path
-    number: int
     parts: list[int]
     bases_ns: list[int]
 
-    @contextmanager
-    def events(self) -> Iterator[Events]:
-        with reading(self.path) as file:
-            yield Events([file[f"parts/{part}"] for part in self.parts], self.bases_ns)
+    def events(self, file: h5py.File) -> Events:
+        return Events(self._groups(file), self.bases_ns)
 
-    def hotspots(self, *, with_calls: bool = True) -> Hotspots | None:
-        """None if it has none. Without calls, `arcs` and `stacks` are left empty."""
-        with reading(self.path) as file:
-            return read_hotspots([file[f"parts/{part}"] for part in self.parts], with_calls)
+    def infos(self, file: h5py.File) -> list[Part]:
+        with hdf.damage_reported(self.path):
+            return [hdf.read_document(group, "info", Part) for group in self._groups(file)]
 
-    def infos(self) -> list[Part]:
-        with reading(self.path) as file:
-            return [hdf.read_document(file[f"parts/{part}"], "info", Part) for part in self.parts]
-
-    def capture(self) -> Capture | None:
-        return next(filter(None, (part.header.capture for part in self.infos())), None)
+    def _groups(self, file: h5py.File) -> list[h5py.Group]:
+        with hdf.damage_reported(self.path):
+            return [file[f"parts/{part}"] for part in self.parts]
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     path: Path
     number: int
     info: RunInfo
 
     def table(self, name: TableName) -> Columns:
-        """One of a run's tables in docs/reference/store.md, such as `ranks` or `timings`."""
+        """Read one of a run's tables in docs/reference/store.md, such as `ranks` or `timings`."""
         if name not in get_args(TableName):  # A fault of ours, and none of the store's.
             raise ValueError(f"a run has no table {name!r}")
         with reading(self.path) as file:
             return hdf.read_table(file[f"runs/{self.number}/{name}"])
 
-    def ranks(self) -> list[Rank]:
+    def ranks(self) -> dict[int, StoredRank]:
         table, found = self.table("parts"), defaultdict(list)
         for row, rank in enumerate(table["rank"].tolist()):
             found[rank].append(row)
-        return [
-            Rank(self.path, rank, table["part"][rows].tolist(), table["base_ns"][rows].tolist())
+        return {
+            rank: StoredRank(
+                self.path, table["part"][rows].tolist(), table["base_ns"][rows].tolist()
+            )
             for rank, rows in sorted(found.items())
-        ]
+        }
 
 
 @dataclass(frozen=True)
 class Store:
     path: Path
     manifest: Manifest
-    runs: list[Run]
-    derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    """What analyses have worked out from it, for others to build on."""
+    runs: list[StoredRun]
 
     @property
     def notes(self) -> list[tuple[str | None, Note]]:
@@ -104,7 +95,7 @@ def open_store(path: Path) -> Store:
                 f"reads up to {FORMAT_VERSION}. Upgrade rankscope."
             )
         runs = [
-            Run(path, number, hdf.read_document(file[f"runs/{number}"], "info", RunInfo))
+            StoredRun(path, number, hdf.read_document(file[f"runs/{number}"], "info", RunInfo))
             for number in range(len(file["runs"]))
         ]
         return Store(path, hdf.read_document(file, "manifest", Manifest), runs)
@@ -119,11 +110,5 @@ def read_parts(path: Path) -> dict[str, Part]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
-    try:
-        with hdf.open_file(path) as file:
-            yield file
-    except (OSError, KeyError, RuntimeError, msgspec.DecodeError) as error:
-        raise RankscopeError(
-            f"{path}: the store is damaged or cannot be read ({error}). "
-            "Delete it and merge its sources again."
-        ) from error
+    with hdf.damage_reported(path), hdf.open_file(path) as file:
+        yield file

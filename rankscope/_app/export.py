@@ -5,16 +5,16 @@ from pathlib import Path
 
 from isal import igzip
 
-from rankscope._analysis.model.main_run import main_run
+from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.timeline import excerpts
 from rankscope._analysis.report import perfetto
-from rankscope._analysis.timeline import excerpts
 from rankscope._app.console import Console
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs, progress
 from rankscope._base.engine import Engine
 from rankscope._base.wording import byte_size, counted, named_ranks, printable
 from rankscope._pipeline.readers.registry import is_export
-from rankscope._pipeline.store.reader import Run, Store
 from rankscope.errors import RankscopeError
 
 _MANY_EVENTS = 5_000_000
@@ -32,9 +32,9 @@ def export_timeline(
 ) -> None:
     """Write the file `out`. By default it holds all of the main run."""
     _refuse_to_replace(out)
-    chosen = _chosen_run(open_store(sources, engine, console.warn), run)
+    chosen = _chosen_run(open_campaign(sources, engine, console.warn), run)
     wanted = excerpts(chosen, ranks, steps)
-    if apart := [each.rank.number for each in wanted if each.island != wanted[0].island]:
+    if apart := [each.rank.number for each in wanted if each.rank.island != wanted[0].rank.island]:
         console.warn(
             f"nothing ties the clock of {named_ranks(apart)} to that of rank "
             f"{wanted[0].rank.number}. Each clock starts at zero: do not compare across them."
@@ -59,10 +59,10 @@ def _refuse_to_replace(out: Path) -> None:
         raise RankscopeError(f"{out} exists, and is no earlier export. Choose another --out.")
 
 
-def _chosen_run(store: Store, name: str | None) -> Run:
-    runs = {run.info.name: run for run in store.runs}
+def _chosen_run(campaign: Campaign, name: str | None) -> Run:
+    runs = {run.name: run for run in campaign.runs}
     if name is None:
-        return main_run(store.runs)
+        return campaign.main_run
     if name not in runs:
         raise RankscopeError(f"--run: there is no run `{name}`. Runs: {', '.join(runs)}.")
     return runs[name]

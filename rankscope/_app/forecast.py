@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from rankscope._analysis.forecast.choice import Goal
 from rankscope._analysis.report.outlooks import outlooks
+from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._app.console import Tell
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine
 from rankscope.errors import RankscopeError
 
@@ -24,8 +24,8 @@ def forecast_sizes(
     goal: Mapping[str, float | None],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the forecast and its conclusions. `goal` holds the fields of a `Goal`."""
-    store = open_store(sources, engine, warn)
+    campaign = open_campaign(sources, engine, warn)
     try:
-        return outlooks(store, engine, Goal(**goal), ranks, nodes, ranks_per_node)
+        return outlooks(campaign, engine, Goal(**goal), ranks, nodes, ranks_per_node)
     except RankscopeError as error:
         raise RankscopeError(f"{sources[0]}: {error}") from error

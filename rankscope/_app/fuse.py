@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rankscope._analysis.core.frames import TEXT, frame
+from rankscope._analysis.model.graph import compute
 from rankscope._analysis.report.fused import as_sentences
 from rankscope._analysis.tables import fusion
-from rankscope._analysis.tables.frames import TEXT, frame
 from rankscope._analysis.tables.fusion import Candidate
 from rankscope._app.console import Console, Tell
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs
 from rankscope._base.engine import Engine
 from rankscope.errors import RankscopeError
@@ -45,9 +46,9 @@ def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def find_candidates(sources: Sequence[Path], engine: Engine, console: Console) -> list[Candidate]:
     """Return the chains in the sources, and say why if there are none."""
-    store = open_store(sources, engine, console.warn)
-    if not (found := fusion.candidates(store, engine)):
-        console.say(f"No chain to fuse was found. {fusion.why_none(store)}")
+    campaign = open_campaign(sources, engine, console.warn)
+    if not (found := compute(fusion.candidates, campaign, engine)):
+        console.say(f"No chain to fuse was found. {fusion.why_none(campaign)}")
     return found
 
 

@@ -10,7 +10,7 @@ from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.sections.replay import accuracy
 from rankscope._analysis.tables.what_if import answers
 from rankscope._app.console import Tell
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine
 from rankscope.errors import RankscopeError
 
@@ -25,7 +25,7 @@ def replay_changes(
     families: Sequence[str],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the predictions for those speed-ups, and how well each run's replay fits its trace."""
-    rows = answers(open_store(sources, engine, warn), Question(links, kernels, families))
+    rows = answers(open_campaign(sources, engine, warn), Question(links, kernels, families), engine)
     if not len(rows):
         raise RankscopeError(
             f"{sources[0]}: there is no trace to replay. Record one with --profiler torch."

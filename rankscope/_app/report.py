@@ -6,13 +6,13 @@ from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.model.graph import compute
 from rankscope._analysis.report.results import analyse
 from rankscope._analysis.report.sections.advice import terminal_lines
 from rankscope._analysis.report.summary import summarise
 from rankscope._analysis.report.writer import check_report_folder, write_report
 from rankscope._app.console import Tell
-from rankscope._app.sites import at_site, load_site
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine, LocalEngine
 
 
@@ -34,9 +34,10 @@ def publish(
     """Write the report into the folder `out`."""
     check_report_folder(out)
     engine = engine or LocalEngine()
-    settings = load_site(site) if site else None
-    store = at_site(open_store(sources, engine, warn), settings)
-    results = analyse(store, engine)
+    campaign = open_campaign(sources, engine, warn, site)
+    results = analyse(campaign, engine)
     summary = summarise(results)
     page = write_report(results, summary, out)
-    return PublishedReport(page, all_findings(store, engine), [*summary, *terminal_lines(results)])
+    return PublishedReport(
+        page, compute(all_findings, campaign, engine), [*summary, *terminal_lines(results)]
+    )

@@ -21,10 +21,8 @@ def load_site(name: str) -> sites.Site:
     return site
 
 
-def at_site(store: Store, site: sites.Site | None) -> Store:
+def at_site(store: Store, site: sites.Site) -> Store:
     """Return the store with the site's advice, link rate and peaks. Its file stays as it is."""
-    if site is None:
-        return store
     stated = {"link_gb_s": site.link_gb_s, "peaks": site.peaks.model_dump(exclude_none=True)}
     facts = {key: value for key, value in stated.items() if value}
     facts["advice"] = site.advice.as_data()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from rankscope._analysis.model.campaign import Campaign
 from rankscope._app.console import Tell
 from rankscope._base.engine import Engine
 from rankscope._base.wording import printable
@@ -13,11 +14,21 @@ from rankscope._pipeline.store.reader import Store
 _MOST_OF_A_KIND = 10
 
 
-def open_store(sources: Sequence[Path], engine: Engine, warn: Tell) -> Store:
-    """Merge the sources if need be, and return their store."""
+def open_campaign(
+    sources: Sequence[Path],
+    engine: Engine,
+    warn: Tell = lambda _: None,
+    site: str | None = None,
+) -> Campaign:
+    """Merge the sources if need be, and return their runs. A wrong `site` is refused first."""
+    if site:
+        # Site files are slow to import, and most commands name none.
+        from rankscope._app.sites import at_site, load_site
+
+        settings = load_site(site)
     store = load(sources, engine)
     warn_of_gaps(store, warn)
-    return store
+    return Campaign.of(at_site(store, settings) if site else store)
 
 
 def warn_of_gaps(store: Store, warn: Tell) -> None:

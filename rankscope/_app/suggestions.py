@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
-from rankscope._analysis.model.main_run import Standing, standing
+from rankscope._app.sources import open_campaign
+from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan
-from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.trials import selection
 from rankscope._pipeline.trials.agenda import Subject
 from rankscope._pipeline.trials.selection import Wishes
@@ -25,7 +26,7 @@ def subjects(
 ) -> list[Subject]:
     """Return the runs on which the findings and the user's wishes are tried, with their trials."""
     suggestions = list(map(suggestion_of, findings))
-    return selection.subjects(folder, plan, runs, suggestions, wishes, _main_run)
+    return selection.subjects(folder, plan, runs, suggestions, wishes, partial(_main_run, folder))
 
 
 def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[str]:
@@ -38,11 +39,6 @@ def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[st
     return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
 
 
-def _main_run(runs: Iterable[RunRecord]) -> RunRecord:
-    return max(runs, key=_standing)
-
-
-def _standing(run: RunRecord) -> Standing:
-    """Rank a completed run, which has a trace if its profiler makes one."""
-    has_trace = PROFILERS[run.profiler].traces
-    return standing(run.state, run.ranks, run.nodes, run.profiler, has_trace, has_timings=True)
+def _main_run(folder: Path, records: Iterable[RunRecord]) -> RunRecord:
+    by_name, campaign = {r.name: r for r in records}, open_campaign([folder], LocalEngine())
+    return by_name[campaign.only(map(campaign.run, by_name)).main_run.name]

@@ -12,12 +12,11 @@ from rankscope._analysis.centre import summary
 from rankscope._analysis.centre.studies import studies_of
 from rankscope._analysis.centre.summary import Study
 from rankscope._app.console import Tell
-from rankscope._app.sources import open_store
+from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs
 from rankscope._base.engine import Engine, open_engine
 from rankscope._base.wording import counted, printable
 from rankscope._pipeline.campaign.folder import is_campaign
-from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.merge.sources import MAX_FILES, is_hdf5
 from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope.errors import RankscopeError
@@ -31,7 +30,7 @@ def write_summary(
     if os.path.lexists(target) and not outputs.is_ours(target, summary.BEGINNING):
         raise RankscopeError(f"{out}: exists, and is no summary. Name a new file with --out.")
     with open_engine(workers) as engine:
-        studies = studies_of(open_store(sources, engine, warn), engine)
+        studies = studies_of(open_campaign(sources, engine, warn), engine)
     if not studies:
         raise RankscopeError(
             f"{sources[0]}: no run has a trace or a timed step, so there is nothing to share. "
@@ -105,7 +104,7 @@ def _without_disabled(study: Study, book: Rulebook) -> Study:
 def _studies(path: Path, engine: Engine) -> list[Study]:
     if _is_summary(path):
         return _read_summary(path)
-    return studies_of(load([path], engine), engine)
+    return studies_of(open_campaign([path], engine), engine)
 
 
 def _is_summary(path: Path) -> bool:

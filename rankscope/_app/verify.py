@@ -8,18 +8,19 @@ from pathlib import Path
 import msgspec
 
 from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.model.graph import compute
 from rankscope._analysis.report.sections.trials import as_sentences
 from rankscope._analysis.tables.trials import trials
 from rankscope._app import launch, suggestions
 from rankscope._app.console import Console
 from rankscope._app.report import publish
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
 from rankscope._base.wording import counted, printable
 from rankscope._pipeline.campaign import driver, protected_runs
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, read_runs
 from rankscope._pipeline.campaign.plan import Plan
-from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.slurm import controller, sbatch
 from rankscope._pipeline.trials import budget, rounds, selection, verification
 from rankscope._pipeline.trials.agenda import Agenda
@@ -98,7 +99,9 @@ def _agenda(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) ->
         )
     engine = LocalEngine()
     needs_findings = wishes.only or not wishes.own
-    findings = all_findings(load([folder], engine), engine) if needs_findings else []
+    findings = (
+        compute(all_findings, open_campaign([folder], engine), engine) if needs_findings else []
+    )
     if not findings and not any(run.state == "completed" for run in runs):
         raise RankscopeError(f"{folder}: no run has completed. `rankscope status` says why.")
     return Agenda(
@@ -198,6 +201,5 @@ def _rewrite_report(folder: Path, console: Console) -> None:
 
 
 def _results(folder: Path, *remarks: str) -> str:
-    engine = LocalEngine()
-    sentences = as_sentences(trials(load([folder], engine), engine))
+    sentences = as_sentences(trials.of_all_runs(open_campaign([folder], LocalEngine())))
     return sentences + "\n".join([*remarks, str(folder / "report" / "index.html")])

@@ -1,12 +1,13 @@
-"""Where independent tasks run: this process, local cores, a Dask cluster or Slurm jobs."""
+"""Where a graph of tasks runs: this process, local cores, a Dask cluster or Slurm jobs."""
 
 import multiprocessing
 import os
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -21,14 +22,38 @@ Result = TypeVar("Result")
 LOGIN_NODE_CORES = 4
 
 
-class Engine(Protocol):
+Key = tuple[Any, ...]
+"""Of a task in a graph: the name of its stage, and then numbers."""
+
+
+Graph = Mapping[Key, Any]
+"""For each key, a function and then the keys, or lists of keys, whose results it takes."""
+
+
+class Mapper(Protocol):
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
     ) -> list[Result]:
-        """Results in the order of `items`. `small` work is not worth starting workers for.
+        """Return the task's result for each of the items, in order."""
 
-        `doing` is the label of its progress.
+
+class Engine(ABC):
+    @abstractmethod
+    def compute(
+        self, graph: Graph, keys: list[Key], doing: str, *, small: bool, sent: Collection[str]
+    ) -> list[Any]:
+        """Run a Dask graph, and return the results of `keys`.
+
+        `doing` labels its progress. `small` work is not worth starting workers for. Local workers
+        get only the stages in `sent`, and this process does the others.
         """
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
+    ) -> list[Result]:
+        # Binding an item keeps Dask from searching it for tasks of its own.
+        graph = {("map", at): (partial(task, item),) for at, item in enumerate(items)}
+        return self.compute(graph, list(graph), doing, small=small, sent=["map"]) if graph else []
 
 
 def on_login_node() -> bool:
@@ -40,61 +65,56 @@ def default_cores() -> int:
     return min(cores, LOGIN_NODE_CORES) if on_login_node() else cores
 
 
-def _compute(
-    task: Callable[[Item], Result], items: Sequence[Item], get: Callable[..., Any] | None = None
-) -> list[Result]:
-    """Runs a graph on one of Dask's schedulers; by default, on that of this thread.
-
-    `dask.compute` would import `distributed`, which takes longer than a small analysis.
-    """
+def _here(graph: Graph, keys: list[Key]) -> list[Any]:
+    """Run a graph in this thread. `dask.compute` would spend a second importing `distributed`."""
     from dask.local import get_sync
 
-    name = f"{task.__name__}-{uuid.uuid4().hex}"
-    # Binding an item keeps Dask from searching it for tasks of its own.
-    graph = {(name, at): (partial(task, item),) for at, item in enumerate(items)}
-    return list((get or get_sync)(graph, list(graph))) if graph else []
+    return list(get_sync(graph, keys))
 
 
 @dataclass(frozen=True)
-class LocalEngine:
+class LocalEngine(Engine):
     cores: int | None = None
 
-    def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
-    ) -> list[Result]:
+    def compute(
+        self, graph: Graph, keys: list[Key], doing: str, *, small: bool, sent: Collection[str]
+    ) -> list[Any]:
         from dask.callbacks import Callback
 
         if small:
-            return _compute(task, items)
+            return _here(graph, keys)
+        cores = min(self.cores or default_cores(), sum(key[0] in sent for key in graph))
         with (
-            progress.counting(doing, len(items)) as advance,
+            progress.counting(doing, len(graph)) as advance,
             Callback(posttask=lambda *_: advance()),  # type: ignore[no-untyped-call]
         ):
-            return self._on_cores(task, items)
+            if cores <= 1 or multiprocessing.current_process().daemon:
+                return _here(graph, keys)
+            return _on_cores(graph, keys, cores, sent)
 
-    def _on_cores(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        cores = min(self.cores or default_cores(), len(items))
-        if cores <= 1 or multiprocessing.current_process().daemon:
-            return _compute(task, items)
-        # Forked workers start at once, and do not import the caller's script again as spawned
-        # ones do. Forking is safe on Linux only.
-        if sys.platform != "linux":
-            from dask.threaded import get as on_threads
 
-            return _compute(task, items, partial(on_threads, num_workers=cores))
-        from dask.multiprocessing import get as on_processes
+def _on_cores(graph: Graph, keys: list[Key], cores: int, sent: Collection[str]) -> list[Any]:
+    from dask.local import get_async, synchronous_executor
 
-        try:
-            with ProcessPoolExecutor(
-                cores, multiprocessing.get_context("fork"), initializer=_die_with_parent
-            ) as pool:
-                get = partial(on_processes, pool=pool, chunksize=1, optimize_graph=False)
-                return _compute(task, items, get)
-        except BrokenExecutor as error:
-            raise RankscopeError(
-                "a worker process was killed, most likely for lack of memory. "
-                "Use fewer --workers, or run inside a job."
-            ) from error
+    # Forked workers start at once, and do not import the caller's script again as spawned ones
+    # do. Forking is safe on Linux only.
+    pool = (
+        ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _die_with_parent)
+        if sys.platform == "linux"
+        else ThreadPoolExecutor(cores)
+    )
+
+    def submit(run: Callable[..., Any], tasks: list[tuple[Key, Any]]) -> Any:
+        return (pool if tasks[0][0][0] in sent else synchronous_executor).submit(run, tasks)
+
+    try:
+        with pool:
+            return list(get_async(submit, cores, graph, keys, chunksize=1))  # type: ignore[no-untyped-call]
+    except BrokenExecutor as error:
+        raise RankscopeError(
+            "a worker process was killed, most likely for lack of memory. "
+            "Use fewer --workers, or run inside a job."
+        ) from error
 
 
 def _die_with_parent() -> None:
@@ -108,18 +128,27 @@ def _die_with_parent() -> None:
 
 
 @dataclass(frozen=True)
-class ClusterEngine:
+class ClusterEngine(Engine):
     """Runs on a Dask cluster whose workers see the same files."""
 
     scheduler: Callable[[], Callable[..., Any]]
     """Called at need, so that nothing is started for a source that is already merged."""
     is_running: bool
 
-    def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], doing: str, *, small: bool
-    ) -> list[Result]:
-        here = not items or (small and not self.is_running)
-        return _compute(task, items, None if here else self.scheduler())
+    def compute(
+        self, graph: Graph, keys: list[Key], doing: str, *, small: bool, sent: Collection[str]
+    ) -> list[Any]:
+        if small and not self.is_running:
+            return _here(graph, keys)
+        # A scheduler takes tasks of one name for the same task, whoever has sent them.
+        token = uuid.uuid4().hex
+        names = {key: (f"{key[0]}-{token}", *key[1:]) for key in graph}
+
+        def renamed(needed: Key | list[Key]) -> Any:
+            return list(map(renamed, needed)) if isinstance(needed, list) else names[needed]
+
+        own = {names[key]: (task, *map(renamed, needs)) for key, (task, *needs) in graph.items()}
+        return list(self.scheduler()(own, renamed(keys)))
 
 
 @contextmanager

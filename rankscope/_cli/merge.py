@@ -24,12 +24,12 @@ def merge(
     rankscope merge traces/ --out job.h5
     """
     from rankscope._app.sources import warn_of_gaps
-    from rankscope._base.engine import Engine, open_engine
+    from rankscope._base.engine import Mapper, open_engine
     from rankscope._base.mpi import MpiEngine, launched_tasks
     from rankscope._pipeline.merge.cache import merge_into
 
     with ExitStack() as stack:
-        engine: Engine
+        engine: Mapper
         if launched_tasks() > 1:
             engine = ranks = MpiEngine()
             if not ranks.is_leader:

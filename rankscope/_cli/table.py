@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope._analysis.contents import CONTENTS
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._cli.output import Format, FormatOption, show
 from rankscope._cli.source_options import (
     SOURCES,
@@ -24,7 +24,7 @@ def table(
         typer.Argument(
             metavar="NAME",
             help="Without it, the tables are listed.",
-            autocompletion=lambda incomplete: [n for n in CONTENTS if n.startswith(incomplete)],
+            autocompletion=lambda incomplete: [n for n in TABLES if n.startswith(incomplete)],
         ),
     ] = None,
     sources: Annotated[list[Path] | None, SOURCES] = None,
@@ -45,12 +45,12 @@ def table(
         _list_tables(format)
         return
     if not sources:
-        example = f"{name} study" if name in CONTENTS else f"steps {name}"
+        example = f"{name} study" if name in TABLES else f"steps {name}"
         raise RankscopeError(
             f"give a table and a SOURCE, as in `rankscope table {example}`. "
             "`rankscope table` lists the tables."
         )
-    if name not in CONTENTS and str(sources[-1]) in CONTENTS:
+    if name not in TABLES and str(sources[-1]) in TABLES:
         line = shlex.join(map(str, [sources[-1], name, *sources[:-1]]))
         raise RankscopeError(f"the table comes first, as in `rankscope table {line}`.")
 
@@ -65,4 +65,4 @@ def table(
 def _list_tables(format: Format) -> None:
     import pandas as pd
 
-    show(pd.DataFrame(CONTENTS.items(), columns=["table", "content"], dtype=object), format)
+    show(pd.DataFrame(TABLES.items(), columns=["table", "content"], dtype=object), format)

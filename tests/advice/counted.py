@@ -1,6 +1,6 @@
 """Campaigns that have capture's counters and no trace. Times are milliseconds."""
 
-from rankscope._analysis.tables.pauses import COUNTERS, PAUSES
+from rankscope._analysis.model.counters import COUNTERS, PAUSES
 from tests.traces import table, values, write_campaign
 
 STEPS = 22

@@ -5,7 +5,7 @@ import pytest
 import rankscope
 from rankscope._analysis.advice.rulebook import CAUSES, rulebook
 from rankscope._analysis.advice.validation import validate
-from rankscope._analysis.tables.registry import TABLES
+from rankscope._analysis.tables.registry import MEASURED
 from rankscope.errors import RankscopeError
 from tests.advice.counted import counted, loader
 from tests.campaign.project import Project
@@ -114,7 +114,7 @@ def test_a_mistake_is_named(judged, old, new, message):
         judged(OWN.replace(old, new))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", MEASURED)
 def test_a_rule_on_any_table_can_be_checked_before_a_run(name):
     rule = {"cause": "fusion", "title": "t", "advice": "a", "table": name, "when": ["nil == 1"]}
     with pytest.raises(RankscopeError, match=r"no column `nil`\. It has: run"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope._analysis.tables.pauses import COUNTERS
+from rankscope._analysis.model.counters import COUNTERS
 from tests.advice.counted import found, status
 from tests.analysis.jobs import campaign, job
 from tests.analysis.test_memory import training_step

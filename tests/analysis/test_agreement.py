@@ -64,6 +64,6 @@ def test_a_mistyped_field_of_the_context_costs_no_other(tmp_path):
 
 
 def test_a_mistyped_table_name_does_not_blame_the_store(tmp_path):
-    (run,) = rankscope.open(jobs.campaign(tmp_path / "c", jobs.job(1)), workers=1)._store.runs
+    (run,) = rankscope.open(jobs.campaign(tmp_path / "c", jobs.job(1)), workers=1)._campaign.runs
     with pytest.raises(ValueError, match="a run has no table 'rank'"):
-        run.table("rank")
+        run.stored.table("rank")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rankscope._analysis.comparison.changes import compare
+from rankscope._analysis.scaling.comparison.changes import compare
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
 from rankscope._base.statistics import difference_margin
-from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
 from tests.analysis.jobs import campaign, job
 from tests.traces import Trace, values
@@ -15,7 +15,9 @@ from tests.traces import Trace, values
 
 def compared(before, after, threshold=0.05):
     engine = LocalEngine(1)
-    return compare(load([before], engine), load([after], engine), engine, threshold)
+    return compare(
+        open_campaign([before], engine), open_campaign([after], engine), engine, threshold
+    )
 
 
 def changes_ms(result):

@@ -4,12 +4,12 @@ import math
 import numpy as np
 import pytest
 
-from rankscope._analysis.forecast import growth
-from rankscope._analysis.forecast.choice import Goal
-from rankscope._analysis.forecast.growth import Shape
 from rankscope._analysis.report.outlooks import outlooks
+from rankscope._analysis.scaling.forecast import growth
+from rankscope._analysis.scaling.forecast.choice import Goal
+from rankscope._analysis.scaling.forecast.growth import Shape
+from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
-from rankscope._pipeline.merge.cache import load
 from rankscope.errors import RankscopeError
 from tests.advice.counted import counted_run
 from tests.analysis.jobs import PROFILED, TIMED, campaign, gpu_job, job, ring
@@ -18,7 +18,9 @@ from tests.traces import DAMAGED, table, values, write_campaign
 
 def forecast(folder, ranks=(), ranks_per_node=None, **goal):
     engine = LocalEngine(1)
-    return outlooks(load([folder], engine), engine, Goal(**goal), ranks, (), ranks_per_node)
+    return outlooks(
+        open_campaign([folder], engine), engine, Goal(**goal), ranks, (), ranks_per_node
+    )
 
 
 def step_ms(folder, ranks, **options):

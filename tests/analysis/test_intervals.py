@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._analysis.intervals import cover
-from rankscope._analysis.trace.nesting import parents, self_times_ns
+from rankscope._analysis.core.intervals import cover
+from rankscope._analysis.core.nesting import parents, self_times_ns
 
 pairs = st.lists(st.tuples(st.integers(-30, 30), st.integers(-30, 30)), max_size=10)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._analysis.link_fit import fit_link
+from rankscope._analysis.core.link_fit import fit_link
 from tests.analysis.jobs import campaign, job
 from tests.traces import EPOCH_US, Trace, table, values, write_all
 

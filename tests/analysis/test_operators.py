@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rankscope
-from rankscope._analysis.trace.nesting import depths, enclosing, follow
-from rankscope._analysis.trace.operators import view
+from rankscope._analysis.core.nesting import depths, enclosing, follow
+from rankscope._analysis.model.rank_trace import trace_of
+from rankscope._analysis.trace.operator_tree import build_operator_tree
 from rankscope._analysis.trace.phases import Phase
 from rankscope._analysis.trace.places import place
 from rankscope._base.aten.arguments import Argument, arguments
@@ -24,8 +25,8 @@ def numbered(number):
 
 def viewed(source, folder=None, **options):
     path = source.write(folder) if folder else source
-    with rankscope.open(path, workers=1)._store.runs[0].ranks()[0].events() as events:
-        return view(events, **options)
+    with trace_of(rankscope.open(path, workers=1)._campaign.runs[0].ranks[0]) as trace:
+        return build_operator_tree(trace.events, **options)
 
 
 def linked(seen, link, of=None):

@@ -10,8 +10,8 @@ from itertools import combinations
 import pytest
 
 import rankscope
+from rankscope._analysis.model.timeline import excerpts
 from rankscope._analysis.report import perfetto
-from rankscope._analysis.timeline import excerpts
 from tests.replay.jobs import write_record
 from tests.traces import NCCL, Trace, table, values, write_all
 
@@ -36,7 +36,7 @@ def placed(document):
 
 
 def exported(source, ranks=None, steps=None):
-    file, run = io.BytesIO(), rankscope.open(source, workers=1)._store.runs[0]
+    file, run = io.BytesIO(), rankscope.open(source, workers=1)._campaign.runs[0]
     perfetto.write(file, excerpts(run, ranks, steps))
     return placed(json.loads(file.getvalue()))
 

@@ -14,7 +14,7 @@ import pytest
 import typer.main
 
 import rankscope
-from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._base import progress
 from rankscope._base.engine import LocalEngine
 from rankscope._cli import bars

@@ -8,7 +8,6 @@ import rankscope
 from rankscope._analysis.tables import fusion
 from rankscope._analysis.tables.fusion import candidates
 from rankscope._base.aten.operators import OPERATORS, Role
-from rankscope._base.engine import open_engine
 from tests.traces import Trace
 
 torch = pytest.importorskip("torch")
@@ -19,8 +18,7 @@ LIMITS = graph.Limits(1e8, 1e9)
 
 
 def chains_in(path):
-    with open_engine(1, None) as engine:
-        return [c.best.chain for c in candidates(rankscope.open(path, workers=1)._store, engine)]
+    return [c.best.chain for c in candidates(rankscope.open(path, workers=1)._campaign)]
 
 
 def recorded(tmp_path, function, *inputs):

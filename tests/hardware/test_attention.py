@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._analysis.hardware.attention import PLACES, backward_of
-from rankscope._analysis.hardware.costs import cost
+from rankscope._analysis.kernels.hardware.attention import PLACES, backward_of
+from rankscope._analysis.kernels.hardware.costs import cost
 from rankscope._base.aten.arguments import Argument
 from tests.hardware.test_flops import counted, traced
 

@@ -6,11 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._analysis.hardware import costs
-from rankscope._analysis.hardware.families import kernel_family, operator_family, uses_tensor_cores
-from rankscope._analysis.hardware.launch_advice import crowded
-from rankscope._analysis.hardware.occupancy import Launch, multiprocessors, occupancy
-from rankscope._analysis.hardware.peaks import listed
+from rankscope._analysis.kernels.hardware import costs
+from rankscope._analysis.kernels.hardware.families import (
+    kernel_family,
+    operator_family,
+    uses_tensor_cores,
+)
+from rankscope._analysis.kernels.hardware.launch_advice import crowded
+from rankscope._analysis.kernels.hardware.occupancy import Launch, multiprocessors, occupancy
+from rankscope._analysis.kernels.hardware.peaks import listed
 from rankscope._app.report import publish
 from rankscope._base.aten.arguments import arguments
 from tests.traces import Trace, table, values, write_campaign

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankscope._analysis.drilldown.call_tree import MOST_FRAMES, call_tree
+from rankscope._analysis.kernels.drilldown.call_tree import MOST_FRAMES, call_tree
 from rankscope._analysis.tables import hotspots as hotspots_table
 from rankscope._pipeline.readers.tally import Tally
 from tests.profiles import SAMPLES, by_name, read, write_callgrind, write_pstats

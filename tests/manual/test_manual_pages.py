@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import rankscope
 from rankscope._analysis.advice.rulebook import Rule, built_in
-from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._app.sites import load_site
 from rankscope._cli.main import app
 from rankscope._pipeline.accounting.grants import read_grants

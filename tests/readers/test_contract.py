@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rankscope
-from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Unreadable, head_of

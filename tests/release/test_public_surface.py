@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 import rankscope
 from rankscope._analysis.advice.rulebook import rulebook
-from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.tables.registry import TABLES
 from rankscope._cli.main import app
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import CampaignSpec

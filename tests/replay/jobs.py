@@ -8,15 +8,14 @@ import math
 from dataclasses import dataclass, field
 
 import rankscope
-from rankscope._analysis.replay.model import model_of
+from rankscope._analysis.replay.run_replay import replay_of
 from tests.traces import EPOCH_US, Trace, write_all
 
 GEMM = "ampere_sgemm_128x64_nn"
 
 
 def model(folder):
-    store = rankscope.open(folder, workers=1)._store
-    return model_of(store, store.runs[0])
+    return replay_of(rankscope.open(folder, workers=1)._campaign.runs[0])
 
 
 def by_change(what_if):

@@ -12,8 +12,7 @@ from tests.traces import NCCL, Trace, values, write_all
 
 def view_of(folder, step, most_stretches=10_000):
     source = rankscope.open(folder, workers=1)
-    store, steps = source._store, source.table("steps")
-    return step_view(store, store.runs[0], steps, step, most_stretches), steps
+    return step_view(source._campaign.runs[0], step, most_stretches), source.table("steps")
 
 
 def in_us(table):

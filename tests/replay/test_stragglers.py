@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from rankscope._analysis.lateness.noise import always_slower
+from rankscope._analysis.replay.lateness.noise import always_slower
 from rankscope._app.report import publish
 from tests.replay.jobs import GEMM, Job, wall_ns, write_record
 from tests.traces import Trace, table, values, write_all

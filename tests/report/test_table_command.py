@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import rankscope
-from rankscope._analysis.catalogue import TABLES
+from rankscope._analysis.tables.registry import TABLES
 from tests.traces import DAMAGED, Trace, write_campaign
 
 PROMISED = {

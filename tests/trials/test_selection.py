@@ -9,11 +9,11 @@ from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.advice.rulebook import built_in
 from rankscope._analysis.tables.trials import worth_keeping
+from rankscope._app.sources import open_campaign
 from rankscope._app.suggestions import invitation, subjects, suggestion_of
 from rankscope._base.engine import LocalEngine
 from rankscope._pipeline.campaign import documents, driver, planner
 from rankscope._pipeline.campaign.folder import ranks_folder, read_runs, trials_file, write_run
-from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.merge.sources import read_trials
 from rankscope._pipeline.store.context import Context, Ddp
 from rankscope._pipeline.store.schema import TrialResult
@@ -74,15 +74,15 @@ def test_every_built_in_rule_is_either_tried_or_untested():
 )
 def test_the_facts_of_the_real_checks_make_trials(tmp_path, context, expected):
     folder, engine = counted(tmp_path, context, context), LocalEngine()
-    (found,) = all_findings(load([folder], engine), engine)
+    (found,) = all_findings(open_campaign([folder], engine))
     trials = trials_for(suggestion_of(found), clues_of(folder, *read_runs(folder)))
     assert [trial.name for trial in trials if not trial.obstacle] == expected
 
 
 def test_the_findings_of_a_real_gpu_job_make_trials(corpus):
     engine = LocalEngine()
-    store = load([corpus / "torch" / "resnet50_v100_2021_format"], engine)
-    made = {name for found in all_findings(store, engine) for name in answers(found)}
+    campaign = open_campaign([corpus / "torch" / "resnet50_v100_2021_format"], engine)
+    made = {name for found in all_findings(campaign) for name in answers(found)}
     assert made == {"autocast", "cuda_graphs", "compile", "pin_memory"}
 
 

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
-from rankscope._analysis.advice.traffic import in_steps
+from rankscope._analysis.model.collectives import with_payload
+from rankscope._analysis.model.derived import scan
+from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.replay.changes import without_collectives
-from rankscope._analysis.tables.collectives import with_payload
-from rankscope._analysis.tables.frames import ranks_in_depth
 from rankscope._base.wording import byte_size
-from rankscope._pipeline.store.reader import Rank
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 CAUSES = ("redundant_allreduce",)
@@ -22,14 +21,14 @@ _ALL_REDUCE = re.compile("all_?reduce", re.IGNORECASE)
 
 
 def check(case: Case) -> Iterator[Answer]:
-    table = in_steps(case)
+    table = case.run.collectives.in_steps
     reductions = table[table["op"] == "all_reduce"]
     if not len(reductions) or not case.has_steps:
-        remedy = None if case.has_steps or case.size < 2 else USE_TORCH
+        remedy = None if case.has_steps or case.run.size < 2 else USE_TORCH
         yield Unchecked(CAUSES, "No all-reduce was recorded within a step.", remedy)
         return
     reductions = with_payload(reductions)
-    passes = _passes(case, ranks_in_depth(case.run)[0])
+    passes = backward_passes(case.run)[case.run.sample[0].number]
     redundant, counts = [], Counter[int]()
     for step, own in reductions.groupby("step"):
         count, early_calls = passes.get(int(str(step)), (1, 0))
@@ -43,10 +42,10 @@ def check(case: Case) -> Iterator[Answer]:
     micro_batches = counts.most_common(1)[0][0]
     saving = case.replayed(without_collectives(redundant))
     if saving is None:
-        steps = case.table("steps")
+        steps = case.run.steps.parts
         exposed = (steps["wait_us"] + steps["transfer_us"]).sum() / steps["step_us"].sum()
         saving = bound(exposed * len(redundant) / len(reductions))
-    elif case.model and case.model.graph.unsplit_share:
+    elif case.run.collectives.hold_waiting:
         saving = saving.as_bound()
     evidence = f"A step has {micro_batches} backward passes, and each ends in the same all-reduces."
     if sent := reductions["bytes"][redundant].sum() / counts.total():
@@ -63,22 +62,23 @@ def _repeated(reductions: pd.DataFrame, times: int) -> list[int]:
     return reductions.index[sizes.cumcount() < count - count // times].tolist()
 
 
-def _passes(case: Case, rank: Rank) -> dict[int, tuple[int, int]]:
+@scan(lambda run: run.sample[:1])
+def backward_passes(trace: RankTrace) -> dict[int, tuple[int, int]]:
     """By step: the backward passes before its first update, and the all-reduces asked for before
     the last of them. Passes with an update between them, as a GAN's, each need their own."""
-    with rank.events() as events:
-        nodes = np.sort(events.load([Kind.BACKWARD], "correlation"), order="start_ns")
-        updates_ns = events.load([Kind.OPTIMIZER], "name")
-        updates_ns = updates_ns["start_ns"][_matches(events.text(updates_ns["name"]), r"\.step")]
-        calls = events.load([Kind.COMM_CALL], "name")
-        asked_ns = calls["start_ns"][_matches(events.text(calls["name"]), _ALL_REDUCE)]
+    events = trace.events
+    nodes = np.sort(events.load([Kind.BACKWARD], "correlation"), order="start_ns")
+    updates_ns = events.load([Kind.OPTIMIZER], "name")
+    updates_ns = updates_ns["start_ns"][_matches(events.text(updates_ns["name"]), r"\.step")]
+    calls = events.load([Kind.COMM_CALL], "name")
+    asked_ns = calls["start_ns"][_matches(events.text(calls["name"]), _ALL_REDUCE)]
     # Recomputation runs a backward pass within a node of the outer one.
     reach_ns = np.append(NONE, np.maximum.accumulate(nodes["end_ns"]))[: len(nodes)]
     nodes = nodes[(nodes["start_ns"] >= reach_ns) & (nodes["correlation"] != NONE)]
-    marks, found = pd.DataFrame(case.run.table("steps")), {}
-    for step, start_ns, end_ns in marks[marks["rank"] == rank.number][
-        ["step", "start_ns", "end_ns"]
-    ].to_numpy():
+    marks, found = trace.rank.marks, {}
+    for step, start_ns, end_ns in zip(
+        *(marks[c] for c in ("step", "start_ns", "end_ns")), strict=True
+    ):
         own = nodes[(nodes["start_ns"] >= start_ns) & (nodes["start_ns"] < end_ns)]
         if not len(own):
             continue

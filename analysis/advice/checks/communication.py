@@ -12,12 +12,12 @@ from rankscope._analysis.advice.checks.network import rate_between_nodes
 from rankscope._analysis.advice.traffic import (
     core_share_taken,
     exposed_share,
-    holds_waiting,
-    in_steps,
     without_transfers,
 )
-from rankscope._analysis.forecast.parallelism import REDUCTIONS, other_parallelism
+from rankscope._analysis.model.collectives import REDUCTIONS
 from rankscope._analysis.replay.changes import perfect_overlap, without_collectives
+from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.overlap import overlap
 from rankscope._base.wording import byte_size, counted, duration, percent, rounded
 from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
@@ -41,9 +41,9 @@ _COMPRESSION = {
 
 
 def check(case: Case) -> Iterator[Answer]:
-    table = in_steps(case)
+    table = case.run.collectives.in_steps
     if not len(table):
-        is_alone = case.size < 2
+        is_alone = case.run.size < 2
         reason = "There is one rank." if is_alone else "No collective was recorded."
         yield Unchecked(CAUSES, reason, None if is_alone else USE_TORCH)
         return
@@ -72,7 +72,7 @@ def check(case: Case) -> Iterator[Answer]:
         yield barriers
     elif small := _small_messages(case, table, steps, saving, facts):
         yield small
-    elif holds_waiting(case) and case.traced < _ENOUGH_RANKS:
+    elif case.run.collectives.hold_waiting and len(case.run.traced) < _ENOUGH_RANKS:
         yield Symptom("time_in_collectives", saving, evidence, facts)
     elif doubt := _waits_for_cores(case, table, saving):
         yield doubt
@@ -109,7 +109,7 @@ def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
         f"{case.unit.capitalize()} has {traffic}. For {percent(exposed_share(case))} of its time "
         "a collective is under way with no compute beside it."
     )
-    if holds_waiting(case):
+    if case.run.collectives.hold_waiting:
         text += " Some of that may be waiting for ranks that have no trace."
     if (rate := rate_between_nodes(case)) is not None:
         text += f" Between nodes they reach {rounded(rate)} GB/s"
@@ -119,7 +119,7 @@ def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
 
 
 def _reduces_on_the_host(case: Case) -> bool:
-    if not case.has_kernels or not case.model:
+    if not case.run.has_device_work or not case.model:
         return False
     nodes = case.model.graph.nodes
     moving = nodes[nodes["activity"] == "transfer"]
@@ -142,7 +142,7 @@ def _barriers(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> Sy
 def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Unchecked | None:
     """gloo's and MPI's threads move the data, and must first win a core from the training."""
     rule = "exposed_communication"
-    exposed_us = case.table("steps").groupby("step")["transfer_us"].mean().sum()
+    exposed_us = case.run.steps.parts.groupby("step")["transfer_us"].mean().sum()
     rate_gb_s = table["bytes"].sum() / max(exposed_us, 1) / 1000
     is_in_doubt = (
         not case.on_gpu
@@ -186,7 +186,7 @@ def _small_messages(
 
 def _is_at_full_rate(case: Case, small: pd.DataFrame) -> bool:
     """On a slow network even small messages are bound by its rate, and not by their number."""
-    fits = case.table("links")
+    fits = links(case.run)
     fits = fits[(fits["source"] == "trace") & fits["op"].isin(REDUCTIONS)]
     rate_gb_s = fits["bandwidth_gb_s"].max()
     return bool(small["bytes"].sum() / rate_gb_s / 1000 > small["transfer_us"].sum() / 2)
@@ -196,7 +196,7 @@ def _why_not_gradients(case: Case, table: pd.DataFrame) -> str | None:
     by_op = table.groupby("op")["transfer_us"].sum()
     if by_op.drop("all_reduce", errors="ignore").sum() > by_op.sum() / 2:
         return f"Most of their time is in {by_op.drop('all_reduce', errors='ignore').idxmax()}."
-    why = other_parallelism(case.run, case.table("collectives"))
+    why = case.run.layout.why_not_data_parallel
     return why and f"It is not purely data-parallel: {why}."
 
 
@@ -204,7 +204,7 @@ def _poor_overlap(
     case: Case, saving: Saving, evidence: str, facts: dict[str, Any]
 ) -> Symptom | None:
     """Only where hiding the transfers would save most of what they cost."""
-    rows, ddp = case.table("overlap"), case.setup.ddp
+    rows, ddp = overlap(case.run), case.setup.ddp
     if facts["framework"] != "ddp" or not len(rows) or not case.on_gpu:
         return None
     row, hidden = rows.iloc[0], case.replayed(perfect_overlap())

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
+from rankscope._analysis.tables.device_time import device_time
+from rankscope._analysis.tables.families import families
 from rankscope._base.wording import counted, duration, percent
 
 CAUSES = ("memory_copy",)
@@ -62,7 +64,7 @@ def _on_gpu(case: Case) -> Iterator[Answer]:
 
 
 def _with_the_host(case: Case) -> Iterator[Answer]:
-    copies = case.table("families")
+    copies = families(case.run)
     copies = copies[copies["family"] == "copy"]
     crossing = copies[copies["name"].str.contains(_WITH_THE_HOST)]
     # Without steps, a few large copies are most likely the model on its way to the GPU.
@@ -70,7 +72,7 @@ def _with_the_host(case: Case) -> Iterator[Answer]:
         return
     if not crossing["total_us"].sum() or case.has_found("pageable_copies", "gloo_on_gpus"):
         return
-    devices = case.table("device_time")
+    devices = device_time(case.run)
     exposed = devices["exposed_memory_us"].sum() / max(devices["span_us"].sum(), 1)
     share = exposed * crossing["total_us"].sum() / copies["total_us"].sum()
     if share < case.threshold("exposed_copies", "time_share"):

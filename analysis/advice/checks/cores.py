@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
-from rankscope._analysis.tables.pauses import usual
+from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import counted, duration, percent
 from rankscope._pipeline.store.context import CROWDED
 
@@ -37,7 +37,7 @@ def check(case: Case) -> Iterator[Answer]:
         machine = max(given, (case.run.info.job_id and setups[0].cpu_count) or 0)
         share = own["queued_us"] / own["step_us"]
         # A GPU works on while its host waits.
-        saving = bound(min(share, 1 - case.compute_share) if case.has_kernels else share)
+        saving = bound(min(share, 1 - case.compute_share) if case.run.has_device_work else share)
         in_line = (
             f"A rank's main thread waits {duration(own['queued_us'])} of a "
             f"{duration(own['step_us'])} step for a core."
@@ -79,7 +79,7 @@ def shows_crowding(pauses: pd.DataFrame) -> bool:
 def has_no_spare_core(case: Case) -> bool:
     """All ranks share one machine, and are at least as many as the cores that they may use."""
     cores = {core for setup in case.setups.values() for core in setup.cpu_affinity}
-    return len(set(case.hosts.values())) == 1 and 0 < len(cores) <= case.size
+    return len(set(case.run.hosts.values())) == 1 and 0 < len(cores) <= case.run.size
 
 
 def _sharing_cores(case: Case) -> Iterator[list[int]]:
@@ -87,7 +87,7 @@ def _sharing_cores(case: Case) -> Iterator[list[int]]:
     by_host: dict[object, list[tuple[set[int], list[int]]]] = defaultdict(list)
     for rank, setup in case.setups.items():
         cores, ranks = set(setup.cpu_affinity), [rank]
-        groups = by_host[case.hosts.get(rank, rank)]
+        groups = by_host[case.run.hosts.get(rank, rank)]
         for group in [group for group in groups if group[0] & cores]:
             groups.remove(group)
             cores, ranks = cores | group[0], group[1] + ranks

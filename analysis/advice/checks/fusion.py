@@ -6,6 +6,8 @@ import pandas as pd
 
 from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import less_compute, too_little_work
+from rankscope._analysis.tables.families import families
+from rankscope._analysis.tables.fusion import fusion
 from rankscope._base.wording import percent, shortened
 
 CAUSES = ("fusion",)
@@ -15,9 +17,9 @@ def check(case: Case) -> Iterator[Answer]:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
-    chains = case.table("fusion")
+    chains = fusion(case.run)
     chains = chains[chains["kind"] == "chain"]
-    if not case.table("families")["op"].notna().any():
+    if not families(case.run)["op"].notna().any():
         yield Unchecked(CAUSES, "No kernel is tied to an operator.", USE_TORCH)
     elif len(chains) and chains["saving_share"].isna().all():
         yield Unchecked(CAUSES, "Without shapes, what a chain could save is unknown.", USE_SHAPES)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
-from rankscope._analysis.lateness.causes import place_name
 from rankscope._analysis.replay.changes import scaled
-from rankscope._analysis.replay.model import Model
+from rankscope._analysis.replay.lateness.causes import place_name
 from rankscope._analysis.replay.program import UNRECORDED
+from rankscope._analysis.replay.run_replay import Replay
 from rankscope._base.wording import counted, duration, percent, shortened
 from rankscope._pipeline.store.schema import Array
 
@@ -33,7 +33,7 @@ def check(case: Case) -> Iterator[Answer]:
     yield from _small_operators(case, model)
 
 
-def recurring_stretches(case: Case, model: Model) -> Array:
+def recurring_stretches(case: Case, model: Replay) -> Array:
     """The long nodes of host work, at places that have one again and again on most ranks."""
     nodes, long_ns = model.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
     is_long = model.graph.where("activity", "host") & (model.baseline.own_ns >= long_ns)
@@ -47,20 +47,20 @@ def recurring_stretches(case: Case, model: Model) -> Array:
     return np.isin(nodes.index, long.index[recurs & is_common])
 
 
-def costliest_place(model: Model, chosen: Array) -> str:
+def costliest_place(model: Replay, chosen: Array) -> str:
     nodes = model.graph.nodes[chosen]
     places = nodes.groupby(["name", "site"], observed=True, as_index=False)[["own_ns"]].sum()
     name, site = places.nlargest(1, "own_ns").iloc[0][["name", "site"]]
     return shortened(site if name == UNRECORDED else f"inside {name}", 150)
 
 
-def per_step_us(model: Model, chosen: Array) -> float:
+def per_step_us(model: Replay, chosen: Array) -> float:
     """On the mean rank, as profiled."""
     cells = len(model.graph.bounds) * len(model.graph.steps)
     return float(model.graph.nodes["own_ns"][chosen].sum() / 1000 / cells)
 
 
-def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
+def _long_stretches(case: Case, model: Replay) -> Iterator[Answer]:
     graph, long = model.graph, recurring_stretches(case, model)
     if not long.any():
         return
@@ -88,7 +88,7 @@ def _long_stretches(case: Case, model: Model) -> Iterator[Answer]:
         yield Unchecked(CAUSES, reason, "Record with `--profiler cprofile`.")
 
 
-def _python_in_loop(case: Case, model: Model, long: Array, evidence: str) -> Symptom:
+def _python_in_loop(case: Case, model: Replay, long: Array, evidence: str) -> Symptom:
     """The lateness that comes of their varying length goes with them, unless it costs more."""
     removal = scaled("", lambda _: long, 0)
     with_lateness = case.replayed_as_it_is(removal)
@@ -104,7 +104,7 @@ def _python_in_loop(case: Case, model: Model, long: Array, evidence: str) -> Sym
     return Symptom("python_in_loop", saving, evidence)
 
 
-def _busy_share(case: Case, model: Model, length_us: float) -> float:
+def _busy_share(case: Case, model: Replay, length_us: float) -> float:
     """Of the long stretches, from the CPU time that operators and pauses do not account for."""
     steps = case.pauses
     steps = steps[steps["step"].isin(model.graph.steps)]
@@ -117,7 +117,7 @@ def _busy_share(case: Case, model: Model, length_us: float) -> float:
     return float(np.clip((on_core_us - others_us) / length_us, 0, 1))
 
 
-def _small_operators(case: Case, model: Model) -> Iterator[Answer]:
+def _small_operators(case: Case, model: Replay) -> Iterator[Answer]:
     graph, small_ns = model.graph, 1000 * case.threshold("small_operators", "small_us")
     is_short = model.baseline.own_ns < small_ns
     small = graph.where("activity", "compute") & is_short

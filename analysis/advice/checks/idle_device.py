@@ -17,7 +17,9 @@ from rankscope._analysis.advice.case import (
 from rankscope._analysis.advice.checks.host import costliest_place, per_step_us, recurring_stretches
 from rankscope._analysis.advice.kernel_time import faster, too_little_work
 from rankscope._analysis.replay.changes import scaled
-from rankscope._analysis.tables.timings import with_and_without_profiler
+from rankscope._analysis.tables.device_time import device_time
+from rankscope._analysis.tables.families import families
+from rankscope._analysis.tables.idle import idle
 from rankscope._base.wording import counted, duration, percent, shortened
 
 CAUSES = ("host_overhead", "host_sync", "memory_copy")
@@ -34,31 +36,31 @@ def check(case: Case) -> Iterator[Answer]:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
-    rows = case.table("idle")
-    devices = case.table("device_time")
+    rows = idle(case.run)
+    devices = device_time(case.run)
     devices = devices[devices["rank"].isin(rows["rank"])]
-    idle = rows.groupby("cause")["idle_us"].sum() / max(devices["span_us"].sum(), 1)
-    if (unexplained := idle.filter(["unknown", "lost_records"]).sum()) > _MOST_UNEXPLAINED:
+    shares = rows.groupby("cause")["idle_us"].sum() / max(devices["span_us"].sum(), 1)
+    if (unexplained := shares.filter(["unknown", "lost_records"]).sum()) > _MOST_UNEXPLAINED:
         reason = f"For {percent(unexplained)} of the trace, records of the GPU's work are missing."
         yield Unchecked(CAUSES, reason, "Profile fewer steps, and keep the trace whole.")
         return
-    idle = idle.reindex(_OF_THE_HOST, fill_value=0)
+    shares = shares.reindex(_OF_THE_HOST, fill_value=0)
     if not case.has_steps:
         reason = "Without steps, long pauses of the GPU cannot be told from start-up."
         yield Unchecked(CAUSES[:1], reason, "Record with `rankscope run`, which marks them.")
-    each = _per_idle_time(case, float(idle.sum()))
+    each = _per_idle_time(case, float(shares.sum()))
 
     def idles(cause: str) -> str:
-        return f"The GPU is idle for {percent(idle[cause])} of the trace"
+        return f"The GPU is idle for {percent(shares[cause])} of the trace"
 
-    kernels = case.table("families")
+    kernels = families(case.run)
     kernels = kernels[~kernels["family"].isin(["communication", "copy"])]
     evidence = f"{idles('launch_bound')} because the next launch has not come."
     if calls := kernels["calls"].sum():
         evidence += f" The mean kernel takes {duration(kernels['total_us'].sum() / calls)}."
-    if not with_and_without_profiler(case.run):
+    if not case.run.steps.with_and_without_profiler_us:
         evidence += " Profiling slows the host, so without it the GPU idles less."
-    yield Symptom("launch_bound", each * idle["launch_bound"], evidence)
+    yield Symptom("launch_bound", each * shares["launch_bound"], evidence)
 
     if (model := case.model) and (long := recurring_stretches(case, model)).any():
         saving = case.replayed(scaled("", lambda _: long, 0))
@@ -68,15 +70,17 @@ def check(case: Case) -> Iterator[Answer]:
             f"{duration(per_step_us(model, long))} a step in such long stretches, mostly {place}."
         )
         rule = "slow_host_operator" if re.match(r"inside \w+::", place) else "python_in_loop"
-        share = min(saving.share if saving else 0, idle["host_work"])
+        share = min(saving.share if saving else 0, shares["host_work"])
         yield Symptom(rule, bound(share), evidence, {"operator": place.removeprefix("inside ")})
 
     evidence = f"{idles('host_sync')} after calls in which the host waits for it."
-    yield Symptom("host_sync", each * idle["host_sync"], evidence + _worst_call(rows, "host_sync"))
+    yield Symptom(
+        "host_sync", each * shares["host_sync"], evidence + _worst_call(rows, "host_sync")
+    )
     if case.has_steps:
         evidence = f"{idles('allocation')} around allocations.{_worst_call(rows, 'allocation')}"
-        yield Symptom("allocator_stalls", each * idle["allocation"], evidence)
-        yield from _pageable(case, rows, each * idle["pageable_copy"])
+        yield Symptom("allocator_stalls", each * shares["allocation"], evidence)
+        yield from _pageable(case, rows, each * shares["pageable_copy"])
 
 
 def _per_idle_time(case: Case, idle_share: float) -> Saving:
@@ -91,7 +95,7 @@ def _per_idle_time(case: Case, idle_share: float) -> Saving:
 
 
 def _pageable(case: Case, rows: pd.DataFrame, idle: Saving) -> Iterator[Answer]:
-    copies = case.table("families")
+    copies = families(case.run)
     copies = copies[[bool(_PAGEABLE.search(name)) for name in copies["name"]]]
     if not len(copies):
         return

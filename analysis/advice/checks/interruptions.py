@@ -7,7 +7,7 @@ import numpy as np
 
 from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked
 from rankscope._analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
-from rankscope._analysis.tables.pauses import usual
+from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import counted, duration, rounded
 
 CAUSES = ("garbage_collection", "checkpoint_io")

@@ -7,9 +7,9 @@ import pandas as pd
 
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
-from rankscope._analysis.lateness.culprit import Culprit
-from rankscope._analysis.lateness.ranks import late_ranks
-from rankscope._analysis.tables.pauses import PAUSES, usual
+from rankscope._analysis.model.counters import PAUSES, usual
+from rankscope._analysis.replay.lateness.culprit import Culprit
+from rankscope._analysis.replay.lateness.ranks import late_ranks
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
 
 CAUSES = ("straggler",)
@@ -22,17 +22,19 @@ _OF_OTHER_CHECKS = {
 
 
 def check(case: Case) -> Iterator[Answer]:
-    if case.size < 2:
+    if case.run.size < 2:
         yield Unchecked(CAUSES, "There is one rank.")
         return
     if not (model := case.model):
         yield Unchecked(CAUSES, case.why_no_model, USE_TORCH)
         return
-    if case.traced < case.size:
-        reason = f"Of {case.size:,} ranks, {case.size - case.traced:,} left no trace."
+    if len(case.run.traced) < case.run.size:
+        reason = (
+            f"Of {case.run.size:,} ranks, {case.run.size - len(case.run.traced):,} left no trace."
+        )
         yield Unchecked(CAUSES, reason, "Trace them all, by raising `max_traced_ranks`.")
     by_chance = is_crowded(case) or case.has_found("cpu_placement")
-    for late in late_ranks(case.store, case.run):
+    for late in late_ranks(case.run):
         if late.cause in _OF_OTHER_CHECKS or not late.cost_us or not late.excess_us:
             continue
         if by_chance and (late.pattern != "always" or late.cause == "descheduled"):

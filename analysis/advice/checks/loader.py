@@ -16,7 +16,7 @@ from rankscope._analysis.advice.case import (
 )
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
-from rankscope._analysis.tables.pauses import usual
+from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
 from rankscope._pipeline.store.context import Loader
 
@@ -44,7 +44,7 @@ def check(case: Case) -> Iterator[Answer]:
     place = f" The loop is at {loader.place}." if loader and loader.place else ""
 
     taken_us = means[["queued_us", "workers_cpu_us"]].min(axis=1).max() if len(means) else 0
-    if loader and taken_us > waits.cost_us / 2 and not case.has_kernels:
+    if loader and taken_us > waits.cost_us / 2 and not case.run.has_device_work:
         cpu_us = means["workers_cpu_us"].max()
         evidence = (
             f"Preparing input takes {duration(cpu_us)} of CPU time a step. The training waits "
@@ -84,7 +84,7 @@ def check(case: Case) -> Iterator[Answer]:
     else:
         evidence = f"The job waits {of_step} for the loader{having}.{place}"
         saving = waits.saving
-        if not case.has_kernels and has_no_spare_core(case) and _is_on_its_core(means):
+        if not case.run.has_device_work and has_no_spare_core(case) and _is_on_its_core(means):
             evidence += " The ranks keep their cores busy, and the machine has no core to spare "
             evidence += "for workers, so expect the gain only with more cores."
             saving = saving.as_bound()
@@ -107,7 +107,7 @@ def _workers_keep_up(
 
 
 def _from_steps(case: Case) -> Stall | None:
-    table = case.table("steps")
+    table = case.run.steps.parts
     if not (step_us := table["step_us"].mean()) > 0:
         return None
     times_us = by_step_and_rank(table, "input_us")

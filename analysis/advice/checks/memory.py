@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import Answer, CampaignCase, Symptom, Unchecked
+from rankscope._analysis.tables.memory import memory
 from rankscope._base.wording import byte_size, percent
 
 CAUSES = ("memory_pressure",)
 
 
-def check(case: Case) -> Iterator[Answer]:
-    config = case.run.info.config
-    failed = [run.info for run in case.store.runs if run.info.cause == "out_of_memory"]
-    if failed := [info for info in failed if info.config == config]:
+def check(case: CampaignCase) -> Iterator[Answer]:
+    alike = case.campaign.configs[case.run.info.config]
+    if failed := [run.info for run in alike if run.info.cause == "out_of_memory"]:
         yield Symptom("out_of_memory", None, f"{failed[0].name}: {failed[0].reason}")
         return
     if not case.on_gpu:
         return
-    peaks = case.table("memory")
+    peaks = memory(case.run)
     peaks = peaks[peaks["peak_share"].notna()]
     if not len(peaks):
         reason = "The GPU's peak memory was not recorded."

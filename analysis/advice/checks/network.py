@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from rankscope._analysis.advice.case import Answer, Case, Saving, Symptom, Unchecked
-from rankscope._analysis.advice.traffic import in_steps, without_transfers
+from rankscope._analysis.advice.traffic import without_transfers
 from rankscope._analysis.replay.changes import transfers_scaled
-from rankscope._analysis.tables.runs import node_count
+from rankscope._analysis.tables.bandwidth import bandwidth
+from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.stragglers import stragglers
 from rankscope._base.wording import capitalised, percent, rounded
 
 CAUSES = ("slow_link",)
@@ -15,10 +17,10 @@ _HEALTHY_SHARE = 0.8
 
 
 def check(case: Case) -> Iterator[Answer]:
-    if node_count(case.run) == 1 or case.size < 2:
+    if case.run.nodes == 1 or case.run.size < 2:
         yield Unchecked(CAUSES, "The run is on one node.")
         return
-    table = case.table("stragglers")
+    table = stragglers(case.run)
     if len(slow := table[table["scope"] == "link"]):
         hosts = sorted({host for names in slow["hosts"] for host in names.split(",")})
         saving = without_transfers(case).as_bound()
@@ -27,7 +29,7 @@ def check(case: Case) -> Iterator[Answer]:
         evidence = " ".join(
             f"At {names}: {text}." for names, text in slow[["hosts", "evidence"]].to_numpy()
         )
-        ranks = [rank for rank, host in case.hosts.items() if host in hosts]
+        ranks = [rank for rank, host in case.run.hosts.items() if host in hosts]
         yield Symptom("slow_link", saving, evidence, {"hosts": ",".join(hosts)}, ranks)
     elif not (link_gb_s := case.run.info.link_gb_s):
         reason = "The rate that the links should have is not known."
@@ -49,9 +51,13 @@ def check(case: Case) -> Iterator[Answer]:
 def rate_between_nodes(case: Case) -> float | None:
     """The best bus bandwidth that large messages reach, in GB/s."""
     least_bytes = case.threshold("network_below_rate", "least_bytes")
-    fits, sizes = case.table("links"), case.table("bandwidth")
+    fits, sizes = links(case.run), bandwidth(case.run)
     fits = fits[fits["complete"].fillna(False) & (fits["largest_bytes"].fillna(0) >= least_bytes)]
-    sizes = sizes[sizes["bytes"].fillna(0) >= least_bytes] if len(in_steps(case)) else sizes[:0]
+    sizes = (
+        sizes[sizes["bytes"].fillna(0) >= least_bytes]
+        if len(case.run.collectives.in_steps)
+        else sizes[:0]
+    )
     rates = [
         *fits["bandwidth_gb_s"][fits["nodes"].fillna(0) > 1].dropna(),
         *sizes["busbw_gb_s"][sizes["nodes"].fillna(0) > 1].dropna(),

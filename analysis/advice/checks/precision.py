@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, less_compute, too_little_work
-from rankscope._analysis.hardware.families import MATRIX_FAMILIES
-from rankscope._analysis.hardware.peaks import Peaks
+from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES
+from rankscope._analysis.kernels.hardware.peaks import Peaks
+from rankscope._analysis.tables.roofline import roofline
 from rankscope._base.wording import percent, rounded, shortened
 
 CAUSES = ("precision",)
@@ -24,7 +25,7 @@ def check(case: Case) -> Iterator[Answer]:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
-    modelled, kernels = case.table("roofline"), computing(case)
+    modelled, kernels = roofline(case.run), computing(case)
     if not kernels["total_us"].sum():
         yield Unchecked(CAUSES, "The trace only communicates or copies.")
         return

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.case import Answer, CampaignCase, Symptom, Unchecked, bound
 from rankscope._analysis.advice.checks.cores import SHARED_CORES, is_crowded
+from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.wording import counted, percent
 
 CAUSES = ("poor_scaling",)
 
 
-def check(case: Case) -> Iterator[Answer]:
-    sizes = scaling(case.store, case.engine)
+def check(case: CampaignCase) -> Iterator[Answer]:
+    sizes = scaling(case.campaign)
     sizes = sizes[(sizes["config"] == case.run.info.config) & sizes["efficiency"].notna()]
     if len(sizes) < 2:
         reason = "There are no two sizes whose throughput can be compared."
@@ -34,7 +35,8 @@ def check(case: Case) -> Iterator[Answer]:
         f"On {counted(int(last['ranks']), 'rank')} the efficiency is "
         f"{percent(last['efficiency'])}, against {counted(int(base['ranks']), 'rank')}."
     )
-    lost = case.table("losses").dropna(subset="share")
+    lost = losses(case.campaign).dropna(subset="share")
+    lost = lost[lost["run"] == case.run.name]
     for part, share in lost.nlargest(1, "share")[["part", "share"]].to_numpy():
         evidence += f" The largest loss, {percent(share)} of a step, is in {part}."
     good = sizes[sizes["efficiency"] >= min(floor, base["efficiency"])].iloc[-1]

@@ -6,6 +6,7 @@ import pandas as pd
 
 from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
+from rankscope._analysis.tables.launches import launches
 from rankscope._base.wording import percent, shortened
 
 CAUSES = ("kernel_shape",)
@@ -15,19 +16,19 @@ def check(case: Case) -> Iterator[Answer]:
     if not case.on_gpu:
         yield Unchecked(CAUSES, "The run uses no GPU.")
         return
-    launches = case.table("launches")
-    if (obstacle := too_little_work(case)) or not len(launches):
+    rows = launches(case.run)
+    if (obstacle := too_little_work(case)) or not len(rows):
         reason = "Launch shapes are known only of NVIDIA GPUs that the trace describes."
         yield Unchecked(CAUSES, obstacle or reason, USE_TORCH)
         return
     totals_us = computing(case).groupby("name")["total_us"].sum()
-    launches = launches[launches["name"].isin(totals_us.index)]
-    launches = launches.assign(share=launches["total_us"] / totals_us.sum())
+    rows = rows[rows["name"].isin(totals_us.index)]
+    rows = rows.assign(share=rows["total_us"] / totals_us.sum())
     # Another batch fills the waves of one shape and empties those of the next.
-    is_large = launches["share"] >= case.threshold("underfilled_waves", "kernel_share")
-    waves = launches[is_large & (launches["problem"] == "waves")]
+    is_large = rows["share"] >= case.threshold("underfilled_waves", "kernel_share")
+    waves = rows[is_large & (rows["problem"] == "waves")]
     yield from _of(case, "underfilled_waves", waves, "waves_us", totals_us)
-    misaligned = launches[launches["problem"] == "alignment"]
+    misaligned = rows[rows["problem"] == "alignment"]
     yield from _of(case, "misaligned_gemm", misaligned, "alignment_us", totals_us)
 
 

@@ -5,22 +5,30 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rankscope._analysis.advice import conditions
-from rankscope._analysis.advice.case import Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.case import Answer, CampaignCase, Symptom, Unchecked, bound
 from rankscope._analysis.advice.rulebook import Rule, filled
-from rankscope._analysis.tables.registry import TABLES
+from rankscope._analysis.tables.definition import RunTable
+from rankscope._analysis.tables.registry import MEASURED, definition_of
 from rankscope._base.wording import counted
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: CampaignCase) -> Iterator[Answer]:
     for rule in case.rules.values():
         if rule.table and rule.enabled:
             try:
-                if rule.table not in TABLES:
+                if rule.table not in MEASURED:
                     raise ValueError(f"there is no table `{rule.table}`.")
-                yield from apply(rule, case.table(rule.table))
+                yield from apply(rule, _rows(case, rule.table))
             except ValueError as error:
                 reason = f"The site's rule {rule.name} cannot be applied: {error}"
                 yield Unchecked([rule.cause], reason, "Tell whoever keeps the site file.")
+
+
+def _rows(case: CampaignCase, name: str) -> pd.DataFrame:
+    if isinstance(table := definition_of(name), RunTable):
+        return table(case.run)
+    rows = table(case.campaign)
+    return rows[rows["run"] == case.run.name]
 
 
 def apply(rule: Rule, rows: pd.DataFrame) -> Iterator[Symptom]:

@@ -20,7 +20,6 @@ from rankscope._analysis.centre.recommendations import (
     trial_table,
 )
 from rankscope._analysis.centre.summary import Study
-from rankscope._analysis.forecast.choice import USUAL_FLOOR
 from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
 from rankscope._analysis.report.centre.folder import GUIDE, SUMMARY, Folder
@@ -28,6 +27,7 @@ from rankscope._analysis.report.centre.phrases import between, count, hours
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.markup import as_markdown
 from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Page, Paragraph, grid
+from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR
 from rankscope._base.wording import capitalised, counted, percent
 
 _UNMEASURED = {

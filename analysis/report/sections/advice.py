@@ -101,7 +101,7 @@ def verdicts(results: Results) -> Iterator[str]:
     """Yield a sentence for each configuration without a finding."""
     is_alone = _checks(results)["run"].nunique() == 1
     for run, passed in list(_quiet_runs(results).items())[:_MOST_CONFIGS]:
-        who = "The job" if is_alone else results.stored(run).info.config
+        who = "The job" if is_alone else results.campaign.run(run).info.config
         if passed:
             is_crowded = (results.of_run("checks", run)["reason"] == SHARED_CORES).any()
             yield (
@@ -119,7 +119,7 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
         found, passed, unchecked = (
             int((own["status"] == status).sum()) for status in ("found", "passed", "unchecked")
         )
-        is_whole = results.stored(str(run)).info.state == "completed"
+        is_whole = results.campaign.run(str(run)).info.state == "completed"
         has_steps = len(results.of_run("steps", str(run))) > 0
         if not found:
             quiet[str(run)] = passed if is_whole and has_steps and passed > unchecked else None
@@ -141,7 +141,7 @@ def _saving(row: dict[str, Any]) -> str:
 
 def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
     """Name the runs that a finding is about. Its `run` is only the one that was examined."""
-    config = results.stored(row["run"]).info.config
+    config = results.campaign.run(row["run"]).info.config
     named = [config] if results.has_configs else []
     if row["cause"] == "poor_scaling":
         largest = results.of_config("scaling", config).dropna(subset="efficiency").iloc[-1]

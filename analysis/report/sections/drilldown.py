@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from rankscope._analysis.drilldown.trace_tree import OTHER_THREADS
+from rankscope._analysis.kernels.drilldown.trace_tree import OTHER_THREADS
 from rankscope._analysis.report.charts import numbers
 from rankscope._analysis.report.page import (
     Block,
@@ -13,6 +13,7 @@ from rankscope._analysis.report.page import (
     panels_or_blocks,
 )
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope._analysis.tables.drilldown import alike
 from rankscope._base.wording import counted, shortened
 
 _INTRODUCTION = (
@@ -54,13 +55,11 @@ _WIDEST_NAME = 300
 def draw(results: Results) -> list[Block]:
     tables = dict(list(results.tables["drilldown"].groupby("run", sort=False)))
     panels: list[Panel] = []
-    for group in results.alike_runs():
-        names = [run.info.name for run in group]
+    for group in alike(results.campaign):
+        names = [run.name for run in group]
         is_main = results.main_run in names
         first_of = {
-            run.info.profiler: tables[run.info.name]
-            for run in reversed(group)
-            if run.info.name in tables
+            run.info.profiler: tables[run.name] for run in reversed(group) if run.name in tables
         }
         if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
             panels.append(Panel(results.label(names[0]), _of_group(first_of), is_main))

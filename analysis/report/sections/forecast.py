@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.forecast.choice import USUAL_FLOOR, Goal
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid, section
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import scaling
+from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR, Goal
 from rankscope._base.wording import duration, percent, rounded
 
 _EXPLANATION = (

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.drilldown.call_tree import call_tree
+from rankscope._analysis.kernels.drilldown.call_tree import call_tree
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.report import charts, colours, flame
 from rankscope._analysis.report.page import (
     Block,
@@ -22,7 +23,6 @@ from rankscope._analysis.report.page import (
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
 from rankscope._analysis.tables.hotspots import REST
 from rankscope._base.wording import counted, named_ranks, percent, shortened
-from rankscope._pipeline.store.reader import Run
 from rankscope._pipeline.store.schema import Hotspots
 
 _SEES = {
@@ -66,11 +66,7 @@ def draw(results: Results) -> list[Block]:
 
 def overview(results: Results) -> Chart | None:
     runs = _shown_runs(results)
-    return (
-        _bars(results.of_run("hotspots", runs[0].info.name), _MOST_IN_THE_OVERVIEW)
-        if runs
-        else None
-    )
+    return _bars(results.of_run("hotspots", runs[0].name), _MOST_IN_THE_OVERVIEW) if runs else None
 
 
 def sentences(results: Results) -> Iterator[str]:
@@ -79,9 +75,9 @@ def sentences(results: Results) -> Iterator[str]:
     for run in _shown_runs(results):
         firsts.setdefault(run.info.profiler, run)
     for run in list(firsts.values())[:_MOST_SENTENCES]:
-        table = results.of_run("hotspots", run.info.name)
+        table = results.of_run("hotspots", run.name)
         top, unusual = _pooled(table).iloc[0], _unusual(table)
-        where = run.info.profiler if len(results.store.runs) == 1 else _title(results, run)
+        where = run.info.profiler if len(results.campaign.runs) == 1 else _title(results, run)
         share = "" if pd.isna(top["share"]) else f", {percent(top['share'])} of the total"
         cost = flame.cost_text(top["self_cost"], top["unit"])
         mean = " on the mean rank" if table["rank"].nunique() > 1 else ""
@@ -99,7 +95,7 @@ def sentences(results: Results) -> Iterator[str]:
 def greatest_gain(results: Results) -> Iterator[str]:
     """Give Amdahl's bound for the costliest function, which under MPI may only be waiting."""
     for run in _shown_runs(results)[:1]:
-        top = _pooled(results.of_run("hotspots", run.info.name)).iloc[0]
+        top = _pooled(results.of_run("hotspots", run.name)).iloc[0]
         if top["share"] >= _WORTH_SAYING and _NO_FUNCTION.fullmatch(top["function"]) is None:
             yield (
                 f"Start with {_short(top)}, unless it only waits. Making it faster saves at most "
@@ -122,8 +118,8 @@ def _shown_runs(results: Results) -> list[Run]:
     """Choose a run of each configuration, size and profiler. Completed and large ones are first."""
     table = results.tables["hotspots"]
     ranks = table.groupby("run")["rank"].nunique().to_dict()
-    runs = [run for run in results.store.runs if run.info.name in ranks]
-    runs.sort(key=lambda run: (run.info.state != "completed", -ranks[run.info.name]))
+    runs = [run for run in results.campaign.runs if run.name in ranks]
+    runs.sort(key=lambda run: (run.info.state != "completed", -ranks[run.name]))
     firsts: dict[object, Run] = {}
     for run in runs:
         firsts.setdefault((run.info.config, run.info.ranks, run.info.nodes, run.info.profiler), run)
@@ -131,7 +127,7 @@ def _shown_runs(results: Results) -> list[Run]:
 
 
 def _title(results: Results, run: Run) -> str:
-    label, profiler = results.label(run.info.name), run.info.profiler
+    label, profiler = results.label(run.name), run.info.profiler
     return label if profiler in label else f"{profiler}, {label}"
 
 
@@ -170,7 +166,7 @@ def _with_places(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_run(results: Results, run: Run) -> list[Block]:
-    table = results.of_run("hotspots", run.info.name)
+    table = results.of_run("hotspots", run.name)
     pooled, unusual, unit = _pooled(table), _unusual(table), str(table["unit"].iloc[0])
     ranks = sorted(set(table["rank"]))
 
@@ -207,7 +203,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
     busiest = ranks[int(table.groupby("rank")["self_cost"].sum().argmax())]
     number = int(unusual["rank"].iloc[0] if len(unusual) else busiest)
     which = f" on rank {number}" if len(ranks) > 1 else ""
-    return blocks + _flame(results.hotspots(run.info.name, number), which)
+    return blocks + _flame(results.hotspots(run.name, number), which)
 
 
 def _bars(table: pd.DataFrame, most: int) -> Chart | None:

@@ -52,7 +52,7 @@ def sentences(results: Results) -> Iterator[str]:
 
 
 def _sweeps(results: Results) -> list[tuple[str, pd.DataFrame]]:
-    table, runs = results.tables["inference"], {r.info.name: r.info for r in results.store.runs}
+    table, runs = results.tables["inference"], {r.name: r.info for r in results.campaign.runs}
     names = [
         (runs[run].campaign, runs[run].nodes, sweep, counted(ranks, "rank"))
         for run, sweep, ranks in zip(table["run"], table["sweep"], table["ranks"], strict=True)

@@ -67,8 +67,8 @@ def draw(results: Results) -> list[Block]:
     if len(origins := runs.dropna(subset="command").drop_duplicates(list(_ORIGIN_COLUMNS))):
         blocks += [Paragraph(_ORIGIN), grid(origins, _ORIGIN_COLUMNS, most_rows=500)]
     blocks += [
-        Code(run.info.last_lines, f"Last lines of {run.info.name}")
-        for run in results.store.runs
+        Code(run.info.last_lines, f"Last lines of {run.name}")
+        for run in results.campaign.runs
         if run.info.last_lines and run.info.state != "completed"
     ]
     if len(notes := results.tables["notes"]):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.hardware.families import MATRIX_FAMILIES
+from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, section
 from rankscope._analysis.report.results import Results

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.forecast.choice import Goal
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid
 from rankscope._analysis.report.recommendation import recommendation, size_of
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import losses
+from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import duration, percent, rounded
 
 _COLUMNS: dict[str, Column] = {

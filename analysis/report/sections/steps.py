@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.tables.steps import PARTS
 from rankscope._base.wording import duration, listed, percent
 
 _EXPLANATION = (
@@ -68,7 +68,7 @@ def overview(results: Results) -> Chart | None:
 def sentences(results: Results, run: str) -> Iterator[str]:
     mean, devices = results.mean_step(run), results.of_run("device_time", run)
     if mean["step_us"] > 0:
-        is_unsplit = results.of_run("collectives", run)["wait_us"].isna().any()
+        is_unsplit = results.campaign.run(run).collectives.hold_waiting
         phrases = _PART_PHRASES | ({"transfer_us": _UNSPLIT} if is_unsplit else {})
         parts = [f"{share} {text}" for text, share in _shares(mean / mean["step_us"], phrases)]
         yield f"a profiled step takes {duration(mean['step_us'])}, spent {listed(parts)}."

@@ -1,0 +1,1 @@
+"""Algorithms and containers that know nothing of runs."""

@@ -1,0 +1,82 @@
+"""What the events around an operator tell of the arguments that its own record lacks."""
+
+import re
+from collections.abc import Iterator
+
+from rankscope._analysis.kernels.hardware.families import operator_family
+from rankscope._analysis.trace.operator_tree import OperatorTree
+from rankscope._base.aten.arguments import Argument, Shape, arguments
+
+_MOST_ROWS_AHEAD = 200
+# ATen's kernels carry their type as a template argument. `cat` knows only its size.
+_TYPES_IN_KERNELS = (
+    (re.compile(r"OpaqueType<(\(unsigned int\))?1u?>"), "unsigned char"),
+    (re.compile(r"BFloat16"), "c10::BFloat16"),
+    (re.compile(r"Half|OpaqueType<(\(unsigned int\))?2u?>"), "c10::Half"),
+    (re.compile(r"OpaqueType<(\(unsigned int\))?8u?>|(Functor|Copy\w*)<long"), "long"),
+    (re.compile(r"(Functor|Copy\w*)<double"), "double"),
+    (re.compile(r"(Functor\w*|Copy\w*)<float|OpaqueType<(\(unsigned int\))?4u?>"), "float"),
+)
+
+
+def list_dtype(view: OperatorTree, row: int, kernel: str | None) -> str | None:
+    """From the kernel, or else from a nearby tensor of the shape of the list's first."""
+    for pattern, dtype in _TYPES_IN_KERNELS:
+        if kernel and pattern.search(kernel):
+            return dtype
+    members = next((a.shapes for a in _inputs(view, row) if a.shapes), ())
+    before = range(row - 1, max(row - _MOST_ROWS_AHEAD, -1), -1)
+    for other in (*_inside(view, row), *before) if members else ():
+        for argument in _inputs(view, other):
+            if argument.shape == members[0]:
+                return argument.dtype
+    return None
+
+
+def convolution_output(view: OperatorTree, row: int) -> Shape | None:
+    """The first image that a later operator takes, if this convolution can have made it."""
+    source, weight = (argument.shape or () for argument in (*_inputs(view, row), _NONE, _NONE)[:2])
+    for other in _ahead(view, row):
+        shape = next((argument.shape for argument in _inputs(view, other)), None) or ()
+        if view.host["start_ns"][other] < view.host["end_ns"][row] or len(shape) != len(source):
+            continue
+        # It may be a parallel branch, which starts from the same input.
+        beside = shape == source and operator_family(_name(view, other)) == "convolution"
+        fits = shape[:2] == (*source[:1], *weight[:1]) and all(
+            side <= size + width
+            for side, size, width in zip(shape[2:], source[2:], weight[2:], strict=False)
+        )
+        return shape if fits and not beside else None
+    return None
+
+
+def gradients(view: OperatorTree, row: int) -> tuple[bool, bool] | None:
+    """Old versions call one operator for the input's gradient, and one for the weight's."""
+    names = [_name(view, other) for other in _inside(view, row)]
+    of_input, of_weight = (
+        any(f"backward_{what}" in name for name in names) for what in ("input", "weight")
+    )
+    return (of_input, of_weight) if of_input or of_weight else None
+
+
+_NONE = Argument(None, "")
+
+
+def _ahead(view: OperatorTree, row: int) -> range:
+    threads = view.host["thread"][row : row + _MOST_ROWS_AHEAD]
+    return range(row + 1, row + int((threads == threads[0]).sum()))
+
+
+def _inside(view: OperatorTree, row: int) -> Iterator[int]:
+    for other in _ahead(view, row):
+        if view.host["start_ns"][other] >= view.host["end_ns"][row]:
+            return
+        yield other
+
+
+def _inputs(view: OperatorTree, row: int) -> tuple[Argument, ...]:
+    return arguments(view.details[view.host["detail"][row]])
+
+
+def _name(view: OperatorTree, row: int) -> str:
+    return str(view.names[view.host["name"][row]])

@@ -1,0 +1,118 @@
+"""The process groups of a run, and the role of each, as their traffic shows it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from rankscope._analysis.model.collectives import REDUCTIONS, SMALLEST_PAYLOAD_BYTES, with_payload
+from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._pipeline.store.schema import Kind
+
+if TYPE_CHECKING:
+    from rankscope._analysis.model.run import Run
+
+Role = Literal["data", "tensor", "pipeline", "unknown"]
+
+_SENDS = ("send", "recv", "send_recv")
+_LEAST_SHARE_IN_FORWARD = 0.05
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    name: str | None
+    """None stands for the calls whose group is unknown."""
+    size: int | None
+    members: frozenset[int]
+    """Those that were seen to take part."""
+    role: Role
+
+
+@dataclass(frozen=True)
+class ParallelLayout:
+    ranks: list[int]
+    world_size: int | None
+    groups: list[ProcessGroup]
+    """Those that move more than a loss or a flag within a profiled step."""
+
+    def has(self, role: Role) -> bool:
+        return any(group.role == role for group in self.groups)
+
+    def peers(self, rank: int) -> list[int]:
+        """Return the other ranks that do the same work: in a pipeline, those of its stage."""
+        alike = set(self.ranks)
+        if self.has("pipeline"):
+            stage = (g for g in self.groups if g.role in ("data", "tensor") and rank in g.members)
+            alike = {member for group in stage for member in group.members}
+        return sorted(alike - {rank})
+
+    @property
+    def why_not_data_parallel(self) -> str | None:
+        """What shows that the run is not purely data-parallel, as a clause."""
+        if self.has("pipeline"):
+            return "its ranks send to one another, as in pipeline parallelism"
+        if any(1 < (group.size or 0) < (self.world_size or 0) for group in self.groups):
+            return "it communicates in groups of some ranks, as in tensor or hybrid parallelism"
+        if self.has("tensor"):
+            return "it reduces activations in the forward pass, as in tensor parallelism"
+        return None
+
+
+def _traffic(run: Run) -> pd.DataFrame:
+    """Return the collectives with a payload in steps, each with the call of its lowest rank."""
+    table = with_payload(run.collectives.between_ranks).dropna(subset="step")
+    calls = run.collectives.calls.drop_duplicates("collective").set_index("collective")
+    return table.join(calls[["rank", "start_ns"]])
+
+
+def _reducing_ranks(run: Run) -> list[Rank]:
+    traffic = _traffic(run)
+    return [
+        run.rank(number) for number in np.unique(traffic["rank"][traffic["op"].isin(REDUCTIONS)])
+    ]
+
+
+@scan(_reducing_ranks)
+def _backward_starts_ns(trace: RankTrace) -> dict[int, int]:
+    """Map each step to the start of its first backward node."""
+    starts_ns, marks = np.sort(trace.events.load([Kind.BACKWARD])["start_ns"]), trace.rank.marks
+    if not len(starts_ns):
+        return {}
+    first = np.searchsorted(starts_ns, marks["start_ns"]).clip(max=len(starts_ns) - 1)
+    # Of two marks of one step, the earlier counts.
+    return dict(zip(marks["step"][::-1].tolist(), starts_ns[first][::-1].tolist(), strict=True))
+
+
+@per_run(_backward_starts_ns)
+def layout_of(run: Run) -> ParallelLayout:
+    traffic, calls, groups = _traffic(run), run.collectives.calls, []
+    by_group = traffic.groupby(["group", "group_size"], dropna=False, sort=False)
+    members = calls["rank"].groupby(calls["collective"].map(by_group.ngroup())).unique()
+    for (_, own), seen in zip(by_group, members, strict=True):
+        name, size = own["group"].iloc[0], own["group_size"].iloc[0]
+        size = None if pd.isna(size) else int(size)
+        groups.append(ProcessGroup(name, size, frozenset(seen.tolist()), _role(run, own)))
+    return ParallelLayout(run.rank_table["rank"].tolist(), run.info.ranks, groups)
+
+
+def _role(run: Run, traffic: pd.DataFrame) -> Role:
+    if traffic["op"].isin(_SENDS).any():
+        return "pipeline"
+    reductions = traffic[traffic["op"].isin(REDUCTIONS)]
+    if not len(reductions):
+        return "unknown"
+    own = reductions[reductions["rank"] == reductions["rank"].min()]
+    if not (backward_ns := _backward_starts_ns(run)[own["rank"].iloc[0]]):
+        # Inference has no gradients to reduce.
+        return "tensor" if "module" in run.rank_table["step_source"] else "unknown"
+    early = own["start_ns"] < own["step"].astype(int).map(backward_ns)
+    sizes = own["bytes"].fillna(SMALLEST_PAYLOAD_BYTES)
+    # Each layer reduces, whereas a metric is reduced once.
+    is_layered = early.sum() > own["step"].nunique()
+    is_large = sizes[early].sum() > _LEAST_SHARE_IN_FORWARD * sizes.sum()
+    return "tensor" if is_layered and is_large else "data"

@@ -1,0 +1,44 @@
+"""One process of a run. It is small enough to send to a worker."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from rankscope._pipeline.store.context import Context, context_of
+from rankscope._pipeline.store.reader import StoredRank, reading
+from rankscope._pipeline.store.schema import Capture, Columns, Kind, Part
+
+
+@dataclass(frozen=True, eq=False)
+class Rank:
+    number: int
+    host: str | None
+    island: int
+    """Ranks whose clocks can be compared have the same number."""
+    has_trace: bool
+    has_hotspots: bool
+    marks: Columns
+    """`step`, `start_ns`, `end_ns` and `window` of its profiled steps, as its host saw them."""
+    stored: StoredRank
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(len(self.marks["step"]))
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Describe each file that it left. A scan has `RankTrace.parts` instead."""
+        with reading(self.stored.path) as file:
+            return self.stored.infos(file)
+
+    @cached_property
+    def context(self) -> Context:
+        return context_of(capture_in(self.parts))
+
+    def count(self, kinds: Iterable[Kind]) -> int:
+        """Count its events of those kinds."""
+        return sum(part.count(kinds) for part in self.parts)
+
+
+def capture_in(parts: list[Part]) -> Capture | None:
+    return next(filter(None, (part.header.capture for part in parts)), None)

@@ -1,0 +1,64 @@
+"""The events of one rank, and what several analyses derive from them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import h5py
+
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.trace.allocations import Usage, usages
+from rankscope._analysis.trace.operator_tree import OperatorTree, build_operator_tree
+from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.schema import Kind, Part
+
+
+@dataclass(frozen=True)
+class RankTrace:
+    """It holds the store open, and so never leaves the process that scans the rank."""
+
+    rank: Rank
+    file: h5py.File
+
+    @cached_property
+    def events(self) -> Events:
+        return self.rank.stored.events(self.file)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.rank.stored.infos(self.file)
+
+    @cached_property
+    def tree(self) -> OperatorTree:
+        return build_operator_tree(self.events, frames=True)
+
+    @cached_property
+    def longest_tree(self) -> OperatorTree:
+        """Return `tree`, unless Python's frames crowded operators out of it."""
+        if self.tree.until_ns is None or not any(p.count([Kind.PYTHON]) for p in self.parts):
+            return self.tree
+        return build_operator_tree(self.events, frames=False)
+
+    @cached_property
+    def memory(self) -> list[Usage]:
+        return usages(self.events)
+
+
+def traces(ranks: Iterable[Rank]) -> Iterator[RankTrace]:
+    """Yield the trace of each rank in turn, opening their store once."""
+    if ranks := list(ranks):
+        with _opened(ranks[0]) as file:
+            yield from (RankTrace(rank, file) for rank in ranks)
+
+
+@contextmanager
+def trace_of(rank: Rank) -> Iterator[RankTrace]:
+    with _opened(rank) as file:
+        yield RankTrace(rank, file)
+
+
+def _opened(rank: Rank) -> h5py.File:
+    with hdf.damage_reported(rank.stored.path):
+        return hdf.open_file(rank.stored.path)

@@ -1,0 +1,156 @@
+"""A campaign's completed runs, pooled by configuration and size."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rankscope._analysis.model.run import Run, preferring_torch
+from rankscope._analysis.model.steps import StepTimes, pooled_samples
+from rankscope._base.statistics import mean_interval
+from rankscope._base.wording import capitalised
+from rankscope._pipeline.store.samples import UNKNOWN_SHARING
+from rankscope._pipeline.store.schema import RunInfo
+
+_SAME_WITHIN = 0.05
+"""Batches differ a little through rounding, and at the end of an epoch."""
+_BASES = ("unprofiled", "paused", "warmup")
+"""The best first."""
+_NOT_COUNTED = (
+    "The samples in a step could not be counted. Set `scaling` to weak or strong in the campaign "
+    "for a speed-up, and `batch_size` for a throughput too."
+)
+_NOT_THE_BATCH = (
+    "The input's second dimension shrinks as ranks are added, so its first may not be the batch, "
+    "or ranks may share it. Declare the whole job's `batch_size` with `scaling: strong`."
+)
+
+
+@dataclass(frozen=True)
+class Size:
+    ranks: int
+    nodes: int | None
+    runs: list[Run]
+    """Those whose steps give its time."""
+    times: list[StepTimes]
+    all_runs: list[Run]
+    doubt: str | None = None
+    """Why the count of its samples was set aside, and what to do."""
+
+    @property
+    def profiled(self) -> list[Run]:
+        """Its runs with profiled steps, from one profiler alone."""
+        return preferring_torch([run for run in self.all_runs if run.steps.are_profiled])
+
+    @property
+    def step_us(self) -> float:
+        return float(np.mean([times.steps_us.mean() for times in self.times]))
+
+    @property
+    def interval_us(self) -> tuple[float | None, float | None]:
+        return mean_interval([times.steps_us for times in self.times])
+
+    @property
+    def margin_us(self) -> float | None:
+        low, high = self.interval_us
+        return None if low is None or high is None else max(self.step_us - low, high - self.step_us)
+
+    @property
+    def samples(self) -> float | None:
+        return pooled_samples(self.times)
+
+    @property
+    def replicas(self) -> int | None:
+        """The sets of ranks that have samples of their own. None if that is unknown."""
+        found = {times.replicas for times in self.times}
+        return found.pop() if len(found) == 1 else None
+
+    @property
+    def why_no_samples(self) -> str | None:
+        """With what to do about it."""
+        notes = (n for run in self.runs for n in run.info.notes if n.code == UNKNOWN_SHARING)
+        reasons = (f"{capitalised(note.message)}." for note in notes)
+        return None if self.samples else self.doubt or next(reasons, _NOT_COUNTED)
+
+
+@dataclass(frozen=True)
+class Series:
+    """One configuration at each of its sizes, the smallest first."""
+
+    config: str
+    sizes: list[Size]
+    failed: list[RunInfo]
+    """Its runs that failed at sizes with no measurement, the smallest first."""
+
+    @property
+    def mode(self) -> str | None:
+        """The samples decide. Failing them, the campaign's word does."""
+        known = [(size.samples, size.ranks) for size in self.sizes if size.samples]
+        if len(known) < 2 and self._declared_mode == "weak":
+            known = [(size.replicas, size.ranks) for size in self.sizes if size.replicas]
+        samples, ranks = np.array(known, float).reshape(-1, 2).T
+        if len(set(ranks)) < 2:
+            return self._declared_mode
+        for mode, constant in (("weak", samples / ranks), ("strong", samples)):
+            if np.allclose(constant, constant[0], rtol=_SAME_WITHIN):
+                return mode
+        return "mixed"
+
+    def work_ratio(self, size: Size) -> float | None:
+        """How much more a step does at that size than at the smallest."""
+        base = self.sizes[0]
+        if size.samples and base.samples:
+            return size.samples / base.samples
+        if size is base:
+            return 1.0
+        if not size.replicas or not base.replicas:
+            return 1.0 if self._declared_mode == "strong" else None
+        if self.mode == "strong":
+            return 1.0
+        return size.replicas / base.replicas if "weak" in (self.mode, self._declared_mode) else None
+
+    @property
+    def _declared_mode(self) -> str | None:
+        return self.sizes[0].runs[0].info.mode
+
+
+def series_of(runs: list[Run]) -> Series | None:
+    """Pool the runs of one configuration. None if no completed run has timed steps."""
+    by_size = defaultdict(list)
+    for run in runs:
+        if run.info.state == "completed" and run.info.ranks:
+            by_size[run.info.ranks, run.nodes or 0].append(run)
+    if not (sizes := list(filter(None, (_pooled(*at, by_size[at]) for at in sorted(by_size))))):
+        return None
+    measured = {None, *(size.ranks for size in sizes)}
+    failed = [r.info for r in runs if r.info.state == "failed" and r.info.ranks not in measured]
+    failed.sort(key=lambda info: info.ranks or 0)
+    return Series(runs[0].info.config, _without_doubtful_samples(sizes), failed)
+
+
+def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:
+    timed = [(run, times) for run in runs if (times := run.steps.times)]
+    for basis in _BASES:
+        if best := [pair for pair in timed if pair[1].basis == basis]:
+            return Size(ranks, nodes or None, [r for r, _ in best], [t for _, t in best], runs)
+    return None
+
+
+def _without_doubtful_samples(sizes: list[Size]) -> list[Size]:
+    """Where replicas share out the input's second dimension, it is the batch or one sequence."""
+    widths = [int(size.runs[0].rank_table["second_dimension"][0]) for size in sizes]
+    totals = [width * (size.replicas or 0) for width, size in zip(widths, sizes, strict=True)]
+    is_shared_out = max(totals) - min(totals) < sizes[-1].ranks  # but for rounding
+    if min(totals) < 1 or len(set(widths)) == 1 or not is_shared_out:
+        return sizes
+    return list(map(_doubted, sizes))
+
+
+def _doubted(size: Size) -> Size:
+    """A batch that is declared for the whole job still holds."""
+    is_whole = size.runs[0].info.mode != "weak"
+    times = [
+        replace(one, samples=None, replicas=None, declared=one.declared if is_whole else None)
+        for one in size.times
+    ]
+    return replace(size, times=times, doubt=_NOT_THE_BATCH)

@@ -1,0 +1,113 @@
+"""The steps of a run: as capture timed them, and as the profiler saw them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from rankscope._analysis.model.step_parts import step_parts
+from rankscope._pipeline.store.samples import UNKNOWN_SHARING, counted_once, declared_once
+from rankscope._pipeline.store.schema import NONE, Array, Columns
+
+if TYPE_CHECKING:
+    from rankscope._analysis.model.run import Run
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    basis: str
+    """`unprofiled`; `paused` under a profiler that is loaded from the start; `warmup` where the
+    script ended before any step was timed."""
+    steps_us: Array
+    """Of the slowest rank, which sets the pace of the job."""
+    samples: float | None
+    """Measured for each step, over all ranks, with each sample counted once."""
+    declared: float | None
+    """The same by the campaign's `batch_size`."""
+    replicas: int | None
+    """The sets of ranks that have samples of their own. None if that is unknown."""
+
+
+def pooled_samples(repeats: Sequence[StepTimes]) -> float | None:
+    """Return the samples in a step as declared, or else as measured."""
+    measured = [times.samples for times in repeats if times.samples]
+    return repeats[0].declared or (float(np.mean(measured)) if measured else None)
+
+
+@dataclass(frozen=True)
+class Steps:
+    run: Run
+
+    @cached_property
+    def marks(self) -> Columns:
+        """`rank`, `step`, `start_ns`, `end_ns` and `window` of each profiled step."""
+        return self.run.stored.table("steps")
+
+    @property
+    def are_profiled(self) -> bool:
+        return bool(len(self.marks["step"]))
+
+    @property
+    def parts(self) -> pd.DataFrame:
+        """`rank`, `step`, `step_us` and the six `PARTS` of each profiled step."""
+        return step_parts(self.run)
+
+    @cached_property
+    def timings(self) -> pd.DataFrame:
+        """`rank`, `step`, `phase`, `duration_ns` and `samples` of each step that capture timed."""
+        return pd.DataFrame(self.run.stored.table("timings"))
+
+    @cached_property
+    def times(self) -> StepTimes | None:
+        """The steps that give the run its speed. None if a profiler slowed every one."""
+        timings, info = self.timings, self.run.info
+        timed = "unprofiled" if self.run.traits.starts_with_the_window else "paused"
+        warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
+        for basis, rows in ((timed, timings["phase"] == "timed"), ("warmup", warm)):
+            if rows.any():
+                samples = timings[rows].groupby("rank")["samples"]
+                means = samples.mean()[samples.min() != NONE]
+                counts, replicas = dict(zip(means.index, means, strict=True)), self._replicas()
+                return StepTimes(
+                    basis,
+                    of_slowest_rank(timings[rows])["duration_ns"].to_numpy() / 1000,
+                    counted_once(counts, replicas),
+                    declared_once(info.samples_per_step, info.mode, counts, replicas),
+                    len(set(replicas.values())) or None,
+                )
+        return None
+
+    def _replicas(self) -> dict[int, int]:
+        """Map ranks to replicas. In a store of format 1, only a note may tell of shared samples."""
+        table, info = self.run.rank_table, self.run.info
+        stored = table.get("replica", table["rank"])
+        if NONE in stored or any(note.code == UNKNOWN_SHARING for note in info.notes):
+            return {}
+        alone = {rank: rank for rank in range(info.ranks or 0)}
+        return alone | dict(zip(table["rank"].tolist(), stored.tolist(), strict=True))
+
+    @property
+    def unprofiled_us(self) -> float | None:
+        times = self.times
+        return float(times.steps_us.mean()) if times and times.basis == "unprofiled" else None
+
+    @cached_property
+    def with_and_without_profiler_us(self) -> tuple[float, float] | None:
+        """The traced ranks' mean step. Loaders make steps come in bursts, so medians mislead."""
+        timings = self.timings
+        profiled, timed = (timings["phase"] == phase for phase in ("profiled", "timed"))
+        timed &= timings["rank"].isin(timings["rank"][profiled])
+        if not timings["duration_ns"][profiled].any() or not timed.any():
+            return None
+        steps_us = timings["duration_ns"] / 1000
+        return float(steps_us[profiled].mean()), float(steps_us[timed].mean())
+
+
+def of_slowest_rank(timings: pd.DataFrame) -> pd.DataFrame:
+    """Keep the timings of the rank with the longest mean step."""
+    return timings[timings["rank"] == timings.groupby("rank")["duration_ns"].mean().idxmax()]

@@ -1,0 +1,1 @@
+"""Runs set against each other: forecasts across sizes, and comparisons of two sources."""

@@ -1,0 +1,135 @@
+"""What each size would cost, and which one to ask for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from rankscope._analysis.core.frames import TEXT, frame
+from rankscope._analysis.core.unavailable import Unavailable
+from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster, shape_of
+from rankscope._analysis.scaling.forecast.growth import Shape
+
+SCHEMA = {
+    "run": TEXT,
+    "config": TEXT,
+    "ranks": "int64",
+    "nodes": "int64",
+    **dict.fromkeys(("step_us", "low_us", "high_us", "efficiency", "speedup"), "float64"),
+    **dict.fromkeys(("samples_per_s", "cost_ratio", "hours", "node_hours"), "float64"),
+    **dict.fromkeys(("gpu_hours", "charge", "check_error"), "float64"),
+    "basis": TEXT,
+    "recommended": "bool",
+    "note": TEXT,
+}
+
+USUAL_FLOOR = 0.8
+"""What the POP centre of excellence counts as acceptable."""
+DOUBLINGS = 3
+_LEEWAY = 0.9
+"""At the end of its interval, a forecast must keep this share of the floor."""
+_FAULTS_OF_THE_MACHINE = ("node_failure", "preempted")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Without any limit, the floor on efficiency is `USUAL_FLOOR`."""
+
+    least_efficiency: float | None = None
+    deadline_h: float | None = None
+    budget_node_h: float | None = None
+    samples: float | None = None
+    steps: float | None = None
+    """The whole training, as steps of the smallest measured size."""
+
+    @property
+    def floor(self) -> float:
+        usual = 0.0 if self.deadline_h or self.budget_node_h else USUAL_FLOOR
+        return usual if self.least_efficiency is None else self.least_efficiency
+
+
+def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd.DataFrame:
+    """The measured sizes and those of `ranks`, by default three doublings, with the best marked."""
+    measured = [shape_of(size) for size in forecaster.series.sizes]
+    wanted = ranks or [measured[-1].ranks << doubling for doubling in range(1, DOUBLINGS + 1)]
+    known = {shape.ranks for shape in measured}
+    shapes = sorted({*measured, *(forecaster.shape(n) for n in wanted if n not in known)})
+    table = frame(SCHEMA, (_row(forecaster, goal, shape) for shape in shapes))
+    fitting = table[
+        ~shortfalls(table, goal).any(axis=1) & table["speedup"].notna() & table["note"].isna()
+    ]
+    if len(fitting) and is_comparable(table):
+        best = fitting["node_hours"].idxmin() if goal.deadline_h else fitting["speedup"].idxmax()
+        table.loc[best, "recommended"] = True
+    return table
+
+
+def is_comparable(table: pd.DataFrame) -> bool:
+    """Not if a measured size has no throughput, since that one may be the best."""
+    return bool(table["speedup"][table["basis"] == "measured"].notna().all())
+
+
+def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """Which limits each size breaks. A deadline and a budget must hold at the interval's end."""
+    worst = (table["high_us"] / table["step_us"]).fillna(1)
+    is_forecast = table["basis"] == "forecast"
+    return pd.DataFrame(
+        {
+            "efficiency floor": (table["efficiency"] < goal.floor)
+            | (is_forecast & (table["efficiency"] / worst < _LEEWAY * goal.floor)),
+            "deadline": table["hours"] * worst > (goal.deadline_h or float("inf")),
+            "budget": table["node_hours"] * worst > (goal.budget_node_h or float("inf")),
+        }
+    )
+
+
+def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
+    series, estimate = forecaster.series, forecaster.estimate(shape)
+    row: dict[str, Any] = dict.fromkeys(SCHEMA) | shape._asdict()
+    row |= {"config": series.config, "recommended": False, "check_error": forecaster.check_error}
+    if isinstance(estimate, Unavailable):
+        return row | {"run": series.sizes[-1].runs[0].name, "note": estimate.reason}
+    return row | {
+        "run": estimate.source.runs[0].name,
+        "step_us": estimate.step_us,
+        "low_us": estimate.low_us,
+        "high_us": estimate.high_us,
+        "basis": "measured" if estimate.is_measured else "forecast",
+        "note": None if estimate.is_measured else _failure(forecaster, shape),
+        **dict(_throughput_and_cost(forecaster, goal, shape, estimate)),
+    }
+
+
+def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
+    """A failure beyond the largest measured size may be one of every larger size too."""
+    largest = forecaster.series.sizes[-1].ranks
+    for info in forecaster.series.failed:
+        applies = info.ranks == shape.ranks or largest < (info.ranks or 0) < shape.ranks
+        if applies and info.cause not in _FAULTS_OF_THE_MACHINE:
+            return (
+                f"The run {info.name} failed ({info.cause or 'see its reason'}). Mend that first."
+            )
+    return None
+
+
+def _throughput_and_cost(
+    forecaster: Forecaster, goal: Goal, shape: Shape, estimate: Estimate
+) -> Iterator[tuple[str, float | None]]:
+    series, source = forecaster.series, estimate.source
+    base, info = series.sizes[0], source.runs[0].info
+    if not (work := series.work_ratio(source)) or not estimate.step_us:
+        return
+    work *= shape.ranks / source.ranks if series.mode == "weak" else 1
+    speedup = work * base.step_us / estimate.step_us
+    yield "speedup", speedup
+    yield "efficiency", speedup * base.ranks / shape.ranks
+    yield "cost_ratio", shape.nodes / (base.nodes or 1) / speedup
+    yield "samples_per_s", base.samples and base.samples * work / estimate.step_us * 1e6
+    if steps := goal.steps or (goal.samples and base.samples and goal.samples / base.samples):
+        hours = steps * base.step_us / speedup / 3.6e9
+        node_hours = hours * shape.nodes
+        yield "hours", hours
+        yield "node_hours", node_hours
+        yield "gpu_hours", info.gpus and node_hours * info.gpus / (source.nodes or 1)
+        yield "charge", info.charge_per_node_hour and node_hours * info.charge_per_node_hour
