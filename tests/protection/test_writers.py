@@ -92,7 +92,7 @@ def test_a_shell_script_sees_its_own_changes(protected):
         tar cf t.tar copy; rm -r copy; mkdir -p x/y; cd x/y; tar xf ../../t.tar; pwd -P
         printf '#!/bin/sh\\necho ran\\n' >tool; chmod +x tool; ./tool; env -i PATH=. tool
         echo 'int main() { return 7; }' >p.c; printf 'all: $(wildcard *.c)\\n\\t@cc $^\\n' >Makefile
-        make; ./a.out || echo $?
+        make --no-print-directory; ./a.out || echo $?
         cd ../..; cat moved/log; echo *; find x -name f; stat -c %a.%y x/y/copy/log | cut -c-8
     """
     assert protected.run("bash", "-ec", script).splitlines() == [
