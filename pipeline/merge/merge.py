@@ -23,7 +23,7 @@ from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.plans import Placed, RunPlan
 from rankscope._pipeline.store.reader import Store, open_store, read_parts, reading
-from rankscope._pipeline.store.schema import Manifest, Note, RunInfo, SourceFile
+from rankscope._pipeline.store.schema import Manifest, Note, Part, RunInfo, SourceFile
 from rankscope._pipeline.store.shard import write_shard
 from rankscope._pipeline.store.writer import write_store
 from rankscope.errors import RankscopeError
@@ -40,13 +40,16 @@ def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = 
     parts: dict[SourceFile, list[Placed]] = {}
     for old in _reusable(list(dict.fromkeys([out, *others]))):
         with suppress(RankscopeError):
-            parts = _parts_by_source(old.path) | parts
+            parts = _by_source(old.path, read_parts(old.path)) | parts
     with _explaining_write_errors(out), workspace(out) as folder:
         new = [file for file in sources.files if file not in parts]
         shards = {file: folder / f"{digest((_made_by(), file))}{SHARD_SUFFIX}" for file in new}
-        skipped = _read_files(shards, engine)
-        for file in shards.keys() - skipped.keys():
-            parts |= _parts_by_source(shards[file])
+        skipped = {}
+        for file, found in _read_files(shards, engine):
+            if isinstance(found, str):
+                skipped[file] = Note("skipped", f"skipped: {found}", file=file.path)
+            else:
+                parts |= _by_source(shards[file], found)
         plans, notes = plan_runs(sources.units, parts, skipped)
         plans = [*(plan for old in stores for plan in _plans_of(old)), *map(screened, plans)]
         if not plans:
@@ -102,36 +105,35 @@ def _reusable(paths: Sequence[Path]) -> Iterator[Store]:
                 yield old
 
 
-def _parts_by_source(path: Path) -> dict[SourceFile, list[Placed]]:
+def _by_source(path: Path, parts: dict[str, Part]) -> dict[SourceFile, list[Placed]]:
     found = defaultdict(list)
-    for group, part in read_parts(path).items():
+    for group, part in parts.items():
         found[part.source].append(Placed(path, group, part))
     return found
 
 
-def _read_files(shards: dict[SourceFile, Path], engine: Mapper) -> dict[SourceFile, Note]:
-    """Writes the shards, largest file first. Returns a note for each file that gave none."""
-    files = sorted((f for f in shards if not shards[f].exists()), key=lambda file: -file.size)
+def _read_files(
+    shards: dict[SourceFile, Path], engine: Mapper
+) -> Iterator[tuple[SourceFile, dict[str, Part] | str]]:
+    """Write the shards that a killed merge has not left, largest file first."""
+    files = sorted(shards, key=lambda file: -file.size)
     small = sum(file.size for file in files) < _SMALL_BYTES and len(files) < 16
     jobs = [(file, shards[file]) for file in files]
-    causes = engine.map(_read_file, jobs, "Reading files", small=small)
-    return {
-        file: Note("skipped", f"skipped: {cause}", file=file.path)
-        for file, cause in zip(files, causes, strict=True)
-        if cause is not None
-    }
+    return zip(files, engine.map(_read_file, jobs, "Reading files", small=small), strict=True)
 
 
-def _read_file(job: tuple[SourceFile, Path]) -> str | None:
+def _read_file(job: tuple[SourceFile, Path]) -> dict[str, Part] | str:
+    """Return the parts in a file's shard, or the reason why the file gives none."""
     file, shard = job
+    if shard.exists():
+        return read_parts(shard)
     try:
-        write_shard(shard, file, registry.read(file.location))
+        return write_shard(shard, file, registry.read(file.location))
     except Unreadable as error:
         return str(error)
     except (ArithmeticError, LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
         # Content that no reader foresaw costs that file, not the merge.
         return f"its content could not be interpreted ({type(error).__name__}: {error})"
-    return None
 
 
 def _plans_of(old: Store) -> list[RunPlan]:

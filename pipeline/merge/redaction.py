@@ -12,8 +12,6 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from rankscope._pipeline.campaign import excerpts, harmless
-from rankscope._pipeline.merge.campaigns import publishable
-from rankscope._pipeline.merge.variants import Ran
 from rankscope._pipeline.store.plans import Placed, RunPlan
 from rankscope._pipeline.store.schema import RunInfo, TrialResult
 
@@ -29,6 +27,9 @@ def screened(plan: RunPlan) -> RunPlan:
 
 def of_an_old_store(plans: Sequence[RunPlan]) -> list[RunPlan]:
     """Release 0.1.0 stored commands and output, less only what looked secret."""
+    from rankscope._pipeline.merge.campaigns import publishable  # Slow to import.
+    from rankscope._pipeline.merge.variants import Ran
+
     infos = [plan.info for plan in plans]
     for campaign in {info.campaign for info in infos} - {None}:
         places = [at for at, info in enumerate(infos) if info.campaign == campaign]

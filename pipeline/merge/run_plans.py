@@ -138,11 +138,13 @@ def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
     taken = set(ranks) - {None}
     free = (rank for rank in count() if rank not in taken)
     given: dict[int, list[Placed]] = {}
+    of_process: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for placed, rank in zip(parts, ranks, strict=True):
         if rank is None:
-            windows = (r for r, own in given.items() if _is_another_window(own, placed))
-            rank = next(windows, None)
-            rank = next(free) if rank is None else rank
+            earlier = of_process[placed.part.header.host, placed.part.header.pid]
+            rank = next((r for r in earlier if _is_another_window(given[r], placed)), None)
+            if rank is None:
+                earlier.append(rank := next(free))
             given.setdefault(rank, []).append(placed)
         yield replace(placed, rank=rank)
     draft.is_numbered = not given
@@ -167,9 +169,11 @@ def _overlap(first: Placed, second: Placed) -> bool:
 
 def _is_another_window(own: list[Placed], placed: Placed) -> bool:
     first, header = own[0].part.header, placed.part.header
-    same_process = (first.host, first.pid) == (header.host, header.pid)
-    same_process &= _is_same_version(own[0], placed)
-    return same_process and not any(_overlap(other, placed) for other in own)
+    return (
+        (first.host, first.pid) == (header.host, header.pid)
+        and not any(_overlap(other, placed) for other in own)
+        and _is_same_version(own[0], placed)
+    )
 
 
 def _is_same_version(first: Placed, second: Placed) -> bool:

@@ -56,7 +56,7 @@ def _sessions(parts: list[Placed]) -> list[_Session]:
         (start_ns, end_ns), rank, owners = span_of(placed), rank_of(placed), _owners(placed)
         version = version_in_name(placed)
         for session in reversed(sessions):
-            is_another_rank = rank not in session.ranks and None not in (rank, *session.ranks)
+            is_another_rank = rank is not None and session.ranks.isdisjoint((rank, None))
             # PyTorch names no rank under Horovod or MPI, nor in a job of one process.
             is_another_rank |= placed.part.header.format == "torch"
             is_near = start_ns - session.start_ns < SAME_JOB_NS

@@ -11,7 +11,6 @@ from pathlib import Path
 import msgspec
 
 from rankscope._pipeline.campaign import folder as campaign
-from rankscope._pipeline.merge.campaigns import runs_of
 from rankscope._pipeline.readers import nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
 from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
@@ -172,6 +171,8 @@ def _walk(top: Path) -> Iterator[Unit]:
 
 
 def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
+    from rankscope._pipeline.merge.campaigns import runs_of  # Slow to import.
+
     for own, run in runs_of(folder):
         ranks = campaign.ranks_folder(folder, own)
         trials, notes = read_trials(campaign.trials_file(folder, own))

@@ -7,7 +7,7 @@ from pathlib import Path
 from rankscope._base.wording import counted
 from rankscope._pipeline.readers.chrome_columns import ColumnBuilder, Interpreter
 from rankscope._pipeline.readers.chrome_json import EventArray
-from rankscope._pipeline.readers.stream import Content, Unreadable
+from rankscope._pipeline.readers.stream import BLOCK_BYTES, Content, Unreadable
 from rankscope._pipeline.store.schema import Batch, Note
 
 
@@ -27,10 +27,9 @@ def looks_like_json(head: bytes) -> bool:
 
 
 def read_batches(path: Path, interpret: Interpreter) -> Generator[Batch, None, Summary]:
-    content = Content(path)
+    content = Content(path, BLOCK_BYTES // 4)  # Small blocks are decoded within the CPU's cache.
     array, builder = EventArray(content), ColumnBuilder(interpret)
-    for events in array:
-        yield builder.convert(events)
+    yield from map(builder.convert, array)
     yield builder.finish()
     if not builder.kept:
         raise Unreadable(

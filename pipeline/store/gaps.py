@@ -33,7 +33,8 @@ def gaps(
         is_lost = any(_was_profiled(r.capture) for r in ranks if r.capture and not r.traces)
         yield Note("untraced_ranks", message, len(untraced), level="warning" if is_lost else "info")
     islands = {rank.number: clocks[clock_of[rank.number]].island for rank in traced}
-    if apart := [rank for rank, island in islands.items() if island != min(islands.values())]:
+    first = min(islands.values(), default=None)
+    if apart := [rank for rank, island in islands.items() if island != first]:
         message = (
             f"nothing to align the clock of {named_ranks(apart)} on: "
             f"no synchronising collective links it with rank {traced[0].number}"

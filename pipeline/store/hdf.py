@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -86,10 +87,18 @@ class ColumnWriter:
 def _create(
     group: h5py.Group, name: str, dtype: np.dtype[Any], rows: int, chunk_rows: int
 ) -> h5py.h5d.DatasetID:
-    """Create a dataset, which can grow if its chunks have the full size.
+    """Create a dataset in a third of `create_dataset`'s time. A store has 13 for each rank."""
+    return h5py.h5d.create(group.id, name.encode(), _type(dtype), *_layout(rows, chunk_rows))
 
-    `create_dataset` takes three times as long, and a store has 13 datasets for each rank.
-    """
+
+@cache
+def _type(dtype: np.dtype[Any]) -> h5py.h5t.TypeID:
+    return h5py.h5t.py_create(dtype, logical=True)
+
+
+@lru_cache(maxsize=1)  # The columns of a table are written in a row, and have one length.
+def _layout(rows: int, chunk_rows: int) -> tuple[h5py.h5s.SpaceID, h5py.h5p.PropDCID]:
+    """Return a dataset's extent and filters. It can grow if its chunks have the full size."""
     settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     settings.set_obj_track_times(False)
     if rows:
@@ -97,9 +106,7 @@ def _create(
         settings.set_shuffle()
         settings.set_deflate()
     limit = h5py.h5s.UNLIMITED if chunk_rows == CHUNK_ROWS else rows
-    space = h5py.h5s.create_simple((rows,), (limit,))
-    datatype = h5py.h5t.py_create(dtype, logical=True)
-    return h5py.h5d.create(group.id, name.encode(), datatype, space, settings)
+    return h5py.h5s.create_simple((rows,), (limit,)), settings
 
 
 def write_column(group: h5py.Group, name: str, values: Array) -> None:

@@ -33,19 +33,22 @@ from rankscope._pipeline.store.schema import (
 
 def write_shard(
     target: Path, source: SourceFile, content: Iterable[Batch | Hotspots | Header]
-) -> None:
+) -> dict[str, Part]:
+    """Write what a reader yields, and return the parts by the names of their groups."""
+    parts: dict[str, Part] = {}
     with atomic.replacing(target, durable=False) as draft, hdf.open_file(draft, "w") as file:
-        parts = file.create_group("parts")
+        file.create_group("parts")
         writer = None
         for item in content:
-            writer = writer or _PartWriter(parts.create_group(str(len(parts))))
+            name = f"parts/{len(parts)}"
+            writer = writer or _PartWriter(file.create_group(name))
             if isinstance(item, Batch):
                 writer.append(item)
             elif isinstance(item, Hotspots):
                 writer.keep(item)
             else:
-                writer.close(source, item)
-                writer = None
+                parts[name], writer = writer.close(source, item), None
+    return parts
 
 
 class _PartWriter:
@@ -78,7 +81,7 @@ class _PartWriter:
             self._launches.append(np.stack([ids[launches], start[launches]]))
             self._launched.append(ids[is_among(kind, DEVICE_WORK)])
 
-    def close(self, source: SourceFile, header: Header) -> None:
+    def close(self, source: SourceFile, header: Header) -> Part:
         written = {f"events/{name}": writer.close() for name, writer in self._columns.items()}
         written["strings/utf8"], written["strings/lengths"] = self._strings.close()
         events = Events([self._group], [0], {(0, path): own for path, own in written.items()})
@@ -98,6 +101,7 @@ class _PartWriter:
             profile=self._profile,
         )
         hdf.write_document(self._group, "info", part)
+        return part
 
     def _lost_and_found(self, events: Events, is_cut: bool) -> tuple[Array, Array]:
         """The times of the launches that have no kernel, and of the work that is there."""
