@@ -1,4 +1,4 @@
-"""Everything that is reported of one account, worked out from its own rows alone."""
+"""Work out what is reported of each account, from its own rows alone."""
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -93,12 +93,12 @@ class UsageSurvey:
 
     @property
     def early_end(self) -> float | None:
-        """That of the accounting, if the period goes on for more than a day after it."""
+        """The end of the accounting, if the period goes on for more than a day after it."""
         until = self.accounting.until
         return until if self.span and until < self.span.until - _DAY_S else None
 
     def grant_gaps(self, grant: Grant) -> tuple[float | None, float | None]:
-        """The first and the last moment of the accounting, each if the grant reaches beyond it."""
+        """Return the accounting's first and last moment, each if the grant reaches beyond it."""
         since, until = self.accounting.since, self.early_end
         starts_late = grant.start and since > grant.start + _DAY_S
         ends_early = until and until < (grant.end or math.inf)
@@ -107,9 +107,13 @@ class UsageSurvey:
     def grant_of(self, account: str) -> Grant | None:
         return (self.grants or {}).get(account.lower())
 
+    @cached_property
+    def _profiled_hours(self) -> dict[Hashable, dict[Hashable, float]]:
+        hours = self.joined.hours
+        return usage.sums(hours[~hours["is_estimate"]], ["account"]).to_dict("index")
+
     def _profiled(self, totals: "pd.Series[float]") -> dict[str, float]:
-        hours = self.hours_of(str(totals["account"]))
-        profiled = hours.loc[~hours["is_estimate"], list(HOURS)].sum(skipna=False)
+        profiled = self._profiled_hours.get(str(totals["account"]), dict.fromkeys(HOURS, 0.0))
         unit = main_unit(totals)
         share = profiled[unit] / totals[unit] if totals[unit] else math.nan
         return {f"profiled_{name}": profiled[name] for name in HOURS} | {"profiled_share": share}
@@ -139,11 +143,11 @@ _EXTRA: dict[str, type] = {
 @dataclass(frozen=True)
 class AccountUse:
     totals: pd.DataFrame
-    """Its row of `UsageSurvey.accounts`."""
+    """The account's row of `UsageSurvey.accounts`."""
     jobs: pd.DataFrame
     burn_down: BurnDown | None
     hours: pd.DataFrame
-    """Its rows of `Joined.hours`."""
+    """The account's rows of `Joined.hours`."""
 
     @property
     def account(self) -> str:
@@ -151,5 +155,5 @@ class AccountUse:
 
 
 def main_unit(totals: "pd.Series[float]") -> str:
-    """GPU hours where there are any."""
+    """Return the unit to report in: GPU hours if there are any, else CPU or node hours."""
     return next((u for u in ("gpu_hours", "cpu_hours", "node_hours") if totals[u] > 0), "cpu_hours")

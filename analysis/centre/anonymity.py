@@ -1,4 +1,4 @@
-"""Replaces the names of people and jobs by numbers. A hash could be looked up."""
+"""Replace the names of people and jobs by numbers, since a hash could be looked up."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _MOST_WORDS = 16
 
 
 def anonymous(attempts: pd.DataFrame, accounts: dict[str, str]) -> pd.DataFrame:
-    """Numbers users and job names within each account. `accounts` is from `personal_aliases`."""
+    """Number users and job names within each account. `accounts` is from `personal_aliases`."""
     aliases = {}
     for column, noun in (("user", "user"), ("name", "job")):
         pairs = attempts.groupby(["account", column], sort=False).ngroup()
@@ -31,7 +31,7 @@ def anonymous(attempts: pd.DataFrame, accounts: dict[str, str]) -> pd.DataFrame:
 
 
 def personal_aliases(labels: Iterable[str], users: Iterable[str], noun: str) -> dict[str, str]:
-    """An alias for each label, in lower case, that is named after a user, as `def-ada` is."""
+    """Return an alias for each lower-case label that is named after a user, as `def-ada` is."""
     distinct = dict.fromkeys(map(str.lower, labels))
     people = set(map(_words, users))
     free = (alias for number in count(1) if (alias := f"{noun}-{number}") not in distinct)

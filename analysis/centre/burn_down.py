@@ -1,4 +1,4 @@
-"""Use over time, and against the grant."""
+"""Follow an account's use over time, and set it against the grant."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _MOST_DAYS = 400
 class BurnDown:
     moments: Array
     used: pd.DataFrame
-    """Of each unit, from the first moment to each."""
+    """The use of each unit from the first moment to each moment."""
     grant: Grant | None
 
     @property
@@ -46,7 +46,10 @@ class BurnDown:
 def burn_down(
     attempts: pd.DataFrame, period: Period, grant: Grant | None, rate: float | None
 ) -> BurnDown | None:
-    """From the start of the grant or else of `period`, which must be finite, to the earlier end."""
+    """Return the use from the start of the grant, or else of the period, to the earlier end.
+
+    The period must be finite.
+    """
     since = grant.start if grant and grant.start else period.since
     until = min(grant.end if grant and grant.end else math.inf, period.until)
     if until <= since or attempts.loc[attempts["started"], "start"].isna().any():
@@ -60,7 +63,7 @@ def burn_down(
 
 
 def _moments(since: float, until: float) -> Array:
-    """Midnights, in a period of more than a few days."""
+    """Return the moments to report: midnights, or even steps in a period of a few days."""
     days = math.ceil((until - since) / 86400)
     if days < 5:
         return np.unique(np.linspace(since, until, _POINTS + 1).round())
@@ -71,7 +74,7 @@ def _moments(since: float, until: float) -> Array:
 
 
 def _accrued(start: Array, end: Array, amounts: Array, moments: Array) -> Array:
-    """Each amount accrues evenly from its start to its end."""
+    """Return the sum so far at each moment. An amount accrues evenly from its start to its end."""
     if not len(amounts) or np.isnan(amounts).any():
         return np.full(len(moments), np.nan if len(amounts) else 0.0)
     rates = amounts / (end - start)

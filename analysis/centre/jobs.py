@@ -1,4 +1,4 @@
-"""The attempts that fall into a period, with their hours in it."""
+"""Select the attempts that fall into a period, and count their hours in it."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ HOURS = ("node_hours", "cpu_hours", "gpu_hours", "charge")
 
 @dataclass(frozen=True)
 class Period:
-    """In seconds since 1970. `until` itself is outside."""
+    """A span of time in seconds since 1970. `until` itself is outside."""
 
     since: float = -math.inf
     until: float = math.inf
@@ -23,7 +23,7 @@ class Period:
         return (moments >= self.since) & (moments < self.until)
 
     def narrowed_to(self, attempts: pd.DataFrame) -> "Period | None":
-        """An open end becomes that of the attempts. None if they have no times."""
+        """Return the period with the attempts' ends for its open ones, or None without times."""
         times = attempts[["submit", "start", "end"]]
         since = self.since if math.isfinite(self.since) else times.min().min()
         until = self.until if math.isfinite(self.until) else times.max().max()
@@ -31,8 +31,9 @@ class Period:
 
 
 def in_period(attempts: pd.DataFrame, period: Period, rate: float | None = None) -> pd.DataFrame:
-    """`rate` is the charge of a node-hour. Without it, the charge is Slurm's billing by the hour.
+    """Return the attempts in a period, with their hours in it, their efficiencies and waits.
 
+    `rate` is the charge of a node-hour. Without it, the charge is Slurm's billing by the hour.
     A job that never started belongs to the period in which it was submitted.
     """
     start, end, started = attempts["start"], attempts["end"], attempts["started"]
@@ -70,7 +71,7 @@ def _positive(values: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def listing(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The public table, with a row for each attempt."""
+    """Return the public table of jobs, with a row for each attempt."""
     texts = ["account", "user", "cluster", "job_id", "name", "partition", "qos", "state"]
     sizes = jobs[["nodes", "cpus", "gpus"]].where(jobs["started"], axis=0).round().astype("Int64")
     shares = ["cpu_efficiency", "memory_efficiency", "time_efficiency", "wait_hours"]

@@ -1,4 +1,4 @@
-"""Gives each examined size of a study its hours: from the accounting, or from its own runs."""
+"""Give each examined size of a study its hours: from the accounting, or from its own runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ _CLOCKS_DIFFER_S = 120
 
 @dataclass(frozen=True)
 class Joined:
+    """The hours of the profiled jobs, with warnings of runs that were left out."""
+
     hours: pd.DataFrame
     """By `account`, `study`, `size` (their places in the lists), `is_estimate` and `step_share`:
     how much of those hours went into steps, as far as is known."""
@@ -49,7 +51,7 @@ def _examined_runs(studies: Sequence[Study]) -> pd.DataFrame:
 
 
 def own_hours(studies: Sequence[Study]) -> Joined:
-    """Without accounting, each run counts for as long as it ran."""
+    """Count each run for as long as it ran, where there is no accounting."""
     runs = _examined_runs(studies)
     untimed = int(runs["wall_s"].isna().sum())
     runs = runs.dropna(subset="wall_s")
@@ -68,7 +70,10 @@ def own_hours(studies: Sequence[Study]) -> Joined:
 def joined(
     studies: Sequence[Study], attempts: pd.DataFrame, jobs: pd.DataFrame, rule: Extension | None
 ) -> Joined:
-    """`jobs` are the `attempts` in the period. A profile from before it can still be extended."""
+    """Give each run the hours of its job in the accounting.
+
+    `jobs` are the `attempts` in the period. A profile from before it can still be extended.
+    """
     runs = _examined_runs(studies).rename_axis("run").reset_index()
     ran = attempts[attempts["started"]]
     matches, warnings = _matched(runs, ran)
@@ -92,7 +97,7 @@ def joined(
 
 
 def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """A run fits no job that was shorter. If it fits several, it is joined with none."""
+    """Match each run with the one job that has its id and was not shorter, if there is just one."""
     own = ran[ran["id"].isin(runs["id"])]
     # The accounting may be older than the end of a run.
     held_s = (own["elapsed_s"] + own["suspended_s"]).mask(own["state"].isin(UNFINISHED), np.inf)
@@ -126,12 +131,12 @@ def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[
 
 
 def _step_share(outside_s: "pd.Series[float]", held_s: "pd.Series[float]") -> "pd.Series[float]":
-    """Most of a run that is stopped early is start-up, which no change to a step shortens."""
+    """Return the share of time in steps. Most of a run that is stopped early is start-up."""
     return (1 - outside_s / held_s).clip(0, 1).fillna(1.0)
 
 
 def _parts(matches: pd.DataFrame, is_alone: "pd.Series[bool]") -> "pd.Series[float]":
-    """A job is its run's. Runs that shared one get their own time in it, and together no more."""
+    """Return each run's part of its job: all of it, or its own time in a job that it shared."""
     count = matches.groupby("job")["run"].transform("size")
     of_nodes = (matches["run_nodes"] / matches["nodes"]).fillna(1).clip(upper=1)
     own = (matches["wall_s"] / matches["elapsed_s"] * of_nodes).replace(np.inf, np.nan)
@@ -142,7 +147,7 @@ def _parts(matches: pd.DataFrame, is_alone: "pd.Series[bool]") -> "pd.Series[flo
 def _extended(
     parts: pd.DataFrame, ran: pd.DataFrame, unprofiled: pd.DataFrame, rule: Extension
 ) -> pd.DataFrame:
-    """An unprofiled job gets the mean of the profiled ones that are like it, healthy ones too."""
+    """Give an unprofiled job the mean of the profiled ones that are like it, healthy ones too."""
     names = ["account", "user", *(["name"] if rule is Extension.NAME else [])]
     keys = [*names, "cluster", "nodes", "gpus", "width"]
 

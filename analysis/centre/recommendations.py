@@ -1,4 +1,4 @@
-"""What many studies say of each cause, or each rule: the hours at stake, and what trials showed."""
+"""Sum many studies by cause or by rule: the hours at stake, and what trials showed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
@@ -13,7 +13,7 @@ from rankscope._analysis.centre.summary import SharedFinding, SharedSize, Shared
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
 STATUSES = ("verified", "predicted", "did_not_help")
-"""The best-supported first."""
+"""The statuses of a recommendation, the best-supported first."""
 
 _Subject = tuple[str, str | None]
 """A cause, and perhaps one of its rules."""
@@ -24,7 +24,7 @@ class Recommendation:
     cause: str
     rule: str | None
     hours: dict[str, float]
-    """By unit, in profiled jobs."""
+    """The hours at stake in profiled jobs, by unit."""
     estimated_hours: dict[str, float]
     has_hours: bool = False
     """Whether a saving is known for any job whose length is."""
@@ -32,7 +32,7 @@ class Recommendation:
     shares: list[float] = field(default_factory=list)
     """The savings that were predicted, one for each size at which it was found."""
     is_bound: bool = False
-    """Whether some of them are upper bounds."""
+    """Whether some of the savings are upper bounds."""
     trials: list[SharedTrial] = field(default_factory=list)
     hardware: set[str] = field(default_factory=set)
 
@@ -53,7 +53,7 @@ def _units(hours: pd.DataFrame) -> list[str]:
 
 
 def ranking_unit(hours: pd.DataFrame) -> str:
-    """GPU hours would leave a job without GPUs out of the ranking."""
+    """Return the unit to rank by: GPU hours, unless that would leave a job without GPUs out."""
     has_gpus = hours["gpu_hours"] > 0
     if has_gpus.any() and (has_gpus | (hours[_units(hours)].sum(axis=1) == 0)).all():
         return "gpu_hours"
@@ -68,9 +68,9 @@ def recommendations(
     *,
     of_all: bool = False,
 ) -> list[Recommendation]:
-    """One for each of `rules`, and one for the rest of each cause. The most hours come first.
+    """Return a recommendation for each of `rules`, and one for the rest of each cause.
 
-    Only sizes that are in `hours` count, unless `of_all`.
+    The most hours come first. Only sizes that are in `hours` count, unless `of_all`.
     """
     by_size: dict[tuple[int, int], list[dict[Any, Any]]] = defaultdict(list)
     for row in hours.to_dict("records"):
@@ -115,7 +115,7 @@ def _by_subject(
 
 
 def _add(to: Recommendation, findings: list[SharedFinding], rows: list[dict[Any, Any]]) -> None:
-    """Findings of one cause may be about the same time, so only the largest counts."""
+    """Add the largest saving only, since findings of one cause may be about the same time."""
     largest = max(findings, key=lambda finding: finding.saving_share or 0, default=None)
     if largest is None or largest.saving_share is None:
         return
@@ -141,7 +141,7 @@ def cause_table(
 def rule_table(
     found: Sequence[Recommendation], units: Sequence[str], extended: bool
 ) -> pd.DataFrame:
-    """Hours are null where the saving, or every job's length, is unknown."""
+    """Tabulate recommendations. Hours are null if the saving or every job's length is unknown."""
     rows = [
         {
             "cause": one.cause,
@@ -169,7 +169,7 @@ def rule_table(
 
 
 def trial_table(found: Sequence[Recommendation]) -> pd.DataFrame:
-    """Each change that was tried, the one confirmed most often first."""
+    """Tabulate the changes that were tried, the one confirmed most often first."""
     rows = []
     for one in found:
         for name in sorted({trial.trial for trial in one.trials}):
@@ -191,7 +191,7 @@ def _spread(name: str, values: Sequence[float]) -> dict[str, float | None]:
 
 
 def _outcomes(trials: Sequence[SharedTrial]) -> dict[str, Any]:
-    """The speed-ups are of all that were measured, whatever their verdict."""
+    """Count the verdicts, and give the spread of all speed-ups, whatever their verdict."""
     verdicts = Counter[str](trial.verdict for trial in trials)
     return {
         "trials": len(trials),

@@ -1,4 +1,4 @@
-"""What many studies say of job sizes, and of Horovod against DDP."""
+"""Tabulate what many studies say of job sizes, and of Horovod against DDP."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ FRAMEWORKS = {
 
 
 def job_sizes(studies: Sequence[Study]) -> pd.DataFrame:
-    """By kind of workload, the largest measured size up to which efficiency stayed acceptable."""
+    """Return for each kind of workload the largest size up to which efficiency stayed good."""
     kinds: dict[tuple[str, str | None, str, str | None], list[list[SharedSize]]] = defaultdict(list)
     for study in studies:
         sizes = sorted((s for s in study.sizes if s.efficiency), key=lambda size: size.ranks)
@@ -71,7 +71,7 @@ def _decade(count: float | None) -> str | None:
 
 
 def frameworks(studies: Sequence[Study]) -> pd.DataFrame:
-    """One is faster only where the interval of the ratio says so."""
+    """Compare Horovod with DDP. One is faster only where the interval of the ratio says so."""
     kinds: dict[tuple[str, str, int, int | None], list[Ratio]] = defaultdict(list)
     for study in studies:
         for size in study.sizes:

@@ -29,9 +29,9 @@ class SharedRun(Struct, frozen=True, kw_only=True):
     job_id: Word | None = None
     wall_s: Amount | None = None
     outside_steps_s: Amount | None = None
-    """The part of that which went into start-up and profiling, where every step was timed."""
+    """The part of `wall_s` that went into start-up and profiling, where every step was timed."""
     is_guest: bool = False
-    """It ran inside an allocation that was made for something else."""
+    """The run took place inside an allocation that was made for something else."""
 
 
 class SharedFinding(Struct, frozen=True, kw_only=True):
@@ -65,7 +65,7 @@ class SharedSize(Struct, frozen=True, kw_only=True):
     step_us: Amount | None = None
     efficiency: Amount | None = None
     against_ddp: Ratio | None = None
-    """Of a size run with Horovod: how many times as fast it is as the same with DDP."""
+    """How many times as fast this size is with Horovod as with DDP."""
     findings: list[SharedFinding] | None = None
     """None if no run of this size was examined, and empty if it is healthy."""
     trials: list[SharedTrial] = []
@@ -79,7 +79,7 @@ class Study(Struct, frozen=True, kw_only=True):
     hardware: Annotated[str, Meta(max_length=80)] = "unknown"
     mode: Word | None = None
     reduced_bytes: Amount | None = None
-    """In one step, to two digits."""
+    """The bytes reduced in one step, to two digits."""
     sizes: list[SharedSize]
 
 
@@ -92,7 +92,7 @@ class _Summary(_Envelope):
 
 
 def encoded(studies: list[Study]) -> bytes:
-    """Indented, so that its owner can read what they hand over."""
+    """Return a summary as JSON, indented so that its owner can read what they hand over."""
     fields = {"format": FORMAT_NAME, "format_version": FORMAT_VERSION, "studies": studies}
     return msgspec.json.format(msgspec.json.encode(fields), indent=2) + b"\n"
 

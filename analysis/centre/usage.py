@@ -1,4 +1,4 @@
-"""Sums over the jobs of a period: by account, user, outcome and size."""
+"""Sum the jobs of a period by account, user, outcome and size."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.centre.jobs import HOURS
+from rankscope._pipeline.store.schema import Array
 
 OUTCOMES = {
     "COMPLETED": "completed",
@@ -17,52 +18,53 @@ OUTCOMES = {
     "RESIZING": "resized",
     "": "unknown",
 }
-"""By state. Any other is `unfinished`."""
+"""The outcome of each state. That of any other state is `unfinished`."""
 UNLISTED_GPUS = "GPU hours (gres/gpu)"
 """The gap that no further column would fill."""
 _LOST = {"failed": ("failed", "node_failure"), "timeout": ("timeout",)}
 
 
 def sums(jobs: pd.DataFrame, keys: Sequence[str], columns: Sequence[str] = HOURS) -> pd.DataFrame:
-    """Null where any part is: a sum of the known parts would be too low, and look right."""
-    groups = [jobs[key] for key in keys]
-    values = jobs[list(columns)]
-    return values.groupby(groups).sum().mask(values.isna().groupby(groups).any())
+    """Sum columns by the keys. A sum is null if any part is: else it would be too low, unseen."""
+    groups = jobs.groupby(list(keys))[list(columns)]
+    is_whole = groups.count().to_numpy() == groups.size().to_numpy()[:, np.newaxis]
+    return groups.sum() * np.where(is_whole, 1, np.nan)
 
 
 def totals(jobs: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    groups = jobs.groupby(list(keys))
-    outcome, lost = _outcome(jobs), {}
-    for name, kinds in _LOST.items():
-        for unit in HOURS:
-            own = jobs[unit].where(outcome.isin(kinds), 0.0)
-            lost[f"{name}_{unit}"] = own.mask(outcome == "unknown")
-    table = pd.concat(
-        [
-            groups["job"].nunique().rename("jobs"),
-            groups["started"].sum().rename("attempts"),
-            sums(jobs, keys),
-            _efficiencies(jobs, keys),
-            sums(jobs[list(keys)].assign(**lost), keys, list(lost)),
-            groups["wait_hours"].median().rename("median_wait_hours"),
-            groups["wait_hours"].quantile(0.9).rename("p90_wait_hours"),
-        ],
-        axis=1,
-    )
-    return _flat(table)
+    """Return the jobs, hours, efficiencies, losses and waits of each group."""
+    groups, outcome = jobs.groupby(list(keys)), _outcome(jobs)
+    otherwise = np.where(outcome == "unknown", np.nan, 0.0)
+    parts = {unit: jobs[unit].to_numpy() for unit in HOURS} | {"group": groups.ngroup().to_numpy()}
+    is_lost = {name: outcome.isin(kinds).to_numpy() for name, kinds in _LOST.items()}
+    lost = {f"{n}_{u}": np.where(is_lost[n], parts[u], otherwise) for n in _LOST for u in HOURS}
+    hours = sums(pd.DataFrame(parts | lost, copy=False), ["group"], [*HOURS, *lost])
+    columns = {
+        "jobs": (counts := groups["job"].nunique()),
+        "attempts": groups["started"].sum(),
+        **{unit: hours[unit].to_numpy() for unit in HOURS},
+        **_efficiencies(jobs, parts["group"]),
+        **{name: hours[name].to_numpy() for name in lost},
+        "median_wait_hours": groups["wait_hours"].median(),
+        "p90_wait_hours": groups["wait_hours"].quantile(0.9),
+    }
+    return _flat(pd.DataFrame(columns, counts.index))
 
 
-def _efficiencies(jobs: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """What was used over what was held, among the attempts for which both are known."""
-    weights = pd.DataFrame(
-        {
-            "cpu_efficiency": jobs["cpu_s"],
-            "memory_efficiency": jobs["memory_bytes"] * jobs["elapsed_s"],
-            "time_efficiency": jobs["limit_s"],
-        }
-    ).mul(jobs["period_share"], axis=0)
-    used, groups = weights * jobs[weights.columns], [jobs[key] for key in keys]
-    return used.groupby(groups).sum() / weights.where(used.notna()).groupby(groups).sum()
+def _efficiencies(jobs: pd.DataFrame, group: Array) -> dict[str, Array]:
+    """Return what each group used over what it held, among the attempts where both are known."""
+    held = {
+        "cpu_efficiency": jobs["cpu_s"],
+        "memory_efficiency": jobs["memory_bytes"] * jobs["elapsed_s"],
+        "time_efficiency": jobs["limit_s"],
+    }
+    shares = {}
+    for name, amount in held.items():
+        weight = amount * jobs["period_share"]
+        used = weight * jobs[name]
+        total = pd.DataFrame({0: used, 1: weight.where(used.notna())}).groupby(group).sum()
+        shares[name] = (total[0] / total[1]).to_numpy()
+    return shares
 
 
 def outcomes(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +73,7 @@ def outcomes(jobs: pd.DataFrame) -> pd.DataFrame:
 
 
 def sizes(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Attempts by their nodes, GPUs and CPUs, in classes that end at powers of two."""
+    """Count attempts by their nodes, GPUs and CPUs, in classes that end at powers of two."""
     pieces = []
     for resource in ("nodes", "gpus", "cpus"):
         own = jobs.loc[jobs["started"] & (jobs[resource] > 0), ["account", resource, *HOURS]]
@@ -90,7 +92,7 @@ def _outcome(jobs: pd.DataFrame) -> "pd.Series[str]":
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
-    """Keys become columns, and text has the type that it has in every other table."""
+    """Make columns of the keys, with the type that text has in every other table."""
     flat = table.reset_index()
     for key in map(str, table.index.names):
         if not pd.api.types.is_numeric_dtype(flat[key]):
@@ -99,9 +101,10 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def gaps(jobs: pd.DataFrame, columns: frozenset[str]) -> list[str]:
-    """What cannot be reported, each with the columns of sacct that would give it."""
+    """Return what cannot be reported, each with the columns of sacct that would give it."""
     ran = jobs[jobs["started"]]
-    ended = ran[(_outcome(ran) != "unfinished") & (ran["elapsed_s"] != 0)]
+    has_ended = (_outcome(ran) != "unfinished") & (ran["elapsed_s"] != 0)
+    ended = ran.loc[has_ended, ["cpu_efficiency", "memory_efficiency"]]
     is_unlisted = ran["gpus"].isna() & ran["omits_gpus"]
     lacks = {
         "accounts (Account)": "account" not in columns,
