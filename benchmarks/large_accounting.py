@@ -1,4 +1,4 @@
-"""`rankscope allocation` on a million rows of accounting, against a tenth of that.
+"""`rankscope allocation` on two million rows of accounting, against the release.
 
 One dump has jobs of 200 accounts with their steps. The other is the hardest for memory: only
 jobs, all of one account and each with a name of its own.
@@ -12,13 +12,18 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness import measure, scratch, verdict
+from harness import RELEASE, rankscope, scratch, unpack_release, verdict
 
 HEADER = (
     "JobID|JobIDRaw|JobName|User|Account|Partition|QOS|State|ExitCode|Submit|Start|End|Elapsed|"
     "ElapsedRaw|Timelimit|NNodes|NTasks|AllocCPUS|TotalCPU|CPUTimeRAW|MaxRSS|ReqMem|AllocTRES|"
     "TRESUsageInTot|NodeList|Comment"
 )
+DUMPS = (
+    ("jobs with steps", 2_000_000, 200, ["batch", "extern", "0"], 4),
+    ("only jobs", 1_000_000, 1, [], 3),
+)
+"""A title, the rows, the accounts, each job's steps, and the speed-up to reach."""
 NEW_YEAR = 1767225600
 STATES = {"COMPLETED": 70, "FAILED": 12, "TIMEOUT": 8, "CANCELLED by 512": 9, "NODE_FAIL": 1}
 
@@ -29,7 +34,7 @@ def clock(seconds: int) -> str:
 
 
 def write_dump(path: Path, rows: int, accounts: int, steps: list[str]) -> Counter[str]:
-    """Returns each account's GPU seconds."""
+    """Write a dump, and return each account's GPU seconds."""
     draw, used, jobs = random.Random(1), Counter[str](), rows // (1 + len(steps))
     with path.open("w") as file:
         print(HEADER, file=file)
@@ -66,22 +71,23 @@ def write_dump(path: Path, rows: int, accounts: int, steps: list[str]) -> Counte
 
 def main() -> None:
     holds = True
-    for title, accounts, steps in (("with steps", 200, ["batch", "extern", "0"]), ("jobs", 1, [])):
-        costs = []
-        for rows in (100_000, 1_000_000):
-            with scratch() as folder:
-                used = write_dump(folder / "dump", rows, accounts, steps)
-                options = [f"--sacct={folder / 'dump'}", f"--out={folder / 'out'}", "--format=json"]
-                costs.append(measure(sys.executable, "-m", "rankscope", "allocation", *options))
-            print(f"{title}, {rows:,} rows: {costs[-1]}")
-            found = {row["account"]: row["gpu_hours"] for row in json.loads(costs[-1].output)}
-            is_right = all(math.isclose(found[name] * 3600, used[name]) for name in used)
-            holds &= verdict("every account has the GPU hours that were written", is_right)
-        ratio = costs[1].wall_s / costs[0].wall_s
+    for title, rows, accounts, steps, least_ratio in DUMPS:
+        with scratch() as folder:
+            used = write_dump(folder / "dump", rows, accounts, steps)
+            command = ("allocation", f"--sacct={folder / 'dump'}", "--format=json")
+            release = rankscope(*command, cache=folder, source=unpack_release(folder))
+            today = rankscope(*command, cache=folder)
+        print(f"{title}, {rows:,} rows\n  {RELEASE}: {release}\n  today: {today}")
+        table = json.loads(today.output)
+        found = {row["account"]: row["gpu_hours"] for row in table}
+        is_right = all(math.isclose(found[name] * 3600, used[name]) for name in used)
+        holds &= verdict("every account has the GPU hours that were written", is_right)
+        holds &= verdict(f"the table is that of {RELEASE}", table == json.loads(release.output))
+        ratio = release.cpu_s / today.cpu_s
         holds &= verdict(
-            f"ten times the rows take {ratio:.1f} times as long, at most 11", ratio <= 11
+            f"{ratio:.1f} times as fast in CPU time, at least {least_ratio}", ratio >= least_ratio
         )
-        holds &= verdict("a million rows need at most 2 GiB", costs[1].peak_mib <= 2048)
+        holds &= verdict("it needs less memory", today.peak_mib < release.peak_mib)
     sys.exit(not holds)
 
 

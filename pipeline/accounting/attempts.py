@@ -1,7 +1,6 @@
-"""Every attempt of every job, once, however many dumps or queries list it."""
+"""Collect every attempt of every job once, however many dumps or queries list it."""
 
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -10,68 +9,48 @@ import pandas as pd
 
 from rankscope._base.wording import counted, shortened
 from rankscope._pipeline.accounting import fields, gpus, overlaps, records
-from rankscope._pipeline.accounting.layouts import Block
-from rankscope._pipeline.accounting.splitting import Delimited
-from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.store.accounting import FULL_COMMAND, UNFINISHED, Accounting
+from rankscope._pipeline.accounting.rows import DumpRows
+from rankscope._pipeline.store.accounting import UNFINISHED, Accounting
 
 UNKNOWN_ACCOUNT = "unknown"
 _MAY_NEVER_START = ("CANCELLED", "DEADLINE", "PENDING", "REVOKED")
 _MEASURES = ("elapsed_s", "cpu_s", "nodes", "gpus", "start")
-_BLOCK_ROWS = 1 << 32
-_FEW_LINES = 3
+_MOST_LINES = 1 << 32
 
 
 @dataclass
 class Collector:
-    jobs: list[pd.DataFrame] = field(default_factory=list)
-    steps: list[pd.DataFrame] = field(default_factory=list)
+    """Takes the rows of one dump after another, and joins them at the end."""
+
+    jobs: list[records.Arrays] = field(default_factory=list)
+    steps: list[records.Arrays] = field(default_factory=list)
     columns: frozenset[str] = fields.USED
     warnings: list[str] = field(default_factory=list)
     has_lost_rows: bool = False
     dumps: int = 0
-    """A header inside a file starts another."""
+    """The dumps so far. A header inside a file starts another."""
     discreet: bool = False
     """Warnings quote no cell, since a shifted one may hold a name."""
 
-    def add(self, name: str, blocks: Iterable[Block]) -> None:
-        observed, rows = records.Observed(), 0
+    def add(self, name: str, rows: DumpRows) -> None:
+        observed = records.Observed(rows.layout)
         self.dumps += 1
-        skipped: list[int] = []
-        doubtful: list[int] = []
-        headers: list[int] = []
-        for block in blocks:
-            headers += block.headers
-            self.columns &= frozenset(block.layout.keys)
-            skipped += block.skipped
-            doubtful += block.doubtful
-            rows += len(block.rows)
-            self._keep(block, observed, headers)
-            if len(skipped) > rows + _FEW_LINES:
-                raise Unreadable(
-                    f"line {skipped[0]} and most others do not fit the header. "
-                    f"Make the dump with: {FULL_COMMAND}"
-                )
-        if skipped and not rows:
-            raise Unreadable(
-                f"line {skipped[0]} does not fit the header, and there is no whole row"
-            )
-        self.has_lost_rows |= bool(skipped)
-        self.dumps += len(headers)
-        found = _warnings(observed, skipped, doubtful, self.discreet)
+        self.columns &= frozenset(rows.layout.keys)
+        for block in rows:
+            jobs, steps = records.jobs_and_steps(block, observed)
+            jobs["dump"] = self.dumps + np.searchsorted(rows.headers, jobs["position"])
+            for columns, pieces in ((jobs, self.jobs), (steps, self.steps)):
+                columns["position"] += self.dumps * _MOST_LINES
+                pieces.append(columns)
+        self.has_lost_rows |= bool(rows.skipped)
+        self.dumps += len(rows.headers)
+        found = _warnings(observed, rows.skipped, rows.doubtful, self.discreet)
         self.warnings += [f"{name}: {text}" for text in found]
 
-    def _keep(self, block: Block, observed: records.Observed, headers: list[int]) -> None:
-        if block.rows:
-            above = len(self.jobs) * _BLOCK_ROWS
-            jobs, steps = records.tables(block, observed)
-            dump = self.dumps + np.searchsorted(headers, block.lines)[jobs["position"]]
-            self.jobs.append(jobs.assign(position=jobs["position"] + above, dump=dump))
-            self.steps.append(steps.assign(position=steps["position"] + above))
-
     def finish(self, counts_gpus: bool = False) -> Accounting:
-        """`counts_gpus` if Slurm is known to list every job's GPUs."""
-        jobs, steps = _joined(self.jobs, 0), _joined(self.steps, 1)
+        """Return the attempts. `counts_gpus` says that Slurm is known to list every job's GPUs."""
+        no_jobs, no_steps = records.no_rows()
+        jobs, steps = _joined(self.jobs or [no_jobs]), _joined(self.steps or [no_steps])
         jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)
         jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
@@ -122,29 +101,33 @@ def _warnings(
     return found
 
 
-def _joined(pieces: list[pd.DataFrame], which: int) -> pd.DataFrame:
-    if pieces:
-        return pd.concat(pieces, ignore_index=True)
-    block = Block(Delimited(["jobid"], "|"), [["0"]], [0])
-    return records.tables(block, records.Observed())[which].iloc[:0]
+def _joined(pieces: list[records.Arrays]) -> pd.DataFrame:
+    """Move the pieces into one table, a column at a time to spare memory."""
+    columns = {}
+    for name in list(pieces[0]):
+        values = np.concatenate([piece.pop(name) for piece in pieces])
+        columns[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _numbered(
     jobs: pd.DataFrame, steps: pd.DataFrame, has_mixed_ids: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`key` stands for the cluster and the job id."""
+    """Give jobs and steps a `key`, a number that stands for the cluster and the job id."""
     ids = pd.concat([jobs[["cluster", "id"]], steps[["cluster", "id"]]])
-    if len(named := set(ids["cluster"]) - {""}) == 1:
+    cluster_numbers, clusters = pd.factorize(ids["cluster"].to_numpy())
+    if len(named := set(clusters) - {""}) == 1:
         ids["cluster"] = jobs["cluster"] = named.pop()
+        cluster_numbers[:] = 0
     if has_mixed_ids:
         ids = overlaps.with_raw_ids(ids, jobs)
         jobs["id"] = pd.Series(ids["id"].to_numpy()[: len(jobs)], jobs.index, dtype=object)
-    keys = ids.groupby(["cluster", "id"], sort=False).ngroup().to_numpy()
+    keys = pd.factorize(ids["id"].to_numpy())[0] * len(clusters) + cluster_numbers
     return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
 
 
 def _spelt_alike(accounts: "pd.Series[str]") -> "pd.Series[str]":
-    """Slurm knows no case in an account's name. The commonest spelling stands for all."""
+    """Give each account its commonest spelling, since Slurm knows no case in these names."""
     usual: dict[str, str] = {}
     spellings = {
         name: usual.setdefault(unicodedata.normalize("NFKC", name).lower(), name)
@@ -154,7 +137,7 @@ def _spelt_alike(accounts: "pd.Series[str]") -> "pd.Series[str]":
 
 
 def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":
-    """A job that never ran can have AllocTRES, and in some versions a Start equal to its End."""
+    """Return which jobs ran. One that did not can have AllocTRES, and a Start equal to its End."""
     may_have = (jobs["start"].notna() | jobs["is_damaged"] | (not has_start)) & ~(
         jobs["state"].isin(_MAY_NEVER_START) & (jobs["elapsed_s"] == 0)
     )
@@ -162,7 +145,10 @@ def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":
 
 
 def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
-    """sacct lists only the steps within its window, and sums only those into the job's TotalCPU."""
+    """Add the CPU time and the peak memory of its steps to each job.
+
+    sacct lists only the steps within its window, and sums only those into the job's TotalCPU.
+    """
     is_timed = steps["start"].notna().all() and jobs["start"].notna().any()
     order = "start" if is_timed else "position"
     owners = jobs.loc[jobs[order].notna(), ["key", order]].rename_axis("owner").reset_index()
@@ -182,7 +168,7 @@ def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":
-    """A rare damaged row would otherwise make the sums of its whole account unknown."""
+    """Return the few damaged rows that would make the sums of their whole account unknown."""
     is_lost = pd.Series(False, jobs.index)
     for name in _MEASURES:
         is_unknown = jobs["started"] & jobs["is_damaged"] & jobs[name].isna()
@@ -194,7 +180,7 @@ def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _unfolded(jobs: pd.DataFrame) -> pd.DataFrame:
-    """When clocks go back, an hour comes twice. The job's length tells if the second is meant."""
+    """Move times into the hour that comes twice in autumn, where the job's length says so."""
     excess_s = jobs["end"] - jobs["start"] - jobs["elapsed_s"] - jobs["suspended_s"]
     times = {}
     for name, sign in (("start", 1), ("end", -1)):

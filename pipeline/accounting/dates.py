@@ -1,4 +1,4 @@
-"""The ends of a period, as people and cron jobs write them."""
+"""Parse the ends of a period, as people and cron jobs write them."""
 
 import re
 from datetime import datetime, timedelta
@@ -8,7 +8,7 @@ _YEARS = range(1971, 2200)
 
 
 def moment(typed: str, now: datetime) -> float:
-    """Seconds since 1970. As in Slurm, a day stands for its first instant."""
+    """Return a date in seconds since 1970. As in Slurm, a day stands for its first instant."""
     text = typed.strip().lower()
     today = now.replace(hour=0, minute=0, second=0, microsecond=0)
     month = today.replace(day=1)

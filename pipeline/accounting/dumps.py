@@ -1,20 +1,22 @@
-"""Saved output of sacct."""
+"""Read saved output of sacct."""
 
 import gzip
 import io
 import sys
 import tempfile
-import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
-from isal import igzip
+from isal import igzip, isal_zlib
 
 from rankscope._base.wording import printable
-from rankscope._pipeline.accounting import layouts
 from rankscope._pipeline.accounting.attempts import Collector
+from rankscope._pipeline.accounting.header import MOST_LINES_ABOVE, find_layout
+from rankscope._pipeline.accounting.rows import DumpRows
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES, lines_of
 from rankscope._pipeline.store.accounting import Accounting
@@ -23,20 +25,22 @@ from rankscope.errors import RankscopeError
 MAX_LINES = 10_000_000
 MAX_BYTES = 4 << 30
 MAX_REPEATS = 200_000
-"""Of lines in blocks that hold each of theirs `_MOST_COPIES` times on average."""
+"""The limit on lines in blocks that hold each line over `_MOST_COPIES` times on average."""
 
 _File = io.BufferedReader | io.BufferedRandom
 _MOST_COPIES = 100
 _BLOCK_BYTES = 2 * MAX_LINE_BYTES
+_SAMPLE_BYTES = _BLOCK_BYTES // 50
 _LONG_LINE = f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
 
 
 def read_dumps(
     paths: Sequence[Path], columns: Sequence[str] = (), *, discreet: bool = False
 ) -> Accounting:
-    """`-` is the standard input. `columns` are those of dumps that have no header.
+    """Read dumps into one accounting. The path `-` is the standard input.
 
-    If `discreet`, messages give a dump's number in place of its path, and quote none of its cells.
+    `columns` are those of dumps that have no header. If `discreet`, messages give a dump's number
+    in place of its path, and quote none of its cells.
     """
     collector = Collector(discreet=discreet)
     for number, path in enumerate(paths, 1):
@@ -49,18 +53,30 @@ def _add(collector: Collector, path: Path, name: str, columns: Sequence[str]) ->
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             assert isinstance(file, io.BufferedReader)
             with _within_limits(file, columns) as checked:
-                collector.add(name, layouts.blocks(lines_in(checked), columns))
+                collector.add(name, _rows(lines_in(checked), columns))
     except Unreadable as error:
         raise RankscopeError(printable(f"{name}: {error}")) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+    except (gzip.BadGzipFile, EOFError, isal_zlib.error, UnicodeError) as error:  # type: ignore[misc]
         raise RankscopeError(f"{name}: cut short or corrupt. Copy it again.") from error
     except OSError as error:
         raise RankscopeError(f"{name}: {error.strerror}. Give the output of sacct.") from error
 
 
+def _rows(lines: Iterator[str], columns: Sequence[str]) -> DumpRows:
+    head = list(islice(lines, MOST_LINES_ABOVE))
+    layout, above = find_layout(head, columns)
+    return DumpRows(chain(head[above:], lines), layout, above)
+
+
 @contextmanager
-def _within_limits(file: io.BufferedReader, columns: Sequence[str]) -> Iterator[io.BufferedRandom]:
-    """A copy of the dump, which may be a pipe. Measuring it first is far quicker than parsing."""
+def _within_limits(file: io.BufferedReader, columns: Sequence[str]) -> Iterator[_File]:
+    """Measure a dump, which is far quicker than parsing it. Yield it, or a copy of a pipe."""
+    if file.seekable():
+        start = file.tell()
+        deque(_measured(_inflated(file), columns), maxlen=0)
+        file.seek(start)
+        yield file
+        return
     with tempfile.TemporaryFile(prefix="rankscope-") as copy:
         for block in _measured(_inflated(file), columns):
             try:
@@ -78,11 +94,13 @@ def _measured(file: io.BufferedIOBase, columns: Sequence[str]) -> Iterator[bytes
     size = lines = repeats = 0
     while block := file.read(_BLOCK_BYTES):
         if not size:  # What is no dump at all is refused here.
-            layouts.blocks(lines_in(io.BufferedReader(io.BytesIO(block))), columns)
-        own = block.splitlines()
-        size, lines = size + len(block), lines + len(own)
-        repeats += len(own) if len(own) > _MOST_COPIES * len(set(own)) else 0
-        if len(own) == 1 and len(block) == _BLOCK_BYTES:
+            _rows(lines_in(io.BufferedReader(io.BytesIO(block))), columns)
+        own = max(block.count(b"\n"), block.count(b"\r"))
+        size, lines = size + len(block), lines + own
+        # The start of a block nearly always has enough distinct lines to clear all of it.
+        parts = (block[:_SAMPLE_BYTES], block)
+        repeats += own * all(own > _MOST_COPIES * len(set(part.splitlines())) for part in parts)
+        if not own and len(block) == _BLOCK_BYTES:
             raise Unreadable(_LONG_LINE)
         if repeats > MAX_REPEATS:
             raise Unreadable(
@@ -97,7 +115,8 @@ def _measured(file: io.BufferedIOBase, columns: Sequence[str]) -> Iterator[bytes
 
 
 def _inflated(file: _File) -> _File | gzip.GzipFile:
-    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+    return igzip.IGzipFile(fileobj=file) if is_gzip else file  # type: ignore[no-untyped-call]
 
 
 def lines_in(file: _File) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The columns of sacct that are read, and the command that prints them."""
+"""The columns of sacct that are read, and the values that each may hold."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,8 @@ DEFAULT = ("JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "Ex
 """What sacct prints without --format."""
 
 IDS = ("jobid", "jobidraw")
+ANCHORS = (*IDS, "state")
+"""Columns that are never empty, and that no shifted cell would fit."""
 WORDS = ("cluster", "account", "user", "partition", "qos")
 REQUESTS = ("reqtres", "reqgres")
 TIMES = ("submit", "eligible", "start", "end")
@@ -32,12 +34,21 @@ FREE_TEXT = frozenset((
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra",
     "licenses", "mcslabel", "stderr", "stdin", "stdout", "submitline", "wckey", "workdir",
 ))  # fmt: skip
-"""People fill these, and sacct escapes nothing in them."""
+"""People fill these columns, and sacct escapes nothing in them."""
 
 _ALIASES = {"ncpus": "alloccpus", "allocnodes": "nnodes"}
 
 
 def key(heading: str) -> str:
-    """`JobID`, `Job ID` and the `jobid%20` of --format are one column."""
+    """Return a column's name, which `JobID`, `Job ID` and the `jobid%20` of --format share."""
     name = re.sub(r"[\s_\"'-]|%.*", "", heading.lower())
     return _ALIASES.get(name, name)
+
+
+def fits(key: str, cell: str) -> bool:
+    """Return whether a column can hold that cell."""
+    try:
+        PARSERS.get(key, str)(cell.strip(" \t\xa0"))
+    except ValueError:
+        return False
+    return "\n" not in cell or key in FREE_TEXT

@@ -1,4 +1,4 @@
-"""Tells a job that had no GPUs from one whose GPUs Slurm did not record.
+"""Tell a job that had no GPUs from one whose GPUs Slurm did not record.
 
 AllocTRES lists GPUs only where AccountingStorageTRES names them, so their absence proves nothing.
 """
@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def known(jobs: pd.DataFrame, counts_gpus: bool) -> "pd.Series[float]":
-    """Each row's GPUs. An absence is 0 only where another job of the cluster has them listed.
+    """Return each row's GPUs. An absence is 0 only where another job of the cluster lists them.
 
     `lists_gpus` says that a row's AllocTRES has `gres/gpu`, `omits_gpus` that its 0 comes only from
     their absence there, and `wants_gpus` that it asked for GPUs or held a share of one.

@@ -1,4 +1,4 @@
-"""What each account was granted."""
+"""Read what each account was granted, from a file or from its limits in Slurm."""
 
 import math
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from rankscope._pipeline.accounting import dates
-from rankscope._pipeline.accounting.values import Resources
+from rankscope._pipeline.accounting.values import Tres
 from rankscope._pipeline.campaign import documents
 from rankscope._pipeline.campaign.values import Amount, SettingsModel
 from rankscope._pipeline.store.accounting import Grant
@@ -48,8 +48,8 @@ def read_grants(path: Path) -> dict[str, Grant]:
     return grants
 
 
-def from_limits(limits: Mapping[str, Resources]) -> dict[str, Grant]:
-    """Of an account's limits in minutes, the first in the order billing, GPUs, CPUs, nodes."""
+def from_limits(limits: Mapping[str, Tres]) -> dict[str, Grant]:
+    """Make a grant of each account's first limit in the order billing, GPUs, CPUs, nodes."""
     grants = {}
     for account, limit in limits.items():
         minutes = {

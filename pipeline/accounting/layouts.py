@@ -1,235 +1,198 @@
-"""Finds the header of sacct's output, and gathers its lines into rows."""
+"""Split a row of sacct into cells, whatever its job's name holds. sacct escapes nothing."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import chain, islice
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import compress, islice
+from typing import NamedTuple
 
-from rankscope._pipeline.accounting import fields
-from rankscope._pipeline.accounting.splitting import (
-    Cells,
-    Delimited,
-    FixedWidth,
-    Known,
-    widths_of,
-    words_in,
-)
-from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.readers.text import MAX_LINE_BYTES
-from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT
+import numpy as np
+import pandas as pd
 
-BLOCK_LINES = 20_000
-BLOCK_CHARACTERS = 32 << 20
-MOST_COLUMNS = 256
-MOST_LINES_ABOVE = 50
-MOST_LINES_OF_A_ROW = 200
+from rankscope._pipeline.accounting import bulk, fields
+from rankscope._pipeline.readers.delimited.dialect import STAND_IN, Dialect
+from rankscope._pipeline.store.schema import Array
 
-Layout = Delimited | FixedWidth
+MOST_EXTRA_CELLS = 300
+_MOST_READINGS = 16
 
-_DELIMITERS = ("\x1f", "|", "\t", ";", ",")
-_DEFAULT_WIDTHS = ([12, 10, 10, 10, 10, 10, 8], [15, 10, 10, 10, 10, 10, 8])
+Cells = Sequence[str]
+Known = Callable[[], set[tuple[str, str]]]
+"""Returns the accounts, users and the like of nearby rows, each with its column."""
 
 
-@dataclass
-class Block:
-    """Some rows with the same columns."""
-
-    layout: Layout
-    rows: list[Cells] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
-    skipped: list[int] = field(default_factory=list)
-    """Lines that belong to no row."""
-    doubtful: list[int] = field(default_factory=list)
-    headers: list[int] = field(default_factory=list)
-    """Lines at which another dump starts."""
+class SplitRow(NamedTuple):
+    cells: Cells
+    is_doubtful: bool = False
+    """The row's text could also be split into other accounts or numbers."""
 
 
-def blocks(lines: Iterable[str], names: Sequence[str] = ()) -> Iterator[Block]:
-    """`names` are the columns of output that has no header."""
-    lines = iter(lines)
-    head = list(islice(lines, MOST_LINES_ABOVE))
-    layout, first = _layout(head, names)
-    return gathered(chain(head[first:], lines), layout, first)
+@dataclass(frozen=True)
+class DumpLayout(ABC):
+    """The columns of a dump, and how its rows are written."""
 
+    keys: list[str]
 
-def gathered(lines: Iterator[str], layout: Layout, above: int = 0) -> Iterator[Block]:
-    rows, numbered = _Rows(layout), enumerate(lines, above + 1)
-    while some := list(_some_of(numbered)):
-        plain = [layout.plain(line) for _, line in some]
-        known = cache(partial(words_in, layout, plain))
-        for (number, line), cells in zip(some, plain, strict=True):
-            rows.add(number, line, cells, known)
-            if len(rows.block.skipped) > MOST_LINES_OF_A_ROW:  # so that garbage is refused early
-                yield rows.take()
-        yield rows.take()
-    rows.finish()
-    yield rows.take()
+    @abstractmethod
+    def plain(self, line: str) -> Cells | None:
+        """Split a line that needs no repair, without checking its values."""
 
+    @abstractmethod
+    def fit(self, text: str, known: Known) -> SplitRow | None:
+        """Split the text of one row, which may need repair and may span several lines."""
 
-def _some_of(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    characters = 0
-    for number, line in islice(numbered, BLOCK_LINES):
-        yield number, line
-        if (characters := characters + len(line)) > BLOCK_CHARACTERS:
-            return
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The place in a row of each column that is read."""
+        return {key: self.keys.index(key) for key in self.keys if key in fields.USED}
 
+    def used(self, cells: Cells) -> list[str]:
+        return [cells[place] for place in self.places.values()]
 
-class _Rows:
-    """A row is held back until the next one starts, since further lines may belong to it."""
+    def table(self, lines: list[str]) -> tuple[Array, Array]:
+        """Return the used cells of each line, and which lines are rows that need no repair."""
+        table, is_plain = self._split(lines)
+        for key, cells in zip(self.places, table.T, strict=True):
+            if key in fields.ANCHORS:
+                index, texts = bulk.shapes(cells)[:2] if key in fields.IDS else pd.factorize(cells)
+                is_plain &= np.array([fields.fits(key, text) for text in texts])[index]
+        return table, is_plain
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.block = layout, Block(layout)
-        self.held: tuple[int, str, Cells] | None = None
-        self.loose: list[tuple[int, str]] = []
-        self.openings: list[int] = []
-        """The places of the loose lines with which a row of several lines could start."""
-        self.known: Known = set
+    def _split(self, lines: list[str]) -> tuple[Array, Array]:
+        rows, blank = list(map(self.plain, lines)), [""] * len(self.keys)
+        table = np.array([self.used(cells or blank) for cells in rows], object)
+        return table, np.array(list(map(bool, rows)))
 
-    def add(self, number: int, line: str, cells: Cells | None, known: Known) -> None:
-        if cells is not None and not self.loose:
-            self._hold((number, line, cells))
-            return
-        self.known = known
-        if cells is None and self._is_heading(line):
-            self.block.headers.append(number)
-            return
-        self.loose.append((number, line))
-        last = len(self.loose) - 1
-        for start in [*self.openings, last] if line else self.openings:
-            first, text = self.loose[start][0], _as_row([line for _, line in self.loose[start:]])
-            if row := self.layout.fit(text, known):
-                del self.loose[start:]
-                self._settle()
-                self._hold((first, text, row.cells))
-                self.block.doubtful += [first] * row.is_doubtful
-                return
-        if self._may_open(line):
-            self.openings.append(last)
-        if len(self.loose) > MOST_LINES_OF_A_ROW:
-            self._settle()
+    @cached_property
+    def _anchors(self) -> list[tuple[int, str]]:
+        return [(at, key) for at, key in enumerate(self.keys) if key in fields.ANCHORS]
 
-    def finish(self) -> None:
-        self._settle()
-        self._hold(None)
-
-    def take(self) -> Block:
-        block, self.block = self.block, Block(self.layout)
-        return block
-
-    def _hold(self, row: tuple[int, str, Cells] | None) -> None:
-        if self.held:
-            self.block.lines.append(self.held[0])
-            self.block.rows.append(self.held[2])
-        self.held = row
-
-    def _may_open(self, line: str) -> bool:
-        """Whether a row of several lines can start so."""
-        return bool(line.strip()) and (
-            self.layout.keys[0] not in fields.IDS or line.lstrip(' "')[:1].isdigit()
+    def is_anchored(self, cells: Cells) -> bool:
+        return len(cells) == len(self.keys) and all(
+            fields.fits(key, cells[at]) for at, key in self._anchors
         )
 
-    def _is_heading(self, line: str) -> bool:
-        """Dumps that were joined repeat their header."""
-        if isinstance(self.layout, FixedWidth):
-            is_header = list(map(fields.key, line.split())) == self.layout.keys
-            return is_header or widths_of(line) == self.layout.widths
-        found = _delimited(line.lstrip("\ufeff")) if "id" in line.lower() else None
-        if not found or self.openings:
-            return False
-        if found.keys == self.layout.keys:
-            return True
-        # A job may be named like a header.
-        if len(fields.USED.intersection(found.keys)) > 2 and not self.layout.fit(line, self.known):
-            raise Unreadable(
-                "a second header has other columns. Give each dump with a --sacct of its own"
-            )
-        return False
 
-    def _settle(self) -> None:
-        """Loose lines are the end of the row before them, or else lost."""
-        loose, self.loose, self.openings = self.loose, [], []
-        lost = [number for number, line in loose if re.search(r"\w", line)]
-        if lost and self.held:
-            first, text, cells = self.held
-            text = _as_row([text, *(line for _, line in loose)])
-            if row := self.layout.fit(text, self.known):
-                self.held = (first, text, row.cells)
-                self.block.doubtful += [first] * row.is_doubtful
-                # A comment in the last column would also swallow a row that was cut short.
-                is_tail = row.cells[:-1] == tuple(cells[:-1])
-                lost = [number for number, line in loose if is_tail and _is_rowlike(line)]
-        self.block.skipped += lost
+@dataclass(frozen=True)
+class Delimited(DumpLayout):
+    delimiter: str
+    padding: int = 0
+    """Empty cells after the last column: one from `sacct -p`, or any number from a spreadsheet."""
+    litter: str = ""
+    """What a spreadsheet that did not know the delimiter has padded the lines with."""
+
+    @property
+    def is_from_sheet(self) -> bool:
+        return self.delimiter in ",;\t"
+
+    def plain(self, line: str) -> Cells | None:
+        cells = self._unpadded(line.rstrip(self.litter).split(self.delimiter))
+        is_quoted = self.is_from_sheet and '"' in line
+        return cells if len(cells) == len(self.keys) and not is_quoted else None
+
+    def _split(self, lines: list[str]) -> tuple[Array, Array]:
+        delimiter, gaps = self.delimiter, len(self.keys) - 1
+        lines = [line.rstrip(self.litter) for line in lines] if self.litter else lines.copy()
+        extra = np.array([line.count(delimiter) if line else -1 for line in lines]) - gaps
+        is_split: Array = (extra >= 0) & (extra <= self.padding)
+        for row in np.flatnonzero(is_split & (extra > 0)):
+            is_split[row] = lines[row].endswith(delimiter * extra[row])
+        if sign := '"' if self.is_from_sheet else STAND_IN if len(delimiter) > 1 else None:
+            is_split &= np.array([sign not in line for line in lines])
+        for row in np.flatnonzero(~is_split):
+            lines[row] = delimiter * len(self.keys)
+        return Dialect(delimiter).split_all(lines, list(self.places.values())), is_split
+
+    def fit(self, text: str, known: Known) -> SplitRow | None:
+        text, quoted = text.rstrip(self.litter), []
+        if '"' in text and len(self.delimiter) == 1:
+            quoted = Dialect(self.delimiter).split(text, strict=True)
+        if len(quoted) == 1:  # A spreadsheet took the whole line for one cell.
+            quoted = quoted[0].split(self.delimiter)
+        for cells in (quoted, text.split(self.delimiter)):
+            exact = self._unpadded(cells)
+            if self.is_anchored(exact) and ("\n" not in text or cells is quoted):
+                return SplitRow(exact)
+            if row := self._mended(cells, known):
+                return row
+        return None
+
+    def _unpadded(self, cells: list[str]) -> list[str]:
+        width = len(self.keys)
+        is_padded = width < len(cells) <= width + self.padding and not any(cells[width:])
+        return cells[:width] if is_padded else cells
+
+    def _mended(self, cells: list[str], known: Known) -> SplitRow | None:
+        """Give the cells that are too many to the columns of free text."""
+        if not 0 <= len(cells) - len(self.keys) <= MOST_EXTRA_CELLS:
+            return None
+        readings = list(self._readings(cells).values())
+        if len(readings) < 2:
+            return SplitRow(readings[0]) if readings else None
+        seen = known()
+        scores = [len(seen.intersection(zip(self.keys, row, strict=True))) for row in readings]
+        best = [row for row, score in zip(readings, scores, strict=True) if score == max(scores)]
+        return SplitRow(max(best, key=self._name_length), is_doubtful=len(best) > 1)
+
+    def _name_length(self, cells: Cells) -> int:
+        return len(cells[self.keys.index("jobname")]) if "jobname" in self.keys else 0
+
+    def _readings(self, cells: list[str]) -> dict[Cells, Cells]:
+        """Return every way to split that the columns' types allow, by the values that matter."""
+        keys = self.keys
+
+        @cache
+        def rest(at: int, extra: int) -> dict[Cells, Cells]:
+            """Read the columns from `at` on, after free text has taken `extra` cells."""
+            free = at
+            while free < len(keys) and keys[free] not in fields.FREE_TEXT:
+                if not fields.fits(keys[free], cells[free + extra]):
+                    return {}
+                free += 1
+            start, found = free + extra, dict[Cells, Cells]()
+            typed = tuple(cells[at + extra : start])
+            matters = tuple(compress(typed, map(fields.USED.__contains__, keys[at:free])))
+            if free == len(keys):
+                is_end = len(cells) - start <= self.padding and not any(cells[start:])
+                return {matters: typed} if is_end else {}
+            for more in range(len(cells) - len(keys) - extra + 1):
+                for values, tail in rest(free + 1, extra + more).items():
+                    text = self.delimiter.join(cells[start : start + more + 1])
+                    found.setdefault((*matters, *values), (*typed, text, *tail))
+            return dict(islice(found.items(), _MOST_READINGS))
+
+        return rest(0, 0)
 
 
-def _as_row(lines: list[str]) -> str:
-    text = "\n".join(lines)
-    if len(text) > MAX_LINE_BYTES:
-        raise Unreadable(
-            f"a row of several lines is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-        )
-    return text
+@dataclass(frozen=True)
+class FixedWidth(DumpLayout):
+    widths: list[int]
 
+    def plain(self, line: str) -> Cells | None:
+        if line.isascii():
+            return self._cut(line)
+        # sacct pads bytes, and an editor characters.
+        cells = self._cut(line.encode(errors="surrogateescape").decode("latin-1"))
+        if cells and self.is_anchored(cells):
+            return [cell.encode("latin-1").decode(errors="surrogateescape") for cell in cells]
+        return self._cut(line)
 
-def _is_rowlike(line: str) -> bool:
-    return bool(re.match(r"\d[\w.+]*([|\x1f\t;,])(.*?\1){2}", line))
+    def fit(self, text: str, known: Known) -> SplitRow | None:
+        cells = self.plain(text)
+        return SplitRow(cells) if cells and self.is_anchored(cells) else None
 
-
-def _layout(head: list[str], names: Sequence[str]) -> tuple[Layout, int]:
-    """And the number of lines before the first row."""
-    for at, line in enumerate(head):
-        widths = widths_of(head[at + 1]) if at + 1 < len(head) else None
-        keys = list(map(fields.key, line.split()))
-        if widths and len(keys) == len(widths) and _has_id(keys):
-            return FixedWidth(keys, widths), at + 2
-        if found := _delimited(line):
-            return found, at + 1
-    for guess in _without_header(names):
-        rows = [cells for line in head if (cells := guess.plain(line))]
-        if rows and all(guess.fits(*pair) for pair in enumerate(rows[0])):
-            return guess, 0
-    raise Unreadable(_complaint(head, names))
-
-
-def _has_id(keys: Sequence[str]) -> bool:
-    return any(key in keys for key in fields.IDS)
-
-
-def _delimited(line: str) -> Delimited | None:
-    """--delimiter takes any text, so what follows the first heading is tried first."""
-    for delimiter in (*re.findall(r"^\w+([^\w\s\"]+)\w", line), *_DELIMITERS):
-        litter = line[-1] if line.endswith((",", ";")) and line[-1] not in delimiter else ""
-        keys = list(map(fields.key, line.rstrip(litter).split(delimiter)))
-        width = max((at + 1 for at, key in enumerate(keys) if key), default=0)
-        if 1 < width <= MOST_COLUMNS and _has_id(keys):
-            return Delimited(keys[:width], delimiter, len(keys) - width, litter)
-    return None
-
-
-def _without_header(names: Sequence[str]) -> Iterator[Layout]:
-    """Columns are never guessed from their values: User, Account and QOS look alike."""
-    for columns in [names] if names else [FULL_FORMAT, fields.DEFAULT]:
-        keys = list(map(fields.key, columns))
-        if names and not _has_id(keys):
-            raise Unreadable("--columns has neither JobID nor JobIDRaw, and one is needed")
-        for delimiter in _DELIMITERS:
-            yield Delimited(keys, delimiter, padding=1)
-        if tuple(columns) == fields.DEFAULT:
-            yield from (FixedWidth(keys, widths) for widths in _DEFAULT_WIDTHS)
-
-
-def _complaint(head: list[str], names: Sequence[str]) -> str:
-    text = "\n".join(head).lstrip()
-    remedy = f"Make the dump with: {FULL_COMMAND}"
-    if not text:
-        return f"the file is empty. {remedy}"
-    if text.startswith(("PK\x03\x04", "\udcd0\udccf")):
-        return "a workbook or an archive. Save the sheet as CSV, or unpack it"
-    if text.startswith(("{", "[", "---")):
-        return f"JSON or YAML, in which sacct's CPU times cannot be trusted. {remedy}"
-    if names:
-        return f"no row has the {len(names)} columns of --columns. Give sacct's own --format"
-    return (
-        "no header with JobID or JobIDRaw. For output of sacct --noheader, give its --format as "
-        f"--columns JobID,Account,... {remedy}"
-    )
+    def _cut(self, text: str) -> list[str] | None:
+        """Cut a row at the widths. sacct lets a long number push the other columns on."""
+        cells, start = [], 0
+        for key, width in zip(self.keys, self.widths, strict=True):
+            end = start + width
+            if key == "jobname" != self.keys[-1] and len(text) < end:
+                return None
+            while key not in fields.FREE_TEXT and text[end : end + 1].strip(" "):
+                end += 1
+            if text[end : end + 1].strip(" "):
+                return None
+            cells.append(text[start:end].strip(" "))
+            start = end + 1
+        return None if text[start:].strip() else cells

@@ -1,4 +1,4 @@
-"""Asks Slurm's accounting database, a piece at a time."""
+"""Ask Slurm's accounting database, a piece at a time."""
 
 import io
 import os
@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-import pandas as pd
-
-from rankscope._pipeline.accounting import fields, layouts, values
+from rankscope._pipeline.accounting import fields, values
 from rankscope._pipeline.accounting.attempts import Collector
 from rankscope._pipeline.accounting.dumps import lines_in
-from rankscope._pipeline.accounting.splitting import Delimited
+from rankscope._pipeline.accounting.layouts import Delimited
+from rankscope._pipeline.accounting.records import Arrays
+from rankscope._pipeline.accounting.rows import DumpRows
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT, Accounting
 from rankscope.errors import RankscopeError
@@ -43,7 +43,7 @@ def query(
     also: Iterable[str],
     discreet: bool = False,
 ) -> Accounting:
-    """`also` are the ids of jobs that are wanted whenever they ran."""
+    """Return the accounting of a period, and of the jobs with the ids in `also` at any time."""
     if not shutil.which("sacct"):
         raise RankscopeError(
             "sacct is not on PATH. Give a dump with --sacct FILE, made on the cluster with: "
@@ -82,9 +82,9 @@ def query(
     return replace(collector.finish("gres/gpu" in counted), since=since, until=until)
 
 
-def _straddling(jobs: pd.DataFrame, since: float, until: float) -> list[str]:
+def _straddling(jobs: Arrays, since: float, until: float) -> list[str]:
     is_across = [(jobs["start"] < edge) & (jobs["end"] >= edge) for edge in (since, until)]
-    return jobs.loc[is_across[0] | is_across[1], "id"].tolist()
+    return list(jobs["id"][is_across[0] | is_across[1]])
 
 
 def _collect(collector: Collector, *options: str) -> None:
@@ -94,7 +94,7 @@ def _collect(collector: Collector, *options: str) -> None:
     command += [f"--delimiter={layout.delimiter}", f"--format={','.join(FULL_FORMAT)}", *options]
     with _output(command) as file:
         try:
-            collector.add("sacct", layouts.gathered(lines_in(file), layout))
+            collector.add("sacct", DumpRows(lines_in(file), layout))
         except Unreadable as error:
             raise RankscopeError(f"sacct's answer: {error}") from error
 
@@ -126,14 +126,14 @@ def _output(command: list[str]) -> Iterator[io.BufferedReader]:
 
 
 def _configuration(*command: str) -> dict[str, str]:
-    """Empty where it will not tell. sacctmgr lists the database's own settings last."""
+    """Return a command's `show config`, or nothing. sacctmgr lists the database's settings last."""
     with suppress(RankscopeError), _output([*command, "show", "config"]) as file:
         return dict(re.findall(r"^(\w+) *= (\S+)", "\n".join(lines_in(file)), re.M))
     return {}
 
 
 def _hides_jobs(accounts: Sequence[str]) -> bool:
-    """sacct leaves out, without a word, the jobs that its user may not see."""
+    """Return whether sacct would silently leave out jobs that this user may not see."""
     settings = _configuration("sacctmgr")
     if "jobs" not in settings.get("PrivateData", "").split(","):
         return False
@@ -147,8 +147,8 @@ def _hides_jobs(accounts: Sequence[str]) -> bool:
     return not (is_coordinator or level in ("Operator", "Administrator"))
 
 
-def account_limits(cluster: str | None) -> dict[str, values.Resources]:
-    """Every account, with its GrpTRESMins in minutes. Empty where sacctmgr will not tell."""
+def account_limits(cluster: str | None) -> dict[str, values.Tres]:
+    """Return every account's GrpTRESMins in minutes, or nothing if sacctmgr will not tell."""
     with suppress(RankscopeError, ValueError, KeyError):
         cluster = cluster or _configuration("scontrol")["ClusterName"]
         command = ["sacctmgr", "--noheader", "--parsable2", "show", "associations"]

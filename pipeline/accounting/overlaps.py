@@ -1,4 +1,4 @@
-"""Attempts that are listed more than once, perhaps with other columns or with rougher times."""
+"""Find attempts that are listed more than once, perhaps with other columns or rougher times."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -17,14 +17,14 @@ _SPARE_PAIRS = 1_000_000
 
 
 def with_raw_ids(ids: pd.DataFrame, jobs: pd.DataFrame) -> pd.DataFrame:
-    """A dump without JobIDRaw calls an array's task `9_2`. Another may tell its own number."""
+    """Replace the id of an array's task, such as `9_2`, by the JobIDRaw that another dump gives."""
     both = jobs[jobs["id"] != jobs["job_id"]].drop_duplicates(["cluster", "job_id"])
     raw = both.set_index(["cluster", "job_id"])["id"].reindex(pd.MultiIndex.from_frame(ids))
     return ids.assign(id=raw.where(raw.notna(), ids["id"].to_numpy()).to_numpy())
 
 
 def without_repeats(jobs: pd.DataFrame, is_open: "pd.Series[bool]") -> pd.DataFrame:
-    """Of the rows of one attempt, the one that is furthest on, and then the fullest."""
+    """Keep one row of each attempt: the one that is furthest on, and then the fullest."""
     has_twin = jobs.duplicated("key", keep=False)
     if not has_twin.any():
         return jobs
@@ -55,7 +55,7 @@ def without_repeats(jobs: pd.DataFrame, is_open: "pd.Series[bool]") -> pd.DataFr
 
 
 def _with_listings(rows: pd.DataFrame) -> pd.DataFrame:
-    """Numbers each `listing` of a job: its attempts in one dump, up to one that must be its last.
+    """Number each `listing` of a job: its attempts in one dump, up to one that must be its last.
 
     Rows without times can be alike and yet be two attempts. `nth` counts those in a listing.
     """
@@ -69,7 +69,7 @@ def _with_listings(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pairs(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Each row beside the later ones of its job, `_2`, that began in the same minute or may have.
+    """Pair each row with the later ones of its job, `_2`, that may have begun in that minute.
 
     Pairing all would not do: scrontab makes thousands of attempts under one id.
     """
@@ -92,7 +92,7 @@ def _pairs(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def _are_one(pairs: pd.DataFrame) -> "pd.Series[bool]":
-    """Two rows are one attempt if they began in the same second, or nothing known parts them."""
+    """Return which pairs are one attempt: they began in the same second, or nothing parts them."""
 
     def differs(name: str) -> "pd.Series[bool]":
         both = pairs[[name, f"{name}_2"]]

@@ -1,4 +1,4 @@
-"""sacct's values, as it prints them and as a spreadsheet saves them again.
+"""Parse sacct's values, as it prints them and as a spreadsheet saves them again.
 
 Each parser returns NaN for a value that says "none", and raises `ValueError` for one that it
 cannot read.
@@ -10,6 +10,8 @@ from datetime import datetime, timedelta
 from math import nan
 from typing import NamedTuple
 
+from rankscope._pipeline.readers.delimited.numbers import whole_number
+
 STATES = (
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "COMPLETING", "CONFIGURING", "DEADLINE", "FAILED",
     "NODE_FAIL", "OUT_OF_MEMORY", "PENDING", "PREEMPTED", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD",
@@ -19,8 +21,7 @@ STATES = (
 
 _NOTHING = {"", "none", "unknown", "unlimited", "partition_limit", "invalid", "n/a", "na", "nan"}
 _JOB_ID = re.compile(r"\d+(?:_\d+|_\[[\d,:%.-]*\]?|\+\d+)?(?:\.[\w+.-]*)?_?\+?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\s\u2019]\d{3})+")
-_WHOLE = re.compile(r"(\d{1,18})(?:[.,]0{1,2})?")
+_UNITS = {unit: float(1 << 10 * power) for power, unit in enumerate("KMGTP", 1)}
 _SIZE = re.compile(r"(\d{1,18}(?:[.,]\d+)?)\s?([KMGTP]?)", re.IGNORECASE)
 _DURATION = re.compile(
     r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d(?:[.,]\d+)?)(?:\s([AP])M)?", re.IGNORECASE
@@ -37,7 +38,7 @@ _SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}[.,]\d{4,}")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 
-class Resources(NamedTuple):
+class Tres(NamedTuple):
     """What a list of trackable resources (TRES) holds."""
 
     nodes: float = nan
@@ -58,7 +59,7 @@ def job_id(text: str) -> str:
 
 
 def state(text: str) -> str:
-    """`CANCELLED by 0` and `OUT_OF_ME+` give the whole word."""
+    """Return the whole word of a state, also of `CANCELLED by 0` and `OUT_OF_ME+`."""
     word = text.partition(" ")[0].upper()
     if word in STATES:
         return word
@@ -69,29 +70,26 @@ def state(text: str) -> str:
 
 
 def count(text: str) -> float:
+    if (whole := whole_number(text)) is not None:
+        return whole
     if is_nothing(text):
         return nan
-    if whole := _WHOLE.fullmatch(text):
-        return float(whole[1])
-    if _GROUPED.fullmatch(text):
-        return float(re.sub(r"\D", "", text))
     if text[-1] not in "KM":  # 1,024 nodes print as 1K
         raise ValueError(text)
     return round(size(text))
 
 
 def size(text: str, bare: float = 1) -> float:
-    """`bare` is the unit of a number that has none."""
+    """Return a size in bytes. `bare` is the unit of a number that has none."""
+    if found := _SIZE.fullmatch(text):
+        return float(found[1].replace(",", ".")) * _UNITS.get(found[2].upper(), bare)
     if is_nothing(text) or text.endswith("?"):
         return nan
-    if not (found := _SIZE.fullmatch(text)):
-        raise ValueError(text)
-    unit = 1 << 10 * ("KMGTP".index(found[2].upper()) + 1) if found[2] else bare
-    return float(found[1].replace(",", ".")) * unit
+    raise ValueError(text)
 
 
 def requested_memory(text: str) -> tuple[float, float, float]:
-    """Bytes for the job, for each CPU and for each node. Before 21.08, Slurm wrote `4Gn`."""
+    """Return the bytes for the job, each CPU and each node. Before 21.08, Slurm wrote `4Gn`."""
     amount = size(text.removesuffix("c").removesuffix("n"), 1 << 20) if text[:1].isdigit() else None
     if amount is None:
         return count(text), 0, 0
@@ -109,7 +107,7 @@ def seconds(text: str) -> float:
 
 
 def moment(text: str, day_first: bool | None = True) -> float:
-    """Seconds since 1970. A time without a zone is one of this machine's."""
+    """Return a time in seconds since 1970. A time without a zone is one of this machine's."""
     if is_nothing(text):
         return nan
     found = _since_1970(text, day_first)
@@ -141,8 +139,8 @@ def _month_number(found: re.Match[str]) -> str:
 
 
 def puts_day_first(texts: Iterable[str]) -> bool | None:
-    """None unless some date has a number too large for a month."""
-    for found in filter(None, map(_DATE.fullmatch, texts)):
+    """Return whether dates start with the day, or None if no number is too large for a month."""
+    for found in filter(None, map(_DATE.fullmatch, map(str.strip, texts))):
         if len(found[1]) < 3 and max(int(found[1]), int(found[3])) > 12:
             return int(found[1]) > 12
     return None
@@ -162,16 +160,16 @@ def _local_time(found: re.Match[str], day_first: bool | None) -> datetime:
 
 
 def _hour(hour: int, half: str | None) -> int:
-    return hour if half is None else hour % 12 + 12 * (half.upper() == "P")
+    return hour % 12 + 12 * (half.upper() == "P") if half else hour
 
 
-def allocated(text: str) -> Resources:
-    """`gres/gpu` is the sum of the `gres/gpu:TYPE` beside it. `gres/gpumem` counts no GPUs."""
+def allocated(text: str) -> Tres:
+    """Parse AllocTRES, in which `gres/gpu` is the sum of the `gres/gpu:TYPE` beside it."""
     if is_nothing(text):
-        return Resources()
+        return Tres()
     pairs = dict(_pairs(text))
     typed = sum(count(value) for name, value in pairs.items() if name.startswith("gres/gpu:"))
-    return Resources(
+    return Tres(
         nodes=count(pairs.get("node", "")),
         cpus=count(pairs.get("cpu", "")),
         gpus=count(pairs["gres/gpu"]) if "gres/gpu" in pairs else typed,
@@ -181,11 +179,12 @@ def allocated(text: str) -> Resources:
 
 
 def memory_used(text: str) -> float:
+    """Return the bytes of memory in TRESUsageInTot."""
     return nan if is_nothing(text) else size(dict(_pairs(text)).get("mem", ""))
 
 
 def gres_gpus(text: str) -> float:
-    """AllocGRES, which Slurm had until 20.02: `gpu:4` or `gpu:v100:4`."""
+    """Return the GPUs in AllocGRES, which Slurm had until 20.02: `gpu:4` or `gpu:v100:4`."""
     entries = [entry.split(":") for entry in text.split(",")] if text else []
     if any(entry[0].isdigit() or len(entry) < 2 for entry in entries):  # a hash, not a name
         raise ValueError(text)

@@ -8,11 +8,12 @@ import tracemalloc
 from collections import Counter
 from datetime import datetime
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rankscope._pipeline.accounting import layouts, values
+from rankscope._pipeline.accounting import bulk, values
 from rankscope._pipeline.accounting.dumps import read_dumps
 from rankscope.errors import RankscopeError
 from tests.centre.dumps import COLUMNS, cells, job, run, step, table, text, write
@@ -63,6 +64,8 @@ FORMS = {
     "trailing bar": text(ROWS, end="|"),
     "unit separator": text(ROWS, delimiter="\x1f"),
     "long delimiter": text(ROWS, delimiter="#|#"),
+    "doubled delimiter": text(ROWS, delimiter="||"),
+    "title that names a column": "Usage by Account/JobID\n" + text(ROWS),
     "reversed columns": text(ROWS, COLUMNS[::-1]),
     "lower case, bom, crlf": "\ufeff" + text(ROWS).replace("JobID", "jobid").replace("\n", "\r\n"),
     "utf-16": sheet(cells(ROWS), "\t").encode("utf-16"),
@@ -147,7 +150,7 @@ def test_other_rows_tell_a_name_from_a_comment_where_no_type_does(tmp_path):
 
 def test_rows_and_steps_survive_the_edges_of_blocks(tmp_path, monkeypatch):
     for lines in (1, 2, 3):
-        monkeypatch.setattr(layouts, "BLOCK_LINES", lines)
+        monkeypatch.setattr("rankscope._pipeline.accounting.rows.BLOCK_LINES", lines)
         for form in ("plain", "german sheet"):
             (tmp_path / "dump").write_text(FORMS[form])
             assert essentials("--sacct", tmp_path / "dump") == EXPECTED
@@ -213,6 +216,49 @@ def test_memory_asked_for_each_cpu_or_node(tmp_path, asked, share):
 )
 def test_gpus_count_once(tres, gpus):
     assert values.allocated(tres).gpus == gpus
+
+
+SPELLINGS = {
+    values.count: r"[0-9]{1,19}(\.0|K)?",
+    values.size: r"[0-9]{1,19}(\.[0-9])?[KM]?",
+    values.seconds: r"([0-9]{1,3}-)?([0-9]{2}:){1,2}[0-9]{2}(\.[0-9]{2,3})?",
+    values.moment: r"[019][0-9]{9}|(1970|2026)-[01][0-9]-[0-3][0-9][T ][0-2][0-9](:[0-6][0-9]){2}",
+    values.memory_used: r"(cpu=00:01,)?(vmem=7K,)?mem=[0-9]{1,9}[KM]?(,pages=0|,p|\+)?",
+}
+
+
+@pytest.mark.parametrize("parse", SPELLINGS, ids=lambda parse: parse.__name__)
+@settings(derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_column_gives_what_its_values_give_one_by_one(zone, parse, data):
+    zone("Australia/Lord_Howe")
+    texts = data.draw(st.lists(st.from_regex(SPELLINGS[parse], fullmatch=True), max_size=9))
+    for cell, found in zip(texts, bulk.PARSERS[parse](np.array(texts, object)), strict=True):
+        assert np.isnan(found) or found == parse(cell)
+
+
+@pytest.mark.parametrize(
+    ("parse", "cell", "number"),
+    [
+        (values.count, "0450", 450),
+        (values.size, "3K", 3072),
+        (values.seconds, "1-02:03:04", 93784),
+        (values.seconds, "01:16.877", 76.877),
+        (values.moment, "2001-09-09T01:46:41", 1_000_000_001),
+        (values.moment, "1772323207", 1772323207),
+        (values.memory_used, "cpu=00:00:01,energy=0,fs/disk=33,mem=2K,pages=0,vmem=9K", 2048),
+    ],
+)
+def test_what_sacct_prints_is_parsed_by_the_column(parse, cell, number):
+    found = bulk.PARSERS[parse](np.array(["Unknown", cell, "\u65e5", cell], object))
+    np.testing.assert_array_equal(found, [np.nan, number, np.nan, number])
+
+
+def test_names_in_windows_1252_cost_only_their_own_letters(tmp_path):
+    dump = text([job(1, JobName="caf\u00e9"), job(2)]).encode("cp1252")
+    (tmp_path / "dump").write_bytes(dump)
+    found = read_dumps([tmp_path / "dump"])
+    assert (list(found.attempts["name"]), found.warnings) == (["caf\ufffd", "train"], [])
 
 
 def test_an_account_retyped_in_capitals_is_the_same_account(tmp_path):

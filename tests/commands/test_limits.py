@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from rankscope._pipeline.accounting import layouts
 from rankscope._pipeline.accounting.dumps import read_dumps
 from rankscope._pipeline.accounting.grants import read_grants
 from rankscope._pipeline.campaign import documents
@@ -115,7 +114,7 @@ def test_many_copies_of_one_row_are_one_attempt(tmp_path):
 
 
 def test_a_dump_of_several_blocks_that_compresses_well_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(layouts, "BLOCK_CHARACTERS", 1 << 20)
+    monkeypatch.setattr("rankscope._pipeline.accounting.rows.BLOCK_CHARACTERS", 1 << 20)
     rows = b"".join(b"%d|a|COMPLETED|%s\n" % (n, b"x" * 1000) for n in range(9000))
     (tmp_path / "dump").write_bytes(gzip.compress(HEADER + rows))
     assert list(read_dumps([tmp_path / "dump"]).attempts["id"]) == list(map(str, range(9000)))

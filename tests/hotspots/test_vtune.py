@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankscope._pipeline.readers.delimited.numbers import numbers
 from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.readers.vtune.numbers import numbers
 from tests.profiles import SAMPLES, by_name, read, written
 
 VTUNE = SAMPLES / "vtune"

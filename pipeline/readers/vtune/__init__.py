@@ -1,4 +1,4 @@
-"""VTune's hotspots, top-down and summary reports, as CSV or text, alone or within a job's log."""
+"""Read VTune's hotspots, top-down and summary reports, as CSV or text, also within a job's log."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from rankscope._base.wording import counted, printable, rounded
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import cut_short, lines_by_task
 from rankscope._pipeline.readers.vtune.costs import hotspots_of, rows_by_rank
-from rankscope._pipeline.readers.vtune.tables import COSTS, Table, find_tables
+from rankscope._pipeline.readers.vtune.tables import COSTS, FunctionTable, find_tables
 from rankscope._pipeline.store.schema import Header, Hotspots, Note
 
 _SIGNS = re.compile(
@@ -45,9 +45,9 @@ def read(path: Path) -> Iterator[Hotspots | Header]:
         yield header
 
 
-def _joined(tables: list[Table]) -> list[Table]:
-    """A heading that comes again starts another report only if the same functions do too."""
-    joined: list[Table] = []
+def _joined(tables: list[FunctionTable]) -> list[FunctionTable]:
+    """Join tables with the same heading, unless they list the same functions again."""
+    joined: list[FunctionTable] = []
     seen: set[tuple[str, ...]] = set()
     for table in tables:
         roles = ("process", table.naming, "module")
@@ -64,7 +64,7 @@ def _joined(tables: list[Table]) -> list[Table]:
 
 
 def _profiles(
-    table: Table, task: int | None, content: Content
+    table: FunctionTable, task: int | None, content: Content
 ) -> Iterator[tuple[Hotspots, Header]]:
     ranks, notes = rows_by_rank(table), []
     if bad := table.bad_rows:

@@ -1,4 +1,4 @@
-"""The functions in one of VTune's tables, by rank."""
+"""Sum the functions in one of VTune's tables, by rank."""
 
 import math
 import re
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from rankscope._pipeline.readers.delimited.numbers import is_number, numbers
 from rankscope._pipeline.readers.tally import Tally
-from rankscope._pipeline.readers.vtune.numbers import is_number, numbers
-from rankscope._pipeline.readers.vtune.tables import COSTS, TOTALS, Table
+from rankscope._pipeline.readers.vtune.tables import COSTS, TOTALS, FunctionTable
 from rankscope._pipeline.store.schema import NONE, Hotspots
 
 _RANK = re.compile(r"\(rank (\d{1,7})\)", re.IGNORECASE)
@@ -18,7 +18,7 @@ _REST = "[Others]"
 
 
 @dataclass(frozen=True)
-class Row:
+class CostRow:
     name: str
     module: str | None
     file: str | None
@@ -26,9 +26,11 @@ class Row:
     cost: float
 
 
-def rows_by_rank(table: Table) -> dict[int | None, list[Row]]:
-    """Processes that name no rank are under None."""
-    costs = numbers([table.cell(cells, table.cost) for cells in table.rows], table.delimiter)
+def rows_by_rank(table: FunctionTable) -> dict[int | None, list[CostRow]]:
+    """Return each rank's rows. Those of processes that name no rank are under None."""
+    costs = numbers(
+        [table.cell(cells, table.cost) for cells in table.rows], table.dialect.delimiter
+    )
     found, process = defaultdict(list), ""
     rows = [_row(table, cells, cost) for cells, cost in zip(table.rows, costs, strict=True)]
     indents = sorted({row.indent for row in rows})
@@ -43,14 +45,14 @@ def rows_by_rank(table: Table) -> dict[int | None, list[Row]]:
     return found
 
 
-def _row(table: Table, cells: list[str], cost: float) -> Row:
+def _row(table: FunctionTable, cells: list[str], cost: float) -> CostRow:
     name = "".join(cells[table.columns[table.naming] :][:1])
     module, file = (table.cell(cells, role) for role in ("module", "file"))
     known = (None if text in _UNKNOWN else text for text in (module, file))
-    return Row(name.strip(), next(known), next(known), len(name) - len(name.lstrip()), cost)
+    return CostRow(name.strip(), next(known), next(known), len(name) - len(name.lstrip()), cost)
 
 
-def hotspots_of(table: Table, rows: list[Row], is_node_wide: bool) -> Hotspots:
+def hotspots_of(table: FunctionTable, rows: list[CostRow], is_node_wide: bool) -> Hotspots:
     tally, unlisted = Tally(), 0.0
     view: Literal["functions", "tree", "summary"] = "summary" if table.is_summary else "functions"
     if table.naming == "stack":
@@ -62,7 +64,9 @@ def hotspots_of(table: Table, rows: list[Row], is_node_wide: bool) -> Hotspots:
             else:
                 tally.add(tally.function(row.name, row.module, row.file), row.cost)
     if table.is_summary and not unlisted and is_number(stated := table.facts.get("cpu time", "")):
-        unlisted = max(0, numbers([stated], table.delimiter)[0] - sum(row.cost for row in rows))
+        unlisted = max(
+            0, numbers([stated], table.dialect.delimiter)[0] - sum(row.cost for row in rows)
+        )
     return tally.finish(
         COSTS[table.cost],
         view=view,
@@ -71,8 +75,8 @@ def hotspots_of(table: Table, rows: list[Row], is_node_wide: bool) -> Hotspots:
     )
 
 
-def _add_tree(tally: Tally, rows: list[Row]) -> float:
-    """Returns the cost of the root, which is no function."""
+def _add_tree(tally: Tally, rows: list[CostRow]) -> float:
+    """Add a top-down tree to the tally. Return the cost of its root, which is no function."""
     path: list[tuple[int, int]] = []
     has_root = rows[0].name == "Total"
     for row in rows[has_root:]:
@@ -83,8 +87,8 @@ def _add_tree(tally: Tally, rows: list[Row]) -> float:
     return rows[0].cost if has_root else 0.0
 
 
-def _without_total(rows: list[Row]) -> Iterator[Row]:
-    """A function may be called `sum` too."""
+def _without_total(rows: list[CostRow]) -> Iterator[CostRow]:
+    """Leave out a row of totals, but keep a function that is called `sum`."""
     half = sum(row.cost for row in rows) / 2
     for row in rows:
         is_named_so = row.name.lower().rstrip(":") in TOTALS

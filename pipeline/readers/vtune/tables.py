@@ -1,12 +1,12 @@
-"""Finds VTune's tables of functions among any other lines, delimited or laid out as text."""
+"""Find VTune's tables of functions among any other lines, delimited or laid out as text."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from rankscope._pipeline.readers.delimited.dialect import Dialect, dialect_of, rule_spans
+from rankscope._pipeline.readers.delimited.numbers import is_number
 from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.readers.vtune.numbers import is_number
 
 ROLES = {
     "function": ("function", "source function"),
@@ -29,24 +29,19 @@ NAMING = ("function", "stack", "callers", "in_process")
 COSTS = {"seconds": "s", "instructions": "instructions"}
 
 TOTALS = ("total", "totals", "sum", "grand total")
-"""In a spreadsheet, people add a row with the sum."""
+"""The names of a row with the sum, which people add in a spreadsheet."""
 
 _UNITS = ("s", "sec", "seconds", "-")
-_DELIMITERS = ("\t", ",", ";", "|")
-_AFTER_A_HEADING = re.compile(r'(?:Function(?: Stack)?|Process)"?([^\w\s"(]+)')
-_RULE = re.compile(r" *-+(?: +-+)+ *")
+_HEADINGS = {name for names in ROLES.values() for name in names}
 _UNIT = re.compile(r" ?[(\[](?:s|sec|seconds)[)\]]$")
-_STAND_IN = "\x1f"
-_MOST_CELLS = 4096
 
 
 @dataclass
-class Table:
+class FunctionTable:
     columns: dict[str, int]
-    """By role."""
+    """The place of each column, by its role."""
     width: int
-    delimiter: str | None
-    split: Callable[[str], list[str]]
+    dialect: Dialect
     is_summary: bool
     rows: list[list[str]] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)
@@ -74,12 +69,12 @@ _SUMMARY_TITLE = re.compile(r"\bTop Hotspots[\s\"]*(?:[,;|:\t]|$)", re.IGNORECAS
 _OTHER_LIST = re.compile(r"\W*\d?\W*Top \w[^,;\t]*\W*", re.IGNORECASE)
 
 
-def find_tables(lines: Sequence[str]) -> list[Table]:
-    tables: list[Table] = []
+def find_tables(lines: Sequence[str]) -> list[FunctionTable]:
+    tables: list[FunctionTable] = []
     facts: dict[str, str] = {}
     table, title = None, ""
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        if not line.strip(' \t,;|"') or _RULE.fullmatch(line):
+        if not line.strip(' \t,;|"') or len(rule_spans(line)) > 1:
             continue
         if found := _table_under(line, following, title):
             found.facts = facts
@@ -88,7 +83,7 @@ def find_tables(lines: Sequence[str]) -> list[Table]:
                 tables.append(found)
             table = found
         elif table is None or not _take(table, line):
-            if table and (table.is_summary or table.delimiter is None):
+            if table and (table.is_summary or table.dialect.spans):
                 table = None
             if fact := _FACT.search(line):
                 if fact[1].lower() == "elapsed time" and is_number(fact[2].rstrip(", ")):
@@ -96,63 +91,67 @@ def find_tables(lines: Sequence[str]) -> list[Table]:
                 facts.setdefault(fact[1].lower(), fact[2].rstrip(", "))
         title = line[:200]
     if table and table.rows and _ends_inside_a_row(table):
-        table.bad_rows.append((table.delimiter or "").join(table.rows.pop()))
+        table.bad_rows.append(table.dialect.delimiter.join(table.rows.pop()))
     return tables
 
 
-def _ends_inside_a_row(table: Table) -> bool:
-    """Its number may have lost digits."""
+def _ends_inside_a_row(table: FunctionTable) -> bool:
+    """Return whether the last row was cut short, so that its number may have lost digits."""
     last = table.rows[-1]
     if table.cell(last, table.naming).lower().rstrip(":") in ("", *TOTALS):
         return False
     ends_with_cost = not "".join(last[table.columns[table.cost] + 1 :]).strip()
-    if table.delimiter is None:  # As text, a time has its unit.
+    if table.dialect.spans:  # As text, a time has its unit.
         lacks_unit = table.cost == "seconds" and not table.cell(last, table.cost)[-1].isalpha()
         return ends_with_cost and lacks_unit
     # A summary goes on after its list of functions.
     return len(last) < table.width or (table.is_summary and ends_with_cost)
 
 
-def _take(table: Table, line: str) -> bool:
-    """Whether the line is a row of the table, even a damaged one."""
-    row = table.split(line)
+def _take(table: FunctionTable, line: str) -> bool:
+    """Add a line to the table as a row or as a bad row. Return whether it has a cost."""
+    row = _cells(table.dialect, line)
     filled = [at for at, cell in enumerate(row) if cell.strip()]
     has_cost = is_number(table.cell(row, table.cost))
     if has_cost and filled[-1] >= table.width:
         raise Unreadable(
             f"a VTune report with more cells than headings in the row {line.strip()[:60]!r}: "
-            f"numbers or names that hold {table.delimiter!r} must be quoted"
+            f"numbers or names that hold {table.dialect.delimiter!r} must be quoted"
         )
     if has_cost:
         table.rows.append(row)
-    elif table.delimiter and not table.is_summary and not line.startswith(("vtune:", "amplxe:")):
+    elif (
+        table.dialect.delimiter
+        and not table.is_summary
+        and not line.startswith(("vtune:", "amplxe:"))
+    ):
         is_of_units = not table.rows and table.cell(row, table.cost).strip("[]()") in _UNITS
         if len(filled) > 1 and not is_of_units:
             table.bad_rows.append(line)
     return has_cost
 
 
-def _table_under(line: str, following: str, title: str) -> Table | None:
+def _table_under(line: str, following: str, title: str) -> FunctionTable | None:
     if "function" not in line.lower():
         return None
-    for delimiter, split in _ways_to_split(line, following):
-        headings = [_normal(cell) for cell in split(line)]
-        columns = {
-            role: headings.index(name)
-            for role, names in ROLES.items()
-            for name in reversed(names)
-            if name in headings
-        }
-        if columns.keys() & NAMING and columns.keys() & COSTS:
-            if delimiter == ":" and "effective time" in headings:
-                raise Unreadable(
-                    "a VTune report separated by colons, which its headings hold too; "
-                    "make it with `-csv-delimiter comma`"
-                )
-            width = max(at for at, heading in enumerate(headings) if heading) + 1
-            is_summary = bool(_SUMMARY_TITLE.search(title))
-            return Table(columns, width, delimiter, split, is_summary)
-    return None
+    if not (dialect := dialect_of(line, following, lambda cell: _normal(cell) in _HEADINGS)):
+        return None
+    headings = list(map(_normal, _cells(dialect, line)))
+    columns = {
+        role: headings.index(name)
+        for role, names in ROLES.items()
+        for name in reversed(names)
+        if name in headings
+    }
+    if not (columns.keys() & NAMING and columns.keys() & COSTS):
+        return None
+    if dialect.delimiter == ":" and "effective time" in headings:
+        raise Unreadable(
+            "a VTune report separated by colons, which its headings hold too; "
+            "make it with `-csv-delimiter comma`"
+        )
+    width = max(at for at, heading in enumerate(headings) if heading) + 1
+    return FunctionTable(columns, width, dialect, is_summary=bool(_SUMMARY_TITLE.search(title)))
 
 
 def _normal(heading: str) -> str:
@@ -160,36 +159,16 @@ def _normal(heading: str) -> str:
     return _UNIT.sub("", words.replace(": ", ":")).replace("inst retired", "inst_retired")
 
 
-def _ways_to_split(
-    heading: str, following: str
-) -> Iterator[tuple[str | None, Callable[[str], list[str]]]]:
-    if _RULE.fullmatch(following):
-        starts = [dashes.start() for dashes in re.finditer("-+", following)]
-        spans = list(zip(starts, [*starts[1:], None], strict=True))
-        yield None, lambda line: [line[start:end] for start, end in spans]
-    others = _AFTER_A_HEADING.findall(heading)[:2]
-    for delimiter in dict.fromkeys([*_DELIMITERS, *others, " "]):
-        if delimiter in heading:
-            yield delimiter, _splitter(delimiter)
-
-
-def _splitter(delimiter: str) -> Callable[[str], list[str]]:
-    single = delimiter if len(delimiter) == 1 else _STAND_IN
-
-    def split(line: str) -> list[str]:
-        try:
-            cells = next(csv.reader([line.replace(delimiter, single)], delimiter=single))
-        except csv.Error:
-            return []
-        cells = [cell.replace(single, delimiter) for cell in cells[:_MOST_CELLS]]
-        return list(_requoted(cells, ":" if delimiter == ":" else ",")) if '"' in line else cells
-
-    return split
+def _cells(dialect: Dialect, line: str) -> list[str]:
+    cells, glue = dialect.split(line), ":" if dialect.delimiter == ":" else ","
+    return list(_requoted(cells, glue)) if dialect.delimiter and '"' in line else cells
 
 
 def _requoted(cells: list[str], glue: str) -> Iterator[str]:
-    """VTune indents a name before its opening quote, so CSV readers, and spreadsheets too, leave
-    the quotes in and tear the name apart at its commas."""
+    """Put together the names that were torn apart at their commas, and drop their quotes.
+
+    VTune indents a name before its opening quote, so CSV readers and spreadsheets miss the quote.
+    """
     rest = iter(cells)
     for cell in rest:
         indent, quote, name = cell.partition('"')

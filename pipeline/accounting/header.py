@@ -1,0 +1,84 @@
+"""Find the layout of a dump from its header, or else from the columns that the user names."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rankscope._pipeline.accounting import fields
+from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedWidth
+from rankscope._pipeline.readers.delimited.dialect import USUAL_DELIMITERS, dialect_of
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT
+
+MOST_COLUMNS = 256
+MOST_LINES_ABOVE = 50
+
+_ID_HEADING = re.compile(r"job\W*_?id", re.IGNORECASE)
+_DEFAULT_WIDTHS = ([12, 10, 10, 10, 10, 10, 8], [15, 10, 10, 10, 10, 10, 8])
+
+
+def find_layout(head: list[str], names: Sequence[str]) -> tuple[DumpLayout, int]:
+    """Return the layout of a dump that starts with `head`, and the number of lines above its rows.
+
+    `names` are the columns of a dump that has no header.
+    """
+    for above, (line, following) in enumerate(zip(head, [*head[1:], ""], strict=False), 1):
+        if layout := layout_under(line, following):
+            return layout, above + isinstance(layout, FixedWidth)
+    for guess in _without_header(names):
+        rows = [cells for line in head if (cells := guess.plain(line)) and guess.is_anchored(cells)]
+        if rows and all(map(fields.fits, guess.keys, rows[0])):
+            return guess, 0
+    raise Unreadable(_complaint(head, names))
+
+
+def layout_under(line: str, following: str = "") -> DumpLayout | None:
+    """Return the layout of the rows under a line, if that line is a header."""
+    bare = line.rstrip(",;")
+    dialect = _ID_HEADING.search(line) and dialect_of(
+        bare, following, lambda cell: fields.key(cell) in fields.USED
+    )
+    if not dialect or dialect.delimiter == " ":
+        return None
+    if dialect.spans:
+        keys, widths = list(map(fields.key, line.split())), [b - a for a, b in dialect.spans]
+        return FixedWidth(keys, widths) if len(keys) == len(widths) and _has_id(keys) else None
+    litter = line[-1] if line != bare and line[-1] not in dialect.delimiter else ""
+    keys = list(map(fields.key, line.rstrip(litter).split(dialect.delimiter)))
+    width = max((at + 1 for at, key in enumerate(keys) if key), default=0)
+    # A title may say `by Account/JobID`.
+    is_sure = dialect.delimiter in USUAL_DELIMITERS or len(fields.USED.intersection(keys)) > 1
+    if is_sure and 1 < width <= MOST_COLUMNS and _has_id(keys):
+        return Delimited(keys[:width], dialect.delimiter, len(keys) - width, litter)
+    return None
+
+
+def _has_id(keys: Sequence[str]) -> bool:
+    return any(key in keys for key in fields.IDS)
+
+
+def _without_header(names: Sequence[str]) -> Iterator[DumpLayout]:
+    """Yield the layouts to try. Values cannot name a column: User, Account and QOS look alike."""
+    for columns in [names] if names else [FULL_FORMAT, fields.DEFAULT]:
+        keys = list(map(fields.key, columns))
+        if not _has_id(keys):
+            raise Unreadable("--columns has neither JobID nor JobIDRaw, and one is needed")
+        yield from (Delimited(keys, delimiter, padding=1) for delimiter in USUAL_DELIMITERS)
+        if tuple(columns) == fields.DEFAULT:
+            yield from (FixedWidth(keys, widths) for widths in _DEFAULT_WIDTHS)
+
+
+def _complaint(head: list[str], names: Sequence[str]) -> str:
+    text = "\n".join(head).lstrip()
+    remedy = f"Make the dump with: {FULL_COMMAND}"
+    if not text:
+        return f"the file is empty. {remedy}"
+    if text.startswith(("PK\x03\x04", "\udcd0\udccf")):
+        return "a workbook or an archive. Save the sheet as CSV, or unpack it"
+    if text.startswith(("{", "[", "---")):
+        return f"JSON or YAML, in which sacct's CPU times cannot be trusted. {remedy}"
+    if names:
+        return f"no row has the {len(names)} columns of --columns. Give sacct's own --format"
+    return (
+        "no header with JobID or JobIDRaw. For output of sacct --noheader, give its --format as "
+        f"--columns JobID,Account,... {remedy}"
+    )
