@@ -3,27 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
 
 from rankscope._analysis.advice.case import CampaignCase, Case, Symptom, Unchecked
-from rankscope._analysis.advice.checks import (
-    accumulation,
-    communication,
-    copies,
-    cores,
-    fusion,
-    host,
-    idle_device,
-    interruptions,
-    late_ranks,
-    loader,
-    memory,
-    network,
-    precision,
-    scaling,
-    shapes,
-    site_rules,
-)
+from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, accumulation, modules
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.rulebook import CAUSES, filled
 from rankscope._analysis.core.frames import TEXT, Piece
@@ -34,14 +16,6 @@ from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.registry import definition_of
 from rankscope._base.wording import spans
-
-CHECKS = (
-    *(cores, loader, interruptions, late_ranks, network, accumulation, communication),
-    *(host, idle_device, precision, fusion, copies, shapes),
-)
-"""Roots before their symptoms: each sees what those before it have found."""
-CAMPAIGN_CHECKS = (memory, scaling, site_rules)
-"""They come last, and also see the other runs."""
 
 _USED = (
     "device_time",
@@ -127,10 +101,10 @@ def _examine(campaign: Campaign, run: Run) -> Examination:
     return Examination(run.name, _ranked([_worded(case, s) for s in case.found]), unchecked)
 
 
-def _applied(modules: Iterable[ModuleType], case: Case) -> list[Unchecked]:
+def _applied(names: Iterable[str], case: Case) -> list[Unchecked]:
     """Add what the checks find to the case, and return what they could not check."""
     unchecked = []
-    for module in modules:
+    for module in modules(names):
         for answer in module.check(case):
             if isinstance(answer, Unchecked):
                 unchecked.append(answer)

@@ -1,10 +1,13 @@
 """The rules as a site has set them: those of rules.yaml, changed, and the site's own."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
+from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, modules
 from rankscope._analysis.core.listings import listing
 
 CAUSES = (
@@ -51,9 +54,12 @@ class Rule:
 Rulebook = Mapping[str, Rule]
 
 
+@cache
 def built_in() -> dict[str, Any]:
-    rules: dict[str, Any] = listing("advice/rules.yaml")
-    return rules
+    """Return rules.yaml, with the `RULES` that a check's module words itself."""
+    listed: dict[str, Any] = listing("advice/rules.yaml")
+    own = [getattr(module, "RULES", {}) for module in modules((*CHECKS, *CAMPAIGN_CHECKS))]
+    return listed | {"rules": dict(ChainMap(*own, listed["rules"]))}
 
 
 def rulebook(site: Mapping[str, Any]) -> Rulebook:

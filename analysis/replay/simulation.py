@@ -40,7 +40,7 @@ def once_per_scenario(
 
     @wraps(work)
     def remembered(graph: Graph, scenario: Scenario) -> Result:
-        key = (work, scenario.fingerprint)
+        key = (work.__name__, scenario.fingerprint)
         if key not in graph.derived:
             graph.derived[key] = work(graph, scenario)
         result: Result = graph.derived[key]

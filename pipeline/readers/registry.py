@@ -1,25 +1,27 @@
 """The formats that rankscope reads."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
 from rankscope._base.outputs import EXPORT_START
-from rankscope._pipeline.readers import (
-    callgrind,
-    cprofile,
-    gprof,
-    horovod_timeline,
-    kineto,
-    nsys,
-    rank_record,
-    vtune,
-)
+from rankscope._pipeline.readers import gprof, vtune
 from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope._pipeline.store.schema import Batch, Header, Hotspots
 
-READERS = (rank_record, nsys, horovod_timeline, cprofile, kineto, callgrind, gprof, vtune)
+_NAMES = (
+    "rank_record",
+    "nsys",
+    "horovod_timeline",
+    "cprofile",
+    "kineto",
+    "callgrind",
+    "gprof",
+    "vtune",
+)
+READERS = [import_module(f"{__package__}.{name}") for name in _NAMES]
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
 

@@ -26,7 +26,7 @@ def subjects(
 ) -> list[Subject]:
     """Return the runs on which the findings and the user's wishes are tried, with their trials."""
     suggestions = list(map(suggestion_of, findings))
-    return selection.subjects(folder, plan, runs, suggestions, wishes, partial(_main_run, folder))
+    return selection.subjects(folder, plan, runs, suggestions, wishes, partial(main_run, folder))
 
 
 def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[str]:
@@ -39,6 +39,7 @@ def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[st
     return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
 
 
-def _main_run(folder: Path, records: Iterable[RunRecord]) -> RunRecord:
+def main_run(folder: Path, records: Iterable[RunRecord]) -> RunRecord:
+    """Choose among a campaign's runs as its report would."""
     by_name, campaign = {r.name: r for r in records}, open_campaign([folder], LocalEngine())
     return by_name[campaign.only(map(campaign.run, by_name)).main_run.name]

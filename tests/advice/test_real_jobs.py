@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import rankscope
 from rankscope._app.report import publish
 from tests.advice.counted import found, status
 from tests.campaign.project import Project
@@ -16,20 +17,26 @@ TRAIN = Path(__file__).parents[2] / "benchmarks" / "faults" / "train.py"
 
 
 @pytest.mark.parametrize(
-    ("job", "rules"),
+    ("job", "parts"),
     [
-        ("resnet_ddp_rccl_4_ranks", ["launch_bound"]),
-        ("qwen_h100_shapes", ["unfused_chains"]),
+        ("resnet_ddp_rccl_4_ranks", {"launch_bound": "host_us"}),
+        ("qwen_h100_shapes", {"unfused_chains": "compute_us"}),
         (
             "resnet50_v100_2021_format",
-            ["no_tensor_cores", "launch_bound", "unfused_chains", "pageable_copies"],
+            dict.fromkeys(("no_tensor_cores", "unfused_chains"), "compute_us")
+            | dict.fromkeys(("launch_bound", "pageable_copies"), "host_us"),
         ),
-        ("resnet_mi300_shapes", ["time_in_collectives"]),
-        ("vllm_graph_replay", []),
+        ("resnet_mi300_shapes", {"time_in_collectives": "transfer_us"}),
+        ("vllm_graph_replay", {}),
     ],
 )
-def test_gpu_jobs_get_the_findings_that_their_traces_bear_out(corpus, job, rules):
-    assert sorted(found(corpus / "torch" / job, "rule")) == sorted(rules)
+def test_gpu_jobs_get_findings_that_save_some_of_the_part_that_they_blame(corpus, job, parts):
+    profile = rankscope.open(corpus / "torch" / job)
+    savings = dict(profile.table("findings")[["rule", "saving_share"]].to_numpy())
+    steps = profile.table("steps")
+    assert savings.keys() == parts.keys()
+    for rule, part in parts.items():
+        assert 0.05 <= savings[rule] <= steps[part].sum() / steps["step_us"].sum(), rule
 
 
 @pytest.mark.parametrize("job", ["2_ranks_of_128", "alexnet_no_steps", "triton", "no_rank"])

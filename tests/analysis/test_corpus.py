@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 
+import numpy as np
 import pytest
 
 import rankscope
@@ -29,11 +30,34 @@ def test_device_time_is_right_for_every_file(corpus):
             assert rows[0][column] == pytest.approx(answer[column], rel=0, abs=0.0015), file
 
 
-def test_the_parts_of_every_step_add_up(jobs):
-    steps = jobs("steps", "")
-    assert len(steps) > 50
-    assert (steps[PARTS] >= 0).all(axis=None)
-    assert steps[PARTS].sum(axis=1).tolist() == pytest.approx(steps["step_us"].tolist(), abs=1e-6)
+def test_each_part_of_a_real_step_equals_a_count_of_its_microseconds(corpus, jobs):
+    """Paints rank 0's events on a line of microseconds, the first part over the later ones."""
+    path = corpus / "torch" / "resnet_ddp_rccl_4_ranks" / "rank0.json.gz"
+    events = [
+        e for e in json.loads(gzip.decompress(path.read_bytes()))["traceEvents"] if "dur" in e
+    ]
+
+    def chosen(categories, word=""):
+        return [e for e in events if e.get("cat") in categories and word in e["name"]]
+
+    marks = chosen({"user_annotation"}, "ProfilerStep#")
+    first, last = min(e["ts"] for e in marks), max(e["ts"] + e["dur"] for e in marks)
+    line = np.full(round(last - first), "host", object)
+    layers = {
+        "input": chosen({"user_annotation"}, "DataLoader"),
+        "copy": chosen({"gpu_memcpy", "gpu_memset"}),
+        "communication": chosen({"kernel"}, "nccl"),
+        "compute": [e for e in chosen({"kernel"}) if "nccl" not in e["name"]],
+    }
+    for part, own in layers.items():
+        for event in own:
+            start = event["ts"] - first
+            line[max(round(start), 0) : max(round(start + event["dur"]), 0)] = part
+
+    found = jobs("steps", "resnet_ddp_rccl_4_ranks").query("rank == 0")[PARTS].sum()
+    found["communication_us"] = found["wait_us"] + found["transfer_us"]
+    for part in (*layers, "host"):
+        assert found[f"{part}_us"] == pytest.approx((line == part).sum(), rel=0.02), part
 
 
 def test_steps_follow_a_device_that_runs_behind_its_host(jobs):

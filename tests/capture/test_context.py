@@ -8,6 +8,7 @@ import pytest
 from rankscope._pipeline.capture import sampler
 from rankscope._pipeline.capture.context import allowed_environment
 from rankscope._pipeline.capture.gpu_sampler import read_gpu
+from rankscope._pipeline.store.context import convert_context
 
 SECRETS = ["SLURM_JWT", "NCCL_API_TOKEN", "OMP_PASSWORD", "HOROVOD_SECRET_KEY", "HF_TOKEN"]
 
@@ -29,6 +30,18 @@ def test_no_secret_reaches_the_record_or_the_trace(job):
 def test_an_allowed_name_with_an_address_as_its_value_is_left_out():
     variables = {"NCCL_NET": "https://me:hunter2@example.org", "NCCL_SOCKET_IFNAME": "^lo,docker"}
     assert allowed_environment(variables) == {"NCCL_SOCKET_IFNAME": "^lo,docker"}
+
+
+def test_the_context_decodes_with_no_field_lost(job):
+    written = job.record()["context"]
+    context, unfit = convert_context(written)
+    assert unfit == []
+    assert context.pauses == written["pauses"]
+    assert context.samples.cpu_user_s == written["samples"]["cpu_user_s"]
+    assert (context.cpu_affinity, context.versions) == (
+        written["cpu_affinity"],
+        written["versions"],
+    )
 
 
 def test_placement_and_versions(job):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 import rankscope
 from rankscope._analysis.advice.rulebook import Rule, built_in
+from rankscope._analysis.core.listings import listing
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._app.sites import load_site
 from rankscope._cli.main import app
@@ -19,6 +20,7 @@ from rankscope._pipeline.campaign import documents
 from rankscope._pipeline.campaign.sites import ResourceSettings, Site
 from rankscope._pipeline.campaign.spec import CampaignSpec
 from tests.manual.pages import DOCS, PAGES, ROOT, anchors, blocks, links, name_of, prose, quoted
+from tests.release.test_public_surface import recorded
 
 REFERENCE = DOCS / "reference"
 BLOCKS = [block for page in PAGES for block in blocks(page)]
@@ -112,8 +114,8 @@ def sample():
     return rankscope.open(ROOT / "tests" / "fixtures" / "samples" / "kineto", workers=1)
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_a_table_has_a_section_that_names_its_columns(name, sample):
+@pytest.mark.parametrize("name", recorded()["tables"])
+def test_a_released_table_has_a_section_that_names_its_columns(name, sample):
     _, heading, rest = prose(REFERENCE / "tables.md").partition(f"### `{name}`\n")
     assert heading
     named = set(quoted(rest.partition("\n#")[0]))
@@ -145,4 +147,5 @@ def test_every_campaign_key_is_in_the_reference():
 
 
 def test_every_rule_is_in_the_reference():
-    assert set(built_in()["rules"]) - set(quoted(prose(REFERENCE / "findings.md"))) == set()
+    listed = listing("advice/rules.yaml")["rules"]
+    assert set(listed) - set(quoted(prose(REFERENCE / "findings.md"))) == set()

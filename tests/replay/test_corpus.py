@@ -1,6 +1,8 @@
 """Real GPU jobs from other people's machines."""
 
+import gzip
 import json
+from bisect import bisect_right
 
 import pytest
 
@@ -10,11 +12,31 @@ from tests.replay.jobs import model
 from tests.traces import table, values
 
 
-@pytest.mark.parametrize("job", ["resnet_ddp_rccl_4_ranks", "dlrm_v100_8_ranks"])
-def test_the_unchanged_replay_is_within_3_percent_of_the_measured_step(corpus, job):
-    source = corpus / "torch" / job
-    changes = table("what_if", source).set_index("change")["step_us"]
-    assert changes["none"] == pytest.approx(table("steps", source)["step_us"].mean(), rel=0.03)
+def with_stalls(trace, stall_us):
+    """Hold up the program in its DataLoader at the start of every step."""
+    events = [event for event in trace["traceEvents"] if event["ph"] == "X"]
+    steps = [e for e in events if e["cat"] == "user_annotation" and "ProfilerStep#" in e["name"]]
+    starts = sorted(step["ts"] for step in steps)
+    launches = {e["args"]["correlation"]: e["ts"] for e in events if e["cat"] == "cuda_runtime"}
+    for event in events:
+        issued = launches.get(event.get("args", {}).get("correlation"), event["ts"])
+        event["ts"] += stall_us * bisect_right(starts, issued)
+    for step in steps:
+        step["ts"], step["dur"] = step["ts"] - stall_us, step["dur"] + stall_us
+        name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+        events.append(step | {"name": name, "dur": stall_us})
+    return trace | {"traceEvents": events}
+
+
+def test_replay_predicts_the_real_step_from_a_trace_with_a_planted_stall(corpus, tmp_path):
+    source = corpus / "torch" / "resnet_ddp_rccl_4_ranks"
+    for path in source.iterdir():
+        stalled = with_stalls(json.loads(gzip.decompress(path.read_bytes())), 30_000)
+        (tmp_path / path.stem).write_text(json.dumps(stalled))
+    real_us = table("steps", source)["step_us"].mean()
+    changes = table("what_if", tmp_path).set_index("change")["step_us"]
+    assert changes["none"] > real_us + 25_000
+    assert changes["input_hidden"] == pytest.approx(real_us, rel=0.03)
 
 
 def test_the_resnet_job_is_host_bound_with_rank_3_slightly_behind(corpus, tmp_path):

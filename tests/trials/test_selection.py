@@ -59,8 +59,9 @@ def answers(found, **setup):
     return {trial.name: trial for trial in trials_for(suggestion_of(found), clues)}
 
 
-def test_every_built_in_rule_is_either_tried_or_untested():
-    assert sorted([*TRIED, *UNTESTED]) == sorted(built_in()["rules"])
+def test_every_built_in_rule_is_tried_or_untested_or_has_its_variables():
+    rules = [name for name, rule in built_in()["rules"].items() if "env" not in rule]
+    assert sorted([*TRIED, *UNTESTED]) == sorted(rules)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,28 @@
-"""One file for each group of causes. A check reads a `Case`, and yields its answers."""
+"""One module for each group of causes. Its `check` reads a `Case`, and yields its answers."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+CHECKS = (
+    "cores",
+    "loader",
+    "interruptions",
+    "late_ranks",
+    "network",
+    "accumulation",
+    "communication",
+    "host",
+    "idle_device",
+    "precision",
+    "fusion",
+    "copies",
+    "shapes",
+)
+"""Root causes come before their symptoms, since each check sees what the earlier ones found."""
+CAMPAIGN_CHECKS = ("memory", "scaling", "site_rules")
+"""These come last, and also see the other runs."""
+
+
+def modules(names: Iterable[str]) -> list[ModuleType]:
+    return [import_module(f"{__name__}.{name}") for name in names]

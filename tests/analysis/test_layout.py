@@ -1,0 +1,56 @@
+"""The roles of process groups, from their traffic."""
+
+import rankscope
+from tests.traces import Trace, write_all
+
+
+def layout(folder, traces):
+    return rankscope.open(write_all(folder, traces), workers=1)._campaign.runs[0].layout
+
+
+def roles(found):
+    return sorted((sorted(group.members), group.role) for group in found.groups)
+
+
+def stepping(rank):
+    trace = Trace(rank, 4).step(1, 0, 10_000)
+    return trace.add("cpu_op", "autograd::engine::evaluate_function: Mm", 5_000, 6_000)
+
+
+def reduce_in(trace, members, start):
+    trace.nccl(
+        "allreduce",
+        start,
+        start + 100,
+        group="".join(map(str, members)),
+        members=members,
+        launch=start,
+    )
+
+
+def test_groups_that_reduce_in_the_forward_pass_are_tensor_parallel(tmp_path):
+    traces = list(map(stepping, range(4)))
+    for trace in traces:
+        for start in (1_000, 2_000):
+            reduce_in(trace, [0, 1] if trace.rank < 2 else [2, 3], start)
+        reduce_in(trace, [1, 3] if trace.rank % 2 else [0, 2], 7_000)
+    found = layout(tmp_path, traces)
+    assert roles(found) == [
+        ([0, 1], "tensor"),
+        ([0, 2], "data"),
+        ([1, 3], "data"),
+        ([2, 3], "tensor"),
+    ]
+    assert found.peers(0) == [1, 2, 3]
+
+
+def test_in_a_pipeline_the_peers_are_the_replicas_of_a_stage(tmp_path):
+    traces = list(map(stepping, range(4)))
+    for trace in traces:
+        chain = [1, 3] if trace.rank % 2 else [0, 2]
+        op = "send" if trace.rank < 2 else "recv"
+        trace.nccl(op, 1_000, 1_100, group="".join(map(str, chain)), members=chain, launch=1_000)
+        reduce_in(trace, [0, 1] if trace.rank < 2 else [2, 3], 7_000)
+    found = layout(tmp_path, traces)
+    assert [found.peers(rank) for rank in range(4)] == [[1], [0], [3], [2]]
+    assert "pipeline" in found.why_not_data_parallel

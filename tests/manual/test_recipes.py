@@ -1,0 +1,44 @@
+"""Follows the recipes of docs/architecture.md in a copy of the source."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.analysis import jobs
+
+ROOT = Path(__file__).parents[2]
+RECIPE = re.compile(
+    r"```python\n# (?P<path>\S+)\n(?P<code>.*?)```\s+"
+    r"Add\s+`(?P<line>[^`]+)`\s+after\s+`(?P<after>[^`]+)`\s+in\s+`(?P<registry>[^`]+)`",
+    re.DOTALL,
+)
+
+
+def test_a_reader_a_table_a_rule_and_a_section_each_take_one_file_and_one_line(tmp_path):
+    package = shutil.copytree(ROOT / "rankscope", tmp_path / "rankscope")
+    recipes = list(RECIPE.finditer((ROOT / "docs" / "architecture.md").read_text()))
+    assert len(recipes) == 4
+    for recipe in recipes:
+        (package / f"_{recipe['path']}").write_text(recipe["code"])
+        registry = package / f"_{recipe['registry']}"
+        before, anchor, rest = registry.read_text().partition(recipe["after"])
+        assert anchor
+        registry.write_text(f"{before}{anchor} {recipe['line']}{rest}")
+    (tmp_path / "stacks.txt").write_text("main;train;load 12\nmain;train 3\n")
+    blocking = [{"environment": {"CUDA_LAUNCH_BLOCKING": "1"}}]
+    campaign = jobs.campaign(tmp_path / "c", jobs.job(1, contexts=blocking))
+
+    command = [sys.executable, "-m", "rankscope", "report", campaign, "stacks.txt", "--out", "out"]
+    variables = os.environ | {"RANKSCOPE_CACHE": str(tmp_path / "cache")}
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True)
+
+    tables = json.loads((tmp_path / "out" / "report.json").read_text())["tables"]
+    costs = {row["function"]: row["self_cost"] for row in tables["hotspots"]}
+    assert costs == {"load": 12, "train": 3, "main": 0}
+    assert [row["rank"] for row in tables["slowest_steps"]] == [0]
+    assert "blocking_launches" in {row["rule"] for row in tables["findings"]}
+    assert "Slowest steps" in (tmp_path / "out" / "index.html").read_text()
