@@ -51,7 +51,8 @@ def _pieces(table: pd.DataFrame | Derived) -> Iterator[pd.DataFrame]:
 def json_of(table: pd.DataFrame | Derived) -> Iterator[str]:
     for at, piece in enumerate(_pieces(table)):
         # Structs are made and encoded three times as fast as dictionaries.
-        row = msgspec.defstruct("Row", list(piece.columns), gc=False)
+        names = {f"field{number}": name for number, name in enumerate(piece.columns)}
+        row = msgspec.defstruct("Row", list(names), rename=names, gc=False)
         rows = list(map(row, *_cells(piece).T.tolist())) if len(piece) else []
         yield ("," if at else "[") + msgspec.json.encode(rows)[1:-1].decode()
     yield "]\n"
@@ -69,7 +70,7 @@ def json_report(
 
 
 def csv_of(table: pd.DataFrame | Derived) -> Iterator[str]:
-    """Yield a CSV file. Formatting whole columns is four times as fast as `to_csv`."""
+    """Yield a CSV file. Formatting whole columns is several times as fast as `to_csv`."""
     for at, piece in enumerate(_pieces(table)):
         if not at:
             yield ",".join(map(_csv_text, piece.columns)) + "\n"

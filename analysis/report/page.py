@@ -4,13 +4,13 @@ Every text is plain. In running text, what stands between backticks is shown as 
 """
 
 import base64
-import gzip
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Literal
 
 import pandas as pd
+from isal import igzip
 from pandas.api.types import is_numeric_dtype
 
 from rankscope._analysis.report.formats import NAME_COLUMNS, as_csv, as_rows
@@ -96,7 +96,7 @@ class Chart:
 
     @property
     def packed_csv(self) -> str:
-        return base64.b64encode(gzip.compress(as_csv(self.data).encode(), 6, mtime=0)).decode()
+        return base64.b64encode(igzip.compress(as_csv(self.data).encode(), mtime=0)).decode()
 
 
 class StepChart(Chart):

@@ -15,8 +15,9 @@ from rankscope._base.wording import counted
 from rankscope.errors import RankscopeError
 
 REPORT_VERSION = 1
+_KIND = "rankscope"
 _BEGINNINGS = {
-    "index.html": outputs.page_beginning("rankscope( report)?"),
+    "index.html": outputs.page_beginning(_KIND),
     "report.json": r'\{"format_version":\d+,"answers":',
 }
 
@@ -52,7 +53,7 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
 def _page(results: Results) -> Page:
     names = dict.fromkeys(run.info.campaign or run.name for run in results.campaign.runs)
     return Page(
-        "rankscope report",
+        _KIND,
         ", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),
         _subtitle(results),
         opening.answers(results),

@@ -1,6 +1,9 @@
 """The report, in a real browser."""
 
 import json
+from statistics import mean
+
+import pytest
 
 from rankscope._app.report import publish
 from tests.analysis.test_drilldown import joined_campaign
@@ -9,19 +12,30 @@ from tests.browser import MARKUP
 from tests.traces import DAMAGED, Trace, write_all, write_campaign
 
 
+def tables(tmp_path):
+    return json.loads((tmp_path / "report" / "report.json").read_text())["tables"]
+
+
 def summary(tmp_path, source):
     publish([source], tmp_path / "report")
     return " ".join(json.loads((tmp_path / "report" / "report.json").read_text())["summary"])
 
 
-def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus):
+def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus, tmp_path):
     page = show(corpus / "torch" / "resnet_ddp_rccl_4_ranks")
     assert "The other ranks wait for rank 3" in page.inner_text("#answers")
-    assert page.locator(".chart svg .point").count() > 30
+    chart = page.locator("figure", has_text="The mean step of each rank").locator(".chart")
+    drawn = {part["name"]: part["x"] for part in chart.evaluate("chart => chart.data")}
+    steps = tables(tmp_path)["steps"]
+    waits_ms = [mean(s["wait_us"] / 1000 for s in steps if s["rank"] == rank) for rank in range(4)]
+    assert drawn["wait"] == pytest.approx(waits_ms, rel=1e-5)
+    assert chart.locator(".point").count() == 4 * len(drawn)
 
 
-def test_every_job_of_the_corpus_draws(show, corpus):
-    assert show(corpus / "torch").locator("details").count() > 40
+def test_every_job_of_the_corpus_has_its_kernels_drawn(show, corpus, tmp_path):
+    panels = show(corpus / "torch").locator("#kernels details", has_text="By name")
+    with_kernels = {row["run"] for row in tables(tmp_path)["kernels"]}
+    assert set(panels.locator("summary").all_inner_texts()) == with_kernels
 
 
 def test_a_half_failed_campaign(show, tmp_path):
@@ -93,7 +107,11 @@ def test_many_ranks_stand_side_by_side(show, tmp_path):
         Trace(rank, 40, "a").step(1, 0, 900).nccl("allreduce", 9 + rank, 800) for rank in range(40)
     ]
     page = show(write_all(tmp_path / "job", traces))
-    assert page.locator("#step .chart").first.locator(".xtitle").text_content() == "rank"
+    chart = page.locator("#step .chart").first
+    assert chart.locator(".xtitle").text_content() == "rank"
+    wait = chart.evaluate("chart => chart.data.find(part => part.name === 'wait')")
+    assert wait["x"] == [str(rank) for rank in range(40)]
+    assert wait["y"] == pytest.approx([(39 - rank) / 1000 for rank in range(40)])
 
 
 def test_ranks_that_are_late_in_turns_are_not_blamed(tmp_path):
@@ -117,8 +135,7 @@ def test_one_hiccup_does_not_make_a_straggler(tmp_path):
             trace.step(step, 1000 * step, 1000 * step + 1000)
             trace.nccl("allreduce", 1000 * step + 10 + late_us, 1000 * step + 900)
     assert "wait for rank" not in summary(tmp_path, write_all(tmp_path / "job", traces))
-    report = json.loads((tmp_path / "report" / "report.json").read_text())
-    assert report["tables"]["stragglers"] == []
+    assert tables(tmp_path)["stragglers"] == []
 
 
 def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):

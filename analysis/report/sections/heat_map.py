@@ -16,6 +16,8 @@ _EXPLANATION = (
 )
 _MOST_COLUMNS, _MOST_ROWS = 64, 40
 _MOST_TICKS = 8
+_MOST_IN_THE_CSV = 150_000
+"""The page carries the CSV, at about 10 bytes a row."""
 _DARKEST = 1.25
 """The darkest colour stands for at least this times the median, so that noise stays pale."""
 
@@ -67,7 +69,10 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
         _axis("step", placed.groupby("y")["step"].min(), steps_in_one) | {"autorange": "reversed"},
         height=min(170 + 15 * len(values), 380),
     )
-    return Chart(title, figure, cells)
+    if len(cells) <= _MOST_IN_THE_CSV:
+        return Chart(title, figure, cells)
+    footnote = f"The CSV holds the {len(worst):,} cells shown, of {len(cells):,} steps in all."
+    return Chart(title, figure, worst[cells.columns], footnote)
 
 
 def _pooled(numbers: "pd.Series[int]", most: int) -> tuple[Any, int]:

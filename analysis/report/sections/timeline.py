@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rankscope._analysis.replay.step_view import StepView, step_view, typical_and_worst
@@ -50,24 +51,15 @@ def _of_run(results: Results, run: str, most_stretches: int) -> list[Block]:
 
 def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> StepChart:
     table = pd.concat([view.stretches.assign(row="step"), view.path.assign(row="critical path")])
-    names = {name: code for code, name in enumerate(table["name"].unique())}
-    parts = {part: code for code, part in enumerate(colours.PARTS)}
-
-    def coded(rows: pd.DataFrame) -> dict[str, list[int]]:
-        """Encode stretches as gaps and lengths, which have fewer digits than times."""
-        return {
-            "gaps": (rows["start_ns"] - rows["end_ns"].shift(fill_value=0)).tolist(),
-            "lengths": (rows["end_ns"] - rows["start_ns"]).tolist(),
-            "parts": rows["part"].map(parts).tolist(),
-            "names": rows["name"].map(names).tolist(),
-        }
-
+    codes, names = pd.factorize(table["name"], use_na_sentinel=False)
+    coded = table.assign(name=codes, part=pd.Categorical(table["part"], list(colours.PARTS)).codes)
+    stretches, path = coded[: len(view.stretches)], coded[len(view.stretches) :]
     figure: dict[str, Any] = {
         "end_ns": end_ns,
         "parts": list(colours.PARTS.items()),
         "names": [shortened(str(name), _LONGEST_NAME) for name in names],
-        "rows": [{"rank": rank} | coded(own) for rank, own in view.stretches.groupby("rank")],
-        "path": {"ranks": view.path["rank"].tolist()} | coded(view.path),
+        "rows": [{"rank": rank} | _lists(own) for rank, own in stretches.groupby("rank")],
+        "path": {"ranks": path["rank"].tolist()} | _lists(path),
     }
     data = table.assign(start_us=table["start_ns"] / 1000, end_us=table["end_ns"] / 1000)
     return StepChart(
@@ -76,6 +68,17 @@ def _drawn(view: StepView, title: str, steps: pd.DataFrame, end_ns: int) -> Step
         data[["row", "rank", "start_us", "end_us", "part", "name"]],
         _footnote(view, len(steps)),
     )
+
+
+def _lists(stretches: pd.DataFrame) -> dict[str, list[int]]:
+    """Encode stretches as gaps and lengths, which have fewer digits than times."""
+    starts, ends = stretches["start_ns"].to_numpy(), stretches["end_ns"].to_numpy()
+    return {
+        "gaps": (starts - np.append(0, ends)[:-1]).tolist(),
+        "lengths": (ends - starts).tolist(),
+        "parts": stretches["part"].tolist(),
+        "names": stretches["name"].tolist(),
+    }
 
 
 def _footnote(view: StepView, traced: int) -> str:
