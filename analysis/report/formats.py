@@ -70,7 +70,7 @@ def json_report(
 
 
 def csv_of(table: pd.DataFrame | Derived) -> Iterator[str]:
-    """Yield a CSV file. Formatting whole columns is several times as fast as `to_csv`."""
+    """Yield a CSV file. Formatting whole columns is over twice as fast as `to_csv`."""
     for at, piece in enumerate(_pieces(table)):
         if not at:
             yield ",".join(map(_csv_text, piece.columns)) + "\n"
