@@ -95,18 +95,55 @@ class Graph:
         return np.where(self.where("lane", NO_LANE), 0, numbers)
 
     @cached_property
-    def edge_lists(self) -> tuple[list[int], list[int]]:
-        return self.edges["source"].tolist(), self.edges["target"].tolist()
+    def junctions(self) -> "Junctions":
+        return junctions_of(self.edges, np.isfinite(self.nodes["earliest_ns"].to_numpy()))
+
+
+@dataclass(frozen=True)
+class Junctions:
+    """Most nodes only follow the node before them. Loops in Python visit just the others."""
+
+    follows: Array
+    """For each edge, whether it is the only one into such a node."""
+    nodes: Array
+    """The other nodes."""
+    numbers: Array
+    """For each node, the place in `nodes` of the last one at or before it."""
+    sources: list[int]
+    targets: list[int]
+    """The `numbers` of the ends of the other edges."""
+
+
+def junctions_of(edges: Array, is_pinned: Array) -> Junctions:
+    """Find the junctions. A node that `is_pinned` to a time of its own is one."""
+    sources, targets = edges["source"], edges["target"]
+    is_alone = (np.bincount(targets, minlength=len(is_pinned)) == 1) & ~is_pinned
+    follows = is_alone[targets] & (sources == targets - 1) & ~edges["remote"]
+    is_junction = np.ones(len(is_pinned), bool)
+    is_junction[targets[follows]] = False
+    numbers = np.cumsum(is_junction) - 1
+    ends = (numbers[end[~follows]].tolist() for end in (sources, targets))
+    return Junctions(follows, np.flatnonzero(is_junction), numbers, *ends)
 
 
 def in_order(edges: Array, measured_end_ns: Array) -> Array:
-    """Sorts edges for `Graph`. A wrongly matched collective can close a cycle: then the node
-    that ended first goes ahead without the edges that it still lacks."""
-    count = len(measured_end_ns)
+    """Sort edges so that every edge into a node comes before any out of it."""
     edges = edges[np.argsort(edges["source"], kind="stable")]
-    first = np.searchsorted(edges["source"], np.arange(count + 1)).tolist()
-    targets = edges["target"].tolist()
-    lacking = np.bincount(edges["target"], minlength=count).tolist()
+    found = junctions_of(edges, np.zeros(len(measured_end_ns), bool))
+    place = _places(found, measured_end_ns[found.nodes])[found.numbers]
+    edges = edges[found.follows | (place[edges["source"]] < place[edges["target"]])]
+    return np.asarray(edges[np.lexsort((edges["target"], place[edges["target"]]))])
+
+
+def _places(junctions: Junctions, measured_end_ns: Array) -> Array:
+    """Number the junctions so that edges lead upward. Their sources are in ascending order.
+
+    A wrongly matched collective can close a cycle. Then the junction that ended first goes ahead
+    without the edges that it still lacks.
+    """
+    count, targets = len(measured_end_ns), junctions.targets
+    first = np.searchsorted(junctions.sources, np.arange(count + 1)).tolist()
+    lacking = np.bincount(np.array(targets, int), minlength=count).tolist()
     ready = [node for node, number in enumerate(lacking) if not number]
     order: list[int] = []
     stuck: list[tuple[int, int]] = []
@@ -125,5 +162,4 @@ def in_order(edges: Array, measured_end_ns: Array) -> Array:
                 ready.append(target)
     place = np.empty(count, np.int64)
     place[order] = np.arange(count)
-    edges = edges[place[edges["source"]] < place[edges["target"]]]
-    return np.asarray(edges[np.argsort(place[edges["target"]], kind="stable")])
+    return place

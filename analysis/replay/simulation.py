@@ -54,12 +54,17 @@ def as_measured(graph: Graph) -> Scenario:
 
 
 def end_times(graph: Graph, scenario: Scenario) -> Array:
-    starts = graph.nodes["earliest_ns"].tolist()
-    delays = _delays(graph, scenario).tolist()
-    for source, target, delay in zip(*graph.edge_lists, delays, strict=True):
+    edges, junctions, delays = graph.edges, graph.junctions, _delays(graph, scenario)
+    follows, after_ns = junctions.follows, np.zeros(len(graph.nodes))
+    after_ns[edges["target"][follows]] = delays[follows]
+    after_ns = np.cumsum(after_ns)
+    after_ns -= after_ns[junctions.nodes][junctions.numbers]  # From its junction's start to its own.
+    starts = graph.nodes["earliest_ns"].to_numpy()[junctions.nodes].tolist()
+    lags = (after_ns[edges["source"]] + delays)[~follows].tolist()
+    for source, target, delay in zip(junctions.sources, junctions.targets, lags, strict=True):
         if (start := starts[source] + delay) > starts[target]:
             starts[target] = start
-    return np.asarray(np.array(starts) + scenario.own_ns)
+    return np.asarray(np.array(starts)[junctions.numbers] + after_ns + scenario.own_ns)
 
 
 def _delays(graph: Graph, scenario: Scenario) -> Array:

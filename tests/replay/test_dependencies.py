@@ -120,7 +120,7 @@ def test_an_unexplained_wait_shows_as_an_error_and_stops_predictions(tmp_path):
 
 def test_device_work_without_launches_is_not_replayed(tmp_path):
     trace = Trace().step(0, 0, 100).kernel("a", 10, 90)
-    assert "no launch" in model(trace.write(tmp_path))
+    assert "no launch" in model(trace.write(tmp_path)).reason
 
 
 def test_the_root_of_a_broadcast_does_not_wait_for_the_others(tmp_path):
@@ -210,7 +210,7 @@ def test_steps_in_which_nothing_of_the_program_was_recorded_are_not_replayed(tmp
     def step_of(trace, step, at):
         trace.add("user_annotation", "gloo:all_reduce", at + 5_000, at + 80_000, 101)
 
-    assert "neither operators" in model(two_ranks(tmp_path, step_of))
+    assert "neither operators" in model(two_ranks(tmp_path, step_of)).reason
 
 
 def test_horovods_wait_is_found_although_garbage_is_collected_during_it(tmp_path):
