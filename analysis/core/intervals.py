@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope._pipeline.store.schema import Array
+from rankscope._pipeline.store.schema import Array, Kind, is_among
+
+_FIRST, _LAST = np.array([[np.iinfo(np.int64).min], [np.iinfo(np.int64).max]])
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,21 @@ class Intervals:
         return cover(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | ~other)
+        first = np.searchsorted(other.ends, self.starts, "right")
+        met = np.searchsorted(other.starts, self.ends) - first
+        own = np.repeat(np.arange(len(met)), met)
+        theirs = np.arange(len(own)) + (first + met - np.cumsum(met))[own]
+        return Intervals(
+            np.maximum(self.starts[own], other.starts[theirs]),
+            np.minimum(self.ends[own], other.ends[theirs]),
+        )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | other)
+        return self & ~other
 
     def __invert__(self) -> "Intervals":
-        always = np.iinfo(np.int64)
-        return cover(np.append(always.min, self.ends), np.append(self.starts, always.max))
+        starts, ends = np.concatenate([_FIRST, self.ends]), np.concatenate([self.starts, _LAST])
+        return Intervals(starts[ends > starts], ends[ends > starts])
 
     @property
     def length(self) -> int:
@@ -57,16 +66,16 @@ def cover(starts: Array, ends: Array) -> Intervals:
     return Intervals(starts[np.append(True, gap)], reach[np.append(gap, True)])
 
 
-def during(events: Array, *kinds: int) -> Intervals:
+def during(events: Array, *kinds: Kind) -> Intervals:
     """When any of the events, or any of those of the given kinds, is under way."""
-    chosen = events[np.isin(events["kind"], kinds)] if kinds else events
-    return cover(chosen["start_ns"], chosen["end_ns"])
+    chosen = is_among(events["kind"], kinds) if kinds else slice(None)
+    return cover(events["start_ns"][chosen], events["end_ns"][chosen])
 
 
 def span_of(events: Array) -> Intervals:
     """From the first to the last of the events, in each profiling window."""
-    windows = [events[events["window"] == window] for window in np.unique(events["window"])]
+    windows = [events["window"] == window for window in np.unique(events["window"])]
     return cover(
-        np.array([window["start_ns"].min() for window in windows]),
-        np.array([window["end_ns"].max() for window in windows]),
+        np.array([events["start_ns"][own].min() for own in windows]),
+        np.array([events["end_ns"][own].max() for own in windows]),
     )

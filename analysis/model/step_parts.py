@@ -13,7 +13,14 @@ from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.trace.launch_links import step_bounds
 from rankscope._pipeline.store.events import Events
-from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Columns, Kind
+from rankscope._pipeline.store.schema import (
+    DEVICE_WORK,
+    RUNTIME_CALLS,
+    Array,
+    Columns,
+    Kind,
+    is_among,
+)
 
 if TYPE_CHECKING:
     from rankscope._analysis.model.run import Run
@@ -42,9 +49,9 @@ def split(trace: RankTrace, waiting: Intervals) -> tuple[Array, Array, dict[str,
     rows = trace.events.load(
         (*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT, Kind.COMM_SPAN), "correlation"
     )
-    work = rows[np.isin(rows["kind"], DEVICE_WORK)]
+    work = rows[is_among(rows["kind"], DEVICE_WORK)]
     compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(trace.events)
-    starts, ends = step_bounds(trace.rank.marks, work, rows[np.isin(rows["kind"], RUNTIME_CALLS)])
+    starts, ends = step_bounds(trace.rank.marks, work, rows[is_among(rows["kind"], RUNTIME_CALLS)])
     communicating = during(rows, Kind.COMM_KERNEL, Kind.COMM_SPAN)
     claims = (
         compute,

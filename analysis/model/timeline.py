@@ -13,7 +13,7 @@ from rankscope._analysis.model.run import Run
 from rankscope._analysis.trace.launch_links import step_bounds
 from rankscope._base.wording import named_ranks, spans
 from rankscope._pipeline.store.events import launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
 from rankscope.errors import RankscopeError
 
 _DRAWN = set(Kind) - {Kind.SYNC_RECORD, Kind.ALLOCATION, Kind.RELEASE}
@@ -86,7 +86,7 @@ def slices(excerpt: Excerpt) -> pd.DataFrame:
         events = trace.events
         rows = events.load(_DRAWN, "name", "thread", "detail", "device", "correlation", "bytes")
         texts = {name: events.text(rows[name]) for name in ("name", "thread", "detail")}
-    work, calls = (np.flatnonzero(np.isin(rows["kind"], k)) for k in (DEVICE_WORK, RUNTIME_CALLS))
+    work, calls = (np.flatnonzero(is_among(rows["kind"], k)) for k in (DEVICE_WORK, RUNTIME_CALLS))
     launch, device = np.full(len(rows), NONE), np.full(len(rows), NONE)
     launch[work] = np.append(calls, NONE)[launches_of(rows[work], rows[calls])]
     launchers = launch[launch != NONE]

@@ -14,7 +14,7 @@ from rankscope._analysis.core.intervals import Intervals, cover, during
 from rankscope._analysis.core.nesting import parents
 from rankscope._analysis.replay.graph import HOST_LANE, make_nodes
 from rankscope._analysis.replay.records import FROM_CAPTURE, Records
-from rankscope._pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
 
 UNRECORDED = "Python"
 """The name of host time in which no event is open."""
@@ -85,7 +85,7 @@ def _outline(host: Array) -> Array:
     host["kind"][asks & (host["kind"] == Kind.OPERATOR)] = Kind.WRAPPER
     reach = np.maximum.accumulate(np.where(host["kind"] == Kind.OPERATOR, host["end_ns"], NONE))
     is_inner = host["end_ns"] <= np.append(NONE, reach[:-1])[: len(host)]
-    kept = ~is_inner | np.isin(host["kind"], FROM_CAPTURE)
+    kept = ~is_inner | is_among(host["kind"], FROM_CAPTURE)
     return host[kept & (host["end_ns"] > host["start_ns"])]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rankscope._analysis.core.intervals import during
 from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
 
 FROM_CAPTURE = (Kind.GARBAGE_COLLECTION, Kind.CHECKPOINT)
 HOST_KINDS = (
@@ -71,7 +71,7 @@ def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
     texts = _recode(events, everything)
 
     def of(*kinds: Kind, until_ns: int = end_ns) -> Array:
-        return everything[np.isin(everything["kind"], kinds) & (everything["start_ns"] < until_ns)]
+        return everything[is_among(everything["kind"], kinds) & (everything["start_ns"] < until_ns)]
 
     work = of(*DEVICE_WORK, until_ns=reach_ns)
     launched_ns = launch_times(work, of(*RUNTIME_CALLS, until_ns=reach_ns))
@@ -79,7 +79,7 @@ def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
     host, calls, spans = of(*HOST_KINDS), of(*RUNTIME_CALLS), of(Kind.COMM_SPAN)
     issued_ns = _issue_times(events, spans)
     threads = _program_threads(host, calls)
-    host = host[np.isin(host["thread"], threads) | np.isin(host["kind"], FROM_CAPTURE)]
+    host = host[np.isin(host["thread"], threads) | is_among(host["kind"], FROM_CAPTURE)]
     described = [of(Kind.SYNC_RECORD), *([of(Kind.COMM_CALL)] if len(spans) else [])]
     codes = np.setdiff1d(np.concatenate(described)["detail"], [NONE])
     return Records(
@@ -124,7 +124,7 @@ def _program_threads(host: Array, calls: Array) -> list[int]:
     Without operators, autograd's thread is known only by its launches.
     """
     busy = np.concatenate([host[host["kind"] == Kind.OPERATOR], calls])
-    marked = host[np.isin(host["kind"], (Kind.STEP, Kind.OPTIMIZER))]
+    marked = host[is_among(host["kind"], (Kind.STEP, Kind.OPTIMIZER))]
     evidence = next((some for some in (marked, busy, host) if len(some)), None)
     if evidence is None:
         return []

@@ -14,7 +14,14 @@ from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.records import FROM_CAPTURE, KINDS
 from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._base.wording import counted
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Columns, Kind
+from rankscope._pipeline.store.schema import (
+    DEVICE_WORK,
+    NONE,
+    RUNTIME_CALLS,
+    Columns,
+    Kind,
+    is_among,
+)
 
 MOST_RANKS, FEWEST_RANKS = 32, 4
 MOST_STEPS, FEWEST_STEPS = 20, 3
@@ -144,10 +151,10 @@ def _whole(trace: RankTrace) -> Columns:
     rows = trace.events.load(KINDS, "correlation")
     rows = rows[rows["window"] == rows["window"].min(initial=len(trace.events.parts))]
     start_ns, end_ns = (rows["start_ns"].min(), rows["end_ns"].max()) if len(rows) else (0, 0)
-    on_device = np.isin(rows["kind"], DEVICE_WORK)
+    on_device = is_among(rows["kind"], DEVICE_WORK)
     if on_device.any() and not on_device.all():
         work, spans = rows[on_device], rows[rows["kind"] == Kind.COMM_SPAN]
-        launched_ns = launch_times(work, rows[np.isin(rows["kind"], RUNTIME_CALLS)])
+        launched_ns = launch_times(work, rows[is_among(rows["kind"], RUNTIME_CALLS)])
         start_ns = max(start_ns, np.append(launched_ns, spans["start_ns"]).min())
         done_ns = np.append(work["end_ns"], spans["end_ns"]).max()
         end_ns = min(rows["end_ns"][~on_device].max(), done_ns)

@@ -58,7 +58,9 @@ def end_times(graph: Graph, scenario: Scenario) -> Array:
     follows, after_ns = junctions.follows, np.zeros(len(graph.nodes))
     after_ns[edges["target"][follows]] = delays[follows]
     after_ns = np.cumsum(after_ns)
-    after_ns -= after_ns[junctions.nodes][junctions.numbers]  # From its junction's start to its own.
+    after_ns -= after_ns[junctions.nodes][
+        junctions.numbers
+    ]  # From its junction's start to its own.
     starts = graph.nodes["earliest_ns"].to_numpy()[junctions.nodes].tolist()
     lags = (after_ns[edges["source"]] + delays)[~follows].tolist()
     for source, target, delay in zip(junctions.sources, junctions.targets, lags, strict=True):

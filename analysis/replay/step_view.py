@@ -14,7 +14,7 @@ from rankscope._analysis.replay.assembly import assemble
 from rankscope._analysis.replay.one_rank import RankGraph, rank_graph
 from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.replay.run_replay import Replay, sound_replay
-from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind, is_among
 
 MOST_RANKS = 12
 _COLLECTIVES = ((Kind.COMM_KERNEL, Kind.COMM_SPAN),)
@@ -139,7 +139,7 @@ def _owners(cuts: Array, parts: dict[str, Intervals], events: Array) -> tuple[Ar
 
 def _outermost(events: Array, kinds: tuple[Kind, ...], times_ns: Array) -> Array:
     """`events` are in the order of their starts."""
-    rows = np.flatnonzero(np.isin(events["kind"], kinds))
+    rows = np.flatnonzero(is_among(events["kind"], kinds))
     first_open = np.searchsorted(np.maximum.accumulate(events["end_ns"][rows]), times_ns, "right")
     has_begun = first_open < np.searchsorted(events["start_ns"][rows], times_ns, "right")
     return np.where(has_begun, np.append(rows, NONE)[first_open], NONE)

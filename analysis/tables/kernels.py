@@ -1,7 +1,7 @@
 """Time by kernel over all ranks; by operator, without its children, in a run without a device."""
 
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,16 +41,19 @@ _Totals = dict[tuple[str, str], tuple[int, int, int]]
 """By name and kind: the calls, their time and the longest."""
 
 
-def _summed(ranks: Iterable[_Totals]) -> _Totals:
+def _summed(amounts: Iterable[tuple[Any, tuple[int, ...]]]) -> _Totals:
     totals: _Totals = {}
-    for own in ranks:
-        for key, (calls, total_ns, max_ns) in own.items():
-            before = totals.get(key, (0, 0, max_ns))
-            totals[key] = before[0] + calls, before[1] + total_ns, max(before[2], max_ns)
+    for key, (calls, total_ns, max_ns) in amounts:
+        before = totals.get(key, (0, 0, max_ns))
+        totals[key] = before[0] + calls, before[1] + total_ns, max(before[2], max_ns)
     return totals
 
 
-@scan(lambda run: run.traced, given=lambda run, _: run.has_device_work, fold=_summed)
+def _joined(ranks: Iterable[_Totals]) -> _Totals:
+    return _summed(item for own in ranks for item in own.items())
+
+
+@scan(lambda run: run.traced, given=lambda run, _: run.has_device_work, fold=_joined)
 def _totals(trace: RankTrace, on_device: bool) -> _Totals:
     rows = trace.events.load(DEVICE_WORK if on_device else _OPERATORS, "name", "thread")
     if not on_device and not (rows["kind"] == Kind.OPERATOR).any():
@@ -59,18 +62,20 @@ def _totals(trace: RankTrace, on_device: bool) -> _Totals:
     order = np.lexsort((rows["kind"], rows["name"]))
     names, kinds, time_ns = rows["name"][order], rows["kind"][order], time_ns[order]
     first = np.flatnonzero(np.diff(names, prepend=NONE - 1) | np.diff(kinds, prepend=NONE))
-    keys = zip(trace.events.text(names[first]), map(_LABELS.get, kinds[first]), strict=True)
+    keys = zip(
+        trace.events.text(names[first]), map(_LABELS.get, kinds[first].tolist()), strict=True
+    )
     sums = (
         np.diff(first, append=len(rows)),
         *(f.reduceat(time_ns, first) for f in (np.add, np.maximum)),
     )
     amounts = zip(*(column.tolist() for column in sums), strict=True)
-    return _summed(cast(_Totals, {key: own}) for key, own in zip(keys, amounts, strict=True))
+    return _summed(zip(keys, amounts, strict=True))
 
 
 @run_table(SCHEMA, _totals)
 def kernels(run: Run) -> Iterator[Piece]:
-    on_device, found = run.has_device_work, _summed(_totals(run).values())
+    on_device, found = run.has_device_work, _joined(_totals(run).values())
     if not found:
         return
     total = pd.DataFrame(

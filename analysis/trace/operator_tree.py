@@ -16,7 +16,7 @@ from rankscope._analysis.trace.phases import (
 )
 from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
 
 MOST_EVENTS = 400_000
 
@@ -90,7 +90,7 @@ def _earliest(
         return host, events.load(DEVICE_WORK, *columns), None
     # The device runs behind its host, but not by as many events again.
     work = events.load(DEVICE_WORK, *columns, before_ns=events.start_of_nth(DEVICE_WORK, 2 * most))
-    launched = launches_of(work, host[np.isin(host["kind"], RUNTIME_CALLS)]) != NONE
+    launched = launches_of(work, host[is_among(host["kind"], RUNTIME_CALLS)]) != NONE
     return host, work[launched | (work["start_ns"] < until_ns)], until_ns
 
 
@@ -151,7 +151,7 @@ def _or_of_forward(host: Array, own: Array) -> Array:
 
 def _linked_work(events: Array, host: Array) -> Array:
     work = _widened(events, ("call", *_WORK_LINKS), ("phase", np.int8))
-    calls = np.flatnonzero(np.isin(host["kind"], RUNTIME_CALLS))
+    calls = np.flatnonzero(is_among(host["kind"], RUNTIME_CALLS))
     work["call"] = follow(calls, launches_of(work, host[["window", "correlation"]][calls]))
     for link in _WORK_LINKS:
         work[link] = follow(host[link], work["call"])

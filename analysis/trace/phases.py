@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.nesting import enclosing, follow
-from rankscope._pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
 
 # Before PyTorch 1.10 a node ran without the engine's wrapper, and only its name tells.
 _NODE = re.compile(r"(torch::autograd::.+|[\w:]*Backward\d*)$")
@@ -63,7 +63,7 @@ def forward_operators(host: Array, names: Array) -> Array:
     rows, node = np.arange(len(host)), host["node"]
     numbered = host["correlation"] != NONE
     is_node = node == rows
-    makers = numbered & np.isin(host["kind"], (Kind.OPERATOR, Kind.WRAPPER)) & ~is_node
+    makers = numbered & is_among(host["kind"], (Kind.OPERATOR, Kind.WRAPPER)) & ~is_node
     makers &= ~((node != NONE) & named(host, names, _NODE))
     outer = enclosing(host["parent"], is_node, outermost=True)
     made_by = np.full(len(host), NONE)

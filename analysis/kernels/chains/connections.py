@@ -6,6 +6,7 @@ same shape and type that nothing has read yet, and any other operand to come fro
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from rankscope._analysis.kernels.chains.catalogue import IDEMPOTENT, pattern_of
@@ -46,7 +47,7 @@ class _Group:
 
 def wire(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], OperatorChain]]:
     """The chains of two or more among consecutive calls, each with the positions of its links."""
-    nodes = list(map(_node, calls))
+    nodes = [_Node(*_link_and_reads(call.name, call.detail)) for call in calls]
     for group in _groups(calls, nodes):
         for members in _pieces(sorted(group.members), nodes):
             links = [nodes[at].link for at in members]
@@ -56,12 +57,13 @@ def wire(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], OperatorCha
                 yield members, _chain(members, nodes)
 
 
-def _node(call: OperatorCall) -> _Node:
-    op, given = OPERATORS[call.name], arguments(call.detail)
-    link = Link(call.name, given, result=result_of(op, call.name.endswith("_"), given))
+@lru_cache(1 << 12)
+def _link_and_reads(name: str, detail: str | None) -> tuple[Link, dict[int, Tensor]]:
+    op, given = OPERATORS[name], arguments(detail)
+    link = Link(name, given, result=result_of(op, name.endswith("_"), given))
     tensors = map(tensor_of, given[: op.positional or None] if link.result else ())
     only_written = 0 if op.role == Role.COPY else None
-    return _Node(link, {at: t for at, t in enumerate(tensors) if t and at != only_written})
+    return link, {at: t for at, t in enumerate(tensors) if t and at != only_written}
 
 
 def _groups(calls: Sequence[OperatorCall], nodes: list[_Node]) -> Iterator[_Group]:

@@ -16,7 +16,7 @@ from rankscope._analysis.trace.origins import origins
 from rankscope._analysis.trace.phases import Phase
 from rankscope._base.aten.chain import OperatorChain
 from rankscope._base.aten.operators import OPERATORS
-from rankscope._pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
 
 _LEAST_IN_MODULE = 3
 _BREAKS = (Kind.STEP, Kind.INPUT, Kind.OPTIMIZER, Kind.COMM_CALL, Kind.COMM_SPAN)
@@ -54,7 +54,7 @@ def find_chains(seen: OperatorTree) -> Found:
         return Found([], 0)
     # However little it does, no kernel or operator of this trace took less.
     floor_ns = float((time_ns[rows] / launches[rows]).min())
-    starts = _starts(seen, rows, breaks | np.isin(host["kind"], _BREAKS))
+    starts = _starts(seen, rows, breaks | is_among(host["kind"], _BREAKS))
     views = np.cumsum(_is_among(seen, VIEWS) & (member == NONE))[rows]
     keys = np.stack([host["name"][rows], host["detail"][rows], np.diff(views, prepend=0) > 0], 1)
     alike: dict[tuple[bytes, int], list[int]] = defaultdict(list)

@@ -13,7 +13,7 @@ from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.phases import Phase
 from rankscope._analysis.trace.places import place
-from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind, is_among
 
 MAIN, OTHER_THREADS, UNLAUNCHED = ROOTS = (
     "Main thread and autograd",
@@ -96,7 +96,7 @@ def _holds(intervals: Intervals, instants: Array) -> Array:
 
 
 def _launched_in(steps: Intervals, view: OperatorTree) -> Array:
-    calls = view.host[np.isin(view.host["kind"], RUNTIME_CALLS)]
+    calls = view.host[is_among(view.host["kind"], RUNTIME_CALLS)]
     return _holds(steps, launch_times(view.work, calls))
 
 
@@ -151,10 +151,10 @@ def _own_times(
 
     # The main thread waits in `backward()` while autograd's works, and that time counts once.
     autograd_works = autograd & ~is_step & (host["node"] != NONE)
-    autograd_works |= autograd & ~np.isin(host["kind"], _MAY_WAIT_FOR_AUTOGRAD) & ~is_step
+    autograd_works |= autograd & ~is_among(host["kind"], _MAY_WAIT_FOR_AUTOGRAD) & ~is_step
     lent = during(host[autograd_works])
     own_ns = np.where(
-        main & np.isin(host["kind"], _MAY_WAIT_FOR_AUTOGRAD), own(counted - lent), own(counted)
+        main & is_among(host["kind"], _MAY_WAIT_FOR_AUTOGRAD), own(counted - lent), own(counted)
     )
     # Between passes autograd's thread sleeps, which holds nothing up.
     own_ns[autograd & ~(autograd_works | (enclosing(parent, autograd_works) != NONE))] = 0
@@ -197,7 +197,7 @@ def _shown(view: OperatorTree, parent: Array, is_node: Array) -> Array:
     starts_with_it = host["start_ns"][parent] == host["start_ns"]
     repeats_its_call = (host["kind"] == Kind.COMM_SPAN) & is_in_a_call & starts_with_it
     shown: Array = (host["kind"] != Kind.STEP) & ~repeats_its_node & ~repeats_its_call
-    return shown & ((depths(parent) < MOST_LEVELS) | np.isin(host["kind"], RUNTIME_CALLS))
+    return shown & ((depths(parent) < MOST_LEVELS) | is_among(host["kind"], RUNTIME_CALLS))
 
 
 def _added_up(rows: _Rows, shown: Array, names: Array) -> Tree:

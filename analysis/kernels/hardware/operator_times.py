@@ -18,7 +18,7 @@ from rankscope._analysis.kernels.hardware.families import (
 )
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.phases import Phase
-from rankscope._pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _device_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
     is_matrix = _by_name(view, work["name"], _is_matrix_kernel)
     counted = _of_matrix(owners, owner)
     # A custom autograd function or a collective launches kernels from outside any operator.
-    wraps = np.isin(view.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))
+    wraps = is_among(view.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))
     wrapper = follow(enclosing(view.host["parent"].copy(), wraps), work["call"])
     op = np.select([owner != NONE, work["outermost"] != NONE], [owner, work["outermost"]], wrapper)
     return pd.DataFrame(
@@ -146,8 +146,8 @@ def _device_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
 
 def _host_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
     host = view.host
-    elsewhere = np.isin(host["kind"], (Kind.INPUT, Kind.COMM_CALL, Kind.COMM_SPAN))
-    rows = np.flatnonzero(np.isin(host["kind"], (Kind.OPERATOR, Kind.COMM_CALL)))
+    elsewhere = is_among(host["kind"], (Kind.INPUT, Kind.COMM_CALL, Kind.COMM_SPAN))
+    rows = np.flatnonzero(is_among(host["kind"], (Kind.OPERATOR, Kind.COMM_CALL)))
     computes = enclosing(host["parent"].copy(), elsewhere)[rows] == NONE
     owner, name = owners.owner[rows], host["name"][rows]
     is_matrix = _by_name(view, name, lambda name: operator_family(name) in MATRIX_FAMILIES)
