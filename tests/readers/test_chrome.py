@@ -70,6 +70,16 @@ def test_fields_of_unusual_types_are_read_or_left_out_and_counted(tmp_path):
     assert (counts["bad_times"], counts["unreadable_events"]) == (3, 1)
 
 
+def test_faulty_arguments_cost_neither_their_event_nor_those_beside_it(tmp_path):
+    kernel = b'{"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "ts": %d, "dur": 5, "args": %b}'
+    faulty = [b"null", b"[]", b'{"device": 1e999}', b'{"device": 2, "correlation": "\xff"}']
+    events = [kernel % (10 + 10 * at, args) for at, args in enumerate([*faulty, b'{"device": 1}'])]
+    path = tmp_path / "trace"
+    path.write_bytes(b"[%b]" % b",".join(events))
+    assert values(table("device_time", path), "device", "compute_us") == [(0, 15), (1, 5), (2, 5)]
+    assert dict(values(table("notes", path), "code", "count"))["repaired"] == 3
+
+
 def test_names_survive_the_string_table_forgetting_them(tmp_path, monkeypatch):
     monkeypatch.setattr(strings, "_MOST_REMEMBERED", 3)
     trace = Trace()

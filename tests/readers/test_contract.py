@@ -1,8 +1,10 @@
 """What every reader promises. A reader's samples are in the folder that has its name."""
 
+import gzip
 import json
-import math
 import random
+import re
+from collections import Counter
 
 import msgspec
 import numpy as np
@@ -12,7 +14,7 @@ import rankscope
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
-from rankscope._pipeline.readers.stream import Unreadable, head_of
+from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Batch, Header, Hotspots, Kind
 from tests.profiles import SAMPLES, written
 
@@ -88,17 +90,84 @@ def test_costs_are_parts_of_their_total(name, path):
         assert not (inclusive < own * (1 - 1e-9)).any()
 
 
+def contents(path):
+    """The file's events by name, start and duration, and the sum of its functions' own costs."""
+    events, cost, strings = Counter(), 0, []
+    for item in registry.read(path):
+        if isinstance(item, Batch):
+            strings += item.new_strings
+            names = [strings[code] for code in item.columns["name"]]
+            times = (item.columns[column].tolist() for column in ("start_ns", "duration_ns"))
+            events.update(zip(names, *times, strict=True))
+        elif isinstance(item, Hotspots):
+            cost += item.functions["self_cost"].sum()
+        else:
+            strings = []
+    return events, cost
+
+
+def refusal(path):
+    """Why the file is refused. None if it is read, and well formed."""
+    try:
+        checked(path)
+    except Unreadable as error:
+        return str(error)
+    return None
+
+
+# A cut may also take away what the format is recognised by.
+UNRECOGNISED = 'not a trace in a format|JSON without "traceEvents"|the file is empty'
+CAUSES_OF_A_CUT = {
+    "callgrind": "a callgrind profile that is cut off before its first cost",
+    "cprofile": "a pstats file that is cut off or damaged",
+    "gprof": "a gprof report without any function",
+    "horovod_timeline": "cut off before its first whole event",
+    "kineto": "cut off before its first whole event",
+    "nsys": "the gzip data is cut off",
+    "rank_record": "a damaged rank record: Input data was truncated",
+    "vtune": "a VTune (summary|top-down report) without|not a VTune report with rows",
+}
+
+
 @every_sample
-def test_a_damaged_file_is_read_or_refused_with_a_cause(name, path, tmp_path):
-    content, dice, causes = path.read_bytes(), random.Random(path.name), []
+def test_a_cut_file_gives_part_of_the_whole_or_is_refused_for_the_cut(name, path, tmp_path):
+    content, (all_events, all_cost) = path.read_bytes(), contents(path)
+    for at in random.Random(path.name).choices(range(len(content)), k=40):
+        cut = written(tmp_path / "cut", content[:at])
+        if (cause := refusal(cut)) is None:
+            events, cost = contents(cut)
+            assert events <= all_events
+            assert cost <= all_cost * (1 + 1e-9)
+        elif name in CAUSES_OF_A_CUT:
+            assert re.match(f"{CAUSES_OF_A_CUT[name]}|{UNRECOGNISED}", cause)
+
+
+@every_sample
+def test_a_changed_byte_spoils_at_most_two_events(name, path, tmp_path):
+    """Any error but `Unreadable` fails this test. A byte between two events may spoil both."""
+    content, dice, (all_events, _) = path.read_bytes(), random.Random(path.name), contents(path)
     for _ in range(40):
         at, byte = dice.randrange(len(content)), bytes([dice.randrange(256)])
-        for damaged in (content[:at], content[:at] + byte + content[at + 1 :]):
-            try:
-                checked(written(tmp_path / "damaged", damaged))
-            except Unreadable as error:
-                causes.append(str(error))
-    assert all(len(cause) > 10 for cause in causes)
+        changed = written(tmp_path / "changed", content[:at] + byte + content[at + 1 :])
+        if refusal(changed) is None:
+            assert (all_events - contents(changed)[0]).total() <= 2
+
+
+@every_sample
+def test_a_gzipped_sample_reads_the_same_and_is_refused_if_corrupt(name, path, tmp_path):
+    packed = bytearray(gzip.compress(b"".join(Content(path))))
+    assert contents(written(tmp_path / "packed", packed)) == contents(path)
+    packed[-8] ^= 1  # In the checksum.
+    cause = refusal(written(tmp_path / "packed", packed))
+    assert cause == "the gzip data is corrupt; copy the file again"
+
+
+@every_sample
+def test_the_tables_hold_the_costs_and_events_that_the_reader_gave(name, path):
+    (events, cost), profile = contents(path), rankscope.open(path, workers=1)
+    is_trace = any(item.is_trace for item in registry.read(path) if isinstance(item, Header))
+    assert profile.table("hotspots")["self_cost"].sum() == pytest.approx(cost)
+    assert profile.table("ranks")["events"].sum() == (events.total() if is_trace else 0)
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -107,5 +176,3 @@ def test_every_table_and_the_report_work_on_a_readers_samples(name, tmp_path):
     tables = json.loads((tmp_path / "report.json").read_text())["tables"]
     assert set(tables) == set(TABLES)
     assert tables["ranks"]
-    costs = rankscope.open(SAMPLES / name, workers=1).table("hotspots")["self_cost"]
-    assert math.isclose(costs.sum(), sum(row["self_cost"] for row in tables["hotspots"]))

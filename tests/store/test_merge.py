@@ -201,16 +201,18 @@ def test_a_store_is_smaller_than_its_gzipped_sources(tmp_path, large_job):
     assert (tmp_path / "store.h5").stat().st_size < gzipped
 
 
-@pytest.mark.parametrize("rows", [0, 1, hdf.CHUNK_ROWS, hdf.CHUNK_ROWS + 1, 3 * hdf.CHUNK_ROWS - 5])
-def test_hdf5s_own_filters_read_the_chunks_that_we_compress(tmp_path, rows):
+@pytest.mark.parametrize(("chunks", "more"), [(0, 0), (0, 1), (1, 0), (1, 1), (7, 0), (11, -5)])
+def test_hdf5s_own_filters_read_the_chunks_that_we_compress(tmp_path, chunks, more):
+    rows = chunks * hdf.CHUNK_ROWS + more
     numbers = np.random.default_rng(rows).integers(-(2**62), 2**62, rows)
     with hdf.open_file(tmp_path / "f.h5", "w") as file:
         writer = hdf.ColumnWriter(file, "column", np.int64)
         for piece in np.array_split(numbers, 7):
             writer.append(piece)
-        writer.close()
+        assert np.array_equal(writer.close()[:], numbers)
     with h5py.File(tmp_path / "f.h5") as file:
         assert np.array_equal(file["column"][:], numbers)
+        assert np.array_equal(hdf.read_column(file, "column"), numbers)
 
 
 def test_a_rerun_into_the_same_folder_is_a_run_of_its_own(tmp_path):
