@@ -23,7 +23,7 @@ _IN_USE_S = 3600
 
 
 def load(paths: Sequence[Path], engine: Mapper) -> Store:
-    """The store for any sources: the one given, a campaign's own, or one in the user's cache."""
+    """Return the store for any sources: the one given, a campaign's own, or one in the cache."""
     sources = discover(paths)
     if len(sources.stores) == 1 and not sources.units:
         # One of release 0.1.0 may hold secrets, which a merge leaves out.
@@ -61,7 +61,7 @@ def merge_into(paths: Sequence[Path], out: Path, engine: Mapper) -> Store:
 
 
 def _campaign_store(sources: Sources, engine: Mapper) -> Store:
-    """Traces may have been deleted to save space. A store that is their only copy is set aside."""
+    """Update a campaign's store. If it is the only copy of deleted traces, set it aside."""
     path = sources.given[0] / "store.h5"
     if current := up_to_date(path, sources):
         return current
@@ -75,12 +75,12 @@ def _campaign_store(sources: Sources, engine: Mapper) -> Store:
 
 
 def _in_campaign(files: Iterable[SourceFile]) -> set[tuple[str, ...]]:
-    """As RUN/ranks/FILE, since the campaign may have been moved."""
+    """Return each file's path as RUN/ranks/FILE, since the campaign may have been moved."""
     return {file.location.parts[-3:] for file in files}
 
 
 def _is_own_campaign(path: Path) -> bool:
-    """Whether the store may be kept in it. A store.h5 that is something else stays as it is."""
+    """Return whether a store may be kept in the folder. Another kind of store.h5 stays."""
     if not (is_campaign(path) and path.stat().st_uid == os.getuid() and os.access(path, os.W_OK)):
         return False
     try:
@@ -104,7 +104,7 @@ def _earlier_stores(sources: Sources) -> list[Path]:
 
 
 def _trim(folder: Path) -> None:
-    """Drops the stores used longest ago, but none that another command may be reading."""
+    """Delete the stores used longest ago, but none that another command may be reading."""
     ours = folder.glob(f"rankscope-{'[0-9a-f]' * len(digest(None))}.h5")
     stores = sorted((path.stat().st_mtime, path) for path in ours)
     total = 0

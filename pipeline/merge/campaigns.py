@@ -1,4 +1,4 @@
-"""The runs of a campaign as a store may tell of them: kept apart by origin, and harmless."""
+"""Lists the runs of a campaign as a store may hold them: split by origin, and without secrets."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rankscope._pipeline.campaign import diagnosis, excerpts, harmless, labels, origin, recorded
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, ranks_folder
 from rankscope._pipeline.capture import provenance
-from rankscope._pipeline.merge.variants import Ran, kept_apart
+from rankscope._pipeline.merge.variants import TypedRun, split_configs
 from rankscope._pipeline.store.schema import RunInfo
 from rankscope.errors import RankscopeError
 
@@ -19,23 +19,25 @@ _OF_A_TRIAL = re.compile(r"(?:^|/)(\d{3})-")
 
 
 def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
-    """Each with the name of its folder."""
+    """Return a campaign's runs, each with the name of its folder."""
     records = recorded.runs_of(folder)
     if not records and any(folder.glob(f"runs/*/{recorded.SUBMITTED}")):
         raise RankscopeError(f"{folder}: {recorded.NO_JOB_YET}")
-    infos = publishable([_ran(folder, record) for record in records])
+    infos = publishable([_typed_run(folder, record) for record in records])
     pairs = zip((record.name for record in records), infos, strict=True)
     return sorted(pairs, key=lambda pair: (pair[1].config, pair[1].ranks))
 
 
 def typed_values(folder: Path) -> dict[str, dict[str, str]]:
-    """The real values of each configuration's parameters, which only the folder's owner has."""
-    runs = [_ran(folder, run) for run in (recorded.runs_of(folder) if is_campaign(folder) else [])]
+    """Return the real values of each configuration's parameters, which only the owner has."""
+    runs = [
+        _typed_run(folder, run) for run in (recorded.runs_of(folder) if is_campaign(folder) else [])
+    ]
     return {info.config: run.typed for info, run in zip(publishable(runs), runs, strict=True)}
 
 
-def publishable(runs: Sequence[Ran]) -> list[RunInfo]:
-    """Of one campaign."""
+def publishable(runs: Sequence[TypedRun]) -> list[RunInfo]:
+    """Return the runs of one campaign with names, commands and output fit to pass on."""
     typed = [run.info for run in runs]
     configs = list(dict.fromkeys(info.config for info in typed))
     for run, names in zip(runs, labels.in_reports(typed), strict=True):
@@ -47,7 +49,7 @@ def publishable(runs: Sequence[Ran]) -> list[RunInfo]:
     renamed = {
         a.name: b.info.name for a, b in zip(typed, runs, strict=True) if a.name != b.info.name
     }
-    return [_without_free_text(info, renamed) for info in kept_apart(runs)]
+    return [_without_free_text(info, renamed) for info in split_configs(runs)]
 
 
 def _without_free_text(info: RunInfo, renamed: dict[str, str]) -> RunInfo:
@@ -63,11 +65,11 @@ def _without_free_text(info: RunInfo, renamed: dict[str, str]) -> RunInfo:
     )
 
 
-def _ran(folder: Path, record: RunRecord) -> Ran:
+def _typed_run(folder: Path, record: RunRecord) -> TypedRun:
     ranks = ranks_folder(folder, record.name)
     submitter = [ranks_folder(folder, record.launcher)] if record.launcher else []
     found = origin.read(ranks, *submitter)
-    run = Ran(msgspec.convert(record, RunInfo, from_attributes=True), found)
+    run = TypedRun(msgspec.convert(record, RunInfo, from_attributes=True), found)
     with suppress(OSError):
         run.began_ns = (ranks / "rank0.record.json").stat().st_mtime_ns
         run.began_ns -= int((record.wall_s or 0) * 1e9)

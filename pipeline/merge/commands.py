@@ -1,4 +1,4 @@
-"""Whether two recorded commands are the same, apart from the size, the rendezvous and job ids."""
+"""Compares two recorded commands, apart from the size, the rendezvous and job ids."""
 
 import re
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class Command:
         return self._without_job_id(name) == other._without_job_id(name)
 
     def _sizes_in(self, name: str) -> set[str]:
-        """Which of its run's sizes the value states, as a number or as a list of devices."""
+        """Return which of its run's sizes a value states, as a number or as a list of devices."""
         text, ranks, nodes = self.values[name], self.run.ranks or 1, self.run.nodes or 1
         sizes = {"ranks": ranks, "nodes": nodes, "ranks on a node": ranks // nodes}
         is_list = "," in text or (text.strip("[]") == "0" and not _POSITION.fullmatch(name))
@@ -98,7 +98,7 @@ def _start_of_program(words: list[str]) -> int:
 
 
 def _without_launch(words: list[str]) -> list[str]:
-    """A launcher's own words only set the size, so `torchrun x.py` is the same as `python x.py`."""
+    """Drop a launcher's words, so that `torchrun x.py` is the same as `python x.py`."""
     kept, is_value = [], False
     for word in words:
         name = re.sub(r"^(-[nN])\d+$", r"\1=", word).partition("=")[0].lstrip("-").replace("-", "_")

@@ -45,13 +45,13 @@ class Draft:
 
 
 def rank_of(placed: Placed) -> int | None:
-    """As its header says, or else its file's name."""
+    """Return a part's rank as its header says, or else its file's name."""
     stated, path = placed.part.header.rank, Path(placed.part.source.path)
     return rank_in_name(path.name, path.parts[-2:-4:-1]) if stated is None else stated
 
 
 def version_in_name(placed: Placed) -> list[str]:
-    """The words by which people tell the profiles of two versions of a job apart."""
+    """Return the words in a file's name that tell versions of a job apart, such as `old`."""
     return _VERSION_IN_NAME.findall(Path(placed.part.source.path).name.lower())
 
 

@@ -14,7 +14,7 @@ import msgspec
 
 from rankscope._base.engine import Mapper
 from rankscope._pipeline import readers, store
-from rankscope._pipeline.merge.redaction import of_an_old_store, screened
+from rankscope._pipeline.merge.redaction import redact_old_plans, redact_plan
 from rankscope._pipeline.merge.run_plans import plan_runs, with_unique_names
 from rankscope._pipeline.merge.sources import Sources, is_hdf5
 from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
@@ -33,7 +33,7 @@ _SMALL_BYTES = 1 << 20
 
 
 def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = ()) -> Store:
-    """Parts that `out` or one of the `others` already holds are copied instead of read again."""
+    """Write the store. Parts that `out` or one of the `others` holds are copied, not read again."""
     if current := up_to_date(out, sources):
         return current
     stores = [open_store(file.location) for file in sources.stores]
@@ -51,7 +51,7 @@ def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = 
             else:
                 parts |= _by_source(shards[file], found)
         plans, notes = plan_runs(sources.units, parts, skipped)
-        plans = [*(plan for old in stores for plan in _plans_of(old)), *map(screened, plans)]
+        plans = [*(plan for old in stores for plan in _plans_of(old)), *map(redact_plan, plans)]
         if not plans:
             raise RankscopeError(_nothing_usable(sources, notes))
         notes += [note for old in stores for note in old.manifest.notes]
@@ -67,12 +67,12 @@ def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = 
 
 
 def up_to_date(path: Path, sources: Sources) -> Store | None:
-    """The store at `path`, if this code made it from the sources as they are now."""
+    """Return the store at `path`, if this code made it from the sources as they are now."""
     return next((old for old in _reusable([path]) if old.manifest.inputs == _inputs(sources)), None)
 
 
 def check_replaceable(out: Path) -> None:
-    """Only a store that this release understands is ever overwritten."""
+    """Refuse to overwrite anything but a store that this release understands."""
     if out.is_dir():
         raise RankscopeError(f"{out}: a folder. Give --out the name of a file, such as store.h5.")
     if not out.exists() or (out.is_file() and not out.stat().st_size):
@@ -138,7 +138,7 @@ def _read_file(job: tuple[SourceFile, Path]) -> dict[str, Part] | str:
 
 def _plans_of(old: Store) -> list[RunPlan]:
     plans = list(_stored_plans(old))
-    return plans if old.manifest.is_screened else of_an_old_store(plans)
+    return plans if old.manifest.is_screened else redact_old_plans(plans)
 
 
 def _stored_plans(old: Store) -> Iterator[RunPlan]:

@@ -1,4 +1,4 @@
-"""Which profiles are of one process, and which processes ran the same program."""
+"""Finds which profiles are of one process, and which processes ran the same program."""
 
 import math
 import re
@@ -34,7 +34,7 @@ class Piece:
 
     @cached_property
     def stem(self) -> str:
-        """The file's name, less what tells the reports of one result apart."""
+        """The file's name, without the words that tell the reports of one result apart."""
         return _NAME_OF_A_VIEW.sub("", self.path.name).strip("._- ")
 
 
@@ -57,12 +57,12 @@ class ProfiledProcess:
 
     @property
     def family(self) -> str:
-        """What the files of a job's ranks have in common."""
+        """The name that the files of a job's ranks have in common."""
         return re.sub(r"\d+", "#", self.first.stem)
 
 
 def processes_of(pieces: list[Piece]) -> list[ProfiledProcess]:
-    """Of pieces from one profiler. They come in the order of their files' names."""
+    """Gather one profiler's pieces into processes, in the order of their files' names."""
     found: list[ProfiledProcess] = []
     by_sign: dict[tuple[object, ...], list[ProfiledProcess]] = {}
     for piece in sorted(pieces, key=lambda piece: _naturally(piece.path.name)):
@@ -86,7 +86,7 @@ def _naturally(name: str) -> list[str]:
 
 
 def _signs(piece: Piece) -> list[tuple[object, ...]]:
-    """What two pieces of one process have in common, at least one of them."""
+    """Return the keys of a piece. Two pieces of one process share at least one."""
     pid, costliest = piece.placed.part.header.pid, next(iter(piece.profile.costliest), None)
     return (
         [(piece.rank, "pid", pid)]

@@ -32,7 +32,7 @@ def is_profile(placed: Placed) -> bool:
 def with_profiles_pooled(
     units: Sequence[Unit], parts: Mapping[SourceFile, list[Placed]]
 ) -> list[Unit]:
-    """Profiles of one folder that were named one by one, as a shell's `*` does, are one unit."""
+    """Join into one unit the profiles of a folder that were named singly, as by `*`."""
     pooled: list[Unit] = []
     places: dict[Path, int] = {}
     for unit in units:
@@ -47,7 +47,7 @@ def with_profiles_pooled(
 
 
 def add_profiles(unit: Unit, parts: list[Placed], drafts: list[Draft]) -> None:
-    """`drafts` has the runs of the unit's other files, and gets those of its profiles."""
+    """Add the runs of a unit's profiles to `drafts`, which has those of its other files."""
     by_tool: dict[tuple[str, str], list[Piece]] = defaultdict(list)
     for placed in parts:
         if profile := placed.part.profile:
@@ -84,7 +84,7 @@ def _drafts(unit: Unit, pieces: list[Piece], is_one_run: bool) -> Iterator[Draft
 
 
 def _one_job(processes: list[ProfiledProcess]) -> _Job:
-    """In a campaign, further processes of a rank are its children."""
+    """Join a campaign run's processes by rank. Further processes of a rank are its children."""
     job: _Job = {}
     for process in processes:
         whole = job.setdefault(process.rank or 0, ProfiledProcess([]))
@@ -104,7 +104,7 @@ def _by_family(processes: list[ProfiledProcess]) -> list[_Job]:
 
 
 def _completed(jobs: list[_Job]) -> list[_Job]:
-    """The results of a job's nodes are named after their hosts, and have other ranks each."""
+    """Join jobs without a rank in common, such as the results that each node wrote."""
     wholes: list[_Job] = []
     for job in jobs:
         whole = next((own for own in wholes[-_MOST_TRIED:] if own.keys().isdisjoint(job)), None)
@@ -116,7 +116,7 @@ def _completed(jobs: list[_Job]) -> list[_Job]:
 
 
 def _without_node_views(processes: list[ProfiledProcess]) -> Iterator[ProfiledProcess]:
-    """A node's summary or tree has the time again that a report by process gives to its ranks."""
+    """Drop a node's summary or tree if a report by process has the same time."""
     by_file = defaultdict(list)
     for process in processes:
         if process.rank is not None and process.counted.profile.view == "functions":

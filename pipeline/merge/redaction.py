@@ -1,4 +1,4 @@
-"""The last check before a store is written, of what trials, ranks and paths would bring along."""
+"""Takes users' private values out of trials, ranks and paths before a store is written."""
 
 import dataclasses
 import os
@@ -18,28 +18,30 @@ from rankscope._pipeline.store.schema import RunInfo, TrialResult
 _SETTING = re.compile(r"export (\w+)=(.*)|\{([\w-]+)\} = (.*)")
 
 
-def screened(plan: RunPlan) -> RunPlan:
+def redact_plan(plan: RunPlan) -> RunPlan:
     info = plan.info
     notes = [replace(note, file=note.file and _path(note.file, info)) for note in info.notes]
     info = replace(info, trials=_trials(info.trials), notes=notes)
     return RunPlan(info, [_part(placed, info) for placed in plan.parts])
 
 
-def of_an_old_store(plans: Sequence[RunPlan]) -> list[RunPlan]:
-    """Release 0.1.0 stored commands and output, less only what looked secret."""
+def redact_old_plans(plans: Sequence[RunPlan]) -> list[RunPlan]:
+    """Redact the runs of release 0.1.0, which hid only what looked secret."""
     from rankscope._pipeline.merge.campaigns import publishable  # Slow to import.
-    from rankscope._pipeline.merge.variants import Ran
+    from rankscope._pipeline.merge.variants import TypedRun
 
     infos = [plan.info for plan in plans]
     for campaign in {info.campaign for info in infos} - {None}:
         places = [at for at, info in enumerate(infos) if info.campaign == campaign]
-        for at, info in zip(places, publishable([Ran(infos[at]) for at in places]), strict=True):
+        for at, info in zip(
+            places, publishable([TypedRun(infos[at]) for at in places]), strict=True
+        ):
             infos[at] = info
-    return [screened(RunPlan(info, plan.parts)) for info, plan in zip(infos, plans, strict=True)]
+    return [redact_plan(RunPlan(info, plan.parts)) for info, plan in zip(infos, plans, strict=True)]
 
 
 def _path(path: str, info: RunInfo) -> str:
-    """The folder of a run of release 0.1.0 may be named after any value."""
+    """Rename a run's folder in a path. Release 0.1.0 may have named it after any value."""
     if not info.campaign:
         return path
     name = PurePath(info.name).name
@@ -58,7 +60,7 @@ def _part(placed: Placed, info: RunInfo) -> Placed:
 
 
 def _setting(line: str) -> tuple[str, str] | None:
-    """The name and the value in a line that --env or --try has made."""
+    """Return the name and the value in a line that --env or --try has made."""
     if not (found := _SETTING.fullmatch(line)):
         return None
     if found[3]:
@@ -69,7 +71,7 @@ def _setting(line: str) -> tuple[str, str] | None:
 
 
 def _trials(results: list[TrialResult]) -> list[TrialResult]:
-    """The trials that rankscope itself proposes have a rule, and only values of its own."""
+    """Hide the values of the user's trials. rankscope's own have a rule, and only its values."""
     values = defaultdict(list)
     for result in results:
         if not result.rule and result.parts == 1:

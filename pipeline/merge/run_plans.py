@@ -34,7 +34,7 @@ def plan_runs(
     parts: Mapping[SourceFile, list[Placed]],
     skipped: Mapping[SourceFile, Note],
 ) -> tuple[list[RunPlan], list[Note]]:
-    """The runs, and the notes on files that belong to none."""
+    """Return the runs, and the notes on files that belong to none."""
     drafts: list[Draft] = []
     siblings: dict[tuple[object, ...], list[Draft]] = defaultdict(list)
     loose: list[Note] = []
@@ -60,7 +60,7 @@ def plan_runs(
 
 
 def with_unique_names(plans: Sequence[RunPlan]) -> list[RunPlan]:
-    """Campaigns that are read side by side keep their runs and configurations apart."""
+    """Rename runs and configurations so that those of several campaigns stay apart."""
     several = len({plan.info.campaign for plan in plans} - {None}) > 1
     taken: Counter[str] = Counter()
     renamed = []
@@ -77,7 +77,7 @@ def with_unique_names(plans: Sequence[RunPlan]) -> list[RunPlan]:
 
 
 def _split(unit: Unit, parts: list[Placed]) -> list[Draft]:
-    """One run, but for files that cannot be from the same job."""
+    """Make one run of a unit, and further ones of files that cannot be from the same job."""
     notes: list[Note] = []
     parts = list(_without_copies(parts, notes))
     timed = _with_bases([placed for placed in parts if not is_profile(placed)])
@@ -117,7 +117,7 @@ def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
 
 
 def _with_bases(parts: list[Placed]) -> list[Placed]:
-    """A file that was cut off before its time base takes that of the traces beside it."""
+    """Set each part's time base. A file cut off before its own takes that of its neighbours."""
     headers = [placed.part.header for placed in parts]
     usual = next((header.base_ns for header in headers if header.is_trace and header.base_ns), 0)
     return [
@@ -127,7 +127,7 @@ def _with_bases(parts: list[Placed]) -> list[Placed]:
 
 
 def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
-    """From capture's record, the header or the file's name. Failing that, the lowest free ones."""
+    """Set each part's rank: from capture, the header or the name, or else the lowest free."""
     headers = [placed.part.header for placed in parts]
     recorded = {h.capture.trace: h.rank for h in headers if h.capture}
     ranks = []
@@ -162,7 +162,7 @@ def _with_ranks(parts: list[Placed], draft: Draft) -> Iterator[Placed]:
 
 
 def _overlap(first: Placed, second: Placed) -> bool:
-    """Judged at the middles: neighbouring windows may share their edges."""
+    """Return whether either part's middle lies in the other. Windows may share their edges."""
     (a, b), (c, d) = span_of(first), span_of(second)
     return a <= (c + d) // 2 <= b or c <= (a + b) // 2 <= d
 
@@ -181,7 +181,7 @@ def _is_same_version(first: Placed, second: Placed) -> bool:
 
 
 def _tool(profiler: str | None) -> str:
-    """A trace that was cut off before its header is only known to be in Chrome's format."""
+    """Name a draft's profiler. A trace cut off before its header is taken for PyTorch's."""
     return "torch" if profiler in ("chrome", None) else str(profiler)
 
 
@@ -196,7 +196,7 @@ def _has_room(draft: Draft, placed: Placed) -> bool:
 
 
 def _is_a_rerun(first: Placed, second: Placed) -> bool:
-    """Another process, which does not simply carry on with the next steps."""
+    """Return whether `second` is of another process, which does not go on with the next steps."""
     a, b = first.part, second.part
     goes_on = a.steps and b.steps and a.steps[-1].step < b.steps[0].step
     # In containers, jobs have the same pid.

@@ -1,4 +1,4 @@
-"""People keep successive recordings in one folder: report1 and report2, or before and after."""
+"""Splits a folder's successive recordings, such as report1 and report2, or before and after."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class _Session:
 
 
 def by_session(unit: Unit, parts: list[Placed]) -> Iterator[tuple[Draft, list[Placed]]]:
-    """An empty draft for each job, and its parts in their given order."""
+    """Yield an empty draft for each job, with its parts in their given order."""
     own = [placed for placed in parts if placed.part.header.format == "nsys"]
     others = [placed for placed in parts if placed.part.header.format != "nsys"]
     has_other_traces = any(placed.part.header.is_trace for placed in others)
@@ -76,7 +76,7 @@ def _sessions(parts: list[Placed]) -> list[_Session]:
 
 
 def _owners(placed: Placed) -> set[object]:
-    """What the windows of one process share. In a container, every job has the same host and pid.
+    """Return the keys that one process's windows share. In containers, jobs share host and pid.
 
     nsys names the windows of a repeated capture range report.1, report.2 and so on.
     """

@@ -46,7 +46,7 @@ class Sources:
 
 
 def discover(paths: Sequence[Path], ignore: Path | None = None) -> Sources:
-    """`ignore` is the store about to be written, which may lie among its own sources."""
+    """Find the files of the sources. `ignore` is the store to be written, which may lie there."""
     given = list({path.resolve(): path for path in map(_existing, paths)}.values())
     stores: list[SourceFile] = []
     units: list[Unit] = []
@@ -103,9 +103,10 @@ def _described(path: Path) -> SourceFile:
 
 
 def _stamp(path: Path, status: os.stat_result) -> str:
-    """tar and rsync keep a file's date, but neither its inode nor its time of change.
+    """Return a digest that changes when a file is replaced, even by one of the same date.
 
-    Some file systems have neither, or only whole seconds, so the bytes at both ends count too.
+    tar and rsync keep a file's date, but neither its inode nor its time of change. Some file
+    systems have neither, or only whole seconds, so the bytes at both ends count too.
     """
     stamp = hashlib.blake2b(b"%d %d" % (status.st_ino, status.st_ctime_ns), digest_size=12)
     with suppress(OSError), path.open("rb") as file:
@@ -126,7 +127,7 @@ def _without_stores(unit: Unit) -> Unit:
 
 
 def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
-    """Visible files and folders. Hidden ones are drafts, or another program's business."""
+    """List visible files and folders. Hidden ones are drafts, or another program's business."""
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
         folders = [path for path in paths if path.is_dir()]
@@ -139,7 +140,7 @@ def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
 
 
 def _without_exported(files: list[Path]) -> list[Path]:
-    """A report of Nsight Systems holds the same as its export, which can be read without nsys."""
+    """Drop each report of Nsight Systems that has an export, which is read without nsys."""
     alike = defaultdict(list)
     for path in files:
         alike[path.parent, path.name.partition(".")[0]].append(path)

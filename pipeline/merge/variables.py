@@ -1,4 +1,4 @@
-"""Which variables of the environment count as part of a run's command."""
+"""Decides which variables of the environment count as part of a run's command."""
 
 import re
 from collections import defaultdict
@@ -18,8 +18,10 @@ _OF_THE_JOB_OR_SHELL = re.compile(
 )
 
 
-def that_count(origins: Sequence[Origin], sizes: Sequence[int | None]) -> list[dict[str, str]]:
-    """For each run of one configuration, those that the user's code names.
+def counted_variables(
+    origins: Sequence[Origin], sizes: Sequence[int | None]
+) -> list[dict[str, str]]:
+    """Return, for each run of one configuration, the variables that the user's code names.
 
     Those of libraries often follow the size, so they count only if they differ at one size.
     """

@@ -22,7 +22,7 @@ _UNSET = "default"
 
 
 @dataclass
-class Ran:
+class TypedRun:
     """A run, with its command as typed."""
 
     info: RunInfo
@@ -37,7 +37,7 @@ class Ran:
 
     @property
     def is_planned(self) -> bool:
-        """The runs of `rankscope run` have one command, into which it has put each size."""
+        """Whether `rankscope run` made it, by putting a size into the campaign's one command."""
         return bool(self.info.site or self.info.where)
 
     @cached_property
@@ -46,8 +46,8 @@ class Ran:
         details = [commands.parsed(self.details, self.info)] if self.details else []
         return [commands.Command(self.variables | own.values, self.info), *details]
 
-    def differences(self, other: "Ran") -> list[tuple[int, str]]:
-        """Each is which of `commands` it is in, and a name."""
+    def differences(self, other: "TypedRun") -> list[tuple[int, str]]:
+        """Return each option that differs, as its place in `commands` and its name."""
         pairs = enumerate(zip(self.commands, other.commands, strict=False))
         return [(at, name) for at, (own, theirs) in pairs for name in own.differences(theirs)]
 
@@ -55,8 +55,8 @@ class Ran:
         return self.commands[at].values.get(name, _UNSET) if at < len(self.commands) else _UNSET
 
 
-def kept_apart(runs: Sequence[Ran]) -> list[RunInfo]:
-    """Of one campaign, in the same order, each with its final `config` and its `version`."""
+def split_configs(runs: Sequence[TypedRun]) -> list[RunInfo]:
+    """Return a campaign's runs in order, each with its final `config` and its `version`."""
     configs = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run.began_ns is None, run.began_ns)):
         configs[run.info.config].append(run)
@@ -69,11 +69,13 @@ def kept_apart(runs: Sequence[Ran]) -> list[RunInfo]:
     return [run.info for run in runs]
 
 
-def _by_command(runs: list[Ran]) -> list[list[Ran]]:
-    counted = variables.that_count([run.origin for run in runs], [run.info.ranks for run in runs])
+def _by_command(runs: list[TypedRun]) -> list[list[TypedRun]]:
+    counted = variables.counted_variables(
+        [run.origin for run in runs], [run.info.ranks for run in runs]
+    )
     for run, own in zip(runs, counted, strict=True):
         run.variables = own
-    groups: list[list[Ran]] = []
+    groups: list[list[TypedRun]] = []
     for run in runs:
         group = next((g for g in groups if all(_is_same(run, other) for other in g)), None)
         if group is None:
@@ -82,8 +84,8 @@ def _by_command(runs: list[Ran]) -> list[list[Ran]]:
     return groups
 
 
-def _is_same(one: Ran, other: Ran) -> bool:
-    """Under a label of the user's, numbers may follow the size, as a rank's batch does."""
+def _is_same(one: TypedRun, other: TypedRun) -> bool:
+    """Compare commands. Under a user's label, numbers such as a batch may follow the size."""
     differences = one.differences(other)
     if one.is_planned or one.info.config == labels.DEFAULT or one.info.ranks == other.info.ranks:
         return not differences
@@ -94,8 +96,8 @@ def _is_same(one: Ran, other: Ran) -> bool:
     )
 
 
-def _label(groups: list[list[Ran]], config: str, taken: set[str]) -> None:
-    """By what differs. The first program keeps the name, and any other is named itself."""
+def _label(groups: list[list[TypedRun]], config: str, taken: set[str]) -> None:
+    """Name each group by what differs. The first program keeps the name, and others add theirs."""
     firsts = [max(group, key=lambda run: len(run.commands)) for group in groups]
     programs = [first.value(0, commands.PROGRAM) for first in firsts]
     for program in dict.fromkeys(programs):
@@ -114,8 +116,8 @@ def _label(groups: list[list[Ran]], config: str, taken: set[str]) -> None:
                 run.typed = run.typed | typed
 
 
-def _points(runs: list[Ran]) -> list[dict[str, str]]:
-    """For each, the names and values of the options in which they differ."""
+def _points(runs: list[TypedRun]) -> list[dict[str, str]]:
+    """Return, for each run, the names and values of the options in which the runs differ."""
     fullest = max(runs, key=lambda run: len(run.commands))
     places = {name: at for run in runs for at, name in reversed(fullest.differences(run))}
     return [{name: run.value(at, name) for name, at in places.items()} for run in runs]
@@ -124,10 +126,10 @@ def _points(runs: list[Ran]) -> list[dict[str, str]]:
 @dataclass
 class _Version:
     files: dict[str, str] = field(default_factory=dict)
-    runs: list[Ran] = field(default_factory=list)
+    runs: list[TypedRun] = field(default_factory=list)
 
-    def objections(self, run: Ran, files: dict[str, str]) -> Iterator[str]:
-        """Sizes may import different modules, so only files that both have are compared."""
+    def objections(self, run: TypedRun, files: dict[str, str]) -> Iterator[str]:
+        """Name the shared files that differ. Sizes may well import different modules."""
         for name, digest in files.items():
             if self.files.get(name, digest) != digest:
                 is_module = name.startswith("import ")
@@ -138,7 +140,7 @@ class _Version:
                 yield "a file"
 
 
-def _give_versions(runs: list[Ran]) -> None:
+def _give_versions(runs: list[TypedRun]) -> None:
     # A file that a run did without is one that the job itself writes.
     completed = (run for run in runs if run.info.state == "completed")
     outputs = {name for run in completed for name, own in run.origin.files.items() if not own}
@@ -169,7 +171,7 @@ def _give_versions(runs: list[Ran]) -> None:
             run.info = info
 
 
-def _with_note(run: Ran, earlier: _Version, files: dict[str, str]) -> RunInfo:
+def _with_note(run: TypedRun, earlier: _Version, files: dict[str, str]) -> RunInfo:
     message = (
         f"{next(earlier.objections(run, files))} has changed since {earlier.runs[-1].info.name}, "
         "so the two are separate configurations. For one curve, measure all sizes with one version"

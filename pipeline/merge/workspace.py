@@ -16,7 +16,7 @@ _ABANDONED_AFTER_S = 24 * 3600
 
 @contextmanager
 def workspace(store: Path) -> Iterator[Path]:
-    """Each merge has its own, so none needs a lock. It inherits the shards of killed merges."""
+    """Yield a folder for one merge alone, with the shards of killed merges. It needs no lock."""
     prefix = f".{store.name}.merge."
     store.parent.mkdir(parents=True, exist_ok=True)
     abandoned = list(filter(_is_abandoned, store.parent.glob(f"{escape(prefix)}*")))

@@ -13,7 +13,7 @@ from rankscope._pipeline.store.schema import Batch, Note
 
 @dataclass(frozen=True)
 class Summary:
-    """What is known once the last event has been read."""
+    """What is known of a trace once its last event has been read."""
 
     array: EventArray
     builder: ColumnBuilder

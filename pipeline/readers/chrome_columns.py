@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankscope._pipeline.readers.chrome_arguments import DECODERS, MEMORY, METADATA, ArgumentDecoder
-from rankscope._pipeline.readers.chrome_events import NO_ARGS, Event
+from rankscope._pipeline.readers.chrome_json import NO_ARGS, Event
 from rankscope._pipeline.readers.chrome_values import (
     floats,
     integer,
@@ -50,6 +50,8 @@ _INSTANTS = (("i", "[memory]"), ("I", "[memory]"))
 
 
 class EventSite(NamedTuple):
+    """The fields that the repeats of an event share."""
+
     category: str
     name: str
     pid: int | str
@@ -126,7 +128,7 @@ class ColumnBuilder:
         return self._batch(events, rows, sites.take(rows, axis=0), start[rows], duration[rows])
 
     def finish(self) -> Batch:
-        """The events at time 0 that are not faults of the profiler."""
+        """Return those events at time 0 that are no fault of the profiler."""
         self.unpaired += sum(map(len, self._open.values()))
         events = self._at_zero
         sites = self._look_up(events)
@@ -180,7 +182,7 @@ class ColumnBuilder:
         return meaning.kind, self._strings.code(meaning.name), thread, meaning.device
 
     def _pair(self, events: list[Event]) -> list[Event]:
-        """An end closes the innermost open event of its thread, or that of its name."""
+        """Close, with each end, its thread's innermost open event or that of its name."""
         timed = [event for event in events if math.isfinite(event.ts)]
         self.bad_times += len(events) - len(timed)
         whole = []

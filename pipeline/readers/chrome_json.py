@@ -5,15 +5,16 @@ cut between events. Where it does not, the stretch shrinks until one event is le
 and repaired by slower means, and then grows again.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 import msgspec
 
-from rankscope._pipeline.readers.chrome_events import Event, ExactEvent
 from rankscope._pipeline.readers.chrome_repair import LENIENT, as_clean_json, parse_damaged
 from rankscope._pipeline.readers.stream import BLOCK_BYTES, Unreadable
 
@@ -35,9 +36,31 @@ _EVENT_START = re.compile(r'\{(?=\s*")(?:[^{}]|\{[^{}]{0,4096}\}){0,4096}?"ph"\s
 _ARRAY_END = re.compile(r"(?<=\})\s*(?:\]|,\s*\Z)")
 _MOST_ENDS_TRIED = 16
 
+NO_ARGS = msgspec.Raw(b"{}")
+
+
+class Event(msgspec.Struct, gc=False):
+    """The fields of an event that rankscope keeps. The decoder skips all others."""
+
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = math.nan
+    dur: float = math.nan
+    args: msgspec.Raw = NO_ARGS
+    """Left undecoded: the event's kind decides which of them are needed, and most need none."""
+
+
+class ExactEvent(Event, gc=False):
+    """An event in fractions of epoch microseconds, which a float resolves only to a quarter."""
+
+    ts: Decimal = Decimal("NaN")  # type: ignore[assignment]
+
 
 class EventArray:
-    """Iterate it once for lists of events. Afterwards the counts and `header` are complete."""
+    """The events of a file, in lists, to be iterated once. Then the counts are complete."""
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._blocks = iter(blocks)
@@ -70,7 +93,7 @@ class EventArray:
         yield batch
 
     def header(self, key: str) -> Any:
-        """A value from before or after the events. It is parsed alone: others may be broken."""
+        """Return a value from outside the events. It is parsed alone, as others may be broken."""
         for found in re.finditer(rf'"{key}"\s*:\s*', self._outside):
             try:
                 return LENIENT.raw_decode(self._outside, found.end())[0]
@@ -79,14 +102,14 @@ class EventArray:
         return None
 
     def header_number(self, parent: str, key: str) -> str | None:
-        """A number in an object of the header, even if something else in that object is broken."""
+        """Return a number in an object of the header, even if the rest of that object is broken."""
         found = re.search(
             rf'"{parent}"\s*:\s*\{{[^{{}}]*?"{key}"\s*:\s*(\d+)\s*[,}}]', self._outside
         )
         return found and found[1]
 
     def _fill(self, size: int) -> bool:
-        """Have `size` bytes ahead in the buffer. False if the file ends sooner."""
+        """Read until `size` bytes lie ahead in the buffer. Return False if the file ends sooner."""
         have = len(self._buffer) - self._at
         if have < size:
             pieces: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]]
@@ -145,7 +168,7 @@ class EventArray:
         return events
 
     def _at_event(self) -> bool:
-        """Pass the separators. False at the end of the array or of the file."""
+        """Skip the separators. Return False at the end of the array or of the file."""
         skipped = 0
         while self._fill(1):
             found = _SEPARATORS.match(self._buffer, self._at)
@@ -199,7 +222,10 @@ class EventArray:
 
 
 def _first_event(text: str, more: bool) -> tuple[object, int] | None:
-    """The value that starts `text` (None if beyond repair) and its end. None if more is needed."""
+    """Return the value that starts `text` and its end, or None if more text is needed.
+
+    The value is None if it is beyond repair.
+    """
     with suppress(ValueError):
         if text.startswith("{"):
             return LENIENT.raw_decode(text)
@@ -215,7 +241,7 @@ def _first_event(text: str, more: bool) -> tuple[object, int] | None:
 
 
 def _is_garbage(text: str) -> bool:
-    """As opposed to the start of one huge event. A killed writer may leave a run of NULs."""
+    """Tell garbage from the start of one huge event. A killed writer may leave a run of NULs."""
     try:
         LENIENT.raw_decode(text)
     except ValueError as error:

@@ -29,7 +29,7 @@ _LONGEST_REPAIR = 1 << 18
 
 
 def parse_damaged(text: str) -> dict[str, Any] | None:
-    """The event that `text` was meant to be, by the mildest repair that works."""
+    """Return the event that `text` was meant to be, by the mildest repair that works."""
     if len(text) > _LONGEST_REPAIR:
         return None
     named = _NAME.sub(_escaped, text, count=1)

@@ -29,7 +29,7 @@ def integer(value: Any) -> int:
 
 
 def nanoseconds(microseconds: Array) -> Array:
-    """Multiplying a large float by 1,000 would round it, so the fraction goes alone."""
+    """Convert times to whole nanoseconds. The fraction goes alone, or it would be rounded."""
     whole = np.floor(microseconds)
     result: Array = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(
         np.int64
@@ -38,7 +38,10 @@ def nanoseconds(microseconds: Array) -> Array:
 
 
 def memory_columns(args: list[Any], start_ns: Array, strings: StringTable) -> Columns:
-    """The totals follow from the sizes, so a batch keeps only their first and their highest."""
+    """Return the columns of allocations and releases.
+
+    The allocator's totals follow from the sizes, so a batch keeps only the first and the highest.
+    """
     change = integers([a.signed_bytes or 0 for a in args])
     on_host = integers([a.device_type for a in args]) <= 0
     device = np.where(on_host, NONE, integers([a.device_id for a in args]).clip(min=0))

@@ -10,7 +10,7 @@ _RANK = [
 
 
 def rank_in_name(name: str, folders: Sequence[str] = ()) -> int | None:
-    """A folder counts only if that is its whole name. The nearest comes first."""
+    """Return the rank in a file's name, or in the first folder whose whole name is a rank."""
     for pattern in _RANK:
         in_folders = filter(None, map(pattern.fullmatch, folders))
         if found := pattern.search(name) or next(in_folders, None):

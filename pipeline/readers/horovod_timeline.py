@@ -37,6 +37,6 @@ def read(path: Path) -> Iterator[Batch | Header]:
 
 
 def _interpret(site: EventSite) -> SiteMeaning:
-    """Each tensor is a process. An event named by a number is that rank reporting it ready."""
+    # Each tensor is a process. An event named by a number is that rank reporting it ready.
     name = f"RANK_{site.name}_READY" if site.name.isdigit() else site.name
     return SiteMeaning(Kind.HOROVOD_PHASE, name, site.process or str(site.pid))

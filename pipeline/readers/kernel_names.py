@@ -19,5 +19,5 @@ def is_communication(kernel: str) -> bool:
 
 
 def is_launch(runtime_call: str) -> bool:
-    """Graph launches are left out: a graph may hold no kernel."""
+    """Return whether a call launches a kernel. A graph's launch does not: it may hold none."""
     return _LAUNCH.match(runtime_call) is not None

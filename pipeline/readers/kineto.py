@@ -43,7 +43,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
 
 
 def process_groups(config: Any, rank: int | None) -> Iterator[GroupInfo]:
-    """The groups that this rank is in, in the order of their creation."""
+    """Yield the groups that this rank is in, in the order of their creation."""
     for group in _objects(config):
         ranks = group.get("ranks")
         ranks = [r for r in ranks if isinstance(r, int)] if isinstance(ranks, list) else []
@@ -68,5 +68,5 @@ def _whole(value: Any, limit: int) -> int | None:
 
 
 def _encodable(text: str) -> str:
-    """Bytes that were no UTF-8 have come this far as lone surrogates."""
+    """Replace lone surrogates, which stand for bytes that were no UTF-8."""
     return text.encode(errors="replace").decode()

@@ -85,7 +85,7 @@ def _host_kind(kind: Kind, name: str) -> Kind:
 
 
 def _tensorflow(site: EventSite, thread: str) -> SiteMeaning | None:
-    """TensorFlow lists device work by stream, and again under `stream:all` or `memcpy`."""
+    # TensorFlow lists device work by stream, and again under `stream:all` or `memcpy`.
     stream = _TENSORFLOW_STREAM.search(site.process)
     if stream is None:
         return SiteMeaning(Kind.OPERATOR, site.name, thread)

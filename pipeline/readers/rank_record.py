@@ -43,7 +43,7 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class Span(msgspec.Struct, frozen=True):
-    """Something that the profiler cannot see, on the wall clock."""
+    """A stretch of wall-clock time that the profiler cannot see, such as a garbage collection."""
 
     kind: Literal["collective", "gc", "checkpoint"]
     name: str

@@ -56,7 +56,7 @@ _PRINTOUTS = {
 
 
 def read(path: Path) -> Iterator[Batch | Hotspots | Header]:
-    """Raises `Unreadable`, at once or while yielding, if the file holds nothing usable."""
+    """Read a file of any format, or raise `Unreadable`, at once or while yielding."""
     head = head_of(path)
     if head.startswith(EXPORT_START):
         raise Unreadable("made by `rankscope export`, for Perfetto; give the traces themselves")
@@ -89,7 +89,7 @@ def reader_for(head: bytes) -> ModuleType | None:
 
 
 def _reader_for_log(path: Path, head: bytes) -> ModuleType | None:
-    """A report may come after any amount of a program's own output."""
+    """Find the reader of a report that follows a program's own output."""
     if b"\0" in head or len(head) < HEAD_BYTES:
         return None
     before = b""

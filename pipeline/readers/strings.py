@@ -5,7 +5,7 @@ _MOST_CHARACTERS = 32 << 20
 
 
 class StringTable:
-    """Past a limit it forgets what it has seen, so that a string may come to have two codes."""
+    """Numbers strings. Past a limit it forgets them, so a string may come to have two codes."""
 
     def __init__(self) -> None:
         self._codes: dict[str, int] = {}
@@ -14,7 +14,7 @@ class StringTable:
         self._count = self._characters = 0
 
     def code(self, string: str, *, lasting: bool = False) -> int:
-        """A `lasting` string keeps one code throughout, as a thread must."""
+        """Return a string's code. A `lasting` string always has the same, as a thread must."""
         codes = self._lasting if lasting else self._codes
         if (code := codes.get(string)) is None:
             code = codes[string] = self._count
@@ -25,7 +25,7 @@ class StringTable:
 
     @property
     def lasting(self) -> int:
-        """How many strings are never forgotten."""
+        """The number of strings that are never forgotten."""
         return len(self._lasting)
 
     def take_new(self) -> list[str]:

@@ -19,7 +19,7 @@ _NAME_CHARACTERS = 200
 
 
 class Tally:
-    """Give costs either by `add` and `add_arc`, or by `add_stack` or `add_node`."""
+    """Collects costs, given either by `add` and `add_arc`, or by `add_stack` or `add_node`."""
 
     def __init__(self) -> None:
         self._functions: dict[tuple[str, str | None, str | None, int], int] = {}
@@ -36,7 +36,7 @@ class Tally:
     def function(
         self, name: str, module: str | None = None, file: str | None = None, line: int = NONE
     ) -> int:
-        """The function's number, which the other methods take."""
+        """Return the function's number, which the other methods take."""
         key = (name, module or None, file or None, line)
         return within_limit(self._functions.setdefault(key, len(self._functions)))
 
@@ -54,13 +54,13 @@ class Tally:
             self._calls[function] += calls
 
     def add_arc(self, caller: int, callee: int, calls: int, cost: float = math.nan) -> None:
-        """`cost` is what the callee, with all below it, took in those calls."""
+        """Add calls between two functions. `cost` is the callee's, with all that it calls."""
         calls_before, cost_before = self._arcs.get((caller, callee), (0, 0.0))
         self._arcs[caller, callee] = (calls_before + calls, cost_before + cost)
         within_limit(len(self._arcs))
 
     def add_node(self, parent: int, function: int, self_cost: float) -> int:
-        """A place in the call tree, below the node `parent`, or at the top if that is `NONE`."""
+        """Add and return a node of the call tree: below `parent`, or at the top for `NONE`."""
         node = within_limit(self._nodes.setdefault((parent, function), len(self._nodes)))
         self._node_costs[node] += self_cost
         self._self[function] += self_cost
@@ -82,7 +82,7 @@ class Tally:
         dump: str | None = None,
         is_node_wide: bool = False,
     ) -> Hotspots:
-        """`unlisted` is the cost that belongs to no listed function; None if it is unknown."""
+        """Return the costs. `unlisted` is that of no listed function, or None if unknown."""
         rows = range(len(self._functions))
         inclusive = self._inclusive_from_tree() | self._inclusive
         functions = _columns(
@@ -117,7 +117,7 @@ class Tally:
         )
 
     def _inclusive_from_tree(self) -> dict[int, float]:
-        """A function that is on a stack several times counts where it is outermost."""
+        """Sum inclusive costs. A recursive function counts only where it is outermost."""
         nodes, below = list(self._nodes), defaultdict(float, self._node_costs)
         children = defaultdict(list)
         for node, (parent, _) in reversed(list(enumerate(nodes))):

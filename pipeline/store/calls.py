@@ -46,7 +46,7 @@ _Request = list[_Event]
 
 
 def find_calls(events: Events) -> list[CommCall]:
-    """In the order in which the program issued them."""
+    """Return a part's collectives, sends and receives, in the order of their issue."""
     requests = _requests(_objects(events, _rows(events, Kind.COMM_CALL)))
     spans = _objects(events, _rows(events, Kind.COMM_SPAN))
     calls = [*_device_calls(events, requests), *_host_calls(spans, requests)]
@@ -116,7 +116,7 @@ def _enclosing(requests: list[_Request], time_ns: int) -> _Request:
 
 
 def _with_groups_of_streams(calls: list[CommCall], kernels: list[_Event]) -> list[CommCall]:
-    """An NCCL kernel without a request belongs to the process group that alone uses its stream."""
+    """Give an NCCL kernel without a request the only group that uses its stream."""
     users: dict[str, dict[str | None, CommCall]] = defaultdict(dict)
     for call, kernel in zip(calls, kernels, strict=True):
         if call.group is not None:
@@ -131,7 +131,7 @@ def _with_groups_of_streams(calls: list[CommCall], kernels: list[_Event]) -> lis
 
 
 def _host_calls(spans: list[_Event], requests: dict[str, list[_Request]]) -> Iterator[CommCall]:
-    """Workers start in any order, so a span goes to the oldest waiting call of its op and size."""
+    """Give each span the oldest waiting call of its op and size. Workers start in any order."""
     waiting: dict[str, deque[_Request]] = defaultdict(deque)
     plain = [r for thread in requests.values() for r in thread if r[-1].name.startswith("c10d::")]
     for request in sorted(plain, key=lambda request: request[0].start_ns):
@@ -189,7 +189,7 @@ def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bo
 
 
 def _facts_of_nccl(calls: list[_Event]) -> tuple[dict[str, Any], str]:
-    """What the calls of one launch have in common, their bytes, and the operation of them all."""
+    """Return the facts that the calls of one launch share, with their bytes, and their op."""
     calls = [call for call in calls if operation(call.name) != UNKNOWN]
     if not calls:
         return {}, ""
@@ -217,7 +217,7 @@ def _peer(op: str, facts: dict[str, Any], request: _Request, on_device: bool) ->
 
 
 def _input(event: _Event) -> tuple[int | None, int | None]:
-    """Elements, and bytes for each, of the tensors that go into the collective."""
+    """Return the count and the size of the elements that go into a collective."""
     shapes, dtypes = event.detail.get("shapes"), event.detail.get("dtypes")
     at = int(event.name.startswith("c10d::") and operation(event.name) in _OUTPUT_COMES_FIRST)
     try:

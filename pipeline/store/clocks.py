@@ -42,7 +42,7 @@ class Clock:
 
 
 class _Presence(NamedTuple):
-    """When all of a clock's ranks were inside one collective."""
+    """The time during which all of a clock's ranks were inside one collective."""
 
     start_ns: int
     end_ns: int
@@ -51,7 +51,7 @@ class _Presence(NamedTuple):
 def align(
     collectives: Iterable[Collective], clock_of: Mapping[int, int], middles_ns: Mapping[int, int]
 ) -> dict[int, Clock]:
-    """`clock_of` maps ranks to clocks; `middles_ns` has the middle of each clock's traces."""
+    """Estimate every clock, given each rank's clock and the middle of each clock's traces."""
     shared: list[tuple[bool, dict[int, _Presence]]] = []
     seen_by: dict[int, list[int]] = defaultdict(list)
     for collective in collectives:
@@ -125,7 +125,7 @@ def _estimate(rows: Array, island: int, middle_ns: int) -> Clock:
 
 
 def _significant_drift(time: Array, apart: Array) -> float:
-    """The Theil-Sen slope, or 0 if its 99.7% interval (Sen, 1968) holds 0."""
+    """Return the Theil-Sen slope, or 0 if its 99.7% interval (Sen, 1968) holds 0."""
     every = -(-len(time) // _MOST_POINTS_IN_FIT)
     time, apart = time[::every], apart[::every]
     first, second = np.triu_indices(len(time), 1)

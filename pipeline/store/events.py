@@ -36,10 +36,10 @@ class Events:
     """Those that are at hand, by the number of their part and their path in it."""
 
     def load(self, kinds: Collection[Kind], *columns: str, before_ns: int | None = None) -> Array:
-        """A record array of `start_ns`, `end_ns`, `kind`, `window` and the given columns.
+        """Return a record array of `start_ns`, `end_ns`, `kind`, `window` and the given columns.
 
-        Times are on the rank's own clock. `window` numbers the parts. With `before_ns`, only
-        events that start earlier are kept.
+        Times are on the rank's own clock. `window` numbers the parts. With `before_ns`, only events
+        that start earlier are kept.
         """
         fields = [("start_ns", np.int64), ("end_ns", np.int64), ("window", np.int32)]
         dtype = np.dtype(fields + [(name, EVENT_COLUMNS[name]) for name in ("kind", *columns)])
@@ -132,7 +132,7 @@ class Events:
 
 
 def launches_of(work: Array, runtime_calls: Array) -> Array:
-    """For each piece of device work, the row of the runtime call that launched it, or `NONE`."""
+    """Return, for each piece of device work, the row of the call that launched it, or `NONE`."""
     found = np.full(len(work), NONE)
     # Correlation ids are unique within a process, and a rank's windows may come from several.
     for window in np.unique(work["window"]):

@@ -1,4 +1,4 @@
-"""What a run as a whole lacks, or leaves in doubt."""
+"""Notes what a run as a whole lacks, or leaves in doubt."""
 
 from collections.abc import Iterator, Mapping
 

@@ -116,7 +116,7 @@ def write_column(group: h5py.Group, name: str, values: Array) -> None:
 
 
 class StringsWriter:
-    """Strings end to end in one column, since HDF5 does not compress those of variable length."""
+    """Writes strings end to end, since HDF5 does not compress those of variable length."""
 
     def __init__(self, group: h5py.Group) -> None:
         self._text = ColumnWriter(group, "utf8", np.uint8)
@@ -161,7 +161,7 @@ def decode_strings(text: Column, lengths: Array, codes: Array | None = None) -> 
 
 
 def write_table(parent: h5py.Group, name: str, columns: Columns) -> None:
-    """A column of objects holds text or None. It becomes `codes` into strings, -1 for None."""
+    """Write columns. One of text becomes `codes` into strings, with -1 for None."""
     table = parent.create_group(name, track_order=True)
     for label, values in columns.items():
         if values.dtype != object:

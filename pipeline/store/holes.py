@@ -12,8 +12,11 @@ _LEAST_SHARE_OF_USUAL_WORK = 0.6
 def without_spoilt_steps(
     steps: list[StepMark], lost_ns: Array, work_ns: Array, is_cut: bool
 ) -> tuple[list[StepMark], list[Note]]:
-    """`lost_ns` are the times of launches without a kernel; `work_ns` those of the other launches,
-    or of the operators in a trace without a GPU."""
+    """Return the steps that have enough of their records, and notes on what was lost.
+
+    `lost_ns` are the times of launches without a kernel. `work_ns` are those of the other launches,
+    or of the operators in a trace without a GPU.
+    """
     lost, work = _per_step(steps, lost_ns), _per_step(steps, work_ns)
     spoilt = lost > _MOST_LOST_SHARE * (lost + work)
     if is_cut and len(steps) > 1:

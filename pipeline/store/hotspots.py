@@ -28,7 +28,7 @@ def write_hotspots(part: h5py.Group, hotspots: Hotspots) -> None:
 
 
 def read_hotspots(parts: Sequence[h5py.Group], with_calls: bool) -> Hotspots | None:
-    """Threads and dumps of a rank add up. Several views of one measurement count once."""
+    """Add up a rank's threads and dumps. Several views of one measurement count once."""
     groups = [part["hotspots"] for part in parts if "hotspots" in part]
     if not groups:
         return None
@@ -48,7 +48,7 @@ def read_hotspots(parts: Sequence[h5py.Group], with_calls: bool) -> Hotspots | N
 
 
 def in_cycles(count: int, callers: Array, callees: Array) -> Array:
-    """For each of `count` functions, whether it can reach itself through another."""
+    """Return, for each of `count` functions, whether it can reach itself through another."""
     from scipy.sparse import coo_array, csgraph  # Slow to import.
 
     graph = coo_array((np.ones(len(callers)), (callers, callees)), shape=(count, count))
@@ -72,7 +72,7 @@ def _stacked(tables: Sequence[Columns]) -> Columns:
 
 
 def _distinct(table: Columns, names: Sequence[str]) -> tuple[Array, Array]:
-    """The first row of each distinct key, and for every row the number of its key."""
+    """Return the first row of each distinct key, and for every row the number of its key."""
     numbers: dict[tuple[object, ...], int] = {}
     keys = zip(*(table[name].tolist() for name in names), strict=True)
     number_of = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
@@ -80,7 +80,7 @@ def _distinct(table: Columns, names: Sequence[str]) -> tuple[Array, Array]:
 
 
 def _added(table: Columns, keys: Sequence[str]) -> tuple[Columns, Array]:
-    """A sum is unknown if any of its terms is."""
+    """Sum the rows of each key. A sum is unknown if any of its terms is."""
     firsts, number_of = _distinct(table, keys)
     added = {name: values[firsts] for name, values in table.items()}
     for name in table.keys() - keys:
@@ -112,7 +112,7 @@ def _sum(pieces: Sequence[Hotspots]) -> Hotspots:
 
 
 def _with_tree(flat: Hotspots, tree: Hotspots) -> Hotspots:
-    """The tree adds inclusive costs, and the callers that have no cost of their own."""
+    """Add a tree's inclusive costs, and its callers that have no cost of their own."""
     count = len(flat.functions["function"])
     both = _stacked([flat.functions, tree.functions])
     # A tree may lack the module or the file, and then goes by the name alone.

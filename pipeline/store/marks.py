@@ -22,7 +22,7 @@ _LEAST_COVERED_SHARE = 0.5
 
 
 def find_steps(events: Events, is_cut: bool) -> tuple[str | None, list[StepMark]]:
-    """The steps, and what they were taken from."""
+    """Return what the steps were taken from, and the steps."""
     if marked := _marked_steps(events, is_cut):
         return "profiler", marked
     ranges, updates = _own_ranges(events), _steps_between_updates(events)
@@ -32,13 +32,13 @@ def find_steps(events: Events, is_cut: bool) -> tuple[str | None, list[StepMark]
 
 
 def step_range(name: str) -> tuple[str, int | None] | None:
-    """The word and the number of a name that users give a step, such as `iteration 3`."""
+    """Return the word and the number in a name that users give a step, such as `iteration 3`."""
     found = _STEP_RANGE.fullmatch(name.strip())
     return (found[1].lower(), int(found[2]) if found[2] else None) if found else None
 
 
 def _own_ranges(events: Events) -> list[StepMark]:
-    """Of several kinds, such as `step` inside `iteration`, the one that takes most time."""
+    """Take steps from the user's ranges: of `step` inside `iteration`, the longer kind."""
     ranges = events.load([Kind.ANNOTATION], "name", "thread")
     codes = np.unique(ranges["name"])
     named = zip(codes.tolist(), map(step_range, events.text(codes)), strict=True)
@@ -71,7 +71,7 @@ def _is_a_piece(word: str, ranges: list[StepMark]) -> bool:
 
 
 def _contradict(updates: list[StepMark], ranges: list[StepMark]) -> bool:
-    """One range may be the whole loop. With gradient accumulation, several make one update."""
+    """Return whether the ranges are no steps: the whole loop, or several to one update."""
     first_ns, last_ns = updates[0].start_ns, updates[-1].end_ns
     if len(ranges) == 1:
         return len(updates) > 1 and ranges[0].start_ns <= first_ns and last_ns <= ranges[0].end_ns
@@ -96,7 +96,7 @@ def _marked_steps(events: Events, is_cut: bool) -> list[StepMark]:
 
 
 def _steps_between_updates(events: Events) -> list[StepMark]:
-    """Optimizer calls with no backward pass between them are one update.
+    """Take steps from updates. Optimizer calls with no backward pass between are one.
 
     What precedes the first update may be only part of a step, and is left out.
     """

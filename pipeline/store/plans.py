@@ -1,4 +1,4 @@
-"""Which parts make up a run, and each of its ranks."""
+"""Lists the parts that make up a run, and each of its ranks."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -29,7 +29,7 @@ class RunPlan:
 
 
 class RankStep(NamedTuple):
-    """On the rank's own clock. `window` numbers its parts."""
+    """A step on the rank's own clock. `window` numbers the rank's parts."""
 
     start_ns: int
     end_ns: int
@@ -56,7 +56,7 @@ class RankParts:
         return any(placed.part.profile for placed in self.parts)
 
     def says(self, field: str) -> Any:
-        """Capture's record overrides the trace's header."""
+        """Return a field of the rank's headers. Capture's record overrides the trace."""
         headers = sorted((p.part.header for p in self.parts), key=lambda h: h.capture is None)
         return next(filter(None, (getattr(header, field) for header in headers)), None)
 
@@ -65,7 +65,7 @@ class RankParts:
 
     @cached_property
     def steps(self) -> list[RankStep]:
-        """Capture knows which ranges are whole steps."""
+        """The rank's whole steps in order. Capture, if it ran, knows which ranges are whole."""
         timings = self.capture.timings if self.capture else None
         whole = None if timings is None else {t.step for t in timings if t.phase == "profiled"}
         return sorted(
@@ -78,7 +78,7 @@ class RankParts:
         )
 
     def lacks_gpu_work(self, placed: Placed) -> bool:
-        """Such a trace would pass for a run on a CPU, with launches for computation."""
+        """Return whether a GPU job's trace has no GPU work, and would pass for a CPU's."""
         part = placed.part
         was_on_gpu = self.job_uses_gpus or (part.header.is_cut and bool(part.header.devices))
         return was_on_gpu and not part.count(DEVICE_WORK)

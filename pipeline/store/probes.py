@@ -1,4 +1,4 @@
-"""What capture measured of the network after a run, as each rank's context holds it."""
+"""Refines clocks with the all-reduces that capture timed after a run."""
 
 from collections.abc import Mapping
 
@@ -8,12 +8,12 @@ from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.schema import Capture
 
 
-def tightened(
+def refine_clocks(
     clocks: Mapping[int, Clock],
     captures: Mapping[int, Capture | None],
     middles_ns: Mapping[int, int],
 ) -> dict[int, Clock]:
-    """Takes the probe's word for a clock wherever that is surer than the training's collectives.
+    """Take each clock from the probe wherever that is surer than the training's collectives.
 
     `captures` is by rank, and a clock has the number of its lowest rank.
     """
@@ -35,7 +35,7 @@ def tightened(
 def _probed(
     own: list[tuple[int, int]], reference: list[tuple[int, int]], island: int, middle_ns: int
 ) -> Clock | None:
-    """No rank leaves an all-reduce before the other has entered, which bounds the offset."""
+    """Bound a clock's offset: no rank leaves an all-reduce before the other has entered."""
     pairs = list(zip(own, reference, strict=True))
     low = max(start - their_end for (start, _), (_, their_end) in pairs)
     high = min(end - their_start for (_, end), (their_start, _) in pairs)

@@ -78,7 +78,7 @@ class Store:
 
     @property
     def notes(self) -> list[tuple[str | None, Note]]:
-        """Each with the name of its run, if it has one."""
+        """All notes, each with the name of its run if it has one."""
         of_runs = [(run.info.name, note) for run in self.runs for note in run.info.notes]
         return [*((None, note) for note in self.manifest.notes), *of_runs]
 
@@ -102,7 +102,7 @@ def open_store(path: Path) -> Store:
 
 
 def read_parts(path: Path) -> dict[str, Part]:
-    """The parts of a store or a shard, by the name of their group."""
+    """Return the parts of a store or a shard, by the name of their group."""
     with reading(path) as file:
         names = (f"parts/{number}" for number in range(len(file["parts"])))
         return {name: hdf.read_document(file[name], "info", Part) for name in names}

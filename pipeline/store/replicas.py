@@ -1,4 +1,4 @@
-"""Which ranks work on the same samples, judged from the exchanges that capture recorded.
+"""Finds which ranks work on the same samples, from the exchanges that capture recorded.
 
 A *replica* is a set of ranks that work on the same samples. Under DDP, each rank is one.
 """
@@ -49,14 +49,14 @@ class _Sets:
         return rank
 
     def hold(self, group: tuple[int, ...]) -> bool:
-        """Whether all of the group is in one set."""
+        """Return whether all of the group is in one set."""
         return len(set(map(self.lowest, group))) == 1
 
 
 def sharing_of(
     facts: Mapping[int, Context], ranks: int, trace_shows_groups: bool = False
 ) -> Sharing:
-    """`facts` is by rank. The trace's word counts only where capture saw no exchange at all."""
+    """Find the replicas from each rank's context. The trace counts only if that has no exchange."""
     if declared := {own.environment.get(VARIABLE) for own in facts.values()} - {None, ""}:
         return _as_declared(str(declared.pop()), ranks)
     seen = {exchange for own in facts.values() for exchange in own.exchanges}
@@ -109,7 +109,10 @@ def _judged(groups: Mapping[Exchange, tuple[int, ...]], ranks: int, trains: bool
 
 
 def _reading(one: Exchange, averaged: bool, under_ddp: bool, trains: bool) -> _Reading | None:
-    """None if it says nothing. `averaged`: the members reduce gradients, so their models match."""
+    """Judge whether an exchange shows shared samples, or return None if it says nothing.
+
+    `averaged` means that the members reduce gradients, so that their models match.
+    """
     if one.op in ("tensor", "pipeline", "context", "global_input"):
         return _Reading.SHARED
     # DDP broadcasts its buffers from C++.

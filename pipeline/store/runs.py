@@ -14,7 +14,7 @@ from rankscope._pipeline.store.collectives.match import Collective, match
 from rankscope._pipeline.store.gaps import gaps
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.plans import RankParts, RunPlan, ranks_of
-from rankscope._pipeline.store.probes import tightened
+from rankscope._pipeline.store.probes import refine_clocks
 from rankscope._pipeline.store.samples import doubts_on_samples, sharing_in
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
@@ -29,7 +29,7 @@ from rankscope._pipeline.store.schema import (
 def describe(
     plan: RunPlan, calls: Mapping[tuple[Path, str], list[CommCall]]
 ) -> tuple[RunInfo, dict[str, Columns]]:
-    """The run's info with all its notes, and its tables. `calls` has those of each part."""
+    """Return a run's info with all its notes, and its tables. `calls` has those of each part."""
     ranks = ranks_of(plan)
     world_size = max((rank.says("world_size") or 0 for rank in ranks), default=0) or None
     # Profiles are often taken of a few ranks only, so the highest says nothing of the job's size.
@@ -40,7 +40,7 @@ def describe(
     own = {rank.number: _calls_of(rank, calls, world_size) for rank in ranks}
     clock_of, collectives, notes = _matched(own, _clock_numbers(ranks), world_size)
     middles, captures = _middles(ranks, clock_of), {rank.number: rank.capture for rank in ranks}
-    clocks = tightened(align(collectives, clock_of, middles), captures, middles)
+    clocks = refine_clocks(align(collectives, clock_of, middles), captures, middles)
     sharing = sharing_in(ranks, world_size, collectives)
     missing = [
         *gaps(ranks, world_size, clocks, clock_of),
@@ -60,7 +60,7 @@ def describe(
 
 
 def _with_output(plan: RunPlan) -> RunInfo:
-    """Capture's own records are no part of a profiler's output."""
+    """Add the size and kinds of the profiler's output, without capture's own records."""
     parts = [placed.part for placed in plan.parts if not placed.part.header.capture]
     size = sum(source.size for source in {part.source for part in parts})
     kinds = sorted({kind for part in parts for kind in part.kinds})
@@ -70,7 +70,7 @@ def _with_output(plan: RunPlan) -> RunInfo:
 def _matched(
     calls: Mapping[int, list[CommCall]], clock_of: dict[int, int], world_size: int | None
 ) -> tuple[dict[int, int], list[Collective], list[Note]]:
-    """Cloned containers share a host name but no clock. Their collectives give them away."""
+    """Match collectives, and split clocks if need be: cloned containers share only a host name."""
     calls = {rank: own for rank, own in calls.items() if own}
     collectives, notes = match(calls, clock_of, world_size)
     if len(set(clock_of.values())) < len(clock_of) and _unlinked(collectives):
@@ -83,14 +83,14 @@ def _matched(
 
 
 def _unlinked(collectives: list[Collective]) -> set[int]:
-    """The ranks that synchronised with others, but were never matched with any."""
+    """Return the ranks that synchronised with others, but were never matched with any."""
     some = [c for c in collectives if c.op in SYNCHRONISING and (c.size or 0) > 1]
     linked = {rank for c in some if len(c.calls) > 1 for rank in c.calls}
     return {rank for c in some for rank in c.calls} - linked
 
 
 def _clock_numbers(ranks: list[RankParts]) -> dict[int, int]:
-    """A clock has the number of its lowest rank."""
+    """Map each rank to its clock, which has the number of its lowest rank."""
     lowest: dict[object, int] = {}
     numbers = {}
     for rank in ranks:
@@ -135,7 +135,7 @@ def _calls_of(
 
 
 def _columns(rows: Sequence[tuple[Any, ...]], **dtypes: type) -> Columns:
-    """None becomes `NONE` in a column of integers."""
+    """Turn rows into columns. None becomes `NONE` in a column of integers."""
     return {
         name: np.array(
             [NONE if row[at] is None and dtype is int else row[at] for row in rows], dtype

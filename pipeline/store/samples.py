@@ -1,4 +1,4 @@
-"""The samples in a step over all ranks, with each counted once however many ranks work on it."""
+"""Counts the samples in a step over all ranks, each once however many ranks work on it."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ UNKNOWN_SHARING = "samples_shared"
 
 
 def counted_once(counts: Mapping[int, float], replicas: Mapping[int, int]) -> float | None:
-    """`counts` has the ranks that could count. In each replica one must have, and they agree."""
+    """Sum the ranks' samples by replica. Each replica needs a count, and its counts must agree."""
     by_replica: dict[int, list[float]] = defaultdict(list)
     for rank, replica in replicas.items():
         by_replica[replica] += [counts[rank]] if rank in counts else []
@@ -31,7 +31,7 @@ def counted_once(counts: Mapping[int, float], replicas: Mapping[int, int]) -> fl
 def declared_once(
     declared: int | None, mode: str | None, counts: Mapping[int, float], replicas: Mapping[int, int]
 ) -> float | None:
-    """A run's `samples_per_step` is planned as if every rank had samples of its own."""
+    """Correct a run's `samples_per_step`, which assumes that no ranks share samples."""
     if not declared or not replicas:
         return None if mode == "weak" else declared
     # Under strong scaling, `{batch_size}` in the command gives each rank its share of the total.

@@ -28,7 +28,7 @@ HOROVOD_GROUP = "horovod"
 
 
 class Kind(IntEnum):
-    """What an event is. The tens give its layer. The numbers are part of the format."""
+    """The kind of an event. The tens give its layer. The numbers are part of the format."""
 
     PYTHON = 0
     ANNOTATION = 1
@@ -100,7 +100,7 @@ class Batch:
 
 
 class CostProfile(msgspec.Struct, frozen=True, kw_only=True):
-    """What a set of untimed costs is."""
+    """The unit, total and view of a process's untimed costs."""
 
     unit: str
     """`s` or `instructions`; otherwise the tool's own word, such as `samples`."""
@@ -118,7 +118,7 @@ class CostProfile(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Hotspots:
-    """The untimed costs of one process. `readers.tally.TrialTally` builds them."""
+    """The untimed costs of one process. `readers.tally.Tally` builds them."""
 
     profile: CostProfile
     functions: Columns
@@ -151,7 +151,7 @@ class StepTiming(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Capture(msgspec.Struct, frozen=True):
-    """What capture knows of a rank, beyond its trace."""
+    """The facts that capture recorded of a rank, beyond its trace."""
 
     step_source: str | None
     steady: bool | None
@@ -172,7 +172,7 @@ class GroupInfo(msgspec.Struct, frozen=True):
 
 
 class Header(msgspec.Struct, frozen=True, kw_only=True):
-    """Who recorded the batches before it. A reader yields one for each process in its file."""
+    """The process that recorded the batches before it. A reader yields one for each."""
 
     format: str
     is_trace: bool = True
@@ -259,7 +259,7 @@ class CommCall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
 
 
 class TrialResult(msgspec.Struct, frozen=True, kw_only=True):
-    """What `verify` made of one change to a run. docs/reference/tables.md describes the fields."""
+    """The verdict of `verify` on one change. docs/reference/tables.md describes the fields."""
 
     trial: str
     change: str
@@ -326,7 +326,7 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """What a store was made from, by which an unchanged source is recognised."""
+    """The code and sources that made a store, by which an unchanged source is recognised."""
 
     made_by: str
     """The release and a digest of its code: parts are reused only by the code that read them."""

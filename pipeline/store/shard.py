@@ -1,4 +1,4 @@
-"""A shard holds what was read from one file: one part for each process in it."""
+"""Writes what was read from one file into a shard, with one part for each process in it."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -104,7 +104,7 @@ class _PartWriter:
         return part
 
     def _lost_and_found(self, events: Events, is_cut: bool) -> tuple[Array, Array]:
-        """The times of the launches that have no kernel, and of the work that is there."""
+        """Return the times of the launches that have no kernel, and of the work that is there."""
         ids, times_ns = np.concatenate(self._launches, axis=1)
         lost = (ids != NONE) & ~np.isin(ids, np.concatenate(self._launched))
         if is_cut and not len(ids):

@@ -1,4 +1,4 @@
-"""The one writer, which assembles a store from parts that lie in shards or in other stores."""
+"""Assembles a store from parts that lie in shards or in other stores."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -47,7 +47,7 @@ def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> Non
 
 
 def _copy(source: h5py.Group, target: h5py.Group, part: Part) -> None:
-    """`info` is written anew, since the merge may have taken text out of it."""
+    """Copy a part. Its `info` is written anew, since the merge may have taken text out of it."""
     for name in sorted(source.keys() - {"info"}):
         source.copy(name, target)
     hdf.write_document(target, "info", part)

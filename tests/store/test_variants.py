@@ -5,18 +5,18 @@ import shlex
 import pytest
 
 from rankscope._pipeline.campaign.origin import Origin
-from rankscope._pipeline.merge.variants import Ran, kept_apart
+from rankscope._pipeline.merge.variants import TypedRun, split_configs
 from rankscope._pipeline.store.schema import RunInfo
 
 
 def ran(command="python t.py", ranks=1, *, files=None, at=1, details=None, edited_ns=0, **info):
     info = {"name": "r", "config": "default", "profiler": "none", "nodes": 1} | info
     run = RunInfo(command=shlex.split(command), ranks=ranks, **info)
-    return Ran(run, Origin(files or {}, edited_ns=edited_ns), at, details and details.split())
+    return TypedRun(run, Origin(files or {}, edited_ns=edited_ns), at, details and details.split())
 
 
 def configs(*runs):
-    return [info.config for info in kept_apart(runs)]
+    return [info.config for info in split_configs(runs)]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_under_a_label_numbers_may_follow_the_size_and_nothing_else():
 
 
 def test_only_files_that_both_runs_read_are_compared():
-    first, lazy, edited = kept_apart(
+    first, lazy, edited = split_configs(
         [
             ran(files={"t.py": "a"}, at=1),
             ran(files={"t.py": "a", "import ddp": "b"}, at=2),

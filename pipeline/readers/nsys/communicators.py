@@ -19,7 +19,7 @@ class Communicator:
 
 
 class Communicators:
-    """Those of one rank. A handle is that rank's own, and is used again once it is freed."""
+    """The communicators of one rank, by handles, which MPI uses again once they are freed."""
 
     def __init__(self, database: Database, rank: int | None, shift_ns: int) -> None:
         self._made: dict[int, list[tuple[int, Communicator]]] = defaultdict(list)
@@ -54,6 +54,6 @@ class Communicators:
 
 
 def _next(seen: Counter[str], name: str) -> str:
-    """All ranks of a communicator make it at the same place in their order."""
+    """Number a communicator by the order of its creation, which is the same on all its ranks."""
     seen[name] += 1
     return f"{name} {seen[name]}"

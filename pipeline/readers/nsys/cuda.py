@@ -79,7 +79,7 @@ def _kernels(database: Database, owner: int) -> Iterator[Row]:
 
 
 def _graphs(database: Database, owner: int) -> Iterator[Row]:
-    """By default nsys records a graph as one stretch of time, without its kernels."""
+    """Yield graphs as kernels. By default nsys records a graph as one stretch of time."""
     names = "start end correlationId deviceId streamId graphId"
     for start, end, correlation, device, stream, graph in database.select(GRAPHS, names, owner):
         meaning = _on_device(Kind.KERNEL, f"CUDA graph {graph}", device, stream, None)
@@ -106,7 +106,7 @@ def _memsets(database: Database, owner: int) -> Iterator[Row]:
 
 
 def _runtime_calls(database: Database, owner: int) -> Iterator[Row]:
-    """A launch that fails, or is captured into a graph, leads to no kernel and has lost none."""
+    """Yield the calls of CUDA. A launch that fails or is captured needs no kernel."""
 
     @_remembered
     def meaning(thread: int, name_id: int, runs: bool) -> Meaning:
@@ -129,7 +129,7 @@ def _runtime_calls(database: Database, owner: int) -> Iterator[Row]:
 
 
 def _captures(database: Database, owner: int) -> list[int]:
-    """The times at which capturing into graphs begins and ends, in turn."""
+    """Return the times at which capturing into graphs begins and ends, in turn."""
     if owner not in database.shares(RUNTIME):
         return []
     named = database.select("StringIds", "id value", where="value GLOB 'cu*Stream*Capture*'")
@@ -147,7 +147,7 @@ def _captures(database: Database, owner: int) -> list[int]:
 
 
 def _syncs(database: Database, owner: int) -> Iterator[Row]:
-    """A wait is for the latest record of its event. Correlation ids rise with time."""
+    """Yield synchronisations, each with the latest record of its event by correlation id."""
     records = database.select(
         "CUPTI_ACTIVITY_KIND_CUDA_EVENT",
         "correlationId eventId streamId globalPid",

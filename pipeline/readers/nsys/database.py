@@ -27,14 +27,14 @@ Values = tuple[Any, ...]
 
 
 class Share(NamedTuple):
-    """What one process has in one table."""
+    """The rows that one process has in one table."""
 
     rows: int
     first_ns: int | None
 
 
 class Database:
-    """A process is known by its `owner`: its global id without the thread."""
+    """An open export. It knows a process by its `owner`: its global id without the thread."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -55,7 +55,7 @@ class Database:
     def select(
         self, table: str, names: str, owner: int | None = None, where: str = "1", order: str = ""
     ) -> Iterator[Values]:
-        """Numbers that were not recorded are `NONE`, times `NO_TIME`, and texts None.
+        """Yield rows. A number that was not recorded is `NONE`, a time `NO_TIME`, and a text None.
 
         `where` and `order` may use the selected names. Only `owner` may come from the file.
         """
@@ -76,7 +76,7 @@ class Database:
         return self._connection.execute(sql, parameters)
 
     def rows_by_device(self, table: str) -> Iterator[Values]:
-        """Owner, device and number of rows."""
+        """Yield each owner and device, with its number of rows."""
         if not self.shares(table):
             return iter(())
         keys = f"{self._owner(table)}, {_typed('deviceId', self.columns(table))}"
@@ -92,12 +92,12 @@ class Database:
         return self._shares[table]
 
     def adopt(self, owner_of_device: dict[int, int]) -> None:
-        """From now on, a device's rows that name no process are those of this one."""
+        """Assign each device's rows that name no process to the given owner."""
         self._adopters = owner_of_device
         self._shares.clear()
 
     def settings(self, table: str, *names: str) -> dict[str, str]:
-        """From a table of names and values. The others may hold secrets, and are never loaded."""
+        """Return the named settings of a table. Others may hold secrets, and are never loaded."""
         wanted = ", ".join(f"'{name}'" for name in names)
         rows = self.select(table, "name value", where=f"name IN ({wanted}) AND value NOT NULL")
         return dict(rows)
@@ -119,7 +119,7 @@ class Database:
         return f"coalesce(nullif({owner}, {NONE}), {adopter})"
 
     def _owned(self, table: str, owner: int | None) -> str:
-        """One scan for each process is quickest, until there are many."""
+        """Return SQL that picks a process's rows: by a scan, or among many by an index."""
         if owner is None or len(self.shares(table)) == 1:
             return "1"
         if len(self.shares(table)) <= _MOST_SCANS:
@@ -136,7 +136,7 @@ class Database:
 
 
 def _typed(name: str, present: set[str]) -> str:
-    """SQLite lets any column hold any type."""
+    """Return SQL that gives a column its type, since SQLite lets any column hold any type."""
     column = f"[{name}]" if name in present else "NULL"
     if name in _TEXTS:
         return f"CAST({column} AS TEXT)"
@@ -157,7 +157,7 @@ def thread_name(global_tid: int) -> str:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Database]:
-    """Nothing is written, locked or created beside the file."""
+    """Open an export without writing, locking or creating anything beside it."""
     _check_length(path)
     uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
@@ -176,7 +176,7 @@ def opened(path: Path) -> Iterator[Database]:
 
 
 def _check_length(path: Path) -> None:
-    """The header gives the length (https://www.sqlite.org/fileformat.html, section 1.3)."""
+    """Refuse a file shorter than its header says (https://www.sqlite.org/fileformat.html)."""
     try:
         with path.open("rb") as file:
             header, size = file.read(100), path.stat().st_size

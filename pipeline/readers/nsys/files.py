@@ -31,12 +31,12 @@ def database_of(path: Path) -> Iterator[Database]:
 
 
 def is_exported(report: Path, beside: Iterable[Path]) -> bool:
-    """Whether `report` is a .nsys-rep, and one of the other files a whole export of it."""
+    """Return whether `report` is a .nsys-rep, and one of the other files a whole export of it."""
     return _export_among(report, beside) is not None
 
 
 def _export_among(report: Path, files: Iterable[Path]) -> Path | None:
-    """Only files of its own name are tried. The session's id tells a stale export."""
+    """Find a report's export among files of its name. The session's id tells a stale one."""
     name = report.name.removesuffix(".gz")
     if not name.endswith(_REPORT_SUFFIXES):
         return None
@@ -71,7 +71,7 @@ def _plain(path: Path, folder: Path) -> Path:
 
 
 def _with_its_log(path: Path, folder: Path) -> Path:
-    """In WAL mode the latest rows may be in a second file, which reading in place passes over."""
+    """Return a database that includes its write-ahead log, which reading in place ignores."""
     log, whole = Path(f"{path.resolve()}-wal"), folder / "whole"
     if not log.is_file() or not log.stat().st_size:
         return path

@@ -35,7 +35,7 @@ class _Collective(msgspec.Struct):
 
 
 class _FromCapture(msgspec.Struct):
-    """What Kineto would have recorded and NVTX does not."""
+    """The facts that capture adds, which Kineto would have recorded and NVTX does not."""
 
     distributed: _Distributed | None = msgspec.field(name="distributedInfo", default=None)
     collectives: list[_Collective] | None = None
@@ -52,7 +52,7 @@ class Marks:
     collectives: dict[tuple[str, str], list[_Collective]] = field(default_factory=dict)
 
     def facts_of(self, name: str, shapes: object) -> dict[str, Any]:
-        """The type and group of a collective, if all of that name and size agree on them."""
+        """Return the type and group of a collective, if all of that name and size agree on them."""
         alike = self.collectives.get((name, repr(shapes)), [])
         dtypes, names = {c.dtype for c in alike}, {c.group for c in alike}
         facts: dict[str, Any] = {}

@@ -68,7 +68,7 @@ def rows(
 
 
 def span_of_range(start: int, end: int, call: Meaning) -> Iterator[Row]:
-    """In old versions, MPI calls are NVTX ranges without sizes, peers or requests."""
+    """Yield the span of an MPI call that old versions record as a bare NVTX range."""
     if operation(call.name) != UNKNOWN and not _NON_BLOCKING.match(call.name):
         yield _span(start, end, call.name, call.thread, {})
 
@@ -90,7 +90,7 @@ class _Spans:
         """Groups with a receive of an unknown sender. None: with one of an unknown group."""
 
     def after(self, call: _Call, name: str) -> Iterator[Row]:
-        """The spans that end with this call."""
+        """Yield the spans that end with this call."""
         thread = thread_name(call.thread)
         span = partial(_span, call.start, call.end, name, thread)
         if call.table == OTHERS:
@@ -135,7 +135,7 @@ class _Spans:
         )
 
     def _facts(self, call: _Call, op: str) -> dict[str, Any]:
-        """Counted from MPI_Init, the n-th collective or message is the n-th on its peers too."""
+        """Describe a call. Counted from MPI_Init, its number is the same on its peers."""
         group = self._communicators.at(call.handle, call.start)
         facts: dict[str, Any] = {"op": op, "group": group.name, "group_size": group.size}
         channel: tuple[object, ...] = (group.name,)
@@ -156,7 +156,7 @@ class _Spans:
         return facts
 
     def _payload(self, call: _Call, op: str, ranks: int | None) -> int | None:
-        """What this rank put in. nsys counts it once for each rank that it goes to.
+        """Return the bytes that this rank put in, which nsys counts once for each receiver.
 
         With MPI_IN_PLACE it leaves the rank itself out, and does not say so. Where either may be
         meant, the number is unknown. Seen in 2024.1 and 2026.1.

@@ -90,7 +90,10 @@ def rows(
 
 
 def window_start_ns(database: Database, owner: int) -> int:
-    """Capture starts nsys a step early. That step holds the ranks' waits for their nsys."""
+    """Return when the first profiled step starts, if capture ran nsys.
+
+    Capture starts nsys a step early. That step holds the ranks' waits for their nsys.
+    """
     where = f"{RANGES} AND (text = '{_CAPTURE_RANGE}' OR text GLOB 'ProfilerStep#*')"
     found = list(database.select(NVTX, "start text eventType", owner, where))
     steps_ns = [start for start, text, _ in found if text != _CAPTURE_RANGE]
@@ -125,7 +128,7 @@ def _shapes(sizes: str | None) -> Any:
 
 
 def _nccl_detail(name: str, text: str, known: dict[int | None, _NcclPayload]) -> str | None:
-    """Only the call that makes a communicator gives its size. `known` keeps those."""
+    """Return an NCCL call's detail. `known` keeps sizes, which only a group's creation gives."""
     try:
         payload = msgspec.json.decode(text, type=_NcclPayload, strict=False)
     except (msgspec.DecodeError, RecursionError):

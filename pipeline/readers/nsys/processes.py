@@ -39,7 +39,7 @@ class Process:
 def find_ranks(
     database: Database, session: Session, marks: Mapping[int, Marks], path: Path
 ) -> tuple[list[Process], list[Note]]:
-    """In the order of their ranks, or else of their devices and pids."""
+    """Return the processes that are ranks, by rank, or else by device and pid."""
     work = _device_work(database)
     if NONE in work:
         database.adopt(_adopters(database, work))
@@ -78,7 +78,7 @@ def _rows(database: Database, owner: int, *tables: str) -> int:
 
 
 def _device_work(database: Database) -> dict[int, Counter[int]]:
-    """How many rows each process has on each GPU."""
+    """Count the rows that each process has on each GPU."""
     work: dict[int, Counter[int]] = defaultdict(Counter)
     for table in cuda.DEVICE_TABLES:
         for owner, device, count in database.rows_by_device(table):
@@ -87,7 +87,7 @@ def _device_work(database: Database) -> dict[int, Counter[int]]:
 
 
 def _adopters(database: Database, work: dict[int, Counter[int]]) -> dict[int, int]:
-    """A row may name no process. Often only one uses its GPU, or CUDA, or NVTX."""
+    """Find an owner for rows that name no process: the only user of their GPU, CUDA or NVTX."""
     adopters = {}
     for device in work[NONE]:
         users = {owner for owner, counts in work.items() if owner != NONE and device in counts}
@@ -100,7 +100,7 @@ def _adopters(database: Database, work: dict[int, Counter[int]]) -> dict[int, in
 def _with_device_work(
     database: Database, named: list[int], device_of: dict[int, int]
 ) -> list[Process]:
-    """No device work is dropped. That of a helper counts for the rank whose GPU it used."""
+    """Pick the ranks of a GPU job. A helper's work counts for the rank whose GPU it used."""
     work = {owner: _rows(database, owner, *cuda.DEVICE_TABLES) for owner in device_of}
     least = _LEAST_SHARE_OF_BUSIEST * max(work.values(), default=0)
     processes = list(map(Process, named))
@@ -127,7 +127,7 @@ def _with_device_work(
 def _on_the_host(
     database: Database, owners: list[int], names: Mapping[int, str], session: Session
 ) -> list[int]:
-    """Those with the best sign of being the job. Forked loader workers have ranges too."""
+    """Pick the ranks of a CPU job by the best sign. Forked loader workers have ranges too."""
     own = [owner for owner in owners if not _HELPER.fullmatch(names.get(owner, ""))] or owners
     if len(own) < 2:
         return own
@@ -154,7 +154,7 @@ def _trains(database: Database, owner: int) -> bool:
 def _number(
     processes: list[Process], marks: Mapping[int, Marks], session: Session, path: Path
 ) -> Iterator[Note]:
-    """Ranks that stay None are numbered when the files of the run are put together."""
+    """Give the processes their ranks. The merge numbers those that stay None."""
     for process in processes:
         if own := marks.get(process.owner):
             process.rank, process.world_size = own.rank, own.world_size

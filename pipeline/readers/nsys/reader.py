@@ -101,7 +101,7 @@ def _read_rank(
 
 
 def _work_of_helpers(database: Database, process: Process) -> Iterator[Row]:
-    """Each process counts its correlation ids from 1, so a helper's are moved out of the way."""
+    """Yield the helpers' rows with new correlation ids, since each process counts from 1."""
     for number, helper in enumerate(process.helpers, start=1):
         for start, end, correlation, size, meaning in cuda.rows(database, helper):
             is_linked = 0 <= correlation < 1 << _CORRELATION_BITS

@@ -18,7 +18,7 @@ _REAL_TIME_NS = 10**7
 
 
 class Meaning(NamedTuple):
-    """What many events have in common."""
+    """The kind, name, thread, device and detail that many events have in common."""
 
     kind: Kind
     name: str

@@ -85,7 +85,7 @@ def session_of(database: Database, first_ns: int) -> Session:
 
 
 def _launch(database: Database) -> tuple[int | None, int | None]:
-    """Of the whole environment, only these two numbers leave this function."""
+    """Return the rank and the world size. Nothing else of the environment leaves this function."""
     own = "name = 'PROCESS_0:ENVIRONMENT_VARIABLE'"
     texts = [
         *database.settings("TARGET_INFO_SYSTEM_ENV", "DeviceEnvironment").values(),
@@ -100,7 +100,7 @@ def _launch(database: Database) -> tuple[int | None, int | None]:
 
 
 def devices_of(database: Database, owner: int) -> list[dict[str, Any]]:
-    """Numbered as CUDA does in that process, which is how its kernels name them."""
+    """Return a process's GPUs, numbered as CUDA and the kernels do in that process."""
     mapping = database.select("TARGET_INFO_CUDA_DEVICE", "pid gpuId cudaId")
     visible = {gpu: number for pid, gpu, number in mapping if pid == pid_of(owner) and gpu != NONE}
     devices = []

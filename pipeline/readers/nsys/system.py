@@ -40,8 +40,11 @@ def os_calls(database: Database, owner: int) -> Iterator[Row]:
 
 
 def hotspots(database: Database, owner: int, since_ns: int, notes: list[Note]) -> Hotspots | None:
-    """By default only one sample in four has its callers. The others of the same function are
-    shared among those stacks, so self cost is exact and inclusive cost is not understated."""
+    """Add up the CPU samples of a process.
+
+    By default only one sample in four has its callers. The others of the same function are shared
+    among those stacks, so self cost is exact and inclusive cost is not understated.
+    """
     tally = Tally()
     by_function: dict[int, Counter[tuple[int, ...]]] = defaultdict(Counter)
     frames = 0
@@ -66,7 +69,7 @@ def hotspots(database: Database, owner: int, since_ns: int, notes: list[Note]) -
 def _stacks(
     database: Database, owner: int, since_ns: int, tally: Tally
 ) -> Iterator[tuple[int, ...]]:
-    """Outermost first. Addresses without a symbol count as one function in each module."""
+    """Yield stacks, outermost first. Addresses without a symbol are one function in each module."""
 
     @lru_cache(maxsize=1 << 16)
     def function(symbol: int, module_id: int) -> tuple[int, bool]:
@@ -94,7 +97,7 @@ def _stacks(
 
 
 def _cost_of_a_sample(database: Database, owner: int, notes: list[Note]) -> tuple[float, str]:
-    """Depending on the CPU, nsys samples after a time, or a count of instructions or of cycles."""
+    """Return a sample's cost and unit. nsys samples by time, instructions or cycles."""
     said = (_TRIGGER.search(text or "") for (text,) in database.select("DIAGNOSTIC_EVENT", "text"))
     if trigger := next(filter(None, said), None):
         event, period = trigger[1].lower(), int(trigger[2])

@@ -39,7 +39,7 @@ class SharedCall:
 
 @dataclass(frozen=True)
 class CallSequence:
-    """A rank's calls in one group."""
+    """A rank's calls in one process group."""
 
     calls: list[CommCall]
 
@@ -49,7 +49,7 @@ class CallSequence:
 
     @cached_property
     def columns(self) -> Array:
-        """Of the synchronising calls, with their place from either end of their step."""
+        """The synchronising calls as records, with their place from either end of their step."""
         calls = [self.calls[at] for at in self.synchronising]
         total, seen = Counter(call.step for call in calls), Counter[int | None]()
         rows = []
@@ -68,7 +68,10 @@ class CallSequence:
 
 
 def find_anchor(first: CallSequence, second: CallSequence, same_clock: bool) -> SharedCall | None:
-    """Indexes count synchronising calls. A lost record spoils a run, so several are tried."""
+    """Find a shared call, by its index among each rank's synchronising calls.
+
+    A lost record spoils a run of calls, so several runs are tried.
+    """
     if not first.synchronising or not second.synchronising:
         return None
     on_device = first.calls[first.synchronising[0]].on_device
@@ -88,7 +91,7 @@ def find_anchor(first: CallSequence, second: CallSequence, same_clock: bool) -> 
 
 
 def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> SharedCall | None:
-    """However many records are lost, the ends of the true pairs lie one and the same time apart."""
+    """Find the most common time between the ranks' ends, which lost records do not change."""
     first, second = np.nonzero(_alike(a[:, None], b[None, : _RUN_LENGTHS[0]]))
     apart = b["end"][second] - a["end"][first]
     unskewed = np.abs(apart) <= width_ns // 2
@@ -112,7 +115,7 @@ def _by_vote(a: Array, b: Array, same_clock: bool, width_ns: int) -> SharedCall 
 
 
 def _try_shifts(a: Array, b: Array, length: int, from_end: bool, on_device: bool) -> Array:
-    """One record for each shift at which the first pair of calls is alike."""
+    """Return a record for each shift at which the first pair of calls is alike."""
     shift = np.arange(1 - min(len(b), _MOST_SHIFT), min(len(a), _MOST_SHIFT))
     low, high = np.maximum(shift, 0), np.minimum(len(a), len(b) + shift)
     edge = high - 1 if from_end else low
@@ -193,7 +196,7 @@ def _choose(shifts: Array, on_device: bool, same_clock: bool) -> tuple[Array, st
 
 
 def _outdone(shifts: Array) -> Array:
-    """Shifts whose ends scatter far more than another's, over no longer a run."""
+    """Mark the shifts whose ends scatter far more than another's, over no longer a run."""
     weight = np.minimum(shifts["count"], 8)
     best = np.array([shifts["scatter"][weight >= w].min(initial=2**60) for w in range(9)])
     outdone: Array = (best[weight] <= _TIGHT_NS) & (

@@ -21,7 +21,7 @@ def with_groups(
     groups: Sequence[GroupInfo],
     gloo_threads: Sequence[int],
 ) -> list[CommCall]:
-    """Calls whose group cannot be known keep None, and are matched with nothing."""
+    """Give one rank's calls their groups. A call whose group is unknown matches nothing."""
     used = sorted({call.thread for call in calls if call.thread is not None})
     by_thread = _gloo_groups(sorted(gloo_threads), groups) or _gloo_groups(used, groups)
     only_world = all(group.size in (1, world_size) for group in groups)
@@ -50,7 +50,7 @@ def with_groups(
 
 
 def with_seen_sizes(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[CommCall]]:
-    """NCCL names a communicator in every call, but not its size. Give this every rank's calls."""
+    """Size each group by the ranks that use it, since NCCL names no size. Needs all ranks."""
     users: dict[str | None, set[int]] = defaultdict(set)
     for rank, own in calls.items():
         for group in {call.group for call in own if call.on_device and call.group_size is None}:
@@ -68,7 +68,7 @@ def with_seen_sizes(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[Co
 
 
 def with_job_peers(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[CommCall]]:
-    """Peers that are numbered within their group get their rank in the job, or None."""
+    """Give peers that are numbered within their group their rank in the job, or None."""
     ranks = {
         (call.group, call.group_rank): rank
         for rank, own in calls.items()
@@ -89,7 +89,7 @@ def with_job_peers(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[Com
 
 
 def _gloo_groups(threads: list[int], groups: Sequence[GroupInfo]) -> dict[int | None, GroupInfo]:
-    """gloo starts two workers for each group as it is made, so their ids rise in pairs."""
+    """Map gloo's threads to groups. It starts two for each group, so their ids rise in pairs."""
     gloo = [group for group in groups if group.uses_gloo]
     # With any of them idle, and so not in the trace, there is no telling whose the others are.
     if len(threads) != _WORKERS_PER_GROUP * len(gloo):

@@ -46,7 +46,7 @@ class Collective:
 def match(
     calls: Mapping[int, list[CommCall]], clocks: Mapping[int, int], world_size: int | None = None
 ) -> tuple[list[Collective], list[Note]]:
-    """`clocks` gives equal numbers to ranks that share a clock."""
+    """Return the collectives, and notes. Ranks that share a clock are equal in `clocks`."""
     calls = with_job_peers(with_seen_sizes(calls) if len(calls) == world_size else calls)
     channels: dict[tuple[object, ...], dict[int, list[CommCall]]] = defaultdict(dict)
     collectives = []
@@ -129,7 +129,7 @@ def _match_channel(
 
 
 def _is_one_group(found: list[Collective], by_rank: dict[int, list[CommCall]]) -> bool:
-    """Calls of several groups, taken for one, fail to match in the midst of those that do."""
+    """Return whether calls are of one group. Those of several fail to match in between."""
     whole = [c for c in found if len(c.calls) == len(by_rank)]
     if not whole:
         return False

@@ -49,7 +49,7 @@ def pair_calls(
 
 
 def _counted(calls: list[CommCall]) -> int:
-    """How many of the first calls are messages numbered from 0."""
+    """Count how many of the first calls are messages numbered from 0."""
     is_counted = (call.op in POINT_TO_POINT and call.seq == at for at, call in enumerate(calls))
     return sum(takewhile(bool, is_counted))
 
@@ -63,7 +63,7 @@ def _alike(x: CommCall, y: CommCall) -> bool:
 
 
 def _by_identity(a: list[CommCall], b: list[CommCall]) -> list[Pair] | None:
-    """By NCCL's sequence number, MPI's count, or Horovod's tensor name. None without those."""
+    """Pair by NCCL's sequence number, MPI's count or Horovod's tensor name, if there is one."""
     keys_a, keys_b = _identities(a), _identities(b)
     if keys_a is None or keys_b is None:
         return None
@@ -90,7 +90,7 @@ def _identities(calls: list[CommCall]) -> dict[Hashable, int] | None:
 def _follow(
     first: CallSequence, second: CallSequence, anchor: SharedCall, way: int
 ) -> Iterator[Pair]:
-    """Walks both ranks' synchronising calls from the anchor, passing over those that one lacks."""
+    """Walk both ranks' synchronising calls from the anchor, past those that one lacks."""
     rows_a = first.synchronising[anchor.first :: way]
     rows_b = second.synchronising[anchor.second :: way]
     a, b = [first.calls[at] for at in rows_a], [second.calls[at] for at in rows_b]
@@ -121,7 +121,7 @@ def _follow(
 
 
 def _possible_offset(x: CommCall, y: CommCall, offset_ns: int) -> int:
-    """The nearest offset at which neither call ends before the other starts."""
+    """Return the nearest offset at which neither call ends before the other starts."""
     return min(max(offset_ns, y.start_ns - x.end_ns), y.end_ns - x.start_ns)
 
 
@@ -130,7 +130,7 @@ def _overlap(x: CommCall, y: CommCall, offset_ns: int, slack_ns: float) -> bool:
 
 
 def _in_gaps(a: list[CommCall], b: list[CommCall], pairs: list[Pair]) -> Iterator[Pair]:
-    """Broadcasts and their like, by their place before, between and after the matched calls."""
+    """Pair broadcasts and their like by their place before, between and after matched calls."""
     if not pairs:
         return
 
@@ -156,7 +156,7 @@ def _in_gaps(a: list[CommCall], b: list[CommCall], pairs: list[Pair]) -> Iterato
 
 
 def _by_position(a: list[CommCall], b: list[CommCall]) -> list[Pair]:
-    """In the steps in which both ranks made the same calls."""
+    """Pair calls by position, in the steps in which both ranks made the same calls."""
     steps: dict[int | None, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, calls in enumerate((a, b)):
         for at, call in enumerate(calls):
