@@ -93,14 +93,17 @@ def layout_of(run: Run) -> ParallelLayout:
     traffic, calls, groups = _traffic(run), run.collectives.calls, []
     by_group = traffic.groupby(["group", "group_size"], dropna=False, sort=False)
     members = calls["rank"].groupby(calls["collective"].map(by_group.ngroup())).unique()
+    # Groups of all ranks are weighed together, since one of them may carry only metrics.
+    of_all = traffic[traffic["group_size"].fillna(run.size) >= run.size]
     for (_, own), seen in zip(by_group, members, strict=True):
         name, size = own["group"].iloc[0], own["group_size"].iloc[0]
         size = None if pd.isna(size) else int(size)
-        groups.append(ProcessGroup(name, size, frozenset(seen.tolist()), _role(run, own)))
+        role = _role(run, own, own if size and size < run.size else of_all)
+        groups.append(ProcessGroup(name, size, frozenset(seen.tolist()), role))
     return ParallelLayout(run.rank_table["rank"].tolist(), run.info.ranks, groups)
 
 
-def _role(run: Run, traffic: pd.DataFrame) -> Role:
+def _role(run: Run, traffic: pd.DataFrame, among: pd.DataFrame) -> Role:
     if traffic["op"].isin(_SENDS).any():
         return "pipeline"
     reductions = traffic[traffic["op"].isin(REDUCTIONS)]
@@ -111,8 +114,9 @@ def _role(run: Run, traffic: pd.DataFrame) -> Role:
         # Inference has no gradients to reduce.
         return "tensor" if "module" in run.rank_table["step_source"] else "unknown"
     early = own["start_ns"] < own["step"].astype(int).map(backward_ns)
-    sizes = own["bytes"].fillna(SMALLEST_PAYLOAD_BYTES)
+    alike = among[among["op"].isin(REDUCTIONS) & (among["rank"] == own["rank"].iloc[0])]
+    sizes = alike["bytes"].fillna(SMALLEST_PAYLOAD_BYTES)
     # Each layer reduces, whereas a metric is reduced once.
     is_layered = early.sum() > own["step"].nunique()
-    is_large = sizes[early].sum() > _LEAST_SHARE_IN_FORWARD * sizes.sum()
+    is_large = sizes[own.index[early]].sum() > _LEAST_SHARE_IN_FORWARD * sizes.sum()
     return "tensor" if is_layered and is_large else "data"

@@ -54,3 +54,14 @@ def test_in_a_pipeline_the_peers_are_the_replicas_of_a_stage(tmp_path):
     found = layout(tmp_path, traces)
     assert [found.peers(rank) for rank in range(4)] == [[1], [0], [3], [2]]
     assert "pipeline" in found.why_not_data_parallel
+
+
+def test_a_group_of_all_ranks_that_carries_only_metrics_is_not_tensor_parallel(tmp_path):
+    traces, everyone = list(map(stepping, range(4))), [0, 1, 2, 3]
+    for trace in traces:
+        for start in (1_000, 2_000):
+            reduce_in(trace, everyone, start)
+        trace.nccl("allreduce", 7_000, 8_000, 10**6, "1", everyone, launch=7_000)
+    found = layout(tmp_path, traces)
+    assert roles(found) == [(everyone, "data")] * 2
+    assert found.why_not_data_parallel is None
