@@ -1,6 +1,6 @@
 """One run as the checks see it, and what they answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from rankscope._analysis.advice.rulebook import Rulebook, rulebook
 from rankscope._analysis.kernels.hardware.operator_work import operator_work
 from rankscope._analysis.kernels.hardware.peaks import Peaks
 from rankscope._analysis.model.campaign import Campaign
-from rankscope._analysis.model.counters import captured
+from rankscope._analysis.model.counters import captured, usual
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.changes import Change, no_straggler
 from rankscope._analysis.replay.run_replay import Replay, sound_replay, why_not_sound
@@ -58,6 +58,7 @@ class Unchecked:
 
 
 Answer = Symptom | Unchecked
+Answers = Iterator[Answer]
 
 USE_CAPTURE = "Record with `rankscope run` or `rankscope record`."
 USE_TORCH = "Record with `--profiler torch`."
@@ -85,24 +86,22 @@ class Case:
         """`names` are of rules or of causes."""
         return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
 
-    @cached_property
-    def ranks(self) -> list[int]:
-        """Those that left any record."""
-        numbers: list[int] = self.run.rank_table["rank"].tolist()
-        return numbers
-
     @property
-    def setups(self) -> dict[int, Context]:
+    def contexts(self) -> dict[int, Context]:
         return captured(self.run).contexts
 
     @property
-    def setup(self) -> Context:
+    def context(self) -> Context:
         """Of the lowest rank."""
-        return next(iter(self.setups.values()), Context())
+        return next(iter(self.contexts.values()), Context())
 
     @property
     def pauses(self) -> pd.DataFrame:
         return captured(self.run).pauses
+
+    @cached_property
+    def usual_pauses(self) -> pd.DataFrame:
+        return usual(self.pauses)
 
     @cached_property
     def peaks(self) -> Peaks | None:
@@ -111,7 +110,7 @@ class Case:
 
     @property
     def on_gpu(self) -> bool:
-        is_named = self.setup.device_name is not None
+        is_named = self.context.device_name is not None
         return self.run.has_device_work or is_named or bool(self.peaks and self.peaks.on_gpu)
 
     @property
@@ -124,11 +123,11 @@ class Case:
         return "a step" if self.has_steps or len(self.pauses) else "the trace"
 
     @cached_property
-    def model(self) -> Replay | None:
+    def replay(self) -> Replay | None:
         return sound_replay(self.run)
 
     @property
-    def why_no_model(self) -> str:
+    def why_no_replay(self) -> str:
         return f"The run cannot be replayed: {why_not_sound(self.run)}."
 
     def replayed(self, *changes: Change) -> Saving | None:
@@ -136,27 +135,31 @@ class Case:
 
         None without a model. Time that the profiled steps lack is not put down to any change.
         """
-        return self._saving([no_straggler()], changes) if self.model else None
+        return self._saving([no_straggler()], changes) if self.replay else None
 
     def replayed_as_it_is(self, *changes: Change) -> Saving:
         """With the ranks as late as they were. There must be a model."""
         return self._saving([], changes)
 
     def _saving(self, given: Sequence[Change], changes: Sequence[Change]) -> Saving:
-        model = self.model
-        assert model
-        saved_us = (model.step_us(*given) - model.step_us(*given, *changes)) / max(model.stretch, 1)
-        return Saving(max(saved_us, 0) / model.step_us(), "replay")
+        assert self.replay
+        saved_us = self.replay.step_us(*given) - self.replay.step_us(*given, *changes)
+        saved_us /= max(self.replay.stretch, 1)
+        return Saving(max(saved_us, 0) / self.replay.step_us(), "replay")
+
+    def share(self, of_step: str, of_span: str) -> float:
+        """Return a column's share of a profiled step, or without steps of the device's span."""
+        rows = self.run.steps.parts if self.has_steps else device_time(self.run)
+        part, whole = (of_step, "step_us") if self.has_steps else (of_span, "span_us")
+        return float(rows[part].sum() / (rows[whole].sum() or 1))
 
     @cached_property
     def compute_share(self) -> float:
-        """Of a profiled step, or without steps of the device's span."""
-        rows, whole = (
-            (self.run.steps.parts, "step_us")
-            if self.has_steps
-            else (device_time(self.run), "span_us")
-        )
-        return float(rows["compute_us"].sum() / rows[whole].sum()) if rows[whole].sum() else 0.0
+        return self.share("compute_us", "compute_us")
+
+    @cached_property
+    def exposed_share(self) -> float:
+        return self.share("transfer_us", "exposed_comm_us")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,15 +1,15 @@
 """Runs the checks on the run that stands for each configuration, and ranks what they find."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rankscope._analysis.advice.case import CampaignCase, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, accumulation, modules
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.rulebook import CAUSES, filled
-from rankscope._analysis.core.frames import TEXT, Piece
-from rankscope._analysis.model.campaign import Campaign, grouped, main_repeats
+from rankscope._analysis.core.frames import TEXT, Rows
+from rankscope._analysis.core.groups import grouped
+from rankscope._analysis.model.campaign import Campaign, main_repeats
 from rankscope._analysis.model.derived import per_campaign, per_run
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import campaign_table
@@ -17,18 +17,8 @@ from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.registry import definition_of
 from rankscope._base.wording import spans
 
-_USED = (
-    "device_time",
-    "families",
-    "fusion",
-    "idle",
-    "launches",
-    "memory",
-    "overlap",
-    "roofline",
-    "stragglers",
-)
-"""The tables of the checks that scan ranks."""
+_USED = ("device_time", "fusion", "idle", "launches", "memory", "overlap", "stragglers")
+"""Between them, these tables need every scan that the checks do."""
 
 SCHEMA = {
     **dict.fromkeys(("run", "cause"), TEXT),
@@ -73,25 +63,22 @@ def all_findings(campaign: Campaign) -> list[Finding]:
 
 
 @campaign_table(SCHEMA, all_findings)
-def findings(campaign: Campaign) -> Iterator[Piece]:
+def findings(campaign: Campaign) -> Rows:
     for finding in all_findings(campaign):
         lists = {"ranks": ",".join(spans(finding.ranks)), "hosts": ",".join(finding.hosts)}
         yield vars(finding) | {name: text or None for name, text in lists.items()}
 
 
 @campaign_table(CHECKS_SCHEMA, examinations)
-def checks(campaign: Campaign) -> Iterator[Piece]:
+def checks(campaign: Campaign) -> Rows:
     for examined in examinations(campaign):
         found = {finding.cause for finding in examined.findings}
         for cause in CAUSES:
             gaps = [gap for gap in examined.unchecked if cause in gap.causes]
             gap = min(gaps, key=lambda gap: gap.remedy is None, default=None)
             status = "passed" if gap is None else "unchecked" if gap.remedy else "not_applicable"
-            yield (
-                {"run": examined.run, "cause": cause}
-                | {"status": "found" if cause in found else status}
-                | {"reason": gap and gap.reason, "remedy": gap and gap.remedy}
-            )
+            row = {"run": examined.run, "cause": cause} | (vars(gap) if gap else {})
+            yield row | {"status": "found" if cause in found else status}
 
 
 def _examine(campaign: Campaign, run: Run) -> Examination:
@@ -115,10 +102,8 @@ def _applied(names: Iterable[str], case: Case) -> list[Unchecked]:
 
 def _agreed(repeats: list[Examination]) -> Examination:
     """The causes that most repeats show, each as the repeat with its middle saving does."""
-    by_cause: dict[str, list[list[Finding]]] = defaultdict(list)
-    for examined in repeats:
-        for cause in dict.fromkeys(finding.cause for finding in examined.findings):
-            by_cause[cause].append([f for f in examined.findings if f.cause == cause])
+    alike = (own for one in repeats for own in grouped(one.findings, lambda f: f.cause).values())
+    by_cause = grouped(alike, lambda own: own[0].cause)
     agreed = [
         finding
         for each in by_cause.values()
@@ -134,7 +119,7 @@ def _ranked(found: list[Finding]) -> list[Finding]:
 
 def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
-    ranks = [int(rank) for rank in (case.ranks if symptom.ranks is None else symptom.ranks)]
+    ranks = list(map(int, case.run.rank_table["rank"] if symptom.ranks is None else symptom.ranks))
     return Finding(
         run=case.run.name,
         rule=rule.name,

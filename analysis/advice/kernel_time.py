@@ -54,10 +54,10 @@ def less_compute(case: Case, share: float) -> Saving:
 def _replayed(case: Case, change: Change) -> Saving | None:
     """A host that the profiler slowed hides the gain of faster kernels. If no step was timed
     without it, the bound supposes that it slowed the host as much as it plausibly can."""
-    saving, model = case.replayed(change), case.model
-    if not saving or not model or model.unprofiled_us or not case.run.has_device_work:
+    saving, replay = case.replayed(change), case.replay
+    if not saving or not replay or replay.unprofiled_us or not case.run.has_device_work:
         return saving
-    quick = model.relieved()
+    quick = replay.relieved()
     unprofiled = Change("unprofiled", lambda *_: quick)
-    share = 1 - model.step_us(unprofiled, change) / model.step_us(unprofiled)
+    share = 1 - replay.step_us(unprofiled, change) / replay.step_us(unprofiled)
     return bound(max(saving.share, share))

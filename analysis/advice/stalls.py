@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rankscope._analysis.advice.case import Case, Saving, bound
-from rankscope._analysis.model.counters import usual
 from rankscope._analysis.replay.changes import without
 
 _ENOUGH_IN_THE_TRACE = 0.02
@@ -44,26 +43,26 @@ def by_step_and_rank(steps: pd.DataFrame, *counters: str) -> pd.DataFrame:
 
 def stall(case: Case, activity: str, *counters: str) -> Stall | None:
     """None if nothing could have recorded it."""
-    if len(steps := usual(case.pauses)):
+    if len(steps := case.usual_pauses):
         times_us = by_step_and_rank(steps, *counters)
         step_us = float(steps.groupby("rank")["step_us"].mean().max())
         cost_share = float(times_us.max(axis=1).mean()) / step_us if step_us else 0
         return Stall(times_us, step_us, felt(case, activity) * min(cost_share, 1))
-    if not (model := case.model) or not len(times_us := _traced(case, activity)):
+    if not (replay := case.replay) or not len(times_us := _traced(case, activity)):
         return None
-    saved = 1 - model.step_us(without(activity)) / model.step_us()
-    return Stall(times_us, model.measured_us, Saving(max(saved, 0), "replay"))
+    saved = 1 - replay.step_us(without(activity)) / replay.step_us()
+    return Stall(times_us, replay.measured_us, Saving(max(saved, 0), "replay"))
 
 
 def felt(case: Case, activity: str) -> Saving:
     """What would be saved, as a share of the pauses' own time."""
-    model, times_us = case.model, _traced(case, activity)
-    if not model or not len(times_us):
+    replay, times_us = case.replay, _traced(case, activity)
+    if not replay or not len(times_us):
         return bound(1)
-    paused_us = times_us.max(axis=1).sum() / len(model.graph.steps)
-    if paused_us < _ENOUGH_IN_THE_TRACE * model.profiled_us:
+    paused_us = times_us.max(axis=1).sum() / len(replay.graph.steps)
+    if paused_us < _ENOUGH_IN_THE_TRACE * replay.profiled_us:
         return bound(1)
-    saved_us = (model.step_us() - model.step_us(without(activity))) / model.stretch
+    saved_us = (replay.step_us() - replay.step_us(without(activity))) / replay.stretch
     # Without a GPU nothing works on meanwhile, and it took another rank's bad luck to hide them.
     if saved_us < paused_us / 2 and not case.run.has_device_work:
         return bound(1)
@@ -71,8 +70,11 @@ def felt(case: Case, activity: str) -> Saving:
 
 
 def _traced(case: Case, activity: str) -> pd.DataFrame:
-    if not (model := case.model) or not (chosen := model.graph.where("activity", activity)).any():
+    if (
+        not (replay := case.replay)
+        or not (chosen := replay.graph.where("activity", activity)).any()
+    ):
         return pd.DataFrame()
-    nodes = model.graph.nodes[["step", "rank"]].assign(time_us=model.baseline.own_ns / 1000)
+    nodes = replay.graph.nodes[["step", "rank"]].assign(time_us=replay.baseline.own_ns / 1000)
     table = by_step_and_rank(nodes[chosen].groupby(["step", "rank"]).sum().reset_index(), "time_us")
-    return table.reindex(model.graph.steps, columns=model.graph.bounds["rank"], fill_value=0)
+    return table.reindex(replay.graph.steps, columns=replay.graph.bounds["rank"], fill_value=0)

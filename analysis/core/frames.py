@@ -1,6 +1,6 @@
 """Builds DataFrames with exactly the columns and types of a schema."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ Schema = Mapping[str, str]
 Piece = Mapping[str, Any] | pd.DataFrame
 """Some rows: for each name, a column or a constant. A piece of constants is one row."""
 
+Rows = Iterator[Piece]
 TEXT = "object"
 
 
@@ -22,7 +23,7 @@ def frame(schema: Schema, pieces: Iterable[Piece]) -> pd.DataFrame:
     columns: dict[str, list[Any]] = {name: [] for name in schema}
     for piece in pieces:
         given = {name: _listed(piece[name]) for name in schema if name in piece}
-        rows = next((len(values) for values in given.values() if len(values) != 1), 1)
+        (rows,) = {len(values) for values in given.values()} - {1} or {1}
         for name, column in columns.items():
             values = given.get(name, [None])
             column += values * rows if len(values) == 1 else values

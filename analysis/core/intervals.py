@@ -45,6 +45,11 @@ class Intervals:
         within: Array = self._length_before(ends) - self._length_before(starts)
         return within
 
+    def holds(self, instants: Array) -> Array:
+        """Tell which of the instants are in the set."""
+        ends = np.append(self.ends, np.iinfo(np.int64).min)
+        return np.asarray(instants < ends[np.searchsorted(self.starts, instants, "right") - 1])
+
     def _length_before(self, times: Array) -> Array:
         if not len(self.starts):
             return np.zeros(len(times), np.int64)

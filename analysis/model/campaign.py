@@ -1,18 +1,16 @@
 """All the runs that are open together, and which of them stands for the others."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.series import Series, series_of
 from rankscope._pipeline.store.reader import Store
 from rankscope._pipeline.store.schema import Note
-
-Group = TypeVar("Group", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +49,6 @@ class Campaign:
     @property
     def main_run(self) -> Run:
         return main_repeats(self.runs)[0]
-
-
-def grouped(runs: Iterable[Run], key: Callable[[Run], Group]) -> dict[Group, list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return dict(groups)
 
 
 def main_repeats(runs: Iterable[Run]) -> list[Run]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rankscope._analysis.core.intervals import during
 from rankscope._analysis.replay.records import Records
-from rankscope._analysis.trace.blocking_calls import named
+from rankscope._analysis.trace.names import named
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 LONGEST_LATENCY_NS = 100_000

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece, Schema, frame
+from rankscope._analysis.core.frames import TEXT, Piece, Rows, Schema, frame
 from rankscope._analysis.model.campaign import Campaign
-from rankscope._analysis.model.derived import CampaignFact, Fact, RunFact
+from rankscope._analysis.model.derived import CampaignFact, Fact, RunFact, Scan
 from rankscope._analysis.model.run import Run
 
 
@@ -51,6 +51,11 @@ def run_table(
 ) -> Callable[[Callable[[Run], Iterable[Piece]]], RunTable]:
     """Define a table by the rows of one run. `schema` leaves out the column `run`."""
     return lambda rows: RunTable(rows, schema, needs)
+
+
+def rows_of_ranks(found: Scan[Any], run: Run) -> Rows:
+    """Yield the pieces that a scan lists for each rank, with the column `rank`."""
+    return ({"rank": rank, **piece} for rank, own in found(run).items() for piece in own)
 
 
 def campaign_table(

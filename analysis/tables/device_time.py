@@ -1,15 +1,13 @@
 """How each device spent the time from its first to its last work."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.core.frames import Piece, Rows
 from rankscope._analysis.core.intervals import during, span_of
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
-from rankscope._analysis.tables.definition import run_table
+from rankscope._analysis.tables.definition import rows_of_ranks, run_table
 from rankscope._pipeline.store.schema import DEVICE_WORK, Array, Kind
 
 _TIMES = ("span_us", "compute_us", "comm_us", "exposed_comm_us", "exposed_memory_us", "idle_us")
@@ -20,15 +18,14 @@ SCHEMA = {"rank": "int64", "device": "int64"} | dict.fromkeys(_TIMES, "float64")
 def _devices(trace: RankTrace) -> list[Piece]:
     work = trace.events.load(DEVICE_WORK, "device")
     return [
-        {"rank": trace.rank.number, "device": device} | _breakdown(work[work["device"] == device])
+        {"device": device} | _breakdown(work[work["device"] == device])
         for device in np.unique(work["device"]).tolist()
     ]
 
 
 @run_table(SCHEMA, _devices)
-def device_time(run: Run) -> Iterator[Piece]:
-    for rows in _devices(run).values():
-        yield from rows
+def device_time(run: Run) -> Rows:
+    return rows_of_ranks(_devices, run)
 
 
 def _breakdown(work: Array) -> dict[str, float]:

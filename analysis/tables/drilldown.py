@@ -1,18 +1,18 @@
 """Time at each level from Python function to kernel, as a tree for each run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.core.frames import TEXT, Rows, or_null
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.core.intervals import cover
 from rankscope._analysis.kernels.drilldown import call_graph, joins, trace_tree, trees
 from rankscope._analysis.kernels.drilldown.trees import Tree
-from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
@@ -72,20 +72,15 @@ def _of_rank(trace: RankTrace, steps: int | None) -> _Measured | None:
         if (profile := trace.events.hotspots()) is None:
             return None
         tree, is_cut = call_graph.tree_of(profile), False
-        costs = zip(
-            call_graph.places(profile.functions), profile.functions["inclusive_cost"], strict=True
-        )
+        places = call_graph.places(profile.functions)
+        costs = zip(places, profile.functions["inclusive_cost"], strict=True)
         inclusive_us = {place: 1e6 * s / max(steps, 1) for place, s in costs if place}
     else:
-        seen, starts_ns, ends_ns = (
-            trace.tree,
-            *(trace.rank.marks[e] for e in ("start_ns", "end_ns")),
-        )
-        is_cut = seen.until_ns is not None
-        whole = ends_ns <= (seen.until_ns or 0) if is_cut else ends_ns >= starts_ns
-        steps = int(whole.sum())
+        starts_ns, ends_ns = trace.rank.marks["start_ns"], trace.rank.marks["end_ns"]
+        whole = (starts_ns <= ends_ns) & (ends_ns <= trace.tree.limit_ns)
+        steps, is_cut = int(whole.sum()), trace.tree.until_ns is not None
         within = cover(starts_ns[whole], ends_ns[whole])
-        tree = trace_tree.tree_of(seen, within if steps else None)
+        tree = trace_tree.tree_of(trace.tree, within if steps else None)
     tree[["calls", *trees.COSTS]] /= max(steps, 1)
     return _Measured(tree, [trace.rank.number], steps, is_cut, inclusive_us)
 
@@ -107,7 +102,7 @@ def _mean(run: Run) -> _Measured | None:
 
 
 @campaign_table(SCHEMA, _mean)
-def drilldown(campaign: Campaign) -> Iterator[Piece]:
+def drilldown(campaign: Campaign) -> Rows:
     measured = {run: own for run in campaign.runs if (own := _mean(run))}
     most = int(np.clip(MOST_PATHS_IN_ALL // max(1, len(measured)), LEAST_PATHS, MOST_PATHS))
     group_of = {run: group for group in alike(campaign) for run in group}
@@ -134,7 +129,7 @@ def _joined(run: Run, own: _Measured, found: list[tuple[Run, _Measured]]) -> dic
         for other, measured in reversed(found)
         if own.steps and measured.steps and other.info.profiler != run.info.profiler
     }
-    columns: dict[str, Any] = dict.fromkeys(_JOINED, np.nan)
+    columns: dict[str, Any] = {}
     if python := own if run.info.profiler == "cprofile" else others.get("cprofile"):
         columns["cprofile_us"] = joins.python_times(own.tree, python.inclusive_us)
     if "nsys" in others and run.info.profiler != "cprofile":

@@ -1,11 +1,10 @@
 """The POP efficiencies of each run's profiled steps (co-design.pop-coe.eu/metrics)."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Piece, Rows
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.derived import per_run
 from rankscope._analysis.model.run import Run
@@ -32,9 +31,9 @@ def _mean_steps(run: Run) -> pd.DataFrame:
     if len(mean) and not run.has_device_work:
         useful = mean["step_us"] - communicating
         # The replay knows whether the host went on working while a collective was open.
-        if model := sound_replay(run):
-            own_us = model.own_us().groupby("rank")["host_us"].mean()
-            own = own_us * model.stretch / model.step_us()
+        if replay := sound_replay(run):
+            own_us = replay.own_us().groupby("rank")["host_us"].mean()
+            own = own_us * replay.stretch / replay.step_us()
             useful = (own.clip(upper=1) * mean["step_us"].max()).reindex(mean.index).fillna(useful)
         return mean.assign(useful_us=useful, active_us=None)
     active = mean["compute_us"] + communicating + mean["copy_us"]
@@ -42,17 +41,16 @@ def _mean_steps(run: Run) -> pd.DataFrame:
 
 
 @campaign_table(SCHEMA, _mean_steps, what_if)
-def efficiencies(campaign: Campaign) -> Iterator[Piece]:
+def efficiencies(campaign: Campaign) -> Rows:
     growth = dict(pair for series in campaign.series for pair in _computation_scaling(series))
     for run in campaign.runs:
         if _mean_steps(run)["useful_us"].max() > 0:
-            ideal = what_if(run).query("change == 'ideal_network'")["speedup"].dropna()
-            yield _of_run(run, _mean_steps(run), growth.get(run), next(iter(1 / ideal), None))
+            yield _of_run(run, growth.get(run))
 
 
-def _of_run(
-    run: Run, mean: pd.DataFrame, computation: float | None, transfer: float | None
-) -> dict[str, Any]:
+def _of_run(run: Run, computation: float | None) -> Piece:
+    ideal = what_if(run).query("change == 'ideal_network'")["speedup"].dropna()
+    mean, transfer = _mean_steps(run), next(iter(1 / ideal), None)
     step, most_useful = mean["step_us"].max(), mean["useful_us"].max()
     active = mean["active_us"].max() if mean["active_us"].notna().any() else None
     parallel = mean["useful_us"].mean() / step

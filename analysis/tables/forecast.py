@@ -1,8 +1,6 @@
 """Each configuration at its measured sizes, and forecast at three doublings beyond them."""
 
-from collections.abc import Iterator
-
-from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.core.frames import Rows
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.scaling.forecast.choice import SCHEMA, Goal, outlook
 from rankscope._analysis.scaling.forecast.forecaster import (
@@ -14,6 +12,6 @@ from rankscope._analysis.tables.definition import campaign_table
 
 
 @campaign_table(SCHEMA, *FORECAST_NEEDS, runs=forecast_runs)
-def forecast(campaign: Campaign) -> Iterator[Piece]:
+def forecast(campaign: Campaign) -> Rows:
     for series in campaign.series:
         yield outlook(forecaster(series), Goal())

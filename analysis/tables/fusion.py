@@ -1,11 +1,11 @@
 """Recurring chains of operators that one kernel could replace, the largest saving first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.kernels.chains.catalogue import pattern_of
 from rankscope._analysis.kernels.chains.search import ChainTally, Found, find_chains
 from rankscope._analysis.kernels.chains.traffic import traffic_of
@@ -65,14 +65,9 @@ def _ranked(run: Run) -> list[Candidate]:
             calls[key] += tally.calls
         recurring |= {key for key, count in calls.items() if count >= least}
     compute_ns = max(1, sum(found.compute_ns for found in ranks))
-    ranked = sorted(
-        (
-            _candidate(list(of.values()), compute_ns)
-            for key, of in families.items()
-            if key in recurring
-        ),
-        key=lambda candidate: (-(candidate.row["saving_us"] or 0), -candidate.row["total_us"]),
-    )
+    variants = (list(of.values()) for key, of in families.items() if key in recurring)
+    ranked = [_candidate(own, compute_ns) for own in variants]
+    ranked.sort(key=lambda one: (-(one.row["saving_us"] or 0), -one.row["total_us"]))
     whose = {"run": run.name, "ranks": len(ranks)}
     return [
         replace(candidate, row=candidate.row | whose | {"chain": number})
@@ -81,7 +76,7 @@ def _ranked(run: Run) -> list[Candidate]:
 
 
 @run_table(SCHEMA, _ranked)
-def fusion(run: Run) -> Iterator[Piece]:
+def fusion(run: Run) -> Rows:
     return (candidate.row for candidate in _ranked(run))
 
 

@@ -1,16 +1,14 @@
 """The phases in Horovod's own timeline, such as negotiation and copying into the fusion buffer."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Piece, Rows
 from rankscope._analysis.core.intervals import during
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
-from rankscope._analysis.tables.definition import run_table
+from rankscope._analysis.tables.definition import rows_of_ranks, run_table
 from rankscope._pipeline.store.schema import Kind
 
 SCHEMA = {"phase": TEXT, "calls": "int64", "tensors": "int64", "total_us": "float64"}
@@ -33,6 +31,5 @@ def _phases(trace: RankTrace) -> list[Piece]:
 
 
 @run_table(SCHEMA, _phases)
-def horovod(run: Run) -> Iterator[Piece]:
-    for rows in _phases(run).values():
-        yield from rows
+def horovod(run: Run) -> Rows:
+    return rows_of_ranks(_phases, run)

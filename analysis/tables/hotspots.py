@@ -1,12 +1,11 @@
 """The cost of each function on each rank, from the profilers that keep no timeline."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.core.frames import TEXT, Rows, or_null
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace, traces
@@ -55,7 +54,7 @@ def _costliest(trace: RankTrace, most: int) -> tuple[CostProfile, Columns]:
 
 
 @run_table(SCHEMA, _costliest)
-def hotspots(run: Run) -> Iterator[Piece]:
+def hotspots(run: Run) -> Rows:
     if not (ranks := run.with_hotspots):
         return
     most, found = _most_functions(run), list(_costliest(run).values())
@@ -68,19 +67,16 @@ def hotspots(run: Run) -> Iterator[Piece]:
     at = np.repeat(np.arange(len(ranks)), [len(table["function"]) for table in tables])
     totals = np.array([profile.total or np.nan for profile in profiles])
     numbers = np.array([rank.number for rank in ranks])
-    yield (
-        rows
-        | _spread(rows, at, numbers, profiles)
-        | {
-            "rank": numbers[at],
-            "profiler": run.info.profiler,
-            "unit": np.array([profile.unit for profile in profiles])[at],
-            "calls": or_null(rows["calls"]),
-            "line": or_null(rows["line"]),
-            "share": rows["self_cost"] / totals[at],
-            "scope": np.array(["node" if p.is_node_wide else "rank" for p in profiles])[at],
-        }
-    )
+    yield {
+        **rows,
+        **(_spread(rows, at, numbers, profiles) if len(ranks) > 1 else {}),
+        **{name: or_null(rows[name]) for name in ("calls", "line")},
+        "rank": numbers[at],
+        "profiler": run.info.profiler,
+        "unit": np.array([profile.unit for profile in profiles])[at],
+        "share": rows["self_cost"] / totals[at],
+        "scope": np.array(["node" if p.is_node_wide else "rank" for p in profiles])[at],
+    }
 
 
 def _functions(trace: RankTrace) -> tuple[CostProfile, Columns]:
@@ -116,8 +112,6 @@ def _spread(
     rows: Columns, at: Array, numbers: Array, profiles: tuple[CostProfile, ...]
 ) -> dict[str, Any]:
     """Compare each function across ranks. `at` is each row's place in `numbers` and `profiles`."""
-    if len(numbers) == 1:
-        return dict.fromkeys(("min_cost", "median_cost", "max_cost", "max_rank", "stands_out"))
     codes: dict[_Key, int] = {}
     function = np.array([codes.setdefault(key, len(codes)) for key in _keys(rows)], int)
     own = pd.DataFrame({"function": function, "cost": rows["self_cost"], "at": at})
@@ -131,8 +125,7 @@ def _spread(
     def nth(place: Array) -> Array:
         """Of each row's function, its cost on the rank that is in that place from the lowest."""
         values = np.where(place < zeros, 0, costs[ends - listed + np.maximum(place - zeros, 0)])
-        by_row: Array = np.where(listed + zeros > 1, values, np.nan)[function]
-        return by_row
+        return np.where(listed + zeros > 1, values, np.nan).take(function)
 
     # The lower of two middles, so that one rank of two can stand out.
     median = nth((listed + zeros - 1) // 2)

@@ -1,26 +1,20 @@
 """Why each device stood idle. Its rows add up to `idle_us` of `device_time`."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.core.intervals import Intervals, cover, during, span_of
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
-from rankscope._analysis.tables.definition import run_table
-from rankscope._analysis.trace.blocking_calls import (
-    QUEUE_DEPTH,
-    Holdup,
-    blocks_of,
-    lost_lead,
-    named,
-)
+from rankscope._analysis.tables.definition import rows_of_ranks, run_table
+from rankscope._analysis.trace.blocking_calls import QUEUE_DEPTH, Holdup, blocks_of, lost_lead
+from rankscope._analysis.trace.names import named
 from rankscope._analysis.trace.origins import origins, rows_at
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
@@ -68,14 +62,12 @@ def _of_rank(trace: RankTrace) -> list[dict[str, Any]]:
     sites = _by_site(trace, blocking) if len(blocking) else []
     rows = []
     for device, (span_ns, causes) in devices.items():
-        own: list[dict[str, Any]] = [
-            {"cause": cause, "idle_ns": ns} for cause, ns in causes.items()
-        ]
-        own += [site for site in sites if site["device"] == device]
+        own = [site for site in sites if site["device"] == device]
+        own = [*({"cause": cause, "idle_ns": ns} for cause, ns in causes.items()), *own]
         total_ns = sum(row["idle_ns"] for row in own)
         rows += [
             row
-            | {"rank": trace.rank.number, "device": device, "idle_us": row["idle_ns"] / 1000}
+            | {"device": device, "idle_us": row["idle_ns"] / 1000}
             | {"share": row["idle_ns"] / total_ns, "span_share": row["idle_ns"] / span_ns}
             for row in sorted(own, key=lambda row: -row["idle_ns"])
             if row["idle_ns"]
@@ -84,9 +76,8 @@ def _of_rank(trace: RankTrace) -> list[dict[str, Any]]:
 
 
 @run_table(SCHEMA, _of_rank)
-def idle(run: Run) -> Iterator[Piece]:
-    for rows in _of_rank(run).values():
-        yield from rows
+def idle(run: Run) -> Rows:
+    return rows_of_ranks(_of_rank, run)
 
 
 def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:
@@ -104,13 +95,13 @@ def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.Da
         lost["start_ns"][launches_of(lost, work) == NONE],
         events.load((*_ELSEWHERE, Kind.COMM_SPAN), "thread"),
     )
-    devices, blocking = {}, [pd.DataFrame()]
+    devices, blocking = {}, []
     for device in np.unique(work["device"]).tolist():
         own = work["device"] == device
         causes, charged = _of_device(work[own], launch[own], host)
         devices[device] = span_of(work[own]).length, causes
         blocking += [charged.assign(device=device)] if charged["idle_ns"].any() else []
-    return devices, pd.concat(blocking[1:] or blocking, ignore_index=True)
+    return devices, pd.concat(blocking or [pd.DataFrame()], ignore_index=True)
 
 
 def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int], pd.DataFrame]:
@@ -152,8 +143,7 @@ def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int],
 
 def _launches_ending(gaps: Intervals, work: Array, launch: Array) -> Array:
     order = np.argsort(work["start_ns"], kind="stable")
-    rows: Array = launch[order[np.searchsorted(work["start_ns"][order], gaps.ends)]]
-    return rows
+    return launch.take(order[np.searchsorted(work["start_ns"][order], gaps.ends)])
 
 
 def _may_hold_lost_work(work: Array, launch: Array, host: _Host) -> Intervals:
@@ -202,18 +192,15 @@ def _lapses(calls: Array, launches: Array) -> Array:
     return lapses_ns
 
 
-def _by_site(trace: RankTrace, blocking: pd.DataFrame) -> list[dict[str, Any]]:
-    seen, events = trace.tree, trace.events
-    rows = rows_at(seen, blocking["thread"].to_numpy(), blocking["start_ns"].to_numpy())
+def _by_site(trace: RankTrace, blocking: pd.DataFrame) -> list[dict[Any, Any]]:
+    tree, events = trace.tree, trace.events
+    rows = rows_at(tree, blocking["thread"].to_numpy(), blocking["start_ns"].to_numpy())
     sites = blocking.assign(
-        **origins(seen, rows),
+        **origins(tree, rows),
         call=events.text(blocking["name"].to_numpy()),
         cause=blocking["block"].map(_CAUSES),
     )
     totals = sites.groupby(["device", "cause", *_SITE], dropna=False).agg(
         idle_ns=("idle_ns", "sum"), calls=("idle_ns", "size"), blocked_us=("blocked_us", "sum")
     )
-    return [
-        {str(name): value for name, value in row.items()}
-        for row in totals.reset_index().to_dict("records")
-    ]
+    return totals.reset_index().to_dict("records")

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from rankscope._analysis.core.frames import TEXT, Piece
-from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.core.frames import TEXT, Rows
+from rankscope._analysis.core.groups import grouped
+from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.steps import StepTimes, pooled_samples
 from rankscope._analysis.tables.definition import campaign_table
@@ -49,12 +51,9 @@ class _Point:
 
 
 @campaign_table(SCHEMA)
-def inference(campaign: Campaign) -> Iterator[Piece]:
-    sizes: dict[object, list[_Point]] = defaultdict(list)
-    for point in _points(campaign):
-        info = point.run.info
-        sizes[info.campaign, info.ranks, info.nodes].append(point)
-    for points in sizes.values():
+def inference(campaign: Campaign) -> Rows:
+    size = attrgetter("run.info.campaign", "run.info.ranks", "run.info.nodes")
+    for points in grouped(_points(campaign), size).values():
         for name, sweep in _sweeps(points).items():
             yield from (row | {"sweep": name} for row in _judged(sweep))
 

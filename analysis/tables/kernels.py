@@ -1,12 +1,12 @@
 """Time by kernel over all ranks; by operator, without its children, in a run without a device."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.core.nesting import self_times_ns
 from rankscope._analysis.kernels.hardware.families import family_of, library, uses_tensor_cores
 from rankscope._analysis.model.derived import scan
@@ -74,7 +74,7 @@ def _totals(trace: RankTrace, on_device: bool) -> _Totals:
 
 
 @run_table(SCHEMA, _totals)
-def kernels(run: Run) -> Iterator[Piece]:
+def kernels(run: Run) -> Rows:
     on_device, found = run.has_device_work, _joined(_totals(run).values())
     if not found:
         return

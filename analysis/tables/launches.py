@@ -59,20 +59,15 @@ class _Sum:
 
 @run_table(SCHEMA, operator_work)
 def launches(run: Run) -> list[dict[str, Any]]:
-    work = operator_work(run)
-    return sorted(_rows(work, _batch(run)), key=_most_at_stake) if work else []
-
-
-def _most_at_stake(row: dict[str, Any]) -> tuple[float, float, str]:
-    return -(row["at_stake_us"] or 0), -row["total_us"], row["name"]
+    rows = _rows(work, _batch(run)) if (work := operator_work(run)) else ()
+    return sorted(rows, key=lambda row: (-(row["at_stake_us"] or 0), -row["total_us"], row["name"]))
 
 
 def _rows(work: RunWork, batch: int | None) -> Iterator[dict[str, Any]]:
     sm = multiprocessors(work.peaks.properties)
-    is_nvidia = sm is not None or any(
-        word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")
-    )
-    for (name, detail, op, phase, *_), total in _sums(work).items() if is_nvidia else ():
+    if sm is None and not any(word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")):
+        return
+    for (name, detail, op, phase, *_), total in _sums(work).items():
         row = dict.fromkeys(SCHEMA) | {"name": name, "op": op, "phase": phase}
         row |= {"ranks": len(work.ranks), "calls": total.calls, "total_us": total.total_us}
         losses = _shape(row, sm, detail, total.operator) if sm else {}

@@ -1,13 +1,11 @@
 """The time that each larger size loses against perfect scaling, by part of the step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.series import Series, Size
@@ -41,7 +39,7 @@ class Split:
 
 
 @campaign_table(SCHEMA, step_parts)
-def losses(campaign: Campaign) -> Iterator[Piece]:
+def losses(campaign: Campaign) -> Rows:
     for series in campaign.series:
         yield from _rows(series) if len(series.sizes) > 1 else ()
 
@@ -71,7 +69,7 @@ def _split(size: Size) -> Split | None:
     return Split(runs[0], parts, margins)
 
 
-def _rows(series: Series) -> Iterator[dict[str, Any]]:
+def _rows(series: Series) -> Rows:
     base, *larger = series.sizes
     before = _split(base)
     for size in larger:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Piece, Rows
 from rankscope._analysis.core.nesting import follow
 from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
-from rankscope._analysis.tables.definition import run_table
+from rankscope._analysis.tables.definition import rows_of_ranks, run_table
 from rankscope._analysis.trace.allocations import MEMORY_EVENTS, Usage
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.origins import origins, rows_at
@@ -40,43 +40,36 @@ def _recorded(run: Run) -> list[Rank]:
     return run.ranks if any(rank.count(MEMORY_EVENTS) for rank in run.sample) else []
 
 
-def _whose(rank: Rank, usage: Usage) -> dict[str, Any]:
-    return {"rank": rank.number, "device": None if usage.device == NONE else usage.device}
+def _whose(trace: RankTrace, usage: Usage) -> dict[str, Any]:
+    return {"rank": trace.rank.number, "device": None if usage.device == NONE else usage.device}
 
 
 def _since_first_us(found: list[Usage], times_ns: Array) -> Array:
-    since: Array = (times_ns - min(usage.events["start_ns"][0] for usage in found)) / 1000
-    return since
+    return np.asarray((times_ns - min(usage.events["start_ns"][0] for usage in found)) / 1000)
 
 
 @scan(_recorded)
-def _peaks(trace: RankTrace) -> list[dict[str, Any]]:
-    rank, found, rows = trace.rank, trace.memory, []
-    for usage in found:
-        peak, live = usage.events[usage.peak], usage.live_at_peak()
-        part, own_ns = (
-            trace.parts[peak["window"]],
-            peak["start_ns"] - rank.stored.bases_ns[peak["window"]],
-        )
-        sizes = (
-            d.get("totalGlobalMem") for d in part.header.devices if d.get("id") == usage.device
-        )
-        capacity = next((size for size in sizes if type(size) is int and 0 < size < 2**62), None)
-        is_known = usage.is_total and live is not None
-        rows.append(
-            _whose(rank, usage)
-            | {
-                "peak_bytes": usage.peak_bytes,
-                "earlier_bytes": _earlier_bytes(usage, live) if is_known else None,
-                "reserved_bytes": usage.reserved_bytes,
-                "capacity_bytes": capacity,
-                "peak_share": usage.peak_bytes / capacity if capacity and usage.is_total else None,
-                "peak_at_us": _since_first_us(found, peak["start_ns"]),
-                "step": next((s.step for s in part.steps if s.start_ns <= own_ns < s.end_ns), None),
-                "basis": "total" if usage.is_total else "window",
-            }
-        )
-    return rows
+def _peaks(trace: RankTrace) -> list[Piece]:
+    return [_peak(trace, usage) for usage in trace.memory]
+
+
+def _peak(trace: RankTrace, usage: Usage) -> Piece:
+    peak, live = usage.events[usage.peak], usage.live_at_peak()
+    part = trace.parts[peak["window"]]
+    own_ns = peak["start_ns"] - trace.rank.stored.bases_ns[peak["window"]]
+    sizes = (d.get("totalGlobalMem") for d in part.header.devices if d.get("id") == usage.device)
+    capacity = next((size for size in sizes if type(size) is int and 0 < size < 2**62), None)
+    is_known = usage.is_total and live is not None
+    return _whose(trace, usage) | {
+        "peak_bytes": usage.peak_bytes,
+        "earlier_bytes": _earlier_bytes(usage, live) if is_known else None,
+        "reserved_bytes": usage.reserved_bytes,
+        "capacity_bytes": capacity,
+        "peak_share": usage.peak_bytes / capacity if capacity and usage.is_total else None,
+        "peak_at_us": _since_first_us(trace.memory, peak["start_ns"]),
+        "step": next((s.step for s in part.steps if s.start_ns <= own_ns < s.end_ns), None),
+        "basis": "total" if usage.is_total else "window",
+    }
 
 
 def _earlier_bytes(usage: Usage, live: Array | None) -> int:
@@ -85,25 +78,24 @@ def _earlier_bytes(usage: Usage, live: Array | None) -> int:
 
 @scan(lambda run: run.sample if _recorded(run) else [])
 def _details(trace: RankTrace) -> tuple[list[Piece], list[Piece]]:
-    rank, found, seen = trace.rank, trace.memory, trace.longest_tree
+    found, tree = trace.memory, trace.longest_tree
     timelines: list[Piece] = []
     holders: list[Piece] = []
     for usage in found:
-        whose, rows = _whose(rank, usage), _extremes(usage)
+        whose, rows = _whose(trace, usage), _extremes(usage)
         times_us = _since_first_us(found, usage.events["start_ns"][rows])
         timelines.append(whose | {"time_us": times_us, "allocated_bytes": usage.level_bytes[rows]})
         holders += [
             whose | row | {"share": row["bytes"] / usage.peak_bytes}
-            for row in sorted(_holders(usage, seen), key=lambda row: -row["bytes"])
+            for row in sorted(_holders(usage, tree), key=lambda row: -row["bytes"])
             if row["bytes"] and usage.peak_bytes
         ]
     return timelines, holders
 
 
 @run_table(SCHEMA, _peaks)
-def memory(run: Run) -> Iterator[Piece]:
-    for rows in _peaks(run).values():
-        yield from rows
+def memory(run: Run) -> Rows:
+    return rows_of_ranks(_peaks, run)
 
 
 @per_run(memory, _details)
@@ -116,12 +108,12 @@ def _in_depth(run: Run) -> list[tuple[list[Piece], list[Piece]]]:
 
 
 @run_table(TIMELINE_SCHEMA, _in_depth)
-def memory_timeline(run: Run) -> Iterator[Piece]:
+def memory_timeline(run: Run) -> Rows:
     return (row for rows, _ in _in_depth(run) for row in rows)
 
 
 @run_table(HOLDERS_SCHEMA, _in_depth)
-def memory_holders(run: Run) -> Iterator[Piece]:
+def memory_holders(run: Run) -> Rows:
     return (row for _, rows in _in_depth(run) for row in rows)
 
 
@@ -133,17 +125,17 @@ def _extremes(usage: Usage) -> Array:
     return np.unique(np.concatenate([slices.idxmax(), slices.idxmin(), ends]))
 
 
-def _holders(usage: Usage, seen: OperatorTree) -> Iterator[dict[str, Any]]:
+def _holders(usage: Usage, tree: OperatorTree) -> Iterator[dict[str, Any]]:
     live = usage.live_at_peak()
     if live is None:
         return
     yield {"origin": "earlier", "bytes": _earlier_bytes(usage, live)}
-    rows = rows_at(seen, live["thread"], live["start_ns"])
+    rows = rows_at(tree, live["thread"], live["start_ns"])
     labels = {phase.value: phase.label for phase in Phase}
     blocks = pd.DataFrame(
         {
-            "phase": pd.Series(follow(seen.host["phase"], rows)).map(labels),
-            "operator": origins(seen, rows)["operator"],
+            "phase": pd.Series(follow(tree.host["phase"], rows)).map(labels),
+            "operator": origins(tree, rows)["operator"],
             "bytes": live["bytes"],
         }
     )

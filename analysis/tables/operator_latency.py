@@ -1,18 +1,15 @@
 """What each operator adds to a step of inference, at each batch size."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.inference import inference, inferring
-from rankscope._analysis.trace.phases import Phase
 from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
@@ -26,25 +23,21 @@ SCHEMA = {
 
 @scan(lambda run: [rank for rank in run.sample if rank.has_steps][:1])
 def _of_rank(trace: RankTrace) -> pd.DataFrame:
-    seen, starts_ns, ends_ns = (
-        trace.longest_tree,
-        *(trace.rank.marks[e] for e in ("start_ns", "end_ns")),
-    )
-    host, on_device = seen.host, len(seen.work) > 0
+    tree = trace.longest_tree
+    starts_ns, ends_ns = trace.rank.marks["start_ns"], trace.rank.marks["end_ns"]
+    host, on_device = tree.host, len(tree.work) > 0
     if on_device:
-        timed = seen.work[seen.work["call"] != NONE]
+        timed = tree.work[tree.work["call"] != NONE]
         rows, issued_ns = timed["outermost"], host["start_ns"][timed["call"]]
     else:
-        rows = np.flatnonzero(
-            (host["outermost"] == np.arange(len(host))) & (host["phase"] != Phase.INPUT)
-        )
+        rows = tree.top_operators
         timed, issued_ns = host[rows], host["start_ns"][rows]
-    steps = len(ends_ns) if seen.until_ns is None else int((ends_ns <= seen.until_ns).sum())
+    steps = int((ends_ns <= tree.limit_ns).sum())
     step = np.searchsorted(starts_ns, issued_ns, side="right") - 1
     calls = pd.DataFrame(
         {
             # Work that no operator launched, such as a graph's, goes by its own name.
-            "op": seen.names[np.where(rows == NONE, timed["name"], host["name"][rows])],
+            "op": tree.names[np.where(rows == NONE, timed["name"], host["name"][rows])],
             "call": np.where(rows == NONE, -1 - np.arange(len(rows)), rows),
             "step": step,
             "us": (timed["end_ns"] - timed["start_ns"]) / 1000,
@@ -69,7 +62,7 @@ def _latencies(run: Run) -> list[pd.DataFrame]:
 
 
 @campaign_table(SCHEMA, _latencies, runs=inferring)
-def operator_latency(campaign: Campaign) -> Iterator[Piece]:
+def operator_latency(campaign: Campaign) -> Rows:
     for point in inference(campaign).to_dict("records"):
         for found in _latencies(campaign.run(point["run"])):
             yield found.assign(

@@ -1,12 +1,11 @@
 """How much of each run's communication compute hides, and in what buckets gradients travel."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import Piece
+from rankscope._analysis.core.frames import Rows
 from rankscope._analysis.core.intervals import cover
 from rankscope._analysis.model.collectives import REDUCTIONS
 from rankscope._analysis.model.run import Run
@@ -14,11 +13,11 @@ from rankscope._analysis.model.step_parts import step_parts
 from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import HOROVOD_GROUP
 
+_BUCKET_SIZES = ("smallest_bucket_bytes", "median_bucket_bytes", "largest_bucket_bytes")
 SCHEMA = {
     **dict.fromkeys(("comm_us", "exposed_us", "overlap_share", "buckets_per_step"), "float64"),
     "bytes_per_step": "float64",
-    **dict.fromkeys(("smallest_bucket_bytes", "median_bucket_bytes"), "Int64"),
-    "largest_bucket_bytes": "Int64",
+    **dict.fromkeys(_BUCKET_SIZES, "Int64"),
 }
 
 _SMALLEST_BUCKET_BYTES = 1024
@@ -26,7 +25,7 @@ _SMALLEST_BUCKET_BYTES = 1024
 
 
 @run_table(SCHEMA, step_parts)
-def overlap(run: Run) -> Iterator[Piece]:
+def overlap(run: Run) -> Rows:
     parts, table, calls = run.steps.parts, run.collectives.between_ranks, run.collectives.calls
     table = table[table["step"].isin(parts["step"])]
     calls = calls[calls["collective"].isin(table.index) & calls["rank"].isin(parts["rank"])]
@@ -50,12 +49,9 @@ def _buckets(table: pd.DataFrame, calls: pd.DataFrame, rank_steps: int) -> dict[
     reduces = table["op"].isin(REDUCTIONS)
     sizes = table.loc[reduces & (table["bytes"].fillna(0) >= _SMALLEST_BUCKET_BYTES), "bytes"]
     own = calls["collective"].map(sizes).dropna().to_numpy(np.int64)
+    row: dict[str, Any] = {"bytes_per_step": own.sum() / rank_steps if len(own) else None}
     # Horovod's calls are single tensors, which it fuses out of sight.
-    seen = len(own) and not (table["group"] == HOROVOD_GROUP).any()
-    return {
-        "bytes_per_step": own.sum() / rank_steps if len(own) else None,
-        "buckets_per_step": len(own) / rank_steps if seen else None,
-        "smallest_bucket_bytes": own.min() if seen else None,
-        "median_bucket_bytes": np.sort(own)[len(own) // 2] if seen else None,
-        "largest_bucket_bytes": own.max() if seen else None,
-    }
+    if len(own) and not (table["group"] == HOROVOD_GROUP).any():
+        row["buckets_per_step"] = len(own) / rank_steps
+        row |= zip(_BUCKET_SIZES, np.sort(own)[[0, len(own) // 2, -1]], strict=True)
+    return row

@@ -1,14 +1,13 @@
 """What each profiler cost on the user's own job, and what it saw for that."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from rankscope._analysis.core.frames import TEXT, Piece
-from rankscope._analysis.model.campaign import Campaign, grouped
+from rankscope._analysis.core.frames import TEXT, Rows
+from rankscope._analysis.core.groups import grouped
+from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.derived import per_run
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.steps import of_slowest_rank
@@ -70,13 +69,13 @@ def _layers_of_hotspots(run: Run) -> set[str]:
 
 
 @campaign_table(SCHEMA, _layers_of_hotspots)
-def profilers(campaign: Campaign) -> Iterator[Piece]:
+def profilers(campaign: Campaign) -> Rows:
     sizes = grouped(campaign.runs, lambda run: (run.info.config, run.info.ranks, run.info.nodes))
     for runs in sizes.values():
         yield from _of_size(grouped(runs, lambda run: run.info.profiler))
 
 
-def _of_size(by_profiler: dict[str, list[Run]]) -> Iterator[dict[str, Any]]:
+def _of_size(by_profiler: dict[str, list[Run]]) -> Rows:
     unprofiled = by_profiler.get(BASELINE, [])
     baseline = _pace(unprofiled, "timed")
     for profiler, all_runs in sorted(by_profiler.items(), key=lambda item: item[0] != BASELINE):

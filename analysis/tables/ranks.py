@@ -1,11 +1,9 @@
 """Every rank that was found, with its host and its clock."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece, or_null
+from rankscope._analysis.core.frames import TEXT, Rows, or_null
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import run_table
 
@@ -20,7 +18,7 @@ SCHEMA = {
 
 
 @run_table(SCHEMA)
-def ranks(run: Run) -> Iterator[Piece]:
+def ranks(run: Run) -> Rows:
     table = run.rank_table
     # Hotspots have no times, so alone they say nothing of a clock.
     is_timed = (table["events"] > 0) | (table["has_hotspots"] == 0) | pd.notna(table["step_source"])

@@ -55,10 +55,10 @@ TABLES = {
 """What each holds. A table is defined in the module of its name, unless `_MODULES` has another."""
 
 _MODULES = {
-    "findings": "advice.findings",
-    "checks": "advice.findings",
-    "memory_timeline": "tables.memory",
-    "memory_holders": "tables.memory",
+    **dict.fromkeys(("findings", "checks"), "advice.findings"),
+    **dict.fromkeys(("collectives", "bandwidth", "links", "node_links"), "tables.network"),
+    **dict.fromkeys(("memory_timeline", "memory_holders"), "tables.memory"),
+    "pauses": "tables.steps",
     "environment": "tables.setup",
 }
 MEASURED = [name for name in TABLES if _MODULES.get(name) != "advice.findings"]

@@ -32,12 +32,8 @@ _PHASES = ("input", "forward", "backward", "optimizer", "other")
 
 @run_table(SCHEMA, operator_work)
 def roofline(run: Run) -> list[dict[str, Any]]:
-    work = operator_work(run)
-    return sorted(_rows(work), key=_costliest) if work else []
-
-
-def _costliest(row: dict[str, Any]) -> tuple[float, str, str]:
-    return -row["total_us"], row["op"], row["shapes"]
+    rows = _rows(work) if (work := operator_work(run)) else ()
+    return sorted(rows, key=lambda row: (-row["total_us"], row["op"], row["shapes"]))
 
 
 def _rows(work: RunWork) -> Iterator[dict[str, Any]]:

@@ -1,10 +1,8 @@
 """Every run, with what became of it."""
 
-from collections.abc import Iterator
-
 import msgspec
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import run_table
 
@@ -13,19 +11,15 @@ SCHEMA = {
     "repeat": "int64",
     **dict.fromkeys(("state", "reason", "job_id", "step_source"), TEXT),
     "overhead_share": "float64",
-    "ranks": "Int64",
-    "nodes": "Int64",
-    "step_us": "float64",
-    "profiled_step_us": "float64",
+    **dict.fromkeys(("ranks", "nodes"), "Int64"),
+    **dict.fromkeys(("step_us", "profiled_step_us"), "float64"),
     "steady": "boolean",
-    "cause": TEXT,
-    "cluster": TEXT,
-    **dict.fromkeys(("command", "version", "commit"), TEXT),
+    **dict.fromkeys(("cause", "cluster", "command", "version", "commit"), TEXT),
 }
 
 
 @run_table(SCHEMA)
-def runs(run: Run) -> Iterator[Piece]:
+def runs(run: Run) -> Rows:
     ranks, both = run.rank_table, run.steps.with_and_without_profiler_us
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
     yield msgspec.structs.asdict(run.info) | {

@@ -1,9 +1,6 @@
 """Step time, throughput and efficiency for each configuration and size."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.series import Series
 from rankscope._analysis.tables.definition import campaign_table
@@ -23,12 +20,12 @@ SCHEMA = {
 
 
 @campaign_table(SCHEMA)
-def scaling(campaign: Campaign) -> Iterator[Piece]:
+def scaling(campaign: Campaign) -> Rows:
     for series in campaign.series:
         yield from _rows(series)
 
 
-def _rows(series: Series) -> Iterator[dict[str, Any]]:
+def _rows(series: Series) -> Rows:
     base = series.sizes[0]
     for size in series.sizes:
         low_us, high_us = size.interval_us

@@ -1,8 +1,6 @@
 """How each rank was set up: its cores and threads, its loader, and its environment."""
 
-from collections.abc import Iterator
-
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.counters import captured
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import run_table
@@ -21,7 +19,7 @@ ENVIRONMENT_SCHEMA = dict.fromkeys(("variable", "value"), TEXT)
 
 
 @run_table(SCHEMA, captured)
-def setup(run: Run) -> Iterator[Piece]:
+def setup(run: Run) -> Rows:
     for rank, own in captured(run).contexts.items():
         yield {
             "rank": rank,
@@ -38,7 +36,7 @@ def setup(run: Run) -> Iterator[Piece]:
 
 
 @run_table(ENVIRONMENT_SCHEMA, captured)
-def environment(run: Run) -> Iterator[Piece]:
+def environment(run: Run) -> Rows:
     """List the variables of the run's lowest rank."""
     for own in list(captured(run).contexts.values())[:1]:
         for variable, value in sorted(own.environment.items()):

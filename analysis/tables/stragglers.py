@@ -1,9 +1,8 @@
 """The ranks, nodes and links that hold the others up, with the cause and the cost."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.network import node_rates
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.lateness.links import slow_links
@@ -23,18 +22,18 @@ SCHEMA = {
 
 
 @run_table(SCHEMA, late_ranks, node_rates)
-def stragglers(run: Run) -> Iterator[Piece]:
+def stragglers(run: Run) -> Rows:
     if len(run.ranks) < 2:
         return
-    model, late = sound_replay(run), late_ranks(run)
+    replay, late = sound_replay(run), late_ranks(run)
     slow = [rank for culprit in late if culprit.pattern == "always" for rank in culprit.ranks]
-    culprits = [*late, *slow_links(run, model, slow)]
+    culprits = [*late, *slow_links(run, replay, slow)]
     for culprit in sorted(culprits, key=lambda culprit: -(culprit.cost_us or 0)):
         is_rank = culprit.scope == "rank" and culprit.pattern != "in_turns"
         yield asdict(culprit) | {
             "rank": culprit.ranks[0] if is_rank else None,
             "ranks": ",".join(spans(culprit.ranks)),
             "hosts": ",".join(culprit.hosts) or None,
-            "steps": len(model.graph.steps) if model and culprit.late_steps else None,
-            "cost_share": culprit.cost_us and model and culprit.cost_us / model.step_us(),
+            "steps": len(replay.graph.steps) if replay and culprit.late_steps else None,
+            "cost_share": culprit.cost_us and replay and culprit.cost_us / replay.step_us(),
         }

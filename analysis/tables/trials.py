@@ -1,10 +1,10 @@
 """The changes that `verify` tried or could not try, and the one to keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import run_table
 from rankscope._base.speedups import TRAINING_GAIN
@@ -26,7 +26,7 @@ SCHEMA = {
 
 
 @run_table(SCHEMA)
-def trials(run: Run) -> Iterator[Piece]:
+def trials(run: Run) -> Rows:
     kept = worth_keeping(run.info.trials)
     for result in sorted(run.info.trials, key=lambda result: result.verdict == "untested"):
         yield msgspec.structs.asdict(result) | {"keep": result is kept}

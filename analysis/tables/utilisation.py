@@ -1,12 +1,11 @@
 """How much of its device's peak each run turns into the model's matrix work."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece
+from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
 from rankscope._analysis.kernels.hardware.operator_work import RankWork, RunWork, operator_work
 from rankscope._analysis.kernels.hardware.work import Cost
@@ -33,7 +32,7 @@ _MOST_UNRATED_SHARE = 0.01
 
 
 @run_table(SCHEMA, operator_work, step_parts)
-def utilisation(run: Run) -> Iterator[Piece]:
+def utilisation(run: Run) -> Rows:
     if not (work := operator_work(run)):
         return
     pieces = pd.concat([rank.timing.pieces for rank in work.ranks], ignore_index=True)

@@ -1,10 +1,8 @@
 """The step that replay predicts for each of some changes."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
-from rankscope._analysis.core.frames import TEXT, Piece, frame
+from rankscope._analysis.core.frames import TEXT, Rows, frame
 from rankscope._analysis.core.unavailable import Unavailable
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.graph import prepare
@@ -24,7 +22,7 @@ SCHEMA = {
 
 
 @run_table(SCHEMA, replay_of)
-def what_if(run: Run) -> Iterator[Piece]:
+def what_if(run: Run) -> Rows:
     return _answers(run, Question())
 
 
@@ -35,18 +33,18 @@ def answers(campaign: Campaign, question: Question, engine: Engine) -> pd.DataFr
     return frame({"run": TEXT, **SCHEMA}, pieces)
 
 
-def _answers(run: Run, question: Question) -> Iterator[Piece]:
+def _answers(run: Run, question: Question) -> Rows:
     if not run.has_trace:
         return
-    if isinstance(model := replay_of(run), Unavailable):
-        yield {"change": "none", "note": f"No replay: {model.reason}."}
+    if isinstance(replay := replay_of(run), Unavailable):
+        yield {"change": "none", "note": f"No replay: {replay.reason}."}
         return
-    rows = pd.DataFrame(predictions(run, model, question), columns=list(SCHEMA))
+    rows = pd.DataFrame(predictions(run, replay, question), columns=list(SCHEMA))
     left = rows["step_us"] / rows["step_us"].iloc[0]
     yield rows.assign(
         speedup=1 / left.where(left > 0),
         saving_share=1 - left,
-        measured_us=model.measured_us,
-        error_share=model.error_share,
-        basis="unprofiled" if model.unprofiled_us else "profiled",
+        measured_us=replay.measured_us,
+        error_share=replay.error_share,
+        basis="unprofiled" if replay.unprofiled_us else "profiled",
     )

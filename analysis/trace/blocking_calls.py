@@ -1,12 +1,12 @@
 """The runtime calls that hold up the host, and the idle time that each leaves on the device."""
 
 import re
-from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
 
 from rankscope._analysis.core.intervals import Intervals
+from rankscope._analysis.trace.names import Texts, named
 from rankscope._pipeline.store.schema import NONE, Array
 
 QUEUE_DEPTH = 1024
@@ -28,21 +28,11 @@ _TO_PAGEABLE = re.compile(r"Device -> Pageable")
 _AT_ONCE_NS = 50_000
 
 
-Texts = Callable[[Array], Array]
-"""Gives the string for each code."""
-
-
 class Holdup(IntEnum):
     NOT = 0
     SYNC = 1
     PAGEABLE = 2
     ALLOCATION = 3
-
-
-def named(text: Texts, rows: Array, pattern: re.Pattern[str]) -> Array:
-    """Tell which of the rows have the pattern in their name."""
-    codes, positions = np.unique(rows["name"], return_inverse=True)
-    return np.array([bool(pattern.search(name)) for name in text(codes)], bool)[positions]
 
 
 def blocks_of(text: Texts, calls: Array, copies: Array, copy_calls: Array) -> Array:

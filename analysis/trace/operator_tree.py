@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankscope._analysis.core.nesting import depths, enclosing, follow, holders, self_times_ns
+from rankscope._analysis.trace.names import named
 from rankscope._analysis.trace.phases import (
     Phase,
     backward_nodes,
     forward_operators,
-    named,
     phases,
     sequence_numbers,
 )
@@ -28,7 +28,7 @@ _HOST = (
 )
 _HOST_LINKS = ("parent", "operator", "outermost", "node", "forward", "module", "frame", "depth")
 _WORK_LINKS = ("operator", "outermost", "module", "frame")
-_COMPILED_REGION = re.compile(r"Torch-Compiled Region|CompiledFunction")
+_COMPILED_REGION = re.compile(r"^(Torch-Compiled Region|CompiledFunction)")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,17 @@ class OperatorTree:
     """Of the host, as `PID/TID`."""
     until_ns: int | None
     """Where a trace with too many events was cut. Later work is there if launched before."""
+
+    @property
+    def limit_ns(self) -> int:
+        """The time up to which it lacks nothing."""
+        return np.iinfo(np.int64).max if self.until_ns is None else self.until_ns
+
+    @property
+    def top_operators(self) -> Array:
+        """The rows of the outermost operators, less those that load data."""
+        is_outermost = self.host["outermost"] == np.arange(len(self.host))
+        return np.flatnonzero(is_outermost & (self.host["phase"] != Phase.INPUT))
 
 
 def build_operator_tree(
@@ -116,7 +127,7 @@ def _linked_host(events: Array, names: Array) -> Array:
     host["depth"], host["self_ns"] = depths(parent), self_times_ns(host, parent)
     is_operator = kind == Kind.OPERATOR
     host["operator"] = enclosing(parent, is_operator)
-    outermost = enclosing(parent, is_operator & ~named(host, names, _COMPILED_REGION), True)
+    outermost = enclosing(parent, is_operator & ~named(names.take, host, _COMPILED_REGION), True)
     host["outermost"] = np.where(outermost == NONE, host["operator"], outermost)
     host["node"] = enclosing(parent, backward_nodes(host, names))
     host["correlation"] = sequence_numbers(host, names)

@@ -1,20 +1,22 @@
 """Where in the user's program something happened."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rankscope._analysis.core.nesting import follow
+from rankscope._analysis.trace.names import by_name
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.places import place
 from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
-def rows_at(seen: OperatorTree, threads: Array, times_ns: Array) -> Array:
+def rows_at(tree: OperatorTree, threads: Array, times_ns: Array) -> Array:
     """The innermost host event that was under way on each thread at each time, or `NONE`."""
-    host, found = seen.host, np.full(len(threads), NONE)
-    covered = times_ns < (np.iinfo(np.int64).max if seen.until_ns is None else seen.until_ns)
+    host, found = tree.host, np.full(len(threads), NONE)
     for thread in np.unique(threads):
         own = np.flatnonzero((host["thread"] == thread) & (host["kind"] != Kind.PYTHON))
-        asked = np.flatnonzero((threads == thread) & covered)
+        asked = np.flatnonzero((threads == thread) & (times_ns < tree.limit_ns))
         found[asked] = follow(
             own, np.searchsorted(host["start_ns"][own], times_ns[asked], "right") - 1
         )
@@ -26,22 +28,16 @@ def rows_at(seen: OperatorTree, threads: Array, times_ns: Array) -> Array:
     return found
 
 
-def origins(seen: OperatorTree, rows: Array) -> Columns:
+def origins(tree: OperatorTree, rows: Array) -> Columns:
     """The outermost `operator`, the `module` and the `place` in the code of each row, or None."""
-    names = np.append(seen.names, np.array([None]))
-    found = {}
-    for column, link, wording in (
-        ("operator", "outermost", str),
-        ("module", "module", lambda name: name.removeprefix("nn.Module: ")),
-        ("place", "frame", _place),
-    ):
-        codes = follow(seen.host["name"], follow(seen.host[link], rows))
-        distinct, positions = np.unique(codes, return_inverse=True)
-        texts = [name and wording(name) for name in names[distinct]]
-        found[column] = np.array(texts, object)[positions]
-    return found
+    names = np.append(tree.names, np.array([None]))
 
+    def worded(link: str, wording: Callable[[str], str | None]) -> Array:
+        codes = follow(tree.host["name"], follow(tree.host[link], rows))
+        return by_name(names.take, codes, lambda name: name and wording(name), object)
 
-def _place(frame: str) -> str | None:
-    found = place(frame)
-    return str(found) if found else None
+    return {
+        "operator": worded("outermost", str),
+        "module": worded("module", lambda name: name.removeprefix("nn.Module: ")),
+        "place": worded("frame", lambda name: str(found) if (found := place(name)) else None),
+    }

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.nesting import enclosing, follow
+from rankscope._analysis.trace.names import named
 from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
 
 # Before PyTorch 1.10 a node ran without the engine's wrapper, and only its name tells.
-_NODE = re.compile(r"(torch::autograd::.+|[\w:]*Backward\d*)$")
-_CLEARS_GRADIENTS = re.compile(r"Optimizer\.zero_grad#")
-_FINISHES_BACKWARD = re.compile(r"torch\.distributed\.ddp\.reducer::|torch::distributed::reducer")
-_GRAPH_LAUNCH = re.compile(r"\w+GraphLaunch")
+_NODE = re.compile(r"^(torch::autograd::.+|[\w:]*Backward\d*)$")
+_CLEARS_GRADIENTS = re.compile(r"^Optimizer\.zero_grad#")
+_FINISHES_BACKWARD = re.compile(r"^torch(\.distributed\.ddp\.reducer::|::distributed::reducer)")
+_GRAPH_LAUNCH = re.compile(r"^\w+GraphLaunch")
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
@@ -29,25 +30,17 @@ class Phase(IntEnum):
         return self.name.lower()
 
 
-def named(host: Array, names: Array, pattern: re.Pattern[str]) -> Array:
-    """Which events have a name that starts with the pattern."""
-    matches: Array = np.array([bool(pattern.match(name)) for name in names], bool)[host["name"]]
-    return matches
-
-
 def backward_nodes(host: Array, names: Array) -> Array:
     """Which events are the run of one autograd node."""
-    wrapped: Array = host["kind"] == Kind.BACKWARD
-    if wrapped.any():
+    if (wrapped := np.asarray(host["kind"] == Kind.BACKWARD)).any():
         return wrapped
-    bare: Array = (host["kind"] == Kind.WRAPPER) & named(host, names, _NODE)
-    return bare
+    return np.asarray((host["kind"] == Kind.WRAPPER) & named(names.take, host, _NODE))
 
 
 def sequence_numbers(host: Array, names: Array) -> Array:
     """The `correlation` column. In NVTX only the range inside a node's wrapper has its number."""
     numbers: Array = host["correlation"].copy()
-    inner = np.flatnonzero((host["kind"] == Kind.WRAPPER) & named(host, names, _NODE))
+    inner = np.flatnonzero((host["kind"] == Kind.WRAPPER) & named(names.take, host, _NODE))
     inner = inner[follow(host["kind"], host["parent"][inner]) == Kind.BACKWARD]
     inner = inner[numbers[host["parent"][inner]] == NONE]
     numbers[host["parent"][inner]] = numbers[inner]
@@ -64,7 +57,7 @@ def forward_operators(host: Array, names: Array) -> Array:
     numbered = host["correlation"] != NONE
     is_node = node == rows
     makers = numbered & is_among(host["kind"], (Kind.OPERATOR, Kind.WRAPPER)) & ~is_node
-    makers &= ~((node != NONE) & named(host, names, _NODE))
+    makers &= ~((node != NONE) & named(names.take, host, _NODE))
     outer = enclosing(host["parent"], is_node, outermost=True)
     made_by = np.full(len(host), NONE)
     # Reentrant checkpointing repeats the forward pass inside a node, and runs its nodes there.
@@ -102,8 +95,8 @@ def phases(host: Array, names: Array) -> Array:
     kind, is_node = host["kind"], host["node"] == np.arange(len(host))
     marked = np.full(len(host), NONE, np.int8)
     marked[kind == Kind.INPUT] = Phase.INPUT
-    marked[(kind == Kind.OPTIMIZER) | named(host, names, _CLEARS_GRADIENTS)] = Phase.OPTIMIZER
-    marked[is_node | named(host, names, _FINISHES_BACKWARD)] = Phase.BACKWARD
+    marked[(kind == Kind.OPTIMIZER) | named(names.take, host, _CLEARS_GRADIENTS)] = Phase.OPTIMIZER
+    marked[is_node | named(names.take, host, _FINISHES_BACKWARD)] = Phase.BACKWARD
     mark = enclosing(host["parent"], marked != NONE)
     phase = follow(marked, mark)
     # `optimizer.step(closure)`, which Lightning always uses, has both passes inside it.
@@ -120,7 +113,7 @@ def _unmarked(host: Array, names: Array, is_node: Array) -> Array:
     is_maker &= host["node"] == NONE
     # A replayed graph may hold any phase, and bare launches without operators tell nothing.
     forward = np.isin(thread, thread[is_maker if is_maker.any() else kind == Kind.OPERATOR])
-    forward &= ~named(host, names, _GRAPH_LAUNCH) & ~np.isin(kind, (Kind.STEP, Kind.COMM_SPAN))
+    forward &= ~named(names.take, host, _GRAPH_LAUNCH) & ~np.isin(kind, (Kind.STEP, Kind.COMM_SPAN))
     # Clipping, logging and the like follow a backward pass, and no other pass follows them.
     steps, updates = host[kind == Kind.STEP], host["end_ns"][kind == Kind.OPTIMIZER]
     after_backward = _previous(start[is_node], start) > _previous(steps["start_ns"], start)
@@ -134,11 +127,9 @@ def _unmarked(host: Array, names: Array, is_node: Array) -> Array:
 
 def _next(times: Array, instants: Array) -> Array:
     times = np.sort(times)
-    found: Array = np.append(times, _LATEST)[np.searchsorted(times, instants)]
-    return found
+    return np.append(times, _LATEST).take(np.searchsorted(times, instants))
 
 
 def _previous(times: Array, instants: Array) -> Array:
     times = np.sort(times)
-    found: Array = np.append(_EARLIEST, times)[np.searchsorted(times, instants, side="right")]
-    return found
+    return np.append(_EARLIEST, times).take(np.searchsorted(times, instants, side="right"))

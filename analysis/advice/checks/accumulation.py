@@ -2,25 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Symptom, Unchecked, bound
 from rankscope._analysis.model.collectives import with_payload
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.replay.changes import without_collectives
+from rankscope._analysis.trace.names import named
 from rankscope._base.wording import byte_size
-from rankscope._pipeline.store.schema import NONE, Array, Kind
+from rankscope._pipeline.store.schema import NONE, Kind
 
 CAUSES = ("redundant_allreduce",)
 
 _ALL_REDUCE = re.compile("all_?reduce", re.IGNORECASE)
+_UPDATE = re.compile(r"\.step")
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     table = case.run.collectives.in_steps
     reductions = table[table["op"] == "all_reduce"]
     if not len(reductions) or not case.has_steps:
@@ -68,17 +69,14 @@ def backward_passes(trace: RankTrace) -> dict[int, tuple[int, int]]:
     the last of them. Passes with an update between them, as a GAN's, each need their own."""
     events = trace.events
     nodes = np.sort(events.load([Kind.BACKWARD], "correlation"), order="start_ns")
-    updates_ns = events.load([Kind.OPTIMIZER], "name")
-    updates_ns = updates_ns["start_ns"][_matches(events.text(updates_ns["name"]), r"\.step")]
-    calls = events.load([Kind.COMM_CALL], "name")
-    asked_ns = calls["start_ns"][_matches(events.text(calls["name"]), _ALL_REDUCE)]
+    updates, calls = (events.load([kind], "name") for kind in (Kind.OPTIMIZER, Kind.COMM_CALL))
+    updates_ns = updates["start_ns"][named(events.text, updates, _UPDATE)]
+    asked_ns = calls["start_ns"][named(events.text, calls, _ALL_REDUCE)]
     # Recomputation runs a backward pass within a node of the outer one.
     reach_ns = np.append(NONE, np.maximum.accumulate(nodes["end_ns"]))[: len(nodes)]
     nodes = nodes[(nodes["start_ns"] >= reach_ns) & (nodes["correlation"] != NONE)]
-    marks, found = trace.rank.marks, {}
-    for step, start_ns, end_ns in zip(
-        *(marks[c] for c in ("step", "start_ns", "end_ns")), strict=True
-    ):
+    marks, found = [trace.rank.marks[name] for name in ("step", "start_ns", "end_ns")], {}
+    for step, start_ns, end_ns in zip(*marks, strict=True):
         own = nodes[(nodes["start_ns"] >= start_ns) & (nodes["start_ns"] < end_ns)]
         if not len(own):
             continue
@@ -89,7 +87,3 @@ def backward_passes(trace: RankTrace) -> dict[int, tuple[int, int]]:
             early = ((asked_ns > began_ns[0]) & (asked_ns < began_ns[-1])).sum()
             found[int(step)] = len(began_ns), int(early)
     return found
-
-
-def _matches(names: Array, pattern: str | re.Pattern[str]) -> Array:
-    return np.array([bool(re.search(pattern, name or "")) for name in names], bool)

@@ -1,22 +1,17 @@
 """Transfers that nothing hides. Of the reasons that apply, only the most telling is reported."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Saving, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.checks.network import rate_between_nodes
-from rankscope._analysis.advice.traffic import (
-    core_share_taken,
-    exposed_share,
-    without_transfers,
-)
+from rankscope._analysis.advice.traffic import core_share_taken, without_transfers
 from rankscope._analysis.model.collectives import REDUCTIONS
 from rankscope._analysis.replay.changes import perfect_overlap, without_collectives
-from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.network import links
 from rankscope._analysis.tables.overlap import overlap
 from rankscope._base.wording import byte_size, counted, duration, percent, rounded
 from rankscope._pipeline.store.schema import HOROVOD_GROUP
@@ -40,7 +35,7 @@ _COMPRESSION = {
 }
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     table = case.run.collectives.in_steps
     if not len(table):
         is_alone = case.run.size < 2
@@ -61,7 +56,7 @@ def check(case: Case) -> Iterator[Answer]:
     facts: dict[str, Any] = {"framework": framework, "on_gpu": case.on_gpu}
     evidence = _evidence(case, table, steps)
 
-    variables = [name for name in _OFF_SWITCHES if case.setup.environment.get(name, "0") != "0"]
+    variables = [name for name in _OFF_SWITCHES if case.context.environment.get(name, "0") != "0"]
     if variables and case.on_gpu:
         evidence = f"The job sets {' and '.join(variables)}. {evidence}"
         facts["variables"] = variables
@@ -91,8 +86,8 @@ def check(case: Case) -> Iterator[Answer]:
 
 
 def _uses_ddp(case: Case) -> bool:
-    names = case.model.graph.nodes["name"].astype(str).unique() if case.model else ()
-    return bool(case.setup.ddp) or any("DistributedDataParallel" in name for name in names)
+    names = case.replay.graph.nodes["name"].astype(str).unique() if case.replay else ()
+    return bool(case.context.ddp) or any("DistributedDataParallel" in name for name in names)
 
 
 def _bytes_per_step(table: pd.DataFrame, steps: int) -> float | None:
@@ -106,7 +101,7 @@ def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
     if (size := _bytes_per_step(table, steps)) is not None:
         traffic += f" of {byte_size(size)} in all"
     text = (
-        f"{case.unit.capitalize()} has {traffic}. For {percent(exposed_share(case))} of its time "
+        f"{case.unit.capitalize()} has {traffic}. For {percent(case.exposed_share)} of its time "
         "a collective is under way with no compute beside it."
     )
     if case.run.collectives.hold_waiting:
@@ -119,9 +114,9 @@ def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
 
 
 def _reduces_on_the_host(case: Case) -> bool:
-    if not case.run.has_device_work or not case.model:
+    if not case.run.has_device_work or not case.replay:
         return False
-    nodes = case.model.graph.nodes
+    nodes = case.replay.graph.nodes
     moving = nodes[nodes["activity"] == "transfer"]
     by_gloo = moving["name"].astype(str).str.startswith("gloo:all_reduce")
     return bool(moving["own_ns"][by_gloo].sum() > moving["own_ns"].sum() / 2)
@@ -177,7 +172,7 @@ def _small_messages(
         f"{byte_size(small_bytes)}, typically {byte_size(small['bytes'].median())}."
     )
     change = "dist.all_reduce(torch.cat([tensor.flatten() for tensor in tensors]))"
-    if (ddp := case.setup.ddp) and 0 < ddp.bucket_bytes < _DEFAULT_BUCKET_MB * _MIB:
+    if (ddp := case.context.ddp) and 0 < ddp.bucket_bytes < _DEFAULT_BUCKET_MB * _MIB:
         evidence += f" DDP's buckets are set to {byte_size(ddp.bucket_bytes)}."
         change = f"DistributedDataParallel(model, bucket_cap_mb={_DEFAULT_BUCKET_MB})"
     facts = facts | {"bucket_mb": _DEFAULT_BUCKET_MB, "fewer_messages": change}
@@ -204,7 +199,7 @@ def _poor_overlap(
     case: Case, saving: Saving, evidence: str, facts: dict[str, Any]
 ) -> Symptom | None:
     """Only where hiding the transfers would save most of what they cost."""
-    rows, ddp = overlap(case.run), case.setup.ddp
+    rows, ddp = overlap(case.run), case.context.ddp
     if facts["framework"] != "ddp" or not len(rows) or not case.on_gpu:
         return None
     row, hidden = rows.iloc[0], case.replayed(perfect_overlap())

@@ -1,9 +1,8 @@
 """Time in which tensors are only moved or rearranged."""
 
 import re
-from collections.abc import Iterator
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.tables.families import families
@@ -20,15 +19,15 @@ _COPYING = [
 ]
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
     elif case.on_gpu:
         yield from _on_gpu(case)
         yield from _with_the_host(case)
-    elif (model := case.model) and not _autograd_copies(case):
+    elif (replay := case.replay) and not _autograd_copies(case):
         # Only outermost operators: the script asked for those, and can do without them.
-        nodes = model.graph.nodes
+        nodes = replay.graph.nodes
         times = nodes[nodes["activity"] == "compute"].groupby("name", observed=True)["own_ns"].sum()
         if len(shares := (times / times.sum()).filter(_COPYING)):
             evidence = (
@@ -46,7 +45,7 @@ def _autograd_copies(case: Case) -> bool:
     return bool(rows["share"][rows["phase"] == "backward"].sum() > 2 / 3 * rows["share"].sum())
 
 
-def _on_gpu(case: Case) -> Iterator[Answer]:
+def _on_gpu(case: Case) -> Answers:
     kernels = computing(case)
     layout = kernels[kernels["family"] == "layout"]
     converts = layout["name"].map(lambda name: bool(_CONVERSION.search(name))).astype(bool)
@@ -63,7 +62,7 @@ def _on_gpu(case: Case) -> Iterator[Answer]:
             yield Symptom(rule, saving, evidence)
 
 
-def _with_the_host(case: Case) -> Iterator[Answer]:
+def _with_the_host(case: Case) -> Answers:
     copies = families(case.run)
     copies = copies[copies["family"] == "copy"]
     crossing = copies[copies["name"].str.contains(_WITH_THE_HOST)]
@@ -86,6 +85,6 @@ def _with_the_host(case: Case) -> Iterator[Answer]:
     saving = None
     if not case.has_steps:
         evidence += " The trace has no steps, so this may be start-up."
-    elif case.model:
+    elif case.replay:
         saving = faster(case, dict.fromkeys(crossing["name"], 0.0)).as_bound()
     yield Symptom("exposed_copies", saving, evidence)

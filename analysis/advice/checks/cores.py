@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked, bound
+from rankscope._analysis.advice.case import USE_CAPTURE, Answers, Case, Symptom, Unchecked, bound
 from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import counted, duration, percent
 from rankscope._pipeline.store.context import CROWDED
@@ -18,9 +18,9 @@ _PARALLEL = 1.3
 """A process with this many times its main thread's CPU time really uses its other threads."""
 
 
-def check(case: Case) -> Iterator[Answer]:
-    steps = usual(case.pauses)
-    if not len(steps) or not case.setup.cpu_affinity:
+def check(case: Case) -> Answers:
+    steps = case.usual_pauses
+    if not len(steps) or not case.context.cpu_affinity:
         yield Unchecked(CAUSES, "Cores and threads were not recorded.", USE_CAPTURE)
         return
     means = steps.groupby("rank").mean(numeric_only=True)
@@ -29,12 +29,12 @@ def check(case: Case) -> Iterator[Answer]:
         own = means[means.index.isin(ranks)].mean()
         if not own["step_us"] > 0:
             continue
-        setups = [case.setups[rank] for rank in ranks]
-        cores = len({core for setup in setups for core in setup.cpu_affinity})
-        threads = sum(setup.torch_threads or 1 for setup in setups)
-        given = len({core for setup in setups for core in setup.cpu_affinity_at_start})
+        contexts = [case.contexts[rank] for rank in ranks]
+        cores = len({core for context in contexts for core in context.cpu_affinity})
+        threads = sum(context.torch_threads or 1 for context in contexts)
+        given = len({core for context in contexts for core in context.cpu_affinity_at_start})
         # Slurm can give a job more of its node. A container may never see more of its host.
-        machine = max(given, (case.run.info.job_id and setups[0].cpu_count) or 0)
+        machine = max(given, (case.run.info.job_id and contexts[0].cpu_count) or 0)
         share = own["queued_us"] / own["step_us"]
         # A GPU works on while its host waits.
         saving = bound(min(share, 1 - case.compute_share) if case.run.has_device_work else share)
@@ -78,15 +78,15 @@ def shows_crowding(pauses: pd.DataFrame) -> bool:
 
 def has_no_spare_core(case: Case) -> bool:
     """All ranks share one machine, and are at least as many as the cores that they may use."""
-    cores = {core for setup in case.setups.values() for core in setup.cpu_affinity}
+    cores = {core for context in case.contexts.values() for core in context.cpu_affinity}
     return len(set(case.run.hosts.values())) == 1 and 0 < len(cores) <= case.run.size
 
 
 def _sharing_cores(case: Case) -> Iterator[list[int]]:
     """Groups of ranks, such that no two groups have a core in common."""
     by_host: dict[object, list[tuple[set[int], list[int]]]] = defaultdict(list)
-    for rank, setup in case.setups.items():
-        cores, ranks = set(setup.cpu_affinity), [rank]
+    for rank, context in case.contexts.items():
+        cores, ranks = set(context.cpu_affinity), [rank]
         groups = by_host[case.run.hosts.get(rank, rank)]
         for group in [group for group in groups if group[0] & cores]:
             groups.remove(group)

@@ -1,10 +1,8 @@
 """Operators that each read and write memory, where one kernel could do their work."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import less_compute, too_little_work
 from rankscope._analysis.tables.families import families
 from rankscope._analysis.tables.fusion import fusion
@@ -13,7 +11,7 @@ from rankscope._base.wording import percent, shortened
 CAUSES = ("fusion",)
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
@@ -35,7 +33,7 @@ def check(case: Case) -> Iterator[Answer]:
     yield from _of(case, "unfused_chains", chains)
 
 
-def _of(case: Case, rule: str, chains: pd.DataFrame) -> Iterator[Answer]:
+def _of(case: Case, rule: str, chains: pd.DataFrame) -> Answers:
     share = chains["time_share"].sum()
     least = case.threshold(rule, "time_share" if case.on_gpu else "time_share_on_cpu")
     if not len(chains) or share * (1 if case.on_gpu else case.compute_share) < least:

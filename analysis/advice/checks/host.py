@@ -1,11 +1,9 @@
 """The host's own work in a run on CPUs. With a GPU, what counts is how long it leaves that idle."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.replay.changes import scaled
 from rankscope._analysis.replay.lateness.causes import place_name
 from rankscope._analysis.replay.program import UNRECORDED
@@ -16,70 +14,70 @@ from rankscope._pipeline.store.schema import Array
 CAUSES = ("host_overhead",)
 
 
-def check(case: Case) -> Iterator[Answer]:
-    if case.setup.anomaly_detection:
+def check(case: Case) -> Answers:
+    if case.context.anomaly_detection:
         saving = case.replayed(scaled("", lambda graph: graph.where("activity", "host"), 0))
         evidence = "It was on when the model was first called."
         yield Symptom("anomaly_detection", saving and saving.as_bound(), evidence)
     if case.on_gpu or case.has_found("anomaly_detection"):
         return
-    if not (model := case.model):
-        yield Unchecked(CAUSES, case.why_no_model, USE_TORCH)
+    if not (replay := case.replay):
+        yield Unchecked(CAUSES, case.why_no_replay, USE_TORCH)
         return
     if not case.has_steps:
         yield Unchecked(CAUSES, "Without steps, start-up cannot be told from the loop.", USE_TORCH)
         return
-    yield from _long_stretches(case, model)
-    yield from _small_operators(case, model)
+    yield from _long_stretches(case, replay)
+    yield from _small_operators(case, replay)
 
 
-def recurring_stretches(case: Case, model: Replay) -> Array:
+def recurring_stretches(case: Case, replay: Replay) -> Array:
     """The long nodes of host work, at places that have one again and again on most ranks."""
-    nodes, long_ns = model.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
-    is_long = model.graph.where("activity", "host") & (model.baseline.own_ns >= long_ns)
+    nodes, long_ns = replay.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
+    is_long = replay.graph.where("activity", "host") & (replay.baseline.own_ns >= long_ns)
     long = nodes[is_long & ~nodes["on_device"]]
     places = long.assign(cell=long.groupby(["rank", "step"]).ngroup()).groupby(
         ["name", "site"], observed=True
     )
-    ranks, steps = len(model.graph.bounds), len(model.graph.steps)
+    ranks, steps = len(replay.graph.bounds), len(replay.graph.steps)
     recurs = places["cell"].transform("nunique") > ranks * max(steps / 3, 1)
     is_common = places["rank"].transform("nunique") > ranks / 2
     return np.isin(nodes.index, long.index[recurs & is_common])
 
 
-def costliest_place(model: Replay, chosen: Array) -> str:
-    nodes = model.graph.nodes[chosen]
+def costliest_place(replay: Replay, chosen: Array) -> str:
+    nodes = replay.graph.nodes[chosen]
     places = nodes.groupby(["name", "site"], observed=True, as_index=False)[["own_ns"]].sum()
     name, site = places.nlargest(1, "own_ns").iloc[0][["name", "site"]]
     return shortened(site if name == UNRECORDED else f"inside {name}", 150)
 
 
-def per_step_us(model: Replay, chosen: Array) -> float:
+def per_step_us(replay: Replay, chosen: Array) -> float:
     """On the mean rank, as profiled."""
-    cells = len(model.graph.bounds) * len(model.graph.steps)
-    return float(model.graph.nodes["own_ns"][chosen].sum() / 1000 / cells)
+    cells = len(replay.graph.bounds) * len(replay.graph.steps)
+    return float(replay.graph.nodes["own_ns"][chosen].sum() / 1000 / cells)
 
 
-def _long_stretches(case: Case, model: Replay) -> Iterator[Answer]:
-    graph, long = model.graph, recurring_stretches(case, model)
+def _long_stretches(case: Case, replay: Replay) -> Answers:
+    graph, long = replay.graph, recurring_stretches(case, replay)
     if not long.any():
         return
-    length_us = per_step_us(model, long)
-    computing_us = per_step_us(model, graph.where("activity", "compute"))
-    where = f"mostly {costliest_place(model, long)}"
-    if (busy_share := _busy_share(case, model, length_us)) > 0.5:
+    length_us = per_step_us(replay, long)
+    computing_us = per_step_us(replay, graph.where("activity", "compute"))
+    where = f"mostly {costliest_place(replay, long)}"
+    if (busy_share := _busy_share(case, replay, length_us)) > 0.5:
         evidence = (
-            f"{duration(length_us)} of a {duration(model.profiled_us)} profiled step pass in "
+            f"{duration(length_us)} of a {duration(replay.profiled_us)} profiled step pass in "
             f"Python with no operator running, {where}."
         )
-        yield _python_in_loop(case, model, long, evidence)
+        yield _python_in_loop(case, replay, long, evidence)
         return
     # The program may be waiting for work that it needs, so no saving is promised.
-    share = length_us * (1 - busy_share) / model.profiled_us
+    share = length_us * (1 - busy_share) / replay.profiled_us
     if share < case.threshold("blocked_in_loop", "blocked_share") or case.has_found("uneven_steps"):
         return
     evidence = f"The program is blocked for {percent(share)} of a step, {where}."
-    is_outside = per_step_us(model, long & graph.where("name", UNRECORDED)) > length_us / 2
+    is_outside = per_step_us(replay, long & graph.where("name", UNRECORDED)) > length_us / 2
     least = case.threshold("blocked_in_loop", "least_compute_share")
     if is_outside and computing_us >= least * (computing_us + length_us):
         yield Symptom("blocked_in_loop", None, evidence)
@@ -88,13 +86,13 @@ def _long_stretches(case: Case, model: Replay) -> Iterator[Answer]:
         yield Unchecked(CAUSES, reason, "Record with `--profiler cprofile`.")
 
 
-def _python_in_loop(case: Case, model: Replay, long: Array, evidence: str) -> Symptom:
+def _python_in_loop(case: Case, replay: Replay, long: Array, evidence: str) -> Symptom:
     """The lateness that comes of their varying length goes with them, unless it costs more."""
     removal = scaled("", lambda _: long, 0)
     with_lateness = case.replayed_as_it_is(removal)
     if not case.has_found("straggler"):
         return Symptom("python_in_loop", with_lateness, evidence)
-    nodes, saving = model.graph.nodes[long], case.replayed(removal)
+    nodes, saving = replay.graph.nodes[long], case.replayed(removal)
     places = set(map(place_name, nodes["name"], nodes["site"]))
     for late in case.found:
         is_here = late.rule == "uneven_steps" and late.facts["late_in"] in places
@@ -104,22 +102,22 @@ def _python_in_loop(case: Case, model: Replay, long: Array, evidence: str) -> Sy
     return Symptom("python_in_loop", saving, evidence)
 
 
-def _busy_share(case: Case, model: Replay, length_us: float) -> float:
+def _busy_share(case: Case, replay: Replay, length_us: float) -> float:
     """Of the long stretches, from the CPU time that operators and pauses do not account for."""
     steps = case.pauses
-    steps = steps[steps["step"].isin(model.graph.steps)]
-    steps = steps[steps["rank"].isin(model.graph.bounds["rank"])]
+    steps = steps[steps["step"].isin(replay.graph.steps)]
+    steps = steps[steps["rank"].isin(replay.graph.bounds["rank"])]
     if not len(steps):
         return 0.0
-    working = model.graph.where("activity", "compute", "garbage_collection", "host")
-    others_us = per_step_us(model, working) - length_us
+    working = replay.graph.where("activity", "compute", "garbage_collection", "host")
+    others_us = per_step_us(replay, working) - length_us
     on_core_us = (steps["cpu_us"] + steps["queued_us"]).mean()
     return float(np.clip((on_core_us - others_us) / length_us, 0, 1))
 
 
-def _small_operators(case: Case, model: Replay) -> Iterator[Answer]:
-    graph, small_ns = model.graph, 1000 * case.threshold("small_operators", "small_us")
-    is_short = model.baseline.own_ns < small_ns
+def _small_operators(case: Case, replay: Replay) -> Answers:
+    graph, small_ns = replay.graph, 1000 * case.threshold("small_operators", "small_us")
+    is_short = replay.baseline.own_ns < small_ns
     small = graph.where("activity", "compute") & is_short
     count = round(small.sum() / len(graph.bounds) / len(graph.steps))
     if count < case.threshold("small_operators", "least_per_step"):

@@ -1,13 +1,12 @@
 """A GPU that its host leaves idle: by launching too slowly, by blocking calls, or by other work."""
 
 import re
-from collections.abc import Iterator
 
 import pandas as pd
 
 from rankscope._analysis.advice.case import (
     USE_TORCH,
-    Answer,
+    Answers,
     Case,
     Saving,
     Symptom,
@@ -15,7 +14,7 @@ from rankscope._analysis.advice.case import (
     bound,
 )
 from rankscope._analysis.advice.checks.host import costliest_place, per_step_us, recurring_stretches
-from rankscope._analysis.advice.kernel_time import faster, too_little_work
+from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
 from rankscope._analysis.replay.changes import scaled
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.tables.families import families
@@ -29,7 +28,7 @@ _MOST_UNEXPLAINED = 0.15
 _PAGEABLE = re.compile("HtoD.*Pageable")
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if not case.on_gpu:
         yield Unchecked(["host_sync"], "The run uses no GPU.")
         return
@@ -53,8 +52,7 @@ def check(case: Case) -> Iterator[Answer]:
     def idles(cause: str) -> str:
         return f"The GPU is idle for {percent(shares[cause])} of the trace"
 
-    kernels = families(case.run)
-    kernels = kernels[~kernels["family"].isin(["communication", "copy"])]
+    kernels = computing(case)
     evidence = f"{idles('launch_bound')} because the next launch has not come."
     if calls := kernels["calls"].sum():
         evidence += f" The mean kernel takes {duration(kernels['total_us'].sum() / calls)}."
@@ -62,21 +60,20 @@ def check(case: Case) -> Iterator[Answer]:
         evidence += " Profiling slows the host, so without it the GPU idles less."
     yield Symptom("launch_bound", each * shares["launch_bound"], evidence)
 
-    if (model := case.model) and (long := recurring_stretches(case, model)).any():
+    if (replay := case.replay) and (long := recurring_stretches(case, replay)).any():
         saving = case.replayed(scaled("", lambda _: long, 0))
-        place = costliest_place(model, long)
+        place = costliest_place(replay, long)
         evidence = (
             f"{idles('host_work')} in pauses of over a millisecond. The host spends "
-            f"{duration(per_step_us(model, long))} a step in such long stretches, mostly {place}."
+            f"{duration(per_step_us(replay, long))} a step in such long stretches, mostly {place}."
         )
         rule = "slow_host_operator" if re.match(r"inside \w+::", place) else "python_in_loop"
         share = min(saving.share if saving else 0, shares["host_work"])
         yield Symptom(rule, bound(share), evidence, {"operator": place.removeprefix("inside ")})
 
     evidence = f"{idles('host_sync')} after calls in which the host waits for it."
-    yield Symptom(
-        "host_sync", each * shares["host_sync"], evidence + _worst_call(rows, "host_sync")
-    )
+    evidence += _worst_call(rows, "host_sync")
+    yield Symptom("host_sync", each * shares["host_sync"], evidence)
     if case.has_steps:
         evidence = f"{idles('allocation')} around allocations.{_worst_call(rows, 'allocation')}"
         yield Symptom("allocator_stalls", each * shares["allocation"], evidence)
@@ -94,7 +91,7 @@ def _per_idle_time(case: Case, idle_share: float) -> Saving:
     return bound(saving.share / idle_share)
 
 
-def _pageable(case: Case, rows: pd.DataFrame, idle: Saving) -> Iterator[Answer]:
+def _pageable(case: Case, rows: pd.DataFrame, idle: Saving) -> Answers:
     copies = families(case.run)
     copies = copies[[bool(_PAGEABLE.search(name)) for name in copies["name"]]]
     if not len(copies):

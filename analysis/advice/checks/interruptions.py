@@ -1,13 +1,11 @@
 """Garbage collection and checkpoints, which may be rarer than a step."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
-from rankscope._analysis.advice.case import USE_CAPTURE, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_CAPTURE, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
-from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import counted, duration, rounded
 
 CAUSES = ("garbage_collection", "checkpoint_io")
@@ -17,8 +15,8 @@ _LONG = 0.1
 _TOLERABLE = 0.01
 
 
-def check(case: Case) -> Iterator[Answer]:
-    if not len(usual(case.pauses)):
+def check(case: Case) -> Answers:
+    if not len(case.usual_pauses):
         reason = "Collections and checkpoints are not in a profiler's own trace."
         yield Unchecked(CAUSES, reason, USE_CAPTURE)
         return
@@ -26,7 +24,7 @@ def check(case: Case) -> Iterator[Answer]:
     yield from _checkpoints(case)
 
 
-def _collections(case: Case) -> Iterator[Answer]:
+def _collections(case: Case) -> Answers:
     pauses = stall(case, "garbage_collection", "gc_us")
     assert pauses
     worst_us = pauses.times_us.max(axis=1)
@@ -44,7 +42,7 @@ def _collections(case: Case) -> Iterator[Answer]:
     yield Symptom("garbage_collection", saving, evidence, ranks=pauses.ranks)
 
 
-def _checkpoints(case: Case) -> Iterator[Answer]:
+def _checkpoints(case: Case) -> Answers:
     times_us = by_step_and_rank(case.pauses, "checkpoint_us")
     worst_us = times_us.max(axis=1)
     if not (worst_us > 0).any():
@@ -57,12 +55,12 @@ def _checkpoints(case: Case) -> Iterator[Answer]:
     before, after = large[0] - worst_us.index[0], worst_us.index[-1] - large[-1]
     period = max(float(np.diff(large).mean()) if len(large) > 1 else 1.0, before + 1, after + 1)
 
-    steps = usual(case.pauses)
+    steps = case.usual_pauses
     step_us = steps.groupby("rank")["step_us"].mean().max()
     rest_us = max(step_us - worst_us[steps["step"].unique()].mean(), 1)
     saving = felt(case, "checkpoint") * (each_us / (each_us + period * rest_us))
     ranks = worst_ranks(times_us.sum())
-    how = case.setups[ranks[0]].checkpoint
+    how = case.contexts[ranks[0]].checkpoint
     call = f" by {how.function}()" + (f" at {how.place}" if how.place else "") if how else ""
     often = "in every step" if period == 1 else f"every {rounded(period)} steps"
     if len(large) == 1:

@@ -1,11 +1,10 @@
 """Ranks that others wait for, unless an earlier check has found why."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Saving, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES, is_crowded
 from rankscope._analysis.model.counters import PAUSES, usual
 from rankscope._analysis.replay.lateness.culprit import Culprit
@@ -21,17 +20,15 @@ _OF_OTHER_CHECKS = {
 }
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if case.run.size < 2:
         yield Unchecked(CAUSES, "There is one rank.")
         return
-    if not (model := case.model):
-        yield Unchecked(CAUSES, case.why_no_model, USE_TORCH)
+    if not (replay := case.replay):
+        yield Unchecked(CAUSES, case.why_no_replay, USE_TORCH)
         return
-    if len(case.run.traced) < case.run.size:
-        reason = (
-            f"Of {case.run.size:,} ranks, {case.run.size - len(case.run.traced):,} left no trace."
-        )
+    if (missing := case.run.size - len(case.run.traced)) > 0:
+        reason = f"Of {case.run.size:,} ranks, {missing:,} left no trace."
         yield Unchecked(CAUSES, reason, "Trace them all, by raising `max_traced_ranks`.")
     by_chance = is_crowded(case) or case.has_found("cpu_placement")
     for late in late_ranks(case.run):
@@ -42,10 +39,10 @@ def check(case: Case) -> Iterator[Answer]:
                 reason = "Ranks are late, but on a machine so short of cores that may be chance."
                 yield Unchecked(CAUSES, reason, USE_OWN_NODES)
             continue
-        share = late.cost_us / max(model.stretch, 1) / model.step_us()
+        share = late.cost_us / max(replay.stretch, 1) / replay.step_us()
         if late.cause == "compute" and not case.on_gpu:
             share = min(share, _unprofiled_share(case, late))
-        steps = f"{late.late_steps} of {counted(len(model.graph.steps), 'profiled step')}"
+        steps = f"{late.late_steps} of {counted(len(replay.graph.steps), 'profiled step')}"
         behind = f"{duration(late.excess_us)} behind in {steps}, and spends {late.evidence}."
         rule, who = "slow_rank", capitalised(named_ranks(late.ranks))
         if late.pattern == "in_turns":

@@ -1,22 +1,13 @@
 """Input. Whatever is wrong with it is one finding."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.advice.case import (
-    USE_CAPTURE,
-    Answer,
-    Case,
-    Symptom,
-    Unchecked,
-    bound,
-)
+from rankscope._analysis.advice.case import USE_CAPTURE, Answers, Case, Symptom, Unchecked, bound
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
-from rankscope._analysis.model.counters import usual
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
 from rankscope._pipeline.store.context import Loader
 
@@ -27,18 +18,18 @@ _UNKNOWN_WORKERS = 4
 """ALCF and NERSC both found this many best."""
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     waits = stall(case, "input", "input_us", "loader_start_us") or _from_steps(case)
     if waits is None or not waits.cost_us:
         reason = "No DataLoader was recorded, so fetching input counts as time on the host."
         yield Unchecked(CAUSES, reason, None if len(case.pauses) or case.has_steps else USE_CAPTURE)
         return
-    steps = usual(case.pauses)
+    steps = case.usual_pauses
     means = steps.groupby("rank").mean(numeric_only=True)
     # A rank whose workers are a little ahead does not wait at all, so their own time decides.
     effort_us = means["workers_us"] if means["workers_us"].any() else waits.times_us.mean()
     ranks = worst_ranks(effort_us)
-    loader = case.setups[ranks[0]].loader if ranks[0] in case.setups else None
+    loader = case.contexts[ranks[0]].loader if ranks[0] in case.contexts else None
     busy_us = float(effort_us.max()) if means["workers_us"].any() else None
     facts = _facts(case, waits, loader, busy_us)
     place = f" The loop is at {loader.place}." if loader and loader.place else ""
@@ -51,7 +42,7 @@ def check(case: Case) -> Iterator[Answer]:
             f"{duration(means['queued_us'].max())} of a {duration(waits.step_us)} step for a core, "
             f"and {duration(waits.cost_us)} for the loader.{place}"
         )
-        cores = {"cores": loader.workers + (case.setup.torch_threads or 1)}
+        cores = {"cores": loader.workers + (case.context.torch_threads or 1)}
         saving = bound(waits.saving.share + taken_us / waits.step_us)
         yield Symptom("loader_lacks_cores", saving, evidence, facts | cores, ranks)
         return
@@ -102,8 +93,8 @@ def _workers_keep_up(
 ) -> bool:
     if loader and busy_us:
         return busy_us < _MOSTLY_IDLE * loader.workers * waits.step_us
-    model = case.model
-    return bool(model and model.graph.nodes["paced"].any() and not model.starved_ranks)
+    replay = case.replay
+    return bool(replay and replay.graph.nodes["paced"].any() and not replay.starved_ranks)
 
 
 def _from_steps(case: Case) -> Stall | None:

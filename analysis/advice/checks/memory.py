@@ -1,15 +1,13 @@
 """Memory that is nearly used up. That costs no time until it ends the job, so it has no saving."""
 
-from collections.abc import Iterator
-
-from rankscope._analysis.advice.case import Answer, CampaignCase, Symptom, Unchecked
+from rankscope._analysis.advice.case import Answers, CampaignCase, Symptom, Unchecked
 from rankscope._analysis.tables.memory import memory
 from rankscope._base.wording import byte_size, percent
 
 CAUSES = ("memory_pressure",)
 
 
-def check(case: CampaignCase) -> Iterator[Answer]:
+def check(case: CampaignCase) -> Answers:
     alike = case.campaign.configs[case.run.info.config]
     if failed := [run.info for run in alike if run.info.cause == "out_of_memory"]:
         yield Symptom("out_of_memory", None, f"{failed[0].name}: {failed[0].reason}")

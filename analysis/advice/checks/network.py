@@ -1,12 +1,9 @@
 """Links that are slower than their like, or than the site says they are."""
 
-from collections.abc import Iterator
-
-from rankscope._analysis.advice.case import Answer, Case, Saving, Symptom, Unchecked
+from rankscope._analysis.advice.case import Answers, Case, Saving, Symptom, Unchecked
 from rankscope._analysis.advice.traffic import without_transfers
 from rankscope._analysis.replay.changes import transfers_scaled
-from rankscope._analysis.tables.bandwidth import bandwidth
-from rankscope._analysis.tables.links import links
+from rankscope._analysis.tables.network import bandwidth, links
 from rankscope._analysis.tables.stragglers import stragglers
 from rankscope._base.wording import capitalised, percent, rounded
 
@@ -16,7 +13,7 @@ _HEALTHY_SHARE = 0.8
 """Of the link's rate, as reached by large all-reduces (the source of `network_below_rate`)."""
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if case.run.nodes == 1 or case.run.size < 2:
         yield Unchecked(CAUSES, "The run is on one node.")
         return
@@ -53,11 +50,8 @@ def rate_between_nodes(case: Case) -> float | None:
     least_bytes = case.threshold("network_below_rate", "least_bytes")
     fits, sizes = links(case.run), bandwidth(case.run)
     fits = fits[fits["complete"].fillna(False) & (fits["largest_bytes"].fillna(0) >= least_bytes)]
-    sizes = (
-        sizes[sizes["bytes"].fillna(0) >= least_bytes]
-        if len(case.run.collectives.in_steps)
-        else sizes[:0]
-    )
+    has_collectives = len(case.run.collectives.in_steps) > 0
+    sizes = sizes[(sizes["bytes"].fillna(0) >= least_bytes) & has_collectives]
     rates = [
         *fits["bandwidth_gb_s"][fits["nodes"].fillna(0) > 1].dropna(),
         *sizes["busbw_gb_s"][sizes["nodes"].fillna(0) > 1].dropna(),

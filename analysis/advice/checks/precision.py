@@ -1,9 +1,8 @@
 """Arithmetic in a wider type than the hardware is built for."""
 
 import re
-from collections.abc import Iterator
 
-from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_SHAPES, USE_TORCH, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, less_compute, too_little_work
 from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES
 from rankscope._analysis.kernels.hardware.peaks import Peaks
@@ -21,7 +20,7 @@ _SINGLE = re.compile(
 _TF32 = re.compile(r"tf32|tensorop_s1688gemm_\d|_s1688(fprop|dgrad|wgrad)_optimized_\d")
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
@@ -41,7 +40,7 @@ def check(case: Case) -> Iterator[Answer]:
         yield Unchecked(CAUSES, "The types of tensors were not recorded.", USE_SHAPES)
 
 
-def _on_gpu(case: Case, peaks: Peaks) -> Iterator[Answer]:
+def _on_gpu(case: Case, peaks: Peaks) -> Answers:
     kernels = computing(case)
     matrix = kernels[kernels["family"].isin(MATRIX_FAMILIES)]
     half = "bf16" if "bf16" in peaks.tflop_s else "fp16"

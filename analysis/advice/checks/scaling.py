@@ -1,10 +1,8 @@
 """Efficiency that is lost between sizes, and that no other finding accounts for."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
-from rankscope._analysis.advice.case import Answer, CampaignCase, Symptom, Unchecked, bound
+from rankscope._analysis.advice.case import Answers, CampaignCase, Symptom, Unchecked, bound
 from rankscope._analysis.advice.checks.cores import SHARED_CORES, is_crowded
 from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.scaling import scaling
@@ -13,7 +11,7 @@ from rankscope._base.wording import counted, percent
 CAUSES = ("poor_scaling",)
 
 
-def check(case: CampaignCase) -> Iterator[Answer]:
+def check(case: CampaignCase) -> Answers:
     sizes = scaling(case.campaign)
     sizes = sizes[(sizes["config"] == case.run.info.config) & sizes["efficiency"].notna()]
     if len(sizes) < 2:

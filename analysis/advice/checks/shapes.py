@@ -1,10 +1,8 @@
 """Kernels whose shape leaves part of an NVIDIA GPU unused."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
-from rankscope._analysis.advice.case import USE_TORCH, Answer, Case, Symptom, Unchecked
+from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
 from rankscope._analysis.tables.launches import launches
 from rankscope._base.wording import percent, shortened
@@ -12,7 +10,7 @@ from rankscope._base.wording import percent, shortened
 CAUSES = ("kernel_shape",)
 
 
-def check(case: Case) -> Iterator[Answer]:
+def check(case: Case) -> Answers:
     if not case.on_gpu:
         yield Unchecked(CAUSES, "The run uses no GPU.")
         return
@@ -34,7 +32,7 @@ def check(case: Case) -> Iterator[Answer]:
 
 def _of(
     case: Case, rule: str, rows: pd.DataFrame, column: str, totals_us: "pd.Series[float]"
-) -> Iterator[Answer]:
+) -> Answers:
     if not len(rows := rows[rows[column] > 0]):
         return
     at_stake_us = rows.groupby("name")[column].sum()

@@ -11,6 +11,7 @@ from rankscope._analysis.core.nesting import enclosing, follow
 from rankscope._analysis.kernels.chains.catalogue import FREE, VIEWS
 from rankscope._analysis.kernels.chains.connections import OperatorCall, wire
 from rankscope._analysis.kernels.chains.traffic import traffic_of
+from rankscope._analysis.trace.names import by_name
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.origins import origins
 from rankscope._analysis.trace.phases import Phase
@@ -45,17 +46,17 @@ class Found:
     """Of all kernels, or without a device of all operators, in the part of the trace searched."""
 
 
-def find_chains(seen: OperatorTree) -> Found:
-    host, on_device = seen.host, len(seen.work) > 0
-    member = enclosing(host["parent"], _is_among(seen, OPERATORS), True)
-    time_ns, launches, breaks = (_on_device if on_device else _on_host)(seen, member)
+def find_chains(tree: OperatorTree) -> Found:
+    host, on_device = tree.host, len(tree.work) > 0
+    member = enclosing(host["parent"], _is_among(tree, OPERATORS), True)
+    time_ns, launches, breaks = (_on_device if on_device else _on_host)(tree, member)
     rows = np.flatnonzero((launches > 0) & (host["phase"] != Phase.INPUT))
     if not len(rows):
         return Found([], 0)
     # However little it does, no kernel or operator of this trace took less.
     floor_ns = float((time_ns[rows] / launches[rows]).min())
-    starts = _starts(seen, rows, breaks | is_among(host["kind"], _BREAKS))
-    views = np.cumsum(_is_among(seen, VIEWS) & (member == NONE))[rows]
+    starts = _starts(tree, rows, breaks | is_among(host["kind"], _BREAKS))
+    views = np.cumsum(_is_among(tree, VIEWS) & (member == NONE))[rows]
     keys = np.stack([host["name"][rows], host["detail"][rows], np.diff(views, prepend=0) > 0], 1)
     alike: dict[tuple[bytes, int], list[int]] = defaultdict(list)
     for first, after in pairwise([*starts.tolist(), len(rows)]):
@@ -64,11 +65,11 @@ def find_chains(seen: OperatorTree) -> Found:
     occurrences: dict[tuple[OperatorChain, int], list[Array]] = defaultdict(list)
     for (key, phase), firsts in alike.items():
         coded = np.frombuffer(key, keys.dtype).reshape(-1, 3).tolist()
-        calls = [OperatorCall(seen.names[name], seen.details[at], bool(v)) for name, at, v in coded]
+        calls = [OperatorCall(tree.names[name], tree.details[at], bool(v)) for name, at, v in coded]
         for members, chain in wire(calls):
             occurrences[chain, phase].append(rows[np.add.outer(firsts, members)])
     called = {key: np.concatenate(parts) for key, parts in occurrences.items()}
-    where = origins(seen, np.array([own.min() for own in called.values()], int))
+    where = origins(tree, np.array([own.min() for own in called.values()], int))
     tallies = []
     for at, ((chain, phase), own) in enumerate(called.items()):
         host_ns = host["end_ns"][own] - host["start_ns"][own]
@@ -87,7 +88,7 @@ def find_chains(seen: OperatorTree) -> Found:
                 host_saving_ns=int(host_ns.sum() - host_ns.max(1).sum()) if on_device else None,
             )
         )
-    return Found(tallies, _compute_ns(seen, time_ns))
+    return Found(tallies, _compute_ns(tree, time_ns))
 
 
 def _savings_ns(
@@ -104,21 +105,20 @@ def _savings_ns(
     return [float((count - kept) * floor_ns + moving_ns * share) for share in removed]
 
 
-def _is_among(seen: OperatorTree, names: Container[str]) -> Array:
-    is_named = np.array([name in names for name in seen.names], bool)
-    found: Array = is_named[seen.host["name"]] & (seen.host["kind"] == Kind.OPERATOR)
-    return found
+def _is_among(tree: OperatorTree, names: Container[str]) -> Array:
+    is_named = np.array([name in names for name in tree.names], bool)
+    return np.asarray(is_named[tree.host["name"]] & (tree.host["kind"] == Kind.OPERATOR))
 
 
-def _on_device(seen: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
+def _on_device(tree: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
     """For each host event, the time and number of its kernels, and whether it ends a chain."""
-    size, work = len(member), seen.work[seen.work["call"] != NONE]
+    size, work = len(member), tree.work[tree.work["call"] != NONE]
     owner = member[work["call"]]
-    stays = np.array(["DtoD" in name for name in seen.names], bool)[work["name"]]
+    stays = by_name(tree.names.take, work["name"], lambda name: "DtoD" in name)
     is_foreign = (work["kind"] == Kind.COMM_KERNEL) | ((work["kind"] == Kind.COPY) & ~stays)
     # An operator that lost a kernel would seem cheaper than it is.
-    launched = seen.host["kind"] == Kind.LAUNCH
-    is_lost = launched & ~np.isin(seen.host["correlation"], work["correlation"])
+    launched = tree.host["kind"] == Kind.LAUNCH
+    is_lost = launched & ~np.isin(tree.host["correlation"], work["correlation"])
     spoilt = np.concatenate([owner[is_foreign], member[is_lost]])
     counts = (owner != NONE) & ~np.isin(owner, spoilt)
     breaks = is_lost.copy()
@@ -127,10 +127,10 @@ def _on_device(seen: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
     return time_ns, np.bincount(owner[counts], minlength=size), breaks
 
 
-def _on_host(seen: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
-    host = seen.host
+def _on_host(tree: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
+    host = tree.host
     is_member = member == np.arange(len(host))
-    works = (host["kind"] == Kind.OPERATOR) & ~_is_among(seen, FREE)
+    works = (host["kind"] == Kind.OPERATOR) & ~_is_among(tree, FREE)
     # An operator such as `linear` leaves its work to those that it calls.
     delegates = np.zeros(len(host) + 1, bool)
     above = host["parent"][works]
@@ -140,9 +140,9 @@ def _on_host(seen: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
     return time_ns, is_member.astype(int), works & (member == NONE) & ~delegates[:-1]
 
 
-def _starts(seen: OperatorTree, rows: Array, breaks: Array) -> Array:
+def _starts(tree: OperatorTree, rows: Array, breaks: Array) -> Array:
     """The positions in `rows` at which a stretch of uninterrupted members begins."""
-    own = seen.host[rows]
+    own = tree.host[rows]
     begins = np.ones(len(rows), bool)
     begins[1:] = np.diff(np.cumsum(breaks)[rows]) != 0
     for column in ("thread", "phase"):
@@ -152,7 +152,8 @@ def _starts(seen: OperatorTree, rows: Array, breaks: Array) -> Array:
     edges = np.flatnonzero(begins | (np.diff(unit, prepend=unit[0]) != 0))
     lengths = np.diff(edges, append=len(rows))
     units, sizes = np.unique(unit, return_counts=True)
-    has_children = np.isin(own["module"][edges], _outer_modules(seen))
+    outer = follow(tree.host["module"], tree.host["parent"][tree.host["kind"] == Kind.MODULE])
+    has_children = np.isin(own["module"][edges], outer)
     is_whole = (sizes[np.searchsorted(units, unit[edges])] == lengths) & ~has_children
     apart = is_whole & (lengths >= _LEAST_IN_MODULE) & (own["module"][edges] != NONE)
     begins[edges[apart]] = True
@@ -160,16 +161,8 @@ def _starts(seen: OperatorTree, rows: Array, breaks: Array) -> Array:
     return np.flatnonzero(begins)
 
 
-def _outer_modules(seen: OperatorTree) -> Array:
-    host = seen.host
-    return np.unique(follow(host["module"], host["parent"][host["kind"] == Kind.MODULE]))
-
-
-def _compute_ns(seen: OperatorTree, members_ns: Array) -> int:
-    if len(seen.work):
-        timed = seen.work[seen.work["kind"] == Kind.KERNEL]
-    else:
-        is_outermost = seen.host["outermost"] == np.arange(len(seen.host))
-        timed = seen.host[is_outermost & (seen.host["phase"] != Phase.INPUT)]
+def _compute_ns(tree: OperatorTree, members_ns: Array) -> int:
+    kernels = tree.work[tree.work["kind"] == Kind.KERNEL]
+    timed = kernels if len(tree.work) else tree.host[tree.top_operators]
     # Copies within the device may be members, and are no kernels.
     return int(max((timed["end_ns"] - timed["start_ns"]).sum(), members_ns.sum()))

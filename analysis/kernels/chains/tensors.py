@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rankscope._base.aten.arguments import ITEM_BYTES, Argument, Shape
+from rankscope._analysis.kernels.hardware.costs import cost
+from rankscope._base.aten.arguments import ITEM_BYTES, Argument
 from rankscope._base.aten.chain import FLOATS, Tensor
 from rankscope._base.aten.operators import Operator, Role
 
@@ -24,9 +25,8 @@ def result_of(op: Operator, in_place: bool, given: tuple[Argument, ...]) -> Tens
         result = _result(op, in_place, given, tensors)
     except (ValueError, TypeError, IndexError, ZeroDivisionError):
         return None
-    return (
-        result if min(result.shape, default=1) > 0 and result.elements <= _MOST_ELEMENTS else None
-    )
+    is_sound = min(result.shape, default=1) > 0 and result.elements <= _MOST_ELEMENTS
+    return result if is_sound else None
 
 
 def _result(
@@ -44,7 +44,9 @@ def _result(
         left, right = tensors[op.positional - 2 : op.positional]
         return Tensor((*left.shape[:-1], right.shape[-1]), left.dtype)
     if op.role == Role.CONVOLUTION:
-        return Tensor(_convolved(first.shape, tensors[1].shape, given), first.dtype)
+        if not (found := cost("aten::convolution", given)) or not found.output:
+            raise ValueError("the values of scalars were not recorded")
+        return Tensor(found.output, first.dtype)
     shape = tuple(np.broadcast_shapes(*(tensor.shape for tensor in tensors)))
     if op.role == Role.COMPARISON:
         return Tensor(shape, "bool")
@@ -73,21 +75,6 @@ def _reduced(source: Tensor, given: tuple[Argument, ...]) -> Tensor:
     gone = {dim % rank for dim in _integers(given[1])} or set(range(rank))
     sizes = [1 if dim in gone else size for dim, size in enumerate(source.shape)]
     return Tensor(tuple(size for dim, size in enumerate(sizes) if keeps or dim not in gone), dtype)
-
-
-def _convolved(image: Shape, weight: Shape, given: tuple[Argument, ...]) -> Shape:
-    count = len(image) - 2
-    stride, padding, dilation, extra = ((_integers(given[at]) * count) for at in (3, 4, 5, 7))
-    groups, sizes = given[8].value, []
-    if type(groups) is not int:
-        raise ValueError("the values of scalars were not recorded")
-    for at, size in enumerate(image[2:]):
-        reach = dilation[at] * (weight[2 + at] - 1) + 1
-        if given[6].value:
-            sizes.append((size - 1) * stride[at] - 2 * padding[at] + reach + extra[at])
-        else:
-            sizes.append((size + 2 * padding[at] - reach) // stride[at] + 1)
-    return (image[0], weight[1] * groups if given[6].value else weight[0], *sizes)
 
 
 def _integers(argument: Argument) -> list[int]:

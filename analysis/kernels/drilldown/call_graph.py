@@ -21,9 +21,7 @@ PYTHON_ROOT = "Python functions"
 
 
 def places(functions: Columns) -> list[Place | None]:
-    described = zip(
-        functions["file"], functions["line"].tolist(), functions["function"], strict=True
-    )
+    described = zip(*(functions[c].tolist() for c in ("file", "line", "function")), strict=True)
     return [Place(file, line, name).shortened() if file else None for file, line, name in described]
 
 
@@ -86,10 +84,8 @@ def _dominators(arcs: Columns, from_outside: Array) -> Array:
     root = len(from_outside)
     callees, callers = defaultdict(list), defaultdict(list)
     entries = [(root, function) for function in np.flatnonzero(from_outside).tolist()]
-    for caller, callee in [
-        *entries,
-        *zip(*(arcs[e].tolist() for e in ("caller", "callee")), strict=True),
-    ]:
+    recorded = zip(arcs["caller"].tolist(), arcs["callee"].tolist(), strict=True)
+    for caller, callee in (*entries, *recorded):
         callees[caller].append(callee)
         callers[callee].append(caller)
     order = _postorder(root, callees)

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._pipeline.store.hotspots import in_cycles
 from rankscope._pipeline.store.schema import NONE, Hotspots
 
@@ -71,9 +72,7 @@ def _from_stacks(hotspots: Hotspots) -> list[Frame]:
 
     def below(nodes: list[int]) -> list[_Child]:
         """Threads and windows bring a tree each, so one path may have several nodes."""
-        alike = defaultdict(list)
-        for child in (child for node in nodes for child in children[node]):
-            alike[functions[child]].append(child)
+        alike = grouped((c for node in nodes for c in children[node]), lambda c: functions[c])
         return [(f, sum(costs[node] for node in own), False, own) for f, own in alike.items()]
 
     roots = below([NONE])

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.core.nesting import enclosing, follow
 from rankscope._analysis.kernels.drilldown.trace_tree import OTHER_THREADS
 from rankscope._analysis.kernels.drilldown.trees import Tree, path_numbers, stacked
@@ -41,9 +42,7 @@ def same_paths(tree: Tree, other: Tree) -> Array:
 
 def python_times(tree: Tree, inclusive_us: dict[Place, float]) -> Array:
     """cProfile's time for a function is that of all its calls, so it must have one path only."""
-    by_line: dict[tuple[str, int], list[Place]] = {}
-    for place in inclusive_us:
-        by_line.setdefault((place.function, place.line), []).append(place)
+    by_line = grouped(inclusive_us, lambda place: (place.function, place.line))
     loaders = [p for p in inclusive_us if (p.function, p.file) == ("__next__", _LOADER_FILE)]
     found: dict[int, Place] = {}
     for row, (level, name) in enumerate(zip(tree["level"], tree["name"], strict=True)):

@@ -50,10 +50,10 @@ class _Rows:
     phase: Array
 
 
-def tree_of(view: OperatorTree, steps: Intervals | None) -> Tree:
+def tree_of(tree: OperatorTree, steps: Intervals | None) -> Tree:
     """Costs within the steps, or in the whole trace, and of the device work launched in them."""
-    host, work = view.host, view.work
-    main, autograd = _threads(view)
+    host, work = tree.host, tree.work
+    main, autograd = _threads(tree)
     span = span_of(host[main | autograd]) if steps is None else steps
     counted = ~during(host[:0]) if steps is None else steps
     parent = _nesting(host)
@@ -61,12 +61,12 @@ def tree_of(view: OperatorTree, steps: Intervals | None) -> Tree:
     is_node = host["node"] == np.arange(len(host))
     kind = np.where(is_node, Kind.BACKWARD, host["kind"])
     parent = _under_forward(host, parent, is_node)
-    shown = _shown(view, parent, is_node)
+    shown = _shown(tree, parent, is_node)
     # The roots come first, so each row of `host` is three further on.
     above = follow(enclosing(parent, shown), parent)
     root = np.where(main | autograd, ROOTS.index(MAIN), ROOTS.index(OTHER_THREADS))
     call = work["call"]
-    is_counted = np.ones(len(work), bool) if steps is None else _launched_in(steps, view)
+    is_counted = counted.holds(launch_times(work, host[np.isin(host["kind"], RUNTIME_CALLS)]))
     nothing = np.zeros(len(ROOTS))
     rows = _Rows(
         parent=np.concatenate(
@@ -77,8 +77,8 @@ def tree_of(view: OperatorTree, steps: Intervals | None) -> Tree:
             ]
         ),
         kind=np.concatenate([np.full(len(ROOTS), Kind.STEP), kind, work["kind"]]),
-        name=np.concatenate([len(view.names) + np.arange(len(ROOTS)), host["name"], work["name"]]),
-        counts=np.concatenate([nothing, shown & _holds(counted, host["start_ns"]), is_counted]),
+        name=np.concatenate([len(tree.names) + np.arange(len(ROOTS)), host["name"], work["name"]]),
+        counts=np.concatenate([nothing, shown & counted.holds(host["start_ns"]), is_counted]),
         host_ns=np.concatenate([[uncovered_ns, 0, 0], own_ns, np.zeros(len(work))]),
         device_ns=np.concatenate(
             [nothing, np.zeros(len(host)), (work["end_ns"] - work["start_ns"]) * is_counted]
@@ -86,26 +86,15 @@ def tree_of(view: OperatorTree, steps: Intervals | None) -> Tree:
         phase=np.concatenate([nothing, host["phase"], work["phase"]]),
     )
     is_shown = np.concatenate([np.ones(len(ROOTS), bool), shown, np.ones(len(work), bool)])
-    return _added_up(rows, is_shown, np.append(view.names, ROOTS))
+    return _added_up(rows, is_shown, np.append(tree.names, ROOTS))
 
 
-def _holds(intervals: Intervals, instants: Array) -> Array:
-    ends = np.append(intervals.ends, np.iinfo(np.int64).min)
-    inside: Array = instants < ends[np.searchsorted(intervals.starts, instants, "right") - 1]
-    return inside
-
-
-def _launched_in(steps: Intervals, view: OperatorTree) -> Array:
-    calls = view.host[is_among(view.host["kind"], RUNTIME_CALLS)]
-    return _holds(steps, launch_times(view.work, calls))
-
-
-def _threads(view: OperatorTree) -> tuple[Array, Array]:
+def _threads(tree: OperatorTree) -> tuple[Array, Array]:
     """Which events are on the thread that drives the work, and which on autograd's own."""
-    host = view.host
+    host = tree.host
     kind, thread = host["kind"], host["thread"]
     # Linux gives the first thread of a process the process's id.
-    firsts = [code for code, name in view.threads.items() if _FIRST_THREAD.fullmatch(name or "")]
+    firsts = [code for code, name in tree.threads.items() if _FIRST_THREAD.fullmatch(name or "")]
     is_first = np.isin(thread, firsts)
     outside_nodes = host["node"] == NONE
     is_work = outside_nodes & (host["phase"] != Phase.BACKWARD)
@@ -186,10 +175,10 @@ def _under_forward(host: Array, parent: Array, is_node: Array) -> Array:
     return moved
 
 
-def _shown(view: OperatorTree, parent: Array, is_node: Array) -> Array:
+def _shown(tree: OperatorTree, parent: Array, is_node: Array) -> Array:
     """The time of an event that is not shown goes to the one around it."""
-    host = view.host
-    bare = pd.factorize(np.array([_without_prefix(name) for name in view.names], object))[0]
+    host = tree.host
+    bare = pd.factorize(np.array([_without_prefix(name) for name in tree.names], object))[0]
     name = bare[host["name"]]
     repeats_its_node = (follow(name, parent) == name) & is_node[parent] & ~is_node
     # A blocking MPI call is recorded both as a call and as the span of its message.

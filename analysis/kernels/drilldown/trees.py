@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.core.nesting import depths, follow
 from rankscope._base.wording import counted
 from rankscope._pipeline.store.schema import NONE, Array
@@ -121,9 +122,7 @@ def _in_reading_order(tree: Tree) -> Tree:
     """Depth first, the costliest child first. Roots keep their order."""
     parent = tree["parent"].to_numpy()
     key = np.where(tree["level"] == REST, 1, np.where(parent == NONE, 0, -_weights(tree)))
-    children: dict[int, list[int]] = {}
-    for row in np.argsort(key, kind="stable")[::-1].tolist():
-        children.setdefault(int(parent[row]), []).append(row)
+    children = grouped(np.argsort(key, kind="stable")[::-1].tolist(), lambda row: int(parent[row]))
     order, waiting = [], children[NONE]
     while waiting:
         order.append(waiting.pop())

@@ -39,11 +39,11 @@ class Attribution:
     """Whether an event only passes matrix work on to an owner inside it, as `linear` does."""
 
 
-def attribute(view: OperatorTree) -> Attribution:
+def attribute(tree: OperatorTree) -> Attribution:
     """The outermost operator with a cost owns all that happens in it. But one that encloses its
     namesake yields to it: a DTensor's operator has the global shapes, the inner one this rank's."""
-    name, parent = view.host["name"], view.host["parent"].copy()
-    signatures, signature = _signatures(view)
+    name, parent = tree.host["name"], tree.host["parent"].copy()
+    signatures, signature = _signatures(tree)
     known = signature != NONE
     is_matrix = np.array([*(found.is_matrix for found in signatures), False])[signature]
     yields, around_matrix = np.zeros((2, len(name)), bool)
@@ -65,47 +65,46 @@ def attribute(view: OperatorTree) -> Attribution:
     return Attribution(signatures, signature, owner, around_matrix)
 
 
-def _signatures(view: OperatorTree) -> tuple[list[Signature], Array]:
-    host = view.host
+def _signatures(tree: OperatorTree) -> tuple[list[Signature], Array]:
+    host = tree.host
     places: dict[Signature, int] = {}
-    has_formula = np.array([formula_for(name) is not None for name in view.names], bool)
+    has_formula = np.array([formula_for(name) is not None for name in tree.names], bool)
     rows = np.flatnonzero(
         (host["kind"] == Kind.OPERATOR) & (host["detail"] != NONE) & has_formula[host["name"]]
     )
-    keys = host["name"][rows].astype(np.int64) * len(view.details) + host["detail"][rows]
+    keys = host["name"][rows].astype(np.int64) * len(tree.details) + host["detail"][rows]
     order = np.argsort(keys, kind="stable")
     kernel = np.full(len(host) + 1, NONE)
-    kernel[view.work["operator"]] = view.work["name"]
+    kernel[tree.work["operator"]] = tree.work["name"]
     signature = np.full(len(host), NONE)
-    for alike in (
-        np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else ()
-    ):
+    groups = np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)
+    for alike in filter(len, groups):
         # Without a stride, equal records may stand for different work.
-        for same in alike.reshape(-1, 1) if _lacks_settings(view, alike[0]) else [alike]:
-            if found := _signature(view, same[0], kernel[same[0]]):
+        for same in alike.reshape(-1, 1) if _lacks_settings(tree, alike[0]) else [alike]:
+            if found := _signature(tree, same[0], kernel[same[0]]):
                 signature[same] = places.setdefault(found, len(places))
     return list(places), signature
 
 
-def _lacks_settings(view: OperatorTree, row: int) -> bool:
-    name = view.names[view.host["name"][row]].removeprefix("aten::")
+def _lacks_settings(tree: OperatorTree, row: int) -> bool:
+    name = tree.names[tree.host["name"][row]].removeprefix("aten::")
     return (name in convolutions.FORMULAS) and all(
-        argument.value is None for argument in arguments(view.details[view.host["detail"][row]])
+        argument.value is None for argument in arguments(tree.details[tree.host["detail"][row]])
     )
 
 
-def _signature(view: OperatorTree, row: int, kernel: int) -> Signature | None:
-    op = str(view.names[view.host["name"][row]])
-    inputs = arguments(view.details[view.host["detail"][row]])
+def _signature(tree: OperatorTree, row: int, kernel: int) -> Signature | None:
+    op = str(tree.names[tree.host["name"][row]])
+    inputs = arguments(tree.details[tree.host["detail"][row]])
     if any(argument.shapes for argument in inputs):
-        name = view.names[kernel] if kernel != NONE else None
-        found = cost(op, inputs, list_dtype=surroundings.list_dtype(view, row, name))
-    elif not _lacks_settings(view, row):
+        name = tree.names[kernel] if kernel != NONE else None
+        found = cost(op, inputs, list_dtype=surroundings.list_dtype(tree, row, name))
+    elif not _lacks_settings(tree, row):
         found = cost(op, inputs)
     elif "backward" in op:
-        found = cost(op, inputs, gradients=surroundings.gradients(view, row))
+        found = cost(op, inputs, gradients=surroundings.gradients(tree, row))
     else:
-        found = cost(op, inputs, output=surroundings.convolution_output(view, row))
+        found = cost(op, inputs, output=surroundings.convolution_output(tree, row))
     tensors = [
         list(map(list, argument.shapes)) if argument.shape is None else list(argument.shape)
         for argument in inputs

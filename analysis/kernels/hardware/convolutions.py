@@ -1,6 +1,7 @@
 """Convolutions, counted as direct ones whatever algorithm ran, as torch.utils.flop_counter does."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from rankscope._analysis.kernels.hardware.work import (
@@ -10,6 +11,7 @@ from rankscope._analysis.kernels.hardware.work import (
     NotRecorded,
     like,
     per_dimension,
+    producing,
     stored_bytes,
 )
 from rankscope._base.aten.arguments import Shape
@@ -44,17 +46,11 @@ def _forward(places: tuple[int, int, int], call: Call) -> Cost:
     output = call.output if guessed else _output(call, places, transposed)
     if output is None or len(source) != len(weight) or min(output) < 0:
         raise NotRecorded
-    return Cost(
-        flops=_flops(source if transposed else output, weight),
-        read_bytes=stored_bytes(*call.tensors),
-        written_bytes=like(call.tensor(0), output),
-        dtype=call.tensor(0).dtype,
-        output=output,
-        filter_elements=math.prod(weight[2:]),
-        assumption="no stride was recorded: the output is taken to be the next operator's input"
-        if guessed
-        else None,
-    )
+    flops = _flops(source if transposed else output, weight)
+    found = producing(call.tensor(0), output, flops, stored_bytes(*call.tensors))
+    guess = "no stride was recorded: the output is taken to be the next operator's input"
+    assumption = guess if guessed else None
+    return replace(found, filter_elements=math.prod(weight[2:]), assumption=assumption)
 
 
 def _output(call: Call, places: tuple[int, int, int], transposed: bool) -> Shape:

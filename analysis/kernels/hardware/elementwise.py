@@ -12,7 +12,7 @@ from rankscope._analysis.kernels.hardware.work import (
     NotRecorded,
     broadcast,
     item_bytes,
-    like,
+    producing,
     stored_bytes,
 )
 from rankscope._base.aten.arguments import Argument
@@ -66,14 +66,9 @@ def _arithmetic(name: str, call: Call) -> Cost:
         raise NotRecorded
     output = broadcast([tensor.shape or () for tensor in inputs])
     result = inputs[0] if call.name.endswith("_") else _promoted(inputs)
+    found = producing(result, output, flops * math.prod(output), stored_bytes(*_in_memory(inputs)))
     is_mask = name in _BOOLEAN and not call.name.endswith("_")
-    return Cost(
-        flops=flops * math.prod(output),
-        read_bytes=stored_bytes(*_in_memory(inputs)),
-        written_bytes=math.prod(output) if is_mask else like(result, output),
-        dtype=result.dtype,
-        output=output,
-    )
+    return replace(found, written_bytes=math.prod(output)) if is_mask else found
 
 
 def _in_memory(inputs: Sequence[Argument]) -> list[Argument]:
@@ -89,10 +84,7 @@ def _promoted(inputs: Sequence[Argument]) -> Argument:
 
 
 def _write(call: Call) -> Cost:
-    target = call.tensor(0)
-    return Cost(
-        flops=0, read_bytes=0, written_bytes=like(target), dtype=target.dtype, output=target.shape
-    )
+    return producing(call.tensor(0), call.shape(0), flops=0, read_bytes=0)
 
 
 def _copy(call: Call) -> Cost:
@@ -101,12 +93,8 @@ def _copy(call: Call) -> Cost:
 
 def _dropout(call: Call) -> Cost:
     source = call.tensor(0)
-    return replace(
-        _write(call),
-        flops=2 * source.elements,
-        read_bytes=stored_bytes(source),
-        written_bytes=like(source) + source.elements,
-    )
+    found = producing(source, source.shape, 2 * source.elements, stored_bytes(source))
+    return replace(found, written_bytes=found.written_bytes + source.elements)  # and its mask
 
 
 def _concatenate(call: Call) -> Cost:

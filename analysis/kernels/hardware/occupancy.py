@@ -72,12 +72,10 @@ def multiprocessors(gpu: Properties) -> Multiprocessors | None:
     blocks = _MOST_BLOCKS.get((major, minor)) or _MOST_BLOCKS.get(major)
     if blocks is None:
         return None
-    count, threads, registers, shared_bytes = (int(gpu[key]) for key in _SM_PROPERTIES)
+    count, threads, registers, shared = (int(gpu[key]) for key in _SM_PROPERTIES)
     partitions = 2 if (major, minor) == (6, 0) else 4
     unit, reserved = (128, 1024) if gpu["computeMajor"] >= 8 else (256, 0)
-    return Multiprocessors(
-        count, threads, registers, shared_bytes, blocks, partitions, unit, reserved
-    )
+    return Multiprocessors(count, threads, registers, shared, blocks, partitions, unit, reserved)
 
 
 def launch(detail: str | None) -> Launch | None:

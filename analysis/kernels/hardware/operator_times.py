@@ -1,11 +1,11 @@
 """One rank's time by operator and kernel, beside the work that was done in it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.core.intervals import Intervals
 from rankscope._analysis.core.nesting import enclosing, follow
 from rankscope._analysis.kernels.hardware.attribution import Attribution, Signature, attribute
 from rankscope._analysis.kernels.hardware.bounds import winograd_tile
@@ -16,6 +16,7 @@ from rankscope._analysis.kernels.hardware.families import (
     operator_family,
     uses_tensor_cores,
 )
+from rankscope._analysis.trace.names import by_name
 from rankscope._analysis.trace.operator_tree import OperatorTree
 from rankscope._analysis.trace.phases import Phase
 from rankscope._pipeline.store.schema import NONE, Array, Kind, is_among
@@ -48,29 +49,28 @@ class Timing:
     devices: int
 
 
-def timing(view: OperatorTree, on_gpu: bool, steps: Array) -> Timing:
+def timing(tree: OperatorTree, on_gpu: bool, steps: Intervals) -> Timing:
     """`steps` has the start and the end of each step whose work is to be counted."""
-    owners = attribute(view)
-    pieces = _device_work(view, owners) if on_gpu else _host_work(view, owners)
-    rows = np.flatnonzero((owners.signature != NONE) & (view.host["phase"] != Phase.INPUT))
+    owners = attribute(tree)
+    pieces = _device_work(tree, owners) if on_gpu else _host_work(tree, owners)
+    rows = np.flatnonzero((owners.signature != NONE) & (tree.host["phase"] != Phase.INPUT))
     working = pieces[pieces["computes"] & (pieces["owner"] != NONE)]
-    main = _main_kernels(view, owners, working) if on_gpu else pd.Series(NONE, index=rows)
-    by_owner = working.assign(
-        tile=_by_name(view, working["name"].to_numpy(), winograd_tile, int)
-    ).groupby("owner")
-    in_steps = _within(view.host["start_ns"][rows], steps)
+    main = _main_kernels(tree, owners, working) if on_gpu else pd.Series(NONE, index=rows)
+    tiles = by_name(tree.names.take, working["name"].to_numpy(), winograd_tile, int)
+    by_owner = working.assign(tile=tiles).groupby("owner")
+    in_steps = steps.holds(tree.host["start_ns"][rows])
     if on_gpu:
-        in_steps &= _may_launch(view, owners, pieces)[rows]
+        in_steps &= _may_launch(tree, owners, pieces)[rows]
     each = pd.DataFrame(
         {
             "signature": owners.signature[rows],
-            "phase": view.host["phase"][rows],
+            "phase": tree.host["phase"][rows],
             "kernel": main.reindex(rows, fill_value=NONE).to_numpy(),
             "tile": by_owner["tile"].max().reindex(rows, fill_value=1),
             "total_ns": by_owner["total_ns"].sum().reindex(rows, fill_value=0),
             "count": 1,
             "in_steps": in_steps,
-            "again": in_steps & _recomputed(view.host)[rows],
+            "again": in_steps & _recomputed(tree.host)[rows],
         },
         index=rows,
     )
@@ -79,7 +79,7 @@ def timing(view: OperatorTree, on_gpu: bool, steps: Array) -> Timing:
         Calls(
             owners.signatures[signature],
             Phase(phase).label,
-            view.names[kernel] if kernel != NONE else None,
+            tree.names[kernel] if kernel != NONE else None,
             tile,
             count,
             None if on_gpu and kernel == NONE else total_ns,
@@ -90,21 +90,21 @@ def timing(view: OperatorTree, on_gpu: bool, steps: Array) -> Timing:
             groups.sum().reset_index().to_numpy(np.int64).tolist()
         )
     ]
-    group = np.full(len(view.host) + 1, NONE)
+    group = np.full(len(tree.host) + 1, NONE)
     group[rows] = np.where((each["kernel"] != NONE) | (not on_gpu), groups.ngroup(), NONE)
     pieces["group"] = np.where(pieces["computes"], group[pieces["owner"].to_numpy()], NONE)
-    kernels = view.work[view.work["kind"] == Kind.KERNEL]
-    return Timing(calls, _summed(view, pieces, on_gpu), max(len(np.unique(kernels["device"])), 1))
+    kernels = tree.work[tree.work["kind"] == Kind.KERNEL]
+    return Timing(calls, _summed(tree, pieces, on_gpu), max(len(np.unique(kernels["device"])), 1))
 
 
-def _may_launch(view: OperatorTree, owners: Attribution, pieces: pd.DataFrame) -> Array:
+def _may_launch(tree: OperatorTree, owners: Attribution, pieces: pd.DataFrame) -> Array:
     """An owner that launches nothing works on the host's tensors, or on fake ones. That proves
     nothing where kernels are missing altogether, or some matrix kernel has no recorded launch."""
     loose = pieces["name"][pieces["computes"] & ~pieces["launched"]].to_numpy()
-    if not len(pieces) or _by_name(view, loose, _is_matrix_kernel).any():
-        return np.ones(len(view.host), bool)
-    launchers = np.append(owners.owner[view.host["kind"] == Kind.LAUNCH], pieces["owner"])
-    return np.isin(np.arange(len(view.host)), launchers)
+    if not len(pieces) or by_name(tree.names.take, loose, _is_matrix_kernel).any():
+        return np.ones(len(tree.host), bool)
+    launchers = np.append(owners.owner[tree.host["kind"] == Kind.LAUNCH], pieces["owner"])
+    return np.isin(np.arange(len(tree.host)), launchers)
 
 
 def _is_matrix_kernel(name: str) -> bool:
@@ -117,24 +117,23 @@ def _recomputed(host: Array) -> Array:
     called = (host["outermost"] == np.arange(len(host))) & (host["node"] != NONE)
     numbered = host["correlation"] != NONE
     again = called & numbered & np.isin(host["node"], host["node"][called & ~numbered])
-    found: Array = np.append(again, False)[host["outermost"]]
-    return found
+    return np.append(again, False).take(host["outermost"])
 
 
-def _device_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
-    work = view.work
+def _device_work(tree: OperatorTree, owners: Attribution) -> pd.DataFrame:
+    work = tree.work
     owner = follow(owners.owner, work["call"])
     computes, launched = work["kind"] == Kind.KERNEL, work["call"] != NONE
-    is_matrix = _by_name(view, work["name"], _is_matrix_kernel)
+    is_matrix = by_name(tree.names.take, work["name"], _is_matrix_kernel)
     counted = _of_matrix(owners, owner)
     # A custom autograd function or a collective launches kernels from outside any operator.
-    wraps = is_among(view.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))
-    wrapper = follow(enclosing(view.host["parent"].copy(), wraps), work["call"])
+    wraps = is_among(tree.host["kind"], (Kind.WRAPPER, Kind.COMM_CALL))
+    wrapper = follow(enclosing(tree.host["parent"].copy(), wraps), work["call"])
     op = np.select([owner != NONE, work["outermost"] != NONE], [owner, work["outermost"]], wrapper)
     return pd.DataFrame(
         {name: work[name] for name in ("name", "kind", "phase", "detail")}
         | {
-            "op": follow(view.host["name"], op),
+            "op": follow(tree.host["name"], op),
             "owner": owner,
             "total_ns": work["end_ns"] - work["start_ns"],
             "computes": computes,
@@ -144,13 +143,15 @@ def _device_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
     )
 
 
-def _host_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
-    host = view.host
+def _host_work(tree: OperatorTree, owners: Attribution) -> pd.DataFrame:
+    host = tree.host
     elsewhere = is_among(host["kind"], (Kind.INPUT, Kind.COMM_CALL, Kind.COMM_SPAN))
     rows = np.flatnonzero(is_among(host["kind"], (Kind.OPERATOR, Kind.COMM_CALL)))
     computes = enclosing(host["parent"].copy(), elsewhere)[rows] == NONE
     owner, name = owners.owner[rows], host["name"][rows]
-    is_matrix = _by_name(view, name, lambda name: operator_family(name) in MATRIX_FAMILIES)
+    is_matrix = by_name(
+        tree.names.take, name, lambda name: operator_family(name) in MATRIX_FAMILIES
+    )
     counted = _of_matrix(owners, owner) | owners.around_matrix[rows]
     return pd.DataFrame(
         {
@@ -169,22 +170,22 @@ def _host_work(view: OperatorTree, owners: Attribution) -> pd.DataFrame:
 
 
 def _main_kernels(
-    view: OperatorTree, owners: Attribution, working: pd.DataFrame
+    tree: OperatorTree, owners: Attribution, working: pd.DataFrame
 ) -> "pd.Series[int]":
     """By owner, its longest kernel; of matrix work, the longest on Tensor Cores if there is one.
     A product of which only a helper's record survived has none, or it would seem too fast."""
-    name = working["name"].to_numpy()
-    helps = _by_name(view, name, lambda name: kernel_family(name) not in (*MATRIX_FAMILIES, None))
-    tensor = _by_name(view, name, lambda name: bool(uses_tensor_cores(name)))
+    name, text = working["name"].to_numpy(), tree.names.take
+    helps = by_name(text, name, lambda name: kernel_family(name) not in (*MATRIX_FAMILIES, None))
+    tensor = by_name(text, name, lambda name: bool(uses_tensor_cores(name)))
     eligible = ~(helps & _of_matrix(owners, working["owner"].to_numpy()))
     ranked = working.assign(tensor=tensor)[eligible].sort_values(["tensor", "total_ns"])
     return ranked.groupby("owner")["name"].last()
 
 
-def _summed(view: OperatorTree, pieces: pd.DataFrame, on_gpu: bool) -> pd.DataFrame:
+def _summed(tree: OperatorTree, pieces: pd.DataFrame, on_gpu: bool) -> pd.DataFrame:
     keys = [name for name in pieces.columns if name not in ("owner", "total_ns")]
     table = pieces.groupby(keys)["total_ns"].agg(calls="size", total_ns="sum").reset_index()
-    texts = np.append(view.names, np.array([None]))
+    texts = np.append(tree.names, np.array([None]))
     names, ops = (texts[table[column].to_numpy(int)] for column in ("name", "op"))
     families = [
         family_of(name, kind) or (operator_family(op) if op and on_gpu else None)
@@ -195,27 +196,11 @@ def _summed(view: OperatorTree, pieces: pd.DataFrame, on_gpu: bool) -> pd.DataFr
         "op": ops,
         "family": families,
         "phase": [Phase(phase).label for phase in table["phase"]],
-        "detail": view.details[table["detail"].to_numpy(int)],
+        "detail": tree.details[table["detail"].to_numpy(int)],
     }
     return table.assign(**{name: pd.Series(own, dtype=object) for name, own in columns.items()})
 
 
-def _by_name(
-    view: OperatorTree, names: Array, fact: Callable[[str], int], dtype: type = bool
-) -> Array:
-    distinct, at = np.unique(names, return_inverse=True)
-    found: Array = np.array([fact(name) for name in view.names[distinct]], dtype)[at]
-    return found
-
-
 def _of_matrix(owners: Attribution, rows: Array) -> Array:
     is_matrix = np.array([*(signature.is_matrix for signature in owners.signatures), False])
-    found: Array = is_matrix[follow(owners.signature, rows)]
-    return found
-
-
-def _within(times: Array, steps: Array) -> Array:
-    found: Array = np.searchsorted(np.sort(steps[:, 0]), times, "right") > np.searchsorted(
-        np.sort(steps[:, 1]), times, "right"
-    )
-    return found
+    return is_matrix.take(follow(owners.signature, rows))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rankscope._analysis.core.intervals import cover
 from rankscope._analysis.kernels.hardware.bounds import Bound, bound, matrix_precision, precision
 from rankscope._analysis.kernels.hardware.operator_times import Calls, Timing, timing
 from rankscope._analysis.kernels.hardware.peaks import NO_KERNELS, Peaks, peaks_of
@@ -19,7 +20,6 @@ _NEEDS_GPU = re.compile(
     r"nccl:|aten::(record_stream|_pin_memory|(cudnn|miopen)_(conv|batch)|_(flash|efficient)_atten)"
 )
 _MOST_DEVICE_EVENTS = 400_000
-_ALWAYS = np.array([[np.iinfo(np.int64).min, np.iinfo(np.int64).max]])
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,18 @@ def _peaks(run: Run) -> Peaks:
 
 @scan(_with_work, given=lambda run, _: _peaks(run).on_gpu)
 def _of_rank(trace: RankTrace, on_gpu: bool) -> RankWork:
-    rank, seen = trace.rank, trace.longest_tree
-    marks = np.column_stack([rank.marks[name] for name in ("step", "start_ns", "end_ns")])
-    on_gpu = on_gpu or any(map(_NEEDS_GPU.match, seen.names))
-    if seen.until_ns is not None:
-        marks = marks[marks[:, 2] <= seen.until_ns]
-    operators = seen.host[seen.host["kind"] == Kind.OPERATOR]
+    marks, tree = trace.rank.marks, trace.longest_tree
+    on_gpu = on_gpu or any(map(_NEEDS_GPU.match, tree.names))
+    whole = marks["end_ns"] <= tree.limit_ns
+    steps = cover(marks["start_ns"][whole], marks["end_ns"][whole])
+    operators = tree.host[tree.host["kind"] == Kind.OPERATOR]
     span_ns = None
-    if len(operators) and seen.until_ns is None and len(np.unique(operators["window"])) == 1:
-        last_ns = np.append(operators["end_ns"], seen.work["end_ns"]).max()
+    if len(operators) and tree.until_ns is None and len(np.unique(operators["window"])) == 1:
+        last_ns = np.append(operators["end_ns"], tree.work["end_ns"]).max()
         span_ns = int(last_ns - operators["start_ns"].min())
-    seen = replace(seen, work=seen.work[:_MOST_DEVICE_EVENTS])
-    found = timing(seen, on_gpu, marks[:, 1:] if len(marks) else _ALWAYS)
-    return RankWork(rank.number, on_gpu, found, marks[:, 0].tolist(), span_ns)
+    tree = replace(tree, work=tree.work[:_MOST_DEVICE_EVENTS])
+    found = timing(tree, on_gpu, steps if whole.any() else ~steps)
+    return RankWork(trace.rank.number, on_gpu, found, marks["step"][whole].tolist(), span_ns)
 
 
 @per_run(_of_rank)

@@ -93,10 +93,8 @@ def _gpus(rank: Rank) -> list[Properties]:
 
 def _of_gpus(gpus: list[Properties]) -> Peaks:
     names = sorted({str(gpu.get("name")) for gpu in gpus})
-    found = [
-        listed(gpu)
-        for gpu in {(str(g.get("name")), str(g.get("numSms"))): g for g in gpus}.values()
-    ]
+    distinct = {(str(gpu.get("name")), str(gpu.get("numSms"))): gpu for gpu in gpus}
+    found = list(map(listed, distinct.values()))
     if len(found) > 1 and (len({peaks.source for peaks in found}) > 1 or not found[0].source):
         return Peaks(", ".join(names), True, reason="the ranks ran on different GPUs")
     return found[0] if found else listed({})

@@ -1,6 +1,7 @@
 """Normalisations, softmax, reductions, pooling and embeddings: few FLOPs for each byte."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from rankscope._analysis.kernels.hardware.work import (
@@ -10,6 +11,7 @@ from rankscope._analysis.kernels.hardware.work import (
     NotRecorded,
     like,
     per_dimension,
+    producing,
     stored_bytes,
 )
 from rankscope._base.aten.arguments import Shape
@@ -43,13 +45,7 @@ def _same_shape(flops: int, call: Call) -> Cost:
     # Any further large tensor is `out=`, and one of bytes is cuDNN's workspace.
     large = call.tensors[: 2 if "backward" in call.name else 1]
     small = [t for t in call.tensors if t.shape != source.shape and t.dtype != "unsigned char"]
-    return Cost(
-        flops=flops * source.elements,
-        read_bytes=stored_bytes(*large, *small),
-        written_bytes=like(source),
-        dtype=source.dtype,
-        output=source.shape,
-    )
+    return producing(source, source.shape, flops * source.elements, stored_bytes(*large, *small))
 
 
 def _reduction(dimensions_at: int, flops: int, call: Call) -> Cost:
@@ -61,13 +57,7 @@ def _reduction(dimensions_at: int, flops: int, call: Call) -> Cost:
         output = tuple(size for at, size in enumerate(shape) if at not in gone)
     if call.name in ("max", "min") and len(call.inputs) > 1 and call.inputs[1].shape is not None:
         raise NotRecorded  # Of two tensors, which calls `maximum` or `minimum`.
-    return Cost(
-        flops=flops * source.elements,
-        read_bytes=stored_bytes(source),
-        written_bytes=like(source, output),
-        dtype=source.dtype,
-        output=output,
-    )
+    return producing(source, output, flops * source.elements, stored_bytes(source))
 
 
 def _pool(dimensions: int, call: Call) -> Cost:
@@ -80,13 +70,8 @@ def _pool(dimensions: int, call: Call) -> Cost:
         flops = math.prod((*shape[:-dimensions], *sides, *kernel))
     output = (*shape[:-dimensions], *sides)
     indices = _INDEX_BYTES * math.prod(output) * ("max" in call.name)
-    return Cost(
-        flops=flops,
-        read_bytes=stored_bytes(source),
-        written_bytes=like(source, output) + indices,
-        dtype=source.dtype,
-        output=output,
-    )
+    found = producing(source, output, flops, stored_bytes(source))
+    return replace(found, written_bytes=found.written_bytes + indices)
 
 
 def _pooled(call: Call, kernel: Shape) -> Shape:
@@ -109,24 +94,14 @@ def _pooled(call: Call, kernel: Shape) -> Shape:
 def _pool_backward(call: Call) -> Cost:
     """The input is passed for its shape alone."""
     gradient, source, *indices = call.tensors
-    return Cost(
-        flops=gradient.elements if indices else source.elements,
-        read_bytes=stored_bytes(gradient, *indices[:1]),
-        written_bytes=like(source),
-        dtype=source.dtype,
-        output=source.shape,
-    )
+    flops = gradient.elements if indices else source.elements
+    return producing(source, source.shape, flops, stored_bytes(gradient, *indices[:1]))
 
 
 def _embedding(call: Call) -> Cost:
     table, output = call.tensor(0), (*call.shape(1), call.shape(0)[-1])
-    return Cost(
-        flops=0,
-        read_bytes=stored_bytes(call.tensor(1)) + min(like(table), like(table, output)),
-        written_bytes=like(table, output),
-        dtype=table.dtype,
-        output=output,
-    )
+    read_bytes = stored_bytes(call.tensor(1)) + min(like(table), like(table, output))
+    return producing(table, output, 0, read_bytes)
 
 
 def _embedding_backward(call: Call) -> Cost:
@@ -134,13 +109,7 @@ def _embedding_backward(call: Call) -> Cost:
     if rows is None:
         raise NotRecorded
     output = (rows, call.shape(0)[-1])
-    return Cost(
-        flops=gradient.elements,
-        read_bytes=stored_bytes(gradient, call.tensor(1)),
-        written_bytes=like(gradient, output),
-        dtype=gradient.dtype,
-        output=output,
-    )
+    return producing(gradient, output, gradient.elements, stored_bytes(gradient, call.tensor(1)))
 
 
 _POOLS = {

@@ -19,29 +19,29 @@ _TYPES_IN_KERNELS = (
 )
 
 
-def list_dtype(view: OperatorTree, row: int, kernel: str | None) -> str | None:
+def list_dtype(tree: OperatorTree, row: int, kernel: str | None) -> str | None:
     """From the kernel, or else from a nearby tensor of the shape of the list's first."""
     for pattern, dtype in _TYPES_IN_KERNELS:
         if kernel and pattern.search(kernel):
             return dtype
-    members = next((a.shapes for a in _inputs(view, row) if a.shapes), ())
+    members = next((a.shapes for a in _inputs(tree, row) if a.shapes), ())
     before = range(row - 1, max(row - _MOST_ROWS_AHEAD, -1), -1)
-    for other in (*_inside(view, row), *before) if members else ():
-        for argument in _inputs(view, other):
+    for other in (*_inside(tree, row), *before) if members else ():
+        for argument in _inputs(tree, other):
             if argument.shape == members[0]:
                 return argument.dtype
     return None
 
 
-def convolution_output(view: OperatorTree, row: int) -> Shape | None:
+def convolution_output(tree: OperatorTree, row: int) -> Shape | None:
     """The first image that a later operator takes, if this convolution can have made it."""
-    source, weight = (argument.shape or () for argument in (*_inputs(view, row), _NONE, _NONE)[:2])
-    for other in _ahead(view, row):
-        shape = next((argument.shape for argument in _inputs(view, other)), None) or ()
-        if view.host["start_ns"][other] < view.host["end_ns"][row] or len(shape) != len(source):
+    source, weight = (argument.shape or () for argument in (*_inputs(tree, row), _NONE, _NONE)[:2])
+    for other in _ahead(tree, row):
+        shape = next((argument.shape for argument in _inputs(tree, other)), None) or ()
+        if tree.host["start_ns"][other] < tree.host["end_ns"][row] or len(shape) != len(source):
             continue
         # It may be a parallel branch, which starts from the same input.
-        beside = shape == source and operator_family(_name(view, other)) == "convolution"
+        beside = shape == source and operator_family(_name(tree, other)) == "convolution"
         fits = shape[:2] == (*source[:1], *weight[:1]) and all(
             side <= size + width
             for side, size, width in zip(shape[2:], source[2:], weight[2:], strict=False)
@@ -50,9 +50,9 @@ def convolution_output(view: OperatorTree, row: int) -> Shape | None:
     return None
 
 
-def gradients(view: OperatorTree, row: int) -> tuple[bool, bool] | None:
+def gradients(tree: OperatorTree, row: int) -> tuple[bool, bool] | None:
     """Old versions call one operator for the input's gradient, and one for the weight's."""
-    names = [_name(view, other) for other in _inside(view, row)]
+    names = [_name(tree, other) for other in _inside(tree, row)]
     of_input, of_weight = (
         any(f"backward_{what}" in name for name in names) for what in ("input", "weight")
     )
@@ -62,21 +62,21 @@ def gradients(view: OperatorTree, row: int) -> tuple[bool, bool] | None:
 _NONE = Argument(None, "")
 
 
-def _ahead(view: OperatorTree, row: int) -> range:
-    threads = view.host["thread"][row : row + _MOST_ROWS_AHEAD]
+def _ahead(tree: OperatorTree, row: int) -> range:
+    threads = tree.host["thread"][row : row + _MOST_ROWS_AHEAD]
     return range(row + 1, row + int((threads == threads[0]).sum()))
 
 
-def _inside(view: OperatorTree, row: int) -> Iterator[int]:
-    for other in _ahead(view, row):
-        if view.host["start_ns"][other] >= view.host["end_ns"][row]:
+def _inside(tree: OperatorTree, row: int) -> Iterator[int]:
+    for other in _ahead(tree, row):
+        if tree.host["start_ns"][other] >= tree.host["end_ns"][row]:
             return
         yield other
 
 
-def _inputs(view: OperatorTree, row: int) -> tuple[Argument, ...]:
-    return arguments(view.details[view.host["detail"][row]])
+def _inputs(tree: OperatorTree, row: int) -> tuple[Argument, ...]:
+    return arguments(tree.details[tree.host["detail"][row]])
 
 
-def _name(view: OperatorTree, row: int) -> str:
-    return str(view.names[view.host["name"][row]])
+def _name(tree: OperatorTree, row: int) -> str:
+    return str(tree.names[tree.host["name"][row]])

@@ -102,6 +102,12 @@ def like(tensor: Argument, shape: Shape | None = None) -> int:
     return (tensor.elements if shape is None else math.prod(shape)) * item_bytes(tensor)
 
 
+def producing(tensor: Argument, output: Shape | None, flops: int, read_bytes: int) -> Cost:
+    """Return the cost of a call whose one result has the tensor's type, and the shape `output`."""
+    size, dtype = like(tensor, output), tensor.dtype
+    return Cost(flops=flops, read_bytes=read_bytes, written_bytes=size, dtype=dtype, output=output)
+
+
 def per_dimension(value: Any, count: int) -> Shape:
     """PyTorch takes one stride or padding for all dimensions, or one for each."""
     if not isinstance(value, tuple) or len(value) not in (1, count):

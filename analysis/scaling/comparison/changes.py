@@ -19,9 +19,7 @@ from rankscope._pipeline.store.schema import Array, RunInfo
 from rankscope.errors import RankscopeError
 
 SCHEMA = {
-    "run": TEXT,
-    "before_run": TEXT,
-    **dict.fromkeys(("scope", "name"), TEXT),
+    **dict.fromkeys(("run", "before_run", "scope", "name"), TEXT),
     **dict.fromkeys(("before_us", "after_us", "change_us", "noise_us", "change_share"), "float64"),
     "beyond_noise": "boolean",
     "verdict": TEXT,
@@ -49,12 +47,10 @@ class Comparison:
 
     @property
     def conclusions(self) -> list[str]:
-        steps = self.table[self.table["scope"] == "step"]
+        steps = self.table.query("scope == 'step'")[["run", "verdict", "before_us", "after_us"]]
         lines = [
             f"{run}: {verdict}, from {duration(before)} to {duration(after)} a step."
-            for run, verdict, before, after in steps[
-                ["run", "verdict", "before_us", "after_us"]
-            ].to_numpy()
+            for run, verdict, before, after in steps.to_numpy()
         ]
         return lines + [f"{run}: measured before, but not now." for run in self.lost_runs]
 

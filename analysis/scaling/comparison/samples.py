@@ -1,11 +1,11 @@
 """One side of a comparison: the time of each thing, step by step."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.core.nesting import self_times_ns
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.derived import per_run, scan
@@ -40,12 +40,10 @@ def sides(campaign: Campaign) -> list[Side]:
         for series in campaign.series
         for size in series.sizes
     }
-    traced: dict[Key, list[Run]] = defaultdict(list)
-    for run in campaign.runs:
-        if run.steps.are_profiled and run.info.state == "completed":
-            traced[run.info.config, run.info.ranks, run.nodes].append(run)
+    usable = (r for r in campaign.runs if r.steps.are_profiled and r.info.state == "completed")
+    traced = grouped(usable, lambda run: (run.info.config, run.info.ranks, run.nodes))
     return [
-        Side(key, timed.get(key), preferring_torch(traced[key]))
+        Side(key, timed.get(key), preferring_torch(traced.get(key, [])))
         for key in dict.fromkeys([*timed, *traced])
     ]
 

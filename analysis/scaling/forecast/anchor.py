@@ -22,31 +22,25 @@ _MOST_REPEATS = 3
 class Replayable:
     """One traced run. The arrays have an entry for each of its collectives."""
 
-    model: Replay
+    replay: Replay
     algorithm: Algorithm
     ops: Array
     latency_share: Array
 
     def added_us(
-        self,
-        algorithm: Algorithm,
-        start: Shape,
-        target: Shape,
-        batch_ratio: float,
-        own: Work,
+        self, algorithm: Algorithm, start: Shape, target: Shape, batch_ratio: float, own: Work
     ) -> float:
         """The replay decides how much of the longer transfers compute still hides."""
         factors = self.latency_share * growth.latency_growth(algorithm, start, target)
         traffic = growth.traffic_growth(algorithm, self.ops, start, target, batch_ratio)
         factors += (1 - self.latency_share) * traffic
+        on_device = self.replay.graph.where("on_device", True)
         changed = (
             changes.transfers_scaled(factors),
-            changes.scaled("host", lambda g: g.is_own_work & g.where("on_device", False), own.host),
-            changes.scaled(
-                "device", lambda g: g.is_own_work & g.where("on_device", True), own.device
-            ),
+            changes.scaled("host", lambda graph: graph.is_own_work & ~on_device, own.host),
+            changes.scaled("device", lambda graph: graph.is_own_work & on_device, own.device),
         )
-        return self.model.step_us(*changed) - self.model.step_us()
+        return self.replay.step_us(*changed) - self.replay.step_us()
 
 
 @dataclass(frozen=True)
@@ -67,42 +61,42 @@ def replayed_repeats(size: Size) -> list[Run]:
 
 
 def sound_replays(size: Size) -> list[tuple[Run, Replay]]:
-    return [(run, model) for run in replayed_repeats(size) if (model := sound_replay(run))]
+    return [(run, replay) for run in replayed_repeats(size) if (replay := sound_replay(run))]
 
 
-def work_of(models: list[tuple[Run, Replay]]) -> Work:
-    means = pd.concat(model.own_us() for _, model in models).mean()
+def work_of(replays: list[tuple[Run, Replay]]) -> Work:
+    means = pd.concat(replay.own_us() for _, replay in replays).mean()
     return Work(float(means["host_us"]), float(means["device_us"]))
 
 
-def anchor_of(size: Size, models: list[tuple[Run, Replay]]) -> Anchor:
-    own = models[0][1].own_us()
+def anchor_of(size: Size, replays: list[tuple[Run, Replay]]) -> Anchor:
+    own = replays[0][1].own_us()
     on_device = bool(own["device_us"].any())
     times = own.pivot_table("device_us" if on_device else "host_us", "step", "rank").dropna()
     return Anchor(
         size=size,
-        repeats=[_replayable(run, one) for run, one in models],
+        repeats=[_replayable(run, one) for run, one in replays],
         on_device=on_device,
-        holds_waiting=models[0][0].collectives.hold_waiting,
+        holds_waiting=replays[0][0].collectives.hold_waiting,
         jitter_us=_jitter_us(times.to_numpy(), size),
         imbalance_us=float(times.mean().std()) if times.size and len(times.columns) > 1 else 0.0,
     )
 
 
-def _replayable(run: Run, model: Replay) -> Replayable:
+def _replayable(run: Run, replay: Replay) -> Replayable:
     table = run.collectives.columns
     groups = [group for part in run.ranks[0].parts for group in part.header.groups]
     algorithm = growth.GLOO
-    if model.graph.where("on_device", True)[model.graph.where("activity", "transfer")].any():
+    if replay.graph.where("on_device", True)[replay.graph.where("activity", "transfer")].any():
         algorithm = growth.NCCL
     elif HOROVOD_GROUP in table["group"] or not all(group.uses_gloo for group in groups):
         algorithm = growth.MPI
-    work_us = model.transfer_work_us().reindex(range(len(table["op"]))).to_numpy(float)
+    work_us = replay.transfer_work_us().reindex(range(len(table["op"]))).to_numpy(float)
     # Horovod pays the latency once for the tensors that it fuses, and those are not known.
     latency_us = np.where(table["group"] == HOROVOD_GROUP, 0, _latency_us(run))
     share = np.divide(latency_us, work_us, out=np.zeros(len(work_us)), where=work_us > 0)
     share[table["op"] == "barrier"] = 1
-    return Replayable(model, algorithm, table["op"], share.clip(max=1))
+    return Replayable(replay, algorithm, table["op"], share.clip(max=1))
 
 
 def _latency_us(run: Run) -> float:

@@ -86,7 +86,7 @@ def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
 
 def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
     series, estimate = forecaster.series, forecaster.estimate(shape)
-    row: dict[str, Any] = dict.fromkeys(SCHEMA) | shape._asdict()
+    row: dict[str, Any] = shape._asdict()
     row |= {"config": series.config, "recommended": False, "check_error": forecaster.check_error}
     if isinstance(estimate, Unavailable):
         return row | {"run": series.sizes[-1].runs[0].name, "note": estimate.reason}
@@ -107,9 +107,8 @@ def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
     for info in forecaster.series.failed:
         applies = info.ranks == shape.ranks or largest < (info.ranks or 0) < shape.ranks
         if applies and info.cause not in _FAULTS_OF_THE_MACHINE:
-            return (
-                f"The run {info.name} failed ({info.cause or 'see its reason'}). Mend that first."
-            )
+            cause = info.cause or "see its reason"
+            return f"The run {info.name} failed ({cause}). Mend that first."
     return None
 
 

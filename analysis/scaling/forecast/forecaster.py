@@ -92,10 +92,9 @@ class Forecaster:
         if start is None or nearest is None:
             return Unavailable(self._nothing_alike(shape))
         # A nearer size that was only timed still says how far off the model is there.
-        size = sizes[nearest]
-        correction = (
-            1.0 if nearest == start else size.step_us / self._variants_us(start, nearest)[0]
-        )
+        size, correction = sizes[nearest], 1.0
+        if nearest != start:
+            correction = size.step_us / self._variants_us(start, nearest)[0]
         likely_us, *others_us = (correction * us for us in self._variants_us(start, shape))
         doubt = max(_DOUBT_FOR_EACH_DOUBLING, seen_error, abs(1 - 1 / correction))
         margin_us = math.hypot(
@@ -121,17 +120,12 @@ class Forecaster:
             spread_us = deviation_us * (own.device if anchor.on_device else own.host)
             return anchor.size.step_us + float(np.mean(added)) + slower * spread_us
 
+        least = start if anchor.holds_waiting else shape
+        most_us = math.hypot(anchor.jitter_us, anchor.imbalance_us)
         return [
             step_us(usual, shape, likely, anchor.jitter_us),
-            step_us(
-                replace(usual, by_node=False), start if anchor.holds_waiting else shape, likely, 0
-            ),
-            step_us(
-                replace(usual, by_node=True),
-                shape,
-                worst,
-                math.hypot(anchor.jitter_us, anchor.imbalance_us),
-            ),
+            step_us(replace(usual, by_node=False), least, likely, 0),
+            step_us(replace(usual, by_node=True), shape, worst, most_us),
         ]
 
     def _nothing_alike(self, shape: Shape) -> str:
@@ -180,10 +174,10 @@ def forecaster(series: Series, ranks_per_node: int | None = None) -> Forecaster:
     obstacle = obstacle_of(series)
     anchors, work = {}, {}
     for size in [] if obstacle else series.sizes:
-        if models := sound_replays(size):
-            work[shape_of(size)] = work_of(models)
+        if replays := sound_replays(size):
+            work[shape_of(size)] = work_of(replays)
             if size.ranks > 1:
-                anchors[shape_of(size)] = anchor_of(size, models)
+                anchors[shape_of(size)] = anchor_of(size, replays)
     if not (obstacle or anchors):
         why = why_not_sound(replayed_repeats(series.sizes[-1])[0])
         obstacle = (
