@@ -87,8 +87,8 @@ def select_replay_sample(run: Run) -> Sample | Unavailable:
         whole = {trace.rank.number: _whole(trace) for trace in traces(map(run.rank, chosen))}
         whole = {rank: own for rank, own in whole.items() if own["end_ns"][0] > own["start_ns"][0]}
         return Sample(whole, notes) if whole else Unavailable("the trace covers no time")
-    if len(steps) > step_count:  # The first step of a window bears the profiler's start.
-        steps = _typical_series(marks, steps[1:], step_count)
+    if len(steps) > step_count:
+        steps = _typical_series(marks, steps, step_count)
     if len(steps) < (profiled := marks["step"].nunique()):
         notes.append(f"Replayed {len(steps)} of {counted(profiled, 'profiled step')}.")
     marks = marks[marks["step"].isin(steps) & marks["rank"].isin(chosen)]
@@ -129,10 +129,18 @@ def _common_steps(marks: pd.DataFrame) -> list[int]:
 
 
 def _typical_series(marks: pd.DataFrame, steps: list[int], count: int) -> list[int]:
-    """The `count` successive steps whose mean length is nearest to that of all `steps`."""
-    length_ns = (marks["end_ns"] - marks["start_ns"]).groupby(marks["step"]).mean().loc[steps]
-    means_ns = np.lib.stride_tricks.sliding_window_view(length_ns.to_numpy(), count).mean(axis=1)
-    first = int(np.abs(means_ns - length_ns.mean()).argmin())
+    """Return the `count` successive steps whose pace is nearest to that of all `steps`.
+
+    The time between two steps counts, since a loader may run there. The first step bears the
+    profiler's start, and is left out.
+    """
+    edges_ns = marks[["start_ns", "end_ns"]].sub(
+        marks.groupby("rank")["start_ns"].transform("min"), axis=0
+    )
+    starts_ns, ends_ns = edges_ns.groupby(marks["step"]).mean().loc[steps].to_numpy().T
+    usual_ns = (ends_ns[-1] - ends_ns[0]) / (len(steps) - 1)
+    paces_ns = (ends_ns[count:] - starts_ns[1 : len(steps) - count + 1]) / count
+    first = 1 + int(np.abs(paces_ns - usual_ns).argmin())
     return steps[first : first + count]
 
 

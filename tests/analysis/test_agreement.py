@@ -43,6 +43,18 @@ def test_a_sample_of_the_steps_sees_a_fault_that_begins_late(tmp_path, monkeypat
     assert replayed["step_us"] == pytest.approx(healthy_us + 2 / 3 * 30_000, rel=0.01)
 
 
+def test_a_sample_of_the_steps_counts_the_time_between_them(tmp_path, monkeypatch):
+    """Marks last 10 ms, and the last 4 of 8 gaps 30 ms: a step takes 25 ms on average."""
+    monkeypatch.setattr(sample, "MOST_STEPS", 4)
+    trace, at = Trace(), 0
+    for step in range(9):
+        at += 30_000 * (step > 4)
+        trace.step(step, at, at + 10_000).operator("aten::mm", at, at + 10_000)
+        at += 10_000
+    replayed = by_change(rankscope.open(trace.write(tmp_path), workers=1).table("what_if"))
+    assert replayed["step_us"]["none"] == pytest.approx(25_000)
+
+
 def test_report_export_share_and_verify_pass_over_a_larger_run_that_failed(tmp_path, cli):
     slow = {"input_ms": [50, 50, 50, 50]}
     runs = jobs.job(1), jobs.job(2, profiler="nsys"), jobs.job(2, **slow)
