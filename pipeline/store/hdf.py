@@ -87,7 +87,7 @@ class ColumnWriter:
 def _create(
     group: h5py.Group, name: str, dtype: np.dtype[Any], rows: int, chunk_rows: int
 ) -> h5py.h5d.DatasetID:
-    """Create a dataset in a third of `create_dataset`'s time. A store has 13 for each rank."""
+    """Create a dataset without the overhead of `create_dataset`. A store has 13 for each rank."""
     return h5py.h5d.create(group.id, name.encode(), _type(dtype), *_layout(rows, chunk_rows))
 
 
