@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 from rankscope._base.wording import counted
 from rankscope._pipeline.campaign import job_shape, launch_lines
 from rankscope._pipeline.campaign.batch_script import BatchScript
-from rankscope._pipeline.campaign.job_script import JobScript
 from rankscope._pipeline.campaign.launch_lines import Line
+from rankscope._pipeline.campaign.plan import JobScript
 from rankscope._pipeline.campaign.sites import DEFAULT_TIME, ResourceSettings, Site
 from rankscope._pipeline.campaign.spec import CampaignSpec, Launcher, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, Duration

@@ -16,15 +16,14 @@ class JobShape:
 
     @property
     def variables(self) -> dict[str, str]:
+        by_node = f"{self.tasks}(x{self.nodes})" if self.nodes > 1 else self.tasks
         numbers = {
             "SLURM_NNODES": self.nodes,
             "SLURM_JOB_NUM_NODES": self.nodes,
             "SLURM_NTASKS": self.nodes * self.tasks,
             "SLURM_NPROCS": self.nodes * self.tasks,
             "SLURM_NTASKS_PER_NODE": self.tasks,
-            "SLURM_TASKS_PER_NODE": f"{self.tasks}(x{self.nodes})"
-            if self.nodes > 1
-            else self.tasks,
+            "SLURM_TASKS_PER_NODE": by_node,
             "SLURM_CPUS_PER_TASK": self.cpus_per_task,
             "SLURM_GPUS_ON_NODE": self.gpus,
         }

@@ -45,10 +45,10 @@ def note_launch(ranks: Path, command: list[str], workdir: Path) -> None:
 
 def _programs(command: list[str], workdir: Path) -> list[Path]:
     """Return the user's compiled programs and shell scripts, and the scripts that those name."""
-    path = os.environ.get("PATH")
-    found = programs.in_script(command, workdir, path) if command else []
-    if command and not programs.shows_python(command, workdir, path):
-        found += filter(None, [programs.executable(command, workdir, path)])
+    program = programs.Program(command, workdir, os.environ.get("PATH"))
+    found = program.in_script() if command else []
+    if command and not program.shows_python():
+        found += filter(None, [program.executable])
     words = [*command, *["Makefile"] * ("make" in command)]
     files = (workdir / word for word in words if os.path.isfile(workdir / word))  # noqa: PTH113
     scripts = [file for file in files if _is_script(file)]

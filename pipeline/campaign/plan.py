@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rankscope._pipeline.campaign import labels, placeholders, privacy, programs
+from rankscope._pipeline.campaign import labels, placeholders, privacy
 from rankscope._pipeline.campaign.folder import (
     FORMAT_VERSION,
     RunRecord,
@@ -16,13 +16,28 @@ from rankscope._pipeline.campaign.folder import (
     is_campaign,
     run_folder,
 )
-from rankscope._pipeline.campaign.job_script import JobScript
+from rankscope._pipeline.campaign.programs import Program
 from rankscope._pipeline.campaign.sites import Site
 from rankscope._pipeline.campaign.spec import CampaignSpec
 from rankscope._pipeline.campaign.values import SettingsModel
-from rankscope._pipeline.campaign.wrapper import Program, Wrapping, traced_ranks
+from rankscope._pipeline.campaign.wrapper import Wrapping, traced_ranks
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
+
+
+class JobScript(SettingsModel):
+    """What a plan keeps of a batch script, besides the resources that the script asks for."""
+
+    variables: dict[str, str]
+    """Those of Slurm's that tell the script about its own job, such as SLURM_JOB_NAME."""
+    task_per_rank: bool
+    """The script expects one task for each rank. Otherwise it expects one for each node."""
+    sets_rank: bool
+    """The tasks of its srun are the ranks, and get RANK and its kin."""
+    uses_mpi: bool
+    """Its Python program joins MPI."""
+    fixes_ranks_per_node: bool
+    """It holds that number as digits, so this machine has to act as several nodes."""
 
 
 class Plan(SettingsModel):
@@ -83,8 +98,7 @@ class Plan(SettingsModel):
         campaign, path = self.campaign, self.variables.get("PATH")
         first = {name: values[0] for name, values in campaign.matrix.parameters.items()}
         command = [placeholders.fill(word, first) for word in campaign.command]
-        style = campaign.launcher or programs.launch_style(command, self.workdir, path)
-        return Program(command, self.workdir, path, style, campaign.native)
+        return Program(command, self.workdir, path, campaign.launcher, campaign.native)
 
     def wrapping(self, profiler: str, ranks: int) -> Wrapping:
         campaign = self.campaign

@@ -19,13 +19,13 @@ from rankscope._pipeline.campaign import (
     launchers,
     placeholders,
     profiler_checks,
-    programs,
     sites,
     submitters,
 )
 from rankscope._pipeline.campaign.batch_defaults import Defaults
 from rankscope._pipeline.campaign.documents import Document, nearest
 from rankscope._pipeline.campaign.plan import Plan, job_name_for
+from rankscope._pipeline.campaign.programs import Program
 from rankscope._pipeline.campaign.sites import DEFAULT_TIME, ResourceSettings, Site
 from rankscope._pipeline.campaign.spec import Budget, CampaignSpec, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
@@ -48,10 +48,8 @@ def draft(document: Document, home: Path, out: Path | None, in_allocation: bool)
     try:
         campaign = _lift_assignments(document.validate(CampaignSpec))
         _refuse_srun(campaign)
-        site, workdir = (
-            _named_site(campaign, home),
-            _real(home / with_home(campaign.workdir or ".")),
-        )
+        site = _named_site(campaign, home)
+        workdir = _real(home / with_home(campaign.workdir or "."))
         typed, typed_in, defaults = campaign, workdir, None
         if script := batch_script.find(campaign.command, workdir):
             allocation = (
@@ -119,7 +117,7 @@ def _refuse_srun(campaign: CampaignSpec) -> None:
 
 
 def _with_defaults(campaign: CampaignSpec, defaults: Defaults) -> CampaignSpec:
-    compiled = programs.in_script(defaults.command, defaults.workdir, os.environ.get("PATH"))
+    compiled = Program(defaults.command, defaults.workdir, os.environ.get("PATH")).in_script()
     decided = {
         "command": defaults.command,
         "launcher": defaults.launcher,

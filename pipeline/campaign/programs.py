@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rankscope._pipeline.campaign import launch_lines, launchers
@@ -23,11 +25,6 @@ _MOST_WORDS = 2000
 _INTERPRETERS = (*launch_lines.SHELLS, "make")
 
 
-def located(word: str, workdir: Path, path: str | None) -> Path | None:
-    found = shutil.which(str(workdir / word) if "/" in word else word, path=path)
-    return Path(found) if found else None
-
-
 def head(file: Path | None) -> bytes:
     try:
         if file is None or not file.is_file():
@@ -46,67 +43,91 @@ def _is_application(file: Path | None) -> bool:
     return start.startswith(_ELF) and bool(built_so) and b"\0Py_" not in start
 
 
-def position(command: list[str], workdir: Path, path: str | None) -> int | None:
-    """Return the index of the program itself, which under mpirun follows options unknown to us."""
-    found = launchers.tool(command)
-    for index in range(found[1] if found else 0, len(command)):
-        word = command[index]
-        may_be_a_value = "/" not in word and index > 0 and command[index - 1].startswith("-")
-        if may_be_a_value and _is_application(located(word, workdir, path)):
-            return index
-        if Path(word).name not in _PASSES_ON and not may_be_a_value:
-            if located(word, workdir, path) and not word.startswith("-"):
+@dataclass(frozen=True)
+class Program:
+    command: list[str]
+    workdir: Path
+    path: str | None
+    """Where its executable is looked for."""
+    declared_style: Launcher | None = None
+    declared_native: bool | None = None
+
+    def _located(self, word: str) -> Path | None:
+        found = shutil.which(str(self.workdir / word) if "/" in word else word, path=self.path)
+        return Path(found) if found else None
+
+    @property
+    def position(self) -> int | None:
+        """The index of the program itself, which under mpirun follows options unknown to us."""
+        command, found = self.command, launchers.tool(self.command)
+        for index in range(found[1] if found else 0, len(command)):
+            word = command[index]
+            may_be_a_value = "/" not in word and index > 0 and command[index - 1].startswith("-")
+            if may_be_a_value and _is_application(self._located(word)):
                 return index
-            if index == 0 or word.endswith((".py", ".sh")):
-                break
-    return None
+            if Path(word).name not in _PASSES_ON and not may_be_a_value:
+                if self._located(word) and not word.startswith("-"):
+                    return index
+                if index == 0 or word.endswith((".py", ".sh")):
+                    break
+        return None
 
+    @property
+    def executable(self) -> Path | None:
+        """The compiled program, if it can be seen from here."""
+        file = None if (index := self.position) is None else self._located(self.command[index])
+        is_compiled = file and file.name not in _INTERPRETERS and head(file).startswith(_ELF)
+        return file if is_compiled else None
 
-def executable(command: list[str], workdir: Path, path: str | None) -> Path | None:
-    """Return the compiled program, if it can be seen from here."""
-    index = position(command, workdir, path)
-    file = None if index is None else located(command[index], workdir, path)
-    return file if file and file.name not in _INTERPRETERS and head(file).startswith(_ELF) else None
+    def _scripts(self) -> list[str]:
+        """Return the texts of the scripts among the command's words."""
+        command, index = self.command, self.position
+        names = [word for word in command if word.endswith((".sh", ".py"))]
+        if index is not None and Path(command[index]).name in _INTERPRETERS:
+            names += [word for word in command[index + 1 :] if not word.startswith("-")][:1]
+        program = head(None if index is None else self._located(command[index]))
+        scripts = [head(self.workdir / name) for name in names]
+        scripts.append(program if program.startswith(b"#!") else b"")
+        return [_COMMENT.sub("", script.decode(errors="replace")) for script in scripts]
 
+    def shows(self, word: str) -> bool:
+        return any(word in text for text in self.command + self._scripts())
 
-def _texts(command: list[str], workdir: Path, path: str | None) -> list[str]:
-    """Return the command's words, and the scripts among them."""
-    files = [workdir / word for word in command if word.endswith((".sh", ".py"))]
-    index = position(command, workdir, path)
-    if index is not None and Path(command[index]).name in _INTERPRETERS:
-        files += [workdir / word for word in command[index + 1 :] if not word.startswith("-")][:1]
-    program = head(None if index is None else located(command[index], workdir, path))
-    scripts = [*map(head, files), program if program.startswith(b"#!") else b""]
-    return [*command, *(_COMMENT.sub("", script.decode(errors="replace")) for script in scripts)]
+    def shows_python(self) -> bool:
+        if _is_application(self.executable):
+            return False
+        return any(map(_PYTHON_WORD.search, self.command + self._scripts()))
 
+    def in_script(self) -> list[Path]:
+        """Return the MPI and -pg programs that a shell script without Python names."""
+        if self.shows_python():
+            return []
+        words = dict.fromkeys(re.findall(r"[\w./+-]{1,255}", "\n".join(self._scripts())))
+        found = map(self._located, list(words)[:_MOST_WORDS])
+        return [file.absolute() for file in found if file and _is_application(file)]
 
-def shows_python(command: list[str], workdir: Path, path: str | None) -> bool:
-    if _is_application(executable(command, workdir, path)):
-        return False
-    return any(map(_PYTHON_WORD.search, _texts(command, workdir, path)))
+    @cached_property
+    def style(self) -> Launcher:
+        if self.declared_style:
+            return self.declared_style
+        style = launchers.style(self.command, self.workdir)
+        if style == "tasks":
+            lines = launch_lines.trainings(launch_lines.read(self.command, self.workdir))
+            style = lines[-1].style if lines else style
+        return "mpi" if style == "tasks" and self._links_mpi() else style
 
+    def _links_mpi(self) -> bool:
+        return any(_MPI_LIBRARY.search(head(file)) for file in [self.executable, *self.in_script()])
 
-def shows(word: str, command: list[str], workdir: Path, path: str | None) -> bool:
-    return any(word in text for text in _texts(command, workdir, path))
+    @property
+    def uses_mpi(self) -> bool:
+        """Whether to trace MPI: not Horovod's negotiation, which would pass for transfers."""
+        if self.shows_python():
+            return self.shows("mpi4py") and not self.shows("horovod")
+        return self.style in ("mpi", "once")
 
-
-def in_script(command: list[str], workdir: Path, path: str | None) -> list[Path]:
-    """Return the MPI and -pg programs that a shell script without Python names."""
-    if shows_python(command, workdir, path):
-        return []
-    scripts = "\n".join(_texts(command, workdir, path)[len(command) :])
-    words = list(dict.fromkeys(re.findall(r"[\w./+-]{1,255}", scripts)))[:_MOST_WORDS]
-    found = (located(word, workdir, path) for word in words)
-    return [file.absolute() for file in found if file and _is_application(file)]
-
-
-def launch_style(command: list[str], workdir: Path, path: str | None) -> Launcher:
-    style = launchers.style(command, workdir)
-    if style == "tasks" and (lines := launch_lines.trainings(launch_lines.read(command, workdir))):
-        style = lines[-1].style
-    return "mpi" if style == "tasks" and _links_mpi(command, workdir, path) else style
-
-
-def _links_mpi(command: list[str], workdir: Path, path: str | None) -> bool:
-    files = [executable(command, workdir, path), *in_script(command, workdir, path)]
-    return any(_MPI_LIBRARY.search(head(file)) for file in files)
+    @property
+    def spawns(self) -> bool:
+        """Whether it starts its ranks itself, so that they learn their numbers only later."""
+        is_script = launchers.script(self.command) and not launchers.tool(self.command)
+        return self.style == "node" and bool(is_script)

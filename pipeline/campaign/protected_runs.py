@@ -10,7 +10,6 @@ import psutil
 
 from rankscope._base.wording import byte_size, counted
 from rankscope._pipeline.campaign import plan as plans
-from rankscope._pipeline.campaign import programs
 from rankscope._pipeline.campaign.attempt import Attempt
 from rankscope._pipeline.campaign.folder import capture_folder, run_folder
 from rankscope._pipeline.campaign.plan import Plan
@@ -43,9 +42,7 @@ def _can_be_fenced(plan: Plan, profiler: str) -> bool:
     """Return whether Landlock may be used."""
     # Landlock keeps one MPI rank from reading another's memory, and a tool from its own files.
     found = plan.program
-    uses_mpi = any(
-        programs.shows(s, found.command, found.workdir, found.path) for s in _SIGNS_OF_MPI
-    )
+    uses_mpi = any(map(found.shows, _SIGNS_OF_MPI))
     return not (found.style == "mpi" or plan.site.mpi or uses_mpi or PROFILERS[profiler].tool)
 
 

@@ -6,6 +6,7 @@ Under srun or mpirun every task runs this at once. None may fail or delay the jo
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -21,9 +22,7 @@ from rankscope._pipeline.campaign import (
     origin,
     privacy,
     profiles,
-    programs,
     recorded,
-    sbatch_watch,
     submitters,
 )
 from rankscope._pipeline.campaign.attempt import Outcome, this_host
@@ -38,7 +37,8 @@ from rankscope._pipeline.campaign.folder import (
     users_file_in,
     write_run,
 )
-from rankscope._pipeline.campaign.wrapper import Program, Wrapping, traced_ranks
+from rankscope._pipeline.campaign.programs import Program
+from rankscope._pipeline.campaign.wrapper import Wrapping, traced_ranks
 from rankscope._pipeline.capture import deploy, wrapped
 from rankscope._pipeline.capture.identity import launched_as
 from rankscope._pipeline.capture.profilers import PROFILERS
@@ -48,6 +48,19 @@ from rankscope._pipeline.readers.rank_record import RankRecord
 
 _WAIT_FOR_RANKS_S = 30
 _OUR_NAMES = ("runs", "capture", "store.h5")
+# The job gets the PATH that it would have had.
+_SBATCH = """#!/bin/sh
+rs_path=:$PATH:
+case $rs_path in *:{own}:*)
+    rs_path=${{rs_path%%:{own}:*}}:${{rs_path#*:{own}:}}
+    rs_path=${{rs_path#:}}
+    PATH=${{rs_path%:}}
+    sbatch "$@" || exit
+    touch {mark} 2>/dev/null
+    exit 0
+esac
+exec {real} "$@"
+"""
 
 
 def _run_name(tasks: int) -> str:
@@ -108,28 +121,37 @@ def begin(folder: Path, command: list[str], profiler: str, config: str) -> RunRe
     return run
 
 
-def _only_submits(command: list[str], here: Path, path: str | None) -> bool:
-    if Path(command[0]).name == "sbatch" or submitters.how(command, here):
+def _only_submits(program: Program) -> bool:
+    if Path(program.command[0]).name == "sbatch" or submitters.how(program.command, Path.cwd()):
         return True
-    is_a_script = not programs.executable(command, here, path)
-    runs_more = programs.shows_python(command, here, path) or programs.in_script(
-        command, here, path
-    )
-    return is_a_script and not runs_more and programs.shows("sbatch ", command, here, path)
+    runs_more = program.executable or program.shows_python() or program.in_script()
+    return not runs_more and program.shows("sbatch ")
 
 
 def wrapping_for(
     command: list[str], profiler: str, options: list[str], chosen: list[int] | None, cap: int
 ) -> Wrapping:
     here, path, tasks = Path.cwd(), os.environ.get("PATH"), launched_as(os.environ).size
-    style = programs.launch_style(command, here, path)
     # A launcher's ranks cannot be counted beforehand, so the first ones are profiled.
     ranks = chosen or traced_ranks(tasks, cap) or [*range(cap)]
-    program = Program(command, here, path, style)
-    if _only_submits(command, here, path):
+    program = Program(command, here, path)
+    if _only_submits(program):
         # As behind any launcher, each Python that it starts puts itself under the tool.
         program = Program(command, here, path, "once", declared_native=False)
     return Wrapping(program, PROFILERS[profiler], options, ranks)
+
+
+def _watching_sbatch(folder: Path) -> dict[str, str]:
+    """Return the PATH on which `sbatch` is a script that calls the real one and leaves a mark."""
+    # The mark keeps the time of a command that only submits from being taken for a run.
+    if not (real := shutil.which("sbatch")):
+        return {}
+    own = privacy.make_folder(folder / "bin")
+    paths = {"own": own, "mark": folder / recorded.SUBMITTED, "real": real}
+    text = _SBATCH.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
+    privacy.write(own / "sbatch", os.fsencode(text))
+    (own / "sbatch").chmod(0o700)
+    return {"PATH": f"{own}{os.pathsep}{os.environ.get('PATH', os.defpath)}"}
 
 
 def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str], dict[str, str]]:
@@ -146,7 +168,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
     )
     variables = deploy.environment(capture_folder(folder), settings, os.environ)
     if run.ranks == 1:
-        variables |= sbatch_watch.watching_sbatch(run_folder(folder, run.name))
+        variables |= _watching_sbatch(run_folder(folder, run.name))
     if wrapping.placement == "nowhere":
         return command, variables
     # One for each task: their commands may differ, and none may replace a script that is running.

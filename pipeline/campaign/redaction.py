@@ -42,12 +42,10 @@ def masked(name: str, value: str) -> str:
     return f"<hidden-{hashlib.sha256(value.encode()).hexdigest()[:4]}>"
 
 
-def redacted(text: str, variables: Mapping[str, str]) -> str:
+def without_secrets(text: str | None, variables: Mapping[str, str]) -> str | None:
+    if not text:
+        return text
     for name, value in sorted(variables.items(), key=lambda item: -len(item[1])):
         if SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST:
             text = text.replace(value, f"<{name}>")
     return _IN_URL.sub(r"\1:<password>@", text)
-
-
-def without_secrets(text: str | None, variables: Mapping[str, str]) -> str | None:
-    return text and redacted(text, variables)

@@ -167,19 +167,13 @@ def _capture_variables(
         warmup_steps=window.warmup,
         timed_steps=window.timed,
         profiled_steps=window.profiled,
-        stop=window.stop,
-        step_source=window.step_source,
         traced_ranks=wrapping.ranks,
         native=wrapping.native,
         sole_script=wrapping.sole_script,
         staging_dir=plan.site.staging_dir,
-        record_shapes=window.record_shapes,
-        modules=window.modules,
-        with_stack=window.with_stack,
-        profile_memory=window.profile_memory,
-        horovod_timeline=window.horovod_timeline,
         probe=plan.campaign.probe,
         changes=run.changes,
+        **window.model_dump(exclude={"warmup", "timed", "profiled"}),
     )
     return deploy.environment(capture_folder(folder), settings, {})
 

@@ -17,7 +17,6 @@ import psutil
 from rankscope._pipeline.campaign import (
     diagnosis,
     disk,
-    job_steps,
     origin,
     profiles,
     protected_runs,
@@ -29,6 +28,7 @@ from rankscope._pipeline.capture.stop import STOPPED
 from rankscope._pipeline.protection import sweep
 from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.slurm import controller
 
 _LINGER_S = 10
 """How long a launch may outlive the crash of one rank, or the early stop of all."""
@@ -158,6 +158,14 @@ def _runs(process: psutil.Process) -> bool:
     return False
 
 
+def _end_job_steps(attempt: Attempt) -> None:
+    """Kill the attempt's job steps: a killed srun leaves its tasks running in an allocation."""
+    steps = [path.name for path in attempt.folder.glob("steps/*")]
+    if steps and attempt.order().where == "allocation":
+        with suppress(controller.UnreachableError):
+            controller.kill_steps([f"{os.environ['SLURM_JOB_ID']}.{step}" for step in steps])
+
+
 def supervise(attempt: Attempt) -> int:
     in_batch = attempt.order().where == "batch"
     if not attempt.claim(os.environ["SLURM_JOB_ID"] if in_batch else str(os.getpid())):
@@ -180,12 +188,12 @@ def supervise(attempt: Attempt) -> int:
         _end(launch, family)
         with suppress(OSError):  # Ranks that are beyond our reach may leave now.
             (attempt.ranks / STOPPED).unlink()
-        job_steps.end(attempt)
+        _end_job_steps(attempt)
     if stop != "cancelled" and disk.is_full(attempt.folder):
         stop = "disk_full"
     disk.release(attempt.folder)
     if overlay and stop == "disk_full":
-        sweep.discard(overlay)
+        sweep.remove(overlay.folder)  # The script's own saves may have filled the disk.
     profiles.remove_secrets(attempt.ranks, attempt.order().profiler)
     outcome = diagnosis.of_attempt(attempt, status, stop)
     if overlay:

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from rankscope._pipeline.campaign import launchers, programs, templates
-from rankscope._pipeline.campaign.spec import Launcher
+from rankscope._pipeline.campaign import launchers, templates
+from rankscope._pipeline.campaign.programs import Program
 from rankscope._pipeline.capture import identity, recorders, settings, wrapped
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.profilers.description import Profiler, ToolRequest
@@ -25,42 +25,6 @@ def traced_ranks(ranks: int, cap: int) -> list[int] | None:
 
 
 @dataclass(frozen=True)
-class Program:
-    command: list[str]
-    workdir: Path
-    path: str | None
-    """Where its executable is looked for."""
-    style: Launcher
-    declared_native: bool | None = None
-
-    @property
-    def executable(self) -> Path | None:
-        return programs.executable(self.command, self.workdir, self.path)
-
-    def is_native(self, profiler: Profiler) -> bool:
-        """Return whether the program lacks Python. One unseen is taken for what suits the tool."""
-        if self.declared_native is not None:
-            return self.declared_native
-        if programs.shows_python(self.command, self.workdir, self.path):
-            return False
-        return not profiler.needs_python or self.executable is not None
-
-    @property
-    def uses_mpi(self) -> bool:
-        """Whether to trace MPI: not Horovod's negotiation, which would pass for transfers."""
-        found = self.command, self.workdir, self.path
-        if programs.shows_python(*found):
-            return programs.shows("mpi4py", *found) and not programs.shows("horovod", *found)
-        return self.style in ("mpi", "once")
-
-    @property
-    def spawns(self) -> bool:
-        """Whether it starts its ranks itself, so that they learn their numbers only later."""
-        is_script = launchers.script(self.command) and not launchers.tool(self.command)
-        return self.style == "node" and bool(is_script)
-
-
-@dataclass(frozen=True)
 class Wrapping:
     program: Program
     profiler: Profiler
@@ -70,7 +34,12 @@ class Wrapping:
 
     @cached_property
     def native(self) -> bool:
-        return self.program.is_native(self.profiler)
+        """Whether the program lacks Python. One unseen is taken for what suits the tool."""
+        if self.program.declared_native is not None:
+            return self.program.declared_native
+        if self.program.shows_python():
+            return False
+        return not self.profiler.needs_python or self.program.executable is not None
 
     @property
     def sole_script(self) -> bool:
@@ -107,12 +76,9 @@ class Wrapping:
         return None
 
     def _position(self) -> int | None:
-        program = self.program
-        if program.style not in ("node", "once"):
+        if self.program.style not in ("node", "once"):
             return 0
-        if not launchers.tool(program.command):
-            return None
-        return programs.position(program.command, program.workdir, program.path)
+        return self.program.position if launchers.tool(self.program.command) else None
 
     def command(self, words: list[str], interpreter: str, script: str) -> list[str]:
         """Put the wrapper into `words`: the command, perhaps with more options for its launcher."""
@@ -132,12 +98,11 @@ class Wrapping:
     ) -> str:
         """Return `wrap.sh`. With `must_run`, the program runs unprofiled if the tool fails."""
         tool, native, program = self.profiler.tool, self.native, self.program
-        in_script = programs.in_script(program.command, program.workdir, program.path)
+        request = ToolRequest(self.options, native, program.uses_mpi, program.in_script())
         facts = {
             "profiler": self.profiler,
             "tool": tool,
-            "shell": tool
-            and tool.shell(ToolRequest(self.options, native, program.uses_mpi, in_script)),
+            "shell": tool and tool.shell(request),
             "collects_early": tool and tool.collects_early and not (stops or native),
             "native": native,
             "ranks": self.ranks,

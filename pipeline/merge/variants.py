@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from rankscope._pipeline.campaign import harmless, labels
 from rankscope._pipeline.campaign.origin import Origin
-from rankscope._pipeline.merge import commands, variables
+from rankscope._pipeline.merge import commands
 from rankscope._pipeline.store.schema import Note, RunInfo
 
 _MOST_IN_A_LABEL = 4
@@ -70,7 +70,7 @@ def split_configs(runs: Sequence[TypedRun]) -> list[RunInfo]:
 
 
 def _by_command(runs: list[TypedRun]) -> list[list[TypedRun]]:
-    counted = variables.counted_variables(
+    counted = commands.counted_variables(
         [run.origin for run in runs], [run.info.ranks for run in runs]
     )
     for run, own in zip(runs, counted, strict=True):
@@ -127,6 +127,7 @@ def _points(runs: list[TypedRun]) -> list[dict[str, str]]:
 class _Version:
     files: dict[str, str] = field(default_factory=dict)
     runs: list[TypedRun] = field(default_factory=list)
+    digest: str | None = None
 
     def objections(self, run: TypedRun, files: dict[str, str]) -> Iterator[str]:
         """Name the shared files that differ. Sizes may well import different modules."""
@@ -145,26 +146,23 @@ def _give_versions(runs: list[TypedRun]) -> None:
     completed = (run for run in runs if run.info.state == "completed")
     outputs = {name for run in completed for name, own in run.origin.files.items() if not own}
     versions: list[_Version] = []
-    digests: list[str | None] = []
     for run in runs:
         files = {name: own for name, own in run.origin.files.items() if own and name not in outputs}
-        at = next((at for at, v in enumerate(versions) if not any(v.objections(run, files))), None)
-        if at is None:
+        version = next((v for v in versions if not any(v.objections(run, files))), None)
+        if version is None:
             if versions:
                 run.info = _with_note(run, versions[-1], files)
-            at = len(versions)
-            versions.append(_Version())
-            digests.append(None)
-        versions[at].files |= files
-        versions[at].runs.append(run)
-        if files and not digests[at]:
-            digests[at] = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:8]
-    for version, digest in zip(versions, digests, strict=True):
+            versions.append(version := _Version())
+        version.files |= files
+        version.runs.append(run)
+        if files and not version.digest:
+            version.digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:8]
+    for version in versions:
         for run in version.runs:
-            info = replace(run.info, version=digest if run.origin.files else None)
+            info = replace(run.info, version=version.digest if run.origin.files else None)
             info = replace(info, commit=run.origin.commit)
             if len(versions) > 1:
-                code = {"code": digest or "unknown"}
+                code = {"code": version.digest or "unknown"}
                 stem = f"{info.config}, " * (info.config != labels.DEFAULT)
                 label = stem + labels.config(code)
                 info = replace(info, config=label, parameters=info.parameters | code)

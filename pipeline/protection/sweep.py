@@ -132,10 +132,5 @@ def shared_storage(overlay: Overlay, completed: bool) -> None:
     remove(overlay.folder)
 
 
-def discard(overlay: Overlay) -> None:
-    """Make room on a full disk, which the script's own saves may have filled."""
-    remove(overlay.folder)
-
-
 if __name__ == "__main__":
     local_storage(Overlay(Path(sys.argv[1])), completed=sys.argv[2] == "completed")

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope._pipeline.campaign import documents, overrides, profiler_values
-from rankscope._pipeline.campaign.wrapper import Program, Wrapping
+from rankscope._pipeline.campaign.programs import Program
+from rankscope._pipeline.campaign.wrapper import Wrapping
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope.errors import RankscopeError
 from tests.campaign import tools

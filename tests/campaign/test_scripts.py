@@ -211,7 +211,7 @@ def test_a_launcher_is_recognised_and_told_about_the_run(tmp_path, typed, style,
 )
 def test_a_script_that_starts_its_own_ranks_is_started_less_often(tmp_path, name, source, style):
     (tmp_path / name).write_text(source)
-    assert programs.launch_style(["interpreter", name], tmp_path, None) == style
+    assert programs.Program(["interpreter", name], tmp_path, None).style == style
 
 
 def test_above_the_cap_the_traced_ranks_are_spread_out():

@@ -9,7 +9,8 @@ import sys
 import psutil
 import pytest
 
-from rankscope._pipeline.campaign.wrapper import Program, Wrapping
+from rankscope._pipeline.campaign.programs import Program
+from rankscope._pipeline.campaign.wrapper import Wrapping
 from rankscope._pipeline.capture.profilers import PROFILERS
 from tests.campaign import tools
 from tests.campaign.project import until
