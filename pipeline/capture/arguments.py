@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 _PLAIN = (str, int, float, type(None), os.PathLike, enum.Enum)
@@ -64,17 +65,11 @@ def _items(value: Any) -> Mapping[Any, Any] | None:
     return getattr(value, "__dict__", None) or None
 
 
-class _Hasher:
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.write = self.hash.update
-
-
 def _digest(value: Any) -> str:
     """Hash a value's pickle. submitit has just unpickled it, so its pickler is loaded."""
-    hasher = _Hasher()
+    digest = hashlib.sha256()
     try:
-        sys.modules["cloudpickle"].dump(value, hasher)
+        sys.modules["cloudpickle"].dump(value, SimpleNamespace(write=digest.update))
     except Exception:
         return os.urandom(8).hex()  # Nothing shows that any other job had the same.
-    return hasher.hash.hexdigest()[:16]
+    return digest.hexdigest()[:16]

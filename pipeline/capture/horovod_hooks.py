@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .recorders import Recorder
 from .spans import Spans
 
 # Horovod's own cycle is 1 ms, so completions are not known more finely anyway.
@@ -26,7 +27,7 @@ _OPS = {
 _ENQUEUE = re.compile(rf"horovod_torch_(?:grouped_)?({'|'.join(_OPS)})")
 
 
-class HorovodCalls:
+class HorovodCalls(Recorder):
     """Stands in for Horovod's extension module, and only while the window is open."""
 
     def __init__(self, spans: Spans) -> None:
@@ -36,16 +37,10 @@ class HorovodCalls:
         self._pending: dict[int, dict[str, Any]] = {}
         self._done: list[dict[str, Any]] = []
 
-    def prepare(self, device: Any) -> None:
-        pass
-
     def begin_step(self, step: int) -> None:
         if self._ops.mpi_lib is not self:
             self._ops.mpi_lib = self
             _thread.start_new_thread(self._watch, ())
-
-    def end_step(self) -> None:
-        pass
 
     def finish(self, keep: bool) -> None:
         self._ops.mpi_lib = self._library

@@ -10,9 +10,9 @@ import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from .files import copy, staging_folder
+from .recorders import Recorder
 from .settings import Settings
 
 FILE_NAME = "horovod.timeline.json"
@@ -30,24 +30,18 @@ def is_ours() -> bool:
     return dynamic and horovod is not None and horovod.is_initialized()
 
 
-class HorovodTimeline:
+class HorovodTimeline(Recorder):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._horovod = sys.modules["horovod.torch"]
         self._staging = ExitStack()
         self._file: Path | None = None
 
-    def prepare(self, device: Any) -> None:
-        pass
-
     def begin_step(self, step: int) -> None:
         if self._file is None:
             folder = self._staging.enter_context(staging_folder(self._settings.staging_dir))
             self._file = folder / FILE_NAME
             self._horovod.start_timeline(str(self._file))
-
-    def end_step(self) -> None:
-        pass
 
     def finish(self, keep: bool) -> None:
         with self._staging:

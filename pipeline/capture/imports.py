@@ -1,9 +1,11 @@
-"""Act on a module once the user's program has imported it, without importing it ourselves."""
+"""Act when the user's program imports a module or calls a function, without doing so ourselves."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -15,6 +17,20 @@ def after_import(actions: dict[str, Action]) -> None:
     sys.meta_path.insert(0, _Finder({k: v for k, v in actions.items() if k not in loaded}))
     for name in loaded:
         actions[name](sys.modules[name])
+
+
+def call_before(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """Call `action` before a function, with its arguments. Its errors never reach the program."""
+    if (original := getattr(owner, name, None)) is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with suppress(Exception):
+            action(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
 
 
 class _Finder:

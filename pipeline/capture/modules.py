@@ -13,12 +13,14 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
+from .recorders import Recorder
+
 _MOST_NAMES = 100_000
 # The profiler writes names into JSON unescaped, and NVTX ranges get arguments after a comma.
 _UNSAFE = re.compile(r"[^\w.\-]")
 
 
-class ModuleRanges:
+class ModuleRanges(Recorder):
     """Opens a range of torch's profiler for each call of a module."""
 
     def __init__(self) -> None:
@@ -60,9 +62,6 @@ class ModuleRanges:
 
     def begin_step(self, step: int) -> None:
         self._recording = True
-
-    def end_step(self) -> None:
-        pass
 
     def finish(self, keep: bool) -> None:
         self._recording = False

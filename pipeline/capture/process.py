@@ -29,7 +29,6 @@ from .clock import on_gpu
 from .guard import Guard
 from .identity import RankPlace
 from .imports import after_import
-from .membership import Membership
 from .profilers import PROFILERS
 from .rank import CapturedRank, is_traced, profile_for
 from .record import RecordFile
@@ -74,7 +73,7 @@ class CapturedProcess:
     def _reset(self) -> None:
         self._finder = StepFinder(self._settings.step_source, self._step_ended)
         self._pid = os.getpid()
-        self._member = Membership()
+        self._member = worlds.Membership()
         self._rank: CapturedRank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = False

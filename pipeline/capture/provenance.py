@@ -15,14 +15,14 @@ import re
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import machinery
 from pathlib import Path
 from typing import Any
 
 from . import identity, script
-from .imports import after_import
+from .imports import after_import, call_before
 
 PREFIX = ".origin."
 OF_THE_LAUNCH = f"{PREFIX}launch"
@@ -188,17 +188,3 @@ def _own_packages(site_packages: str) -> set[str]:
                 files = origin.with_name("RECORD").read_text()
                 found.update(re.findall(r"^[^/,]+", files, re.MULTILINE))
     return found
-
-
-def call_before(owner: Any, name: str, action: Callable[..., None]) -> None:
-    """Call `action` before a function, with its arguments. Its errors never reach the program."""
-    if (original := getattr(owner, name, None)) is None:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with suppress(Exception):
-            action(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, wrapper)

@@ -20,7 +20,7 @@ from .identity import RankPlace
 from .modules import ModuleRanges
 from .profilers import PROFILERS
 from .record import RecordFile
-from .recorders import WORK_VARIABLE, ProfileRecorder
+from .recorders import WORK_VARIABLE, ProfileRecorder, Recorder
 from .rivals import Rival
 from .sampler import Sampler
 from .settings import Settings
@@ -28,7 +28,7 @@ from .spans import Spans
 from .steps import SOURCES, StepEnd
 from .trials import Trials
 from .whole import Whole
-from .window import RankWindow, Recorder
+from .window import RankWindow
 
 REPORT_EVERY_S = 3.0
 _RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."

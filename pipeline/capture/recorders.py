@@ -1,4 +1,4 @@
-"""The recorder that makes a rank's profile, whichever profiler it drives."""
+"""What is switched on for the profiled steps, such as the recorder of a rank's profile."""
 
 from __future__ import annotations
 
@@ -19,7 +19,22 @@ def not_started(error: OSError) -> str:
     return f"The profiler could not be started: {str(error).rstrip('.')}."
 
 
-class ProfileRecorder:
+class Recorder:
+    def prepare(self, device: Any) -> None:
+        """Do slow set-up a step ahead, so that the ranks are level again when the window opens."""
+
+    def begin_step(self, step: int) -> None:
+        pass
+
+    def end_step(self) -> None:
+        pass
+
+    def finish(self, keep: bool) -> None:
+        """Stop, possibly inside a step, and save if `keep`."""
+        raise NotImplementedError
+
+
+class ProfileRecorder(Recorder):
     def __init__(self, settings: Settings, target: Path) -> None:
         self.target = target
         self.active = self.saved = False
@@ -46,17 +61,8 @@ class ProfileRecorder:
         """Prepare for a script without steps, whose device is not known."""
         self.prepare(None)
 
-    def begin_step(self, step: int) -> None:
-        pass
-
-    def end_step(self) -> None:
-        pass
-
     def pause(self) -> None:
         """Stop measuring, since the script is over and the rest is capture's own work."""
-
-    def finish(self, keep: bool) -> None:
-        raise NotImplementedError
 
     def forked(self) -> None:
         """Let go in a child, such as a loader's worker, that inherited this while it was on."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .imports import call_before
+
 
 class Rival(NamedTuple):
     """Whether a profiler of the script's own was on."""
@@ -34,16 +36,7 @@ class RivalWatch:
 
 def watch_profilers(torch: Any, switched: Callable[[bool], None]) -> None:
     """Report each switch of a torch profiler. All kinds, NVTX too, go through these functions."""
-
-    def announce(name: str, on: bool) -> None:
-        original = getattr(torch.autograd.profiler, name)
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            switched(on)
-            return original(*args, **kwargs)
-
-        setattr(torch.autograd.profiler, name, wrapper)
-
-    announce("_prepare_profiler", True)
-    announce("_enable_profiler", True)
-    announce("_disable_profiler", False)
+    profiler = torch.autograd.profiler
+    call_before(profiler, "_prepare_profiler", lambda *_, **__: switched(True))
+    call_before(profiler, "_enable_profiler", lambda *_, **__: switched(True))
+    call_before(profiler, "_disable_profiler", lambda *_, **__: switched(False))

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from . import torchscript
 from .batches import Entry, Supply, batch_size, count_samples, loaded_size, tensors_in
 from .clock import Mark, mark
-from .cycle import Cycle
 
 SOURCES = ("module", "optimizer", "marker")
 """From the worst to the best."""
+PATIENCE = 16
+"""After this many rounds of work without the closing call, the loop has changed its shape."""
 _MOST_ENTRIES = 4096
 _RECURRENT_CELLS = ("RNNCell", "LSTMCell", "GRUCell")
 
@@ -28,6 +29,55 @@ class StepEnd(NamedTuple):
     """The most batches that any DataLoader keeps ready."""
     input_shape: tuple[int, ...] = ()
     """Of the latest input whose first dimension was taken for the batch."""
+
+
+class Verdict(NamedTuple):
+    ended_before: bool
+    """The previous call turns out to have ended the first step."""
+    ends: bool
+
+
+class Cycle:
+    """Learns the closing call from the first step, which is over when its first caller is back.
+
+    So two optimizers, a GAN's alternating updates and ZeRO-3's call per sub-group make one step.
+    """
+
+    def __init__(self) -> None:
+        self._closer: tuple[int, int] | None = None
+        self._last: tuple[int, int] | None = None
+        self._seen: set[int] = set()
+        self._calls: dict[int, int] = {}
+        self._rounds = 0
+
+    @property
+    def learning(self) -> bool:
+        return self._closer is None and self._last is not None
+
+    def feed(self, caller: int, after_work: bool) -> Verdict:
+        """Take in a call, and say whether a step ends."""
+        # `after_work`: the model ran since the last call. Horovod steps once before it has.
+        if after_work:
+            self._calls.clear()
+            self._rounds += 1
+        elif not self._rounds:
+            return Verdict(False, False)
+        self._calls[caller] = self._calls.get(caller, 0) + 1
+        call = (caller, self._calls[caller])
+
+        ended_before = False
+        if self._closer is not None:
+            if self._rounds > PATIENCE:
+                self._closer = call
+        elif after_work and (caller in self._seen or self._rounds > PATIENCE):
+            self._closer, self._rounds, ended_before = self._last, 1, True
+        else:
+            self._seen.add(caller)
+            self._last = call
+
+        if call == self._closer:
+            self._rounds = 0
+        return Verdict(ended_before, call == self._closer)
 
 
 class _Tally:

@@ -19,7 +19,7 @@ from typing import Any
 
 from . import arguments, identity, provenance, script, wrapped
 from .files import replacing
-from .imports import after_import
+from .imports import after_import, call_before
 from .profilers import PROFILERS
 from .recorders import WORK_VARIABLE
 from .settings import VARIABLE, Settings
@@ -115,7 +115,7 @@ def _watch_calls(log: Path) -> None:
             provenance.note(log, call=words)
 
     def watch_submitit(utils: Any) -> None:
-        provenance.call_before(getattr(utils, "DelayedSubmission", None), "result", called)
+        call_before(getattr(utils, "DelayedSubmission", None), "result", called)
 
     def watch_hydra(utils: Any) -> None:
         if hasattr(utils, "run_job"):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from .agreement import Agreement
 from .clock import Stopwatch, mark, synchronize
 from .pace import Pacer, StepPlan, fixed_plan, plan_for_short_run
 from .profilers import PROFILERS
-from .recorders import not_started
+from .recorders import Recorder, not_started
 from .rivals import Rival
 from .settings import Settings
 from .steps import StepEnd
@@ -17,20 +17,6 @@ from .steps import StepEnd
 # Only the second step shows where the first one ended.
 _EARLIEST_OPENING = 2
 _MOST_STEPS = 10_000
-
-
-class Recorder(Protocol):
-    """Anything that is switched on for the profiled steps."""
-
-    def prepare(self, device: Any) -> None:
-        """Do slow set-up a step ahead, so that the ranks are level again when the window opens."""
-
-    def begin_step(self, step: int) -> None: ...
-
-    def end_step(self) -> None: ...
-
-    def finish(self, keep: bool) -> None:
-        """Stop, possibly inside a step, and save if `keep`."""
 
 
 class RankWindow:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._pipeline.capture.cycle import Cycle
+from rankscope._pipeline.capture.steps import Cycle
 
 
 @pytest.fixture(scope="module")

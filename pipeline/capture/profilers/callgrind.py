@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 import shlex
-from pathlib import Path
 from typing import Any
 
 from ..recorders import ToolProfile
-from ..settings import Settings
 from .description import Profiler, Tool, ToolRequest, ToolShell
 
 # From valgrind/callgrind.h.
@@ -43,9 +41,7 @@ def _shell(request: ToolRequest) -> ToolShell:
 
 
 class Callgrind(ToolProfile):
-    def __init__(self, settings: Settings, target: Path) -> None:
-        super().__init__(settings, target)
-        self._counting = False
+    _counting = False
 
     def prepare(self, device: Any) -> None:
         """Start instrumenting, so that the step before the window pays for translating all code."""

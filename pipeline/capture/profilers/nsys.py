@@ -10,9 +10,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from .. import operator_ranges
 from ..clock import synchronize
-from ..gloo_workers import gloo_threads
+from ..gloo_workers import gloo_threads, let_finish
 from ..imports import after_import
 from ..recorders import ToolProfile
 from ..settings import Settings
@@ -140,7 +139,7 @@ class Nsys(ToolProfile):
         if self.uses_torch_profiler:
             self.uses_torch_profiler = False
             with self._calling():
-                operator_ranges.disable(sys.modules["torch"])
+                _disable_emit_nvtx(sys.modules["torch"])
         if keep:
             self.gloo_threads = sorted({*self.gloo_threads, *gloo_threads()})
             self._nvtx.mark(f"rankscope: {json.dumps(_process_groups())}")
@@ -157,8 +156,26 @@ class Nsys(ToolProfile):
             self.reason = _NO_OPERATORS
             return
         with self._calling():
-            operator_ranges.enable(torch, self._settings.record_shapes)
+            _enable_emit_nvtx(torch, self._settings.record_shapes)
         self.uses_torch_profiler = True
+
+
+def _enable_emit_nvtx(torch: Any, record_shapes: bool) -> None:
+    # Not `emit_nvtx` itself, which insists on synchronising a GPU.
+    profiler = torch.autograd.profiler
+    flags = (record_shapes, False, False, False, False)
+    state = profiler.ProfilerState.NVTX
+    getattr(profiler, "_run_on_profiler_start", lambda: None)()
+    profiler._enable_profiler(
+        profiler.ProfilerConfig(state, *flags, profiler._ExperimentalConfig()), set()
+    )
+
+
+def _disable_emit_nvtx(torch: Any) -> None:
+    profiler = torch.autograd.profiler
+    let_finish()
+    profiler._disable_profiler()
+    getattr(profiler, "_run_on_profiler_stop", lambda: None)()
 
 
 def _process_groups() -> dict[str, Any]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import shlex
-from pathlib import Path
 
 from ..recorders import ToolProfile
-from ..settings import VARIABLE, Settings
+from ..settings import VARIABLE
 from .description import Profiler, Tool, ToolRequest, ToolShell
 
 _COMMAND_TIMEOUT_S = 120
@@ -48,9 +47,7 @@ def _shell(request: ToolRequest) -> ToolShell:
 
 
 class Vtune(ToolProfile):
-    def __init__(self, settings: Settings, target: Path) -> None:
-        super().__init__(settings, target)
-        self._collecting = False
+    _collecting = False
 
     def begin_step(self, step: int) -> None:
         if not self._collecting and not self._settings.native:
