@@ -83,7 +83,7 @@ def test_a_program_is_native_unless_python_shows(tmp_path, command, native):
     (tmp_path / "console-script").write_text("#!/opt/env/bin/python3.12\n")
     (tmp_path / "console-script").chmod(0o755)
     program = Program(shlex.split(command), tmp_path, os.defpath, "tasks")
-    assert program.is_native(PROFILERS["nsys"]) == native
+    assert Wrapping(program, PROFILERS["nsys"], [], None).native == native
 
 
 def test_an_mpi_program_is_found_among_wrappers_options_and_its_own_arguments(tmp_path):
@@ -97,12 +97,12 @@ def test_an_mpi_program_is_found_among_wrappers_options_and_its_own_arguments(tm
     ):
         program = Program(command.split(), tmp_path, path, "mpi")
         assert program.executable == tmp_path / "planted", command
-        assert program.is_native(PROFILERS["nsys"]), command
+        assert Wrapping(program, PROFILERS["nsys"], [], None).native, command
 
 
 def test_a_scripts_argument_is_not_taken_for_the_program(tmp_path):
     program = Program(["bash", "job.sh", "test"], tmp_path, os.defpath, "tasks")
-    assert not program.is_native(PROFILERS["torch"])
+    assert not Wrapping(program, PROFILERS["torch"], [], None).native
 
 
 def test_the_wrapper_goes_between_mpiruns_options_and_the_program(tmp_path):
