@@ -1,7 +1,8 @@
 """`rankscope allocation` on two million rows of accounting, against the release.
 
 One dump has jobs of 200 accounts with their steps. The other is the hardest for memory: only
-jobs, all of one account and each with a name of its own.
+jobs, all of one account and each with a name of its own. With `--reports`, it measures
+instead how the cost of `--out` grows with the rows.
 """
 
 import json
@@ -12,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness import RELEASE, rankscope, scratch, unpack_release, verdict
+from harness import RELEASE, measure, rankscope, scratch, unpack_release, verdict
 
 HEADER = (
     "JobID|JobIDRaw|JobName|User|Account|Partition|QOS|State|ExitCode|Submit|Start|End|Elapsed|"
@@ -69,7 +70,7 @@ def write_dump(path: Path, rows: int, accounts: int, steps: list[str]) -> Counte
     return used
 
 
-def main() -> None:
+def against_release() -> bool:
     holds = True
     for title, rows, accounts, steps, least_ratio in DUMPS:
         with scratch() as folder:
@@ -88,8 +89,30 @@ def main() -> None:
             f"{ratio:.1f} times as fast in CPU time, at least {least_ratio}", ratio >= least_ratio
         )
         holds &= verdict("it needs less memory", today.peak_mib < release.peak_mib)
-    sys.exit(not holds)
+    return holds
+
+
+def growth_of_reports() -> bool:
+    """Write the reports on a million rows and on a tenth of that, and compare their costs."""
+    holds = True
+    for title, accounts, steps in (("with steps", 200, ["batch", "extern", "0"]), ("jobs", 1, [])):
+        costs = []
+        for rows in (100_000, 1_000_000):
+            with scratch() as folder:
+                used = write_dump(folder / "dump", rows, accounts, steps)
+                options = [f"--sacct={folder / 'dump'}", f"--out={folder / 'out'}", "--format=json"]
+                costs.append(measure(sys.executable, "-m", "rankscope", "allocation", *options))
+            print(f"{title}, {rows:,} rows: {costs[-1]}")
+            found = {row["account"]: row["gpu_hours"] for row in json.loads(costs[-1].output)}
+            is_right = all(math.isclose(found[name] * 3600, used[name]) for name in used)
+            holds &= verdict("every account has the GPU hours that were written", is_right)
+        ratio = costs[1].wall_s / costs[0].wall_s
+        holds &= verdict(
+            f"ten times the rows take {ratio:.1f} times as long, at most 11", ratio <= 11
+        )
+        holds &= verdict("a million rows need at most 2 GiB", costs[1].peak_mib <= 2048)
+    return holds
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not (growth_of_reports() if "--reports" in sys.argv else against_release()))

@@ -40,7 +40,7 @@ class Collector:
             jobs, steps = records.jobs_and_steps(block, observed)
             jobs["dump"] = self.dumps + np.searchsorted(rows.headers, jobs["position"])
             for columns, pieces in ((jobs, self.jobs), (steps, self.steps)):
-                columns["position"] += self.dumps * _MOST_LINES
+                columns["position"] = columns["position"] + self.dumps * _MOST_LINES
                 pieces.append(columns)
         self.has_lost_rows |= bool(rows.skipped)
         self.dumps += len(rows.headers)
@@ -61,7 +61,7 @@ class Collector:
         warnings, is_lost = list(self.warnings), _is_beyond_use(jobs)
         if is_lost.any():
             warnings.append(f"{counted(int(is_lost.sum()), 'job')} left out for unreadable values")
-        attempts = _completed(_unfolded(jobs[~is_lost]))
+        attempts = _completed(_unfolded(jobs[~is_lost] if is_lost.any() else jobs))
         has_lost_rows = bool(self.has_lost_rows or is_lost.any())
         # sacct lists a job that reaches into its window, however long before it was submitted.
         since, until = attempts["end"].min(), attempts[["submit", "start", "end"]].max().max()
@@ -123,7 +123,8 @@ def _numbered(
         ids = overlaps.with_raw_ids(ids, jobs)
         jobs["id"] = pd.Series(ids["id"].to_numpy()[: len(jobs)], jobs.index, dtype=object)
     keys = pd.factorize(ids["id"].to_numpy())[0] * len(clusters) + cluster_numbers
-    return jobs.assign(key=keys[: len(jobs)]), steps.assign(key=keys[len(jobs) :])
+    steps = steps.drop(columns=["cluster", "id"]).assign(key=keys[len(jobs) :])
+    return jobs.assign(key=keys[: len(jobs)]), steps
 
 
 def _spelt_alike(accounts: "pd.Series[str]") -> "pd.Series[str]":
@@ -153,7 +154,7 @@ def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     order = "start" if is_timed else "position"
     owners = jobs.loc[jobs[order].notna(), ["key", order]].rename_axis("owner").reset_index()
     owned = pd.merge_asof(
-        steps.drop(columns=["cluster", "id"]).sort_values(order),
+        steps.sort_values(order),
         owners.sort_values(order, kind="stable"),
         on=order,
         by="key",
@@ -194,11 +195,12 @@ def _completed(jobs: pd.DataFrame) -> pd.DataFrame:
     held_s = jobs["elapsed_s"] + jobs["suspended_s"]
     start = jobs["start"].fillna(jobs["end"] - held_s).where(jobs["started"])
     # Ids come round again. A later job under an old id is told by its owner, or by the gap.
-    ordered = jobs.sort_values(["key", "submit", "start"], kind="stable")
+    ordered = jobs[["key", "id", "user", "account", "submit", "start", "end"]]
+    ordered = ordered.sort_values(["key", "submit", "start"], kind="stable")
     before = ordered[["key", "user", "account", "end"]].shift()
     is_new = (ordered[["key", "user", "account"]] != before[["key", "user", "account"]]).any(axis=1)
     is_new |= ordered["submit"].fillna(ordered["start"]) - before["end"] > 7 * 86400
-    is_new |= np.array([id.endswith("+") for id in ordered["id"]], bool)
+    is_new |= np.array([id.endswith("+") for id in ordered["id"].tolist()], bool)
     return (
         jobs.assign(
             account=jobs["account"].where(jobs["account"] != "", UNKNOWN_ACCOUNT),

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 from isal import igzip, isal_zlib
 
 from rankscope._base.wording import printable
@@ -95,7 +96,7 @@ def _measured(file: io.BufferedIOBase, columns: Sequence[str]) -> Iterator[bytes
     while block := file.read(_BLOCK_BYTES):
         if not size:  # What is no dump at all is refused here.
             _rows(lines_in(io.BufferedReader(io.BytesIO(block))), columns)
-        own = max(block.count(b"\n"), block.count(b"\r"))
+        own = max(int(np.count_nonzero(np.frombuffer(block, np.uint8) == end)) for end in b"\n\r")
         size, lines = size + len(block), lines + own
         # The start of a block nearly always has enough distinct lines to clear all of it.
         parts = (block[:_SAMPLE_BYTES], block)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rankscope._pipeline.accounting import fields
 from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedWidth
-from rankscope._pipeline.readers.delimited.dialect import USUAL_DELIMITERS, dialect_of
+from rankscope._pipeline.readers.delimited.dialect import USUAL_DELIMITERS, dialect_of, rule_spans
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT
 
@@ -33,15 +33,16 @@ def find_layout(head: list[str], names: Sequence[str]) -> tuple[DumpLayout, int]
 
 def layout_under(line: str, following: str = "") -> DumpLayout | None:
     """Return the layout of the rows under a line, if that line is a header."""
+    if not _ID_HEADING.search(line):
+        return None
+    if widths := [end - start for start, end in rule_spans(following)]:
+        keys = list(map(fields.key, line.split()))
+        if len(keys) == len(widths) and _has_id(keys):
+            return FixedWidth(keys, widths)
     bare = line.rstrip(",;")
-    dialect = _ID_HEADING.search(line) and dialect_of(
-        bare, following, lambda cell: fields.key(cell) in fields.USED
-    )
+    dialect = dialect_of(bare, "", lambda cell: fields.key(cell) in fields.USED)
     if not dialect or dialect.delimiter == " ":
         return None
-    if dialect.spans:
-        keys, widths = list(map(fields.key, line.split())), [b - a for a, b in dialect.spans]
-        return FixedWidth(keys, widths) if len(keys) == len(widths) and _has_id(keys) else None
     litter = line[-1] if line != bare and line[-1] not in dialect.delimiter else ""
     keys = list(map(fields.key, line.rstrip(litter).split(dialect.delimiter)))
     width = max((at + 1 for at, key in enumerate(keys) if key), default=0)

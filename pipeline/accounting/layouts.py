@@ -8,10 +8,10 @@ from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from rankscope._pipeline.accounting import bulk, fields
-from rankscope._pipeline.readers.delimited.dialect import STAND_IN, Dialect
+from rankscope._pipeline.readers.delimited.cells import CellTable
+from rankscope._pipeline.readers.delimited.dialect import Dialect
 from rankscope._pipeline.store.schema import Array
 
 MOST_EXTRA_CELLS = 300
@@ -44,25 +44,23 @@ class DumpLayout(ABC):
 
     @cached_property
     def places(self) -> dict[str, int]:
-        """The place in a row of each column that is read."""
-        return {key: self.keys.index(key) for key in self.keys if key in fields.USED}
+        """The place of each column in a row."""
+        return {key: self.keys.index(key) for key in self.keys}
 
-    def used(self, cells: Cells) -> list[str]:
-        return [cells[place] for place in self.places.values()]
+    def table(self, lines: list[str]) -> tuple[CellTable, Array]:
+        """Split lines, and return each one's row in the table, or -1 if it needs repair."""
+        table, rows = self._split(lines)
+        for place, key in self._anchors:
+            split = np.flatnonzero(rows >= 0)
+            index, shapes = bulk.shapes(table.column(rows[split], place))
+            fits = np.array([fields.fits(key, shape) for shape in shapes], bool)
+            rows[split[~fits[index]]] = -1
+        return table, rows
 
-    def table(self, lines: list[str]) -> tuple[Array, Array]:
-        """Return the used cells of each line, and which lines are rows that need no repair."""
-        table, is_plain = self._split(lines)
-        for key, cells in zip(self.places, table.T, strict=True):
-            if key in fields.ANCHORS:
-                index, texts = bulk.shapes(cells)[:2] if key in fields.IDS else pd.factorize(cells)
-                is_plain &= np.array([fields.fits(key, text) for text in texts])[index]
-        return table, is_plain
-
-    def _split(self, lines: list[str]) -> tuple[Array, Array]:
-        rows, blank = list(map(self.plain, lines)), [""] * len(self.keys)
-        table = np.array([self.used(cells or blank) for cells in rows], object)
-        return table, np.array(list(map(bool, rows)))
+    def _split(self, lines: list[str]) -> tuple[CellTable, Array]:
+        table, rows, cells = CellTable(), np.full(len(lines), -1), list(map(self.plain, lines))
+        rows[list(map(bool, cells))] = table.add(list(filter(None, cells)))
+        return table, rows
 
     @cached_property
     def _anchors(self) -> list[tuple[int, str]]:
@@ -91,18 +89,14 @@ class Delimited(DumpLayout):
         is_quoted = self.is_from_sheet and '"' in line
         return cells if len(cells) == len(self.keys) and not is_quoted else None
 
-    def _split(self, lines: list[str]) -> tuple[Array, Array]:
-        delimiter, gaps = self.delimiter, len(self.keys) - 1
-        lines = [line.rstrip(self.litter) for line in lines] if self.litter else lines.copy()
-        extra = np.array([line.count(delimiter) if line else -1 for line in lines]) - gaps
-        is_split: Array = (extra >= 0) & (extra <= self.padding)
-        for row in np.flatnonzero(is_split & (extra > 0)):
-            is_split[row] = lines[row].endswith(delimiter * extra[row])
-        if sign := '"' if self.is_from_sheet else STAND_IN if len(delimiter) > 1 else None:
-            is_split &= np.array([sign not in line for line in lines])
-        for row in np.flatnonzero(~is_split):
-            lines[row] = delimiter * len(self.keys)
-        return Dialect(delimiter).split_all(lines, list(self.places.values())), is_split
+    def _split(self, lines: list[str]) -> tuple[CellTable, Array]:
+        bare = [line.rstrip(self.litter) for line in lines] if self.litter else lines
+        table, width = CellTable(bare, self.delimiter), len(self.keys)
+        is_plain = (table.widths >= width) & (table.widths <= width + self.padding)
+        is_plain[is_plain] = table.are_empty(table.rows[is_plain], width, table.widths[is_plain])
+        if self.is_from_sheet:
+            is_plain &= ['"' not in line for line in lines]
+        return table, np.where(is_plain, table.rows, -1)
 
     def fit(self, text: str, known: Known) -> SplitRow | None:
         text, quoted = text.rstrip(self.litter), []

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._base.decoding import decoded
 from rankscope._pipeline.accounting import bulk, fields, values
 from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedWidth
 from rankscope._pipeline.accounting.rows import RowBlock
+from rankscope._pipeline.readers.delimited.cells import CellTable
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.schema import Array
 
@@ -25,6 +25,7 @@ Arrays = dict[str, Array]
 _OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
 _OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")
 _SOME_GPU = re.compile(r"\b(gpu|shard|mps)(:[\w.-]+)?[=:][1-9]|^gpu$", re.IGNORECASE)
+_TRES_WIDTH = len(values.Tres._fields)
 _LONGEST_JOB_S = 10 * 366 * 86400
 
 
@@ -47,106 +48,100 @@ class Observed:
 class _Cells:
     """Some rows of a block."""
 
-    def __init__(self, block: RowBlock, rows: Array, observed: Observed) -> None:
-        self.block, self.rows, self.observed = block, rows, observed
-        self.is_damaged = np.zeros(len(rows), bool)
+    def __init__(self, block: RowBlock, observed: Observed, chosen: Array | slice = slice(None)):
+        self.block = RowBlock(block.table, block.rows[chosen], block.lines[chosen])
+        self.table, self.rows, self.lines = block.table, self.block.rows, self.block.lines
+        self.observed, self.places = observed, observed.layout.places
+        self.is_damaged = np.zeros(len(self.rows), bool)
 
-    def where(self, is_kept: Array) -> "_Cells":
-        return _Cells(self.block, self.rows[is_kept], self.observed)
+    def where(self, chosen: Array) -> "_Cells":
+        return _Cells(self.block, self.observed, chosen)
 
-    def column(self, *keys: str) -> Array:
+    def texts(self, *keys: str) -> list[str]:
         """Return the cells of the first such column that the dump has, or else empty ones."""
-        for key in filter(self.block.columns.__contains__, keys):
-            return self.block.columns[key][self.block.places[self.rows]]
-        return np.full(len(self.rows), "", object)
+        for key in filter(self.places.__contains__, keys):
+            texts = self.table.texts(self.rows, self.places[key])
+            return texts if key == "jobname" else list(map(str.strip, texts))
+        return [""] * len(self.rows)
 
-    def ids(self, *keys: str) -> list[str]:
-        return list(map(str.strip, self.column(*keys).tolist()))
-
-    def text(self, *keys: str, how: Callable[[str], Any] = str.strip) -> Array:
+    def mapped(self, *keys: str, how: Callable[[str], Any] = str) -> Array:
         """Apply `how` once to each distinct text of a column, and return each row's result."""
-        index, texts = pd.factorize(self.column(*keys))
-        results = [how(text if text.isascii() else _valid(text)) for text in texts.tolist()]
-        return np.array(results, object)[index]
+        index, texts = pd.factorize(np.array(self.texts(*keys), object))
+        return np.array(list(map(how, texts.tolist())), object)[index]
 
-    def passes(self, *keys: str, test: Callable[[str], Any] = bool) -> Array:
-        """Return for each row whether any of those columns passes a test, or else is filled."""
+    def are_filled(self, *keys: str) -> Array:
+        """Return for each row whether any of those columns holds more than spaces."""
         found = np.zeros(len(self.rows), bool)
-        for key in filter(self.block.columns.__contains__, keys):
-            found[~found] = self.where(~found).text(key, how=lambda text: bool(test(text.strip())))
+        for key in filter(self.places.__contains__, keys):
+            rows = ~found & ~self.table.are_empty(self.rows, self.places[key], self.places[key] + 1)
+            found[rows] = list(map(bool, self.where(rows).texts(key)))
         return found
 
-    def numbers(self, key: str, known: Array | None = None) -> Array:
-        """Parse a column of numbers, but only in the rows where `known` is NaN."""
-        found = np.full(len(self.rows), nan) if known is None else known.copy()
-        if key in self.block.columns and (is_open := np.isnan(found)).any():
+    def numbers(self, *keys: str) -> Array:
+        """Parse columns of numbers, and return for each row the first that is known."""
+        found = np.full(len(self.rows), nan)
+        for key in filter(self.places.__contains__, keys):
+            own, place = np.full(len(self.rows), nan), self.places[key]
             if parse := bulk.PARSERS.get(fields.PARSERS[key]):
-                found[is_open] = parse(self.where(is_open).column(key))
-            rest = np.flatnonzero(np.isnan(found))
-            found[rest] = self.parsed(key, 1, rest)[0]
+                own = parse(self.table.column(self.rows, place))
+            rest = np.flatnonzero(np.isnan(own))
+            own[rest] = self.parsed(key, 1, rest)[0]
+            found = _first_known(found, own)
         return found
 
     def parsed(self, key: str, width: int, rows: Array | None = None) -> Array:
         """Parse each distinct text of a column into `width` numbers, each a row of the result."""
         rows = np.arange(len(self.rows)) if rows is None else rows
-        index, texts = pd.factorize(self.where(rows).column(key))
+        index, texts = pd.factorize(np.array(self.where(rows).texts(key), object))
         parse = self._time_parser(texts) if key in fields.TIMES else fields.PARSERS[key]
         numbers, unreadable = np.full((len(texts), width), nan), {}
-        for at, text in enumerate(map(str.strip, texts)):
+        for at, text in enumerate(texts):
             try:
                 numbers[at] = parse(text)
             except ValueError:
-                unreadable[at] = _valid(text)
+                unreadable[at] = text
         if unreadable:
             bad = np.flatnonzero(np.isin(index, list(unreadable)))
             # Fixed widths cut the values of the larger jobs, which must not be left out unnoticed.
             self.is_damaged[rows[bad]] |= [not unreadable[at].endswith("+") for at in index[bad]]
             self.observed.unreadable[key] += len(bad)
-            example = int(self.block.lines[self.rows[rows[bad[0]]]]), unreadable[index[bad[0]]]
+            example = int(self.lines[rows[bad[0]]]), unreadable[index[bad[0]]]
             self.observed.examples[key] = min(self.observed.examples.get(key, example), example)
         return numbers[index].T
 
     def _time_parser(self, texts: Array) -> Callable[[str], float]:
         """Return the parser of times, once the block's dates have shown whether days come first."""
         if self.observed.day_first is None and not all(map(values.is_nothing, texts)):
-            whole = _Cells(self.block, np.arange(len(self.block.lines)), self.observed)
-            dates = map(whole.column, fields.TIMES)
-            self.observed.day_first = values.puts_day_first(dict.fromkeys(chain(*dates)))
+            dates = (dict.fromkeys(self.texts(key)) for key in fields.TIMES)
+            self.observed.day_first = values.puts_day_first(chain.from_iterable(dates))
         return partial(values.moment, day_first=self.observed.day_first)
-
-
-def _valid(text: str) -> str:
-    """Replace the bytes that were no text, which were kept for fixed widths to count."""
-    return "".join(decoded([text.encode(errors="surrogateescape")]))
 
 
 def jobs_and_steps(block: RowBlock, observed: Observed) -> tuple[Arrays, Arrays]:
     """Return the columns of the block's jobs and of its steps. `position` is a row's line."""
-    cells = _Cells(block, np.arange(len(block.lines)), observed)
+    cells = _Cells(block, observed)
     is_step = _are_steps(cells)
     return _jobs(cells.where(~is_step)), _steps(cells.where(is_step))
 
 
 def no_rows() -> tuple[Arrays, Arrays]:
     """Return the columns of jobs and of steps, all empty."""
-    block = RowBlock({}, np.zeros(0, int), np.zeros(0, int))
+    block = RowBlock(CellTable(), np.zeros(0, int), np.zeros(0, int))
     return jobs_and_steps(block, Observed(Delimited(["jobid"], "|")))
 
 
 def _without_steps(ids: list[str]) -> Array:
-    """Return the ids of the jobs. Equal ones are one object, to spare memory."""
-    jobs, first = [id.partition(".")[0] for id in ids], dict[str, str]()
-    return np.array(list(map(first.setdefault, jobs, jobs)), object)
+    return np.array([id.partition(".")[0] for id in ids], object)
 
 
 def _are_steps(cells: _Cells) -> Array:
     """Tell steps from jobs. A sheet turns the step `4.0` into `4`, and pandas `4` into `4.0`."""
-    observed, texts = cells.observed, cells.ids("jobid", "jobidraw")
+    observed, texts = cells.observed, cells.texts("jobid", "jobidraw")
     if not texts:
         return np.zeros(0, bool)
     ids = np.array(texts, object)
     before, observed.last_id = np.append(np.array(observed.last_id, object), ids[:-1]), ids[-1]
-    has_job_values = cells.passes(*_OF_JOBS_ONLY)
+    has_job_values = cells.are_filled(*_OF_JOBS_ONLY)
     observed.has_job_values |= bool(has_job_values.any())
     observed.has_step_zero = observed.has_step_zero or any(id.endswith(".0") for id in texts)
     if has_job_values.all() and all(id.endswith(".0") for id in texts):
@@ -154,12 +149,12 @@ def _are_steps(cells: _Cells) -> Array:
     is_step: Array = np.array(["." in id for id in texts])
     rows = np.flatnonzero(~is_step & ~has_job_values)
     repeats = rows[ids[rows] == _without_steps(before[rows].tolist())]
-    is_step[repeats] = observed.has_job_values or cells.where(repeats).passes(*_OF_STEPS_ONLY)
+    is_step[repeats] = observed.has_job_values or cells.where(repeats).are_filled(*_OF_STEPS_ONLY)
     unclear = repeats[~is_step[repeats] & (ids[repeats] != before[repeats])]
     is_from_sheet = isinstance(observed.layout, Delimited) and observed.layout.is_from_sheet
     if is_from_sheet and len(unclear) and not observed.has_step_zero:
         raise Unreadable(
-            f"line {cells.block.lines[unclear[0]]}: `{ids[unclear[0]]}` may be a step whose `.0` a "
+            f"line {cells.lines[unclear[0]]}: `{ids[unclear[0]]}` may be a step whose `.0` a "
             "spreadsheet has dropped. Import JobID as text, or give sacct's own output"
         )
     return is_step
@@ -167,35 +162,33 @@ def _are_steps(cells: _Cells) -> Array:
 
 def _jobs(cells: _Cells) -> Arrays:
     texts = {
-        "cluster": cells.text("cluster"),
-        "id": _without_steps(cells.ids("jobidraw", "jobid")),
-        "job_id": _without_steps(cells.ids("jobid", "jobidraw")),
-        "name": cells.text("jobname", how=str),
-        "user": cells.text("user", "uid"),
-        **{key: cells.text(key) for key in ("account", "partition", "qos")},
-        "state": cells.text("state", how=lambda text: text and values.state(text.strip())),
+        "cluster": cells.mapped("cluster"),
+        "id": _without_steps(cells.texts("jobidraw", "jobid")),
+        "job_id": _without_steps(cells.texts("jobid", "jobidraw")),
+        "name": cells.mapped("jobname"),
+        "user": cells.mapped("user", "uid"),
+        **{key: cells.mapped(key) for key in ("account", "partition", "qos")},
+        "state": cells.mapped("state", how=lambda text: text and values.state(text)),
     }
     if isinstance(cells.observed.layout, FixedWidth):
         names = ("id", "account", "user")
         cells.observed.cut |= {key for key in names if any(t.endswith("+") for t in texts[key])}
     numbers = _job_numbers(cells)
-    for key in _OF_STEPS_ONLY:  # Text in these shows that a job's cells have shifted.
-        cells.numbers(key)
-    lines = cells.block.lines[cells.rows]
-    return {**texts, **numbers, "is_damaged": cells.is_damaged, "position": lines}
+    cells.numbers(*_OF_STEPS_ONLY)  # Text in these shows that a job's cells have shifted.
+    return {**texts, **numbers, "is_damaged": cells.is_damaged, "position": cells.lines}
 
 
 def _job_numbers(cells: _Cells) -> Arrays:
     """Parse the jobs' numbers. Where sacct has several columns for one, the most exact counts."""
     number = cells.numbers
     times = {key: number(key) for key in fields.TIMES}
-    nodes, cpus, gpus, billing, memory = cells.parsed("alloctres", len(values.Tres._fields))
-    nodes, cpus = number("nnodes", nodes), number("alloccpus", cpus)
-    cpu_s = number("cputime", number("cputimeraw"))
+    nodes, cpus, gpus, billing, memory = cells.parsed("alloctres", _TRES_WIDTH)
+    nodes, cpus = _first_known(nodes, number("nnodes")), _first_known(cpus, number("alloccpus"))
+    cpu_s = number("cputimeraw", "cputime")
     suspended_s = np.nan_to_num(number("suspended"))
     span_s = times["end"] - times["start"] - suspended_s
     elapsed_s = _first_known(
-        number("elapsed", number("elapsedraw")),
+        number("elapsedraw", "elapsed"),
         cpu_s / np.where(cpus > 0, cpus, nan),
         np.where(span_s >= 0, span_s, nan),
     )
@@ -210,7 +203,7 @@ def _job_numbers(cells: _Cells) -> Arrays:
         "suspended_s": suspended_s,
         "cpu_s": _first_known(cpu_s, elapsed_s * cpus),
         "used_cpu_s": _used_cpu_s(cells),
-        "limit_s": number("timelimit", number("timelimitraw") * 60),
+        "limit_s": _first_known(number("timelimitraw") * 60, number("timelimit")),
         "nodes": nodes,
         "cpus": cpus,
         **_gpus(cells, gpus),
@@ -222,44 +215,43 @@ def _job_numbers(cells: _Cells) -> Arrays:
 def _gpus(cells: _Cells, in_tres: Array) -> Arrays:
     """Return the GPUs, and the signs for `gpus.known`. AllocGRES may list GPUs on its own."""
     in_gres = cells.numbers("allocgres")
-    lists = cells.passes("alloctres", test=lambda text: "gres/gpu=" in text.lower())
+    lists = cells.mapped("alloctres", how=lambda text: "gres/gpu=" in text.lower()).astype(bool)
+    wants = [cells.mapped(key, how=_SOME_GPU.search) for key in ("alloctres", *fields.REQUESTS)]
     return {
         "gpus": _first_known(np.where(in_tres > 0, in_tres, nan), in_gres, in_tres),
         "lists_gpus": lists,
         "omits_gpus": (in_tres == 0) & np.isnan(in_gres) & ~lists,
-        "wants_gpus": cells.passes("alloctres", *fields.REQUESTS, test=_SOME_GPU.search),
+        "wants_gpus": np.asarray(np.any(np.array(wants, bool), axis=0)),
     }
 
 
 def _steps(cells: _Cells) -> Arrays:
-    ids = cells.ids("jobidraw", "jobid")
+    ids = cells.texts("jobidraw", "jobid")
     peak = cells.numbers("tresusageintot")
     peak[np.isnan(peak)] = _peak_of_tasks(cells.where(np.isnan(peak)))
     return {
-        "cluster": cells.text("cluster"),
-        "id": _without_steps(ids),
+        "cluster": cells.mapped("cluster"),
+        "id": np.array([intern(id.partition(".")[0]) for id in ids], object),
         "step": np.array([intern(id.partition(".")[2]) for id in ids], object),
         "start": cells.numbers("start"),
         "used_cpu_s": _used_cpu_s(cells),
         "peak_bytes": peak,
-        "position": cells.block.lines[cells.rows],
+        "position": cells.lines,
     }
 
 
 def _peak_of_tasks(steps: _Cells) -> Array:
     """Return MaxRSS, which is of one task, times the tasks. It is infinite if they are unknown."""
-    cpus = steps.numbers("alloccpus", steps.parsed("alloctres", len(values.Tres._fields))[1])
+    cpus = _first_known(steps.parsed("alloctres", _TRES_WIDTH)[1], steps.numbers("alloccpus"))
     tasks = _first_known(steps.numbers("ntasks"), np.where(cpus == 1, 1, np.inf))
-    is_single = steps.passes(*fields.IDS, test=lambda id: id.endswith(("batch", "extern")))
+    is_single = [id.endswith(("batch", "extern")) for id in steps.texts(*fields.IDS)]
     largest = steps.numbers("maxrss")
     return np.asarray(np.where(largest > 0, largest, nan) * np.where(is_single, 1, tasks))
 
 
 def _used_cpu_s(cells: _Cells) -> Array:
-    total = cells.numbers("totalcpu")
-    rest = cells.where(np.isnan(total))
-    total[np.isnan(total)] = rest.numbers("usercpu") + rest.numbers("systemcpu")
-    return total
+    in_parts = cells.numbers("usercpu") + cells.numbers("systemcpu")
+    return _first_known(cells.numbers("totalcpu"), in_parts)
 
 
 def _first_known(known: Array, *others: Array) -> Array:

@@ -15,6 +15,7 @@ import numpy as np
 from rankscope._pipeline.accounting import fields
 from rankscope._pipeline.accounting.header import layout_under
 from rankscope._pipeline.accounting.layouts import Cells, DumpLayout, FixedWidth, Known
+from rankscope._pipeline.readers.delimited.cells import CellTable
 from rankscope._pipeline.readers.delimited.dialect import rule_spans
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES
@@ -22,7 +23,7 @@ from rankscope._pipeline.store.accounting import FULL_COMMAND
 from rankscope._pipeline.store.schema import Array
 
 BLOCK_LINES = 20_000
-BLOCK_CHARACTERS = 32 << 20
+BLOCK_CHARACTERS = 8 << 20
 MOST_LINES_OF_A_ROW = 200
 _FEW_LINES = 3
 _LINES_AT_ONCE = 32
@@ -31,9 +32,8 @@ _ROWLIKE = re.compile(r"\d[\w.+]*([|\x1f\t;,])(.*?\1){2}")
 
 @dataclass(frozen=True)
 class RowBlock:
-    columns: dict[str, Array]
-    places: Array
-    """The place of each row in the columns."""
+    table: CellTable
+    rows: Array
     lines: Array
     """The line at which each row starts."""
 
@@ -63,10 +63,10 @@ class DumpRows:
 
     def __iter__(self) -> Iterator[RowBlock]:
         while lines := self._next_lines():
-            table, is_plain = self.layout.table(lines)
-            self._known = cache(partial(self._words_in, table, is_plain))
+            table, rows = self.layout.table(lines)
+            self._known = cache(partial(self._words_in, table, rows[rows >= 0]))
             first, self._above = self._above + 1, self._above + len(lines)
-            for number, line, is_row in zip(count(first), lines, is_plain.tolist()):
+            for number, line, is_row in zip(count(first), lines, (rows >= 0).tolist()):
                 if is_row and not self._loose:
                     self._starts.append(number)
                     self._last = line
@@ -74,11 +74,11 @@ class DumpRows:
                     self._add_loose(number, line)
             if self._starts:  # The last row waits, since further lines may belong to it.
                 self._mended[self._starts[-1]] = self._last_cells()
-                yield self._take(len(self._starts) - 1, table, first)
+                yield self._take(len(self._starts) - 1, table, rows, first)
         self._settle()
         self._check_most_fit(_FEW_LINES)
         if self._starts:
-            yield self._take(len(self._starts), self.layout.table([""])[0], 0)
+            yield self._take(len(self._starts), CellTable(), np.array([-1]), self._starts[0])
         elif self.skipped:
             raise Unreadable(
                 f"line {self.skipped[0]} does not fit the header, and there is no whole row"
@@ -94,26 +94,21 @@ class DumpRows:
             characters += sum(map(len, some))
         return lines
 
-    def _take(self, count: int, table: Array, first: int) -> RowBlock:
-        """Return the next rows. `table` has the cells of the lines from line `first` on."""
+    def _take(self, count: int, table: CellTable, rows: Array, first: int) -> RowBlock:
+        """Return the next rows. `rows` are those in the table of the lines from `first` on."""
         lines = np.array(self._starts[:count], int)
         del self._starts[:count]
         self._count += count
-        # A mended row may start before the table, so it takes the place of any unused line.
-        places, is_mended = lines - first, np.isin(lines, list(self._mended))
-        is_free = np.ones(len(table), bool)
-        is_free[places[~is_mended]] = False
-        places[is_mended] = np.flatnonzero(is_free)[: is_mended.sum()]
-        for number, place in zip(lines[is_mended], places[is_mended], strict=True):
-            table[place] = self.layout.used(self._mended.pop(number))
-        return RowBlock(dict(zip(self.layout.places, table.T, strict=True)), places, lines)
+        rows, is_mended = rows[(lines - first).clip(0)], np.isin(lines, list(self._mended))
+        rows[is_mended] = table.add(list(map(self._mended.pop, lines[is_mended].tolist())))
+        return RowBlock(table, rows, lines)
 
     def _last_cells(self) -> Cells:
         return self._mended.get(self._starts[-1]) or self.layout.plain(self._last) or ()
 
-    def _words_in(self, table: Array, is_plain: Array) -> set[tuple[str, str]]:
-        columns = zip(self.layout.places, table[is_plain].T, strict=True)
-        return {(key, word) for key, cells in columns if key in fields.WORDS for word in set(cells)}
+    def _words_in(self, table: CellTable, rows: Array) -> set[tuple[str, str]]:
+        places = [(key, at) for key, at in self.layout.places.items() if key in fields.WORDS]
+        return {(key, word) for key, at in places for word in set(table.texts(rows, at))}
 
     def _add_loose(self, number: int, line: str) -> None:
         """Take a line that is no row by itself. It may end a row of several lines."""

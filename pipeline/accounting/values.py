@@ -7,6 +7,7 @@ cannot read.
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
@@ -163,6 +164,7 @@ def _hour(hour: int, half: str | None) -> int:
     return hour % 12 + 12 * (half.upper() == "P") if half else hour
 
 
+@lru_cache(1024)
 def allocated(text: str) -> Tres:
     """Parse AllocTRES, in which `gres/gpu` is the sum of the `gres/gpu:TYPE` beside it."""
     if is_nothing(text):

@@ -64,6 +64,7 @@ FORMS = {
     "trailing bar": text(ROWS, end="|"),
     "unit separator": text(ROWS, delimiter="\x1f"),
     "long delimiter": text(ROWS, delimiter="#|#"),
+    "odd heading": text(ROWS, delimiter="\x1f").replace("ExitCode", "Exit->code"),
     "doubled delimiter": text(ROWS, delimiter="||"),
     "title that names a column": "Usage by Account/JobID\n" + text(ROWS),
     "reversed columns": text(ROWS, COLUMNS[::-1]),
@@ -218,6 +219,10 @@ def test_gpus_count_once(tres, gpus):
     assert values.allocated(tres).gpus == gpus
 
 
+def by_column(parse, texts):
+    return bulk.PARSERS[parse]("".join(f"{cell}\r" for cell in texts).encode())
+
+
 SPELLINGS = {
     values.count: r"[0-9]{1,19}(\.0|K)?",
     values.size: r"[0-9]{1,19}(\.[0-9])?[KM]?",
@@ -233,7 +238,7 @@ SPELLINGS = {
 def test_a_column_gives_what_its_values_give_one_by_one(zone, parse, data):
     zone("Australia/Lord_Howe")
     texts = data.draw(st.lists(st.from_regex(SPELLINGS[parse], fullmatch=True), max_size=9))
-    for cell, found in zip(texts, bulk.PARSERS[parse](np.array(texts, object)), strict=True):
+    for cell, found in zip(texts, by_column(parse, texts), strict=True):
         assert np.isnan(found) or found == parse(cell)
 
 
@@ -250,7 +255,7 @@ def test_a_column_gives_what_its_values_give_one_by_one(zone, parse, data):
     ],
 )
 def test_what_sacct_prints_is_parsed_by_the_column(parse, cell, number):
-    found = bulk.PARSERS[parse](np.array(["Unknown", cell, "\u65e5", cell], object))
+    found = by_column(parse, ["Unknown", cell, "\u65e5", cell])
     np.testing.assert_array_equal(found, [np.nan, number, np.nan, number])
 
 

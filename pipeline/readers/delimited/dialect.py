@@ -2,17 +2,13 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from rankscope._pipeline.store.schema import Array
-
 USUAL_DELIMITERS = ("\x1f", "|", "\t", ";", ",")
-STAND_IN = "\x1f"
-"""Takes the place of a delimiter of several characters, which no parser accepts."""
 
+_STAND_IN = "\uffff"
+"""Takes the place of a delimiter of several characters, which `csv` does not accept."""
 _BETWEEN_WORDS = re.compile(r'(?<=[\w")])[^\w\s"()]+(?=[\w"])')
 _MOST_UNUSUAL = 4
 _MOST_CELLS = 4096
@@ -30,25 +26,12 @@ class Dialect:
         if self.spans:
             starts = [start for start, _ in self.spans]
             return [text[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
-        single = self._single
+        single = self.delimiter if len(self.delimiter) == 1 else _STAND_IN
         rows = csv.reader([text.replace(self.delimiter, single)], delimiter=single, strict=strict)
         try:
             return [cell.replace(single, self.delimiter) for cell in next(rows)[:_MOST_CELLS]]
         except csv.Error:
             return []
-
-    def split_all(self, lines: Sequence[str], places: Sequence[int]) -> Array:
-        """Return the cells at those places of many lines at once, with a row for each line.
-
-        Each line must be delimited, without quoting, and reach to the last of the places.
-        """
-        if len(self.delimiter) > 1:
-            lines = [line.replace(self.delimiter, STAND_IN) for line in lines]
-        return np.loadtxt(lines, object, None, self._single, usecols=places, ndmin=2, encoding=None)
-
-    @property
-    def _single(self) -> str:
-        return self.delimiter if len(self.delimiter) == 1 else STAND_IN
 
 
 def dialect_of(line: str, following: str, is_heading: Callable[[str], bool]) -> Dialect | None:
