@@ -1,4 +1,4 @@
-"""From a store to the studies of a summary. Only numbers and fixed words are taken over."""
+"""Make the studies of a summary from a campaign. Only numbers and fixed words are taken over."""
 
 import hashlib
 import math
@@ -36,11 +36,11 @@ class _Config:
     parameters: dict[str, str]
     cluster: str | None
     scaling: list[dict[Any, Any]]
-    """For each size its row of that table, or nothing."""
+    """Each size's row of the `scaling` table, which is empty if there is none."""
 
 
 def studies_of(campaign: Campaign, engine: Engine) -> list[Study]:
-    """Horovod is compared with DDP within what is summarised together."""
+    """Return a study for each configuration. Horovod is compared with DDP among these."""
     measured = campaign.only(run for run in campaign.runs if run.is_measured)
     configs = [_config(measured.only(runs), engine) for runs in measured.configs.values()]
     return [_against_ddp(config, configs) for config in configs]
@@ -115,7 +115,7 @@ def _run(run: Run, step_us: float | None) -> summary.SharedRun:
 
 
 def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
-    """Steps after the profiled ones are not counted, so it is unknown for a run that went on."""
+    """Return the time outside steps, or None for a run that went on after the timed steps."""
     info, steps = run.info, len(set(run.steps.timings["step"].tolist()))
     if not (info.stops_early and info.state == "completed" and info.wall_s and steps and step_us):
         return None
@@ -123,7 +123,7 @@ def _outside_steps_s(run: Run, step_us: float | None) -> float | None:
 
 
 def _trials(run: Run) -> list[SharedTrial]:
-    """Trials of the user's own parameters and variables have no cause, and stay private."""
+    """Return the trials that answer a finding. Those of the user's own ideas stay private."""
     trials = []
     for result in run.info.trials:
         if result.cause in CAUSES:
@@ -162,7 +162,7 @@ def _against_ddp(config: _Config, configs: list[_Config]) -> Study:
 
 
 def _are_twins(horovod: _Config, ddp: _Config) -> bool:
-    """The same model on the same machine, with one parameter at most to choose the framework."""
+    """Return whether both ran one model on one machine, and differ in one parameter at most."""
     one, other = horovod.study, ddp.study
     changed = {key for key, _ in horovod.parameters.items() ^ ddp.parameters.items()}
     return (

@@ -1,4 +1,4 @@
-"""What kind of job a run is, in a few fixed words that say nothing of its owner."""
+"""Describe a run in a few fixed words that say nothing of its owner."""
 
 import re
 
@@ -53,7 +53,7 @@ def hardware(run: Run) -> str:
 
 
 def reduced_bytes(run: Run) -> float | None:
-    """In the median step, to two digits."""
+    """Return the bytes that the median step reduces, to two digits."""
     table = pd.DataFrame(run.collectives.columns)
     table = table[table["op"].isin(REDUCTIONS) & (table["step"] >= 0) & (table["bytes"] > 0)]
     return float(f"{table.groupby('step')['bytes'].sum().median():.2g}") if len(table) else None
