@@ -37,16 +37,16 @@ def bound(share: float) -> Saving:
 
 @dataclass(frozen=True)
 class Symptom:
-    """It becomes a finding if its rule is on and the saving is large enough, or unknown."""
+    """What a check saw. It becomes a finding if its rule is on and its saving is not too small."""
 
     rule: str
     saving: Saving | None
     evidence: str
     facts: Mapping[str, Any] = field(default_factory=dict)
     ranks: Sequence[int] | None = None
-    """None for the job as a whole."""
+    """The ranks that it concerns, or None for the job as a whole."""
     explains: "Symptom | None" = None
-    """One that was found earlier, and goes away with this one."""
+    """A symptom that was found earlier, and goes away with this one."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Unchecked:
     causes: Sequence[str]
     reason: str
     remedy: str | None = None
-    """None if there is nothing to check, as with collectives in a job of one rank."""
+    """What to do, or None if there is nothing to check, as with collectives on one rank."""
 
 
 Answer = Symptom | Unchecked
@@ -83,7 +83,7 @@ class Case:
         return rule.enabled and (not symptom.saving or symptom.saving.share >= rule.least_saving)
 
     def has_found(self, *names: str) -> bool:
-        """`names` are of rules or of causes."""
+        """Tell whether an earlier check found any of these rules or causes."""
         return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
 
     @property
@@ -92,7 +92,7 @@ class Case:
 
     @property
     def context(self) -> Context:
-        """Of the lowest rank."""
+        """The context of the lowest rank."""
         return next(iter(self.contexts.values()), Context())
 
     @property
@@ -105,7 +105,7 @@ class Case:
 
     @cached_property
     def peaks(self) -> Peaks | None:
-        """None without operators or kernels."""
+        """The device's peaks, if the run has operators or kernels."""
         return work.peaks if (work := operator_work(self.run)) else None
 
     @property
@@ -131,14 +131,12 @@ class Case:
         return f"The run cannot be replayed: {why_not_sound(self.run)}."
 
     def replayed(self, *changes: Change) -> Saving | None:
-        """What they save once no rank is late, so that one rank's extra work is not counted twice.
-
-        None without a model. Time that the profiled steps lack is not put down to any change.
-        """
+        """Predict the saving once no rank is late, so that no extra work is counted twice."""
+        # Time that the profiled steps lack is not put down to any change.
         return self._saving([no_straggler()], changes) if self.replay else None
 
     def replayed_as_it_is(self, *changes: Change) -> Saving:
-        """With the ranks as late as they were. There must be a model."""
+        """Predict the saving with the ranks as late as they were. There must be a replay."""
         return self._saving([], changes)
 
     def _saving(self, given: Sequence[Change], changes: Sequence[Change]) -> Saving:

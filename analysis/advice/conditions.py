@@ -21,7 +21,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def amount(text: str, rows: pd.DataFrame) -> "pd.Series[float]":
-    """Raises ValueError, with a sentence for whoever wrote the rule."""
+    """Evaluate an amount for each row. A ValueError has a sentence for the rule's author."""
     if not (match := re.fullmatch(_AMOUNT, text)):
         raise ValueError(f"`{text}` is not an amount. Write `column` or `column / column`.")
     values = _numbers(match[1], rows)
@@ -29,7 +29,7 @@ def amount(text: str, rows: pd.DataFrame) -> "pd.Series[float]":
 
 
 def holds(text: str, rows: pd.DataFrame) -> "pd.Series[bool]":
-    """For each row. No condition holds of what was not measured."""
+    """Evaluate a condition for each row. None holds of what was not measured."""
     if not (match := _CONDITION.fullmatch(text)):
         raise ValueError(
             f"`{text}` is not a condition. Write one such as `input_us / step_us > 0.05`, with "

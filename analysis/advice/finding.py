@@ -12,13 +12,13 @@ class Finding:
     cause: str
     title: str
     rank: int | None = None
-    """If it concerns just one of several."""
+    """The rank, if it concerns just one of several."""
     ranks: Sequence[int]
     hosts: Sequence[str]
     saving_share: float | None
-    """Of an unprofiled step."""
+    """The saving, as a share of an unprofiled step."""
     basis: str | None
-    """`replay`, or `bound` if the saving can only be smaller."""
+    """How the saving is known: `replay`, or `bound` if it can only be smaller."""
     evidence: str
     advice: str
     change: str

@@ -101,7 +101,7 @@ def _applied(names: Iterable[str], case: Case) -> list[Unchecked]:
 
 
 def _agreed(repeats: list[Examination]) -> Examination:
-    """The causes that most repeats show, each as the repeat with its middle saving does."""
+    """Keep the causes that most repeats show, each from the repeat with its middle saving."""
     alike = (own for one in repeats for own in grouped(one.findings, lambda f: f.cause).values())
     by_cause = grouped(alike, lambda own: own[0].cause)
     agreed = [

@@ -15,7 +15,7 @@ _FEWEST_KERNELS = 50
 
 
 def too_little_work(case: Case) -> str | None:
-    """Why nothing can be said of its kernels."""
+    """Say why the run's kernels cannot be judged, if they cannot."""
     if case.on_gpu and not case.run.has_device_work:
         return "The job uses a GPU, but the trace has none of its work."
     if (calls := int(families(case.run)["calls"].sum())) < _FEWEST_KERNELS:
@@ -24,14 +24,14 @@ def too_little_work(case: Case) -> str | None:
 
 
 def computing(case: Case) -> pd.DataFrame:
-    """The run's rows of `families` that compute, each with its `share` of those."""
+    """Return the run's rows of `families` that compute, each with its `share` of those."""
     rows = families(case.run)
     rows = rows[~rows["family"].isin(["communication", "copy"])]
     return rows.assign(share=rows["total_us"] / max(rows["total_us"].sum(), 1e-9))
 
 
 def faster(case: Case, factors: Mapping[str, float]) -> Saving:
-    """If the time of each named kernel or outermost operator were multiplied by its factor."""
+    """Predict the saving if named kernels or outermost operators took `factors` times as long."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         each = graph.nodes["name"].astype(object).map(factors).fillna(1).to_numpy(float)
@@ -46,14 +46,14 @@ def faster(case: Case, factors: Mapping[str, float]) -> Saving:
 
 
 def less_compute(case: Case, share: float) -> Saving:
-    """If that share of the compute time went, evenly over the step."""
+    """Predict the saving if that share of the compute time went, evenly over the step."""
     change = scaled("less_compute", lambda graph: graph.where("activity", "compute"), 1 - share)
     return _replayed(case, change) or bound(share * case.compute_share)
 
 
 def _replayed(case: Case, change: Change) -> Saving | None:
-    """A host that the profiler slowed hides the gain of faster kernels. If no step was timed
-    without it, the bound supposes that it slowed the host as much as it plausibly can."""
+    """Replay a change to kernels, whose gain a host that the profiler slowed would hide."""
+    # If no step was timed without it, the bound supposes the most slowing that is plausible.
     saving, replay = case.replayed(change), case.replay
     if not saving or not replay or replay.unprofiled_us or not case.run.has_device_work:
         return saving

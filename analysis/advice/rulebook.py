@@ -63,7 +63,7 @@ def built_in() -> dict[str, Any]:
 
 
 def rulebook(site: Mapping[str, Any]) -> Rulebook:
-    """`site` is the `advice` section of a site file. What this release does not know is ignored."""
+    """Apply a site file's `advice` to the rules, ignoring what this release does not know."""
     ours, theirs = built_in()["rules"], site.get("rules", {})
     known = {each.name for each in fields(Rule)}
     rules = {}
@@ -80,7 +80,7 @@ def rulebook(site: Mapping[str, Any]) -> Rulebook:
 
 
 def filled(wording: str, facts: Mapping[str, Any]) -> str:
-    """Only a bare name in braces is replaced, so that no wording can reach into an object."""
+    """Fill in the bare names in braces, and no more, so that no wording reaches into an object."""
 
     def text(match: re.Match[str]) -> str:
         value = facts.get(match[1], match[0])

@@ -18,9 +18,9 @@ _LIKE_THE_WORST = 0.5
 @dataclass(frozen=True)
 class Stall:
     times_us: pd.DataFrame
-    """By step and rank."""
+    """The length of the pauses, by step and rank."""
     step_us: float
-    """With the pauses."""
+    """The length of a step with its pauses."""
     saving: Saving
 
     @property
@@ -42,7 +42,7 @@ def by_step_and_rank(steps: pd.DataFrame, *counters: str) -> pd.DataFrame:
 
 
 def stall(case: Case, activity: str, *counters: str) -> Stall | None:
-    """None if nothing could have recorded it."""
+    """Measure a kind of pause, unless nothing could have recorded it."""
     if len(steps := case.usual_pauses):
         times_us = by_step_and_rank(steps, *counters)
         step_us = float(steps.groupby("rank")["step_us"].mean().max())
@@ -55,7 +55,7 @@ def stall(case: Case, activity: str, *counters: str) -> Stall | None:
 
 
 def felt(case: Case, activity: str) -> Saving:
-    """What would be saved, as a share of the pauses' own time."""
+    """Return what would be saved, as a share of the pauses' own time."""
     replay, times_us = case.replay, _traced(case, activity)
     if not replay or not len(times_us):
         return bound(1)

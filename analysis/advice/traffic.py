@@ -19,10 +19,8 @@ def without_transfers(case: Case) -> Saving:
 
 
 def core_share_taken(case: Case) -> float:
-    """Of a step on CPUs, for how long gloo's threads push the training off its core.
-
-    In the trace such transfers look hidden, and the operators beside them only look slow.
-    """
+    """Return the share of a step on CPUs for which gloo's threads take the training's core."""
+    # In the trace such transfers look hidden, and the operators beside them only look slow.
     counted = case.usual_pauses.mean(numeric_only=True)
     # With more threads, the process's CPU time would be theirs as well.
     if case.on_gpu or case.context.torch_threads != 1 or not case.has_steps:

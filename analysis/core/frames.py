@@ -10,7 +10,7 @@ from pandas.api.types import is_list_like
 from rankscope._pipeline.store.schema import NONE, Array
 
 Schema = Mapping[str, str]
-"""Column names and pandas types. `Int64` and `boolean` are the ones that may be null."""
+"""The names and pandas types of columns. `Int64` and `boolean` may be null."""
 Piece = Mapping[str, Any] | pd.DataFrame
 """Some rows: for each name, a column or a constant. A piece of constants is one row."""
 

@@ -11,7 +11,7 @@ _FIRST, _LAST = np.array([[np.iinfo(np.int64).min], [np.iinfo(np.int64).max]])
 
 @dataclass(frozen=True)
 class Intervals:
-    """Build with `cover`. Combine with `|`, `&` and `-`."""
+    """A set of instants. Build one with `cover`, and combine them with `|`, `&` and `-`."""
 
     starts: Array
     ends: Array
@@ -41,7 +41,7 @@ class Intervals:
         return int((self.ends - self.starts).sum())
 
     def length_within(self, starts: Array, ends: Array) -> Array:
-        """For each of the given ranges, how much of it is in the set."""
+        """Measure how much of each of the given ranges is in the set."""
         within: Array = self._length_before(ends) - self._length_before(starts)
         return within
 
@@ -60,7 +60,7 @@ class Intervals:
 
 
 def cover(starts: Array, ends: Array) -> Intervals:
-    """The union of any intervals. Empty and reversed ones add nothing."""
+    """Return the union of any intervals. Empty and reversed ones add nothing."""
     real = ends > starts
     starts, ends = starts[real].astype(np.int64), ends[real].astype(np.int64)
     if not len(starts):
@@ -72,13 +72,13 @@ def cover(starts: Array, ends: Array) -> Intervals:
 
 
 def during(events: Array, *kinds: Kind) -> Intervals:
-    """When any of the events, or any of those of the given kinds, is under way."""
+    """Return when any of the events, or any of those of the given kinds, is under way."""
     chosen = is_among(events["kind"], kinds) if kinds else slice(None)
     return cover(events["start_ns"][chosen], events["end_ns"][chosen])
 
 
 def span_of(events: Array) -> Intervals:
-    """From the first to the last of the events, in each profiling window."""
+    """Return the time from the first to the last of the events, in each profiling window."""
     windows = [events["window"] == window for window in np.unique(events["window"])]
     return cover(
         np.array([events["start_ns"][own].min() for own in windows]),

@@ -10,7 +10,7 @@ from rankscope._pipeline.store.schema import Array
 _SEPARABLE = 4.0
 """Latency shows only between sizes this many times apart."""
 _TINY_BYTES = 1024
-"""Such a message is one packet, and all latency."""
+"""A message of up to this size is one packet, and all latency."""
 _VISIBLE = 0.2
 """A term is reported if it makes up this much of the time of some size."""
 
@@ -18,15 +18,15 @@ _VISIBLE = 0.2
 @dataclass(frozen=True)
 class LinkFit:
     latency_us: float | None
-    """None if the sizes were too alike or too large to show it."""
+    """The latency, unless the sizes were too alike or too large to show it."""
     bandwidth_gb_s: float | None
-    """None if all were too small to show it. Without a latency, it is what the messages reached."""
+    """The bandwidth, unless all sizes were too small. Without a latency, the rate reached."""
     error_share: float | None
     """The median miss of the fit, over the sizes."""
 
 
 def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
-    """Each sample is some messages that were under way together, and the time that they took."""
+    """Fit a link to samples, each of some messages under way together and their time."""
     samples = pd.DataFrame({"messages": messages, "bytes": link_bytes, "time": times_us})
     typical = samples.groupby(["messages", "bytes"], as_index=False)[["time"]].median()
     each = typical["bytes"] / typical["messages"]
@@ -50,7 +50,7 @@ def fit_link(messages: Array, link_bytes: Array, times_us: Array) -> LinkFit:
 
 
 def _line_through(ends: Array) -> tuple[float, float]:
-    """Microseconds a message and a byte, from the messages, bytes and time of small and large."""
+    """Solve for microseconds a message and a byte, from the small and the large messages."""
     messages, link_bytes, times_us = ends.T
     latency_us, us_per_byte = np.linalg.solve(ends[:, :2], times_us)
     if latency_us < 0:  # Small messages fit a cache, or the burst that a rate limit allows.

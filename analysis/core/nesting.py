@@ -6,12 +6,12 @@ from rankscope._pipeline.store.schema import NONE, Array
 
 
 def parents(events: Array) -> Array:
-    """For each event, the row of the innermost one of its thread that it starts in, or `NONE`."""
+    """Find the row of the innermost event of its thread that each event starts in, or `NONE`."""
     return _around(events, events["start_ns"])
 
 
 def holders(events: Array) -> Array:
-    """Like `parents`, but the outer event must last beyond the middle of the inner one.
+    """Find the row of the innermost event that lasts beyond each event's middle, or `NONE`.
 
     A range may open inside a short call and outlive it, as a step opens inside `profiler.step()`.
     """
@@ -35,7 +35,7 @@ def _around(events: Array, instants: Array) -> Array:
 
 
 def self_times_ns(events: Array, parent: Array | None = None) -> Array:
-    """Each event's duration less that of the events directly inside it."""
+    """Return each event's duration less that of the events directly inside it."""
     parent = parents(events) if parent is None else parent
     children = np.flatnonzero(parent != NONE)
     owners = parent[children]
@@ -46,13 +46,13 @@ def self_times_ns(events: Array, parent: Array | None = None) -> Array:
 
 
 def follow(column: Array, rows: Array) -> Array:
-    """`column[rows]`, with `NONE` where the row is `NONE`."""
+    """Return `column[rows]`, with `NONE` where the row is `NONE`."""
     values: Array = np.append(column, column.dtype.type(NONE))[rows]
     return values
 
 
 def enclosing(parent: Array, chosen: Array, outermost: bool = False) -> Array:
-    """For each row, the innermost (or outermost) chosen row at or around it, or `NONE`."""
+    """Find the innermost (or outermost) chosen row at or around each row, or `NONE`."""
     rows = np.arange(len(parent))
     nearest = _ends_of_chains(np.where(chosen, rows, parent))
     if not outermost:
@@ -62,7 +62,7 @@ def enclosing(parent: Array, chosen: Array, outermost: bool = False) -> Array:
 
 
 def depths(parent: Array) -> Array:
-    """How many events are around each."""
+    """Count the events around each event."""
     depth: Array = (parent != NONE).astype(np.int32)
     above = parent.copy()
     while len(moving := np.flatnonzero(above != NONE)):
@@ -72,7 +72,7 @@ def depths(parent: Array) -> Array:
 
 
 def _ends_of_chains(link: Array) -> Array:
-    """Follows links until they point to themselves or to `NONE`, doubling the stride each time."""
+    """Follow links until they point to themselves or to `NONE`, doubling the stride each time."""
     while not np.array_equal(further := follow(link, link), link):
         link = further
     return link

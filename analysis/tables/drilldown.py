@@ -46,7 +46,7 @@ MOST_PATHS, LEAST_PATHS, MOST_PATHS_IN_ALL = 4000, 200, 12_000
 
 @dataclass(frozen=True)
 class _Measured:
-    """Of one rank, or the mean of some. Costs are for one step, or in all if `steps` is 0."""
+    """The costs of one rank, or the mean of some: for one step, or in all if `steps` is 0."""
 
     tree: Tree
     ranks: list[int]
@@ -56,7 +56,7 @@ class _Measured:
 
 
 def _profiled_steps(run: Run, rank: Rank) -> int | None:
-    """Count the steps that a rank's Python profile covers. None if it has a trace instead."""
+    """Count the steps that a rank's Python profile covers, unless it has a trace instead."""
     timings = run.steps.timings
     profiled = (timings["rank"] == rank.number) & (timings["phase"] == "profiled")
     return int(profiled.sum()) if run.traits.samples_python else None

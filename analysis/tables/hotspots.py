@@ -30,14 +30,14 @@ SCHEMA = {
 }
 
 MOST_ROWS = 50_000
-"""Of a run. Past that, each rank's cheapest functions share the row `REST`."""
+"""The most rows of a run. Past that, each rank's cheapest functions share the row `REST`."""
 REST = "[other functions]"
 _LEAST_FUNCTIONS = 40
 
 _TIMES_THE_MEDIAN = 2
 _SHARE_OF_THE_RANK = 0.05
 _SAMPLING_NOISE = {"s": 0.05, "samples": 5}
-"""Five samples, at the 10 ms of gprof and VTune."""
+"""The noise by unit: five samples, at the 10 ms of gprof and VTune."""
 
 _Key = tuple[Any, ...]
 
@@ -123,7 +123,7 @@ def _spread(
     costs, ends = ordered["cost"].to_numpy(), np.cumsum(listed)
 
     def nth(place: Array) -> Array:
-        """Of each row's function, its cost on the rank that is in that place from the lowest."""
+        """Return each row's function's cost on the rank that is in that place from the lowest."""
         values = np.where(place < zeros, 0, costs[ends - listed + np.maximum(place - zeros, 0)])
         return np.where(listed + zeros > 1, values, np.nan).take(function)
 

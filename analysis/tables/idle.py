@@ -81,7 +81,7 @@ def idle(run: Run) -> Rows:
 
 
 def _split(events: Events) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:
-    """Each device's span and its idle time by cause, and apart from those the blocking calls'."""
+    """Split each device's span of idle time by cause, with the blocking calls' time apart."""
     work = events.load(DEVICE_WORK, "device", "correlation", "name")
     calls = events.load(RUNTIME_CALLS, "correlation", "thread", "name")
     launch = launches_of(work, calls)
@@ -147,7 +147,7 @@ def _launches_ending(gaps: Intervals, work: Array, launch: Array) -> Array:
 
 
 def _may_hold_lost_work(work: Array, launch: Array, host: _Host) -> Intervals:
-    """A lost kernel ran after its launch, between the work launched before and after it."""
+    """Return when lost kernels may have run: after their launch, between their neighbours."""
     launched_ns = host.calls["start_ns"][launch[launch != NONE]]
     order = np.argsort(launched_ns, kind="stable")
     began_ns = np.concatenate([[-_NEVER], work["start_ns"][launch != NONE][order], [_NEVER]])
@@ -162,7 +162,7 @@ def _may_hold_lost_work(work: Array, launch: Array, host: _Host) -> Intervals:
 def _charge(
     rows: Array, host: _Host, starved: Intervals, busy: Intervals, launches: Array
 ) -> tuple[pd.DataFrame, Intervals]:
-    """The idle time that each blocking call answers for, and what is left."""
+    """Return the idle time that each blocking call answers for, and what is left."""
     rows = rows[np.argsort(host.calls["start_ns"][rows], kind="stable")]
     calls, block = host.calls[rows], host.block[rows]
     # Where calls overlap, as the driver's does inside the runtime's, the first has the time.
@@ -182,7 +182,7 @@ def _charge(
 
 
 def _lapses(calls: Array, launches: Array) -> Array:
-    """When the launch queue would have been full, or the profiling window was over."""
+    """Return when the launch queue would have been full, or the profiling window was over."""
     lapses_ns: Array = calls["end_ns"].copy()
     for window in np.intersect1d(calls["window"], launches["window"]):
         own = calls["window"] == window

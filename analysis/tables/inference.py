@@ -82,7 +82,8 @@ def _points(campaign: Campaign) -> Iterator[_Point]:
 
 
 def _only_evaluates(runs: list[Run]) -> bool:
-    """A loop may train without an optimizer, and a marker may stand in a loop without a model."""
+    """Tell whether the runs call a model and never train it."""
+    # A loop may train without an optimizer, and a marker may stand in a loop without a model.
     sources = {source for run in runs for source in run.rank_table["step_source"] if source}
     if not sources or not sources <= {"module", "marker"}:
         return False
@@ -94,7 +95,7 @@ def _only_evaluates(runs: list[Run]) -> bool:
 
 
 def _sweeps(points: list[_Point]) -> dict[str, list[_Point]]:
-    """Only points that differ in nothing but the parameter that sets the batch are rivals."""
+    """Group the rivals: points that differ in nothing but the parameter that sets the batch."""
     swept = _batch_parameter([point for point in points if point.batch])
     sweeps = defaultdict(list)
     for point in sorted(points, key=lambda point: point.batch or np.inf):
@@ -105,7 +106,7 @@ def _sweeps(points: list[_Point]) -> dict[str, list[_Point]]:
 
 
 def _batch_parameter(points: list[_Point]) -> str | None:
-    """The one whose values put the measured batches in separate ranges."""
+    """Find the parameter whose values put the measured batches in separate ranges."""
     for name in points[0].run.info.parameters if points else ():
         batches = defaultdict(list)
         for point in points:

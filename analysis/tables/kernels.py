@@ -38,7 +38,7 @@ _OPERATORS = (Kind.OPERATOR, Kind.WRAPPER, Kind.BACKWARD, Kind.COMM_CALL)
 
 
 _Totals = dict[tuple[str, str], tuple[int, int, int]]
-"""By name and kind: the calls, their time and the longest."""
+"""The calls, their time and the longest of them, by name and kind."""
 
 
 def _summed(amounts: Iterable[tuple[Any, tuple[int, ...]]]) -> _Totals:

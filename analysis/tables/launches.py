@@ -102,7 +102,7 @@ def _sums(work: RunWork) -> dict[tuple[Any, ...], _Sum]:
 def _shape(
     row: dict[str, Any], sm: Multiprocessors, detail: str | None, operator: Calls | None
 ) -> dict[str, Loss]:
-    """Fills in the row's columns on occupancy."""
+    """Fill in the row's columns on occupancy, and return what its shape loses."""
     shape = launch(detail)
     if shape is None or (filled := occupancy(sm, shape)) is None:
         return {}
@@ -117,7 +117,7 @@ def _shape(
 
 
 def _grows_with_batch(operator: Calls, kernel: str) -> bool:
-    """Not the grid of a weight's gradient, nor of a batch norm, which has a block per channel."""
+    """Tell whether the grid grows with the batch, unlike a weight gradient's or batch norm's."""
     own = operator.signature
     by_sample = own.is_matrix or own.family in ("elementwise", "pooling") or "layer_norm" in own.op
     forward = by_sample and operator.phase == "forward" and kernel == operator.kernel
@@ -125,7 +125,7 @@ def _grows_with_batch(operator: Calls, kernel: str) -> bool:
 
 
 def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[str, Any]:
-    """No change of shape takes a kernel past its roofline."""
+    """Work out the time at stake in each problem. No shape takes a kernel past its roofline."""
     stakes: dict[str, float | None] = {}
     above_floor_us = max(total.total_us - total.calls * SHORTEST_KERNEL_US, 0)
     for problem, loss in losses.items():
@@ -144,7 +144,7 @@ def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[s
 
 
 def _with_batches(row: dict[str, Any], loss: Loss, total: _Sum, measured: int | None) -> Loss:
-    """Fills in the row's batches, if the first dimension is one or a multiple of the measured."""
+    """Fill in the row's batches, if the first dimension is one or a multiple of the measured."""
     if not loss.size or total.operator is None:
         return loss
     own = total.operator.signature.family in BY_SAMPLE

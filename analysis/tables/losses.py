@@ -101,10 +101,8 @@ def _rows(series: Series) -> Rows:
 
 
 def _net_of_overlap(lost: Array) -> tuple[Array, Array]:
-    """A collective also claims the time in which the host goes on working, which is no loss.
-
-    Also returns how much of the correction is in doubt: wait and transfer share it by their size.
-    """
+    """Give back the time in which the host works on beside a collective, which is no loss."""
+    # The second result is how much of that is in doubt: wait and transfer share it by their size.
     shrunk, grown = (-lost * _COVERED).clip(min=0), (lost * _COMMUNICATION).clip(min=0)
     hidden = min(shrunk.sum(), grown.sum())
     if not hidden:

@@ -118,7 +118,7 @@ def memory_holders(run: Run) -> Rows:
 
 
 def _extremes(usage: Usage) -> Array:
-    """The highest and lowest point of each slice of time, so that no spike is thinned away."""
+    """Find the highest and lowest point of each slice of time, so that no spike is lost."""
     since_ns = usage.events["start_ns"] - usage.events["start_ns"][0]
     slices = pd.Series(usage.level_bytes).groupby(since_ns // (since_ns[-1] // _SLICES + 1))
     ends = [0, usage.peak, len(since_ns) - 1]

@@ -54,7 +54,7 @@ class _Pace:
 
     @property
     def margins(self) -> tuple[float, float] | None:
-        """From the mean to each end of its 95% interval, as shares of the mean."""
+        """The distances from the mean to the ends of its 95% interval, as shares of the mean."""
         low, high = mean_interval(self.repeats_us)
         if low is None or high is None:
             return None

@@ -52,7 +52,7 @@ TABLES = {
     "environment": "The recorded variables",
     "notes": "Repairs, gaps and assumptions",
 }
-"""What each holds. A table is defined in the module of its name, unless `_MODULES` has another."""
+"""What each table holds. It is defined in the module of its name, or in that of `_MODULES`."""
 
 _MODULES = {
     **dict.fromkeys(("findings", "checks"), "advice.findings"),

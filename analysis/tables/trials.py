@@ -33,7 +33,7 @@ def trials(run: Run) -> Rows:
 
 
 def worth_keeping(results: Sequence[TrialResult]) -> TrialResult | None:
-    """The fastest that is confirmed. Several changes together must clearly beat each alone."""
+    """Choose the fastest confirmed trial. Several changes together must clearly beat each one."""
     handicap = TRAINING_GAIN.measured
     return max(
         (result for result in results if result.verdict == "confirmed"),

@@ -67,7 +67,7 @@ def _shares(pieces: pd.DataFrame, on_gpu: bool) -> dict[str, Any]:
 
 
 def _why_uncounted(work: RunWork, pieces: pd.DataFrame) -> str | None:
-    """A count that misses much of the matrix work would read as a poor utilisation."""
+    """Say why too much matrix work has no count, which would read as a poor utilisation."""
     calls = [calls for rank in work.ranks for calls in rank.timing.calls]
     if not calls:
         return "no operator with known FLOPs was recorded with its shapes (record_shapes)"
@@ -120,7 +120,7 @@ def _rates(run: Run, work: RunWork) -> dict[str, Any]:
 
 
 def _model_flops(cost: Cost) -> int:
-    """Causal attention counts in full, as is usual. A narrow window must not count as much."""
+    """Count causal attention in full, as is usual, but a narrow window for less."""
     return min(cost.flops, 2 * (cost.flops - cost.masked_flops))
 
 

@@ -18,25 +18,25 @@ class _Totals(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Usage:
-    """Of one device, or of the host."""
+    """The memory in use on one device, or on the host."""
 
     device: int
     events: Array
-    """In order of time. `correlation` is the address."""
+    """The allocations and releases, in order of time. `correlation` is the address."""
     level_bytes: Array
-    """In use after each event."""
+    """The bytes in use after each event."""
     peak: int
     """The row of the event that reached the peak."""
     reserved_bytes: int | None
     is_total: bool
-    """False if it counts only what was allocated while the profiler ran."""
+    """Whether it also counts what was allocated before the profiler ran."""
 
     @property
     def peak_bytes(self) -> int:
         return int(self.level_bytes[self.peak])
 
     def live_at_peak(self) -> Array | None:
-        """The allocations of the peak's window that it holds. None without addresses."""
+        """Return the window's allocations that are live at the peak, if addresses are known."""
         so_far = self.events[: self.peak + 1]
         so_far = so_far[so_far["window"] == so_far["window"][-1]]
         if (so_far["correlation"] == NONE).any():

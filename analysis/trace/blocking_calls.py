@@ -56,11 +56,9 @@ def blocks_of(text: Texts, calls: Array, copies: Array, copy_calls: Array) -> Ar
 def lost_lead(
     starved: Intervals, returns_ns: Array, leads_ns: Array, lapses_ns: Array
 ) -> tuple[Array, Array, Array]:
-    """Had a call not waited for the device, the host would have been that far ahead of it, and
-    as much of the following `starved` time would not have happened. The latest call answers first.
-
-    The calls come in the order of their return. Gives stretches of time, each with its call.
-    """
+    """Share out the starved time that follows blocking calls, as stretches and their calls."""
+    # Had a call not waited, the host would have been that far ahead, and as much starved time would
+    # not have happened. Calls come in the order of their return, and the latest answers first.
     before = np.append(0, np.cumsum(starved.ends - starved.starts))
 
     def starved_until(times_ns: Array) -> list[int]:

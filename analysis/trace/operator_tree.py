@@ -33,7 +33,7 @@ _COMPILED_REGION = re.compile(r"^(Torch-Compiled Region|CompiledFunction)")
 
 @dataclass(frozen=True)
 class OperatorTree:
-    """`name` and `detail` index `names` and `details`. Links are rows of `host`, or `NONE`."""
+    """A rank's events, linked by rows of `host`. `name` and `detail` index the strings."""
 
     host: Array
     """Sorted by thread and start, with the columns of the store and:
@@ -54,7 +54,7 @@ class OperatorTree:
     details: Array
     """JSON objects, and None at the end for `NONE` to index."""
     threads: dict[int, str]
-    """Of the host, as `PID/TID`."""
+    """The name of each thread of the host, as `PID/TID`."""
     until_ns: int | None
     """Where a trace with too many events was cut. Later work is there if launched before."""
 
@@ -106,7 +106,7 @@ def _earliest(
 
 
 def _recode(events: Events, column: str, *tables: Array) -> Array:
-    """Numbers the column anew, since a store may hold one string under several codes."""
+    """Number the column anew, since a store may hold one string under several codes."""
     codes = np.unique(np.concatenate([table[column] for table in tables]))
     codes = codes[codes != NONE]
     index: dict[str, int] = {}
@@ -140,7 +140,7 @@ def _linked_host(events: Array, names: Array) -> Array:
 
 
 def _frames_around(host: Array, is_frame: Array) -> Array:
-    """Starts from the thread's latest frame, and moves outward while that ends too soon."""
+    """Find each event's Python frame, moving outward from its thread's latest one."""
     frame = np.maximum.accumulate(np.where(is_frame, np.arange(len(host)), NONE))
     frame[follow(host["thread"], frame) != host["thread"]] = NONE
     middle = host["start_ns"] + (host["end_ns"] - host["start_ns"]) // 2
@@ -153,7 +153,8 @@ def _frames_around(host: Array, is_frame: Array) -> Array:
 
 
 def _or_of_forward(host: Array, own: Array) -> Array:
-    """What was entered before a node began, such as the caller of `backward()`, says less."""
+    """Replace what was entered before a backward node with the forward operator's."""
+    # What was entered before, such as the caller of `backward()`, says less.
     borrows = np.flatnonzero((host["forward"] != NONE) & (own < host["node"]))
     found = own.copy()
     found[borrows] = own[host["forward"][borrows]]

@@ -12,7 +12,7 @@ from rankscope._pipeline.store.schema import NONE, Array, Columns, Kind
 
 
 def rows_at(tree: OperatorTree, threads: Array, times_ns: Array) -> Array:
-    """The innermost host event that was under way on each thread at each time, or `NONE`."""
+    """Find the innermost host event under way on each thread at each time, or `NONE`."""
     host, found = tree.host, np.full(len(threads), NONE)
     for thread in np.unique(threads):
         own = np.flatnonzero((host["thread"] == thread) & (host["kind"] != Kind.PYTHON))
@@ -29,7 +29,7 @@ def rows_at(tree: OperatorTree, threads: Array, times_ns: Array) -> Array:
 
 
 def origins(tree: OperatorTree, rows: Array) -> Columns:
-    """The outermost `operator`, the `module` and the `place` in the code of each row, or None."""
+    """Name the outermost `operator`, the `module` and the `place` in the code of each row."""
     names = np.append(tree.names, np.array([None]))
 
     def worded(link: str, wording: Callable[[str], str | None]) -> Array:

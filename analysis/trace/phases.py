@@ -31,14 +31,14 @@ class Phase(IntEnum):
 
 
 def backward_nodes(host: Array, names: Array) -> Array:
-    """Which events are the run of one autograd node."""
+    """Tell which events are the run of one autograd node."""
     if (wrapped := np.asarray(host["kind"] == Kind.BACKWARD)).any():
         return wrapped
     return np.asarray((host["kind"] == Kind.WRAPPER) & named(names.take, host, _NODE))
 
 
 def sequence_numbers(host: Array, names: Array) -> Array:
-    """The `correlation` column. In NVTX only the range inside a node's wrapper has its number."""
+    """Complete `correlation`: in NVTX only the range inside a node's wrapper has its number."""
     numbers: Array = host["correlation"].copy()
     inner = np.flatnonzero((host["kind"] == Kind.WRAPPER) & named(names.take, host, _NODE))
     inner = inner[follow(host["kind"], host["parent"][inner]) == Kind.BACKWARD]
@@ -48,7 +48,7 @@ def sequence_numbers(host: Array, names: Array) -> Array:
 
 
 def forward_operators(host: Array, names: Array) -> Array:
-    """For each event inside a backward node, the operator that made the node, or `NONE`.
+    """Find the operator that made the backward node around each event, or `NONE`.
 
     An operator records the number that its thread will give to the next node, so of those with a
     node's number the last one made it. Each thread counts for itself.
@@ -91,7 +91,7 @@ def _last_before(host: Array, nodes: Array, makers: Array, scope: Array) -> Arra
 
 
 def phases(host: Array, names: Array) -> Array:
-    """The innermost of data loader, backward node and optimizer decides; elsewhere, the order."""
+    """Give each event a `Phase`: by the innermost loader, node or optimizer, or else by order."""
     kind, is_node = host["kind"], host["node"] == np.arange(len(host))
     marked = np.full(len(host), NONE, np.int8)
     marked[kind == Kind.INPUT] = Phase.INPUT

@@ -21,7 +21,7 @@ class Place:
 
     @property
     def is_users(self) -> bool:
-        """Not Python's, PyTorch's or ours. A library of models counts as the user's."""
+        """Whether it is not Python's, PyTorch's or ours. A library of models is the user's."""
         file = self.shortened().file
         package = file.partition("/")[0].removesuffix(".py")
         return not (file.startswith("<") or package in _MACHINERY or self.is_ours)
@@ -31,11 +31,11 @@ class Place:
         return _CAPTURE.search(self.file) is not None
 
     def shortened(self) -> "Place":
-        """torch.profiler strips the entries of `sys.path` from a file's name. cProfile does not."""
+        """Strip `sys.path` from the file's name, as torch.profiler does and cProfile does not."""
         return Place(_INSTALLED.sub("", self.file), self.line, self.function)
 
 
 def place(frame: str) -> Place | None:
-    """Reads torch.profiler's `train.py(12): main`. A built-in function has no place."""
+    """Parse torch.profiler's `train.py(12): main`. A built-in function has no place."""
     found = _FRAME.fullmatch(frame)
     return Place(found["file"], int(found["line"]), found["function"]) if found else None

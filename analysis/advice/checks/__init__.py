@@ -21,7 +21,7 @@ CHECKS = (
 )
 """Root causes come before their symptoms, since each check sees what the earlier ones found."""
 CAMPAIGN_CHECKS = ("memory", "scaling", "site_rules")
-"""These come last, and also see the other runs."""
+"""The checks that come last, and also see the other runs."""
 
 
 def modules(names: Iterable[str]) -> list[ModuleType]:

@@ -55,7 +55,7 @@ def check(case: Case) -> Answers:
 
 
 def _repeated(reductions: pd.DataFrame, times: int) -> list[int]:
-    """All rows but the last round's, if every size comes in that many rounds."""
+    """List all rows but the last round's, if every size comes in that many rounds."""
     sizes = reductions.groupby(["group", "bytes"], dropna=False)["seq"]
     count = sizes.transform("size")
     if (count % times).any():
@@ -65,8 +65,8 @@ def _repeated(reductions: pd.DataFrame, times: int) -> list[int]:
 
 @scan(lambda run: run.sample[:1])
 def backward_passes(trace: RankTrace) -> dict[int, tuple[int, int]]:
-    """By step: the backward passes before its first update, and the all-reduces asked for before
-    the last of them. Passes with an update between them, as a GAN's, each need their own."""
+    """Count each step's backward passes, and the all-reduces asked for before the last."""
+    # Steps with an update between passes, as a GAN's, are left out: each pass needs its own.
     events = trace.events
     nodes = np.sort(events.load([Kind.BACKWARD], "correlation"), order="start_ns")
     updates, calls = (events.load([kind], "name") for kind in (Kind.OPTIMIZER, Kind.COMM_CALL))

@@ -20,12 +20,12 @@ CAUSES = ("communication",)
 
 _OFF_SWITCHES = ("NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE")
 _ENOUGH_RANKS = 8
-"""Among so many, the one that waits least has little waiting in its calls."""
+"""Among this many ranks, the one that waits least has little waiting in its calls."""
 _GIGABIT_GB_S = 0.1
 _BUCKETS_TO_OVERLAP = 4
 _DEFAULT_BUCKET_MB, _MIB = 25, 1 << 20
 _LATENCY_BOUND_BYTES = 64 << 10
-"""Half as many would take as long."""
+"""Below this, half as many bytes would take as long."""
 _ACCUMULATE = "DataLoader(..., batch_size=2 * batch_size)  # the messages are too small to compress"
 _COMPRESSION = {
     "ddp": "model.register_comm_hook(None, default_hooks.fp16_compress_hook)  # from "
@@ -91,7 +91,7 @@ def _uses_ddp(case: Case) -> bool:
 
 
 def _bytes_per_step(table: pd.DataFrame, steps: int) -> float | None:
-    """None if a size is unknown. A barrier has none."""
+    """Sum the bytes of a step, unless a size is unknown. A barrier has none."""
     sizes = table["bytes"][table["op"] != "barrier"]
     return float(sizes.sum() / steps) if len(sizes) and sizes.notna().all() else None
 
@@ -135,7 +135,7 @@ def _barriers(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> Sy
 
 
 def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Unchecked | None:
-    """gloo's and MPI's threads move the data, and must first win a core from the training."""
+    """Doubt transfers that may be gloo's or MPI's threads waiting to win a core."""
     rule = "exposed_communication"
     exposed_us = case.run.steps.parts.groupby("step")["transfer_us"].mean().sum()
     rate_gb_s = table["bytes"].sum() / max(exposed_us, 1) / 1000
@@ -180,7 +180,7 @@ def _small_messages(
 
 
 def _is_at_full_rate(case: Case, small: pd.DataFrame) -> bool:
-    """On a slow network even small messages are bound by its rate, and not by their number."""
+    """Tell whether the network is so slow that its rate, and not their number, bounds them."""
     fits = links(case.run)
     fits = fits[(fits["source"] == "trace") & fits["op"].isin(REDUCTIONS)]
     rate_gb_s = fits["bandwidth_gb_s"].max()
@@ -198,7 +198,7 @@ def _why_not_gradients(case: Case, table: pd.DataFrame) -> str | None:
 def _poor_overlap(
     case: Case, saving: Saving, evidence: str, facts: dict[str, Any]
 ) -> Symptom | None:
-    """Only where hiding the transfers would save most of what they cost."""
+    """Report poor overlap, where hiding the transfers would save most of what they cost."""
     rows, ddp = overlap(case.run), case.context.ddp
     if facts["framework"] != "ddp" or not len(rows) or not case.on_gpu:
         return None

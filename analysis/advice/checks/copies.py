@@ -39,7 +39,7 @@ def check(case: Case) -> Answers:
 
 
 def _autograd_copies(case: Case) -> bool:
-    """As for the time steps of a recurrent layer. No line of the script asks for those."""
+    """Tell whether autograd makes the copies, as for an RNN's time steps, and not the script."""
     rows = computing(case)
     rows = rows[rows["family"] == "layout"]
     return bool(rows["share"][rows["phase"] == "backward"].sum() > 2 / 3 * rows["share"].sum())

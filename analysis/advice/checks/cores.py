@@ -77,13 +77,13 @@ def shows_crowding(pauses: pd.DataFrame) -> bool:
 
 
 def has_no_spare_core(case: Case) -> bool:
-    """All ranks share one machine, and are at least as many as the cores that they may use."""
+    """Tell whether all ranks share one machine, and have no more cores than their number."""
     cores = {core for context in case.contexts.values() for core in context.cpu_affinity}
     return len(set(case.run.hosts.values())) == 1 and 0 < len(cores) <= case.run.size
 
 
 def _sharing_cores(case: Case) -> Iterator[list[int]]:
-    """Groups of ranks, such that no two groups have a core in common."""
+    """Group the ranks so that no two groups have a core in common."""
     by_host: dict[object, list[tuple[set[int], list[int]]]] = defaultdict(list)
     for rank, context in case.contexts.items():
         cores, ranks = set(context.cpu_affinity), [rank]

@@ -32,7 +32,7 @@ def check(case: Case) -> Answers:
 
 
 def recurring_stretches(case: Case, replay: Replay) -> Array:
-    """The long nodes of host work, at places that have one again and again on most ranks."""
+    """Find the long nodes of host work, at places that keep having one on most ranks."""
     nodes, long_ns = replay.graph.nodes, 1000 * case.threshold("python_in_loop", "long_us")
     is_long = replay.graph.where("activity", "host") & (replay.baseline.own_ns >= long_ns)
     long = nodes[is_long & ~nodes["on_device"]]
@@ -53,7 +53,7 @@ def costliest_place(replay: Replay, chosen: Array) -> str:
 
 
 def per_step_us(replay: Replay, chosen: Array) -> float:
-    """On the mean rank, as profiled."""
+    """Return the chosen nodes' time in a step of the mean rank, as profiled."""
     cells = len(replay.graph.bounds) * len(replay.graph.steps)
     return float(replay.graph.nodes["own_ns"][chosen].sum() / 1000 / cells)
 
@@ -87,7 +87,7 @@ def _long_stretches(case: Case, replay: Replay) -> Answers:
 
 
 def _python_in_loop(case: Case, replay: Replay, long: Array, evidence: str) -> Symptom:
-    """The lateness that comes of their varying length goes with them, unless it costs more."""
+    """Report long Python, with the lateness of its varying length unless that costs more."""
     removal = scaled("", lambda _: long, 0)
     with_lateness = case.replayed_as_it_is(removal)
     if not case.has_found("straggler"):
@@ -103,7 +103,7 @@ def _python_in_loop(case: Case, replay: Replay, long: Array, evidence: str) -> S
 
 
 def _busy_share(case: Case, replay: Replay, length_us: float) -> float:
-    """Of the long stretches, from the CPU time that operators and pauses do not account for."""
+    """Estimate the long stretches' busy share, from CPU time that nothing else accounts for."""
     steps = case.pauses
     steps = steps[steps["step"].isin(replay.graph.steps)]
     steps = steps[steps["rank"].isin(replay.graph.bounds["rank"])]

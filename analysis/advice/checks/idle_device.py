@@ -81,10 +81,8 @@ def check(case: Case) -> Answers:
 
 
 def _per_idle_time(case: Case, idle_share: float) -> Saving:
-    """What the job would save, for each unit of the time that the host leaves its GPU idle.
-
-    It is less than one if the profiler caused some of the idling, or if another limit is near.
-    """
+    """Return the saving for each unit of the time that the host leaves its GPU idle."""
+    # It is less than one if the profiler caused some of the idling, or if another limit is near.
     instant_host = scaled("", lambda graph: graph.where("activity", "host"), 0)
     if not (saving := case.replayed(instant_host)) or not idle_share:
         return bound(1)

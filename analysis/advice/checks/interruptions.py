@@ -11,7 +11,7 @@ from rankscope._base.wording import counted, duration, rounded
 CAUSES = ("garbage_collection", "checkpoint_io")
 
 _LONG = 0.1
-"""Of a step. Young objects are collected all the time, in far less."""
+"""The share of a step that makes a pause long. Young objects are often collected, in far less."""
 _TOLERABLE = 0.01
 
 
@@ -75,6 +75,6 @@ def _checkpoints(case: Case) -> Answers:
 
 
 def _round_up(number: float) -> int:
-    """To one significant digit."""
+    """Round up to one significant digit."""
     unit = 10 ** math.floor(math.log10(max(number, 1)))
     return int(math.ceil(number / unit) * unit)

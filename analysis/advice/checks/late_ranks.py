@@ -56,7 +56,7 @@ def check(case: Case) -> Answers:
 
 
 def _unprofiled_share(case: Case, late: Culprit) -> float:
-    """The most that they can cost an unprofiled step. A few profiled steps may be unlucky."""
+    """Bound what late ranks cost an unprofiled step, since a few profiled ones may be unlucky."""
     # The main thread is busy while it is on a core, or in line for one.
     every = case.pauses.assign(busy_us=case.pauses["cpu_us"] + case.pauses["queued_us"])
     steps = usual(every)
@@ -70,15 +70,15 @@ def _unprofiled_share(case: Case, late: Culprit) -> float:
 
 
 def _outside_pauses(steps: pd.DataFrame) -> pd.DataFrame:
-    """A rank's longer pauses are another check's finding. They may be spent on its core or off it,
-    so they are taken from the step, and what is left of that limits `busy_us`."""
+    """Limit `busy_us` to the step less a rank's longer pauses, which another check reports."""
+    # They may be spent on its core or off it, so they cannot be taken from `busy_us` itself.
     paused_us = steps[list(PAUSES)].sum(axis=1)
     longer_us = paused_us - paused_us.groupby(steps["step"]).transform("min")
     return steps.assign(busy_us=steps["busy_us"].clip(upper=steps["step_us"] - longer_us))
 
 
 def _busier_us(steps: pd.DataFrame, late: Culprit) -> float | None:
-    """Than the other ranks, in the mean step."""
+    """Return how much busier than the others the late ranks are, in the mean step."""
     busy_us, in_turns = steps.pivot_table("busy_us", "step", "rank"), late.pattern == "in_turns"
     others = busy_us.columns if in_turns else busy_us.columns.difference(late.ranks)
     if not len(others) or not busy_us.columns.isin(late.ranks).any():

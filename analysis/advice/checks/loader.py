@@ -1,4 +1,4 @@
-"""Input. Whatever is wrong with it is one finding."""
+"""Input that holds up the training. Whatever is wrong with it is one finding."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ CAUSES = ("input_pipeline",)
 
 _MOSTLY_IDLE = 0.3
 _UNKNOWN_WORKERS = 4
-"""ALCF and NERSC both found this many best."""
+"""The workers to suggest without a known loader. ALCF and NERSC both found this many best."""
 
 
 def check(case: Case) -> Answers:
@@ -83,7 +83,7 @@ def check(case: Case) -> Answers:
 
 
 def _is_on_its_core(means: pd.DataFrame) -> bool:
-    """Workers that only wait for storage need no core, but those that compute do."""
+    """Tell whether the ranks keep their cores busy. Workers that wait for storage need none."""
     wanted_us = means["cpu_us"] + means["queued_us"] + means["workers_cpu_us"]
     return bool((wanted_us / means["step_us"]).mean() > 1 - _MOSTLY_IDLE)
 
@@ -108,7 +108,7 @@ def _from_steps(case: Case) -> Stall | None:
 def _facts(
     case: Case, waits: Stall, loader: Loader | None, busy_us: float | None
 ) -> dict[str, Any]:
-    """Enough workers to make a step's input in the rest of the step, and one to spare."""
+    """Suggest enough workers to make a step's input in the rest of the step, and one to spare."""
     if loader is None:
         return {"workers": _UNKNOWN_WORKERS, "current_workers": None, "iterable": False}
     fetch_us = busy_us or (waits.step_us * loader.workers if loader.workers else waits.cost_us)
@@ -122,7 +122,7 @@ def _facts(
 
 
 def _restarts(steps: pd.DataFrame) -> tuple[int, float]:
-    """In how many steps an epoch began, and what that adds to the mean step."""
+    """Count the steps in which an epoch began, and return what that adds to the mean step."""
     starting = by_step_and_rank(steps, "loader_start_us").max(axis=1)
     fetching = by_step_and_rank(steps, "input_us").max(axis=1)
     began = starting > 0

@@ -10,7 +10,7 @@ from rankscope._base.wording import capitalised, percent, rounded
 CAUSES = ("slow_link",)
 
 _HEALTHY_SHARE = 0.8
-"""Of the link's rate, as reached by large all-reduces (the source of `network_below_rate`)."""
+"""The share of the link's rate that large all-reduces reach (see `network_below_rate`'s source)."""
 
 
 def check(case: Case) -> Answers:
@@ -46,7 +46,7 @@ def check(case: Case) -> Answers:
 
 
 def rate_between_nodes(case: Case) -> float | None:
-    """The best bus bandwidth that large messages reach, in GB/s."""
+    """Return the best bus bandwidth that large messages reach, in GB/s."""
     least_bytes = case.threshold("network_below_rate", "least_bytes")
     fits, sizes = links(case.run), bandwidth(case.run)
     fits = fits[fits["complete"].fillna(False) & (fits["largest_bytes"].fillna(0) >= least_bytes)]

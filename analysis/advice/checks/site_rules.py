@@ -32,7 +32,7 @@ def _rows(case: CampaignCase, name: str) -> pd.DataFrame:
 
 
 def apply(rule: Rule, rows: pd.DataFrame) -> Iterator[Symptom]:
-    """Of the rows that meet all conditions, the first with the largest saving speaks for them."""
+    """Report the rows that meet all conditions, by the first with the largest saving."""
     total = len(rows)
     for condition in rule.when:
         rows = rows.loc[conditions.holds(condition, rows)]

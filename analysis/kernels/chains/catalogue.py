@@ -23,7 +23,7 @@ _WITHOUT_TRAFFIC = (
 )
 VIEWS = frozenset(f"aten::{name}" for name in _VIEWS.split())
 FREE = VIEWS | {f"aten::{name}" for name in _WITHOUT_TRAFFIC.split()}
-"""These move no data, unless through another operator that they call."""
+"""The operators that move no data, unless through another operator that they call."""
 
 PATTERNS = {
     "RMS normalisation": (

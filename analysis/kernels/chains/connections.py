@@ -17,23 +17,23 @@ from rankscope._base.aten.operators import ANCHORS, OPERATORS, Role
 
 LONGEST_CHAIN = 64
 _MOST_BETWEEN = 4
-"""Operators on other tensors that may run between two of a chain."""
+"""How many operators on other tensors may run between two of a chain."""
 
 
 class OperatorCall(NamedTuple):
     name: str
     detail: str | None
     after_view: bool
-    """A view may have given the previous result another shape."""
+    """Whether a view may have given the previous result another shape."""
 
 
 @dataclass
 class _Node:
     link: Link
     reads: dict[int, Tensor]
-    """By the number of the argument."""
+    """The tensors that it reads, by the number of the argument."""
     feeders: dict[int, int] = field(default_factory=dict)
-    """Likewise, the position of the call whose result it reads."""
+    """The positions of the calls whose results it reads, by the number of the argument."""
     is_sibling: bool = False
 
 
@@ -46,7 +46,7 @@ class _Group:
 
 
 def wire(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], OperatorChain]]:
-    """The chains of two or more among consecutive calls, each with the positions of its links."""
+    """Yield the chains of two or more among consecutive calls, with their links' positions."""
     nodes = [_Node(*_link_and_reads(call.name, call.detail)) for call in calls]
     for group in _groups(calls, nodes):
         for members in _pieces(sorted(group.members), nodes):
@@ -87,7 +87,7 @@ def _groups(calls: Sequence[OperatorCall], nodes: list[_Node]) -> Iterator[_Grou
 
 
 def _joins(at: int, group: _Group, nodes: list[_Node], after_view: bool) -> bool:
-    """Whether the call continues the group. Notes which of the group's results it reads."""
+    """Tell whether the call continues the group, and note which of its results it reads."""
     node, last = nodes[at], nodes[group.members[-1]]
     link, is_next = node.link, group.members[-1] == at - 1
     if _is_pointless_after(last.link, link):
@@ -117,13 +117,13 @@ def _joins(at: int, group: _Group, nodes: list[_Node], after_view: bool) -> bool
 
 
 def _may_resume(last: Link, link: Link) -> bool:
-    """A loop over parameters also comes back to a shape, but works in place or repeats itself."""
+    """Rule out a loop over parameters, which works in place or repeats itself on a shape."""
     updates = any(each.in_place and each.op.role != Role.COPY for each in (last, link))
     return not updates and (link.name, link.given) != (last.name, last.given)
 
 
 def _is_pointless_after(last: Link, link: Link) -> bool:
-    """Nobody copies a copy or clamps twice, so the second works on another tensor."""
+    """Tell whether a link copies a copy or clamps twice, and so must work on another tensor."""
     types, last_types = ([argument.dtype for argument in each.given] for each in (link, last))
     if link.op.role == last.op.role == Role.COPY:
         return len(set(types[:2])) == 1
@@ -131,8 +131,8 @@ def _is_pointless_after(last: Link, link: Link) -> bool:
 
 
 def _pieces(members: list[int], nodes: list[_Node]) -> list[list[int]]:
-    """A known computation that repeats was called in a loop. Any other repetition may be one long
-    chain, and is cut between repeats only where it has to be."""
+    """Cut a chain between its repeats, where it is too long or a known computation repeats."""
+    # A known computation was called in a loop. Any other repetition may be one long chain.
     links, size = [nodes[at].link for at in members], LONGEST_CHAIN
     periods = range(1, min(size, len(links) // 2) + 1)
     if period := next((p for p in periods if links[p:] == links[:-p]), None):
@@ -172,14 +172,13 @@ def _chain(members: list[int], nodes: list[_Node]) -> OperatorChain:
 
 
 def _is_loop(links: list[Link]) -> bool:
-    """One operator again and again is a loop over different tensors, unless it does arithmetic
-    that returns a new one."""
+    """Tell whether one operator repeats over different tensors, and not on its own result."""
     first = links[0]
     is_same = all(link.op == first.op for link in links)
     return is_same and (first.in_place or first.op.role == Role.NORMALISATION)
 
 
 def _fits_epilogue(links: list[Link]) -> bool:
-    """A tile of the product is finished in registers, which rules out sums across tiles."""
+    """Tell whether the links can finish a tile in registers, which rules out sums over tiles."""
     sizes = {link.result and link.result.elements for link in links}
     return len(sizes) == 1 and not any(link.reduces for link in links)

@@ -43,7 +43,7 @@ class ChainTally:
 class Found:
     tallies: list[ChainTally]
     compute_ns: int
-    """Of all kernels, or without a device of all operators, in the part of the trace searched."""
+    """The time of all kernels, or without a device of all operators, in the part searched."""
 
 
 def find_chains(tree: OperatorTree) -> Found:
@@ -94,7 +94,7 @@ def find_chains(tree: OperatorTree) -> Found:
 def _savings_ns(
     chain: OperatorChain, time_ns: Array, launches: Array, floor_ns: float
 ) -> list[float | None]:
-    """A launch costs the floor, and the rest of the time goes with the bytes moved."""
+    """Estimate the likely and the largest saving: a launch costs the floor, the rest is bytes."""
     if not chain.has_shapes:
         return [None, None]
     now, *fused = traffic_of(chain)
@@ -111,7 +111,7 @@ def _is_among(tree: OperatorTree, names: Container[str]) -> Array:
 
 
 def _on_device(tree: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
-    """For each host event, the time and number of its kernels, and whether it ends a chain."""
+    """Return the time and number of each host event's kernels, and whether it ends a chain."""
     size, work = len(member), tree.work[tree.work["call"] != NONE]
     owner = member[work["call"]]
     stays = by_name(tree.names.take, work["name"], lambda name: "DtoD" in name)
@@ -141,7 +141,7 @@ def _on_host(tree: OperatorTree, member: Array) -> tuple[Array, Array, Array]:
 
 
 def _starts(tree: OperatorTree, rows: Array, breaks: Array) -> Array:
-    """The positions in `rows` at which a stretch of uninterrupted members begins."""
+    """Find the positions in `rows` at which a stretch of uninterrupted members begins."""
     own = tree.host[rows]
     begins = np.ones(len(rows), bool)
     begins[1:] = np.diff(np.cumsum(breaks)[rows]) != 0

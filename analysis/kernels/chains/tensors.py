@@ -17,7 +17,7 @@ def tensor_of(argument: Argument) -> Tensor | None:
 
 
 def result_of(op: Operator, in_place: bool, given: tuple[Argument, ...]) -> Tensor | None:
-    """None where the recorded arguments do not settle it, or make no sense."""
+    """Infer an operator's result, unless the arguments do not settle it or make no sense."""
     tensors = [Tensor(a.shape, a.dtype) for a in given if a.shape is not None]
     if not tensors or any(not t.dtype or t.elements > _MOST_ELEMENTS for t in tensors):
         return None
@@ -55,7 +55,7 @@ def _result(
 
 
 def _promoted(tensors: list[Tensor], has_float: bool) -> str:
-    """A tensor of one number counts only for its category (docs of `torch.dtype`)."""
+    """Find the result's type. One number counts only for its category (`torch.dtype` docs)."""
     deciding = {t.dtype for t in tensors if t.shape} or {tensors[0].dtype}
     floats = [dtype for dtype in FLOATS if dtype in deciding]
     if floats:

@@ -11,7 +11,7 @@ class Traffic(NamedTuple):
     now: int
     fused: int
     least: int
-    """Fused, if all inputs that look alike are one tensor."""
+    """The bytes once it is fused, if all inputs that look alike are one tensor."""
 
 
 def traffic_of(chain: OperatorChain) -> Traffic:

@@ -58,7 +58,7 @@ def tree_of(profile: Hotspots) -> Tree:
 
 
 def _names(found: list[Place | None], bare: Array) -> Array:
-    """The folder that all the user's files share is left out."""
+    """Name the functions, leaving out the folder that all the user's files share."""
     files = [place.file for place in found if place and place.is_users and place.file[0] == "/"]
     folder = posixpath.commonpath(map(posixpath.dirname, files)).rstrip("/") + "/" if files else ""
     names = [
@@ -69,7 +69,7 @@ def _names(found: list[Place | None], bare: Array) -> Array:
 
 
 def _without(tree: Tree, hidden: Array) -> Tree:
-    """A hidden function's time and callees go to the one above it."""
+    """Give each hidden function's time and callees to the function above it."""
     parent = tree["parent"].to_numpy()
     shown = enclosing(parent, ~hidden)
     return tree.assign(
@@ -80,7 +80,7 @@ def _without(tree: Tree, hidden: Array) -> Tree:
 
 
 def _dominators(arcs: Columns, from_outside: Array) -> Array:
-    """By the algorithm of Cooper, Harvey and Kennedy. The root has the number after the last."""
+    """Find each function's dominator (Cooper, Harvey and Kennedy). The root is numbered last."""
     root = len(from_outside)
     callees, callers = defaultdict(list), defaultdict(list)
     entries = [(root, function) for function in np.flatnonzero(from_outside).tolist()]

@@ -20,9 +20,9 @@ _ALL_OF_IT = 0.99
 class Frame:
     function: int
     parent: int
-    """An earlier frame, or `NONE`."""
+    """The position of an earlier frame, or `NONE`."""
     cost: float
-    """With all that it called. The frames below it add up to no more."""
+    """Its cost with all that it called. The frames below it add up to no more."""
     is_estimate: bool
 
 
@@ -31,7 +31,7 @@ _Child = tuple[int, float, bool, list[int]]
 
 
 def call_tree(hotspots: Hotspots) -> list[Frame]:
-    """The costliest frames. There are none where the profiler gives no cost of a call."""
+    """Return the costliest frames, or none where the profiler gives no cost of a call."""
     if len(hotspots.stacks["parent"]):
         return _from_stacks(hotspots)
     has_costs = len(hotspots.arcs["cost"]) and not np.isnan(hotspots.arcs["cost"]).any()
@@ -71,7 +71,7 @@ def _from_stacks(hotspots: Hotspots) -> list[Frame]:
             costs[parents[node]] += costs[node]
 
     def below(nodes: list[int]) -> list[_Child]:
-        """Threads and windows bring a tree each, so one path may have several nodes."""
+        """Merge the nodes' children by function, since each thread and window brings a tree."""
         alike = grouped((c for node in nodes for c in children[node]), lambda c: functions[c])
         return [(f, sum(costs[node] for node in own), False, own) for f, own in alike.items()]
 
@@ -80,7 +80,7 @@ def _from_stacks(hotspots: Hotspots) -> list[Frame]:
 
 
 def _from_arcs(hotspots: Hotspots) -> list[Frame]:
-    """Below a function with several callers, each is taken to have caused the same mix of calls."""
+    """Build frames from arcs, taking a function's callers to cause the same mix of calls."""
     own, count = hotspots.functions["self_cost"], len(hotspots.functions["self_cost"])
     between = hotspots.arcs["caller"] != hotspots.arcs["callee"]
     callers, callees, costs = (hotspots.arcs[n][between] for n in ("caller", "callee", "cost"))

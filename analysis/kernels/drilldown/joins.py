@@ -19,7 +19,7 @@ _LOADER_RANGE, _LOADER_FILE = "enumerate(DataLoader)#", "torch/utils/data/datalo
 
 
 def same_paths(tree: Tree, other: Tree) -> Array:
-    """For each row, the one of `other` with the same path, or `NONE`.
+    """Find for each row the row of `other` with the same path, or `NONE`.
 
     Python functions do not count, since nsys has none. A path that they part is not joined.
     """
@@ -41,7 +41,7 @@ def same_paths(tree: Tree, other: Tree) -> Array:
 
 
 def python_times(tree: Tree, inclusive_us: dict[Place, float]) -> Array:
-    """cProfile's time for a function is that of all its calls, so it must have one path only."""
+    """Give cProfile's time to each function with one path only, since it is that of all calls."""
     by_line = grouped(inclusive_us, lambda place: (place.function, place.line))
     loaders = [p for p in inclusive_us if (p.function, p.file) == ("__next__", _LOADER_FILE)]
     found: dict[int, Place] = {}

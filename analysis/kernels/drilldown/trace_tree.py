@@ -51,7 +51,7 @@ class _Rows:
 
 
 def tree_of(tree: OperatorTree, steps: Intervals | None) -> Tree:
-    """Costs within the steps, or in the whole trace, and of the device work launched in them."""
+    """Sum the costs within the steps, or in all, with the device work launched in them."""
     host, work = tree.host, tree.work
     main, autograd = _threads(tree)
     span = span_of(host[main | autograd]) if steps is None else steps
@@ -90,7 +90,7 @@ def tree_of(tree: OperatorTree, steps: Intervals | None) -> Tree:
 
 
 def _threads(tree: OperatorTree) -> tuple[Array, Array]:
-    """Which events are on the thread that drives the work, and which on autograd's own."""
+    """Tell which events are on the thread that drives the work, and which on autograd's own."""
     host = tree.host
     kind, thread = host["kind"], host["thread"]
     # Linux gives the first thread of a process the process's id.
@@ -118,7 +118,7 @@ def _threads(tree: OperatorTree) -> tuple[Array, Array]:
 
 
 def _nesting(host: Array) -> Array:
-    """With Python frames, and without steps, whose edges cut through calls."""
+    """Find each event's parent, with Python frames but without steps, which cut through calls."""
     rows, parent = np.flatnonzero(host["kind"] != Kind.STEP), np.full(len(host), NONE)
     parent[rows] = follow(rows, holders(host[["start_ns", "end_ns", "thread"]][rows]))
     return parent
@@ -127,7 +127,7 @@ def _nesting(host: Array) -> Array:
 def _own_times(
     host: Array, parent: Array, main: Array, autograd: Array, span: Intervals, counted: Intervals
 ) -> tuple[Array, int]:
-    """Each event's time without its children's, and the main thread's time in no event."""
+    """Return each event's time without its children's, and the main thread's time in no event."""
     is_step = host["kind"] == Kind.STEP
     start, end = _trimmed(host, parent, is_step)
 
@@ -151,7 +151,7 @@ def _own_times(
 
 
 def _trimmed(host: Array, parent: Array, is_step: Array) -> tuple[Array, Array]:
-    """Events end by the time that their next sibling starts and their parent ends."""
+    """End each event by the time that its next sibling starts and its parent ends."""
     start, end = host["start_ns"].copy(), np.where(is_step, host["start_ns"], host["end_ns"])
     rows = np.flatnonzero(~is_step)
     rows = rows[np.argsort(parent[rows], kind="stable")]
@@ -165,7 +165,7 @@ def _trimmed(host: Array, parent: Array, is_step: Array) -> tuple[Array, Array]:
 
 
 def _under_forward(host: Array, parent: Array, is_node: Array) -> Array:
-    """A node moves under the operator that the script called, not the inner one that made it."""
+    """Move each node under the operator that the script called, not the one that made it."""
     nodes = np.flatnonzero(is_node & (host["forward"] != NONE))
     maker = host["forward"][nodes]
     called = np.where(host["outermost"][maker] == NONE, maker, host["outermost"][maker])
@@ -176,7 +176,7 @@ def _under_forward(host: Array, parent: Array, is_node: Array) -> Array:
 
 
 def _shown(tree: OperatorTree, parent: Array, is_node: Array) -> Array:
-    """The time of an event that is not shown goes to the one around it."""
+    """Tell which events are shown. The time of any other goes to the event around it."""
     host = tree.host
     bare = pd.factorize(np.array([_without_prefix(name) for name in tree.names], object))[0]
     name = bare[host["name"]]

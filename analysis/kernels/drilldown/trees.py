@@ -11,8 +11,7 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.store.schema import NONE, Array
 
 Tree = pd.DataFrame
-"""`parent` (a row or `NONE`), `level`, `name`, `calls`, and each of `COSTS` without the
-children's. `with_totals` adds the rest."""
+"""A table of `parent` (a row or `NONE`), `level`, `name`, `calls` and each of `COSTS`."""
 
 COSTS = {
     "host_self_us": "host_us",
@@ -21,14 +20,14 @@ COSTS = {
     "backward_host_self_us": "backward_host_us",
     "backward_device_self_us": "backward_device_us",
 }
-"""Each cost of a row alone, and the name of its total."""
+"""Each cost of a row without its children, and the name of the total that `mean` adds."""
 
 MOST_LEVELS = 100
 ROOT, REST = "root", "rest"
 
 
 def by_depth(parent: Array) -> list[Array]:
-    """The rows at each depth, from the roots down."""
+    """List the rows at each depth, from the roots down."""
     depth = depths(parent)
     order = np.argsort(depth, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
@@ -42,10 +41,8 @@ def totals(parent: Array, own: Array) -> Array:
 
 
 def paths(parent: Array, label: Array) -> tuple[Array, Array]:
-    """Rows with the same labels from the root down share a path, numbered after its parent's.
-
-    Returns each row's path, and the first row of each path.
-    """
+    """Return each row's path, numbered after its parent's, and the first row of each path."""
+    # Rows with the same labels from the root down share a path.
     path, firsts, count = np.full(len(parent), NONE), [], 0
     labels = int(label.max(initial=0)) + 1
     for rows in by_depth(parent):
@@ -73,7 +70,7 @@ def stacked(trees: list[Tree]) -> Tree:
 
 
 def mean(of_ranks: Mapping[int, Tree]) -> Tree:
-    """With totals, and the rank that spends most host time on each path."""
+    """Average the ranks' trees, adding totals and the rank with most host time on each path."""
     both = stacked([tree.assign(rank=rank) for rank, tree in of_ranks.items()])
     path, first = path_numbers(both)
     tree = both.loc[first, ["level", "name"]].reset_index(drop=True)
@@ -92,7 +89,7 @@ def mean(of_ranks: Mapping[int, Tree]) -> Tree:
 
 
 def pruned(tree: Tree, most: int) -> Tree:
-    """The costliest paths, and under each parent one row for the rest, so totals still hold."""
+    """Keep the costliest paths, with one row under each parent for the rest, so totals hold."""
     parent = tree["parent"].to_numpy()
     weight = _weights(tree)
     kept = np.zeros(len(tree), bool)
@@ -112,14 +109,14 @@ def pruned(tree: Tree, most: int) -> Tree:
 
 
 def _weights(tree: Tree) -> Array:
-    """The larger of a path's shares of the first root's host time and of all device time."""
+    """Weigh each path by its larger share: of the first root's host time, or of device time."""
     host = tree["host_us"] / (tree["host_us"].iloc[0] or 1)
     device = tree["device_us"] / (tree["device_self_us"].sum() or 1)
     return np.maximum(host.to_numpy(), device.to_numpy())
 
 
 def _in_reading_order(tree: Tree) -> Tree:
-    """Depth first, the costliest child first. Roots keep their order."""
+    """Sort the rows depth first, the costliest child first. Roots keep their order."""
     parent = tree["parent"].to_numpy()
     key = np.where(tree["level"] == REST, 1, np.where(parent == NONE, 0, -_weights(tree)))
     children = grouped(np.argsort(key, kind="stable")[::-1].tolist(), lambda row: int(parent[row]))

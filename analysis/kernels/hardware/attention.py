@@ -15,14 +15,14 @@ from rankscope._analysis.kernels.hardware.work import (
 
 @dataclass(frozen=True)
 class Places:
-    """Of an operator's arguments. Query, key and value come first, after a gradient if any."""
+    """The places of an operator's arguments. Query, key and value lead, after any gradient."""
 
     causal: int
     bias: int | None = None
     offsets: int | None = None
-    """Of sequences packed end to end, whose lengths a trace does not hold."""
+    """The place of the offsets of packed sequences, whose lengths a trace does not hold."""
     window: int | None = None
-    """The keys seen to the left. Those to the right follow."""
+    """The place of the number of keys seen to the left. That for the right follows."""
 
 
 _SDPA = "_scaled_dot_product_"
@@ -70,7 +70,7 @@ def _attention(backward: bool, places: Places, call: Call) -> Cost:
 
 
 def _masked(call: Call, places: Places, queries: int, keys: int) -> int:
-    """The scores of one head that a causal mask or a sliding window rules out."""
+    """Count the scores of one head that a causal mask or a sliding window rules out."""
     causal, left, right = call.value(places.causal), None, None
     if places.window is not None:
         sides = (call.value(places.window + side) for side in range(2))
@@ -84,7 +84,7 @@ def _masked(call: Call, places: Places, queries: int, keys: int) -> int:
 
 
 def _above(rows: int, columns: int, diagonal: int) -> int:
-    """The elements of a matrix with column - row > diagonal: a triangle, less what juts out."""
+    """Count the elements with column - row > diagonal: a triangle, less what juts out."""
 
     def triangle(cut: int) -> int:
         side = max(columns - 1 - diagonal - cut, 0)

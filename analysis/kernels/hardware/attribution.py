@@ -40,8 +40,9 @@ class Attribution:
 
 
 def attribute(tree: OperatorTree) -> Attribution:
-    """The outermost operator with a cost owns all that happens in it. But one that encloses its
-    namesake yields to it: a DTensor's operator has the global shapes, the inner one this rank's."""
+    """Give each event to the outermost operator with a cost that is at or around it."""
+    # One that encloses its namesake yields to it: a DTensor's operator has the global shapes, and
+    # the inner one this rank's.
     name, parent = tree.host["name"], tree.host["parent"].copy()
     signatures, signature = _signatures(tree)
     known = signature != NONE

@@ -29,7 +29,7 @@ _UNSURE = "the kernel's name does not tell TF32 from FP32, so the bound is TF32'
 @dataclass(frozen=True)
 class Bound:
     kind: str
-    """`compute` or `memory`."""
+    """What sets the bound: `compute` or `memory`."""
     time_us: float
 
 
@@ -40,7 +40,7 @@ def precision(dtype: str) -> str | None:
 def matrix_precision(
     dtype: str, kernels: Collection[str], peaks: Peaks
 ) -> tuple[str | None, str | None]:
-    """With a remark if it is uncertain. Only its kernels tell what became of a `float` product."""
+    """Return a product's precision and any doubt. Only kernels tell what became of `float`."""
     if dtype != "float" or not peaks.on_gpu:
         return precision(dtype), None
     working = [name for name in kernels if kernel_family(name) in (*MATRIX_FAMILIES, None)]
@@ -54,12 +54,12 @@ def matrix_precision(
 
 
 def winograd_tile(kernel: str) -> int:
-    """The side of the outputs that Winograd's algorithm makes at once, or 1 for other kernels."""
+    """Return the side of the outputs that Winograd's algorithm makes at once, or else 1."""
     return (4 if "4x4" in kernel else 2) if _WINOGRAD.search(kernel) else 1
 
 
 def least_flops(cost: Cost, tile: int = 1) -> float:
-    """Winograd's F(m x m, 3 x 3) needs (m + 2)^2 products in place of 9 m^2."""
+    """Count the FLOPs needed. Winograd's F(m x m, 3 x 3) takes (m + 2)^2 products, not 9 m^2."""
     needed = cost.flops - cost.masked_flops
     return needed * (tile + 2) ** 2 / (9 * tile**2) if cost.filter_elements >= 9 else needed
 
@@ -67,7 +67,7 @@ def least_flops(cost: Cost, tile: int = 1) -> float:
 def bound(
     cost: Cost, peaks: Peaks, precision: str | None, matrix: bool, tile: int = 1
 ) -> Bound | None:
-    """None without the peaks that decide it. Only matrix work needs a rate of arithmetic."""
+    """Return a call's least time, if the peaks are known. Only matrix work needs a FLOP rate."""
     rate = peaks.rate(precision, matrix)
     if peaks.memory_gb_s is None or (matrix and rate is None):
         return None

@@ -95,7 +95,7 @@ def _backward(gradient_at: int, source_at: int, mask_at: int, call: Call) -> Cos
 
 
 def _flops(positions: Shape, weight: Shape) -> int:
-    """Every weight is used once at each position of each sample."""
+    """Count the FLOPs of using every weight once at each position of each sample."""
     return 2 * positions[0] * math.prod(positions[2:]) * math.prod(weight)
 
 

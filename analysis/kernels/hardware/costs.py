@@ -39,7 +39,7 @@ def cost(
     output: Shape | None = None,
     gradients: tuple[bool, bool] | None = None,
 ) -> Cost | None:
-    """None without a formula, or without what it needs. `Call` explains the optional arguments."""
+    """Return a call's cost, if it has a formula and what that needs. `Call` explains the rest."""
     formula = formula_for(operator)
     if formula is None or not inputs:
         return None

@@ -72,7 +72,7 @@ def _arithmetic(name: str, call: Call) -> Cost:
 
 
 def _in_memory(inputs: Sequence[Argument]) -> list[Argument]:
-    """A Python number is recorded as a tensor without dimensions."""
+    """Drop the Python numbers, which are recorded as tensors without dimensions."""
     return [tensor for tensor in inputs if tensor.shape] or list(inputs[:1])
 
 
@@ -118,7 +118,7 @@ def _for_each(formula: Formula, call: Call) -> Cost:
 
 
 def _optimizer(lists: int, flops: int, call: Call) -> Cost:
-    """Reads parameters, gradients and state, and writes all but the gradients."""
+    """Cost an update that reads parameters, gradients and state, and writes all but gradients."""
     parameters = call.members(0)
     size, used = stored_bytes(*parameters), sum(bool(a.shapes) for a in call.inputs[:lists])
     return Cost(
@@ -130,7 +130,7 @@ def _optimizer(lists: int, flops: int, call: Call) -> Cost:
 
 
 def compiled(call: Call) -> Cost:
-    """A kernel of Inductor's, whose arguments are its inputs and then its outputs."""
+    """Cost a kernel of Inductor's, whose arguments are its inputs and then its outputs."""
     largest = max(call.tensors, key=lambda tensor: tensor.elements)
     return Cost(
         flops=largest.elements,

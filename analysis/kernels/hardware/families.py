@@ -20,7 +20,7 @@ _COMPILED = re.compile(r"triton_|cpp_fused")
 
 
 def family_of(name: str, kind: int) -> str | None:
-    """Of an event. What a reader took for communication or for a copy stays that."""
+    """Return an event's family. What a reader took for communication or a copy stays that."""
     if kind == Kind.KERNEL:
         return kernel_family(name)
     if kind == Kind.OPERATOR:
@@ -62,7 +62,7 @@ def library(kernel: str) -> str | None:
 
 @lru_cache(_NAMES_REMEMBERED)
 def uses_tensor_cores(kernel: str) -> bool | None:
-    """None where the name cannot tell."""
+    """Tell whether a kernel uses Tensor Cores, or return None where its name cannot tell."""
     family = kernel_family(kernel)
     if family is not None and family not in MATRIX_FAMILIES:
         return False
@@ -71,7 +71,7 @@ def uses_tensor_cores(kernel: str) -> bool | None:
 
 
 def _forms(name: str) -> tuple[str, str]:
-    """The name with its arguments, and without."""
+    """Return the name with its arguments, and without."""
     whole = _PREAMBLE.sub("", name[:_LONGEST_NAME])
     return whole, _ARGUMENTS.split(whole, maxsplit=1)[0]
 

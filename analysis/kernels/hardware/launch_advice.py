@@ -31,14 +31,14 @@ _TILE = re.compile(r"(?:_|tilesize)(\d{2,3})x(\d{2,3})")
 @dataclass(frozen=True)
 class Loss:
     share: float | None
-    """Of the kernel's time, at most. None where only a roofline can bound it."""
+    """The largest share of the kernel's time, or None where only a roofline can bound it."""
     suggestion: str
     size: int | None = None
     """The operator's first dimension."""
     smaller: int | None = None
     larger: int | None = None
     dimensions: str | None = None
-    """Those that are misaligned."""
+    """The dimensions that are misaligned."""
 
 
 def misaligned(signature: Signature, precision: str | None) -> Loss | None:
@@ -62,7 +62,7 @@ def misaligned(signature: Signature, precision: str | None) -> Loss | None:
 def underfilled(
     sm: Multiprocessors, launch: Launch, filled: Occupancy, name: str, rows: Signature | None
 ) -> Loss | None:
-    """`rows` is the operator, if the grid can be taken to grow with its first dimension."""
+    """Judge the last wave. `rows` is the operator, if the grid grows with its first dimension."""
     # A persistent kernel gives every SM the same number of blocks, and loops over its work.
     if filled.wave_efficiency == 1 or (filled.waves == 1 and launch.blocks % sm.count == 0):
         return None
@@ -86,7 +86,7 @@ def either(numbers: list[int]) -> str:
 
 
 def _size_for(blocks: int, launch: Launch, name: str, signature: Signature) -> int:
-    """The largest first dimension that needs no more blocks than these."""
+    """Find the largest first dimension that needs no more blocks than these."""
     output, tile = signature.cost.output or (0,), _TILE.search(name)
     if tile and len(output) == 2 and signature.cost.dimensions and int(tile[1]) * int(tile[2]):
         # cuBLAS counts by columns, so its first side of a tile usually runs along N.
@@ -98,7 +98,7 @@ def _size_for(blocks: int, launch: Launch, name: str, signature: Signature) -> i
 
 
 def crowded(sm: Multiprocessors, launch: Launch, filled: Occupancy) -> Loss | None:
-    """The least change that lets an SM hold more threads, where it holds under half."""
+    """Suggest the least change that lets an SM hold more threads, where it holds under half."""
     if filled.most_occupancy >= LOW_OCCUPANCY or filled.limiter == "grid":
         return None
     share, wanted = 1 - filled.most_occupancy, filled.resident_blocks + 1

@@ -18,7 +18,7 @@ _RESULT_BYTES = {"_int_mm": 4, "_scaled_mm": 2, "_scaled_mm_v2": 2}
 
 
 def _product(first: int, call: Call) -> Cost:
-    """The operands are at `first` and after it. What comes before is added to their product."""
+    """Cost a product of the operands at `first` and after it, added to what comes before."""
     left, right = call.tensor(first), call.tensor(first + 1)
     left_shape, right_shape = call.shape(first), call.shape(first + 1)
     *batch, m, k = left_shape if len(left_shape) > 1 else (1, *left_shape)
@@ -47,7 +47,7 @@ def _transposed(matrix: Argument) -> bool:
 
 
 def _recurrent(call: Call) -> Cost:
-    """Each weight matrix meets each token once, and backward once for each of two gradients."""
+    """Cost a recurrent layer: each weight meets each token once, and backward twice."""
     source, backward = call.tensor(0), call.name.endswith("_backward")
     # oneDNN runs one layer in one direction. cuDNN and MIOpen run all, and take a list of weights.
     shapes = call.inputs[1].shapes or (call.shape(1), call.shape(2))

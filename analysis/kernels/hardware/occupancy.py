@@ -1,5 +1,4 @@
-"""How a launch fills an NVIDIA GPU, by the rules of CUDA's occupancy calculator
-(cuda_occupancy.h in CUDA 12.9)."""
+"""How a launch fills an NVIDIA GPU, by the rules of cuda_occupancy.h in CUDA 12.9."""
 
 import math
 from dataclasses import dataclass
@@ -55,7 +54,7 @@ class Launch:
 class Occupancy:
     blocks_per_sm: float
     resident_blocks: int
-    """That one SM can hold at once."""
+    """The blocks that one SM can hold at once."""
     most_occupancy: float
     occupancy: float
     limiter: str
@@ -65,7 +64,7 @@ class Occupancy:
 
 
 def multiprocessors(gpu: Properties) -> Multiprocessors | None:
-    """None for another maker's GPU, a later generation, or a trace without its properties."""
+    """Describe a GPU's SMs, if it is NVIDIA's, of a known generation, and fully recorded."""
     major, minor, *sizes = (gpu.get(k) for k in ("computeMajor", "computeMinor", *_SM_PROPERTIES))
     if not _counts([major, minor, *sizes]) or not all(sizes) or gpu.get("warpSize", WARP) != WARP:
         return None
@@ -79,7 +78,7 @@ def multiprocessors(gpu: Properties) -> Multiprocessors | None:
 
 
 def launch(detail: str | None) -> Launch | None:
-    """The launch shape in a kernel's `detail`, if all of it was recorded."""
+    """Parse the launch shape in a kernel's `detail`, if all of it was recorded."""
     try:
         found = msgspec.json.decode(detail or "{}", type=Launch)
     except msgspec.DecodeError:
@@ -90,7 +89,7 @@ def launch(detail: str | None) -> Launch | None:
 
 
 def limits(sm: Multiprocessors, launch: Launch) -> dict[str, int]:
-    """The blocks that each resource lets an SM hold. Where two agree, the earlier is named."""
+    """Count the blocks that each resource lets an SM hold. Of equals, the earlier is named."""
     warps = math.ceil(launch.threads / WARP)
     found = {"threads": sm.threads // WARP // warps, "blocks": sm.blocks}
     if launch.registers:
@@ -102,7 +101,7 @@ def limits(sm: Multiprocessors, launch: Launch) -> dict[str, int]:
 
 
 def occupancy(sm: Multiprocessors, launch: Launch) -> Occupancy | None:
-    """None for a launch that cannot have run. Threads count as in Kineto, not as whole warps."""
+    """Rate a launch, unless it cannot have run. Threads count as in Kineto, not in warps."""
     limiter, resident = min(limits(sm, launch).items(), key=lambda limit: limit[1])
     if not resident:
         return None

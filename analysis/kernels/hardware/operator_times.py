@@ -30,12 +30,12 @@ class Calls:
     phase: str
     kernel: str | None
     tile: int
-    """Above 1 where a Winograd kernel took part."""
+    """The side of Winograd's tile, which is above 1 where such a kernel took part."""
     count: int
     total_ns: int | None
-    """None where no kernel was recorded for them."""
+    """Their time, or None where no kernel was recorded for them."""
     in_steps: int
-    """Those in a counted step. Of a job on GPUs, not those that ran on the host."""
+    """The calls in a counted step. In a job on GPUs, those on the host do not count."""
     recomputed_in_steps: int
 
 
@@ -50,7 +50,7 @@ class Timing:
 
 
 def timing(tree: OperatorTree, on_gpu: bool, steps: Intervals) -> Timing:
-    """`steps` has the start and the end of each step whose work is to be counted."""
+    """Time a rank's operators, and count the calls that start within `steps`."""
     owners = attribute(tree)
     pieces = _device_work(tree, owners) if on_gpu else _host_work(tree, owners)
     rows = np.flatnonzero((owners.signature != NONE) & (tree.host["phase"] != Phase.INPUT))
@@ -98,8 +98,8 @@ def timing(tree: OperatorTree, on_gpu: bool, steps: Intervals) -> Timing:
 
 
 def _may_launch(tree: OperatorTree, owners: Attribution, pieces: pd.DataFrame) -> Array:
-    """An owner that launches nothing works on the host's tensors, or on fake ones. That proves
-    nothing where kernels are missing altogether, or some matrix kernel has no recorded launch."""
+    """Tell which events may be work on the GPU, and not on the host's or on fake tensors."""
+    # No launch proves nothing where all kernels are missing, or a matrix kernel's launch is.
     loose = pieces["name"][pieces["computes"] & ~pieces["launched"]].to_numpy()
     if not len(pieces) or by_name(tree.names.take, loose, _is_matrix_kernel).any():
         return np.ones(len(tree.host), bool)
@@ -112,8 +112,9 @@ def _is_matrix_kernel(name: str) -> bool:
 
 
 def _recomputed(host: Array) -> Array:
-    """An operator has a sequence number only while autograd records, which inside a backward node
-    means a forward pass run again. Not so under `create_graph`, where all of a node's have one."""
+    """Tell which events belong to a forward pass that is run again inside a backward node."""
+    # An operator has a sequence number only while autograd records. Under `create_graph` all of a
+    # node's have one, and are no recomputation.
     called = (host["outermost"] == np.arange(len(host))) & (host["node"] != NONE)
     numbered = host["correlation"] != NONE
     again = called & numbered & np.isin(host["node"], host["node"][called & ~numbered])
@@ -172,8 +173,8 @@ def _host_work(tree: OperatorTree, owners: Attribution) -> pd.DataFrame:
 def _main_kernels(
     tree: OperatorTree, owners: Attribution, working: pd.DataFrame
 ) -> "pd.Series[int]":
-    """By owner, its longest kernel; of matrix work, the longest on Tensor Cores if there is one.
-    A product of which only a helper's record survived has none, or it would seem too fast."""
+    """Find each owner's longest kernel, preferring those on Tensor Cores."""
+    # A product of which only a helper's record survived has none, or it would seem too fast.
     name, text = working["name"].to_numpy(), tree.names.take
     helps = by_name(text, name, lambda name: kernel_family(name) not in (*MATRIX_FAMILIES, None))
     tensor = by_name(text, name, lambda name: bool(uses_tensor_cores(name)))

@@ -28,9 +28,9 @@ class RankWork:
     on_gpu: bool
     timing: Timing
     steps: list[int]
-    """Those whose calls were counted. Without any, all calls were."""
+    """The steps whose calls were counted. Without any, all calls were."""
     span_ns: int | None
-    """Of the operators and their kernels, in one window that was not cut."""
+    """The span of the operators and their kernels, if they are in one window that was not cut."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _of_rank(trace: RankTrace, on_gpu: bool) -> RankWork:
 
 @per_run(_of_rank)
 def operator_work(run: Run) -> RunWork | None:
-    """Time the operators of the run's sample. None without operators or kernels."""
+    """Time the operators of the run's sample, if it has any operators or kernels."""
     if not (ranks := list(_of_rank(run).values())):
         return None
     hides_kernels = not _peaks(run).on_gpu and any(rank.on_gpu for rank in ranks)

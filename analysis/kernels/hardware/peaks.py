@@ -15,7 +15,7 @@ from rankscope._analysis.model.run import Run
 from rankscope._pipeline.store.schema import Kind
 
 Properties = Mapping[str, Any]
-"""Of a GPU, under the names in Kineto's `deviceProperties`."""
+"""A GPU's properties, under the names in Kineto's `deviceProperties`."""
 
 _SET_THEM = "the site file of `rankscope run` can give its peaks"
 # A MIG slice, or a virtual GPU such as "L40S-12Q", has a part of the card or of its time.
@@ -28,14 +28,14 @@ class Peaks:
     on_gpu: bool
     source: str | None = None
     tflop_s: Mapping[str, float] = field(default_factory=dict)
-    """By precision: fp64, fp32, tf32, fp16, bf16, fp8, int8, and fp64_matrix and fp32_matrix."""
+    """The rates for fp64, fp32, tf32, fp16, bf16, fp8, int8, fp64_matrix and fp32_matrix."""
     memory_gb_s: float | None = None
     reason: str | None = None
-    """Why there are none."""
+    """Why no peaks are known."""
     properties: Properties = field(default_factory=dict)
 
     def rate(self, precision: str | None, matrix: bool) -> float | None:
-        """TFLOP/s. Outside matrix products, PyTorch computes small types in single precision."""
+        """Return TFLOP/s. Outside matrix products, PyTorch computes small types in FP32."""
         if matrix:
             return self.tflop_s.get(f"{precision}_matrix") or self.tflop_s.get(precision or "")
         return self.tflop_s.get("fp64" if precision == "fp64" else "fp32")
@@ -82,7 +82,7 @@ def _fits(entry: Mapping[str, Any], name: str, gpu: Properties) -> bool:
 
 
 def _gpus(rank: Rank) -> list[Properties]:
-    """A trace lists every GPU of its host, and one of them may only drive a screen."""
+    """List the GPUs that a rank used. A trace also names those that only drive a screen."""
     gpus: list[Properties] = [gpu for part in rank.parts for gpu in part.header.devices]
     if len({str(gpu.get("name")) for gpu in gpus}) > 1:
         with trace_of(rank) as trace:
@@ -101,7 +101,7 @@ def _of_gpus(gpus: list[Properties]) -> Peaks:
 
 
 def _of_cpus(measured: list[Any]) -> Peaks:
-    """The best of the ranks, since interference can only lower a measurement."""
+    """Take the best of the ranks, since interference can only lower a measurement."""
     best: dict[str, float] = {}
     for rates in measured:
         for key, value in rates.items() if isinstance(rates, dict) else ():

@@ -92,7 +92,7 @@ def _pooled(call: Call, kernel: Shape) -> Shape:
 
 
 def _pool_backward(call: Call) -> Cost:
-    """The input is passed for its shape alone."""
+    """Cost the backward pass of pooling, which is given the input for its shape alone."""
     gradient, source, *indices = call.tensors
     flops = gradient.elements if indices else source.elements
     return producing(source, source.shape, flops, stored_bytes(gradient, *indices[:1]))

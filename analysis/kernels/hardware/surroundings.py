@@ -20,7 +20,7 @@ _TYPES_IN_KERNELS = (
 
 
 def list_dtype(tree: OperatorTree, row: int, kernel: str | None) -> str | None:
-    """From the kernel, or else from a nearby tensor of the shape of the list's first."""
+    """Infer a list's type from the kernel, or else from a nearby tensor like its first."""
     for pattern, dtype in _TYPES_IN_KERNELS:
         if kernel and pattern.search(kernel):
             return dtype
@@ -34,7 +34,7 @@ def list_dtype(tree: OperatorTree, row: int, kernel: str | None) -> str | None:
 
 
 def convolution_output(tree: OperatorTree, row: int) -> Shape | None:
-    """The first image that a later operator takes, if this convolution can have made it."""
+    """Find the first image that a later operator takes, if this convolution can have made it."""
     source, weight = (argument.shape or () for argument in (*_inputs(tree, row), _NONE, _NONE)[:2])
     for other in _ahead(tree, row):
         shape = next((argument.shape for argument in _inputs(tree, other)), None) or ()
@@ -51,7 +51,8 @@ def convolution_output(tree: OperatorTree, row: int) -> Shape | None:
 
 
 def gradients(tree: OperatorTree, row: int) -> tuple[bool, bool] | None:
-    """Old versions call one operator for the input's gradient, and one for the weight's."""
+    """Tell whether the input's and the weight's gradient were made, by the operators inside."""
+    # Old versions call one operator for each.
     names = [_name(tree, other) for other in _inside(tree, row)]
     of_input, of_weight = (
         any(f"backward_{what}" in name for name in names) for what in ("input", "weight")

@@ -14,22 +14,21 @@ class NotRecorded(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """Every input is read once and every output written once. A multiply-add is two FLOPs."""
+    """The work of a call that moves each input and output once. A multiply-add is two FLOPs."""
 
     flops: int
     read_bytes: int
     written_bytes: int
     dtype: str
-    """Of the arithmetic, as the trace names it."""
+    """The type of the arithmetic, as the trace names it."""
     output: Shape | None = None
-    """Of the main result, where there is one."""
+    """The shape of the main result, where there is one."""
     masked_flops: int = 0
-    """Those of `flops` that a causal mask or a sliding window lets the kernel skip."""
+    """The part of `flops` that a causal mask or a sliding window lets the kernel skip."""
     dimensions: tuple[tuple[str, int, bool], ...] = ()
-    """M, N and K of a matrix product: each with its size, and whether some operand's rows have
-    that length in memory."""
+    """A product's M, N and K, each with its size and whether an operand's rows are that long."""
     filter_elements: int = 1
-    """Of a convolution, for one pair of channels."""
+    """The size of a convolution's filter for one pair of channels."""
     assumption: str | None = None
 
     @property
@@ -42,12 +41,12 @@ class Call:
     """The recorded inputs, and what the events around the call add to them."""
 
     name: str
-    """Without its namespace."""
+    """The operator's name without its namespace."""
     inputs: Sequence[Argument]
     list_dtype: str | None = None
-    """Traces give no type for a list of tensors."""
+    """The type of a list of tensors, which traces do not give."""
     output: Shape | None = None
-    """Of a convolution whose stride was not recorded."""
+    """The output's shape, for a convolution whose stride was not recorded."""
     gradients: tuple[bool, bool] | None = None
     """Whether a convolution's backward pass made the input's and the weight's."""
 
@@ -63,7 +62,7 @@ class Call:
         return self.inputs[at].value if at < len(self.inputs) else None
 
     def optional(self, at: int | None) -> list[Argument]:
-        """The tensor in this place, if one was passed."""
+        """Return the tensor in this place, if one was passed."""
         passed = () if at is None else self.inputs[at : at + 1]
         return [argument for argument in passed if argument.shape is not None]
 
@@ -87,7 +86,7 @@ def item_bytes(tensor: Argument) -> int:
 
 
 def stored_bytes(*tensors: Argument) -> int:
-    """An expanded dimension has the stride 0, and takes no memory."""
+    """Sum the tensors' bytes. An expanded dimension has the stride 0, and takes no memory."""
     total = 0
     for tensor in tensors:
         shape = tensor.shape or ()
@@ -98,7 +97,7 @@ def stored_bytes(*tensors: Argument) -> int:
 
 
 def like(tensor: Argument, shape: Shape | None = None) -> int:
-    """The bytes of a dense tensor of this one's type, and of its shape unless another is given."""
+    """Return the bytes of a dense tensor of this one's type, and of its shape or another."""
     return (tensor.elements if shape is None else math.prod(shape)) * item_bytes(tensor)
 
 
@@ -109,7 +108,7 @@ def producing(tensor: Argument, output: Shape | None, flops: int, read_bytes: in
 
 
 def per_dimension(value: Any, count: int) -> Shape:
-    """PyTorch takes one stride or padding for all dimensions, or one for each."""
+    """Expand a stride or padding, which PyTorch takes once for all dimensions or for each."""
     if not isinstance(value, tuple) or len(value) not in (1, count):
         raise NotRecorded
     return value * (count // len(value))

@@ -62,7 +62,7 @@ class _Pair:
 
     @property
     def per_sample(self) -> float:
-        """What brings a later step to the samples of an earlier one."""
+        """The factor that brings a later step to the samples of an earlier one."""
         before, after = (side.timed and side.timed.samples for side in (self.before, self.after))
         ratio = before / after if before and after else 1.0
         return ratio if abs(ratio - 1) > _SAME_SAMPLES_WITHIN else 1.0
@@ -75,7 +75,7 @@ def compare(
     threshold: float,
     typed: Sequence[Typed] = ({}, {}),
 ) -> Comparison:
-    """`threshold` is the share of the earlier step that a change must exceed."""
+    """Compare two campaigns. A change must exceed `threshold`, as a share of the earlier step."""
     for campaign in (before, after):
         traced = (run for side in sides(campaign) for run in side.traced)
         prepare([per_step], campaign.only(traced), engine)
@@ -126,7 +126,7 @@ def compare(
 
 
 def _paired(earlier: list[Side], later: list[Side], typed: Sequence[Typed]) -> list[_Pair]:
-    """By configuration and size. Where there is no choice, names and sizes need not agree."""
+    """Pair by configuration and size. Where there is no choice, these need not agree."""
     if len(earlier) == len(later) == 1:
         return [_Pair(earlier[0], later[0])]
     configs = [{side.key[0] for side in found} for found in (earlier, later)]
@@ -143,7 +143,7 @@ def _paired(earlier: list[Side], later: list[Side], typed: Sequence[Typed]) -> l
 
 
 def _config(run: RunInfo, typed: Typed) -> str | None:
-    """What another store calls the same configuration. None if that cannot be known."""
+    """Name a configuration as another store would, or return None if that cannot be known."""
     if not run.campaign:  # Traces are named by their path from the source, which is left out.
         return run.config.partition("/")[2] or run.config
     # `value2` is a place in this campaign's list, and means nothing in another's.
@@ -207,7 +207,7 @@ def _difference(
 
 
 def _judged(row: dict[str, Any], step: dict[str, Any], threshold: float) -> dict[str, Any]:
-    """A single step has no known noise, and is judged by the threshold alone."""
+    """Add a verdict to the row. A single step has no known noise, so the threshold decides."""
     change, noise = row["change_us"], row["noise_us"]
     share = change / step["before_us"] if step["before_us"] else 0.0
     beyond_noise = None if noise is None else abs(change) > noise

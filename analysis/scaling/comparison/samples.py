@@ -18,7 +18,7 @@ from rankscope._base.wording import byte_size
 from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind, RunInfo
 
 Key = tuple[str, int | None, int | None]
-"""Configuration, ranks and nodes."""
+"""A side's configuration, ranks and nodes."""
 
 
 @dataclass(frozen=True)

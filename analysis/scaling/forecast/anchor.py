@@ -30,7 +30,7 @@ class Replayable:
     def added_us(
         self, algorithm: Algorithm, start: Shape, target: Shape, batch_ratio: float, own: Work
     ) -> float:
-        """The replay decides how much of the longer transfers compute still hides."""
+        """Predict what another size adds to the step. Compute may hide the longer transfers."""
         factors = self.latency_share * growth.latency_growth(algorithm, start, target)
         traffic = growth.traffic_growth(algorithm, self.ops, start, target, batch_ratio)
         factors += (1 - self.latency_share) * traffic
@@ -49,7 +49,7 @@ class Anchor:
     repeats: list[Replayable]
     on_device: bool
     holds_waiting: bool
-    """Ranks are missing from the traces, so that transfers may include waiting for them."""
+    """Whether ranks are missing from the traces, so that transfers may hold waiting for them."""
     jitter_us: float
     """The deviation of one rank's own time from step to step, apart from what all ranks share."""
     imbalance_us: float
@@ -100,7 +100,7 @@ def _replayable(run: Run, replay: Replay) -> Replayable:
 
 
 def _latency_us(run: Run) -> float:
-    """Of one collective. The least that any measurement shows, since noise only adds to it."""
+    """Return the least latency measured for one collective, since noise only adds to it."""
     found = [fit["latency_us"] for fit in link_fits(run) if fit["op"] != "broadcast"]
     found = [latency_us for latency_us in found if latency_us is not None]
     if rounds := run.ranks[0].context.clock_probe:
@@ -109,7 +109,7 @@ def _latency_us(run: Run) -> float:
 
 
 def _jitter_us(times: Array, size: Size) -> float:
-    """From the few profiled steps, but no more than the unprofiled steps leave room for."""
+    """Estimate jitter from the few profiled steps, up to what the unprofiled steps allow."""
     timed = [one.steps_us.std(ddof=1) for one in size.times if len(one.steps_us) > 1]
     room_us = float(np.mean(timed)) / growth.slowest_of(size.ranks)[1] if timed else np.inf
     if min(times.shape) < 2:

@@ -25,7 +25,7 @@ SCHEMA = {
 }
 
 USUAL_FLOOR = 0.8
-"""What the POP centre of excellence counts as acceptable."""
+"""The efficiency that the POP centre of excellence counts as acceptable."""
 DOUBLINGS = 3
 _LEEWAY = 0.9
 """At the end of its interval, a forecast must keep this share of the floor."""
@@ -34,7 +34,7 @@ _FAULTS_OF_THE_MACHINE = ("node_failure", "preempted")
 
 @dataclass(frozen=True)
 class Goal:
-    """Without any limit, the floor on efficiency is `USUAL_FLOOR`."""
+    """The limits that a size must keep. Without any, the floor on efficiency is `USUAL_FLOOR`."""
 
     least_efficiency: float | None = None
     deadline_h: float | None = None
@@ -50,7 +50,7 @@ class Goal:
 
 
 def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd.DataFrame:
-    """The measured sizes and those of `ranks`, by default three doublings, with the best marked."""
+    """Tabulate the measured sizes and `ranks`, by default three doublings, and mark the best."""
     measured = [shape_of(size) for size in forecaster.series.sizes]
     wanted = ranks or [measured[-1].ranks << doubling for doubling in range(1, DOUBLINGS + 1)]
     known = {shape.ranks for shape in measured}
@@ -66,12 +66,12 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
 
 
 def is_comparable(table: pd.DataFrame) -> bool:
-    """Not if a measured size has no throughput, since that one may be the best."""
+    """Tell whether every measured size has a throughput, since one without may be the best."""
     return bool(table["speedup"][table["basis"] == "measured"].notna().all())
 
 
 def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Which limits each size breaks. A deadline and a budget must hold at the interval's end."""
+    """Tell which limits each size breaks. Deadline and budget must hold at the interval's end."""
     worst = (table["high_us"] / table["step_us"]).fillna(1)
     is_forecast = table["basis"] == "forecast"
     return pd.DataFrame(
@@ -102,7 +102,7 @@ def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
 
 
 def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
-    """A failure beyond the largest measured size may be one of every larger size too."""
+    """Name a failed run of this size, or of a smaller one beyond the largest that was measured."""
     largest = forecaster.series.sizes[-1].ranks
     for info in forecaster.series.failed:
         applies = info.ranks == shape.ranks or largest < (info.ranks or 0) < shape.ranks

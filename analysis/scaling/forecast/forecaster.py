@@ -109,7 +109,7 @@ class Forecaster:
         return Estimate(likely_us, low_us, high_us, size)
 
     def _variants_us(self, start: Shape, shape: Shape) -> list[float]:
-        """The likeliest step, and the steps under what else the measurements allow."""
+        """Predict the likeliest step, and the steps under what else the measurements allow."""
         anchor, is_strong = self.anchors[start], self.series.mode == "strong"
         usual, batch = anchor.repeats[0].algorithm, start.ranks / shape.ranks if is_strong else 1.0
         likely, worst = own_work.factors(self.work, start, shape, is_strong, anchor.size.step_us)
@@ -148,7 +148,7 @@ def _doublings(start: Shape, target: Shape) -> float:
 
 
 def _nearest(shapes: Iterable[Shape], target: Shape) -> Shape | None:
-    """On the same side of the node boundary."""
+    """Find the nearest shape on the same side of the node boundary."""
     alike = [shape for shape in shapes if (shape.nodes > 1) == (target.nodes > 1)]
     return min(alike, key=lambda shape: (_doublings(shape, target), -shape.ranks), default=None)
 

@@ -23,17 +23,17 @@ class Algorithm:
     """How a library carries out a collective (Thakur, Rabenseifner and Gropp, 2005)."""
 
     by_node: bool
-    """Each node reduces its own share first, so that only the nodes count on the network."""
+    """Whether each node reduces its own share first, so that only nodes count on the network."""
     is_ring: bool
-    """Latency grows with the ranks, and not with their logarithm as in a tree."""
+    """Whether latency grows with the ranks, and not with their logarithm as in a tree."""
     pipelines_broadcast: bool
-    """Otherwise the root sends a whole copy for each level of a tree."""
+    """Whether the root sends one copy in all, and not one for each level of a tree."""
 
 
 GLOO = Algorithm(by_node=False, is_ring=True, pipelines_broadcast=False)
 MPI = Algorithm(by_node=False, is_ring=False, pipelines_broadcast=True)
 NCCL = Algorithm(by_node=True, is_ring=False, pipelines_broadcast=True)
-"""It changes from rings to trees as a job grows."""
+"""NCCL changes from rings to trees as a job grows."""
 
 
 def latency_growth(algorithm: Algorithm, start: Shape, target: Shape) -> float:
@@ -45,7 +45,7 @@ def latency_growth(algorithm: Algorithm, start: Shape, target: Shape) -> float:
 def traffic_growth(
     algorithm: Algorithm, ops: Array, start: Shape, target: Shape, batch_ratio: float
 ) -> Array:
-    """Of the bytes on the busiest link, for each collective.
+    """Return the growth of each collective's bytes on the busiest link.
 
     `batch_ratio` is that of one rank's batch. Gradients and parameters keep their size. Where
     nothing is scattered, the model is not sharded, and what is gathered is each rank's results.
@@ -63,7 +63,7 @@ def traffic_growth(
 
 @cache
 def slowest_of(count: int) -> tuple[float, float]:
-    """The mean and the deviation of the largest of `count` standard normal values."""
+    """Return the mean and the deviation of the largest of `count` standard normal values."""
     from scipy.special import log_ndtr  # Slow to import, and most tables do without.
 
     edges = np.linspace(-8, 8, 3201)

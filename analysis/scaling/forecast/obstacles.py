@@ -47,7 +47,7 @@ def _sharing(size: Size) -> str | None:
 
 
 def _accumulation_changes(traced: list[Run]) -> bool:
-    """Where collectives were seen at two sizes they tell. Otherwise the backward passes do."""
+    """Tell whether a step's collectives, or failing those its passes, change with the size."""
     reduced, passes = {}, {}
     for run in traced:
         marks, own = run.steps.marks, run.collectives.table

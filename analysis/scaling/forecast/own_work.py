@@ -22,7 +22,7 @@ class Work(NamedTuple):
 def factors(
     measured: Mapping[Shape, Work], start: Shape, target: Shape, is_strong: bool, step_us: float
 ) -> tuple[Work, Work]:
-    """From `start` to `target`: the likely factors, and the worst that the measurements allow."""
+    """Return the likely factors from `start` to `target`, and the worst that the data allow."""
     others = [s for s in measured if s.ranks < start.ranks or (is_strong and s.ranks > start.ranks)]
     other = min(others, key=lambda shape: abs(math.log(shape.ranks / start.ranks)), default=None)
     if other is None:
@@ -42,7 +42,7 @@ def factors(
 
 
 def _by_amdahl(start: int, other: int, target: int, start_us: float, other_us: float) -> float:
-    """A part that the ranks share out and a part that each repeats, through both measurements."""
+    """Fit a part that ranks share out and a part that each repeats, through both measurements."""
     if not start_us:
         return 1.0
     shared_us = np.clip((other_us - start_us) / (1 / other - 1 / start), 0, start_us * start)
@@ -52,7 +52,7 @@ def _by_amdahl(start: int, other: int, target: int, start_us: float, other_us: f
 def _by_trend(
     start: int, other: int, target: int, start_us: float, other_us: float, least_us: float
 ) -> tuple[float, float]:
-    """Work that grew goes on growing: as much with each doubling, or at worst with each rank."""
+    """Extend the growth of work: as much with each doubling, or at worst with each rank."""
     if target < start or start_us - other_us < least_us:
         return 1.0, 1.0
     grown = 1 - other_us / start_us
