@@ -18,7 +18,7 @@ class Campaign:
     path: Path
     runs: list[Run]
     notes: list[Note]
-    """On files that belong to no run."""
+    """The notes on files that belong to no run."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """The values of its facts: see `derived.py`."""
 

@@ -103,7 +103,7 @@ class Collectives:
 
     @cached_property
     def arrived_last(self) -> Array:
-        """For each call, whether it was the last of its collective.
+        """Whether each call was the last of its collective.
 
         The clocks decide where the lead exceeds their error. Otherwise, if all ranks leave
         together, the shortest call was the last.

@@ -21,13 +21,13 @@ _SCHEMA = {"rank": "int64", "step": "int64", "phase": TEXT} | dict.fromkeys(
     ("step_us", *COUNTERS), "float64"
 )
 _STARTING_STEPS = 2
-"""They import, allocate and compile, and many scripts save once at the start."""
+"""The steps left out: they import, allocate and compile, and many scripts save at the start."""
 
 
 @dataclass(frozen=True)
 class Captured:
     contexts: dict[int, Context]
-    """By rank, for those that ran under capture. The long series are left out."""
+    """The context of each rank that ran under capture, without its long series."""
     pauses: pd.DataFrame
     """`rank`, `step`, `phase`, `step_us` and the `COUNTERS`, for all but the first steps."""
 

@@ -38,7 +38,7 @@ class Fact(Generic[Owner, Value]):
         return value
 
     def __reduce__(self) -> str:
-        """Send it to a worker by its name, as pickle does a function."""
+        """Send the fact to a worker by its name, as pickle does a function."""
         return self.__qualname__
 
 
@@ -47,7 +47,7 @@ class RunFact(Fact["Run", Value]):
 
 
 class CampaignFact(Fact["Campaign", Value]):
-    """A fact that combines runs. `runs` chooses those of which it needs the run facts."""
+    """A fact that combines runs. `runs` chooses those whose own facts it needs."""
 
     def __init__(
         self,

@@ -84,7 +84,7 @@ def _unknown(fact: Any, run: Run) -> Iterator[RunFact[Any]]:
 
 
 def _tasks_of(run: Run, facts: list[RunFact[Any]]) -> dict[Key, Any]:
-    """Binding the arguments keeps Dask from searching them for tasks of its own."""
+    """Build one run's tasks. Bound arguments keep Dask from searching them for more tasks."""
     scans, ranks = [fact for fact in facts if isinstance(fact, Scan)], len(run.rank_table["rank"])
     count = max(min(ranks, _USUAL_BATCHES), -(-ranks // _MOST_RANKS_IN_A_BATCH)) if scans else 0
     plan, scanned = ("plan", run.number), [("scan", run.number, at) for at in range(count)]

@@ -26,10 +26,10 @@ _LEAST_SHARE_IN_FORWARD = 0.05
 @dataclass(frozen=True)
 class ProcessGroup:
     name: str | None
-    """None stands for the calls whose group is unknown."""
+    """The group's name, or None for the calls whose group is unknown."""
     size: int | None
     members: frozenset[int]
-    """Those that were seen to take part."""
+    """The ranks that were seen to take part."""
     role: Role
 
 
@@ -38,7 +38,7 @@ class ParallelLayout:
     ranks: list[int]
     world_size: int | None
     groups: list[ProcessGroup]
-    """Those that move more than a loss or a flag within a profiled step."""
+    """The groups that move more than a loss or a flag within a profiled step."""
 
     def has(self, role: Role) -> bool:
         return any(group.role == role for group in self.groups)

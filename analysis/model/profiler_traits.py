@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ProfilerTraits:
-    """The defaults are those of an outside tool that keeps no timeline."""
+    """A profiler's traits. The defaults are those of an outside tool that keeps no timeline."""
 
     has_timeline: bool = False
     starts_with_the_window: bool = False
-    """It is not loaded before its window, so that the earlier steps are free of it."""
+    """Whether it is loaded only for its window, so that the earlier steps are free of it."""
     samples_python: bool = False
-    """Its hotspots are Python's call graph during the profiled steps."""
+    """Whether its hotspots are Python's call graph during the profiled steps."""
 
 
 TRAITS = {

@@ -14,7 +14,7 @@ class Rank:
     number: int
     host: str | None
     island: int
-    """Ranks whose clocks can be compared have the same number."""
+    """A number that is the same for all ranks whose clocks can be compared."""
     has_trace: bool
     has_hotspots: bool
     marks: Columns
@@ -27,7 +27,7 @@ class Rank:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """Describe each file that it left. A scan has `RankTrace.parts` instead."""
+        """A description of each file that it left. A scan has `RankTrace.parts` instead."""
         with reading(self.stored.path) as file:
             return self.stored.infos(file)
 

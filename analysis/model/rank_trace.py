@@ -17,7 +17,7 @@ from rankscope._pipeline.store.schema import Kind, Part
 
 @dataclass(frozen=True)
 class RankTrace:
-    """It holds the store open, and so never leaves the process that scans the rank."""
+    """A rank's events. It holds the store open, and so never leaves the scanning process."""
 
     rank: Rank
     file: h5py.File

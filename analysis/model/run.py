@@ -60,7 +60,7 @@ class Run:
 
     @cached_property
     def ranks(self) -> list[Rank]:
-        """Those that left any file, in order."""
+        """The ranks that left any file, in order."""
         table, marks = self.rank_table, self.steps.marks
         rows, stored = pd.Series(marks["rank"]).groupby(marks["rank"]).indices, self.stored.ranks()
         columns = (table[name].tolist() for name in ("rank", "host", "island", "events"))
@@ -107,7 +107,7 @@ class Run:
 
     @cached_property
     def hosts(self) -> dict[int, str]:
-        """By rank, for the ranks that name theirs."""
+        """The host of each rank that names one."""
         pairs = zip(self.rank_table["rank"].tolist(), self.rank_table["host"], strict=True)
         return {rank: host for rank, host in pairs if host}
 

@@ -13,9 +13,9 @@ from rankscope._pipeline.store.samples import UNKNOWN_SHARING
 from rankscope._pipeline.store.schema import RunInfo
 
 _SAME_WITHIN = 0.05
-"""Batches differ a little through rounding, and at the end of an epoch."""
+"""How far equal batches may differ, through rounding and at the end of an epoch."""
 _BASES = ("unprofiled", "paused", "warmup")
-"""The best first."""
+"""The kinds of steps that can give a size its time, the best first."""
 _NOT_COUNTED = (
     "The samples in a step could not be counted. Set `scaling` to weak or strong in the campaign "
     "for a speed-up, and `batch_size` for a throughput too."
@@ -31,7 +31,7 @@ class Size:
     ranks: int
     nodes: int | None
     runs: list[Run]
-    """Those whose steps give its time."""
+    """The runs whose steps give its time."""
     times: list[StepTimes]
     all_runs: list[Run]
     doubt: str | None = None
@@ -61,13 +61,13 @@ class Size:
 
     @property
     def replicas(self) -> int | None:
-        """The sets of ranks that have samples of their own. None if that is unknown."""
+        """The number of sets of ranks that have samples of their own, if it is known."""
         found = {times.replicas for times in self.times}
         return found.pop() if len(found) == 1 else None
 
     @property
     def why_no_samples(self) -> str | None:
-        """With what to do about it."""
+        """Why its samples are unknown, if they are, and what to do about it."""
         notes = (n for run in self.runs for n in run.info.notes if n.code == UNKNOWN_SHARING)
         reasons = (f"{capitalised(note.message)}." for note in notes)
         return None if self.samples else self.doubt or next(reasons, _NOT_COUNTED)
@@ -84,7 +84,7 @@ class Series:
 
     @property
     def mode(self) -> str | None:
-        """The samples decide. Failing them, the campaign's word does."""
+        """The kind of scaling, as the samples show it, or else as the campaign declares it."""
         known = [(size.samples, size.ranks) for size in self.sizes if size.samples]
         if len(known) < 2 and self._declared_mode == "weak":
             known = [(size.replicas, size.ranks) for size in self.sizes if size.replicas]
@@ -97,7 +97,7 @@ class Series:
         return "mixed"
 
     def work_ratio(self, size: Size) -> float | None:
-        """How much more a step does at that size than at the smallest."""
+        """Return how much more a step does at that size than at the smallest."""
         base = self.sizes[0]
         if size.samples and base.samples:
             return size.samples / base.samples
@@ -115,7 +115,7 @@ class Series:
 
 
 def series_of(runs: list[Run]) -> Series | None:
-    """Pool the runs of one configuration. None if no completed run has timed steps."""
+    """Pool the runs of one configuration, if any completed run has timed steps."""
     by_size = defaultdict(list)
     for run in runs:
         if run.info.state == "completed" and run.info.ranks:
@@ -137,7 +137,7 @@ def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:
 
 
 def _without_doubtful_samples(sizes: list[Size]) -> list[Size]:
-    """Where replicas share out the input's second dimension, it is the batch or one sequence."""
+    """Doubt the samples where replicas share out the second dimension: a batch or a sequence."""
     widths = [int(size.runs[0].rank_table["second_dimension"][0]) for size in sizes]
     totals = [width * (size.replicas or 0) for width, size in zip(widths, sizes, strict=True)]
     is_shared_out = max(totals) - min(totals) < sizes[-1].ranks  # but for rounding
@@ -147,7 +147,7 @@ def _without_doubtful_samples(sizes: list[Size]) -> list[Size]:
 
 
 def _doubted(size: Size) -> Size:
-    """A batch that is declared for the whole job still holds."""
+    """Set aside a size's count of samples, but keep a batch declared for the whole job."""
     is_whole = size.runs[0].info.mode != "weak"
     times = [
         replace(one, samples=None, replicas=None, declared=one.declared if is_whole else None)

@@ -21,16 +21,15 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class StepTimes:
     basis: str
-    """`unprofiled`; `paused` under a profiler that is loaded from the start; `warmup` where the
-    script ended before any step was timed."""
+    """Which steps these are: `unprofiled`, `paused` (a profiler is loaded) or else `warmup`."""
     steps_us: Array
-    """Of the slowest rank, which sets the pace of the job."""
+    """The steps of the slowest rank, which sets the pace of the job."""
     samples: float | None
-    """Measured for each step, over all ranks, with each sample counted once."""
+    """The samples measured in a step, over all ranks, with each counted once."""
     declared: float | None
-    """The same by the campaign's `batch_size`."""
+    """The samples in a step by the campaign's `batch_size`."""
     replicas: int | None
-    """The sets of ranks that have samples of their own. None if that is unknown."""
+    """The number of sets of ranks that have samples of their own, if it is known."""
 
 
 def pooled_samples(repeats: Sequence[StepTimes]) -> float | None:
@@ -64,7 +63,7 @@ class Steps:
 
     @cached_property
     def times(self) -> StepTimes | None:
-        """The steps that give the run its speed. None if a profiler slowed every one."""
+        """The steps that give the run its speed, unless a profiler slowed every one."""
         timings, info = self.timings, self.run.info
         timed = "unprofiled" if self.run.traits.starts_with_the_window else "paused"
         warm = (timings["phase"] == "warmup") & (timings["step"] > 0)

@@ -29,7 +29,7 @@ class Excerpt:
     traced_ns: Array
     steps: range | None
     zero_ns: int
-    """On the common clock: the earliest start among the ranks that share it."""
+    """The earliest start among the ranks that share its clock, on the common clock."""
 
 
 def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> list[Excerpt]:
@@ -60,7 +60,7 @@ def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> li
 
 
 def _traced_ns(rank: Rank) -> Array:
-    """The edges of its traces. Capture's own spans reach back to the start of the job."""
+    """Return the edges of its traces, without capture's spans, which reach back to the start."""
     parts = zip(rank.parts, rank.stored.bases_ns, strict=True)
     return np.array(
         [
@@ -77,7 +77,7 @@ def _among(numbers: Array, steps: range) -> Array:
 
 
 def slices(excerpt: Excerpt) -> pd.DataFrame:
-    """Events by their start, and the steps as `steps` bounds them. Both are cut at the edges.
+    """List the events by their start, and the steps as `steps` bounds them, cut at the edges.
 
     `device` is `NONE` on the host. Within one `device`, `thread` and `lane`, any two slices are
     apart or nested. A runtime call shares its `launch` with the device work that it launched.
@@ -121,7 +121,7 @@ def slices(excerpt: Excerpt) -> pd.DataFrame:
 
 
 def row_name(thread: str, is_host: bool) -> str:
-    """Readers name a thread `process/thread`, and a stream `device/stream`."""
+    """Name a viewer's row after a reader's `process/thread` or `device/stream`."""
     owner, _, own = thread.rpartition("/")
     return f"{'thread' if is_host else 'stream'} {own}" if owner else thread
 
@@ -135,7 +135,7 @@ def _cut(table: pd.DataFrame, start_ns: int, end_ns: int) -> pd.DataFrame:
 
 
 def _lanes(table: pd.DataFrame) -> list[int]:
-    """Each slice goes to the first lane of its thread in which it crosses no other."""
+    """Put each slice in the first lane of its thread in which it crosses no other."""
     open_ends: dict[tuple[int, str, int], list[int]] = defaultdict(list)
     lanes = []
     for start, end, device, thread in zip(

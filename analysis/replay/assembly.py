@@ -50,7 +50,7 @@ def assemble(run: Run, parts: list[RankGraph], steps: list[int]) -> Graph:
 
 
 def _with_nodes(run: Run, calls: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFrame:
-    """The calls of the collectives in the graph. A call starts with its node."""
+    """Give the calls of the graph's collectives their nodes. A call starts with its node."""
     key = ["rank", "start_ns", "tie"]
     own = nodes.loc[nodes["activity"] == "transfer", ["rank", "start_ns", "end_ns"]]
     own, calls = (

@@ -15,16 +15,14 @@ _ENOUGH_AHEAD = 0.25
 
 
 def own_work(graph: Graph, own_ns: Array) -> pd.DataFrame:
-    """The nodes that neither wait nor transfer."""
+    """Return the nodes that neither wait nor transfer."""
     return graph.nodes[[*CELL, *_WORK]].assign(own_ns=own_ns)[graph.is_own_work]
 
 
 def middle_ranks(work: pd.DataFrame) -> pd.DataFrame:
-    """For each cell its `own_ns`, and the `middle` rank of its step with its `usual_ns`. Of two
-    in the middle it is the quicker, so that one slow node of two stands out.
-
-    Where a quarter of the ranks are steadily ahead of it, it is the middle one of those.
-    """
+    """Give each cell its `own_ns`, and its step's `middle` rank with that one's `usual_ns`."""
+    # Of two in the middle it is the quicker, so that one slow node of two stands out. Where a
+    # quarter of the ranks are steadily ahead of it, it is the middle one of those.
     cells = (
         work.groupby(CELL, as_index=False)[["own_ns"]].sum().sort_values("own_ns", kind="stable")
     )
@@ -47,7 +45,7 @@ def _with_middle(cells: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
 
 @once_per_scenario
 def levelled(graph: Graph, scenario: Scenario) -> Array:
-    """Own times with which no rank works longer than the middle one.
+    """Return own times with which no rank works longer than the middle one.
 
     A slower rank takes the middle one's time for each kind of work, so that its excess goes from
     where it arose. Taking the lesser of the two instead would also remove ordinary noise.

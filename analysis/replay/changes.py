@@ -12,7 +12,7 @@ from rankscope._analysis.replay.simulation import Scenario, busiest_ns
 from rankscope._pipeline.store.schema import NONE, Array
 
 Ranks = Collection[int] | None
-"""None is all of them."""
+"""Some ranks, or None for all of them."""
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Change:
     name: str
     apply: Callable[[Graph, Scenario], Scenario]
     alters_transfers: bool = False
-    """If so, the gain is only a bound where transfers hold waiting for missing ranks."""
+    """Whether its gain is only a bound where transfers hold waiting for missing ranks."""
 
 
 def scaled(name: str, select: Callable[[Graph], Array], factor: float) -> Change:
-    """Multiplies the own time of the nodes for which `select` holds."""
+    """Multiply the own time of the nodes for which `select` holds."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         return replace(scenario, own_ns=scenario.own_ns * np.where(select(graph), factor, 1))
@@ -33,7 +33,7 @@ def scaled(name: str, select: Callable[[Graph], Array], factor: float) -> Change
 
 
 def without(activity: str, ranks: Ranks = None) -> Change:
-    """Such as `garbage_collection`, `checkpoint` or `copy`."""
+    """Remove an activity, such as `garbage_collection`, `checkpoint` or `copy`."""
     return scaled(f"no_{activity}", lambda g: g.where("activity", activity) & _on(g, ranks), 0)
 
 
@@ -42,7 +42,7 @@ def input_hidden(ranks: Ranks = None) -> Change:
 
 
 def kernels_faster(names: Collection[str], times: float) -> Change:
-    """Without a device, the names are those of outermost operators."""
+    """Speed up the named kernels, or without a device the named outermost operators."""
     return scaled(
         "kernels_faster",
         lambda graph: graph.where("name", *names) & graph.where("activity", "compute", "copy"),
@@ -51,8 +51,8 @@ def kernels_faster(names: Collection[str], times: float) -> Change:
 
 
 def transfers_scaled(factors: float | Array) -> Change:
-    """One factor, or one for each row of the run's `collectives`. A ring runs at the pace of its
-    slowest link, so mending one link is a factor on the collectives that cross it."""
+    """Multiply transfers by one factor, or by one for each row of the run's `collectives`."""
+    # A ring has the pace of its slowest link, so mending one scales the collectives that cross it.
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         rows = graph.nodes["collective"].to_numpy()
@@ -68,12 +68,12 @@ def links_faster(times: float) -> Change:
 
 
 def ideal_network() -> Change:
-    """Transfers take no time, but ranks still wait for one another."""
+    """Let transfers take no time, while ranks still wait for one another."""
     return replace(transfers_scaled(0.0), name="ideal_network")
 
 
 def perfect_overlap() -> Change:
-    """Nothing waits for a transfer, but the link must still carry it within the step."""
+    """Let nothing wait for a transfer, though the link must still carry it within the step."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         least_ns = max(scenario.least_ns, busiest_ns(graph, scenario.own_ns))
@@ -83,7 +83,7 @@ def perfect_overlap() -> Change:
 
 
 def without_collectives(rows: Collection[int]) -> Change:
-    """Those rows of the run's `collectives` neither move data nor make ranks wait."""
+    """Let those rows of the run's `collectives` neither move data nor make ranks wait."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         dropped = graph.where("collective", *(row for row in rows if row != NONE))
@@ -94,7 +94,7 @@ def without_collectives(rows: Collection[int]) -> Change:
 
 
 def no_straggler(ranks: Ranks = None) -> Change:
-    """In each step, those ranks work no longer than the middle one does."""
+    """Let those ranks work no longer in each step than the middle one does."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         own_ns = np.where(_on(graph, ranks), levelled(graph, scenario), scenario.own_ns)

@@ -40,13 +40,13 @@ _DEFAULTS: dict[str, Any] = {
     "collective": NONE,
     "paced": False,
 }
+# `remote` marks a collective's dependence on other ranks.
 EDGE = np.dtype([("source", np.int64), ("target", np.int64), ("lag_ns", float), ("remote", bool)])
-"""The target starts no sooner than `lag_ns` after the source ends. `remote` marks a collective's
-dependence on other ranks."""
+"""An edge: the target starts no sooner than `lag_ns` after the source ends."""
 
 
 def make_nodes(count: int, **columns: Any) -> pd.DataFrame:
-    """Nodes have these columns:
+    """Make nodes, with defaults for those of these columns that are not given.
 
     - `rank`, `step`, and `lane`, whose nodes run one at a time: the host, a stream or the link;
     - `activity` (a key of `PART_OF`), `name`, and `site`, which tells stretches of Python apart;
@@ -71,7 +71,7 @@ def make_edges(source: Array, target: Array, lag_ns: Any = 0.0, remote: bool = F
 class Graph:
     nodes: pd.DataFrame
     edges: Array
-    """Every edge into a node comes before any out of it."""
+    """The edges, with every edge into a node before any out of it."""
     bounds: pd.DataFrame
     """For each `rank`: the `start_ns` of its first step, the `measured_ns` of all its steps, and
     `shift_ns`, which added to a time of the graph gives that of the run's common clock."""
@@ -79,7 +79,7 @@ class Graph:
     """For each row of `bounds`, the node that ends its last step."""
     steps: list[int]
     derived: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-    """See `simulation.once_per_scenario`."""
+    """The results that `simulation.once_per_scenario` remembers."""
 
     def where(self, column: str, *values: object) -> Array:
         return self.nodes[column].isin(values).to_numpy()
@@ -101,12 +101,12 @@ class Graph:
 
 @dataclass(frozen=True)
 class Junctions:
-    """Most nodes only follow the node before them. Loops in Python visit just the others."""
+    """The nodes that do more than follow the one before. Loops in Python visit just these."""
 
     follows: Array
-    """For each edge, whether it is the only one into such a node."""
+    """For each edge, whether it is the only one into a node that is no junction."""
     nodes: Array
-    """The other nodes."""
+    """The junctions' rows among the nodes."""
     numbers: Array
     """For each node, the place in `nodes` of the last one at or before it."""
     sources: list[int]

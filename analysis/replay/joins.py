@@ -13,7 +13,7 @@ _OVERTAKING_NS = 2_000_000
 
 
 def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
-    """Splits each call into an arrival, the others' arrivals, and a transfer that follows both.
+    """Split each call into an arrival, the others' arrivals, and a transfer that follows both.
 
     `calls` has, for all ranks: `collective`, `island`, `arrival_ns`, `node` (or `NONE`), and
     `doubt_ns`, by how much another rank may seem to arrive after this one has left.
@@ -72,8 +72,8 @@ def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.Dat
 
 
 def _share_links(nodes: pd.DataFrame) -> list[Array]:
-    """Collectives that a host runs at once share its link, and each seems slower for it. They
-    get their share of the time, and form a queue. Changes `nodes`."""
+    """Queue the collectives that a host runs at once, and return the edges of the queue."""
+    # They share its link and each seems slower for it, so each gets its share of time in `nodes`.
     edges = []
     on_host = nodes[(nodes["activity"] == "transfer") & ~nodes["on_device"]]
     for _, own in on_host.sort_values(["start_ns", "end_ns"]).groupby("rank"):

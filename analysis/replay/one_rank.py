@@ -31,19 +31,20 @@ _LONGEST_WORKER_LATENCY_NS = 10_000_000
 
 @dataclass(frozen=True)
 class RankGraph:
-    """Times are on the rank's own clock, and `earliest_ns` counts from the start of its host.
-    The last node ends the last step."""
+    """One rank's nodes and edges, on its own clock. The last node ends the last step."""
+
+    # `earliest_ns` counts from the start of its host.
 
     nodes: pd.DataFrame
     edges: Array
     start_ns: int
-    """Of the first step, after any backlog."""
+    """The start of the first step, after any backlog."""
     unlinked_share: float
-    """Of the device work, how much has no launch in the trace."""
+    """The share of the device work that has no launch in the trace."""
     lost_share: float
-    """Of the launches, how many have no work in the trace."""
+    """The share of the launches that have no work in the trace."""
     doubtful_ns: int
-    """See `Needs`."""
+    """The blocked time that may as well be Python beside a collective."""
 
 
 def rank_graph(trace: RankTrace, marks: Columns) -> RankGraph:
@@ -97,7 +98,7 @@ def _lost_share(records: Records) -> float:
 
 
 def _work_nodes(streams: Streams) -> pd.DataFrame:
-    """The backlog is where the replay starts from: it ends when it did."""
+    """Make the device's nodes. The backlog ends when it did, as the replay starts from it."""
     records, work = streams.records, streams.work
     is_backlog = np.arange(len(work)) < len(records.backlog)
     # Kernels of one stream can overlap a little, through dependent launch or rounding.
@@ -128,7 +129,7 @@ def _work_nodes(streams: Streams) -> pd.DataFrame:
 
 
 def _is_alone(streams: Streams) -> bool:
-    """Whether the first work waited for its stream only, and not for a collective on the host."""
+    """Tell whether the first work waited for its stream only, and for no host collective."""
     return not (streams.records.spans["start_ns"] < streams.work["start_ns"].min()).any()
 
 
@@ -151,7 +152,7 @@ def _work_edges(streams: Streams, host: Chain, first: int) -> Array:
 
 
 def _span_nodes(records: Records, needs: Needs) -> pd.DataFrame:
-    """A collective was done when the program went on, however late its record was closed."""
+    """Make nodes of host collectives, each done when the program went on, whatever its record."""
     spans = records.spans.copy()
     spans["end_ns"][needs.rows] = np.clip(
         needs.times_ns, spans["start_ns"][needs.rows], spans["end_ns"][needs.rows]
@@ -169,7 +170,7 @@ def _span_nodes(records: Records, needs: Needs) -> pd.DataFrame:
 
 
 def _span_edges(records: Records, host: Chain, first: int) -> Array:
-    """A collective starts once it is asked for, and one of gloo's workers is free."""
+    """Let a collective start once it is asked for, and one of gloo's workers is free."""
     spans = records.spans
     issued = np.flatnonzero(records.issued_ns >= records.start_ns)
     order = np.argsort(spans["thread"], kind="stable")

@@ -22,14 +22,14 @@ _MOST_FAMILIES, _SMALLEST_FAMILY = 3, 0.1
 @dataclass(frozen=True)
 class Question:
     links: float = 2.0
-    """How many times faster."""
+    """How many times faster the links become."""
     kernels: float = 2.0
     families: Sequence[str] = ()
-    """Without any, the largest."""
+    """The families of kernels to speed up, by default the largest."""
 
 
 def predictions(run: Run, model: Replay, question: Question) -> Iterator[dict[str, Any]]:
-    """Rows of `what_if`, without the columns that all of a run's rows share."""
+    """Yield the rows of `what_if`, without the columns that all of a run's rows share."""
     graph = model.graph
     has_peers = (run.info.ranks or 1) > 1 or run.collectives.unsplit_share > 0
     is_silent = has_peers and not graph.where("activity", "transfer").any()
@@ -64,7 +64,7 @@ def _caveats(model: Replay) -> str:
 
 
 def family_work(model: Replay) -> pd.DataFrame:
-    """`own_ns` and `family`, by the name of a kernel, or without a device of an operator."""
+    """Give `own_ns` and `family` by the name of a kernel, or without a device of an operator."""
     nodes = model.graph.nodes
     computing = nodes[nodes["activity"] == "compute"]
     family = kernel_family if nodes["on_device"].any() else operator_family

@@ -38,11 +38,11 @@ class Needs:
     rows: Array
     blocked: Intervals
     doubtful_ns: int = 0
-    """Of the blocked time, how much may as well be Python that runs beside a collective."""
+    """The blocked time that may as well be Python that runs beside a collective."""
 
 
 def stretches(records: Records) -> pd.DataFrame:
-    """The time from each edge of an event to the next. An operator is not looked into.
+    """Cut the time at each edge of an event, without looking into operators.
 
     `kind` is that of the innermost event, `after` that of the one whose edge begins the stretch.
     """
@@ -77,8 +77,7 @@ def stretches(records: Records) -> pd.DataFrame:
 
 
 def _outline(host: Array) -> Array:
-    """Without what lies inside operators. One that asks for a collective may wait for it, so it
-    counts as a wrapper."""
+    """Drop what lies inside operators, unless they ask for a collective and may wait for it."""
     host = host.copy()
     requests = host["start_ns"][host["kind"] == Kind.COMM_CALL]
     asks = np.searchsorted(requests, host["end_ns"]) > np.searchsorted(requests, host["start_ns"])
@@ -98,7 +97,7 @@ def _innermost(events: Array, times_ns: Array) -> Array:
 
 @dataclass(frozen=True)
 class Chain:
-    """Node i ends at cut i, so the first takes no time. Nor does a further one at the end."""
+    """The host's nodes. Node i ends at cut i, so the first and a further last take no time."""
 
     nodes: pd.DataFrame
     cuts_ns: Array
@@ -111,7 +110,7 @@ class Chain:
 
 
 def chain(records: Records, outline: pd.DataFrame, cuts_ns: Array, blocked: Intervals) -> Chain:
-    """Cuts the stretches further, and leaves no time of their own to those that are blocked."""
+    """Cut the stretches further, and leave no time of their own to those that are blocked."""
     cuts = np.concatenate(
         [outline["start_ns"], [records.end_ns], cuts_ns, blocked.starts, blocked.ends]
     )
@@ -136,7 +135,7 @@ def chain(records: Records, outline: pd.DataFrame, cuts_ns: Array, blocked: Inte
 
 
 def _recording(records: Records, starts: Array, ends: Array, kinds: Array) -> Array:
-    """The profiler's work in each piece, in records made inside an operator.
+    """Count the profiler's work in each piece, in records made inside an operator.
 
     Without a device, where it falls decides how much of a step is compute and how much is host.
     """

@@ -28,27 +28,27 @@ _MOST_OVERLAP_OF_TURNS = 0.1
 
 @dataclass(frozen=True)
 class Records:
-    """Arrays are sorted by start, and their `name` and `thread` index `texts`."""
+    """One rank's events, each array sorted by start. Their `name` and `thread` index `texts`."""
 
     start_ns: int
     end_ns: int
     texts: Array
     host: Array
-    """Of the threads that take turns at running the program."""
+    """The events of the threads that take turns at running the program."""
     calls: Array
     """Runtime calls of all threads, and `in_program` for each."""
     in_program: Array
     work: Array
-    """Launched during the steps. For each, `call_of` has a row of `calls` or `NONE`."""
+    """The work launched during the steps. For each, `call_of` has a row of `calls` or `NONE`."""
     call_of: Array
     launched_ns: Array
     backlog: Array
-    """Launched before the steps, and finished after they began."""
+    """The work that was launched before the steps, and finished after they began."""
     spans: Array
     """Collectives that ran on the host, each asked for at its `issued_ns`."""
     issued_ns: Array
     details: dict[int, Any]
-    """By their code, those of synchronisation records and of requests for host collectives."""
+    """The details of synchronisation records and of requests for host collectives, by code."""
     sync_records: Array
     python: Array
     """The times of modules and of Python functions, in any order."""
@@ -104,7 +104,7 @@ def read_records(events: Events, start_ns: int, end_ns: int) -> Records:
 
 
 def _recode(events: Events, rows: Array) -> Array:
-    """A string may have several codes in the store. Afterwards, equal texts have equal codes."""
+    """Give equal texts equal codes, since a string may have several codes in the store."""
     codes, at = np.unique(np.append(rows["name"], rows["thread"]), return_inverse=True)
     numbers: dict[str, int] = {}
     new = np.array([numbers.setdefault(t or "", len(numbers)) for t in events.text(codes)], int)
@@ -118,7 +118,7 @@ def _issue_times(events: Events, spans: Array) -> Array:
 
 
 def _program_threads(host: Array, calls: Array) -> list[int]:
-    """The thread of the steps, and those to which it hands over, as it does to autograd's.
+    """Find the thread of the steps, and those to which it hands over, as to autograd's.
 
     Threads that work at the same time as it, such as those that pin memory, are not among them.
     Without operators, autograd's thread is known only by its launches.

@@ -38,7 +38,7 @@ class Replay:
     notes: list[str]
     """What was left out, in sentences."""
     hides_work: bool
-    """Much of the waiting follows an asynchronous call at once, and may hold Python or a sleep."""
+    """Whether much waiting follows an asynchronous call at once, so may be Python or a sleep."""
 
     @cached_property
     def profiled_us(self) -> float:
@@ -67,7 +67,7 @@ class Replay:
 
     @cached_property
     def baseline(self) -> Scenario:
-        """Without the profiler's cost, which falls on the host in proportion to its records."""
+        """The scenario without the profiler's cost, which falls on the host by its records."""
         graph, measured = self.graph, simulation.as_measured(self.graph)
         if self.measured_us >= self.profiled_us:
             return measured
@@ -77,7 +77,7 @@ class Replay:
         return self.relieved(float(np.interp(wanted_ns, spans, costs)))
 
     def relieved(self, cost_ns: float = _MOST_OVERHEAD_NS) -> Scenario:
-        """As if each of the profiler's records had cost the host that much."""
+        """Return the scenario if each of the profiler's records had cost the host that much."""
         measured = simulation.as_measured(self.graph)
         records = self.graph.nodes["recording"].to_numpy()
         saved = np.minimum(cost_ns * records, _MOST_OVERHEAD_SHARE * measured.own_ns)
@@ -90,7 +90,7 @@ class Replay:
         return self.measured_us / self.profiled_us * max(as_profiled_ns, 1.0) / self._span_ns
 
     def step_us(self, *changes: Change) -> float:
-        """The predicted step, without the profiler if the run was also timed without it."""
+        """Predict the step, without the profiler if the run was also timed without it."""
         scenario = self.baseline
         for change in changes:
             scenario = change.apply(self.graph, scenario)
@@ -98,18 +98,18 @@ class Replay:
         return self.measured_us * (1 + self.error_share) * span_ns / self._span_ns
 
     def critical_path(self, as_profiled: bool = False) -> pd.DataFrame:
-        """Its segments: see `simulation.critical_path`. `as_profiled` keeps the trace's times."""
+        """Return `simulation.critical_path`. `as_profiled` keeps the trace's times."""
         scenario = simulation.as_measured(self.graph) if as_profiled else self.baseline
         return simulation.critical_path(self.graph, scenario)
 
     def transfer_work_us(self) -> "pd.Series[float]":
-        """By row of the run's `collectives`: the mean over ranks, without waiting or sharing."""
+        """Return each collective's mean time over the ranks, without waiting or sharing."""
         nodes = self.graph.nodes
         moving = nodes[(nodes["activity"] == "transfer") & (nodes["collective"] != NONE)]
         return moving.groupby("collective")["own_ns"].mean() / 1000
 
     def own_us(self) -> pd.DataFrame:
-        """For each `rank` and `step`, `host_us` and `device_us` outside waits and transfers.
+        """Give each `rank` and `step` its `host_us` and `device_us` outside waits and transfers.
 
         Multiply them by `stretch` before setting them against `step_us`.
         """
@@ -126,7 +126,7 @@ class Replay:
 
     @cached_property
     def starved_ranks(self) -> list[int]:
-        """Those that wait for their loader's workers, which then set the pace of the job."""
+        """The ranks that wait for their loader's workers, which then set the pace of the job."""
         waited = self._waits_for_workers(self.baseline)
         return waited.index[waited > _STARVED * self._span_ns].tolist()
 
@@ -139,7 +139,7 @@ class Replay:
         )
 
     def _loader_bound_ns(self, scenario: Scenario) -> float:
-        """Workers deliver no faster for a quicker step: the wait for them grows instead."""
+        """Bound the steps by the loader's workers, which deliver no faster for a quicker step."""
         if not self.starved_ranks:
             return 0.0
         left = self._waits_for_workers(scenario) / self._waits_for_workers(self.baseline)
@@ -202,7 +202,7 @@ def replay_of(run: Run) -> Replay | Unavailable:
 
 
 def _is_blank(graph: Graph) -> bool:
-    """With nothing recorded of the program, and no wait found, all would pass for Python."""
+    """Tell whether no event of the program and no wait was found, so all would seem Python."""
     named = graph.where("lane", HOST_LANE) & ~graph.where("name", UNRECORDED)
     waits = graph.where("lane", HOST_LANE) & graph.where("activity", "wait")
     waits &= (graph.nodes["end_ns"] > graph.nodes["start_ns"]).to_numpy()

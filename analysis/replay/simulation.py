@@ -22,7 +22,7 @@ class Scenario:
     """All that a change can alter."""
 
     own_ns: Array
-    """For each node."""
+    """The own time of each node."""
     alone: Array
     """For each node, whether it is a transfer that no longer depends on other ranks."""
     least_ns: float = 0.0
@@ -36,7 +36,7 @@ class Scenario:
 def once_per_scenario(
     work: Callable[[Graph, Scenario], Result],
 ) -> Callable[[Graph, Scenario], Result]:
-    """Tables and checks arrive at the same scenarios, and many a change alters nothing."""
+    """Cache a result, since tables and checks reach the same scenarios by many changes."""
 
     @wraps(work)
     def remembered(graph: Graph, scenario: Scenario) -> Result:
@@ -70,7 +70,7 @@ def end_times(graph: Graph, scenario: Scenario) -> Array:
 
 
 def _delays(graph: Graph, scenario: Scenario) -> Array:
-    """From the start of each edge's source to the earliest start of its target."""
+    """Return the time from the start of each edge's source to the earliest of its target."""
     edges = graph.edges
     is_cut = edges["remote"] & scenario.alone[edges["target"]]
     return np.where(is_cut, -np.inf, scenario.own_ns[edges["source"]] + edges["lag_ns"])
@@ -78,7 +78,7 @@ def _delays(graph: Graph, scenario: Scenario) -> Array:
 
 @once_per_scenario
 def span_ns(graph: Graph, scenario: Scenario) -> float:
-    """From when the last rank begins its first step until the last rank ends its last.
+    """Return the time from the last rank's start of its first step to the last rank's end.
 
     A head start from before the window, such as a host's on its device, cannot be had in every
     step. So the steps also take as long as their busiest lane works.
@@ -92,7 +92,7 @@ def busiest_ns(graph: Graph, own_ns: Array) -> float:
 
 
 def critical_path(graph: Graph, scenario: Scenario) -> pd.DataFrame:
-    """The chain of work that decides when the last step ends, as segments without gaps.
+    """Find the chain of work that decides when the last step ends, as segments without gaps.
 
     Columns: `rank`, `step`, `lane`, `activity`, `part`, `name`, and `start_ns` and `end_ns` as
     replayed. Add the rank's `shift_ns` in `graph.bounds` for the run's common clock.

@@ -35,31 +35,31 @@ _KINDS = {kind for groups in _NAMED_AFTER.values() for group in groups for kind 
 
 @dataclass(frozen=True)
 class StepView:
-    """Its tables have `rank`, `start_ns`, `end_ns`, `part` and `name`. 0 is the first start."""
+    """One step as tables of `rank`, `start_ns`, `end_ns`, `part` and `name`, starting at 0."""
 
     step: int
     stretches: pd.DataFrame
-    """They cover each rank's step without a gap, in order."""
+    """The stretches that cover each rank's step without a gap, in order."""
     path: pd.DataFrame
     """The critical path through these ranks. Empty where replay cannot be trusted."""
     on_one_clock: bool
-    """Otherwise each clock's first start is put at 0."""
+    """Whether the ranks share a clock. Otherwise each clock's first start is put at 0."""
 
 
 def busy_us(steps: pd.DataFrame) -> "pd.Series[float]":
-    """Steps without wait and transfer, which make them equally long on all ranks."""
+    """Return the steps without wait and transfer, which make them equally long on all ranks."""
     return steps["step_us"] - steps["wait_us"] - steps["transfer_us"]
 
 
 def typical_and_worst(steps: pd.DataFrame) -> tuple[int, int]:
-    """The median and the longest, by the mean over ranks, among the steps of the most ranks."""
+    """Choose the median and the longest mean step, among those that the most ranks have."""
     by_step = steps.groupby("step")["step_us"]
     lengths = by_step.mean()[by_step.size() == by_step.size().max()].sort_values(kind="stable")
     return int(lengths.index[(len(lengths) - 1) // 2]), int(lengths.index[-1])
 
 
 def step_view(run: Run, step: int, most_stretches: int) -> StepView | None:
-    """Lay out one profiled step. None if even one rank has too many stretches."""
+    """Lay out one profiled step, unless even one rank has too many stretches."""
     steps = run.steps.parts.drop_duplicates(["rank", "step"])
     rows: dict[int, pd.DataFrame] = {}
     graphs: dict[int, RankGraph | None] = {}
@@ -126,7 +126,7 @@ def _stretches(trace: RankTrace, waiting: Intervals, at: int) -> pd.DataFrame:
 
 
 def _owners(cuts: Array, parts: dict[str, Intervals], events: Array) -> tuple[Array, Array]:
-    """From each cut to the next: the number of the part, and the row of the event that names it."""
+    """Return the part's number and the naming event's row, from each cut to the next."""
     part, event = np.zeros(len(cuts) - 1, int), np.full(len(cuts) - 1, NONE)
     for number, (name, instants) in enumerate(parts.items()):
         own = instants.length_within(cuts[:-1], cuts[1:]) > 0
@@ -138,7 +138,7 @@ def _owners(cuts: Array, parts: dict[str, Intervals], events: Array) -> tuple[Ar
 
 
 def _outermost(events: Array, kinds: tuple[Kind, ...], times_ns: Array) -> Array:
-    """`events` are in the order of their starts."""
+    """Find the outermost event of those kinds at each time. `events` are sorted by start."""
     rows = np.flatnonzero(is_among(events["kind"], kinds))
     first_open = np.searchsorted(np.maximum.accumulate(events["end_ns"][rows]), times_ns, "right")
     has_begun = first_open < np.searchsorted(events["start_ns"][rows], times_ns, "right")

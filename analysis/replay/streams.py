@@ -12,9 +12,9 @@ from rankscope._analysis.replay.records import Records
 from rankscope._analysis.trace.names import named
 from rankscope._pipeline.store.schema import NONE, Array, Kind
 
+# A longer gap is a wait of unknown cause. It is left out, and shows as the replay's error.
 LONGEST_LATENCY_NS = 100_000
-"""Holistic Trace Analysis calls a launch delay above this an outlier. A longer gap is a wait
-whose cause was not found: it is left out, and shows as an error of the unchanged replay."""
+"""The launch delay above which Holistic Trace Analysis sees an outlier."""
 
 _WAITS_FOR_EVENT = re.compile("StreamWaitEvent")
 
@@ -35,8 +35,8 @@ class Streams:
 
     @cached_property
     def launched_ns(self) -> Array:
-        """When the host handed it over: in the course of its call, which may launch a whole graph.
-        A call that copies may wait for its copy, and so hands it over at once."""
+        """When the host handed each piece over, in the course of a call that may launch many."""
+        # A call that copies may wait for its copy, and so hands it over at once.
         records, rows = self.records, self.records.call_of
         times = records.launched_ns.copy()
         late = (rows != NONE) & (records.work["kind"] != Kind.COPY)
@@ -47,7 +47,7 @@ class Streams:
 
     @cached_property
     def rows(self) -> dict[int, Array]:
-        """Of each stream, in the order in which they ran."""
+        """The rows of each stream's work, in the order in which they ran."""
         order = np.lexsort((self.work["start_ns"], self.work["thread"]))
         streams, first = np.unique(self.work["thread"][order], return_index=True)
         return dict(zip(streams.tolist(), np.split(order, first[1:]), strict=False))
@@ -68,7 +68,7 @@ class Streams:
         }
 
     def latest(self, stream: int, launched_by_ns: Any, done_by_ns: Any) -> Any:
-        """The stream's last work that was launched, and done, by those times, or `NONE`."""
+        """Find the stream's last work that was launched, and done, by those times, or `NONE`."""
         launched, done = self._reached_ns[stream]
         count = np.minimum(
             np.searchsorted(launched, launched_by_ns, "right"),
@@ -85,8 +85,8 @@ class Streams:
 
     @cached_property
     def recorded(self) -> dict[int, tuple[int | None, int | None, int]]:
-        """From synchronisation records, by the row of their call: the stream that waits, the one
-        that is waited for, and when the event was recorded on that."""
+        """The recorded synchronisations, by the row of their call."""
+        # Each has the stream that waits, the awaited one, and when the event was recorded on that.
         records, calls = self.records, self.records.calls
         if not len(records.sync_records):
             return {}
@@ -106,7 +106,7 @@ class Streams:
 
 
 def across_streams(streams: Streams) -> tuple[Array, Array]:
-    """Sources and targets. Each source had ended when its target began."""
+    """Find the sources and targets of waits between streams. A source ends before its target."""
     work, calls = streams.work, streams.records.calls
     pairs = [np.empty((2, 0), np.int64)]
     waits = streams.calls_named(_WAITS_FOR_EVENT)
@@ -146,7 +146,7 @@ def across_streams(streams: Streams) -> tuple[Array, Array]:
 
 
 def _after_own_collective(streams: Streams) -> Array:
-    """Calls that a request makes once its kernel is launched concern a stream of its own."""
+    """Tell which calls a request makes after its launch. They concern a stream of its own."""
     requests = during(streams.records.host, Kind.COMM_CALL)
     times = streams.records.calls["start_ns"]
     if not len(requests.starts):
@@ -159,7 +159,7 @@ def _after_own_collective(streams: Streams) -> Array:
 
 
 def latencies(targets: Array, slack_ns: Array, sort: Array, most_ns: Array) -> Array:
-    """For each edge, how long after its source the target can start.
+    """Return how long after its source each edge's target can start.
 
     The edge that was met last keeps its measured latency, up to `most_ns`. The others never
     showed theirs, and get the median of their `sort`.

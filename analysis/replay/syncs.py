@@ -25,7 +25,7 @@ _SEEN_OF_A_FULL_QUEUE, _SLOW_CALL_NS = QUEUE_DEPTH // 2, 50_000
 
 
 def device_waits(streams: Streams, outline: pd.DataFrame) -> Needs:
-    """`rows` are those of `streams.work`."""
+    """Find where the program waits for its device. `rows` are those of `streams.work`."""
     records = streams.records
     calls, work = records.calls, streams.work
     found = [_for_copies(streams), _for_streams(streams), _as_recorded(streams)]
@@ -47,7 +47,7 @@ def device_waits(streams: Streams, outline: pd.DataFrame) -> Needs:
 
 
 def _for_copies(streams: Streams) -> Array:
-    """A copy blocks unless it is asynchronous and its host memory is pinned."""
+    """Find the calls that wait for a copy, as all do unless it is asynchronous and pinned."""
     records = streams.records
     rows = np.flatnonzero((streams.work["kind"] == Kind.COPY) & (streams.call_of != NONE))
     waiters, copies = streams.call_of[rows], streams.work[rows]
@@ -63,8 +63,8 @@ def _for_copies(streams: Streams) -> Array:
 
 
 def _for_streams(streams: Streams) -> Array:
-    """Without a record, a call waits for what ended during it. One for a stream also waits for
-    the stream of the last launch, and one for the device for all of them."""
+    """Take a call without a record to wait for the work that ended during it."""
+    # One for a stream also waits for that of the last launch, and one for the device for all.
     calls, work = streams.records.calls, streams.work
     for_device, for_stream = (
         streams.calls_named(WAITS_FOR_DEVICE),
@@ -107,8 +107,8 @@ def _as_recorded(streams: Streams) -> Array:
 
 
 def _unrecorded(streams: Streams, outline: pd.DataFrame) -> Needs:
-    """A trace may lack its synchronising calls. Then the program waited where it did nothing
-    until the device had run dry, and went on just after."""
+    """Infer the waits of a trace that lacks its synchronising calls."""
+    # The program waited where it did nothing until the device had run dry, and went on just after.
     records, work = streams.records, streams.work
     idle = outline[(outline["activity"] == "host") & (outline["kind"] != Kind.OPERATOR)]
     calls = during(records.calls)

@@ -27,7 +27,7 @@ _LEAST_VOTE, _LEAST_VOTE_IF_BUSY = 0.5, 0.9
 
 
 def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
-    """`rows` are those of `records.spans`."""
+    """Find where the program waits for a host collective. `rows` are those of `records.spans`."""
     if not len(records.spans):
         return no_needs()
     # Another thread may collect garbage in the middle of a wait, which does not end it.
@@ -58,12 +58,12 @@ def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
 
 
 def _by_gap(found: pd.DataFrame) -> pd.DataFrame:
-    """Nothing can be awaited before it is asked for, so a gap is blocked from its last request."""
+    """Block each gap from its last request, since nothing is awaited before it is asked for."""
     return found.groupby("gap").agg({"since_ns": "max", "until_ns": "max", "blocks": "any"})
 
 
 def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
-    """For each collective, the gap that its end would explain most of."""
+    """Find for each collective the gap that its end would explain most of."""
     starts, ends, after = (gaps[column].to_numpy() for column in ("start_ns", "end_ns", "after"))
     span_ends = records.spans["end_ns"]
     late_ns = np.minimum(_LATE_RECORD_NS, _LATE_SHARE * (span_ends - records.spans["start_ns"]))
@@ -84,7 +84,7 @@ def _ends_in_gaps(records: Records, gaps: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ends_just_before(records: Records, gaps: pd.DataFrame) -> Array:
-    """Whether each gap ends so shortly before a record that this may only have closed late."""
+    """Tell which gaps end so shortly before a record that this may only have closed late."""
     starts, ends = gaps["start_ns"].to_numpy(), gaps["end_ns"].to_numpy()
     closed = np.append(np.sort(records.spans["end_ns"]), np.inf)
     early_ns = closed[np.searchsorted(closed, ends)] - ends
@@ -92,7 +92,7 @@ def _ends_just_before(records: Records, gaps: pd.DataFrame) -> Array:
 
 
 def _closed_late(records: Records, gaps: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
-    """More rows for `found`: gaps at a known place of waiting that end well before the record."""
+    """Find more gaps, at a known place of waiting, that end well before their record."""
     known = gaps[gaps["site"].isin(gaps["site"][found["gap"]]) & ~gaps.index.isin(found["gap"])]
     blocking = set(gaps["site"][found["gap"][found["blocks"] > 0]])
     starts, ends = known["start_ns"].to_numpy(), known["end_ns"].to_numpy()
@@ -119,7 +119,7 @@ def _as_frame(rows: list[tuple[Any, ...]]) -> pd.DataFrame:
 
 
 def _returns_of_blocking_calls(records: Records) -> Array:
-    """For each collective that Python waits for at once, when its c10d operator returned.
+    """Return when the c10d operator returned, for each collective that is awaited at once.
 
     Since PyTorch 2.7 the operator's last boolean is `async_op`. Where that is not recorded, calls
     outside the backward pass are taken to block, as they do by default.
@@ -139,10 +139,8 @@ def _returns_of_blocking_calls(records: Records) -> Array:
 def are_waits(
     gaps: pd.DataFrame, by_gap: pd.DataFrame, excused: Intervals, abstains: Array | bool = False
 ) -> Array:
-    """`by_gap` has `since_ns` and `until_ns` for the gaps that something ended in.
-
-    A sleep now and then ends with it by chance, so the gaps of one site vote, by their length.
-    """
+    """Tell which gaps are waits. `by_gap` has `since_ns` and `until_ns` where something ended."""
+    # A sleep now and then ends with it by chance, so the gaps of one site vote, by their length.
     until_ns, ends = by_gap["until_ns"].to_numpy(), gaps["end_ns"].to_numpy()[by_gap.index]
     waited = until_ns - by_gap["since_ns"].to_numpy()
     waking = ends - until_ns - excused.length_within(until_ns, ends)
@@ -161,7 +159,7 @@ def are_waits(
 
 
 def _deadlines(records: Records) -> Array:
-    """A collective that ended unseen was needed by the next update, or the end of its step."""
+    """Take a collective that ended unseen to be needed by the next update, or its step's end."""
     host = records.host
     marks = np.append(
         host["start_ns"][host["kind"] == Kind.OPTIMIZER], host["end_ns"][host["kind"] == Kind.STEP]

@@ -35,7 +35,7 @@ class Cause:
 
 
 def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
-    """`cells` are the rows of `middle_ranks` in which ranks were late."""
+    """Name what the late ranks did in `cells`, which are rows of `middle_ranks`."""
     middles = cells[[*CELL[:2], "middle"]].rename(columns={"middle": "rank"})
     own, usual = (
         work.merge(some[CELL]).groupby(["activity", "name", "site"], observed=True)["own_ns"].sum()
@@ -56,7 +56,7 @@ def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
 
 
 def _largest(excess: "pd.Series[float]") -> str | None:
-    """The name with more than half of the excess, if there is one."""
+    """Return the name with more than half of the excess, if there is one."""
     by_name = excess.groupby("name", observed=True).sum()
     if by_name.max() <= excess.sum() / 2:
         return None
@@ -67,7 +67,7 @@ def _largest(excess: "pd.Series[float]") -> str | None:
 
 
 def place_name(name: str, site: str) -> str:
-    """What a culprit calls the work of a node of the graph."""
+    """Name the work of a node of the graph as a culprit does."""
     return f"{name} {site}" if name == UNRECORDED else name
 
 
@@ -79,7 +79,7 @@ def descheduled(
     excess_us: float,
     usual_us: float,
 ) -> Cause | None:
-    """Its extra time was not CPU time, and cannot have been a sleep.
+    """Blame the scheduler, if a rank's extra time was not CPU time and cannot be a sleep.
 
     `seen` is where the time went, and `usual_us` the own work of a punctual rank in a step.
     """
@@ -109,13 +109,13 @@ def descheduled(
 
 
 def _stood_in_line(steps: pd.DataFrame, late: int, excess_us: float) -> bool:
-    """Whether the kernel's count of its wait for a core allows it. Not every kernel keeps one."""
+    """Tell whether its counted wait for a core allows it. Not every kernel keeps that count."""
     own = steps[(steps["rank"] == late) & (steps["phase"] == "profiled")]
     return not (steps["queued_us"].any() and own["queued_us"].mean() < excess_us / 2)
 
 
 def _usage(rank: Rank) -> tuple[float, float] | None:
-    """CPU time and involuntary switches for each profiled step, from capture's counters."""
+    """Return the CPU time and involuntary switches of a profiled step, as capture counted."""
     samples, marks = rank.context.samples, rank.marks
     if not samples.time_ns or not rank.has_steps:
         return None

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Culprit:
     scope: str
-    """`rank`, `node` or `link`."""
+    """What is to blame: a `rank`, a `node` or a `link`."""
     pattern: str
-    """`always`, `sometimes` or `in_turns`."""
+    """When it is late: `always`, `sometimes` or `in_turns`."""
     ranks: list[int]
     hosts: list[str]
     cause: str

@@ -7,14 +7,14 @@ from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
 from rankscope._pipeline.store.schema import Array
 
 _BEYOND_NOISE = 2
-"""Cores that are shared or throttled differ by tens of percent, but seldom by this factor."""
+"""A factor that shared or throttled cores, which differ by tens of percent, seldom reach."""
 _LEAST = 0.05
-"""Of a step."""
+"""The least extra work that counts, as a share of a step."""
 
 
 def does_more(work: pd.DataFrame, step_us: float) -> list[int]:
-    """The ranks that in nearly all steps make calls which the middle rank does not, or calls that
-    take far longer. `work` is their own, on the host or on the device."""
+    """Find the ranks that nearly always make more or far longer calls than the middle rank."""
+    # `work` is their own, on the host or on the device.
     kinds = work.groupby(["step", "activity", "name", "rank"], observed=True)["own_ns"]
     totals = kinds.sum().unstack("rank", fill_value=0)
     own_ns, calls = totals.to_numpy(), kinds.size().unstack("rank", fill_value=0).to_numpy()

@@ -54,7 +54,7 @@ _Found = list[tuple[list[str], float | None, str]]
 
 
 def _by_probe(pairs: pd.DataFrame) -> _Found:
-    """A node whose every send, or every receive, is slow. Else a single pair of nodes."""
+    """Find a node whose every send, or every receive, is slow, or else a single pair of nodes."""
     pairs = pairs.dropna(subset=["sender", "receiver"])
     pairs = pairs[pairs["sender"] != pairs["receiver"]]
     usual = float(np.quantile(pairs["gb_s"], 0.75, method="higher")) if len(pairs) else 0.0
@@ -87,8 +87,8 @@ class _Group(NamedTuple):
 
 
 def _by_groups(run: Run, calls: pd.DataFrame) -> _Found:
-    """Like collectives are slow among some nodes and quick among others. The shortest call of
-    each holds no waiting, whatever the clocks say."""
+    """Find the nodes among which like collectives are slower than among others."""
+    # The shortest call of each holds no waiting, whatever the clocks say.
     table = pd.DataFrame(run.collectives.columns)
     together = calls.dropna(subset="host").groupby("collective")
     table = table.assign(found=together.size(), time_ns=together["inside_ns"].min())
@@ -120,8 +120,8 @@ def _by_groups(run: Run, calls: pd.DataFrame) -> _Found:
 
 
 def _by_exits(run: Run, model: Replay | None, calls: pd.DataFrame, late: list[int]) -> _Found:
-    """In gloo's ring each rank sends to the one below it (gloo/allreduce.cc). The rank behind a
-    slow link gets its last piece a whole stage after all others have left."""
+    """Find the rank behind a slow link: it leaves gloo's ring a whole stage after all others."""
+    # In that ring each rank sends to the one below it (gloo/allreduce.cc).
     if model is None:
         return []
     nodes = model.graph.nodes
@@ -165,7 +165,7 @@ def _by_exits(run: Run, model: Replay | None, calls: pd.DataFrame, late: list[in
 def _cost_us(
     run: Run, model: Replay | None, calls: pd.DataFrame, hosts: list[str], times: float | None
 ) -> float | None:
-    """As if the collectives that leave those nodes were that many times quicker."""
+    """Predict the saving if the collectives that leave those nodes were `times` quicker."""
     if model is None or times is None:
         return None
     there = calls["host"].isin(hosts).groupby(calls["collective"]).any()

@@ -5,7 +5,7 @@ import numpy as np
 from rankscope._pipeline.store.schema import Array
 
 _SMALLEST, _LARGE, _HUGE = 0.02, 0.1, 0.25
-"""Shares of a step."""
+"""The sizes of an excess, as shares of a step."""
 FEWEST_STEPS = 3
 _SIGMAS = 5
 # The chance of naming any rank of a job in which all are alike.
@@ -13,7 +13,7 @@ _CHANCE, _CHANCE_IF_ALWAYS_LAST = 0.002, 0.05
 
 
 def always_slower(own: Array, middle: Array, step: float, always_last: Array) -> Array:
-    """For each rank, a column of `own`, whether it works longer than `middle` in all steps.
+    """Tell which ranks, the columns of `own`, work longer than `middle` in all steps.
 
     `always_last` marks ranks that arrive last in nearly all of many collectives. That is evidence
     of its own, so their times need show less.

@@ -59,7 +59,7 @@ class _Case:
 
     @cached_property
     def calls(self) -> pd.DataFrame:
-        """Those that several ranks share, each with whether it `is_last`."""
+        """The calls that several ranks share, each with whether it `is_last`."""
         calls = self.run.collectives.calls.assign(is_last=self.run.collectives.arrived_last)
         return calls[calls.duplicated("collective", keep=False)]
 
@@ -78,7 +78,7 @@ class _Case:
         return self.model.step_us(no_straggler())
 
     def cost_us(self, ranks: list[int]) -> float:
-        """What they would cost if they alone were late, so that two do not excuse each other."""
+        """Predict their cost if they alone were late, so that two do not excuse each other."""
         return self.model.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
 
 
@@ -122,7 +122,7 @@ def _always(case: _Case) -> Iterator[Culprit]:
 
 
 def _whole_node(case: _Case, rank: int, late: list[int]) -> list[int]:
-    """Its ranks, if all are late. One that was not replayed is if it waits nearly as little."""
+    """List its node's ranks, if all are late or, unless replayed, wait nearly as little."""
     hosts = case.hosts
     mates = hosts.index[hosts == hosts.get(rank)].tolist()
     if len(mates) < 2 or hosts.nunique() < 2:
@@ -161,7 +161,7 @@ def _now_and_then(case: _Case, named: list[int]) -> Iterator[Culprit]:
 
 
 def _delayed_by(activity: str, work: pd.DataFrame, spikes: pd.DataFrame) -> pd.DataFrame:
-    """So that a rank which is late by chance is not blamed for another rank's checkpoint."""
+    """Keep the spikes of one activity, so that no rank is blamed for another's checkpoint."""
     by_step = work.groupby("step")
     steps = [
         step
@@ -172,7 +172,7 @@ def _delayed_by(activity: str, work: pd.DataFrame, spikes: pd.DataFrame) -> pd.D
 
 
 def _stands_out(spikes: pd.DataFrame, cells: pd.DataFrame) -> bool:
-    """Repeated delays, each far beyond how much the other ranks' steps vary."""
+    """Tell whether delays repeat, each far beyond how much the other ranks' steps vary."""
     others = cells[~cells["rank"].isin(spikes["rank"])].groupby("rank")["own_ns"]
     varies_us = (others.max() - others.min()).max() / 1000
     return len(spikes) > 1 and bool(spikes["excess_us"].min() > 5 * varies_us)
