@@ -16,12 +16,10 @@ from rankscope._analysis.tables.definition import run_table
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind
 
 SCHEMA = {
-    "name": TEXT,
-    "kind": TEXT,
+    **dict.fromkeys(("name", "kind"), TEXT),
     "calls": "int64",
     **dict.fromkeys(("total_us", "mean_us", "max_us", "share"), "float64"),
-    "family": TEXT,
-    "library": TEXT,
+    **dict.fromkeys(("family", "library"), TEXT),
     "tensor_cores": "boolean",
 }
 

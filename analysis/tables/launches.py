@@ -6,23 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rankscope._analysis.core.frames import TEXT
+from rankscope._analysis.kernels.hardware import launch_advice, occupancy
 from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES, kernel_family
-from rankscope._analysis.kernels.hardware.launch_advice import (
-    BY_SAMPLE,
-    LOW_WAVE_EFFICIENCY,
-    SHORTEST_KERNEL_US,
-    Loss,
-    crowded,
-    either,
-    misaligned,
-    underfilled,
-)
-from rankscope._analysis.kernels.hardware.occupancy import (
-    Multiprocessors,
-    launch,
-    multiprocessors,
-    occupancy,
-)
+from rankscope._analysis.kernels.hardware.launch_advice import Loss
+from rankscope._analysis.kernels.hardware.occupancy import Multiprocessors
 from rankscope._analysis.kernels.hardware.operator_times import Calls
 from rankscope._analysis.kernels.hardware.operator_work import RunWork, operator_work
 from rankscope._analysis.model.run import Run
@@ -64,7 +51,7 @@ def launches(run: Run) -> list[dict[str, Any]]:
 
 
 def _rows(work: RunWork, batch: int | None) -> Iterator[dict[str, Any]]:
-    sm = multiprocessors(work.peaks.properties)
+    sm = occupancy.multiprocessors(work.peaks.properties)
     if sm is None and not any(word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")):
         return
     for (name, detail, op, phase, *_), total in _sums(work).items():
@@ -73,7 +60,7 @@ def _rows(work: RunWork, batch: int | None) -> Iterator[dict[str, Any]]:
         losses = _shape(row, sm, detail, total.operator) if sm else {}
         if operator := total.operator:
             row["shapes"] = operator.signature.shapes
-            odd = misaligned(operator.signature, work.limit(operator).precision)
+            odd = launch_advice.misaligned(operator.signature, work.limit(operator).precision)
             if odd and name == operator.kernel:
                 losses["alignment"], row["misaligned"] = odd, odd.dimensions
         if losses or row["grid"]:
@@ -103,16 +90,16 @@ def _shape(
     row: dict[str, Any], sm: Multiprocessors, detail: str | None, operator: Calls | None
 ) -> dict[str, Loss]:
     """Fill in the row's columns on occupancy, and return what its shape loses."""
-    shape = launch(detail)
-    if shape is None or (filled := occupancy(sm, shape)) is None:
+    shape = occupancy.launch(detail)
+    if shape is None or (filled := occupancy.occupancy(sm, shape)) is None:
         return {}
     row |= asdict(shape) | asdict(filled) | {"waves_us": 0.0, "occupancy_us": 0.0}
     row |= {"grid": str(list(shape.grid)), "block": str(list(shape.block))}
     grows = operator.signature if operator and _grows_with_batch(operator, row["name"]) else None
-    losses = {"waves": underfilled(sm, shape, filled, row["name"], grows)}
+    losses = {"waves": launch_advice.underfilled(sm, shape, filled, row["name"], grows)}
     # Matrix kernels give up occupancy on purpose, for larger tiles.
     if kernel_family(row["name"]) not in MATRIX_FAMILIES:
-        losses["occupancy"] = crowded(sm, shape, filled)
+        losses["occupancy"] = launch_advice.crowded(sm, shape, filled)
     return {problem: loss for problem, loss in losses.items() if loss}
 
 
@@ -127,13 +114,13 @@ def _grows_with_batch(operator: Calls, kernel: str) -> bool:
 def _stakes(row: dict[str, Any], losses: dict[str, Loss], total: _Sum) -> dict[str, Any]:
     """Work out the time at stake in each problem. No shape takes a kernel past its roofline."""
     stakes: dict[str, float | None] = {}
-    above_floor_us = max(total.total_us - total.calls * SHORTEST_KERNEL_US, 0)
+    above_floor_us = max(total.total_us - total.calls * launch_advice.SHORTEST_KERNEL_US, 0)
     for problem, loss in losses.items():
         own_us = None if loss.share is None else loss.share * total.total_us
         known_us = [time_us for time_us in (own_us, total.headroom_us) if time_us is not None]
         stakes[problem] = min(above_floor_us, *known_us) if known_us else None
     found: dict[str, Any] = {f"{problem}_us": time_us for problem, time_us in stakes.items()}
-    if (row["wave_efficiency"] or 0) >= LOW_WAVE_EFFICIENCY:
+    if (row["wave_efficiency"] or 0) >= launch_advice.LOW_WAVE_EFFICIENCY:
         stakes.pop("waves", None)
     stakes = {problem: time_us for problem, time_us in stakes.items() if time_us != 0}
     if not stakes:
@@ -147,14 +134,14 @@ def _with_batches(row: dict[str, Any], loss: Loss, total: _Sum, measured: int | 
     """Fill in the row's batches, if the first dimension is one or a multiple of the measured."""
     if not loss.size or total.operator is None:
         return loss
-    own = total.operator.signature.family in BY_SAMPLE
+    own = total.operator.signature.family in launch_advice.BY_SAMPLE
     batch = loss.size if own else measured
     if not batch or loss.size % batch:
         return loss
     smaller, larger = ((size or 0) * batch // loss.size for size in (loss.smaller, loss.larger))
     larger *= larger > batch
     row |= {"batch": batch, "smaller_batch": smaller or None, "larger_batch": larger or None}
-    if batch == loss.size or not (sizes := either([smaller, larger])):
+    if batch == loss.size or not (sizes := launch_advice.either([smaller, larger])):
         return loss
     return replace(loss, suggestion=f"{loss.suggestion} That is a batch of {sizes}, not {batch}.")
 

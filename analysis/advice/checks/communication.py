@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rankscope._analysis.advice.case import USE_TORCH, Answers, Case, Saving, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
-from rankscope._analysis.advice.checks.network import rate_between_nodes
-from rankscope._analysis.advice.traffic import core_share_taken, without_transfers
+from rankscope._analysis.advice.checks.network import rate_between_nodes, without_transfers
 from rankscope._analysis.model.collectives import REDUCTIONS
 from rankscope._analysis.replay.changes import perfect_overlap, without_collectives
 from rankscope._analysis.tables.network import links
@@ -79,10 +79,25 @@ def check(case: Case) -> Answers:
         is_tiny = (_bytes_per_step(table, steps) or math.inf) < _LATENCY_BOUND_BYTES
         facts["compression"] = _ACCUMULATE if is_tiny else _COMPRESSION[framework]
         # Horovod's thread spins whether or not it has data to move.
-        if not is_horovod and (taken := core_share_taken(case)):
+        if not is_horovod and (taken := _core_share_taken(case)):
             evidence += f" Beside compute, moving them takes the core for {percent(taken)} more."
             saving = Saving(saving.share + taken, saving.basis)
         yield Symptom("exposed_communication", saving, evidence, facts)
+
+
+def _core_share_taken(case: Case) -> float:
+    """Return the share of a step on CPUs for which gloo's threads take the training's core."""
+    # In the trace such transfers look hidden, and the operators beside them only look slow.
+    counted = case.usual_pauses.mean(numeric_only=True)
+    # With more threads, the process's CPU time would be theirs as well.
+    if case.on_gpu or case.context.torch_threads != 1 or not case.has_steps:
+        return 0.0
+    table, steps = case.run.collectives.in_steps, case.run.steps.parts
+    hidden_us = table["transfer_us"].sum() / steps["step"].nunique() - steps["transfer_us"].mean()
+    others_us = counted["process_cpu_us"] - counted["cpu_us"]
+    share = np.min([counted["queued_us"], others_us, hidden_us]) / counted["step_us"]
+    least = case.threshold("exposed_communication", "least_core_share")
+    return float(share) if share >= least else 0.0
 
 
 def _uses_ddp(case: Case) -> bool:

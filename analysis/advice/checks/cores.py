@@ -66,10 +66,6 @@ def check(case: Case) -> Answers:
         )
 
 
-def is_crowded(case: Case) -> bool:
-    return shows_crowding(case.pauses)
-
-
 def shows_crowding(pauses: pd.DataFrame) -> bool:
     steps = usual(pauses)
     shares = (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()

@@ -1,8 +1,7 @@
 """Links that are slower than their like, or than the site says they are."""
 
-from rankscope._analysis.advice.case import Answers, Case, Saving, Symptom, Unchecked
-from rankscope._analysis.advice.traffic import without_transfers
-from rankscope._analysis.replay.changes import transfers_scaled
+from rankscope._analysis.advice.case import Answers, Case, Saving, Symptom, Unchecked, bound
+from rankscope._analysis.replay.changes import ideal_network, transfers_scaled
 from rankscope._analysis.tables.network import bandwidth, links
 from rankscope._analysis.tables.stragglers import stragglers
 from rankscope._base.wording import capitalised, percent, rounded
@@ -43,6 +42,18 @@ def check(case: Case) -> Answers:
         )
         variable = f"{'NCCL' if case.on_gpu else 'GLOO'}_SOCKET_IFNAME"
         yield Symptom("network_below_rate", saving, evidence, {"interface_variable": variable})
+
+
+def without_transfers(case: Case) -> Saving:
+    if not (saving := case.replayed(ideal_network())) or not case.replay:
+        return bound(case.exposed_share)
+    # Transfers that a late rank hides cost nothing so far.
+    saving = min(saving, case.replayed_as_it_is(ideal_network()), key=lambda one: one.share)
+    # Without steps, a wait on the host may be that of start-up, so only the GPU's time counts.
+    if not case.has_steps:
+        return bound(min(saving.share, case.exposed_share))
+    is_bound = case.run.collectives.hold_waiting or case.replay.hides_work
+    return saving.as_bound() if is_bound else saving
 
 
 def rate_between_nodes(case: Case) -> float | None:

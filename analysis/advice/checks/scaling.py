@@ -3,7 +3,7 @@
 import pandas as pd
 
 from rankscope._analysis.advice.case import Answers, CampaignCase, Symptom, Unchecked, bound
-from rankscope._analysis.advice.checks.cores import SHARED_CORES, is_crowded
+from rankscope._analysis.advice.checks.cores import SHARED_CORES, shows_crowding
 from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.wording import counted, percent
@@ -18,7 +18,7 @@ def check(case: CampaignCase) -> Answers:
         reason = "There are no two sizes whose throughput can be compared."
         yield Unchecked(CAUSES, reason, "Run at a second size, as with `--nodes 1,2`.")
         return
-    if is_crowded(case):
+    if shows_crowding(case.pauses):
         yield Unchecked(CAUSES, SHARED_CORES, "Measure with a core for each rank.")
         return
     base, last = sizes.iloc[0], sizes.iloc[-1]

@@ -15,7 +15,7 @@ from rankscope._analysis.model.series import Size
 from rankscope._analysis.model.step_parts import PARTS, step_parts
 from rankscope._analysis.trace.launch_links import launch_times
 from rankscope._base.wording import byte_size
-from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind, RunInfo
+from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Kind, RunInfo
 
 Key = tuple[str, int | None, int | None]
 """A side's configuration, ranks and nodes."""
@@ -64,8 +64,7 @@ def _by_step_and_name(times: pd.DataFrame) -> pd.DataFrame:
 @scan(lambda run: [r for r in run.sample if r.has_steps], given=lambda run, _: run.has_device_work)
 def _kernels_of_rank(trace: RankTrace, on_device: bool) -> pd.DataFrame:
     """Sum the kernels by the step that launched them. Communication is counted by collective."""
-    marks = pd.DataFrame(trace.rank.marks).sort_values("start_ns")
-    events = trace.events
+    events, marks = trace.events, pd.DataFrame(trace.rank.marks).sort_values("start_ns")
     if on_device:
         rows = events.load(set(DEVICE_WORK) - {Kind.COMM_KERNEL}, "name", "correlation")
         time_ns = rows["end_ns"] - rows["start_ns"]
@@ -73,15 +72,11 @@ def _kernels_of_rank(trace: RankTrace, on_device: bool) -> pd.DataFrame:
     else:
         rows = events.load([Kind.OPERATOR], "name", "thread")
         time_ns, at_ns = self_times_ns(rows), rows["start_ns"]
-    step, inside = _steps_at(marks, at_ns)
+    at = np.searchsorted(marks["start_ns"].to_numpy(), at_ns, side="right") - 1
+    step, ends_ns = (marks[name].to_numpy()[at] for name in ("step", "end_ns"))
     times = pd.DataFrame({"step": step, "name": rows["name"], "time_us": time_ns / 1000})
-    total = times[inside].groupby(["step", "name"], as_index=False).sum()
+    total = times[(at >= 0) & (at_ns <= ends_ns)].groupby(["step", "name"], as_index=False).sum()
     return total.assign(name=events.text(total["name"].to_numpy()))
-
-
-def _steps_at(marks: pd.DataFrame, times_ns: Array) -> tuple[Array, Array]:
-    at = np.searchsorted(marks["start_ns"].to_numpy(), times_ns, side="right") - 1
-    return marks["step"].to_numpy()[at], (at >= 0) & (times_ns <= marks["end_ns"].to_numpy()[at])
 
 
 def _kernels(run: Run) -> pd.DataFrame:

@@ -12,10 +12,8 @@ from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster
 from rankscope._analysis.scaling.forecast.growth import Shape
 
 SCHEMA = {
-    "run": TEXT,
-    "config": TEXT,
-    "ranks": "int64",
-    "nodes": "int64",
+    **dict.fromkeys(("run", "config"), TEXT),
+    **dict.fromkeys(("ranks", "nodes"), "int64"),
     **dict.fromkeys(("step_us", "low_us", "high_us", "efficiency", "speedup"), "float64"),
     **dict.fromkeys(("samples_per_s", "cost_ratio", "hours", "node_hours"), "float64"),
     **dict.fromkeys(("gpu_hours", "charge", "check_error"), "float64"),
