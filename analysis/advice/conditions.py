@@ -29,7 +29,7 @@ def amount(text: str, rows: pd.DataFrame) -> "pd.Series[float]":
 
 
 def holds(text: str, rows: pd.DataFrame) -> "pd.Series[bool]":
-    """Evaluate a condition for each row. None holds of what was not measured."""
+    """Evaluate a condition for each row. It never holds of what was not measured."""
     if not (match := _CONDITION.fullmatch(text)):
         raise ValueError(
             f"`{text}` is not a condition. Write one such as `input_us / step_us > 0.05`, with "

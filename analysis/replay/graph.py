@@ -72,9 +72,9 @@ class Graph:
     nodes: pd.DataFrame
     edges: Array
     """The edges, with every edge into a node before any out of it."""
+    # Adding `shift_ns` to a time of the graph gives that of the run's common clock.
     bounds: pd.DataFrame
-    """For each `rank`: the `start_ns` of its first step, the `measured_ns` of all its steps, and
-    `shift_ns`, which added to a time of the graph gives that of the run's common clock."""
+    """The `rank`, first `start_ns`, `measured_ns` and `shift_ns` of each rank's steps."""
     last_nodes: Array
     """For each row of `bounds`, the node that ends its last step."""
     steps: list[int]

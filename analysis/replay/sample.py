@@ -119,7 +119,7 @@ def _stalls(run: Run, marks: pd.DataFrame, ranks: list[Rank]) -> list[int]:
 
 
 def _common_steps(marks: pd.DataFrame) -> list[int]:
-    """The longest series that every rank has within one profiling window."""
+    """Find the longest series of steps that every rank has within one profiling window."""
     marks = marks.drop_duplicates(["rank", "step"]).sort_values(["rank", "step"])
     follows = (marks["step"].diff() == 1) & (marks["window"].diff() == 0)
     by_step = marks.assign(follows=follows & (marks["rank"].diff() == 0)).groupby("step")["follows"]

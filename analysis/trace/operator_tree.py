@@ -36,7 +36,7 @@ class OperatorTree:
     """A rank's events, linked by rows of `host`. `name` and `detail` index the strings."""
 
     host: Array
-    """Sorted by thread and start, with the columns of the store and:
+    """The host's events, sorted by thread and start, with the columns of the store and:
 
     - `parent`, `depth`, `self_ns`: its place in the tree of its thread. Python frames form a tree
       of their own, so that asking for them changes nothing else.
@@ -48,8 +48,7 @@ class OperatorTree:
     - `phase`: a `Phase`. What checkpointing recomputes is backward.
     """
     work: Array
-    """Device work by start, with its runtime `call`, and that call's `operator`, `outermost`,
-    `module`, `frame` and `phase`."""
+    """The device work by start, with its runtime `call` and that call's links and `phase`."""
     names: Array
     details: Array
     """JSON objects, and None at the end for `NONE` to index."""

@@ -42,10 +42,10 @@ class Calls:
 @dataclass(frozen=True)
 class Timing:
     calls: list[Calls]
+    # By `name`, `kind`, `family`, `op`, `phase`, `detail`, `group` (a place in `calls`, or `NONE`),
+    # and the flags `computes`, `launched` and `uncounted` (matrix work whose FLOPs are unknown).
     pieces: pd.DataFrame
-    """Device work, or on a CPU operators by self time, summed by `name`, `kind`, `family`, `op`,
-    `phase`, `detail`, `group` (a place in `calls`, or `NONE`) and the flags `computes`,
-    `launched` and `uncounted` (matrix work whose FLOPs are unknown); with `calls`, `total_ns`."""
+    """The `calls` and `total_ns` of device work, or on a CPU of operators by self time."""
     devices: int
 
 

@@ -68,7 +68,7 @@ class Forecaster:
 
     @cached_property
     def check_error(self) -> float | None:
-        """By what share the largest measured size is missed when it is forecast from the others."""
+        """The share by which the largest measured size is missed when forecast from the others."""
         *others, largest = self.series.sizes
         if self.obstacle or len(others) < 2:
             return None
