@@ -39,7 +39,8 @@ def _options(path: str, text: str) -> dict[str, str]:
     try:
         words = [word for line in _directives(text) for word in shlex.split(line, comments=True)]
     except ValueError as error:
-        raise SettingError(("command",), f"{path}: an #SBATCH line has {error}.".lower()) from error
+        message = f"{path}: an #SBATCH line has {str(error).lower()}."
+        raise SettingError(("command",), message) from error
     options, rest = syntax.parse(words, "sbatch")
     while rest:
         if rest[0].lower() in ("hetjob", "packjob"):

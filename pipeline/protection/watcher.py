@@ -42,10 +42,17 @@ _CALLS = {
     "fchmodat": (268, 53, "dp"),
     "fchmodat2": (452, 452, "dp"),
     "chown": (92, None, "p"),
+    "lchown": (94, None, "l"),
     "fchownat": (260, 54, "dp"),
+    "utime": (132, None, "p"),
+    "utimes": (235, None, "p"),
+    "futimesat": (261, None, "dp"),
     "utimensat": (280, 88, "dp"),
 }
-_NOT_DIVERTED = ("open", "openat", "openat2", "creat", "chown", "fchmodat2")
+_NOT_DIVERTED = (
+    *("open", "openat", "openat2", "creat", "chown", "lchown", "fchmodat2"),
+    *("utime", "utimes", "futimesat"),
+)
 _IS_X86 = platform.machine() == "x86_64"
 _BY_NUMBER = {
     number: (name, arguments)

@@ -1,6 +1,7 @@
 """The libraries and programs with which people really save."""
 
 import os
+import platform
 import stat
 import subprocess
 import sys
@@ -321,6 +322,17 @@ def test_a_static_program_is_held_before_its_write(protect, tmp_path, name):
     said = refusal(protected, "sh", "-c", '"$0" "$1"; true', tool, name)
     assert said.startswith(f"{(protected.home / name).resolve()} was about to be changed by {tool}")
     assert snapshot(protected.home) == before
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has these old calls")
+@pytest.mark.parametrize("call", ["SYS_utime", "SYS_utimes", "SYS_lchown"])
+def test_a_static_program_is_held_before_it_changes_a_date_or_owner(protect, tmp_path, call):
+    source = f"""#include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int n, char **names) {{ return syscall({call}, names[1], 0, 0); }}"""
+    protected, tool = protect(fenced=False), compiled(tmp_path, source, "-static")
+    (protected.home / "best.pt").write_text("trained")
+    assert "best.pt was about to be changed" in refusal(protected, "sh", "-c", f"{tool} best.pt; :")
 
 
 def test_a_program_in_go_is_held_before_its_write(protect, tmp_path):
