@@ -82,7 +82,7 @@ class Run:
     def traced(self) -> list[Rank]:
         return [rank for rank in self.ranks if rank.has_trace]
 
-    @property
+    @cached_property
     def with_hotspots(self) -> list[Rank]:
         return [rank for rank in self.ranks if rank.has_hotspots]
 
@@ -121,7 +121,7 @@ class Run:
     def has_trace(self) -> bool:
         return bool(self.rank_table["events"].any())
 
-    @property
+    @cached_property
     def has_device_work(self) -> bool:
         return bool(self.rank_table["device_events"].any())
 

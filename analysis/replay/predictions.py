@@ -28,21 +28,21 @@ class Question:
     """The families of kernels to speed up, by default the largest."""
 
 
-def predictions(run: Run, model: Replay, question: Question) -> Iterator[dict[str, Any]]:
+def predictions(run: Run, replay: Replay, question: Question) -> Iterator[dict[str, Any]]:
     """Yield the rows of `what_if`, without the columns that all of a run's rows share."""
-    graph = model.graph
+    graph = replay.graph
     has_peers = (run.info.ranks or 1) > 1 or run.collectives.unsplit_share > 0
     is_silent = has_peers and not graph.where("activity", "transfer").any()
     unlinked = "No collective was recorded." if is_silent else None
     is_alone = has_peers and len(graph.bounds) == 1
     unfed = None if graph.where("activity", "input").any() else "No DataLoader was recorded."
 
-    row = partial(_row, run, model)
-    yield {"change": "none", "step_us": model.step_us(), "note": _caveats(model) or None}
+    row = partial(_row, run, replay)
+    yield {"change": "none", "step_us": replay.step_us(), "note": _caveats(replay) or None}
     yield row(changes.no_straggler(), "Only one rank was traced." if is_alone else unlinked)
     yield row(changes.input_hidden(), unfed)
     yield row(changes.links_faster(question.links), unlinked) | {"factor": question.links}
-    work = family_work(model)
+    work = family_work(replay)
     present = ", ".join(sorted(set(work["family"].dropna()))) or "none"
     for family in question.families or _largest(work):
         names = work.index[work["family"] == family]
@@ -53,19 +53,19 @@ def predictions(run: Run, model: Replay, question: Question) -> Iterator[dict[st
     yield row(changes.ideal_network(), unlinked)
 
 
-def _caveats(model: Replay) -> str:
-    notes = list(model.notes)
-    if not 1 / _ROUGH < model.stretch < _ROUGH:
+def _caveats(replay: Replay) -> str:
+    notes = list(replay.notes)
+    if not 1 / _ROUGH < replay.stretch < _ROUGH:
         notes.append(
             f"Profiled steps differ from timed ones by more than the profiler explains, so all "
-            f"times are multiplied by {model.stretch:.2f}, and savings are rough."
+            f"times are multiplied by {replay.stretch:.2f}, and savings are rough."
         )
     return " ".join(notes)
 
 
-def family_work(model: Replay) -> pd.DataFrame:
+def family_work(replay: Replay) -> pd.DataFrame:
     """Give `own_ns` and `family` by the name of a kernel, or without a device of an operator."""
-    nodes = model.graph.nodes
+    nodes = replay.graph.nodes
     computing = nodes[nodes["activity"] == "compute"]
     family = kernel_family if nodes["on_device"].any() else operator_family
     work = computing.groupby("name", observed=True)[["own_ns"]].sum()
@@ -79,9 +79,9 @@ def _largest(work: pd.DataFrame) -> list[str]:
     return large.tolist() or sizes.index[:1].tolist()
 
 
-def _row(run: Run, model: Replay, change: Change, obstacle: str | None) -> dict[str, Any]:
-    if not model.is_sound:
-        obstacle = f"The unchanged replay is {percent(abs(model.error_share))} off."
+def _row(run: Run, replay: Replay, change: Change, obstacle: str | None) -> dict[str, Any]:
+    if not replay.is_sound:
+        obstacle = f"The unchanged replay is {percent(abs(replay.error_share))} off."
     if obstacle:
         return {"change": change.name, "note": obstacle}
     notes, is_bound = [], False
@@ -92,19 +92,19 @@ def _row(run: Run, model: Replay, change: Change, obstacle: str | None) -> dict[
             if is_bound
             else "Waiting for missing ranks stays as it was."
         )
-    elif change.name == "links_faster" and model.graph.nodes["name"].str.match("horovod:").any():
+    elif change.name == "links_faster" and replay.graph.nodes["name"].str.match("horovod:").any():
         is_bound = True
         notes.append("At most: Horovod's cycle time and negotiation count as transfer.")
-    if model.hides_work and not is_bound:
+    if replay.hides_work and not is_bound:
         is_bound = True
         notes.append("At most: Python between an asynchronous call and its wait counts as waiting.")
-    if model.starved_ranks and change.name not in ("input_hidden", "no_straggler"):
-        notes.append(f"The loader's workers set the pace on {named_ranks(model.starved_ranks)}.")
-    step_us = model.step_us(change)
+    if replay.starved_ranks and change.name not in ("input_hidden", "no_straggler"):
+        notes.append(f"The loader's workers set the pace on {named_ranks(replay.starved_ranks)}.")
+    step_us = replay.step_us(change)
     if change.name == "no_straggler":
         # Among like ranks, levelling only moves noise about, which can cost a little.
-        step_us = min(step_us, model.step_us())
-        if len(model.graph.bounds) > 1 and len(model.graph.steps) < FEWEST_STEPS:
+        step_us = min(step_us, replay.step_us())
+        if len(replay.graph.bounds) > 1 and len(replay.graph.steps) < FEWEST_STEPS:
             notes.append("With so few steps, the differences between ranks may be chance.")
     return {
         "change": change.name,

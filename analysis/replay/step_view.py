@@ -146,10 +146,10 @@ def _outermost(events: Array, kinds: tuple[Kind, ...], times_ns: Array) -> Array
 
 
 def _critical_path(run: Run, graphs: list[RankGraph], step: int) -> pd.DataFrame | None:
-    model = Replay(assemble(run, graphs, [step]), None, [], hides_work=False)
-    if not (model.graph.bounds["measured_ns"] > 0).all() or not model.is_sound:
+    replay = Replay(assemble(run, graphs, [step]), None, [], hides_work=False)
+    if not (replay.graph.bounds["measured_ns"] > 0).all() or not replay.is_sound:
         return None
-    path = model.critical_path(as_profiled=True)
-    shift_ns = model.graph.bounds.set_index("rank")["shift_ns"].loc[path["rank"]].to_numpy()
+    path = replay.critical_path(as_profiled=True)
+    shift_ns = replay.graph.bounds.set_index("rank")["shift_ns"].loc[path["rank"]].to_numpy()
     edges = {edge: path[edge].round().astype("int64") + shift_ns for edge in ("start_ns", "end_ns")}
     return path.assign(**edges)

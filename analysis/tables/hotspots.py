@@ -43,7 +43,7 @@ _Key = tuple[Any, ...]
 
 
 def _most_functions(run: Run, _: Rank | None = None) -> int:
-    return max(_LEAST_FUNCTIONS, MOST_ROWS // int(run.rank_table["has_hotspots"].sum()))
+    return max(_LEAST_FUNCTIONS, MOST_ROWS // len(run.with_hotspots))
 
 
 @scan(lambda run: run.with_hotspots, given=_most_functions)

@@ -25,7 +25,7 @@ _LEAST_LEAD_NS = 2_000_000
 _GLOO_RING = "gloo:all_reduce"
 
 
-def slow_links(run: Run, model: Replay | None, late: list[int]) -> list[Culprit]:
+def slow_links(run: Run, replay: Replay | None, late: list[int]) -> list[Culprit]:
     """Find the slow links. `late` are the ranks that are known to be slow themselves."""
     hosts = pd.Series(run.hosts, dtype=object)
     if hosts.nunique() < 2:
@@ -34,7 +34,7 @@ def slow_links(run: Run, model: Replay | None, late: list[int]) -> list[Culprit]
     if len(probed := node_rates(run)):
         found = _by_probe(probed)
     else:
-        found = _by_groups(run, calls) or _by_exits(run, model, calls, late)
+        found = _by_groups(run, calls) or _by_exits(run, replay, calls, late)
     return [
         Culprit(
             scope="link",
@@ -43,7 +43,7 @@ def slow_links(run: Run, model: Replay | None, late: list[int]) -> list[Culprit]
             hosts=names,
             cause="slow_link",
             evidence=evidence,
-            cost_us=_cost_us(run, model, calls, names, times),
+            cost_us=_cost_us(run, replay, calls, names, times),
         )
         for names, times, evidence in found
     ]
@@ -119,14 +119,14 @@ def _by_groups(run: Run, calls: pd.DataFrame) -> _Found:
     return [(sorted(suspects), times_slower, evidence)]
 
 
-def _by_exits(run: Run, model: Replay | None, calls: pd.DataFrame, late: list[int]) -> _Found:
+def _by_exits(run: Run, replay: Replay | None, calls: pd.DataFrame, late: list[int]) -> _Found:
     """Find the rank behind a slow link: it leaves gloo's ring a whole stage after all others."""
     # In that ring each rank sends to the one below it (gloo/allreduce.cc).
-    if model is None:
+    if replay is None:
         return []
-    nodes = model.graph.nodes
+    nodes = replay.graph.nodes
     rings = nodes["collective"][(nodes["name"] == _GLOO_RING) & (nodes["activity"] == "transfer")]
-    work_ns = 1000 * model.transfer_work_us()
+    work_ns = 1000 * replay.transfer_work_us()
     large = np.flatnonzero(run.collectives.columns["bytes"] >= _LEAST_BYTES)
     # While a later collective shares the link, ranks leave in any order.
     calls = calls.sort_values(["rank", "end_ns"])
@@ -163,13 +163,13 @@ def _by_exits(run: Run, model: Replay | None, calls: pd.DataFrame, late: list[in
 
 
 def _cost_us(
-    run: Run, model: Replay | None, calls: pd.DataFrame, hosts: list[str], times: float | None
+    run: Run, replay: Replay | None, calls: pd.DataFrame, hosts: list[str], times: float | None
 ) -> float | None:
     """Predict the saving if the collectives that leave those nodes were `times` quicker."""
-    if model is None or times is None:
+    if replay is None or times is None:
         return None
     there = calls["host"].isin(hosts).groupby(calls["collective"]).any()
     crosses = there & (calls.groupby("collective")["host"].nunique() > 1)
     factors = np.ones(len(run.collectives.columns["op"]))
     factors[crosses.index[crosses]] = 1 / times
-    return model.step_us() - model.step_us(transfers_scaled(factors))
+    return replay.step_us() - replay.step_us(transfers_scaled(factors))

@@ -36,11 +36,11 @@ _ONE_RANKS_SHARE = 0.8
 @dataclass(frozen=True)
 class _Case:
     run: Run
-    model: Replay
+    replay: Replay
 
     @cached_property
     def work(self) -> pd.DataFrame:
-        return own_work(self.model.graph, self.model.baseline.own_ns)
+        return own_work(self.replay.graph, self.replay.baseline.own_ns)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -49,7 +49,7 @@ class _Case:
 
     @cached_property
     def ranks(self) -> list[int]:
-        return self.model.graph.bounds["rank"].tolist()
+        return self.replay.graph.bounds["rank"].tolist()
 
     @cached_property
     def hosts(self) -> "pd.Series[Any]":
@@ -66,7 +66,7 @@ class _Case:
     @cached_property
     def sides(self) -> tuple[bool, bool]:
         """Values of `on_device`, the one with more of the critical path first."""
-        path = self.model.critical_path()
+        path = self.replay.critical_path()
         on_device = path["activity"].isin(("compute", "copy")) & (path["lane"] != "host")
         on_host = path["lane"] == "host"
         length = path["end_ns"] - path["start_ns"]
@@ -75,21 +75,21 @@ class _Case:
 
     @cached_property
     def level_us(self) -> float:
-        return self.model.step_us(no_straggler())
+        return self.replay.step_us(no_straggler())
 
     def cost_us(self, ranks: list[int]) -> float:
         """Predict their cost if they alone were late, so that two do not excuse each other."""
-        return self.model.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
+        return self.replay.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
 
 
 @per_run(replay_of, captured, layout_of)
 def late_ranks(run: Run) -> list[Culprit]:
-    if not (model := sound_replay(run)):
+    if not (replay := sound_replay(run)):
         return []
-    case = _Case(run, model)
+    case = _Case(run, replay)
     if len(case.ranks) < 2 or not len(case.calls) or not case.calls["rank"].isin(case.ranks).any():
         return []
-    if model.step_us() - case.level_us < _LEAST_COST * model.measured_us:
+    if replay.step_us() - case.level_us < _LEAST_COST * replay.measured_us:
         return []
     found = list(_always(case))
     named = [rank for culprit in found for rank in culprit.ranks]
@@ -99,7 +99,7 @@ def late_ranks(run: Run) -> list[Culprit]:
 def _always(case: _Case) -> Iterator[Culprit]:
     last = case.calls.groupby("rank")["is_last"].agg(["mean", "size"])
     always_last = last.index[(last["mean"] >= _NEARLY_ALL) & (last["size"] >= _MANY_COLLECTIVES)]
-    step_us, taken = case.model.measured_us, set[int]()
+    step_us, taken = case.replay.measured_us, set[int]()
     for on_device in case.sides:
         cells = case.cells[case.cells["on_device"] == on_device]
         own_us = cells.pivot_table("own_ns", "step", "rank", fill_value=0) / 1000
@@ -135,8 +135,8 @@ def _whole_node(case: _Case, rank: int, late: list[int]) -> list[int]:
 
 
 def _now_and_then(case: _Case, named: list[int]) -> Iterator[Culprit]:
-    model, step_us = case.model, case.model.measured_us
-    cost_us = model.step_us(*([no_straggler(named)] if named else [])) - case.level_us
+    replay, step_us = case.replay, case.replay.measured_us
+    cost_us = replay.step_us(*([no_straggler(named)] if named else [])) - case.level_us
     if cost_us < _LEAST_COST_IF_PLAIN * step_us:
         return
     for on_device in case.sides:
@@ -185,7 +185,7 @@ def _culprit(
     in_turns = pattern == "in_turns"
     if not in_turns and not cells["on_device"].any() and cause.activity in ("compute", "host"):
         peers = [r for r in case.run.layout.peers(ranks[0]) if r in case.ranks and r not in ranks]
-        mean_us = excess_us * cells["step"].nunique() / len(case.model.graph.steps)
+        mean_us = excess_us * cells["step"].nunique() / len(case.replay.graph.steps)
         late, usual_us = int(cells["rank"].iloc[0]), cells["usual_ns"].mean() / 1000
         cause = descheduled(case.run, cause, late, peers, mean_us, usual_us) or cause
     last = case.calls[case.calls["rank"].isin(ranks)].groupby("collective")["is_last"].any()
