@@ -1,7 +1,9 @@
 """How a task speaks to the user while it runs. The command line decides where the words go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
+
+from rankscope._base.wording import printable
 
 Tell = Callable[[str], None]
 
@@ -15,3 +17,9 @@ class Console(Protocol):
 
     def answer(self, text: str) -> None:
         """Give a result, which a script may read."""
+
+
+def tell_each(tell: Tell, messages: Iterable[str]) -> None:
+    """Pass on messages that may quote a user's file, made safe for a terminal."""
+    for message in messages:
+        tell(printable(message))

@@ -12,7 +12,7 @@ from rankscope._analysis.report import perfetto
 from rankscope._app.console import Console
 from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs, progress
-from rankscope._base.engine import Engine
+from rankscope._base.engine import LocalEngine
 from rankscope._base.wording import byte_size, counted, named_ranks, printable
 from rankscope._pipeline.readers.registry import is_export
 from rankscope.errors import RankscopeError
@@ -23,16 +23,15 @@ _MANY_EVENTS = 5_000_000
 def export_timeline(
     sources: Sequence[Path],
     out: Path,
-    engine: Engine,
-    console: Console,
-    *,
     run: str | None,
     ranks: set[int] | None,
     steps: range | None,
+    workers: int | None,
+    console: Console,
 ) -> None:
     """Write the file `out`. By default it holds all of the main run."""
     _refuse_to_replace(out)
-    chosen = _chosen_run(open_campaign(sources, engine, console.warn), run)
+    chosen = _chosen_run(open_campaign(sources, LocalEngine(workers), console.warn), run)
     wanted = excerpts(chosen, ranks, steps)
     if apart := [each.rank.number for each in wanted if each.rank.island != wanted[0].rank.island]:
         console.warn(

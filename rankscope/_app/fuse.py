@@ -1,22 +1,24 @@
 """Tries the best chains of a store, and sets what was measured beside what was predicted."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, frame
 from rankscope._analysis.model.graph import compute
-from rankscope._analysis.report.fused import as_sentences
+from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.tables import fusion
 from rankscope._analysis.tables.fusion import Candidate
 from rankscope._app.console import Console, Tell
 from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs
-from rankscope._base.engine import Engine
+from rankscope._base.engine import LocalEngine
+from rankscope._base.wording import duration, printable
 from rankscope.errors import RankscopeError
 
 if TYPE_CHECKING:
@@ -44,8 +46,11 @@ def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
     return list(first.values())
 
 
-def find_candidates(sources: Sequence[Path], engine: Engine, console: Console) -> list[Candidate]:
+def find_candidates(
+    sources: Sequence[Path], workers: int | None, console: Console
+) -> list[Candidate]:
     """Return the chains in the sources, and say why if there are none."""
+    engine = LocalEngine(workers)
     campaign = open_campaign(sources, engine, console.warn)
     if not (found := compute(fusion.candidates, campaign, engine)):
         console.say(f"No chain to fuse was found. {fusion.why_none(campaign)}")
@@ -54,7 +59,6 @@ def find_candidates(sources: Sequence[Path], engine: Engine, console: Console) -
 
 def try_candidates(
     candidates: Sequence[Candidate],
-    *,
     top: int,
     device: str | None,
     most_bytes: float,
@@ -91,11 +95,6 @@ def try_candidates(
     return frame(SCHEMA, rows)
 
 
-def describe(tried: pd.DataFrame) -> str:
-    """Return the table of tried chains as sentences, since it is too wide for a terminal."""
-    return as_sentences(tried)
-
-
 def _row(
     candidate: Candidate, outcome: "KernelOutcome", device: str, described: str
 ) -> dict[str, Any]:
@@ -122,3 +121,35 @@ def _row(
         "measured_on": described if timed else None,
         "note": "; ".join(notes) or None,
     }
+
+
+def as_sentences(trials: pd.DataFrame) -> str:
+    """Return the table of tried chains as sentences, since it is too wide for a terminal."""
+    return "\n".join(
+        "".join(
+            fill(printable(line), 100, subsequent_indent=" " * 13) + "\n" for line in _lines(row)
+        )
+        for row in as_rows(trials)
+    )
+
+
+def _lines(row: dict[str, Any]) -> Iterator[str]:
+    name = f" ({row['pattern']})" if row["pattern"] else ""
+    yield f"{row['run']}, chain {row['chain']}{name}: {row['verdict']}"
+    yield f"  operators  {row['ops'].replace('aten::', '')}"
+    if row["shapes"]:
+        yield f"  inputs     {row['shapes']}"
+    yield f"  data flow  {row['evidence']}"
+    if row["predicted_speedup"]:
+        yield (
+            f"  predicted  {row['predicted_speedup']:.2f}x, from {duration(row['recorded_us'])} "
+            f"a call as recorded on a {row['recorded_on']}"
+        )
+    if row["measured_speedup"]:
+        yield (
+            f"  measured   {row['measured_speedup']:.2f}x (95%: {row['speedup_low']:.2f} to "
+            f"{row['speedup_high']:.2f}), {duration(row['eager_us'])} to "
+            f"{duration(row['fused_us'])} on {row['measured_on']}; results match"
+        )
+    if row["note"]:
+        yield f"  note       {row['note']}"

@@ -13,13 +13,12 @@ from rankscope.errors import RankscopeError
 def record_command(
     command: list[str],
     out: Path,
-    console: Console,
-    *,
     profiler: str,
     options: list[str],
     ranks: list[int] | None,
     max_traced_ranks: int,
     config: str,
+    console: Console,
 ) -> int:
     """Run the command to its end, and return its own exit status."""
     wrapping = recorder.wrapping_for(command, profiler, options, ranks, max_traced_ranks)

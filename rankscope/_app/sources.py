@@ -1,10 +1,14 @@
-"""Opens the sources that a command names, and warns of what they lack."""
+"""Opens the sources that a command names, as runs or as one table, and warns of what they lack."""
 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from rankscope._analysis.model.campaign import Campaign
+from rankscope._analysis.model.graph import compute
+from rankscope._analysis.tables.registry import table_named
 from rankscope._app.console import Tell
 from rankscope._base.engine import Engine
 from rankscope._base.wording import printable
@@ -45,3 +49,10 @@ def warn_of_gaps(store: Store, warn: Tell) -> None:
             warn(printable(line))
     if more := sum(max(0, count - _MOST_OF_A_KIND) for count in seen.values()):
         warn(f"{more:,} more of these kinds: see `rankscope table notes`")
+
+
+def table_of(
+    name: str, sources: Sequence[Path], site: str | None, engine: Engine, warn: Tell
+) -> pd.DataFrame:
+    """Return the table of that name. A wrong name or site is refused before anything is read."""
+    return compute(table_named(name), open_campaign(sources, engine, warn, site), engine)

@@ -1,6 +1,6 @@
 """Write the reports of `allocation` and the guide of `guidelines`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import pandas as pd
 from rankscope._analysis.advice.rulebook import Rulebook, rulebook
 from rankscope._analysis.centre import usage
 from rankscope._analysis.centre.allocations import UsageSurvey
-from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.jobs import listing
 from rankscope._analysis.centre.join import own_hours
 from rankscope._analysis.report.centre import index_page
@@ -18,74 +17,70 @@ from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
 from rankscope._analysis.report.centre.phrases import gap_notes
 from rankscope._analysis.report.formats import Derived, csv_of, json_of
+from rankscope._app.console import Tell, tell_each
 from rankscope._app.sites import load_site
 from rankscope._app.summaries import load_studies
 from rankscope._app.survey import SurveyRequest, take_survey
 from rankscope._pipeline.campaign.sites import Site
 from rankscope.errors import RankscopeError
 
-Warn = Callable[[Iterable[str]], None]
-
 
 def report_allocations(
     sources: Sequence[Path],
     request: SurveyRequest,
-    *,
-    extend: Extension | None,
     site: str | None,
     out: Path | None,
     readable_by: str,
     workers: int | None,
-    warn: Warn,
+    warn: Tell,
 ) -> tuple[UsageSurvey, Path | None]:
     """Return the survey, and the index of the reports if `out` asks for them."""
-    if extend and not sources:
+    if request.extend and not sources:
         raise RankscopeError("--extend needs findings to extend: give summaries or campaigns.")
     settings, book = _site_and_rules(site)
     studies, warnings = load_studies(sources, book, workers, discreet=request.anonymize)
-    warn(warnings)
-    survey = replace(take_survey(request, studies), extension=extend)
+    tell_each(warn, warnings)
+    survey = take_survey(request, studies)
     if settings and (rate := settings.charge_per_node_hour):
         survey = replace(survey, rate=rate, charge_unit=settings.charge_unit)
-    warn([*survey.accounting.warnings, *survey.joined.warnings])
-    warn(gap_notes(usage.gaps(survey.jobs, survey.accounting.columns)))
-    warn(index_page.grant_warnings(survey))
+    tell_each(warn, [*survey.accounting.warnings, *survey.joined.warnings])
+    tell_each(warn, gap_notes(usage.gaps(survey.jobs, survey.accounting.columns)))
+    tell_each(warn, index_page.grant_warnings(survey))
     if not len(survey.jobs):
-        warn(["the accounting has no job in this period"])
+        warn("the accounting has no job in this period")
     if not out:
         return survey, None
     index = index_page.write_allocations(survey, book, Folder(out, FILE_MODES[readable_by]))
     if earlier := index_page.earlier_reports(survey, out):
-        warn([f"{out} still holds earlier reports, on {', '.join(earlier[:10])}"])
+        tell_each(warn, [f"{out} still holds earlier reports, on {', '.join(earlier[:10])}"])
     if request.anonymize and holds_other_files(out):
-        warn([f"{out} also holds files of your own, which were not anonymized"])
+        tell_each(warn, [f"{out} also holds files of your own, which were not anonymized"])
     return survey, index
 
 
 def write_guidelines(
     sources: Sequence[Path],
     request: SurveyRequest,
-    *,
-    extend: Extension | None,
     site: str | None,
     out: Path,
     readable_by: str,
     workers: int | None,
-    warn: Warn,
+    warn: Tell,
 ) -> tuple[list[str], Path]:
     """Write the guide, and return its summary and its page."""
     uses_accounting = request.dumps or request.since
-    if not uses_accounting and (request.until or extend or request.cluster or request.columns):
+    of_accounting = (request.until, request.extend, request.cluster, request.columns)
+    if not uses_accounting and any(of_accounting):
         raise RankscopeError(
             "--until, --extend, --cluster and --columns concern the accounting: "
             "give --sacct FILE, or --since to ask Slurm."
         )
     _, book = _site_and_rules(site)
     studies, warnings = load_studies(sources, book, workers)
-    warn(warnings)
-    survey = replace(take_survey(request, studies), extension=extend) if uses_accounting else None
+    tell_each(warn, warnings)
+    survey = take_survey(request, studies) if uses_accounting else None
     guide = Guide(studies, survey.joined if survey else own_hours(studies), survey, book)
-    warn([*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])
+    tell_each(warn, [*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])
     page = guide.write(Folder(out, FILE_MODES[readable_by]))
     return list(guide.summary()), page
 

@@ -14,7 +14,7 @@ from rankscope._analysis.centre.summary import Study
 from rankscope._app.console import Tell
 from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs
-from rankscope._base.engine import Engine, open_engine
+from rankscope._base.engine import Engine, LocalEngine
 from rankscope._base.wording import counted, printable
 from rankscope._pipeline.campaign.folder import is_campaign
 from rankscope._pipeline.merge.sources import MAX_FILES, is_hdf5
@@ -29,8 +29,8 @@ def write_summary(
     target = outputs.followed(out)
     if os.path.lexists(target) and not outputs.is_ours(target, summary.BEGINNING):
         raise RankscopeError(f"{out}: exists, and is no summary. Name a new file with --out.")
-    with open_engine(workers) as engine:
-        studies = studies_of(open_campaign(sources, engine, warn), engine)
+    engine = LocalEngine(workers)
+    studies = studies_of(open_campaign(sources, engine, warn), engine)
     if not studies:
         raise RankscopeError(
             f"{sources[0]}: no run has a trace or a timed step, so there is nothing to share. "
@@ -55,8 +55,7 @@ def load_studies(
         return [], []
     remedy = "Leave out --anonymize to see which, and why."
     try:
-        with open_engine(workers) as engine:
-            studies, warnings = _gather(sources, engine)
+        studies, warnings = _gather(sources, LocalEngine(workers))
     except RankscopeError:
         if discreet:
             raise RankscopeError(f"a source cannot be used. {remedy}") from None

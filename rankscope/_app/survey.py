@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.anonymity import anonymous, personal_aliases
+from rankscope._analysis.centre.extension import Extension
 from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.centre.summary import Study
 from rankscope._base.wording import printable
@@ -29,6 +30,7 @@ class SurveyRequest:
     since: str | None = None
     until: str | None = None
     cluster: str | None = None
+    extend: Extension | None = None
     accounts: Sequence[str] = ()
     grants: Path | None = None
     anonymize: bool = False
@@ -73,7 +75,7 @@ def take_survey(request: SurveyRequest, studies: Sequence[Study]) -> UsageSurvey
     found = UsageSurvey(
         accounting, everyones, period, studies, grants=grants, named=accounts or granted
     )
-    return replace(found, is_anonymous=request.anonymize)
+    return replace(found, extension=request.extend, is_anonymous=request.anonymize)
 
 
 def _words(typed: str) -> list[str]:

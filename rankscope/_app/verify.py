@@ -52,16 +52,14 @@ def plan_of(folder: Path, flags: launch.Flags) -> Plan:
 def start(
     folder: Path,
     plan: Plan,
-    wishes: selection.Wishes,
+    agenda: Agenda,
+    node_hours: float | None,
     console: Console,
     *,
-    repeats: int,
-    node_hours: float | None,
     dry_run: bool,
     detach: bool,
 ) -> int:
-    """Choose the trials, fit them into the budget and run them. Return the exit status."""
-    agenda = _agenda(folder, plan, wishes, repeats)
+    """Fit the trials into the budget, and run them. Return the exit status."""
     where = launch.place(plan, detach, agenda.largest.nodes if agenda.runs else 1)
     agenda = budget.fitted(agenda, folder, plan, where, node_hours)
     if not agenda.subjects:
@@ -80,7 +78,8 @@ def start(
         return 0
     if not agenda.runs:
         for subject in agenda.subjects:
-            Ledger(folder, subject.run.name, repeats).enter(t.result() for t in subject.trials)
+            ledger = Ledger(folder, subject.run.name, agenda.repeats)
+            ledger.enter(trial.result() for trial in subject.trials)
         _rewrite_report(folder, console)
         console.answer(_results(folder))
         return 0
@@ -89,7 +88,8 @@ def start(
     return _attend(verification.start(folder, plan, agenda, where), detach, console)
 
 
-def _agenda(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) -> Agenda:
+def agenda_of(folder: Path, plan: Plan, wishes: selection.Wishes, repeats: int) -> Agenda:
+    """Choose the trials, once all of the campaign's runs have ended."""
     verification.refuse_a_second(folder)
     runs = driver.refresh(folder, plans.load(folder))
     if not all(run.has_ended for run in runs):

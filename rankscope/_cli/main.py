@@ -10,54 +10,32 @@ from typing import Annotated
 import typer
 
 from rankscope._base import progress
-from rankscope._cli import (
-    allocation,
-    bars,
-    cancel,
-    compare,
-    demo,
-    doctor,
-    export,
-    forecast,
-    fuse,
-    guidelines,
-    init,
-    merge,
-    record,
-    replay,
-    report,
-    resume,
-    run,
-    share,
-    status,
-    table,
-    verify,
-)
+from rankscope._cli import bars, control, first_steps, launch, questions, results, staff, trials
 from rankscope._cli.separator import TakesCommand
 from rankscope._cli.terminal import say
 from rankscope.errors import RankscopeError
 
 COMMANDS = (
-    demo.demo,
-    init.init,
-    run.run,
-    record.record,
-    status.status,
-    cancel.cancel,
-    resume.resume,
-    merge.merge,
-    report.report,
-    table.table,
-    export.export,
-    forecast.forecast,
-    replay.replay,
-    compare.compare,
-    verify.verify,
-    fuse.fuse,
-    share.share,
-    allocation.allocation,
-    guidelines.guidelines,
-    doctor.doctor,
+    first_steps.demo,
+    first_steps.init,
+    launch.run,
+    launch.record,
+    control.status,
+    control.cancel,
+    control.resume,
+    results.merge,
+    results.report,
+    results.table,
+    results.export,
+    questions.forecast,
+    questions.replay,
+    questions.compare,
+    trials.verify,
+    trials.fuse,
+    staff.share,
+    staff.allocation,
+    staff.guidelines,
+    first_steps.doctor,
 )
 
 _STORAGE_FAULTS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
@@ -72,7 +50,7 @@ app = typer.Typer(
 for command in COMMANDS:
     # The list of commands would otherwise cut its lines short.
     summary = (command.__doc__ or "").partition("\n")[0]
-    kind = TakesCommand if command in (run.run, record.record) else None
+    kind = TakesCommand if command in (launch.run, launch.record) else None
     app.command(short_help=summary, cls=kind)(command)
 
 

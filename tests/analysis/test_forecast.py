@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 
-from rankscope._analysis.report.outlooks import outlooks
 from rankscope._analysis.scaling.forecast import growth
 from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._analysis.scaling.forecast.growth import Shape
+from rankscope._app.forecast import outlooks
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
 from rankscope.errors import RankscopeError

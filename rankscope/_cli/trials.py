@@ -1,12 +1,25 @@
+"""The commands that try a change and measure it: `verify` and `fuse`."""
+
 import re
+import sys
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from rankscope._cli import options, terminal
+from rankscope._cli.source_options import Sources, Workers
+from rankscope._cli.terminal import Format, FormatOption, show
 from rankscope.errors import RankscopeError
 
 _MOST_REPEATS = 100
+
+
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
 
 
 def verify(
@@ -48,7 +61,7 @@ def verify(
     rankscope verify study --budget 2 --detach
     rankscope verify study --env NCCL_ALGO=Tree
     """
-    from rankscope._app.verify import hold, plan_of, start
+    from rankscope._app.verify import agenda_of, hold, plan_of, start
     from rankscope._pipeline.trials import own_trials, selection
 
     if inside:
@@ -67,14 +80,36 @@ def verify(
         run=run,
     )
     node_hours = None if budget is None else plan.campaign.budget.node_hours
-    status = start(
-        folder,
-        plan,
-        wishes,
-        terminal,
-        repeats=int(repeats),
-        node_hours=node_hours,
-        dry_run=dry_run,
-        detach=detach,
-    )
-    raise Exit(status)
+    agenda = agenda_of(folder, plan, wishes, int(repeats))
+    raise Exit(start(folder, plan, agenda, node_hours, terminal, dry_run=dry_run, detach=detach))
+
+
+def fuse(
+    sources: Sources,
+    top: Annotated[int, Option(min=1, metavar="N", help="Chains to try.")] = 3,
+    device: Annotated[Device | None, Option(help="Default: a GPU if there is one.")] = None,
+    max_gb: Annotated[str, Option(metavar="GB", help="Skip chains whose tensors take more.")] = "2",
+    out: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Keep the generated code.")
+    ] = None,
+    format: FormatOption = Format.TEXT,
+    workers: Workers = None,
+) -> None:
+    """Generate, check and time fused kernels for chains of operators.
+
+    \b
+    rankscope fuse traces/ --top 3
+    """
+    from rankscope._app.fuse import as_sentences, find_candidates, try_candidates
+    from rankscope._cli.quantities import amount
+
+    most_bytes = amount("--max-gb", max_gb) * 1e9
+    found = find_candidates(sources, workers, terminal)
+    with redirect_stdout(sys.stderr):  # The compiler's autotuning prints.
+        result = try_candidates(found, top, device and device.value, most_bytes, out, terminal.say)
+    if format is Format.TEXT:
+        print(as_sentences(result), end="")
+    else:
+        show(result, format)
+    if result["verdict"].isin(("failed", "wrong")).any():
+        raise Exit(1)

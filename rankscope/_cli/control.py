@@ -1,3 +1,5 @@
+"""The commands for a campaign that has started: `status`, `cancel` and `resume`."""
+
 import json
 import sys
 import time
@@ -6,9 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Exit, Option
 
-from rankscope._cli import options
+from rankscope._cli import options, terminal
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -75,3 +77,42 @@ def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
         cells = [run.name, *(getattr(run, key) or "" for key in _COLUMNS)]
         table.add_row(*(Text(str(cell)) for cell in cells), style=_COLOURS.get(run.state))
     return table
+
+
+def cancel(folder: options.Folder) -> None:
+    """Stop a campaign's jobs.
+
+    What was captured stays, and `resume` takes it up again.
+
+    \b
+    rankscope cancel study
+    """
+    from rankscope._app.control import cancel_campaign
+
+    cancel_campaign(folder, terminal)
+
+
+def resume(
+    folder: options.Folder,
+    detach: options.Detach = False,
+    account: options.Account = None,
+    partition: options.Partition = None,
+    time: options.Time = None,
+    sbatch: options.Sbatch = None,
+    budget: options.Budget = None,
+    follow_up: Annotated[bool, Option("--follow-up", hidden=True)] = False,
+) -> None:
+    """Finish a campaign that was cut off or partly failed.
+
+    It waits for its jobs, repeats the runs that have no result, and reports.
+
+    \b
+    rankscope resume study
+    rankscope resume study --time 0:30:00
+    """
+    from rankscope._app import run
+
+    if follow_up:
+        raise Exit(run.follow(folder, terminal))
+    flags = options.job_flags(account, partition, time, sbatch, budget)
+    raise Exit(run.resume(folder, flags, detach, terminal))
