@@ -12,6 +12,7 @@ from rankscope._base.wording import shortened
 
 _MOST_LABELLED_BARS, _MOST_UPRIGHT_BARS = 32, 128
 _WIDEST_LABEL = 40
+_STEP_PARTS = {f"{part}_us": (part, colour) for part, colour in colours.PARTS.items()}
 _GPU_PARTS = {
     "compute_us": ("compute", colours.PARTS["compute"]),
     "exposed_comm_us": ("communication alone", colours.PARTS["transfer"]),
@@ -104,23 +105,26 @@ def plain_bars(
     return bars(labels, [time_bar("", times_us, colour) | {"showlegend": False}], unit)
 
 
+def points(name: str, x: Iterable[Any], y: Iterable[Any], mode: str) -> dict[str, Any]:
+    """Return a trace of points. Its `mode` is `markers`, `lines` or `lines+markers`."""
+    return {"name": name, "x": numbers(x), "y": numbers(y), "mode": mode}
+
+
 def line(name: str, x: Iterable[Any], y: Iterable[Any], colour: str) -> dict[str, Any]:
     """Return a trace of points joined by a line."""
-    points = {"x": numbers(x), "y": numbers(y)}
-    return {"name": name, **points, "mode": "lines+markers", "line": {"color": colour}}
+    return points(name, x, y, "lines+markers") | {"line": {"color": colour}}
 
 
 def guide_line(name: str, x: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
     """Return a dashed trace to compare with, such as an ideal or a limit."""
-    dashed = {"mode": "lines", "line": {"color": colours.GUIDE, "dash": "dash"}}
-    return line(name, x, y, colours.GUIDE) | dashed
+    return points(name, x, y, "lines") | {"line": {"color": colours.GUIDE, "dash": "dash"}}
 
 
 def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
     """Return a figure of the parts of each row's step. Many ranks stand side by side."""
     unit = "time per profiled step (ms)"
     if len(means) <= _MOST_LABELLED_BARS or not pd.api.types.is_integer_dtype(means.index):
-        return bars(labels, _parts(means), unit)
+        return bars(labels, _parts(means, _STEP_PARTS), unit)
     ranks = "rank"
     if len(means) > _MOST_UPRIGHT_BARS:
         order = (means["wait_us"] + means["transfer_us"]).sort_values(kind="stable").index
@@ -131,23 +135,18 @@ def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
         "x": list(map(str, means.index)),
         "hovertemplate": "rank %{x}: %{y:.4g} ms",
     }
-    traces = [trace | upright | {"y": trace["x"]} for trace in _parts(means)]
+    traces = [trace | upright | {"y": trace["x"]} for trace in _parts(means, _STEP_PARTS)]
     across = titled(ranks, type="category", nticks=12, tickangle=0)
     return figure(traces, across, titled(unit), barmode="stack", bargap=0)
 
 
-def _parts(means: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        time_bar(part, means[f"{part}_us"], colour)
-        for part, colour in colours.PARTS.items()
-        if means[f"{part}_us"].any()
-    ]
-
-
 def gpu_time(mean: pd.DataFrame) -> dict[str, Any]:
-    traces = [
-        time_bar(name, mean[column], colour)
-        for column, (name, colour) in _GPU_PARTS.items()
-        if mean[column].any()
+    return bars([""], _parts(mean, _GPU_PARTS), "time, mean for a GPU (ms)")
+
+
+def _parts(means: pd.DataFrame, parts: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
+    return [
+        time_bar(name, means[column], colour)
+        for column, (name, colour) in parts.items()
+        if means[column].any()
     ]
-    return bars([""], traces, "time, mean for a GPU (ms)")

@@ -2,16 +2,18 @@
 
 import re
 import string
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import distribution, version
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup, escape
 
 from rankscope._analysis.report.page import Block, Code, FactList, Grid, Heading, Page, Paragraph
-from rankscope._analysis.report.prose import Prose, with_code
 from rankscope._base.wording import printable
 
+_CODE = re.compile(r"`([^`\n]+)`")
 _MARKDOWN_MARKS = set(string.punctuation) - set(",.;:'\"%()/?=+-")
 
 
@@ -38,6 +40,37 @@ def _plotly() -> str:
     """Read Plotly's script without importing its package."""
     script = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     return Path(str(script)).read_text("utf-8")
+
+
+def with_code(text: str, outside_code: Callable[[str], Markup] = escape) -> Markup:
+    """Return running text as HTML, in which what stands between backticks is code."""
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if at % 2 else outside_code(piece)
+        for at, piece in enumerate(_CODE.split(text))
+    )
+
+
+class Prose:
+    """Marks up the texts of one page, which it must be given from top to bottom."""
+
+    def __init__(self, meanings: Mapping[str, str]) -> None:
+        self._unexplained = {term.lower(): meaning for term, meaning in meanings.items()}
+        # Only whole words between spaces count, so that a kernel's name stays in one piece.
+        words = "|".join(map(re.escape, sorted(meanings, key=len, reverse=True)))
+        self._term = re.compile(rf"(?<![^\s(])(({words})s?)(?=[.,:;)]*(?:\s|$))", re.IGNORECASE)
+
+    def marked_up(self, text: str, is_folded: bool = False) -> Markup:
+        """Return the text as HTML. Folded text explains no term, since it may never be opened."""
+        return with_code(text, escape if is_folded else self._explained)
+
+    def _explained(self, text: str) -> Markup:
+        html, done = Markup(), 0
+        for found in self._term.finditer(text):
+            if meaning := self._unexplained.pop(found[2].lower(), None):
+                term = Markup('<dfn tabindex="0" data-meaning="{}">{}</dfn>')
+                html += escape(text[done : found.start()]) + term.format(meaning, found[1])
+                done = found.end()
+        return html + escape(text[done:])
 
 
 def as_markdown(page: Page) -> str:

@@ -1,4 +1,4 @@
-"""The report's first screen: three answers and one chart. Each rests on a section below."""
+"""The sections' conclusions in brief: the report's first screen, and its summary in sentences."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -8,12 +8,16 @@ from rankscope._analysis.report.recommendation import left_open, recommendation
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import (
     advice,
+    fusion,
     horovod,
     hotspots,
+    idle,
     inference,
     kernels,
     measurement,
+    memory,
     replay,
+    roofline,
     scaling,
     steps,
     stragglers,
@@ -22,6 +26,9 @@ from rankscope._analysis.report.sections import (
 from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import capitalised, counted, printable
 
+_ABOUT_A_RUN = (steps, replay, stragglers, idle, kernels, roofline, fusion, memory, horovod)
+_ABOUT_COMPUTE = (kernels, roofline)
+_WORTH_TUNING = 0.1
 _MOST_SENTENCES = 3
 _MEASURE_SIZES = "`rankscope run --nodes 1,2,4 …`"
 
@@ -93,3 +100,18 @@ def _size(results: Results) -> Iterator[str]:
         runs = results.of_config("runs", config)
         yield from left_open(ahead, runs["ranks"][runs["state"] != "completed"])
     yield growth if choice else which + growth
+
+
+def summarise(results: Results) -> list[str]:
+    """Return the main conclusions, for the terminal and for report.json."""
+    texts = [*measurement.failures(results), *scaling.sentences(results)]
+    texts += inference.sentences(results)
+    if run := results.main_run:
+        mean = results.mean_step(run)
+        computes_little = mean["compute_us"] < _WORTH_TUNING * mean["step_us"]
+        topics = [one for one in _ABOUT_A_RUN if not (computes_little and one in _ABOUT_COMPUTE)]
+        own = (text for topic in topics for text in topic.sentences(results, run))
+        texts += results.about(run, own)
+    texts += [*hotspots.sentences(results), *trials.sentences(results)]
+    texts += measurement.doubts(results)
+    return list(map(printable, texts)) or ["Nothing was measured. The report's runs say why."]

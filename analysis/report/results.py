@@ -20,6 +20,8 @@ from rankscope._pipeline.store.schema import Hotspots
 MOST_RUNS_IN_DETAIL = 40
 _MOST_CONFIGS_IN_DETAIL = 12
 
+_OfRun = Callable[["Results", str], list[Block]]
+
 
 @dataclass(frozen=True)
 class Results:
@@ -105,17 +107,9 @@ class Results:
     def mean_step(self, run: str) -> "pd.Series[float]":
         return self.of_run("steps", run)[["step_us", *PARTS]].mean()
 
-    def collectives(self, run: str) -> pd.DataFrame:
-        return self.campaign.run(run).collectives.between_ranks
-
     def lacks_ranks(self, run: str) -> bool:
         codes = self.of_run("notes", run)["code"]
         return bool(codes.isin(("missing_ranks", "untraced_ranks")).any())
-
-    def timed_steps(self, run: str) -> pd.DataFrame:
-        """Return each rank's steps that were timed without the profiler."""
-        timings = self.campaign.run(run).steps.timings
-        return timings[timings["phase"] == "timed"]
 
     def hotspots(self, run: str, rank: int) -> Hotspots | None:
         with trace_of(self.campaign.run(run).rank(rank)) as trace:
@@ -127,13 +121,17 @@ class Results:
         found = (f"{name} {number}" for own in contexts for name, number in own.versions.items())
         return list(dict.fromkeys(found))
 
-    def per_run(self, blocks_of: Callable[["Results", str], list[Block]]) -> list[Block]:
-        """Return a panel for each traced run that has blocks, or the only run's bare blocks."""
+    def per_run(self, blocks_of: _OfRun, with_rows_in: str = "runs") -> list[Block]:
+        """Return a panel for each traced run that has blocks, or the only run's bare blocks.
+
+        A run without rows in the table `with_rows_in` has none.
+        """
         runs = list(self.traced["run"])
         runs = [
             run for at, run in enumerate(runs) if at < MOST_RUNS_IN_DETAIL or run == self.main_run
         ]
-        found = {run: blocks for run in runs if (blocks := blocks_of(self, run))}
+        with_rows = (run for run in runs if len(self.of_run(with_rows_in, run)))
+        found = {run: blocks for run in with_rows if (blocks := blocks_of(self, run))}
         if len(runs) == 1:
             return found.get(runs[0], [])
         opened = self.main_run if self.main_run in found else next(iter(found), None)

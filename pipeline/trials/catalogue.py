@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rankscope._pipeline.campaign.redaction import masked
-from rankscope._pipeline.trials.clues import Clues
-from rankscope._pipeline.trials.suggestion import Suggestion
+from rankscope._pipeline.trials.clues import Clues, Suggestion
 from rankscope._pipeline.trials.trial import Trial
 
 _MOST_WORKERS = 16

@@ -1,4 +1,4 @@
-"""What is known of the run on which a finding's change is to be tried."""
+"""What the trials are told of a finding, and what is known of the run on which it is tried."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,23 @@ from typing import Any
 from rankscope._pipeline.campaign.diagnosis import read_records
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
 from rankscope._pipeline.store.context import Context, convert_context
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    run: str
+    rule: str
+    cause: str
+    change: str
+    """The lines that the rule tells the user to write."""
+    saving_share: float | None
+    """The predicted saving, as a share of an unprofiled step."""
+    basis: str | None
+    """`replay`, or `bound` if the saving can only be smaller."""
+    facts: Mapping[str, Any]
+    """The rule's own figures, such as the number of `workers` to try."""
+    env: Mapping[str, str]
+    """The variables with which a site's own rule is tried."""
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.capture import pace
 from rankscope._pipeline.trials.agenda import Subject
 from rankscope._pipeline.trials.catalogue import trials_for
-from rankscope._pipeline.trials.clues import clues_of
+from rankscope._pipeline.trials.clues import Suggestion, clues_of
 from rankscope._pipeline.trials.measurement import measure
-from rankscope._pipeline.trials.suggestion import Suggestion
 from rankscope._pipeline.trials.trial import Trial
 from rankscope.errors import RankscopeError
 

@@ -19,13 +19,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope._base import atomic
-from rankscope._pipeline.campaign import (
-    diagnosis,
-    driver,
-    privacy,
-    processes,
-    scripts,
-)
+from rankscope._pipeline.campaign import diagnosis, driver, privacy, processes, scripts
 from rankscope._pipeline.campaign import plan as plans
 from rankscope._pipeline.campaign.attempt import Attempt, Order, Where, failure, this_host
 from rankscope._pipeline.campaign.folder import RunRecord, locked, read_runs

@@ -7,9 +7,9 @@ from pathlib import Path
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.model.graph import compute
+from rankscope._analysis.report.opening import summarise
 from rankscope._analysis.report.results import analyse
 from rankscope._analysis.report.sections.advice import terminal_lines
-from rankscope._analysis.report.summary import summarise
 from rankscope._analysis.report.writer import check_report_folder, write_report
 from rankscope._app.console import Tell
 from rankscope._app.sources import open_campaign

@@ -38,8 +38,7 @@ def report_allocations(
     if request.extend and not sources:
         raise RankscopeError("--extend needs findings to extend: give summaries or campaigns.")
     settings, book = _site_and_rules(site)
-    studies, warnings = load_studies(sources, book, workers, discreet=request.anonymize)
-    tell_each(warn, warnings)
+    studies = load_studies(sources, book, workers, warn, discreet=request.anonymize)
     survey = take_survey(request, studies)
     if settings and (rate := settings.charge_per_node_hour):
         survey = replace(survey, rate=rate, charge_unit=settings.charge_unit)
@@ -76,8 +75,7 @@ def write_guidelines(
             "give --sacct FILE, or --since to ask Slurm."
         )
     _, book = _site_and_rules(site)
-    studies, warnings = load_studies(sources, book, workers)
-    tell_each(warn, warnings)
+    studies = load_studies(sources, book, workers, warn)
     survey = take_survey(request, studies) if uses_accounting else None
     guide = Guide(studies, survey.joined if survey else own_hours(studies), survey, book)
     tell_each(warn, [*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])

@@ -13,8 +13,8 @@ from rankscope._pipeline.campaign.folder import RunRecord, read_runs
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.trials import selection
 from rankscope._pipeline.trials.agenda import Subject
+from rankscope._pipeline.trials.clues import Suggestion
 from rankscope._pipeline.trials.selection import Wishes
-from rankscope._pipeline.trials.suggestion import Suggestion
 
 
 def suggestion_of(finding: Finding) -> Suggestion:

@@ -11,7 +11,7 @@ from rankscope._analysis.advice.rulebook import Rulebook
 from rankscope._analysis.centre import summary
 from rankscope._analysis.centre.studies import studies_of
 from rankscope._analysis.centre.summary import Study
-from rankscope._app.console import Tell
+from rankscope._app.console import Tell, tell_each
 from rankscope._app.sources import open_campaign
 from rankscope._base import atomic, outputs
 from rankscope._base.engine import Engine, LocalEngine
@@ -45,14 +45,14 @@ def write_summary(
 
 
 def load_studies(
-    sources: Sequence[Path], book: Rulebook, workers: int | None, *, discreet: bool = False
-) -> tuple[list[Study], list[str]]:
-    """Return the studies in summaries, campaigns, stores and folders of them, with warnings.
+    sources: Sequence[Path], book: Rulebook, workers: int | None, warn: Tell, discreet: bool = False
+) -> list[Study]:
+    """Return the studies in summaries, campaigns, stores and folders of them.
 
     If `discreet`, no message names a file, since people name files after themselves.
     """
     if not sources:
-        return [], []
+        return []
     remedy = "Leave out --anonymize to see which, and why."
     try:
         studies, warnings = _gather(sources, LocalEngine(workers))
@@ -62,7 +62,8 @@ def load_studies(
         raise
     if discreet and warnings:
         warnings = [f"{counted(len(warnings), 'file')} skipped among the sources. {remedy}"]
-    return [_without_disabled(study, book) for study in studies], warnings
+    tell_each(warn, warnings)
+    return [_without_disabled(study, book) for study in studies]
 
 
 def _gather(paths: Sequence[Path], engine: Engine) -> tuple[list[Study], list[str]]:

@@ -26,7 +26,7 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def drafts_of(target: Path) -> list[Path]:
-    """Those that writers of `target` have left, by being killed."""
+    """Return the drafts that killed writers of `target` have left."""
     return list(target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.tmp"))
 
 

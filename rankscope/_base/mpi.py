@@ -11,7 +11,7 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 def launched_tasks() -> int:
-    """How many copies of this command a launcher started."""
+    """Return how many copies of this command a launcher started."""
     sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
     return next((int(size) for size in sizes if size.isdigit()), 1)
 

@@ -13,7 +13,7 @@ _HEAD_BYTES = 1 << 14
 
 
 def is_ours(path: Path, beginning: str) -> bool:
-    """Whether `path` is a plain file, and no link, that starts with the pattern `beginning`."""
+    """Return whether `path` is a plain file, no link, and starts with the pattern `beginning`."""
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
@@ -21,7 +21,7 @@ def is_ours(path: Path, beginning: str) -> bool:
 
 
 def check_folder(folder: Path, beginnings: Mapping[str, str]) -> None:
-    """Refuses a folder in which one of the names is taken by a file that begins otherwise."""
+    """Refuse a folder in which one of the names is taken by a file that begins otherwise."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise RankscopeError(f"{folder}: exists, and is no folder. Choose another --out.")
     for name, beginning in beginnings.items():
@@ -32,10 +32,10 @@ def check_folder(folder: Path, beginnings: Mapping[str, str]) -> None:
 
 
 def followed(path: Path) -> Path:
-    """The file that a link names, so that writing it keeps the link."""
+    """Return the file that a link names, so that writing it keeps the link."""
     return Path(os.path.realpath(path))  # Before Python 3.13, `resolve` raises on a loop of links.
 
 
 def page_beginning(kind: str) -> str:
-    """The pattern of an HTML page whose title ends in `kind`."""
+    """Return the pattern of an HTML page whose title ends in `kind`."""
     return rf'\s*<!doctype html>.*href="data:,">\s*<title>[^<]* · {kind}</title>'

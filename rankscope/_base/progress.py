@@ -24,9 +24,10 @@ def shown_by(display: Display) -> Iterator[None]:
 
 
 def counting(doing: str, total: int) -> AbstractContextManager[Advance]:
-    """Call what it yields after each piece of work."""
+    """Count pieces of work. Call what it yields after each."""
     pid, display = _display.get() or (None, None)
-    return display(doing, total) if display and pid == os.getpid() and total else nullcontext(_skip)
+    is_shown = pid == os.getpid() and total
+    return display(doing, total) if display and is_shown else nullcontext(lambda: None)
 
 
 def each(doing: str, items: Sequence[Item]) -> Iterator[Item]:
@@ -34,7 +35,3 @@ def each(doing: str, items: Sequence[Item]) -> Iterator[Item]:
         for item in items:
             yield item
             advance()
-
-
-def _skip() -> None:
-    pass

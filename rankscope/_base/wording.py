@@ -37,14 +37,14 @@ def duration(microseconds: float) -> str:
 
 
 def rounded(number: float) -> str:
-    """Three significant digits or the whole part, never an exponent."""
+    """Write three significant digits or the whole part, never an exponent."""
     if 0 < abs(number) < 0.001:
         return "<0.001"
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def printable(text: str) -> str:
-    """Without the characters that would steer a terminal."""
+    """Replace the characters that would steer a terminal by spaces."""
     return "".join(char if char.isprintable() else " " for char in text)
 
 
@@ -53,7 +53,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the other letters as they are."""
+    """Raise the first letter. Unlike `str.capitalize`, leave the others as they are."""
     return text[:1].upper() + text[1:]
 
 

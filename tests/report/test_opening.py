@@ -9,7 +9,7 @@ import pytest
 
 from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report import charts
-from rankscope._analysis.report.prose import Prose
+from rankscope._analysis.report.markup import Prose
 from rankscope._app.report import publish
 from tests.advice.counted import STEPS, counted_run
 from tests.analysis.jobs import campaign, job

@@ -58,7 +58,7 @@ def draw(results: Results) -> list[Block]:
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
-    table = results.collectives(run)
+    table = results.campaign.run(run).collectives.between_ranks
     blocks: list[Block] = [*_overlap(results.of_run("overlap", run))]
     if unsplit := int(table["wait_us"].isna().sum()):
         blocks.append(
@@ -116,16 +116,11 @@ def _late_ranks(table: pd.DataFrame) -> Chart:
 
 def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:
     by_op = sizes.dropna(subset="busbw_gb_s").groupby(["source", "op"])
-    traces = [
-        {
-            "name": op if source == "trace" else "probe",
-            "x": charts.numbers(rows["bytes"]),
-            "y": charts.numbers(rows["busbw_gb_s"]),
-            "mode": "markers" if source == "trace" else "lines+markers",
-            "marker": {"color": colour, "size": 9},
-        }
-        for ((source, op), rows), colour in zip(by_op, cycle(colours.SERIES))
-    ]
+    traces = []
+    for ((source, op), rows), colour in zip(by_op, cycle(colours.SERIES)):
+        name, mode = (str(op), "markers") if source == "trace" else ("probe", "lines+markers")
+        trace = charts.points(name, rows["bytes"], rows["busbw_gb_s"], mode)
+        traces.append(trace | {"marker": {"color": colour, "size": 9}})
     x = charts.titled("size (bytes)", type="log", exponentformat="SI", dtick=1)
     y = charts.titled("bus bandwidth (GB/s)", rangemode="tozero")
     return charts.figure(traces, x, y, showlegend=True)

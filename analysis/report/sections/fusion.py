@@ -48,7 +48,7 @@ _MOST_ROWS = 10
 
 
 def draw(results: Results) -> list[Block]:
-    return section("Operators to fuse", results.per_run(_of_run), _EXPLANATION)
+    return section("Operators to fuse", results.per_run(_of_run, "fusion"), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -67,8 +67,6 @@ def sentences(results: Results, run: str) -> Iterator[str]:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     chains = results.of_run("fusion", run)
-    if not len(chains):
-        return []
     blocks: list[Block] = [*leads(sentences(results, run))]
     blocks += [Paragraph(_NO_SHAPES)] if chains["saving_us"].isna().all() else []
     blocks.append(

@@ -27,8 +27,8 @@ def draw(results: Results) -> list[Block]:
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
-    steps = results.of_run("steps", run)
-    timed = results.timed_steps(run)
+    steps, timings = results.of_run("steps", run), results.campaign.run(run).steps.timings
+    timed = timings[timings["phase"] == "timed"]
     maps = (
         ("Profiled steps, without wait and transfer", steps, "busy_us", busy_us(steps)),
         ("Whole steps, without the profiler", timed, "step_us", timed["duration_ns"] / 1000),

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.kernels.drilldown.call_tree import call_tree
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.report import charts, colours, flame
@@ -71,10 +73,8 @@ def overview(results: Results) -> Chart | None:
 
 def sentences(results: Results) -> Iterator[str]:
     """Name the costliest function in each profiler's largest run, and a rank that stands out."""
-    firsts: dict[str, Run] = {}
-    for run in _shown_runs(results):
-        firsts.setdefault(run.info.profiler, run)
-    for run in list(firsts.values())[:_MOST_SENTENCES]:
+    by_profiler = grouped(_shown_runs(results), lambda run: run.info.profiler)
+    for run, *_ in list(by_profiler.values())[:_MOST_SENTENCES]:
         table = results.of_run("hotspots", run.name)
         top, unusual = _pooled(table).iloc[0], _unusual(table)
         where = run.info.profiler if len(results.campaign.runs) == 1 else _title(results, run)
@@ -120,10 +120,8 @@ def _shown_runs(results: Results) -> list[Run]:
     ranks = table.groupby("run")["rank"].nunique().to_dict()
     runs = [run for run in results.campaign.runs if run.name in ranks]
     runs.sort(key=lambda run: (run.info.state != "completed", -ranks[run.name]))
-    firsts: dict[object, Run] = {}
-    for run in runs:
-        firsts.setdefault((run.info.config, run.info.ranks, run.info.nodes, run.info.profiler), run)
-    return list(firsts.values())
+    alike = grouped(runs, attrgetter("info.config", "info.ranks", "info.nodes", "info.profiler"))
+    return [first for first, *_ in alike.values()]
 
 
 def _title(results: Results, run: Run) -> str:

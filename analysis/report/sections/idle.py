@@ -59,7 +59,7 @@ _WORTH_SAYING = 0.1
 
 
 def draw(results: Results) -> list[Block]:
-    return section("Why the GPU is idle", results.per_run(_of_run), _EXPLANATION)
+    return section("Why the GPU is idle", results.per_run(_of_run, "idle"), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -101,8 +101,6 @@ def _by_call(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     rows = results.of_run("idle", run)
-    if not len(rows):
-        return []
     causes, calls = _by_cause(results, run), _by_call(rows)
     shades = [_COLOURS.get(cause, colours.PARTS["host"]) for cause in causes["cause"]]
     unit = "idle time, mean for a GPU (ms)"

@@ -54,7 +54,7 @@ _NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace
 
 
 def draw(results: Results) -> list[Block]:
-    return results.per_run(_of_run)
+    return results.per_run(_of_run, "kernels")
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -69,8 +69,6 @@ def sentences(results: Results, run: str) -> Iterator[str]:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     table, devices = results.of_run("kernels", run), results.of_run("device_time", run)
-    if not len(table):
-        return []
     families = results.of_run("families", run)
     blocks: list[Block] = [
         *leads(sentences(results, run)),

@@ -41,7 +41,7 @@ _NEARLY_FULL = 0.9
 
 
 def draw(results: Results) -> list[Block]:
-    return section("Memory", results.per_run(_of_run), _EXPLANATION)
+    return section("Memory", results.per_run(_of_run, "memory"), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -63,8 +63,6 @@ def _shown(rows: pd.DataFrame, on_gpu: bool) -> pd.DataFrame:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     peaks = results.of_run("memory", run).sort_values("peak_bytes", ascending=False, kind="stable")
-    if not len(peaks):
-        return []
     on_gpu = bool(peaks["device"].notna().any())
     top = _shown(peaks, on_gpu).iloc[0]
     peaks = peaks[(peaks["device"].notna() == on_gpu) | (peaks["rank"] == top["rank"])]
@@ -91,15 +89,11 @@ def _of_run(results: Results, run: str) -> list[Block]:
 def _over_time(timeline: pd.DataFrame) -> dict[str, Any]:
     unit, size = ("GB", 1e9) if timeline["allocated_bytes"].max() >= 1e9 else ("MB", 1e6)
     lines = timeline.groupby(["rank", "device"], dropna=False)
-    traces = [
-        {
-            "name": f"rank {rows['rank'].iloc[0]}, {_name(rows['device'].iloc[0])}",
-            "x": charts.numbers(rows["time_us"], 1e-3),
-            "y": charts.numbers(rows["allocated_bytes"], 1 / size),
-            "mode": "lines",
-            "line": {"color": colour, "shape": "hv", "width": 1.5},
-        }
-        for (_, rows), colour in zip(lines, cycle(colours.SERIES))
-    ]
+    traces = []
+    for (_, rows), colour in zip(lines, cycle(colours.SERIES)):
+        name = f"rank {rows['rank'].iloc[0]}, {_name(rows['device'].iloc[0])}"
+        ms, used = rows["time_us"] * 1e-3, rows["allocated_bytes"] * (1 / size)
+        trace = charts.points(name, ms, used, "lines")
+        traces.append(trace | {"line": {"color": colour, "shape": "hv", "width": 1.5}})
     x = charts.titled("time since the rank's first memory event (ms)")
     return charts.figure(traces, x, charts.titled(f"allocated ({unit})", rangemode="tozero"))

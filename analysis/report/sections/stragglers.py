@@ -30,7 +30,7 @@ _MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
 
 
 def draw(results: Results) -> list[Block]:
-    return section("Who holds the others up", results.per_run(_of_run), _EXPLANATION)
+    return section("Who holds the others up", results.per_run(_of_run, "stragglers"), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -68,8 +68,6 @@ def _nodes(row: dict[str, Any]) -> str:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     table = results.of_run("stragglers", run)
-    if not len(table):
-        return []
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
     texts += [_UNSEEN] if results.lacks_ranks(run) else []
     return [*leads(texts), grid(table, _COLUMNS)]
