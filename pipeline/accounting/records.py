@@ -66,6 +66,8 @@ class _Cells:
 
     def mapped(self, *keys: str, how: Callable[[str], Any] = str) -> Array:
         """Apply `how` once to each distinct text of a column, and return each row's result."""
+        if self.places.keys().isdisjoint(keys):
+            return np.array([how("")], object)[np.zeros(len(self.rows), int)]
         index, texts = pd.factorize(np.array(self.texts(*keys), object))
         return np.array(list(map(how, texts.tolist())), object)[index]
 
@@ -82,9 +84,11 @@ class _Cells:
         found = np.full(len(self.rows), nan)
         for key in filter(self.places.__contains__, keys):
             own, place = np.full(len(self.rows), nan), self.places[key]
+            is_open = np.ones(len(self.rows), bool)
             if parse := bulk.PARSERS.get(fields.PARSERS[key]):
-                own = parse(self.table.column(self.rows, place))
-            rest = np.flatnonzero(np.isnan(own))
+                is_open = ~self.table.are_empty(self.rows, place, place + 1)
+                own[is_open] = parse(self.table.column(self.rows[is_open], place))
+            rest = np.flatnonzero(is_open & np.isnan(own))
             own[rest] = self.parsed(key, 1, rest)[0]
             found = _first_known(found, own)
         return found
@@ -215,14 +219,21 @@ def _job_numbers(cells: _Cells) -> Arrays:
 def _gpus(cells: _Cells, in_tres: Array) -> Arrays:
     """Return the GPUs, and the signs for `gpus.known`. AllocGRES may list GPUs on its own."""
     in_gres = cells.numbers("allocgres")
-    lists = cells.mapped("alloctres", how=lambda text: "gres/gpu=" in text.lower()).astype(bool)
-    wants = [cells.mapped(key, how=_SOME_GPU.search) for key in ("alloctres", *fields.REQUESTS)]
+    signs = cells.mapped("alloctres", how=_gpu_signs).astype(bool).reshape(-1, 2)
+    lists, wants = signs.T
+    for key in filter(cells.places.__contains__, fields.REQUESTS):
+        wants |= cells.mapped(key, how=_SOME_GPU.search).astype(bool)
     return {
         "gpus": _first_known(np.where(in_tres > 0, in_tres, nan), in_gres, in_tres),
         "lists_gpus": lists,
         "omits_gpus": (in_tres == 0) & np.isnan(in_gres) & ~lists,
-        "wants_gpus": np.asarray(np.any(np.array(wants, bool), axis=0)),
+        "wants_gpus": wants,
     }
+
+
+def _gpu_signs(tres: str) -> tuple[bool, bool]:
+    """Return whether AllocTRES lists GPUs, and whether it holds any or a share of one."""
+    return "gres/gpu=" in tres.lower(), bool(_SOME_GPU.search(tres))
 
 
 def _steps(cells: _Cells) -> Arrays:

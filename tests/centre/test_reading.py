@@ -325,6 +325,13 @@ def test_gpus_that_only_allocgres_lists_are_counted(tmp_path):
     assert table("--sacct", write(tmp_path, rows, [*COLUMNS, "AllocGRES"]))[0]["gpu_hours"] == 9
 
 
+def test_names_of_any_length_are_kept_whole(tmp_path):
+    for length in (1, 255, 256, 5000):
+        names = ["a" * length, "", "b"]
+        dump = write(tmp_path, [job(at, JobName=name) for at, name in enumerate(names)])
+        assert list(read_dumps([dump]).attempts["name"]) == names
+
+
 def test_a_job_that_is_named_like_a_header_is_a_job(tmp_path):
     dump = write(tmp_path, [job(1), job(2, JobName="JobID|State|User")])
     assert [row["name"] for row in table("--sacct", dump, "--by=job")][1] == "JobID|State|User"

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rankscope._pipeline.store.schema import Array
 
 END = "\r"
 """Ends each cell of a column. No cell holds it, since `lines_of` takes it for a line end."""
+_WIDEST = 256
+"""Cells up to this width are copied as one right-aligned matrix, so the data has this margin."""
 
 
 class CellTable:
@@ -17,7 +20,8 @@ class CellTable:
     """
 
     def __init__(self, lines: Sequence[str] = (), delimiter: str = END) -> None:
-        self._data = _as_bytes("\n".join(["", *lines, ""]).replace(delimiter, END))
+        text = "\n".join(["\0" * _WIDEST, *lines, ""])
+        self._data = _as_bytes(text.replace(delimiter, END))
         self._ends: Array = np.flatnonzero((self._data == ord(END)) | (self._data == ord("\n")))
         line_ends = np.flatnonzero(self._data[self._ends] == ord("\n"))
         self.rows, self.widths = line_ends[:-1], np.diff(line_ends)
@@ -37,13 +41,15 @@ class CellTable:
 
     def column(self, rows: Array, place: int) -> bytes:
         """Return the rows' cells at that place, each followed by `END`."""
-        before, ends = self._ends[rows + place], self._ends[rows + place + 1]
-        stops = np.cumsum(ends - before)
-        sources = np.repeat(ends + 1 - stops, ends - before)
-        sources += np.arange(len(sources))
-        column: Array = self._data[sources]
-        column[stops - 1] = ord(END)
-        return column.tobytes()
+        ends = self._ends[rows + place + 1]
+        lengths = ends - self._ends[rows + place]
+        if (width := int(lengths.max(initial=1))) > _WIDEST:
+            cells = (self._data[end + 1 - n : end] for end, n in zip(ends, lengths, strict=True))
+            return b"".join(cell.tobytes() + END.encode() for cell in cells)
+        aligned: Array = sliding_window_view(self._data, width)[ends + 1 - width]
+        aligned[:, -1] = ord(END)
+        is_kept = np.tri(width + 1, width, -1, bool)[:, ::-1].take(lengths, axis=0)
+        return bytes(aligned[is_kept])
 
     def texts(self, rows: Array, place: int) -> list[str]:
         return self.column(rows, place).decode(errors="replace").split(END)[:-1]
