@@ -1,6 +1,5 @@
 """The `rankscope` command. Commands import their machinery when called, to keep `--help` quick."""
 
-import atexit
 import errno
 import gc
 import io
@@ -81,7 +80,6 @@ def _rankscope(
 def main() -> None:
     # Full collections go over every imported object and free none: a quarter of a short command.
     gc.set_threshold(5000, 10, 100)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a job's locale may be ASCII
     try:
