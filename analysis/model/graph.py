@@ -60,7 +60,7 @@ def _computed(
     has_scans = any(isinstance(one, Scan) for facts in wanted.values() for one in facts)
     small = not has_scans or campaign.path.stat().st_size < _SMALL_STORE_BYTES
     *results, value = engine.compute(
-        graph, [*reduced, ("combine", 0)], "Going through the ranks", small=small, sent=sent
+        graph, [*reduced, ("combine", 0)], "Working out tables", small=small, sent=sent
     )
     _keep(list(wanted), results)
     return value

@@ -81,14 +81,12 @@ class LocalEngine(Engine):
     ) -> list[Any]:
         from dask.callbacks import Callback
 
-        if small:
-            return _here(graph, keys)
         cores = min(self.cores or default_cores(), sum(key[0] in sent for key in graph))
         with (
             progress.counting(doing, len(graph)) as advance,
             Callback(posttask=lambda *_: advance()),  # type: ignore[no-untyped-call]
         ):
-            if cores <= 1 or multiprocessing.current_process().daemon:
+            if small or cores <= 1 or multiprocessing.current_process().daemon:
                 return _here(graph, keys)
             return _on_cores(graph, keys, cores, sent)
 
