@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rankscope
-from rankscope._pipeline.store.reader import open_store
+from rankscope._analysis.model.rank_trace import traces
 from tests.traces import DAMAGED, values
 
 STORE = Path(__file__).parents[1] / "fixtures" / "stores" / "0.1.0.h5"
@@ -64,8 +64,9 @@ def test_hot_spots(rows):
 
 
 def test_callers_and_stacks():
-    runs = {run.info.name: run for run in open_store(STORE).runs}
-    counted, sampled = (runs[name].ranks()[0].hotspots() for name in (CALLGRIND, NSYS))
+    campaign = rankscope.open(STORE, workers=1)._campaign
+    ranks = (campaign.run(name).ranks[0] for name in (CALLGRIND, NSYS))
+    counted, sampled = (trace.events.hotspots() for trace in traces(ranks))
     names, arcs = counted.functions["function"], counted.arcs
     calls = zip(names[arcs["caller"]], names[arcs["callee"]], arcs["calls"], strict=True)
     assert {("even", "spin", 5), ("fib", "fib", 176)} <= set(calls)
