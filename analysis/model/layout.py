@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -12,12 +13,13 @@ from rankscope._analysis.model.collectives import REDUCTIONS, SMALLEST_PAYLOAD_B
 from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._pipeline.store.replicas import _Sets
 from rankscope._pipeline.store.schema import Kind
 
 if TYPE_CHECKING:
     from rankscope._analysis.model.run import Run
 
-Role = Literal["data", "tensor", "pipeline", "unknown"]
+Role = Literal["data", "shard", "tensor", "pipeline", "context", "expert", "unknown"]
 
 _SENDS = ("send", "recv", "send_recv")
 _LEAST_SHARE_IN_FORWARD = 0.05
@@ -26,11 +28,23 @@ _LEAST_SHARE_IN_FORWARD = 0.05
 @dataclass(frozen=True)
 class ProcessGroup:
     name: str | None
-    """The group's name, or None for the calls whose group is unknown."""
+    """The group's name, or None if that is unknown."""
     size: int | None
     members: frozenset[int]
-    """The ranks that were seen to take part."""
+    """Its ranks, as far as they are known."""
     role: Role
+    nodes: int | None = None
+    collectives: tuple[int, ...] = ()
+    """Its rows of `Collectives.table`."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    """The class in torch.distributed.pipelining, such as `ScheduleGPipe`."""
+    micro_batches: int
+    stages: int
+    """Of the whole model: more than the pipeline's ranks if each holds several."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +52,35 @@ class ParallelLayout:
     ranks: list[int]
     world_size: int | None
     groups: list[ProcessGroup]
-    """The groups that move more than a loss or a flag within a profiled step."""
+    pipelines: list[tuple[int, ...]]
+    """The ranks of each pipeline, from the first stage to the last."""
+    replica_of: dict[int, int]
+    """For each rank, the lowest that works on the same samples. Empty if that is unknown."""
+    schedule: Schedule | None = None
 
     def has(self, role: Role) -> bool:
         return any(group.role == role for group in self.groups)
 
+    def degree(self, role: Role) -> int:
+        """Return the size of the largest group with that role, or 1."""
+        if role == "pipeline":
+            return max(map(len, self.pipelines), default=1)
+        return max((g.size or len(g.members) for g in self.groups if g.role == role), default=1)
+
+    @property
+    def replicas(self) -> int | None:
+        """The number of sets of ranks that have samples of their own, if it is known."""
+        return len(set(self.replica_of.values())) or None
+
+    @cached_property
+    def stage_of(self) -> dict[int, int]:
+        """Each rank's place in its pipeline, from 0. Empty without one."""
+        return {rank: at for chain in self.pipelines for at, rank in enumerate(chain)}
+
     def peers(self, rank: int) -> list[int]:
         """Return the other ranks that do the same work: in a pipeline, those of its stage."""
-        alike = set(self.ranks)
-        if self.has("pipeline"):
-            stage = (g for g in self.groups if g.role in ("data", "tensor") and rank in g.members)
-            alike = {member for group in stage for member in group.members}
-        return sorted(alike - {rank})
+        stage = self.stage_of.get(rank)
+        return [r for r in self.ranks if r != rank and self.stage_of.get(r) == stage]
 
     @property
     def why_not_data_parallel(self) -> str | None:
@@ -99,8 +130,16 @@ def layout_of(run: Run) -> ParallelLayout:
         name, size = own["group"].iloc[0], own["group_size"].iloc[0]
         size = None if pd.isna(size) else int(size)
         role = _role(run, own, own if size and size < run.size else of_all)
-        groups.append(ProcessGroup(name, size, frozenset(seen.tolist()), role))
-    return ParallelLayout(run.rank_table["rank"].tolist(), run.info.ranks, groups)
+        groups.append(
+            ProcessGroup(name, size, frozenset(seen.tolist()), role, None, tuple(own.index))
+        )
+    ranks = run.rank_table["rank"].tolist()
+    linked = _Sets(tuple(g.members) for g in groups if g.role == "pipeline")
+    chains = [tuple(r for r in ranks if linked.lowest(r) == first) for first in ranks]
+    shared = _Sets(tuple(g.members) for g in groups if g.role in ("pipeline", "tensor"))
+    replica_of = {rank: shared.lowest(rank) for rank in ranks}
+    pipelines = [chain for chain in chains if len(chain) > 1]
+    return ParallelLayout(ranks, run.info.ranks, groups, pipelines, replica_of)
 
 
 def _role(run: Run, traffic: pd.DataFrame, among: pd.DataFrame) -> Role:

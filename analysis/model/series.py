@@ -60,6 +60,11 @@ class Size:
         return pooled_samples(self.times)
 
     @property
+    def tokens(self) -> float | None:
+        """A language model's tokens in a step, over all ranks, with each counted once."""
+        return None
+
+    @property
     def replicas(self) -> int | None:
         """The number of sets of ranks that have samples of their own, if it is known."""
         found = {times.replicas for times in self.times}
