@@ -171,6 +171,18 @@ class GroupInfo(msgspec.Struct, frozen=True):
     uses_gloo: bool
 
 
+class Sweep(msgspec.Struct, frozen=True):
+    """The times that nccl-tests measured for one operation, at one size of job."""
+
+    op: str
+    ranks: int
+    nodes: int
+    device: str
+    sizes: list[int]
+    """Bytes, in rising order."""
+    times_us: list[float]
+
+
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     """The process that recorded the batches before it. A reader yields one for each."""
 
@@ -322,6 +334,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     site: str | None = None
     gpus: int | None = None
     link_gb_s: float | None = None
+    sweeps: list[Sweep] = []
+    """Those that the site names. A run of nccl-tests has its own."""
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
     peaks: dict[str, float] = {}

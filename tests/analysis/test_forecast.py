@@ -6,7 +6,6 @@ import pytest
 
 from rankscope._analysis.scaling.forecast import growth
 from rankscope._analysis.scaling.forecast.choice import Goal
-from rankscope._analysis.scaling.forecast.growth import Shape
 from rankscope._app.forecast import outlooks
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
@@ -64,11 +63,11 @@ def test_strong_scaling_follows_amdahls_law(tmp_path):
         forecast(folder, [64])
 
 
-def test_nccl_sends_each_nodes_share_between_nodes(tmp_path):
-    # From 2 nodes to 8, (m-1)/m grows 1.75 times. By ranks it would grow only 1.11 times.
+def test_nccl_sends_each_ranks_share_and_loses_a_little_with_each_doubling_of_the_nodes(tmp_path):
+    # From 8 ranks to 32, (n-1)/n grows 1.107 times, and the loss from 1.05 to 1.15.
     folder = campaign(tmp_path, gpu_job(4, 1, transfer_ms=4), gpu_job(8, 2, transfer_ms=40))
     row = forecast(folder, [32])[0].iloc[0]
-    assert (row["nodes"], row["step_us"]) == (8, pytest.approx(170_000, rel=0.002))
+    assert (row["nodes"], row["step_us"]) == (8, pytest.approx(148_500, rel=0.002))
     assert row["low_us"] < 144_300
 
 
@@ -142,20 +141,6 @@ def test_the_slowest_of_many_agrees_with_known_values_and_with_a_simulation():
     assert growth.slowest_of(2)[0] == pytest.approx(1 / math.sqrt(math.pi), abs=1e-4)
     drawn = np.random.default_rng(1).normal(size=(20_000, 64)).max(axis=1)
     assert growth.slowest_of(64) == pytest.approx((drawn.mean(), drawn.std()), abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "ops", "expected"),
-    [
-        (growth.GLOO, ["all_reduce", "broadcast"], [(31 / 32) / (7 / 8), 5 / 3]),
-        (growth.NCCL, ["all_reduce", "broadcast"], [1.75, 1]),
-        (growth.NCCL, ["all_gather", "reduce_scatter"], [1.75, 1.75]),
-        (growth.NCCL, ["all_gather", "all_to_all"], [7, 1.75]),
-    ],
-)
-def test_traffic_from_two_nodes_of_four_ranks_to_eight(algorithm, ops, expected):
-    found = growth.traffic_growth(algorithm, np.array(ops, object), Shape(8, 2), Shape(32, 8), 1)
-    assert found.tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -25,15 +25,16 @@ class Replayable:
     replay: Replay
     algorithm: Algorithm
     ops: Array
+    sizes: Array
     latency_share: Array
 
     def added_us(
         self, algorithm: Algorithm, start: Shape, target: Shape, batch_ratio: float, own: Work
     ) -> float:
         """Predict what another size adds to the step. Compute may hide the longer transfers."""
-        factors = self.latency_share * growth.latency_growth(algorithm, start, target)
-        traffic = growth.traffic_growth(algorithm, self.ops, start, target, batch_ratio)
-        factors += (1 - self.latency_share) * traffic
+        factors = growth.transfer_growth(
+            algorithm, self.ops, self.sizes, self.latency_share, start, target, batch_ratio
+        )
         on_device = self.replay.graph.where("on_device", True)
         changed = (
             changes.transfers_scaled(factors),
@@ -96,7 +97,7 @@ def _replayable(run: Run, replay: Replay) -> Replayable:
     latency_us = np.where(table["group"] == HOROVOD_GROUP, 0, _latency_us(run))
     share = np.divide(latency_us, work_us, out=np.zeros(len(work_us)), where=work_us > 0)
     share[table["op"] == "barrier"] = 1
-    return Replayable(replay, algorithm, table["op"], share.clip(max=1))
+    return Replayable(replay, algorithm, table["op"], table["bytes"], share.clip(max=1))
 
 
 def _latency_us(run: Run) -> float:
