@@ -12,12 +12,12 @@ from rankscope._analysis.model.collectives import bus_factor
 from rankscope._analysis.model.counters import captured
 from rankscope._analysis.model.derived import per_run
 from rankscope._analysis.model.run import Run
-from rankscope._pipeline.store.schema import HOROVOD_GROUP
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, NCCL_TESTS, Sweep
 
 
 @per_run()
 def by_size(run: Run) -> list[pd.DataFrame]:
-    """Group the collectives by operation and size: those of the trace, and then of the probe."""
+    """Group the collectives by operation and size: those of the trace, and then of a benchmark."""
     traced = run.collectives.between_ranks
     return [*([_traced(traced)] if len(traced) else []), *_probed(run)]
 
@@ -72,15 +72,22 @@ def _traced(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _probed(run: Run) -> Iterator[pd.DataFrame]:
-    if run.ranks and run.info.ranks and (sweep := run.ranks[0].context.link_probe.all_reduce):
-        sizes, times_ns = np.array(sweep).T
-        factor = bus_factor(np.array(["all_reduce"]), np.array([run.info.ranks]))
-        same = {"source": "probe", "op": "all_reduce", "calls": None, "wait_us": None}
-        yield pd.DataFrame(
-            same
-            | {"group_size": run.info.ranks, "nodes": run.nodes, "bytes": sizes}
-            | {"transfer_us": times_ns / 1000, "busbw_gb_s": sizes * factor / times_ns.clip(min=1)}
-        )
+    if run.info.profiler == NCCL_TESTS:
+        yield from (_of_sweep(NCCL_TESTS, sweep) for sweep in run.info.sweeps)
+    elif run.ranks and run.info.ranks and (probe := run.ranks[0].context.link_probe.all_reduce):
+        sizes, times_us = [size for size, _ in probe], [max(ns, 1) / 1000 for _, ns in probe]
+        sweep = Sweep("all_reduce", run.info.ranks, run.nodes or 0, "", sizes, times_us)
+        yield _of_sweep("probe", sweep)
+
+
+def _of_sweep(source: str, sweep: Sweep) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {"source": source, "op": sweep.op, "calls": None, "wait_us": None}
+        | {"group_size": sweep.ranks, "nodes": sweep.nodes or None}
+        | {"bytes": sweep.sizes, "transfer_us": sweep.times_us}
+    )
+    factor = bus_factor(np.array([sweep.op]), np.array([sweep.ranks]))
+    return table.assign(busbw_gb_s=table["bytes"] * factor[0] / table["transfer_us"] / 1000)
 
 
 def _with_link_bytes(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,7 +100,7 @@ def _with_link_bytes(table: pd.DataFrame) -> pd.DataFrame:
 def _of_probe(table: pd.DataFrame) -> dict[str, Any]:
     sizes = _with_link_bytes(table)
     return _fitted(sizes, sizes.assign(messages=1)) | {
-        "source": "probe",
+        "source": table["source"].iloc[0],
         "group": None,
         "complete": True,
     }

@@ -26,6 +26,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from rankscope._pipeline.campaign import privacy
+from rankscope._pipeline.store.schema import Sweep
 from rankscope.errors import RankscopeError
 
 FORMAT_VERSION = 1
@@ -68,6 +69,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """As asked of Slurm, over all nodes."""
     link_gb_s: float | None = None
     """What the run's ranks on one node can send, by the site's figures."""
+    sweeps: list[Sweep] = []
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
     peaks: dict[str, float] = {}

@@ -179,6 +179,7 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
     varied = campaign.matrix.parameters
     mode = campaign.scaling or ("weak" if campaign.batch_size else None)
     points = [dict(zip(varied, row, strict=True)) for row in itertools.product(*varied.values())]
+    sweeps = plan.site.sweeps()
     labelled = zip(points, labels.shown(points), strict=True)
     for (parameters, shown), (ranks, nodes), profiler, repeat in itertools.product(
         labelled, plan.sizes, campaign.profilers, range(campaign.repeats)
@@ -198,6 +199,7 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
             site=plan.site.name,
             gpus=nodes * plan.site.gpus or None,
             link_gb_s=plan.site.usable_link_gb_s(ranks // nodes),
+            sweeps=sweeps,
             charge_per_node_hour=plan.site.charge_per_node_hour,
             charge_unit=plan.site.charge_unit if plan.site.charge_per_node_hour else None,
             peaks=plan.site.peaks.model_dump(exclude_none=True),

@@ -1,5 +1,6 @@
 """Sites: what a machine needs in a job. One YAML file each."""
 
+import glob
 import math
 import os
 import re
@@ -26,6 +27,9 @@ from rankscope._pipeline.campaign.values import (
     Words,
     with_home,
 )
+from rankscope._pipeline.readers.nccl_tests import sweeps_in
+from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.schema import Sweep
 from rankscope.errors import RankscopeError
 
 TEMPLATES = Path(slurm_templates.__file__).parent
@@ -177,6 +181,8 @@ class Site(ResourceSettings):
     """What one node can send, in GB/s."""
     network_cards: Count | None = None
     """Those that make up that rate, each serving an equal share of the GPUs."""
+    nccl_tests: Lines = []
+    """Output of nccl-tests on this machine, for forecasts: files or patterns beside this file."""
     default_env: Variables = {}
     """Variables for every rank that are not set otherwise, with $VARIABLES expanded in the job."""
     peaks: SitePeaks = SitePeaks()
@@ -194,6 +200,20 @@ class Site(ResourceSettings):
             return self.link_gb_s
         in_use = math.ceil(self.network_cards * ranks_per_node / self.gpus)
         return self.link_gb_s * in_use / self.network_cards
+
+    def sweeps(self) -> list[Sweep]:
+        found = []
+        for name in self.nccl_tests:
+            try:
+                found += sweeps_in(Path(name))
+            except Unreadable as error:
+                raise RankscopeError(f"{name}, in the site's `nccl_tests`: {error}.") from error
+        if len(devices := sorted({sweep.device for sweep in found})) > 1:
+            raise RankscopeError(
+                f"the site's `nccl_tests` are from several kinds of GPU ({', '.join(devices)}). "
+                "Give each kind of node a site file of its own."
+            )
+        return found
 
 
 def overlay(site: Site, upper: ResourceSettings) -> Site:
@@ -257,10 +277,21 @@ def find(name: str, beside: Path) -> Path:
     raise ValueError(f"`{name}` is not a known site. {documents.suggestion(name, sites)}")
 
 
+def _matches(typed: str, path: Path, document: documents.Document) -> list[str]:
+    folder = path.absolute().parent
+    found = glob.glob(str(with_home(typed)), root_dir=folder)  # noqa: PTH207  (it may be absolute)
+    if not found:
+        raise document.mistake(("nccl_tests",), f"no file matches {folder / with_home(typed)}.")
+    return [str(folder / name) for name in sorted(found)]
+
+
 def load(path: Path, descendants: tuple[Path, ...] = ()) -> Site:
     document = documents.read(path)
     site = document.validate(Site)
     name = site.name or path.stem
+    if site.nccl_tests:
+        files = [file for typed in site.nccl_tests for file in _matches(typed, path, document)]
+        site = site.model_copy(update={"nccl_tests": files})
     if site.extends:
         try:
             parent = find(site.extends, path.parent)

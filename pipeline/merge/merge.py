@@ -17,6 +17,7 @@ from rankscope._pipeline import readers, store
 from rankscope._pipeline.merge.redaction import redact_old_plans, redact_plan
 from rankscope._pipeline.merge.run_plans import plan_runs, with_unique_names
 from rankscope._pipeline.merge.sources import Sources, is_hdf5
+from rankscope._pipeline.merge.stated import with_sweeps
 from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Unreadable
@@ -59,7 +60,7 @@ def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = 
             made_by=_made_by(), inputs=_inputs(sources), notes=notes, is_screened=True
         )
         draft = folder / "store.h5"
-        write_store(draft, manifest, with_unique_names(plans))
+        write_store(draft, manifest, with_unique_names(list(with_sweeps(plans))))
         with draft.open("rb") as written:
             os.fsync(written.fileno())
         draft.replace(out)

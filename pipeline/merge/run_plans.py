@@ -21,6 +21,7 @@ from rankscope._pipeline.merge.drafts import (
 from rankscope._pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
 from rankscope._pipeline.merge.sessions import by_session
 from rankscope._pipeline.merge.sources import Unit
+from rankscope._pipeline.merge.stated import stated_runs
 from rankscope._pipeline.store.plans import Placed, RunPlan
 from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile
 
@@ -38,9 +39,12 @@ def plan_runs(
     drafts: list[Draft] = []
     siblings: dict[tuple[object, ...], list[Draft]] = defaultdict(list)
     loose: list[Note] = []
+    stated: list[Placed] = []
     for unit in with_profiles_pooled(units, parts):
         notes = [skipped[file] for file in unit.files if file in skipped]
-        found = _split(unit, [placed for file in unit.files for placed in parts.get(file, [])])
+        own = [placed for file in unit.files for placed in parts.get(file, [])]
+        stated += [placed for placed in own if placed.part.header.stated]
+        found = _split(unit, [placed for placed in own if not placed.part.header.stated])
         (found[0].notes if found else loose).extend(notes)
         for draft in found:
             place = _FOLDER_OF_ONE_RANK.sub("*", str(unit.path.parent))
@@ -56,7 +60,7 @@ def plan_runs(
             whole.config = None
             if len(found) > 1 and any(map(is_profile, draft.parts)):
                 whole.name, whole.config = f"{whole.name}/{draft.profiler}", whole.name
-    return list(map(_plan, drafts)), loose
+    return [*map(_plan, drafts), *stated_runs(_without_copies(stated, loose))], loose
 
 
 def with_unique_names(plans: Sequence[RunPlan]) -> list[RunPlan]:

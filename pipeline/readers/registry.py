@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rankscope._base.outputs import EXPORT_START
-from rankscope._pipeline.readers import gprof, vtune
+from rankscope._pipeline.readers import gprof, nccl_tests, vtune
 from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope._pipeline.store.schema import Batch, Header, Hotspots, Joined
 
@@ -18,6 +18,7 @@ _NAMES = (
     "cprofile",
     "kineto",
     "callgrind",
+    "nccl_tests",
     "gprof",
     "vtune",
 )
@@ -25,7 +26,7 @@ READERS = [import_module(f"{__package__}.{name}") for name in _NAMES]
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
 
-_ALSO_IN_LOGS = (gprof, vtune)
+_ALSO_IN_LOGS = (nccl_tests, gprof, vtune)
 _SEARCHED_BLOCKS = 64
 _LONGEST_SIGN = 1024
 

@@ -26,6 +26,9 @@ MAX_RANKS = 1 << 22
 HOROVOD_GROUP = "horovod"
 """The process group of Horovod's collectives among all ranks."""
 
+NCCL_TESTS = "nccl-tests"
+"""The profiler of a run that measured the network, and no training."""
+
 
 class Kind(IntEnum):
     """The kind of an event. The tens give its layer. The numbers are part of the format."""
@@ -199,6 +202,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     groups: list[GroupInfo] = []
     devices: list[dict[str, Any]] = []
     capture: Capture | None = None
+    stated: "RunInfo | None" = None
+    """The whole run, where the file has results and no process's events."""
     notes: list[Note] = []
 
     @property

@@ -8,7 +8,7 @@ import msgspec
 from rankscope._analysis.advice.validation import validate
 from rankscope._pipeline.campaign import sites
 from rankscope._pipeline.store.reader import Store
-from rankscope._pipeline.store.schema import RunInfo
+from rankscope._pipeline.store.schema import NCCL_TESTS, RunInfo, Sweep
 from rankscope.errors import RankscopeError
 
 
@@ -23,16 +23,18 @@ def load_site(name: str) -> sites.Site:
 
 
 def at_site(store: Store, site: sites.Site) -> Store:
-    """Return the store with the site's advice, link rate and peaks. Its file stays as it is."""
-    runs = [replace(run, info=_at_site(run.info, site)) for run in store.runs]
+    """Return the store with the site's advice, network and peaks. Its file stays as it is."""
+    sweeps = site.sweeps()
+    runs = [replace(run, info=_at_site(run.info, site, sweeps)) for run in store.runs]
     return Store(store.path, store.manifest, runs)
 
 
-def _at_site(info: RunInfo, site: sites.Site) -> RunInfo:
+def _at_site(info: RunInfo, site: sites.Site, sweeps: list[Sweep]) -> RunInfo:
     per_node = info.ranks // info.nodes if info.ranks and info.nodes else site.gpus
     return msgspec.structs.replace(
         info,
         link_gb_s=site.usable_link_gb_s(per_node) or info.link_gb_s,
+        sweeps=sweeps if sweeps and info.profiler != NCCL_TESTS else info.sweeps,
         peaks=site.peaks.model_dump(exclude_none=True) or info.peaks,
         advice=site.advice.as_data(),
     )

@@ -20,6 +20,7 @@ from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}
 CASES = [(name, path) for name in READERS for path in sorted((SAMPLES / name).glob("*"))]
+WITHOUT_RANKS = ("nccl_tests",)
 every_sample = pytest.mark.parametrize(
     ("name", "path"), CASES, ids=[f"{name}/{path.name}" for name, path in CASES]
 )
@@ -82,7 +83,8 @@ def test_a_sample_goes_to_its_own_reader_and_reads_the_same_under_any_name(name,
 def test_costs_are_parts_of_their_total(name, path):
     items = list(registry.read(path))
     found = [item for item in items if isinstance(item, Hotspots)]
-    assert found or any(len(item.columns["kind"]) for item in items if isinstance(item, Batch))
+    has_events = any(len(item.columns["kind"]) for item in items if isinstance(item, Batch))
+    assert found or has_events or items[-1].stated
     for hotspots in found:
         own, inclusive = (hotspots.functions[c] for c in ("self_cost", "inclusive_cost"))
         assert (own >= 0).all()
@@ -123,6 +125,7 @@ CAUSES_OF_A_CUT = {
     "gprof": "a gprof report without any function",
     "horovod_timeline": "cut off before its first whole event",
     "kineto": "cut off before its first whole event",
+    "nccl_tests": "output of nccl-tests without a row of times",
     "nsys": "the gzip data is cut off",
     "rank_record": "a damaged rank record: Input data was truncated",
     "vtune": "a VTune (summary|top-down report) without|not a VTune report with rows",
@@ -175,4 +178,4 @@ def test_every_table_and_the_report_work_on_a_readers_samples(name, tmp_path):
     publish([SAMPLES / name], tmp_path)
     tables = json.loads((tmp_path / "report.json").read_text())["tables"]
     assert set(tables) == set(TABLES)
-    assert tables["ranks"]
+    assert tables["runs" if name in WITHOUT_RANKS else "ranks"]
