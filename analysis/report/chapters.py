@@ -11,7 +11,7 @@ CHAPTERS = {
     ("advice", "What to change"): ["advice", "trials"],
     ("scaling", "Scaling"): ["scaling", "losses", "forecast", "efficiencies", "inference"],
     ("step", "Inside a step"): ["steps", "timeline", "heat_map", "replay"],
-    ("communication", "Communication"): ["stragglers", "communication", "horovod"],
+    ("communication", "Communication"): ["stragglers", "communication", "horovod", "sweeps"],
     ("kernels", "Kernels"): ["kernels", "roofline", "idle", "fusion", "memory"],
     ("drilldown", "Drill-down"): ["drilldown", "hotspots"],
     ("trust", "How far to trust this"): ["measurement", "profilers"],

@@ -21,6 +21,7 @@ from rankscope._analysis.report.sections import (
     scaling,
     steps,
     stragglers,
+    sweeps,
     trials,
 )
 from rankscope._analysis.scaling.forecast.choice import Goal
@@ -73,6 +74,8 @@ def _time(results: Results) -> Iterator[str]:
         yield "The trace marks no steps, so its time cannot be split into their parts."
     elif len(results.tables["scaling"]):
         yield "Steps were timed, but no trace looks into them. Record with `--profiler torch`."
+    elif found := list(sweeps.sentences(results)):
+        yield from ("These files measure the network, and no training.", *found)
     else:
         yield "Nothing was measured. The last section says why."
 
@@ -112,6 +115,6 @@ def summarise(results: Results) -> list[str]:
         topics = [one for one in _ABOUT_A_RUN if not (computes_little and one in _ABOUT_COMPUTE)]
         own = (text for topic in topics for text in topic.sentences(results, run))
         texts += results.about(run, own)
-    texts += [*hotspots.sentences(results), *trials.sentences(results)]
+    texts += [*hotspots.sentences(results), *sweeps.sentences(results), *trials.sentences(results)]
     texts += measurement.doubts(results)
     return list(map(printable, texts)) or ["Nothing was measured. The report's runs say why."]

@@ -17,11 +17,14 @@ from rankscope._analysis.scaling.forecast.forecaster import (
     forecast_runs,
     forecaster,
 )
+from rankscope._analysis.scaling.forecast.sweeps import sweep_outlook, swept_configs
 from rankscope._app.console import Tell
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine, LocalEngine
 from rankscope._base.wording import printable
 from rankscope.errors import RankscopeError
+
+_ONE_COLLECTIVE = "Here a step is one collective, as nccl-tests times it."
 
 
 def forecast_sizes(
@@ -32,10 +35,11 @@ def forecast_sizes(
     ranks_per_node: int | None,
     workers: int | None,
     warn: Tell,
+    site: str | None = None,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the forecast and its conclusions. `goal` holds the fields of a `Goal`."""
     engine = LocalEngine(workers)
-    campaign = open_campaign(sources, engine, warn)
+    campaign = open_campaign(sources, engine, warn, site)
     try:
         return outlooks(campaign, engine, Goal(**goal), ranks, nodes, ranks_per_node)
     except RankscopeError as error:
@@ -55,6 +59,10 @@ def outlooks(
     Raises `RankscopeError` if it has nothing to say of any of those sizes.
     """
     every = campaign.series
+    if not every and (swept := list(swept_configs(campaign))):
+        rows = (row for runs in swept for row in sweep_outlook(runs, ranks, nodes))
+        table = frame(SCHEMA, rows)
+        return table, [_ONE_COLLECTIVE, *table["note"].dropna().unique()]
     if not every:
         raise RankscopeError(
             "a forecast needs the timed steps of completed runs at two or more sizes, and there "

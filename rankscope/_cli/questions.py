@@ -5,7 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from rankscope._cli.source_options import Sbatch, Scheduler, SlurmJobs, Sources, Workers
+from rankscope._cli.source_options import (
+    Sbatch,
+    Scheduler,
+    SiteOfAdvice,
+    SlurmJobs,
+    Sources,
+    Workers,
+)
 from rankscope._cli.terminal import Format, FormatOption, show, warn
 from rankscope.errors import RankscopeError
 
@@ -32,6 +39,7 @@ def forecast(
     steps: Annotated[
         str | None, _option("N", "Or its steps at the smallest measured size.")
     ] = None,
+    site: SiteOfAdvice = None,
     format: FormatOption = Format.TEXT,
     workers: Workers = None,
 ) -> None:
@@ -61,7 +69,7 @@ def forecast(
         "steps": optional(amount, "--steps", steps),
     }
     wanted = optional(sizes, "--ranks", ranks) or [], optional(sizes, "--nodes", nodes) or []
-    table, conclusions = forecast_sizes(sources, goal, *wanted, ranks_per_node, workers, warn)
+    table, conclusions = forecast_sizes(sources, goal, *wanted, ranks_per_node, workers, warn, site)
     if format is Format.TEXT:  # The conclusions say what these columns do.
         table = table.drop(columns=["note", "check_error"]).dropna(axis=1, how="all")
     show(table, format, conclusions)

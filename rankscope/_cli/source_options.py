@@ -14,7 +14,7 @@ SiteOfAdvice = Annotated[
     typer.Option(
         "--site",
         metavar="NAME|FILE",
-        help="Judge by this site's advice, link rate and peaks. Default: those of the campaign.",
+        help="Judge by this site's advice, network and peaks. Default: those of the campaign.",
     ),
 ]
 Workers = Annotated[

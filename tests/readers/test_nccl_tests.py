@@ -22,7 +22,7 @@ def each_line(text, form):
 
 @pytest.mark.parametrize(
     "form",
-    ["{}\n", "{}\r\n", " 0: {}\n", "[1,0]<stdout>:{}\n", "{}\nn1:9:9 [0] NCCL INFO Ring 0\n"],
+    ["{}\n", "{}\r\n", " 0: {}\n", "[1,0]<stdout>:{}\n", "{}\nn1:9:9 [0] NCCL INFO x\n"],
 )
 def test_a_jobs_log_gives_the_same_times_as_the_bare_output(tmp_path, form):
     assert read(tmp_path, each_line(nccl_output(2), form)) == [TWO_NODES]

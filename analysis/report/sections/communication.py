@@ -121,6 +121,10 @@ def _bandwidth(sizes: pd.DataFrame) -> dict[str, Any]:
         name, mode = (str(op), "markers") if source == "trace" else ("probe", "lines+markers")
         trace = charts.points(name, rows["bytes"], rows["busbw_gb_s"], mode)
         traces.append(trace | {"marker": {"color": colour, "size": 9}})
+    return bandwidth_by_size(traces)
+
+
+def bandwidth_by_size(traces: list[dict[str, Any]]) -> dict[str, Any]:
     x = charts.titled("size (bytes)", type="log", exponentformat="SI", dtick=1)
     y = charts.titled("bus bandwidth (GB/s)", rangemode="tozero")
     return charts.figure(traces, x, y, showlegend=True)
