@@ -1,50 +1,22 @@
-"""The process groups of a run, and the role of each, as their traffic shows it."""
+"""How a run divides its work: the degree of each kind of parallelism, its stages and replicas."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
-
-from rankscope._analysis.model.collectives import REDUCTIONS, SMALLEST_PAYLOAD_BYTES, with_payload
-from rankscope._analysis.model.derived import per_run, scan
-from rankscope._analysis.model.rank import Rank
-from rankscope._analysis.model.rank_trace import RankTrace
-from rankscope._pipeline.store.replicas import _Sets
-from rankscope._pipeline.store.schema import Kind
+from rankscope._analysis.model.derived import per_run
+from rankscope._analysis.model.groups import SPLIT_THE_MODEL, ProcessGroup, groups_of
+from rankscope._analysis.model.pipelines import ends_of, in_order
+from rankscope._analysis.model.traffic import SENDS
+from rankscope._base.disjoint import DisjointSets
+from rankscope._pipeline.store.schema import Role, Schedule
 
 if TYPE_CHECKING:
     from rankscope._analysis.model.run import Run
 
-Role = Literal["data", "shard", "tensor", "pipeline", "context", "expert", "unknown"]
-
-_SENDS = ("send", "recv", "send_recv")
-_LEAST_SHARE_IN_FORWARD = 0.05
-
-
-@dataclass(frozen=True)
-class ProcessGroup:
-    name: str | None
-    """The group's name, or None if that is unknown."""
-    size: int | None
-    members: frozenset[int]
-    """Its ranks, as far as they are known."""
-    role: Role
-    nodes: int | None = None
-    collectives: tuple[int, ...] = ()
-    """Its rows of `Collectives.table`."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    name: str
-    """The class in torch.distributed.pipelining, such as `ScheduleGPipe`."""
-    micro_batches: int
-    stages: int
-    """Of the whole model: more than the pipeline's ranks if each holds several."""
+__all__ = ["ParallelLayout", "ProcessGroup", "Role", "Schedule", "layout_of"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +25,7 @@ class ParallelLayout:
     world_size: int | None
     groups: list[ProcessGroup]
     pipelines: list[tuple[int, ...]]
-    """The ranks of each pipeline, from the first stage to the last."""
+    """The ranks of each pipeline, from the first stage to the last. Some may have no trace."""
     replica_of: dict[int, int]
     """For each rank, the lowest that works on the same samples. Empty if that is unknown."""
     schedule: Schedule | None = None
@@ -62,10 +34,18 @@ class ParallelLayout:
         return any(group.role == role for group in self.groups)
 
     def degree(self, role: Role) -> int:
-        """Return the size of the largest group with that role, or 1."""
+        """Return the size of the largest group with that role, or 1.
+
+        For `data` it is the number of copies of a shard, so that the degrees of `data`, `shard`,
+        `tensor` and `pipeline` multiply to the ranks. `context` and `expert` may share their ranks.
+        """
         if role == "pipeline":
             return max(map(len, self.pipelines), default=1)
-        return max((g.size or len(g.members) for g in self.groups if g.role == role), default=1)
+        own = [group for group in self.groups if group.role == role]
+        if not (group := max(own, key=lambda one: one.size or 1, default=None)) or not group.size:
+            return 1
+        inside = (g for g in self.groups if g.role == "shard" and g.members <= group.members)
+        return group.size // max((g.size or 1 for g in inside if role == "data"), default=1)
 
     @property
     def replicas(self) -> int | None:
@@ -80,82 +60,50 @@ class ParallelLayout:
     def peers(self, rank: int) -> list[int]:
         """Return the other ranks that do the same work: in a pipeline, those of its stage."""
         stage = self.stage_of.get(rank)
+        if stage is None and self.has("pipeline"):
+            return []
         return [r for r in self.ranks if r != rank and self.stage_of.get(r) == stage]
 
     @property
     def why_not_data_parallel(self) -> str | None:
         """What shows that the run is not purely data-parallel, as a clause."""
-        if self.has("pipeline"):
+        if self.has("pipeline") or any(group.carries & set(SENDS) for group in self.groups):
             return "its ranks send to one another, as in pipeline parallelism"
-        if any(1 < (group.size or 0) < (self.world_size or 0) for group in self.groups):
+        busy = [group for group in self.groups if group.carries or group.basis == "torch"]
+        if any(1 < (group.size or 0) < (self.world_size or 0) for group in busy):
             return "it communicates in groups of some ranks, as in tensor or hybrid parallelism"
         if self.has("tensor"):
             return "it reduces activations in the forward pass, as in tensor parallelism"
         return None
 
 
-def _traffic(run: Run) -> pd.DataFrame:
-    """Return the collectives with a payload in steps, each with the call of its lowest rank."""
-    table = with_payload(run.collectives.between_ranks).dropna(subset="step")
-    calls = run.collectives.calls.drop_duplicates("collective").set_index("collective")
-    return table.join(calls[["rank", "start_ns"]])
-
-
-def _reducing_ranks(run: Run) -> list[Rank]:
-    traffic = _traffic(run)
-    return [
-        run.rank(number) for number in np.unique(traffic["rank"][traffic["op"].isin(REDUCTIONS)])
-    ]
-
-
-@scan(_reducing_ranks)
-def _backward_starts_ns(trace: RankTrace) -> dict[int, int]:
-    """Map each step to the start of its first backward node."""
-    starts_ns, marks = np.sort(trace.events.load([Kind.BACKWARD])["start_ns"]), trace.rank.marks
-    if not len(starts_ns):
-        return {}
-    first = np.searchsorted(starts_ns, marks["start_ns"]).clip(max=len(starts_ns) - 1)
-    # Of two marks of one step, the earlier counts.
-    return dict(zip(marks["step"][::-1].tolist(), starts_ns[first][::-1].tolist(), strict=True))
-
-
-@per_run(_backward_starts_ns)
+@per_run(groups_of)
 def layout_of(run: Run) -> ParallelLayout:
-    traffic, calls, groups = _traffic(run), run.collectives.calls, []
-    by_group = traffic.groupby(["group", "group_size"], dropna=False, sort=False)
-    members = calls["rank"].groupby(calls["collective"].map(by_group.ngroup())).unique()
-    # Groups of all ranks are weighed together, since one of them may carry only metrics.
-    of_all = traffic[traffic["group_size"].fillna(run.size) >= run.size]
-    for (_, own), seen in zip(by_group, members, strict=True):
-        name, size = own["group"].iloc[0], own["group_size"].iloc[0]
-        size = None if pd.isna(size) else int(size)
-        role = _role(run, own, own if size and size < run.size else of_all)
-        groups.append(
-            ProcessGroup(name, size, frozenset(seen.tolist()), role, None, tuple(own.index))
-        )
+    groups = groups_of(run)
+    pipelines = [_stages(run, group) for group in groups if group.role == "pipeline" and group.size]
+    replica_of = run.steps.replica_of if len(run.steps.timings) else _replicas(run, groups)
     ranks = run.rank_table["rank"].tolist()
-    linked = _Sets(tuple(g.members) for g in groups if g.role == "pipeline")
-    chains = [tuple(r for r in ranks if linked.lowest(r) == first) for first in ranks]
-    shared = _Sets(tuple(g.members) for g in groups if g.role in ("pipeline", "tensor"))
-    replica_of = {rank: shared.lowest(rank) for rank in ranks}
-    pipelines = [chain for chain in chains if len(chain) > 1]
-    return ParallelLayout(ranks, run.info.ranks, groups, pipelines, replica_of)
+    return ParallelLayout(
+        ranks, run.info.ranks, groups, sorted(pipelines), replica_of, run.info.schedule
+    )
 
 
-def _role(run: Run, traffic: pd.DataFrame, among: pd.DataFrame) -> Role:
-    if traffic["op"].isin(_SENDS).any():
-        return "pipeline"
-    reductions = traffic[traffic["op"].isin(REDUCTIONS)]
-    if not len(reductions):
-        return "unknown"
-    own = reductions[reductions["rank"] == reductions["rank"].min()]
-    if not (backward_ns := _backward_starts_ns(run)[own["rank"].iloc[0]]):
-        # Inference has no gradients to reduce.
-        return "tensor" if "module" in run.rank_table["step_source"] else "unknown"
-    early = own["start_ns"] < own["step"].astype(int).map(backward_ns)
-    alike = among[among["op"].isin(REDUCTIONS) & (among["rank"] == own["rank"].iloc[0])]
-    sizes = alike["bytes"].fillna(SMALLEST_PAYLOAD_BYTES)
-    # Each layer reduces, whereas a metric is reduced once.
-    is_layered = early.sum() > own["step"].nunique()
-    is_large = sizes[own.index[early]].sum() > _LEAST_SHARE_IN_FORWARD * sizes.sum()
-    return "tensor" if is_layered and is_large else "data"
+def _stages(run: Run, group: ProcessGroup) -> tuple[int, ...]:
+    rows, calls = run.collectives.table.loc[list(group.collectives)], run.collectives.calls
+    messages = ends_of(rows["group"]).assign(step=rows["step"])
+    return in_order(group.members, calls.join(messages, on="collective", how="inner"))
+
+
+def _replicas(run: Run, groups: list[ProcessGroup]) -> dict[int, int]:
+    """Join the ranks that share a model or a sequence, if each such group is known in full."""
+    if any(
+        group.role == "unknown" and group.carries - {"all_reduce", "broadcast"} for group in groups
+    ):
+        return {}
+    sharing = [group for group in groups if group.role in (*SPLIT_THE_MODEL, "context")]
+    for role in {group.role for group in sharing}:
+        covered = set().union(*(g.members for g in sharing if g.role == role and g.size))
+        if len(covered) < run.size:
+            return {}
+    replicas = DisjointSets(group.members for group in sharing)
+    return {rank: replicas.lowest(rank) for rank in range(run.size)}

@@ -62,7 +62,8 @@ class Size:
     @property
     def tokens(self) -> float | None:
         """A language model's tokens in a step, over all ranks, with each counted once."""
-        return None
+        measured = [times.tokens for times in self.times if times.tokens]
+        return float(np.mean(measured)) if measured and not self.doubt else None
 
     @property
     def replicas(self) -> int | None:

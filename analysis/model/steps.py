@@ -30,6 +30,8 @@ class StepTimes:
     """The samples in a step by the campaign's `batch_size`."""
     replicas: int | None
     """The number of sets of ranks that have samples of their own, if it is known."""
+    tokens: float | None = None
+    """A language model's tokens in a step, over all ranks, with each counted once."""
 
 
 def pooled_samples(repeats: Sequence[StepTimes]) -> float | None:
@@ -58,8 +60,9 @@ class Steps:
 
     @cached_property
     def timings(self) -> pd.DataFrame:
-        """`rank`, `step`, `phase`, `duration_ns` and `samples` of each step that capture timed."""
-        return pd.DataFrame(self.run.stored.table("timings"))
+        """`rank`, `step`, `phase`, `duration_ns`, `samples` and `tokens` of each timed step."""
+        stored = self.run.stored.table("timings")
+        return pd.DataFrame(stored | {"tokens": stored.get("tokens", NONE)})
 
     @cached_property
     def times(self) -> StepTimes | None:
@@ -69,19 +72,20 @@ class Steps:
         warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
         for basis, rows in ((timed, timings["phase"] == "timed"), ("warmup", warm)):
             if rows.any():
-                samples = timings[rows].groupby("rank")["samples"]
-                means = samples.mean()[samples.min() != NONE]
-                counts, replicas = dict(zip(means.index, means, strict=True)), self._replicas()
+                counts, replicas = _means(timings[rows], "samples"), self.replica_of
+                tokens = counted_once(_means(timings[rows], "tokens"), replicas)
                 return StepTimes(
                     basis,
                     of_slowest_rank(timings[rows])["duration_ns"].to_numpy() / 1000,
                     counted_once(counts, replicas),
                     declared_once(info.samples_per_step, info.mode, counts, replicas),
                     len(set(replicas.values())) or None,
+                    tokens * info.sequence_parts if tokens and info.sequence_parts else None,
                 )
         return None
 
-    def _replicas(self) -> dict[int, int]:
+    @cached_property
+    def replica_of(self) -> dict[int, int]:
         """Map ranks to replicas. In a store of format 1, only a note may tell of shared samples."""
         table, info = self.run.rank_table, self.run.info
         stored = table.get("replica", table["rank"])
@@ -105,6 +109,13 @@ class Steps:
             return None
         steps_us = timings["duration_ns"] / 1000
         return float(steps_us[profiled].mean()), float(steps_us[timed].mean())
+
+
+def _means(timings: pd.DataFrame, count: str) -> dict[int, float]:
+    """Return the mean count of each rank that has one in every step."""
+    counts = timings.groupby("rank")[count]
+    means = counts.mean()[counts.min() != NONE]
+    return dict(zip(means.index, means, strict=True))
 
 
 def of_slowest_rank(timings: pd.DataFrame) -> pd.DataFrame:

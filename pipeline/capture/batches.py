@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     """The number of backward passes before it, which tells micro-batches apart."""
     update: int
     """The number of optimizer calls before it."""
+    tokens: int | None = None
 
 
 def tensors_in(value: Any, tensor_type: Any, depth: int = 4) -> Iterator[Any]:

@@ -77,5 +77,5 @@ class Choices:
         """Return the facts for the rank's context, with the loader that was waited for longest."""
         slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
         loader = {"loader": slowest[0]} if slowest else {}
-        seen = {"exchanges": self.exchanges.rows(), "stacks": self.stacks.described}
+        seen = {**self.exchanges.describe(), "stacks": self.stacks.described}
         return {**self._facts, **loader, **seen, "places": self._places.copy()}

@@ -23,7 +23,8 @@ _GROUP_METHODS = {
     "all_to_all": (1, "alltoall alltoall_base all_to_all_single"),
     "broadcast": (0, "broadcast"),
     "send": (0, "send"),
-    "other": (0, "recv recv_anysource scatter barrier"),
+    "recv": (0, "recv"),
+    "other": (0, "recv_anysource scatter barrier"),
 }
 """The position of the input, and the methods of `ProcessGroup` from torch 2.1 on."""
 _FUNCTIONAL = {
@@ -66,7 +67,12 @@ class ExchangeHooks:
         actions = {
             "_functional_collectives": self._functional_imported,
             "tensor.parallel.style": self._styles_imported,
+            "device_mesh": self._meshes_imported,
+            "fsdp.fully_sharded_data_parallel": self._fsdp_imported,
+            "fsdp._fully_shard._fsdp_param_group": self._fsdp2_imported,
+            "_composable.fsdp._fsdp_param_group": self._fsdp2_imported,
             "pipelining.stage": self._stages_imported,
+            "pipelining.schedules": self._schedules_imported,
             "tensor.experimental._attention": self._attention_imported,
             "tensor.experimental._context_parallel._attention": self._attention_imported,
         }
@@ -81,6 +87,7 @@ class ExchangeHooks:
                 if hasattr(data, "device_mesh"):
                     self._exchanges.state("global_input", _ranks_of(data.device_mesh))
             self._watch_horovod()
+            self._note_group_names()
             self._unseen = {id(group): count for group, count in self._collective_counts()}
 
     def model_returned(self) -> None:
@@ -125,6 +132,21 @@ class ExchangeHooks:
     def _stages_imported(self, module: Any) -> None:
         self._watch(getattr(module, "_PipelineStageBase", None), "__init__", self._stage_made)
 
+    def _schedules_imported(self, module: Any) -> None:
+        for name in ("PipelineScheduleSingle", "PipelineScheduleMulti"):
+            self._watch(getattr(module, name, None), "__init__", self._schedule_made)
+
+    def _meshes_imported(self, module: Any) -> None:
+        # Only a mesh that makes groups calls one of these, and not each slice of it.
+        names = "_setup_world_group_and_device _get_or_create_default_group"
+        self._watch(getattr(module, "DeviceMesh", None), names, self._mesh_made)
+
+    def _fsdp_imported(self, module: Any) -> None:
+        self._watch(getattr(module, "FullyShardedDataParallel", None), "__init__", self._fsdp_made)
+
+    def _fsdp2_imported(self, module: Any) -> None:
+        self._watch(getattr(module, "FSDPParamGroup", None), "__init__", self._fsdp2_made)
+
     def _attention_imported(self, module: Any) -> None:
         self._watch(module, "_context_parallel_buffers", self._sequence_split)
 
@@ -134,10 +156,11 @@ class ExchangeHooks:
             return
         self._unseen.pop(id(group), None)
         members = self._members(group)
-        if op == "send":
-            own = self._torch.distributed.get_rank()
-            members = as_text([own, self._torch.distributed.get_global_rank(group, args[1])])
-        if op != "other":
+        if op in ("send", "recv"):
+            peer = self._torch.distributed.get_global_rank(group, args[1])
+            self._exchanges.peers.add((int(args[1]), peer))
+            members = as_text([self._torch.distributed.get_rank(), peer])
+        if op not in ("recv", "other"):
             self._add(op, members, args[position])
 
     def _functional_called(self, op: str, position: int, *args: Any, **kwargs: Any) -> None:
@@ -166,7 +189,47 @@ class ExchangeHooks:
         group = stage.group or self._torch.distributed.group.WORLD
         self._exchanges.state("pipeline", self._members(group))
 
+    def _schedule_made(self, schedule: Any, *_: Any, **__: Any) -> None:
+        # One without a loss only evaluates.
+        if self._exchanges.schedule is None or schedule._has_backward:
+            self._choices.set_here("schedule")
+            self._exchanges.schedule = {
+                "name": type(schedule).__name__,
+                "micro_batches": int(schedule._n_microbatches),
+                "stages": int(schedule._num_stages),
+            }
+
+    def _mesh_made(self, mesh: Any) -> None:
+        """Note a dimension that spans all ranks. It gets no group of its own to carry its name."""
+        for name, size in zip(mesh.mesh_dim_names or (), mesh.shape):
+            if size == self._torch.distributed.get_world_size():
+                self._exchanges.group_names.add((str(name), ""))
+
+    def _note_group_names(self) -> None:
+        with suppress(Exception):
+            for group in list(self._torch.distributed.distributed_c10d._world.pg_group_ranks):
+                if group.size() > 1 and group.group_desc not in ("undefined", "default_pg"):
+                    self._exchanges.group_names.add((group.group_desc, self._members(group)))
+
+    def _fsdp_made(self, model: Any, *_: Any, **__: Any) -> None:
+        is_whole = model.sharding_strategy.name == "NO_SHARD"
+        shards = None if is_whole else model.process_group
+        self._sharded(
+            shards, model.process_group if is_whole else vars(model).get("_inter_node_pg")
+        )
+
+    def _fsdp2_made(self, unit: Any, *_: Any, **__: Any) -> None:
+        mesh = vars(unit.mesh_info)
+        self._sharded(mesh.get("shard_process_group"), mesh.get("replicate_process_group"))
+
+    def _sharded(self, shards: Any, replicas: Any) -> None:
+        self._choices.set_here("FSDP")
+        for op, group in (("shard", shards), ("replicate", replicas)):
+            if group is not None:
+                self._exchanges.state(op, self._members(group))
+
     def _style_applied(self, style: Any, module: Any, device_mesh: Any) -> None:
+        self._choices.set_here("parallelize_module")
         layouts = getattr(style, "input_layouts", None) or getattr(style, "sequence_sharding", ())
         splits = any(getattr(layout, "dim", None) == 0 for layout in layouts)
         self._exchanges.state("split_input" if splits else "tensor", _ranks_of(device_mesh))

@@ -33,6 +33,9 @@ class Exchanges:
         self.watching = True
         self.input: tuple[int, ...] = ()
         """The shape of the first tensor in the latest call of a model."""
+        self.schedule: dict[str, Any] | None = None
+        self.group_names: set[tuple[str, str]] = set()
+        self.peers: set[tuple[int, int]] = set()
         self._phase = "update"
         self._elements: dict[NotedExchange, int] = {}
         self._calls = dict(_WATCHED_CALLS)
@@ -42,6 +45,15 @@ class Exchanges:
 
     def rows(self) -> list[dict[str, Any]]:
         return [{**kind._asdict(), "elements": n} for kind, n in self._elements.copy().items()]
+
+    def describe(self) -> dict[str, Any]:
+        """Return the facts for the rank's context."""
+        return {
+            "exchanges": self.rows(),
+            "schedule": self.schedule,
+            "group_names": sorted(self.group_names.copy()),
+            "peers": sorted(self.peers.copy()),
+        }
 
     def model_found(self, model: Any) -> None:
         for parameter in model.parameters():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from . import torchscript
 from .batches import Entry, Supply, batch_size, count_samples, loaded_size, tensors_in
 from .clock import Mark, mark
+from .tokens import count_tokens, reads_tokens, tokens_in
 
 SOURCES = ("module", "optimizer", "marker")
 """From the worst to the best."""
@@ -29,6 +30,7 @@ class StepEnd(NamedTuple):
     """The most batches that any DataLoader keeps ready."""
     input_shape: tuple[int, ...] = ()
     """Of the latest input whose first dimension was taken for the batch."""
+    tokens: int | None = None
 
 
 class Verdict(NamedTuple):
@@ -116,23 +118,26 @@ class _Tally:
 
     def end(self, device: Any, declared: int | None = None) -> None:
         ended = mark(device)
-        measured = self._take(len(self.entries), len(self.loaded), self.backwards)
+        measured, tokens = self._take(len(self.entries), len(self.loaded), self.backwards)
         samples = measured if declared is None else declared
-        self._emit(StepEnd(self._source, self._began or ended, ended, samples))
+        self._emit(StepEnd(self._source, self._began or ended, ended, samples, tokens=tokens))
 
     def flush(self) -> None:
         if self._candidate:
             (ended, *counts), self._candidate = self._candidate, None
-            samples = self._take(*counts)
-            self._emit(StepEnd(self._source, self._began or ended, ended, samples, late=True))
+            samples, tokens = self._take(*counts)
+            began = self._began or ended
+            self._emit(StepEnd(self._source, began, ended, samples, late=True, tokens=tokens))
 
-    def _take(self, entries: int, loaded: int, backwards: int) -> int | None:
+    def _take(self, entries: int, loaded: int, backwards: int) -> tuple[int | None, int | None]:
+        """Count the samples and the tokens of a step that has ended."""
         calls, batches = self.entries[:entries], self.loaded[:loaded]
         del self.entries[:entries], self.loaded[:loaded]
         self.backwards -= backwards
         if max(entries, loaded) >= _MOST_ENTRIES:
-            return None
-        return self._supply.limit(count_samples(calls, batches, backwards), batches)
+            return None, None
+        seen = count_samples(calls, batches, backwards)
+        return self._supply.limit(seen, batches), count_tokens(calls, backwards, seen)
 
 
 class StepFinder:
@@ -142,6 +147,7 @@ class StepFinder:
         self._emit = emit
         self._tallies = {s: _Tally(s, self._ended) for s in SOURCES if wanted in ("auto", s)}
         self._time_major: dict[tuple[int, type], bool] = {}
+        self._reads_tokens: dict[tuple[int, type], bool] = {}
         self._loader_size: int | None = None
         self.backwards = self._updates = self._prefetch_depth = 0
         self._input_shape: tuple[int, ...] = ()
@@ -151,7 +157,9 @@ class StepFinder:
         if "marker" in self._tallies:
             self._tallies["marker"].begin(None)
 
-    def model_called(self, torch: Any, module: Any, device: Any, arguments: Any) -> None:
+    def model_called(
+        self, torch: Any, module: Any, device: Any, arguments: Any, is_a_stage: bool = False
+    ) -> None:
         self.use(device)
         self._work()
         tensors = list(tensors_in(arguments, torch.Tensor))
@@ -162,7 +170,10 @@ class StepFinder:
         size = batch_size(tensors, self._is_time_major(module), self._loader_size)
         if size and size == tensors[0].shape[0]:
             self._input_shape = tuple(tensors[0].shape)
-        entry = Entry(id(module), size, self.backwards, self._updates)
+        if (key := (id(module), type(module))) not in self._reads_tokens:
+            self._reads_tokens[key] = reads_tokens(module, is_a_stage)
+        tokens = tokens_in(arguments, tensors) if self._reads_tokens[key] else None
+        entry = Entry(id(module), size, self.backwards, self._updates, tokens)
         for tally in self._counting(torch):
             tally.add(entry)
 

@@ -253,7 +253,8 @@ class TorchHooks:
                 self._on_new_model(self._torch, module)
             self._exchange_hooks.model_called(tensors_in(arguments, self._torch.Tensor))
             self._look_for_gpu(arguments)
-            self._finder().model_called(self._torch, module, parameter.device, arguments)
+            is_stage = self._exchanges.schedule is not None
+            self._finder().model_called(self._torch, module, parameter.device, arguments, is_stage)
             models.append(module)
 
     def _model_returned(self, module: Any, result: Any) -> None:

@@ -42,7 +42,7 @@ class RankWindow:
         self._settings = settings
         self._recorders = list(recorders)
         self._stopwatch = Stopwatch(first.began)
-        self._samples: list[int | None] = []
+        self._counts: list[dict[str, int | None]] = []
         self._pacer = Pacer(settings)
         self._fixed = self._proposal = fixed_plan(settings)
         self._opens: int | None = None
@@ -69,7 +69,7 @@ class RankWindow:
                 recorder.end_step()
             self.profiled.append(self.count - 1)
         if self.count <= _MOST_STEPS or may_open:
-            self._samples.append(step.samples)
+            self._counts.append({"samples": step.samples, "tokens": step.tokens})
             self._stopwatch.lap(step.ended)
             if rival.during_step:
                 self._disturbed.add(self.count - 1)
@@ -106,10 +106,10 @@ class RankWindow:
 
     def steps(self) -> list[dict[str, Any]]:
         plan = self.plan()
-        measured = zip(list(self._stopwatch.durations_ns), list(self._samples))
+        measured = zip(list(self._stopwatch.durations_ns), list(self._counts))
         return [
-            {"step": step, "phase": self._label(step, plan), "duration_ns": ns, "samples": samples}
-            for step, (ns, samples) in enumerate(measured)
+            {"step": step, "phase": self._label(step, plan), "duration_ns": ns, **counts}
+            for step, (ns, counts) in enumerate(measured)
         ]
 
     def _label(self, step: int, plan: StepPlan) -> str:

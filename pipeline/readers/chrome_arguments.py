@@ -87,6 +87,7 @@ _COLLECTIVE = {
     "elements": "In msg nelems",
     "out_elements": "Out msg nelems",
     "group": "Process Group Name",
+    "description": "Process Group Description",
     "members": "Process Group Ranks",
     "group_size": "Group size",
     "seq": "Seq",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rankscope._base.wording import spans
 from rankscope._pipeline.readers import chrome
 from rankscope._pipeline.readers.kineto_ranks import Processes, Ranks
+from rankscope._pipeline.store.roles import role_named
 from rankscope._pipeline.store.schema import MAX_RANKS, Batch, GroupInfo, Header, Joined, Note
 
 _EPOCH_US = 1e15
@@ -82,6 +83,7 @@ def process_groups(config: Any, rank: int | None) -> Iterator[GroupInfo]:
                 size=size,
                 members=",".join(spans(ranks or range(size))),
                 uses_gloo="gloo" in str(group.get("backend_config")),
+                role=role_named(str(group.get("pg_desc"))),
             )
 
 

@@ -41,6 +41,8 @@ class Step(msgspec.Struct, frozen=True):
     duration_ns: int
     samples: int | None = None
     """What reached the model on this rank; None where that could not be measured."""
+    tokens: _Count | None = None
+    """The same in tokens, for a language model."""
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -112,7 +114,7 @@ def read(path: Path) -> Iterator[Batch | Header]:
             steady=record.steady,
             reason=record.reason,
             trace=record.trace,
-            timings=[StepTiming(s.step, s.phase, s.duration_ns, s.samples) for s in record.steps],
+            timings=[StepTiming(*msgspec.structs.astuple(step)) for step in record.steps],
             input_shape=record.input_shape,
             gloo_threads=record.gloo_threads,
             context=msgspec.Raw(msgspec.json.encode(record.context)),

@@ -20,6 +20,7 @@ import numpy as np
 
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
+from rankscope._pipeline.store.roles import role_named
 from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, CommCall, Kind
 
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
@@ -180,6 +181,7 @@ def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bo
         group=_text(facts.get("group")),
         members=_text(facts.get("members")),
         group_size=_count(facts.get("group_size")) or None,
+        role=role_named(str(facts.get("description"))),
         seq=_count(facts.get("seq")),
         tag=_text(facts.get("tag")),
         peer=_peer(op, facts, request, on_device),

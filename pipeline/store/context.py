@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from rankscope._pipeline.store.schema import Capture
+from rankscope._pipeline.store.schema import Capture, Schedule
 
 CAPTURE_THREAD = "capture"
 """The thread of capture's own spans. Its pauses are those of the thread that takes the steps."""
@@ -57,6 +57,7 @@ class Exchange(msgspec.Struct, frozen=True):
     """A collective, `send`, or one of these facts:
 
     `ddp`, `tensor`, `pipeline`, `context`: torch was told to parallelise over the members.
+    `shard`, `replicate`: so was FSDP.
     `split_input`: one of those splits the first dimension of an input.
     `global_input`: the model's input is a DTensor, whose shape covers the members.
     `unseen`: a collective was called from C++ inside the model.
@@ -133,6 +134,11 @@ class Context(msgspec.Struct, frozen=True):
     """The wall clock on entering and leaving tiny all-reduces."""
     link_probe: LinkProbe = LinkProbe()
     exchanges: list[Exchange] = []
+    schedule: Schedule | None = None
+    group_names: list[tuple[str, str]] = []
+    """The description of a process group, or a mesh's dimension, and its members."""
+    peers: list[tuple[int, int]] = []
+    """The other end of each send and receive: its number in the group, and its rank."""
     pauses: dict[str, list[int]] = {}
     """For each counter, its nanoseconds in every step."""
     samples: Counters = Counters()

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rankscope._pipeline.store.context import Context, context_of
 from rankscope._pipeline.store.schema import DEVICE_WORK, Capture, Kind, Part, RunInfo
 
 
@@ -50,6 +51,10 @@ class RankParts:
     @cached_property
     def capture(self) -> Capture | None:
         return next(filter(None, (placed.part.header.capture for placed in self.parts)), None)
+
+    @cached_property
+    def context(self) -> Context:
+        return context_of(self.capture)
 
     @property
     def has_hotspots(self) -> bool:

@@ -5,10 +5,12 @@ A *replica* is a set of ranks that work on the same samples. Under DDP, each ran
 
 import enum
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rankscope._base.disjoint import DisjointSets
 from rankscope._pipeline.store.context import SUMS, Context, Exchange
+from rankscope._pipeline.store.roles import ranks_in
 
 VARIABLE = "RANKSCOPE_RANKS_PER_SAMPLE"
 _DOUBTS = {
@@ -25,6 +27,8 @@ class Sharing:
     """For each rank, the lowest rank of its replica. Empty if that is unknown."""
     doubt: str | None = None
     """Why it is unknown."""
+    sequence_parts: int | None = 1
+    """The ranks among which each sequence is divided, if that is known."""
 
 
 class _Reading(enum.Enum):
@@ -32,25 +36,6 @@ class _Reading(enum.Enum):
     LIKELY_SHARED = enum.auto()
     """It links the ranks, but settles no other exchange's doubt."""
     UNKNOWN = enum.auto()
-
-
-class _Sets:
-    """Disjoint sets of ranks, each named by its lowest."""
-
-    def __init__(self, groups: Iterable[tuple[int, ...]]) -> None:
-        self._parents: dict[int, int] = {}
-        for group in groups:
-            roots = set(map(self.lowest, group))
-            self._parents |= dict.fromkeys(roots, min(roots))
-
-    def lowest(self, rank: int) -> int:
-        while self._parents.get(rank, rank) != rank:
-            rank = self._parents[rank]
-        return rank
-
-    def hold(self, group: tuple[int, ...]) -> bool:
-        """Return whether all of the group is in one set."""
-        return len(set(map(self.lowest, group))) == 1
 
 
 def sharing_of(
@@ -62,7 +47,7 @@ def sharing_of(
     seen = {exchange for own in facts.values() for exchange in own.exchanges}
     if trace_shows_groups and not seen:
         return Sharing({}, "some ranks communicate apart from the others")
-    members = {text: _ranks_in(text, ranks) for text in {exchange.members for exchange in seen}}
+    members = {text: ranks_in(text, ranks) for text in {exchange.members for exchange in seen}}
     groups = {exchange: members[exchange.members] for exchange in seen}
     groups = {exchange: group for exchange, group in groups.items() if len(group) > 1}
     sharing = _judged(groups, ranks, any(own.backward_passes for own in facts.values()))
@@ -75,24 +60,19 @@ def _as_declared(text: str, ranks: int) -> Sharing:
     size = min(int(text), ranks) if re.fullmatch("[1-9][0-9]{0,8}", text) else 0
     if not size or ranks % size:
         return Sharing({}, f"{VARIABLE} is {text}, which does not divide {ranks:,} ranks")
-    return Sharing({rank: rank - rank % size for rank in range(ranks)})
-
-
-def _ranks_in(members: str, ranks: int) -> tuple[int, ...]:
-    if even := re.fullmatch(r"(\d{1,9}):(\d{1,9}):([1-9]\d{0,8})", members):
-        return tuple(range(ranks)[int(even[1]) : int(even[2]) : int(even[3])])
-    return tuple(map(int, re.findall(r"\d{1,9}", members))) or tuple(range(ranks))
+    replicas = {rank: rank - rank % size for rank in range(ranks)}
+    return Sharing(replicas, sequence_parts=1 if size == 1 else None)
 
 
 def _judged(groups: Mapping[Exchange, tuple[int, ...]], ranks: int, trains: bool) -> Sharing:
-    averaging = _Sets(group for one, group in groups.items() if one.reduces_gradients)
-    under_ddp = _Sets(group for one, group in groups.items() if one.op == "ddp")
+    averaging = DisjointSets(group for one, group in groups.items() if one.reduces_gradients)
+    under_ddp = DisjointSets(group for one, group in groups.items() if one.op == "ddp")
     readings = {
         one: _reading(one, averaging.hold(group), under_ddp.hold(group), trains)
         for one, group in groups.items()
     }
     links = [groups[one] for one, reading in readings.items() if reading is _Reading.SHARED]
-    linked = _Sets(links)
+    linked = DisjointSets(links)
     doubts = [
         _DOUBTS.get(one.op, _ACTIVATIONS)
         for one, reading in readings.items()
@@ -104,8 +84,19 @@ def _judged(groups: Mapping[Exchange, tuple[int, ...]], ranks: int, trains: bool
         doubts += [_DOUBTS[one.op] for one in groups if one.op == "given_gradient"]
     if doubts:
         return Sharing({}, min(doubts))
-    replicas = _Sets(links)
-    return Sharing({rank: replicas.lowest(rank) for rank in range(ranks)})
+    replicas = DisjointSets(links)
+    of_ranks = {rank: replicas.lowest(rank) for rank in range(ranks)}
+    return Sharing(of_ranks, sequence_parts=_sequence_parts(groups, replicas))
+
+
+def _sequence_parts(
+    groups: Mapping[Exchange, tuple[int, ...]], replicas: DisjointSets
+) -> int | None:
+    if split := [len(group) for one, group in groups.items() if one.op == "context"]:
+        return max(split)
+    # Attention that is written by hand may pass keys round a ring, or trade heads for tokens.
+    inside = (one for one in groups if one.phase == "model" and one.op in ("send", "all_to_all"))
+    return None if any(replicas.hold(groups[one]) for one in inside) else 1
 
 
 def _reading(one: Exchange, averaged: bool, under_ddp: bool, trains: bool) -> _Reading | None:

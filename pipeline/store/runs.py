@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from rankscope._pipeline.store.clocks import Clock, align
 from rankscope._pipeline.store.collectives.groups import with_groups
@@ -15,6 +15,7 @@ from rankscope._pipeline.store.gaps import gaps
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.plans import RankParts, RunPlan, ranks_of
 from rankscope._pipeline.store.probes import refine_clocks
+from rankscope._pipeline.store.roles import stated_groups
 from rankscope._pipeline.store.samples import doubts_on_samples, sharing_in
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
@@ -50,7 +51,16 @@ def describe(
     size = plan.info.ranks or world_size
     if plan.info.cause == "world_size" and size and world_size:
         size = max(size, world_size)  # It started ranks of its own, and they are what was measured.
-    info = replace(_with_output(plan), ranks=size, notes=notes)
+    facts = {rank.number: rank.context for rank in ranks if rank.capture}
+    listed = [group for rank in ranks for group in rank.says("groups") or []]
+    info = replace(
+        _with_output(plan),
+        ranks=size,
+        notes=notes,
+        groups=stated_groups(facts, listed, own, size or len(ranks)),
+        schedule=next(filter(None, (context.schedule for context in facts.values())), None),
+        sequence_parts=sharing.sequence_parts,
+    )
     return info, {
         "ranks": _rank_table(ranks, world_size, clocks, clock_of)
         | _columns([(sharing.replicas.get(rank.number),) for rank in ranks], replica=int),
@@ -131,7 +141,8 @@ def _calls_of(
     ]
     own.sort(key=lambda call: call.issue_ns)
     threads = rank.capture.gloo_threads if rank.capture else []
-    return with_groups(own, rank.number, world_size, rank.says("groups") or [], threads)
+    groups = rank.says("groups") or []
+    return with_groups(own, rank.number, world_size, groups, threads, rank.context.peers)
 
 
 def _columns(rows: Sequence[tuple[Any, ...]], **dtypes: type) -> Columns:
@@ -179,14 +190,14 @@ def _rank_table(
 def _step_tables(ranks: list[RankParts]) -> dict[str, Columns]:
     marks = [(rank.number, *step) for rank in ranks for step in rank.steps]
     timings = [
-        (rank.number, timing.step, timing.phase, timing.duration_ns, timing.samples)
+        (rank.number, *astuple(timing))
         for rank in ranks
         for timing in (rank.capture.timings if rank.capture else [])
     ]
     return {
         "steps": _columns(marks, rank=int, start_ns=int, end_ns=int, step=int, window=int),
         "timings": _columns(
-            timings, rank=int, step=int, phase=object, duration_ns=int, samples=int
+            timings, rank=int, step=int, phase=object, duration_ns=int, samples=int, tokens=int
         ),
     }
 
@@ -211,6 +222,7 @@ def _collective_tables(
                 collective.bytes,
                 collective.size,
                 collective.basis,
+                next(filter(None, (call.members for call in collective.calls.values())), None),
             )
         )
         counts[group] += 1
@@ -225,6 +237,7 @@ def _collective_tables(
             bytes=int,
             group_size=int,
             match=object,
+            members=object,
         ),
         "calls": _columns(calls, collective=int, rank=int, start_ns=int, end_ns=int),
     }

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from rankscope._pipeline.store.collectives.match import Collective
-from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.operations import POINT_TO_POINT
 from rankscope._pipeline.store.plans import RankParts
 from rankscope._pipeline.store.replicas import VARIABLE, Sharing, sharing_of
@@ -51,7 +50,7 @@ def sharing_in(ranks: list[RankParts], size: int | None, collectives: list[Colle
     in_groups = not is_marked and any(
         c.op in (*POINT_TO_POINT, "send_recv") or 1 < (c.size or 0) < size for c in collectives
     )
-    facts = {rank: context_of(capture) for rank, capture in captures.items()}
+    facts = {rank.number: rank.context for rank in ranks if rank.capture}
     return sharing_of(facts, size, in_groups)
 
 

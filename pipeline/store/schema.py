@@ -151,6 +151,7 @@ class StepTiming(msgspec.Struct, frozen=True, array_like=True):
     phase: str
     duration_ns: int
     samples: int | None
+    tokens: int | None = None
 
 
 class Capture(msgspec.Struct, frozen=True):
@@ -167,11 +168,36 @@ class Capture(msgspec.Struct, frozen=True):
     """A JSON object, left undecoded because it may be large."""
 
 
+Role = Literal["data", "shard", "tensor", "pipeline", "context", "expert", "unknown"]
+"""What a process group divides among its ranks."""
+
+
+class StatedGroup(msgspec.Struct, frozen=True, array_like=True):
+    """Ranks whose role the program states."""
+
+    role: Role
+    members: tuple[int, ...]
+    basis: Literal["torch", "name"]
+    """Whether torch was asked to parallelise over them, or their group is named so."""
+    name: str | None = None
+    """The group's name in the traces."""
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    name: str
+    """The class in torch.distributed.pipelining, such as `ScheduleGPipe`."""
+    micro_batches: int
+    stages: int
+    """Of the whole model: more than the pipeline's ranks if each holds several."""
+
+
 class GroupInfo(msgspec.Struct, frozen=True):
     name: str
     size: int
     members: str
     uses_gloo: bool
+    role: Role | None = None
+    """As its description names it."""
 
 
 class Sweep(msgspec.Struct, frozen=True):
@@ -275,6 +301,8 @@ class CommCall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     group: str | None = None
     members: str | None = None
     group_size: int | None = None
+    role: Role | None = None
+    """As the description of its group names it."""
     seq: int | None = None
     tag: str | None = None
     """A name that the collective has on every rank."""
@@ -329,6 +357,10 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     nodes: int | None = None
     mode: str | None = None
     samples_per_step: int | None = None
+    groups: list[StatedGroup] = []
+    schedule: Schedule | None = None
+    sequence_parts: int | None = None
+    """The ranks among which each sequence is divided, if that is known."""
     cause: str | None = None
     reason: str | None = None
     last_lines: str | None = None

@@ -48,8 +48,9 @@ def test_in_a_pipeline_the_peers_are_the_replicas_of_a_stage(tmp_path):
     traces = list(map(stepping, range(4)))
     for trace in traces:
         chain = [1, 3] if trace.rank % 2 else [0, 2]
-        op = "send" if trace.rank < 2 else "recv"
-        trace.nccl(op, 1_000, 1_100, group="".join(map(str, chain)), members=chain, launch=1_000)
+        ops = ["send", "recv"] if trace.rank < 2 else ["recv", "send"]
+        for op, at in zip(ops, (1_000, 4_000), strict=True):
+            trace.nccl(op, at, at + 100, group="".join(map(str, chain)), members=chain, launch=at)
         reduce_in(trace, [0, 1] if trace.rank < 2 else [2, 3], 7_000)
     found = layout(tmp_path, traces)
     assert [found.peers(rank) for rank in range(4)] == [[1], [0], [3], [2]]

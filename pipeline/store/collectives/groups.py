@@ -1,11 +1,12 @@
 """Gives a process group to the calls whose events name none."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from rankscope._pipeline.store.operations import POINT_TO_POINT
+from rankscope._pipeline.store.roles import ranks_listed
 from rankscope._pipeline.store.schema import HOROVOD_GROUP, CommCall, GroupInfo
 
 ASSUMED = "default"
@@ -20,8 +21,10 @@ def with_groups(
     world_size: int | None,
     groups: Sequence[GroupInfo],
     gloo_threads: Sequence[int],
+    peers: Sequence[tuple[int, int]] = (),
 ) -> list[CommCall]:
     """Give one rank's calls their groups. A call whose group is unknown matches nothing."""
+    in_job = _ranks_of_peers(calls, rank, groups, peers)
     used = sorted({call.thread for call in calls if call.thread is not None})
     by_thread = _gloo_groups(sorted(gloo_threads), groups) or _gloo_groups(used, groups)
     only_world = all(group.size in (1, world_size) for group in groups)
@@ -31,7 +34,7 @@ def with_groups(
         knows_peer = call.peer is not None and (call.tag is not None or call.group_rank is not None)
         if call.op in POINT_TO_POINT and not knows_peer:
             # gloo numbers the peer within the group, NCCL within the job.
-            peer = call.peer if call.on_device or only_world else None
+            peer = call.peer if call.on_device or only_world else in_job.get(call.peer)
             call = replace(call, peer=1 - rank if world_size == 2 else peer, group_rank=None)
         if call.group is not None:
             return replace(call, group_size=world_size) if call.group == HOROVOD_GROUP else call
@@ -86,6 +89,19 @@ def with_job_peers(calls: Mapping[int, list[CommCall]]) -> Mapping[int, list[Com
         ]
         for rank, own in calls.items()
     }
+
+
+def _ranks_of_peers(
+    calls: list[CommCall], rank: int, groups: Sequence[GroupInfo], peers: Sequence[tuple[int, int]]
+) -> dict[int | None, int]:
+    """Map gloo's numbers of peers to ranks: as capture saw them, or by the rank's one pipeline."""
+    pipelines = {group.members for group in groups if group.role == "pipeline"}
+    if not peers and len(pipelines) == 1:
+        others = [pair for pair in enumerate(ranks_listed(pipelines.pop())) if pair[1] != rank]
+        used = {call.peer for call in calls if call.op in POINT_TO_POINT} - {None}
+        peers = others if used <= dict(others).keys() else []
+    meanings = Counter(number for number, _ in peers)
+    return {number: peer for number, peer in peers if meanings[number] == 1}
 
 
 def _gloo_groups(threads: list[int], groups: Sequence[GroupInfo]) -> dict[int | None, GroupInfo]:
