@@ -206,7 +206,7 @@ def _judged(run: Run, channel: _Channel, of_rank: pd.DataFrame | None) -> Proces
         reduced_bytes = traffic.weight(among[among["op"].isin(REDUCTIONS)])
         role = traffic.role_of_collectives(run, calls, reduced_bytes)
     replicas = run.steps.replica_of if len(run.steps.timings) else {}
-    if role in (*SPLIT_THE_MODEL, "context") and len(set(map(replicas.get, group.members))) > 1:
+    if channel.kind == "sends" and len(set(map(replicas.get, group.members))) > 1:
         return group  # Capture saw that they have samples of their own.
     return replace(group, role=role, basis=None if role == "unknown" else "traffic")
 
