@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from rankscope._analysis.advice import in_use
+from rankscope._analysis.advice import hangs, in_use
 from rankscope._analysis.advice.case import CampaignCase, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, accumulation, modules
 from rankscope._analysis.advice.finding import Finding
@@ -61,12 +61,13 @@ def _examined(campaign: Campaign) -> list[Run]:
 def examinations(campaign: Campaign) -> list[Examination]:
     """Examine each configuration by the repeats of its main run."""
     repeats = grouped(_examined(campaign), lambda run: run.info.config).values()
-    return [_agreed([_examine(campaign, run) for run in runs]) for runs in repeats]
+    agreed = [_agreed([_examine(campaign, run) for run in runs]) for runs in repeats]
+    return [_with_hangs(campaign, examined) for examined in agreed]
 
 
 @per_campaign(examinations)
 def all_findings(campaign: Campaign) -> list[Finding]:
-    """Return the findings of all configurations, the largest saving first."""
+    """Return the findings of all configurations, hangs and then the largest saving first."""
     return _ranked([each for examined in examinations(campaign) for each in examined.findings])
 
 
@@ -94,6 +95,25 @@ def _examine(campaign: Campaign, run: Run) -> Examination:
     case = CampaignCase(run, list(found), campaign=campaign)
     unchecked = [*unchecked, *_applied(CAMPAIGN_CHECKS, case)]
     return Examination(run.name, _ranked([_worded(case, s) for s in case.found]), unchecked)
+
+
+def _with_hangs(campaign: Campaign, examined: Examination) -> Examination:
+    """Add a finding for each place at which a run of the configuration hung."""
+    main, found = campaign.run(examined.run), dict[tuple[object, ...], Finding]()
+    for run in campaign.configs[main.info.config]:
+        if stall := run.info.stall:
+            case, symptom = Case(run), hangs.symptom(stall)
+            if case.counts(symptom):
+                hosts = sorted({host for party in stall.culprits for host in party.hosts})
+                finding = replace(_worded(case, symptom), hosts=hosts)
+                found.setdefault((finding.rule, finding.where or run.name), finding)
+    unchecked = examined.unchecked
+    if main.info.stall and not main.has_trace:
+        others = [cause for cause in CAUSES if cause != "hang"]
+        unchecked = [Unchecked(others, "The run hung, and has no trace.")]
+    elif not main.is_captured:
+        unchecked = [*unchecked, Unchecked(["hang"], "No rank was seen to stand still.")]
+    return Examination(examined.run, [*found.values(), *examined.findings], unchecked)
 
 
 def _applied(names: Iterable[str], case: Case) -> list[Unchecked]:
@@ -124,7 +144,7 @@ def _agreed(repeats: list[Examination]) -> Examination:
 
 
 def _ranked(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda finding: -(finding.saving_share or 0))
+    return sorted(found, key=lambda one: (one.cause != "hang", -(one.saving_share or 0)))
 
 
 def _estimate(rule: Rule, saving: Saving) -> tuple[Range, str]:

@@ -11,6 +11,7 @@ from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, modules
 from rankscope._analysis.core.listings import listing
 
 CAUSES = (
+    "hang",
     "input_pipeline",
     "straggler",
     "communication",

@@ -28,6 +28,41 @@ sources:
   - &nccl https://docs.nvidia.com/deeplearning/nccl/archives/nccl_2307/user-guide/docs/troubleshooting.html
 
 rules:
+  hung_rank:
+    cause: hang
+    title: "{culprits} kept the job from going on"
+    advice: >-
+      The others only wait, so look at what blocks there: a read, a lock, a loader's worker, an
+      endless loop, or data that ended earlier than on other ranks. If it is work that takes this
+      long, share it out or do it before the job. A short time-out ends the next hang early.
+    change: &short_timeout init_process_group(..., timeout=datetime.timedelta(minutes=10))
+    source: &flight_recorder https://github.com/pytorch/tutorials/blob/main/unstable_source/flight_recorder_tutorial.rst
+  mismatched_collective:
+    cause: hang
+    title: "{culprits} made another call than the rest"
+    advice: >-
+      All members of a group must call the same collectives in the same order, with tensors of the
+      same size. Look for a branch that depends on the rank or its data, such as logging, saving or
+      a skipped batch. With the setting below, PyTorch checks each call, which is slower.
+    change: export TORCH_DISTRIBUTED_DEBUG=DETAIL
+    source: *flight_recorder
+  hung_device:
+    cause: hang
+    title: "{culprits} stopped on the GPU or its link"
+    advice: >-
+      Look for a CUDA error in the log of these ranks, and for Xid errors in `dmesg` on their
+      nodes. If the same node fails again, leave it out and tell the centre.
+    change: "#SBATCH --exclude=NODE"
+    source: *flight_recorder
+  hung_job:
+    cause: hang
+    title: The job stood still, and no single rank is to blame
+    advice: >-
+      If the ranks are in a collective, suspect the network, and run with NCCL_DEBUG=INFO. If they
+      are elsewhere, suspect what they share, such as a file system or a server. If ranks left no
+      dump or stack, those may be the culprits.
+    change: *short_timeout
+    source: *flight_recorder
   slow_input:  # Kineto's plug-in speaks from 5% too.
     cause: input_pipeline
     title: Training waits for its input

@@ -8,7 +8,7 @@ from rankscope._analysis.report.results import Results
 from rankscope._base import progress
 
 CHAPTERS = {
-    ("advice", "What to change"): ["advice", "trials"],
+    ("advice", "What to change"): ["advice", "stacks", "trials"],
     ("scaling", "Scaling"): ["scaling", "losses", "forecast", "efficiencies", "inference"],
     ("step", "Inside a step"): ["steps", "timeline", "heat_map", "replay"],
     ("communication", "Communication"): ["stragglers", "communication", "horovod", "sweeps"],

@@ -26,6 +26,7 @@ from rankscope._analysis.report.sections import (
 )
 from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import capitalised, counted, printable
+from rankscope._pipeline.store.stalls.wording import in_brief
 
 _ABOUT_A_RUN = (steps, replay, stragglers, idle, kernels, roofline, fusion, memory, horovod)
 _ABOUT_COMPUTE = (kernels, roofline)
@@ -76,6 +77,8 @@ def _time(results: Results) -> Iterator[str]:
         yield "Steps were timed, but no trace looks into them. Record with `--profiler torch`."
     elif found := list(sweeps.sentences(results)):
         yield from ("These files measure the network, and no training.", *found)
+    elif stall := next(filter(None, (run.info.stall for run in results.campaign.runs)), None):
+        yield f"The job hung. {in_brief(stall)}"
     else:
         yield "Nothing was measured. The last section says why."
 

@@ -15,6 +15,7 @@ TABLES = {
     "findings": "What to change, and what that would save",
     "checks": "Which causes were ruled out, and which could not be checked",
     "runs": "What became of each run",
+    "stacks": "Where the ranks of a hung run stood",
     "ranks": "The host and clock of each rank",
     "scaling": "Step time, throughput and efficiency at each size",
     "losses": "Where the time goes that larger sizes lose",

@@ -12,6 +12,7 @@ from rankscope._pipeline.store.schema import Note
 SAME_JOB_NS = 600 * 10**9
 """Traces that lie further apart than any clock skew come from different jobs."""
 
+_LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,6})(?:\.[a-z]+)*$")
 _VERSION_IN_NAME = re.compile(
     r"(?<![a-z])(?:before|after|old|new|baseline|orig|original|optimi[sz]ed|fixed)(?![a-z])"
 )
@@ -47,6 +48,8 @@ class Draft:
 def rank_of(placed: Placed) -> int | None:
     """Return a part's rank as its header says, or else its file's name."""
     stated, path = placed.part.header.rank, Path(placed.part.source.path)
+    if stated is None and placed.part.header.flight and (number := _LAST_NUMBER.search(path.name)):
+        return int(number[1])  # PyTorch puts the rank after a prefix of the user's choice.
     return rank_in_name(path.name, path.parts[-2:-4:-1]) if stated is None else stated
 
 

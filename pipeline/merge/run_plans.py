@@ -193,7 +193,10 @@ def _has_room(draft: Draft, placed: Placed) -> bool:
     header = placed.part.header
     if len({draft.world_size, header.world_size} - {None}) > 1:
         return False
-    others = [other for other in draft.ranks.get(placed.rank, []) if other.part.header.is_trace]
+    own = draft.ranks.get(placed.rank, [])
+    if header.flight and any(other.part.header.flight for other in own):
+        return False
+    others = [other for other in own if other.part.header.is_trace]
     return not header.is_trace or not any(
         _overlap(other, placed) or _is_a_rerun(other, placed) for other in others
     )

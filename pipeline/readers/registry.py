@@ -13,6 +13,7 @@ from rankscope._pipeline.store.schema import Batch, Header, Hotspots, Joined
 
 _NAMES = (
     "rank_record",
+    "flight_recorder",
     "nsys",
     "horovod_timeline",
     "cprofile",

@@ -25,6 +25,9 @@ from rankscope._pipeline.store.schema import (
     Note,
     RunInfo,
 )
+from rankscope._pipeline.store.stalls.states import RankState
+from rankscope._pipeline.store.stalls.verdict import judge
+from rankscope._pipeline.store.stalls.wording import in_brief
 
 
 def describe(
@@ -61,7 +64,7 @@ def describe(
         schedule=next(filter(None, (context.schedule for context in facts.values())), None),
         sequence_parts=sharing.sequence_parts,
     )
-    return info, {
+    return _with_stall(info, ranks), {
         "ranks": _rank_table(ranks, world_size, clocks, clock_of)
         | _columns([(sharing.replicas.get(rank.number),) for rank in ranks], replica=int),
         **_step_tables(ranks),
@@ -75,6 +78,18 @@ def _with_output(plan: RunPlan) -> RunInfo:
     size = sum(source.size for source in {part.source for part in parts})
     kinds = sorted({kind for part in parts for kind in part.kinds})
     return replace(plan.info, output_bytes=plan.info.output_bytes or size, kinds=kinds)
+
+
+def _with_stall(info: RunInfo, ranks: list[RankParts]) -> RunInfo:
+    """Add what dumps of the flight recorder say."""
+    states = [
+        RankState(rank=rank.number, host=rank.says("host"), flight=flight)
+        for rank in ranks
+        if (flight := rank.says("flight"))
+    ]
+    if info.stall or not (states and (stall := judge(states, info.ranks or states[-1].rank + 1))):
+        return info
+    return replace(info, state="failed", cause="hang", reason=in_brief(stall), stall=stall)
 
 
 def _matched(

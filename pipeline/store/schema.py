@@ -11,6 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope._pipeline.store.stalls.states import Flight, Stall
+
 FORMAT_NAME = "rankscope-store"
 FORMAT_VERSION = 1
 
@@ -28,6 +30,8 @@ HOROVOD_GROUP = "horovod"
 
 NCCL_TESTS = "nccl-tests"
 """The profiler of a run that measured the network, and no training."""
+
+FLIGHT_RECORDER = "flight_recorder"
 
 
 class Kind(IntEnum):
@@ -228,6 +232,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     groups: list[GroupInfo] = []
     devices: list[dict[str, Any]] = []
     capture: Capture | None = None
+    flight: Flight | None = None
     stated: "RunInfo | None" = None
     """The whole run, where the file has results and no process's events."""
     notes: list[Note] = []
@@ -364,6 +369,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     cause: str | None = None
     reason: str | None = None
     last_lines: str | None = None
+    stall: Stall | None = None
+    """Where its ranks stood, if it hung."""
     job_id: str | None = None
     cluster: str | None = None
     where: str | None = None

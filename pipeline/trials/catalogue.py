@@ -255,6 +255,8 @@ UNTESTED = {
     **dict.fromkeys(("loader_lacks_cores", "slow_node", "slow_link", "model_traffic"), _RESOURCES),
     **dict.fromkeys(("out_of_memory", "poor_scaling"), _RESOURCES),
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
+    **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
+    "hung_device": _RESOURCES,
     "network_below_rate": _INTERFACE,
     "time_in_collectives": _MORE_TRACES,
 }

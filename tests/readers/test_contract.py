@@ -84,7 +84,7 @@ def test_costs_are_parts_of_their_total(name, path):
     items = list(registry.read(path))
     found = [item for item in items if isinstance(item, Hotspots)]
     has_events = any(len(item.columns["kind"]) for item in items if isinstance(item, Batch))
-    assert found or has_events or items[-1].stated
+    assert found or has_events or items[-1].stated or items[-1].flight
     for hotspots in found:
         own, inclusive = (hotspots.functions[c] for c in ("self_cost", "inclusive_cost"))
         assert (own >= 0).all()
@@ -122,6 +122,7 @@ UNRECOGNISED = 'not a trace in a format|JSON without "traceEvents"|the file is e
 CAUSES_OF_A_CUT = {
     "callgrind": "a callgrind profile that is cut off before its first cost",
     "cprofile": "a pstats file that is cut off or damaged",
+    "flight_recorder": "a pickle that is cut off",
     "gprof": "a gprof report without any function",
     "horovod_timeline": "cut off before its first whole event",
     "kineto": "cut off before its first whole event",

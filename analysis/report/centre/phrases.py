@@ -28,6 +28,7 @@ HOURS_COLUMNS: dict[str, Column] = {
     "charge": ("Charge", rounded),
 }
 CAUSES = {
+    "hang": "Hangs",
     "input_pipeline": "Waiting for input",
     "straggler": "Waiting for a slow rank",
     "communication": "Communication that is not hidden",
@@ -82,6 +83,7 @@ _IN_GENERAL = {
     "unblocked": "total += loss.detach()  # not .item(), .cpu() or `if tensor:` in every step",
     "pinned": "DataLoader(..., pin_memory=True); batch.to(device, non_blocking=True)",
     "switch_off": "torch.autograd.set_detect_anomaly(False)  # or Trainer(detect_anomaly=False)",
+    "culprits": "A rank",
     "layout": "channels_last",
     "interface_variable": "NCCL_SOCKET_IFNAME",
     "half": "bfloat16",

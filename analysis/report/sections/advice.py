@@ -35,7 +35,8 @@ def draw(results: Results) -> list[Block]:
     if len(found):
         more = len(found) - _MOST_ON_THE_PAGE
         rest = f" `findings` in report.json has {more:,} more." if more > 0 else ""
-        blocks.append(Paragraph(_on_savings(results) + rest))
+        has_savings = (found["cause"] != "hang").any()
+        blocks += [Paragraph(_on_savings(results) + rest)] if has_savings else []
     if len(gaps := _gaps(results)):
         causes = {cause for names in gaps["causes"] for cause in names.split(", ")}
         title = f"{counted(len(causes), 'cause')} could not be checked in full"
@@ -61,6 +62,8 @@ def in_brief(results: Results) -> Iterator[str]:
 
 
 def _promise(results: Results, row: dict[str, Any]) -> str:
+    if row["cause"] == "hang":
+        return "The job hung, and used its nodes for nothing."
     if row["saving_share"] is None:
         return "No saving can be estimated."
     # Fewer ranks take longer, for fewer node-hours.
@@ -140,7 +143,7 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
 
 def _card(results: Results, row: dict[str, Any]) -> Card:
     gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
-    gain = _when_tried(results, row) or gain
+    gain = "the job hung" if row["cause"] == "hang" else _when_tried(results, row) or gain
     tags = [spaced(row["cause"])]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
     wording = (row[name] for name in ("evidence", "advice", "change", "source", "where"))
@@ -161,7 +164,7 @@ def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
     if row["cause"] == "poor_scaling":
         largest = results.of_config("scaling", config).dropna(subset="efficiency").iloc[-1]
         return [", ".join([*named, size_of(largest)])]
-    if row["saving_share"] is None or len(results.tables["runs"]) == 1:
+    if (row["saving_share"] is None and row["cause"] != "hang") or len(results.tables["runs"]) == 1:
         return named
     return [results.label(row["run"])]
 
