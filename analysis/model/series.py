@@ -14,7 +14,7 @@ from rankscope._pipeline.store.schema import RunInfo
 
 _SAME_WITHIN = 0.05
 """How far equal batches may differ, through rounding and at the end of an epoch."""
-_BASES = ("unprofiled", "paused", "warmup")
+_BASES = ("unprofiled", "paused", "stated", "warmup")
 """The kinds of steps that can give a size its time, the best first."""
 _NOT_COUNTED = (
     "The samples in a step could not be counted. Set `scaling` to weak or strong in the campaign "
@@ -125,13 +125,20 @@ def series_of(runs: list[Run]) -> Series | None:
     by_size = defaultdict(list)
     for run in runs:
         if run.info.state == "completed" and run.info.ranks:
-            by_size[run.info.ranks, run.nodes or 0].append(run)
-    if not (sizes := list(filter(None, (_pooled(*at, by_size[at]) for at in sorted(by_size))))):
+            by_size[run.info.ranks, run.nodes or 0, _arrangement(run.info)].append(run)
+    if not (sizes := list(filter(None, (_pooled(*at[:2], by_size[at]) for at in sorted(by_size))))):
         return None
     measured = {None, *(size.ranks for size in sizes)}
     failed = [r.info for r in runs if r.info.state == "failed" and r.info.ranks not in measured]
     failed.sort(key=lambda info: info.ranks or 0)
     return Series(runs[0].info.config, _without_doubtful_samples(sizes), failed)
+
+
+def _arrangement(info: RunInfo) -> tuple[int, ...]:
+    """Return what else keeps rows of timings of one size from being repeats."""
+    if not (stated := info.timing):
+        return ()
+    return info.samples_per_step or 0, stated.tensor, stated.pipeline, stated.micro_batches or 0
 
 
 def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:
@@ -144,6 +151,8 @@ def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:
 
 def _without_doubtful_samples(sizes: list[Size]) -> list[Size]:
     """Doubt the samples where replicas share out the second dimension: a batch or a sequence."""
+    if any(size.runs[0].info.timing for size in sizes):
+        return sizes
     widths = [int(size.runs[0].rank_table["second_dimension"][0]) for size in sizes]
     totals = [width * (size.replicas or 0) for width, size in zip(widths, sizes, strict=True)]
     is_shared_out = max(totals) - min(totals) < sizes[-1].ranks  # but for rounding

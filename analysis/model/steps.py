@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class StepTimes:
     basis: str
-    """Which steps these are: `unprofiled`, `paused` (a profiler is loaded) or else `warmup`."""
+    """`unprofiled`, `paused` (a profiler is loaded), `warmup`, or `stated` in timings."""
     steps_us: Array
     """The steps of the slowest rank, which sets the pace of the job."""
     samples: float | None
@@ -68,6 +68,11 @@ class Steps:
     def times(self) -> StepTimes | None:
         """The steps that give the run its speed, unless a profiler slowed every one."""
         timings, info = self.timings, self.run.info
+        if stated := info.timing:
+            steps_us, sharing = np.array([stated.step_us]), stated.tensor * stated.pipeline
+            return StepTimes(
+                "stated", steps_us, None, info.samples_per_step, self.run.size // sharing
+            )
         timed = "unprofiled" if self.run.traits.starts_with_the_window else "paused"
         warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
         for basis, rows in ((timed, timings["phase"] == "timed"), ("warmup", warm)):

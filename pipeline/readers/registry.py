@@ -22,6 +22,7 @@ _NAMES = (
     "nccl_tests",
     "gprof",
     "vtune",
+    "timings",
 )
 READERS = [import_module(f"{__package__}.{name}") for name in _NAMES]
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""

@@ -29,6 +29,7 @@ HOROVOD_GROUP = "horovod"
 """The process group of Horovod's collectives among all ranks."""
 
 NCCL_TESTS = "nccl-tests"
+TIMINGS = "timings"
 """The profiler of a run that measured the network, and no training."""
 
 FLIGHT_RECORDER = "flight_recorder"
@@ -216,6 +217,19 @@ class Sweep(msgspec.Struct, frozen=True):
     times_us: list[float]
 
 
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
+    """A step as a table of timings states it."""
+
+    step_us: float
+    comm_us: float | None = None
+    tensor: int = 1
+    pipeline: int = 1
+    micro_batches: int | None = None
+    tokens: int | None = None
+    has_ranks: bool = True
+    """If the table gives only nodes, each counts as a rank."""
+
+
 class Header(msgspec.Struct, frozen=True, kw_only=True):
     """The process that recorded the batches before it. A reader yields one for each."""
 
@@ -380,6 +394,7 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     link_gb_s: float | None = None
     sweeps: list[Sweep] = []
     """Those that the site names. A run of nccl-tests has its own."""
+    timing: Timing | None = None
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
     peaks: dict[str, float] = {}

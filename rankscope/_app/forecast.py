@@ -60,8 +60,7 @@ def outlooks(
     """
     every = campaign.series
     if not every and (swept := list(swept_configs(campaign))):
-        rows = (row for runs in swept for row in sweep_outlook(runs, ranks, nodes))
-        table = frame(SCHEMA, rows)
+        table = frame(SCHEMA, (row for runs in swept for row in sweep_outlook(runs, ranks, nodes)))
         return table, [_ONE_COLLECTIVE, *table["note"].dropna().unique()]
     if not every:
         raise RankscopeError(

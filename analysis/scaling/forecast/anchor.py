@@ -1,6 +1,8 @@
-"""A measured size, with what it takes to replay it as a job of another size."""
+"""Replays the traces of a data-parallel job as a job of another size."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,10 +12,11 @@ from rankscope._analysis.model.run import Run, preferring_torch
 from rankscope._analysis.model.series import Size
 from rankscope._analysis.replay import changes
 from rankscope._analysis.replay.run_replay import Replay, sound_replay
-from rankscope._analysis.scaling.forecast import growth
+from rankscope._analysis.scaling.forecast import growth, own_work
 from rankscope._analysis.scaling.forecast.growth import Algorithm, Shape
+from rankscope._analysis.scaling.forecast.jobs import shape_of
 from rankscope._analysis.scaling.forecast.own_work import Work
-from rankscope._pipeline.store.schema import HOROVOD_GROUP, Array
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, Array, Sweep
 
 _MOST_REPEATS = 3
 
@@ -27,13 +30,21 @@ class Replayable:
     ops: Array
     sizes: Array
     latency_share: Array
+    sweeps: list[Sweep]
 
     def added_us(
         self, algorithm: Algorithm, start: Shape, target: Shape, batch_ratio: float, own: Work
     ) -> float:
         """Predict what another size adds to the step. Compute may hide the longer transfers."""
         factors = growth.transfer_growth(
-            algorithm, self.ops, self.sizes, self.latency_share, start, target, batch_ratio
+            algorithm,
+            self.ops,
+            self.sizes,
+            self.latency_share,
+            start,
+            target,
+            batch_ratio,
+            self.sweeps,
         )
         on_device = self.replay.graph.where("on_device", True)
         changed = (
@@ -57,20 +68,76 @@ class Anchor:
     """The deviation between the ranks' mean own times."""
 
 
-def replayed_repeats(size: Size) -> list[Run]:
-    return preferring_torch(size.all_runs)[:_MOST_REPEATS]
+class Replayed(NamedTuple):
+    likely_us: float
+    others_us: list[float]
+    """The steps under what else the measurements allow."""
+    miss: float
+    """The logarithm of its error on a nearer size that was only timed."""
+    on_device: bool
 
 
-def sound_replays(size: Size) -> list[tuple[Run, Replay]]:
-    return [(run, replay) for run in replayed_repeats(size) if (replay := sound_replay(run))]
+@dataclass(frozen=True)
+class Traces:
+    anchors: dict[Shape, Anchor]
+    work: dict[Shape, Work]
+
+    def without(self, hidden: Shape) -> "Traces":
+        return Traces(
+            {shape: one for shape, one in self.anchors.items() if shape != hidden},
+            {shape: one for shape, one in self.work.items() if shape != hidden},
+        )
+
+    def replayed(self, nearest: Size, target: Shape, is_strong: bool) -> Replayed | None:
+        """Predict the step, unless nothing was traced on the target's side of one node."""
+        if (start := growth.nearest(self.anchors, target)) is None:
+            return None
+        # A nearer size that was only timed still says how far off the replay is there.
+        correction = 1.0
+        if shape_of(nearest) != start:
+            correction = nearest.step_us / self._variants_us(start, shape_of(nearest), is_strong)[0]
+        likely_us, *others_us = (
+            correction * us for us in self._variants_us(start, target, is_strong)
+        )
+        miss = abs(math.log(correction))
+        return Replayed(likely_us, others_us, miss, self.anchors[start].on_device)
+
+    def _variants_us(self, start: Shape, shape: Shape, is_strong: bool) -> list[float]:
+        anchor = self.anchors[start]
+        usual, batch = anchor.repeats[0].algorithm, start.ranks / shape.ranks if is_strong else 1.0
+        likely, worst = own_work.factors(self.work, start, shape, is_strong, anchor.size.step_us)
+        slower = growth.slowest_of(shape.ranks)[0] - growth.slowest_of(start.ranks)[0]
+
+        def step_us(algorithm: Algorithm, network: Shape, own: Work, deviation_us: float) -> float:
+            added = [one.added_us(algorithm, start, network, batch, own) for one in anchor.repeats]
+            spread_us = deviation_us * (own.device if anchor.on_device else own.host)
+            return anchor.size.step_us + float(np.mean(added)) + slower * spread_us
+
+        least = start if anchor.holds_waiting else shape
+        most_us = math.hypot(anchor.jitter_us, anchor.imbalance_us)
+        return [
+            step_us(usual, shape, likely, anchor.jitter_us),
+            step_us(replace(usual, by_node=False), least, likely, 0),
+            step_us(replace(usual, by_node=True), shape, worst, most_us),
+        ]
 
 
-def work_of(replays: list[tuple[Run, Replay]]) -> Work:
-    means = pd.concat(replay.own_us() for _, replay in replays).mean()
-    return Work(float(means["host_us"]), float(means["device_us"]))
+def traces_of(sizes: list[Size]) -> Traces | None:
+    """Return what the sizes' traces tell, unless they show more than data parallelism."""
+    if any(run.layout.why_not_data_parallel for size in sizes for run in size.profiled):
+        return None
+    anchors, work = {}, {}
+    for size in sizes:
+        runs = preferring_torch([run for run in size.all_runs if not run.info.timing])
+        if replays := [(run, one) for run in runs[:_MOST_REPEATS] if (one := sound_replay(run))]:
+            means = pd.concat(replay.own_us() for _, replay in replays).mean()
+            work[shape_of(size)] = Work(float(means["host_us"]), float(means["device_us"]))
+            if size.ranks > 1:
+                anchors[shape_of(size)] = _anchor(size, replays)
+    return Traces(anchors, work)
 
 
-def anchor_of(size: Size, replays: list[tuple[Run, Replay]]) -> Anchor:
+def _anchor(size: Size, replays: list[tuple[Run, Replay]]) -> Anchor:
     own = replays[0][1].own_us()
     on_device = bool(own["device_us"].any())
     times = own.pivot_table("device_us" if on_device else "host_us", "step", "rank").dropna()
@@ -97,7 +164,8 @@ def _replayable(run: Run, replay: Replay) -> Replayable:
     latency_us = np.where(table["group"] == HOROVOD_GROUP, 0, _latency_us(run))
     share = np.divide(latency_us, work_us, out=np.zeros(len(work_us)), where=work_us > 0)
     share[table["op"] == "barrier"] = 1
-    return Replayable(replay, algorithm, table["op"], table["bytes"], share.clip(max=1))
+    sweeps = run.info.sweeps if algorithm is growth.NCCL else []
+    return Replayable(replay, algorithm, table["op"], table["bytes"], share.clip(max=1), sweeps)
 
 
 def _latency_us(run: Run) -> float:

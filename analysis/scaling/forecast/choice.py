@@ -8,18 +8,22 @@ import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, frame
 from rankscope._analysis.core.unavailable import Unavailable
-from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster, shape_of
+from rankscope._analysis.model.series import Size
+from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster
 from rankscope._analysis.scaling.forecast.growth import Shape
+from rankscope._analysis.scaling.forecast.jobs import shape_of, unnamed
 
 SCHEMA = {
     **dict.fromkeys(("run", "config"), TEXT),
-    **dict.fromkeys(("ranks", "nodes"), "int64"),
+    "ranks": "int64",
+    "nodes": "Int64",
     **dict.fromkeys(("step_us", "low_us", "high_us", "efficiency", "speedup"), "float64"),
     **dict.fromkeys(("samples_per_s", "cost_ratio", "hours", "node_hours"), "float64"),
     **dict.fromkeys(("gpu_hours", "charge", "check_error"), "float64"),
     "basis": TEXT,
     "recommended": "bool",
     "note": TEXT,
+    "samples_per_step": "float64",
 }
 
 USUAL_FLOOR = 0.8
@@ -38,6 +42,7 @@ class Goal:
     deadline_h: float | None = None
     budget_node_h: float | None = None
     samples: float | None = None
+    tokens: float | None = None
     steps: float | None = None
     """The whole training, as steps of the smallest measured size."""
 
@@ -45,6 +50,14 @@ class Goal:
     def floor(self) -> float:
         usual = 0.0 if self.deadline_h or self.budget_node_h else USUAL_FLOOR
         return usual if self.least_efficiency is None else self.least_efficiency
+
+    def steps_at(self, base: Size) -> float | None:
+        """Return the steps of the whole training at the smallest size, if they are known."""
+        if self.tokens:
+            return base.tokens and self.tokens / base.tokens
+        if self.samples:
+            return base.samples and self.samples / base.samples
+        return self.steps
 
 
 def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd.DataFrame:
@@ -60,6 +73,8 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
     if len(fitting) and is_comparable(table):
         best = fitting["node_hours"].idxmin() if goal.deadline_h else fitting["speedup"].idxmax()
         table.loc[best, "recommended"] = True
+    if unnamed(forecaster.series) == "nodes":
+        table.loc[:, ["nodes", "node_hours", "cost_ratio"]] = None
     return table
 
 
@@ -91,10 +106,11 @@ def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
     return row | {
         "run": estimate.source.runs[0].name,
         "step_us": estimate.step_us,
+        "samples_per_step": estimate.job.samples,
         "low_us": estimate.low_us,
         "high_us": estimate.high_us,
-        "basis": "measured" if estimate.is_measured else "forecast",
-        "note": None if estimate.is_measured else _failure(forecaster, shape),
+        "basis": "forecast" if estimate.evidence else "measured",
+        "note": _failure(forecaster, shape) if estimate.evidence else None,
         **dict(_throughput_and_cost(forecaster, goal, shape, estimate)),
     }
 
@@ -115,15 +131,14 @@ def _throughput_and_cost(
 ) -> Iterator[tuple[str, float | None]]:
     series, source = forecaster.series, estimate.source
     base, info = series.sizes[0], source.runs[0].info
-    if not (work := series.work_ratio(source)) or not estimate.step_us:
+    if not (work := estimate.job.work) or not estimate.step_us:
         return
-    work *= shape.ranks / source.ranks if series.mode == "weak" else 1
     speedup = work * base.step_us / estimate.step_us
     yield "speedup", speedup
     yield "efficiency", speedup * base.ranks / shape.ranks
     yield "cost_ratio", shape.nodes / (base.nodes or 1) / speedup
     yield "samples_per_s", base.samples and base.samples * work / estimate.step_us * 1e6
-    if steps := goal.steps or (goal.samples and base.samples and goal.samples / base.samples):
+    if steps := goal.steps_at(base):
         hours = steps * base.step_us / speedup / 3.6e9
         node_hours = hours * shape.nodes
         yield "hours", hours

@@ -1,7 +1,7 @@
 """How a collective grows from one size of job to another: by a law, or as nccl-tests measured."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -21,6 +21,16 @@ _OUTLIER = 1.1
 class Shape(NamedTuple):
     ranks: int
     nodes: int
+
+
+def doublings(start: Shape, target: Shape) -> float:
+    return abs(math.log2(target.ranks / start.ranks))
+
+
+def nearest(shapes: Iterable[Shape], target: Shape) -> Shape | None:
+    """Find the nearest shape on the same side of the node boundary."""
+    alike = [shape for shape in shapes if (shape.nodes > 1) == (target.nodes > 1)]
+    return min(alike, key=lambda shape: (doublings(shape, target), -shape.ranks), default=None)
 
 
 @dataclass(frozen=True)
