@@ -19,7 +19,7 @@ from rankscope._analysis.model.series import Series, Size
 from rankscope._analysis.scaling.forecast import interval
 from rankscope._analysis.scaling.forecast.forecaster import Estimate, forecaster
 from rankscope._analysis.scaling.forecast.jobs import job_of, shape_of
-from rankscope._analysis.scaling.forecast.split import USUAL_EXPONENT
+from rankscope._analysis.scaling.forecast.split import USUAL_DELAY_US
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
 
@@ -31,7 +31,7 @@ TARGETS = {
     "sailor_pipeline": (0.05, math.inf),
 }
 """The errors allowed at the median and at the 90th percentile."""
-EXPONENTS = np.arange(0, 0.31, 0.02)
+DELAYS_US = range(0, 41_000, 2000)
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Case:
         is_mixed = self.data in ("pollux", "ultrascale")
         return self.whole.config.split("-")[0] if is_mixed else self.data
 
-    def estimate(self, exponent: float = USUAL_EXPONENT) -> Estimate | None:
+    def estimate(self, delay_us: float = USUAL_DELAY_US) -> Estimate | None:
         seen = replace(self.whole, sizes=self.whole.sizes[: self.seen])
-        model = replace(forecaster(seen, batch=self.target.samples), exponent=exponent)
+        model = replace(forecaster(seen, batch=self.target.samples), delay_us=delay_us)
         found = model.estimate(shape_of(self.target))
         return found if isinstance(found, Estimate) else None
 
@@ -112,12 +112,12 @@ def check(data: str, every: list[Series]) -> tuple[bool, list[bool]]:
     return verdict(data, own[0] <= TARGETS[data][0] and own[1] <= TARGETS[data][1]), held
 
 
-def outcomes(cases: list[Case], exponent: float) -> pd.DataFrame:
+def outcomes(cases: list[Case], delay_us: float) -> pd.DataFrame:
     """Return the logarithm of each error. The weights keep the large data sets from deciding."""
     rows = [
         (case.data, case.network, found.evidence, math.log(case.target.step_us / found.step_us))
         for case in cases
-        if (found := case.estimate(exponent))
+        if (found := case.estimate(delay_us))
     ]
     table = pd.DataFrame(rows, columns=["data", "network", "evidence", "error"])
     return table.assign(weight=table.groupby("data")["error"].transform("size") ** -0.5)
@@ -127,11 +127,11 @@ def ends(rows: pd.DataFrame, doubt: interval.Doubt) -> np.ndarray:
     return np.log([interval.factors(evidence, doubt) for evidence in rows["evidence"]]).T
 
 
-def fitted(by_exponent: dict[float, pd.DataFrame], without: str) -> tuple[float, interval.Doubt]:
-    """Fit the exponent by absolute error, and then the interval by Winkler's score."""
-    kept = {at: rows[rows["network"] != without] for at, rows in by_exponent.items()}
-    exponent = min(kept, key=lambda at: kept[at]["error"].abs() @ kept[at]["weight"])
-    rows = kept[exponent]
+def fitted(by_delay: dict[float, pd.DataFrame], without: str) -> tuple[float, interval.Doubt]:
+    """Fit the delay by absolute error, and then the interval by Winkler's score."""
+    kept = {at: rows[rows["network"] != without] for at, rows in by_delay.items()}
+    delay_us = min(kept, key=lambda at: kept[at]["error"].abs() @ kept[at]["weight"])
+    rows = kept[delay_us]
 
     def score(values: np.ndarray) -> float:
         low, high = ends(rows, interval.Doubt(*abs(values)))
@@ -139,27 +139,25 @@ def fitted(by_exponent: dict[float, pd.DataFrame], without: str) -> tuple[float,
         return (high - low + 10 * outside) @ rows["weight"]
 
     best = minimize(score, [0.02, 0.2, 0.5, 1], method="Nelder-Mead", options={"xatol": 1e-3})
-    return exponent, interval.Doubt(*abs(best.x).round(3).tolist())
+    return delay_us, interval.Doubt(*abs(best.x).round(3).tolist())
 
 
 def fit(series: dict[str, list[Series]]) -> None:
     cases = [case for data in series for one in series[data] for case in all_cases(data, one)]
-    by_exponent = {float(at): outcomes(cases, at) for at in EXPONENTS}
-    print("On all networks: exponent {:.2f}, {}".format(*fitted(by_exponent, "")))
+    by_delay = {float(at): outcomes(cases, at) for at in DELAYS_US}
+    print("On all networks: {:.0f} us, {}".format(*fitted(by_delay, "")))
     last = [headline_case(data, one) for data in series for one in series[data]]
     left_out = []
     for network in dict.fromkeys(case.network for case in last):
-        exponent, doubt = fitted(by_exponent, network)
-        rows = outcomes([case for case in last if case.network == network], exponent)
+        delay_us, doubt = fitted(by_delay, network)
+        rows = outcomes([case for case in last if case.network == network], delay_us)
         low, high = ends(rows, doubt)
         held = rows["error"].between(low, high)
         left_out.append(rows.assign(held=held, error=np.expm1(-rows["error"]).abs()))
-        print(f"Without {network}: exponent {exponent:.2f}; its interval held {held.mean():.0%}")
+        print(f"Without {network}: {delay_us:.0f} us; its interval held {held.mean():.0%}")
     for data, rows in pd.concat(left_out).groupby("data", sort=False):
         middle, high = rows["error"].quantile([0.5, 0.9])
-        print(
-            f"{data}, each network left out: {middle:.1%}, {high:.1%}, held {rows['held'].mean():.0%}"
-        )
+        print(f"{data}, left out: {middle:.1%}, {high:.1%}, held {rows['held'].mean():.0%}")
 
 
 def main() -> bool:

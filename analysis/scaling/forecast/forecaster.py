@@ -21,7 +21,7 @@ from rankscope._analysis.scaling.forecast.anchor import Traces, traces_of
 from rankscope._analysis.scaling.forecast.growth import Shape, doublings, nearest
 from rankscope._analysis.scaling.forecast.jobs import Job, completed, job_of, planned, shape_of
 from rankscope._analysis.scaling.forecast.obstacles import obstacle_of, repeats_collectives
-from rankscope._analysis.scaling.forecast.split import USUAL_EXPONENT, Point, Split, is_alike
+from rankscope._analysis.scaling.forecast.split import USUAL_DELAY_US, Point, Split, is_alike
 from rankscope._base.wording import counted
 from rankscope.errors import RankscopeError
 
@@ -52,7 +52,7 @@ class Forecaster:
     """The samples in a step at sizes that were not run, if the user chose them."""
     traces: Traces | None = None
     in_each_pass: bool = False
-    exponent: float = USUAL_EXPONENT
+    delay_us: float = USUAL_DELAY_US
 
     def shape(self, ranks: int) -> Shape:
         return Shape(ranks, math.ceil(ranks / self.ranks_per_node))
@@ -106,7 +106,7 @@ class Forecaster:
     def _split(self, start: Job, size: Size) -> Split:
         others = [_point(*pair) for pair in self.basis if pair[1] is not size]
         sweeps = size.runs[0].info.sweeps
-        return Split(_point(start, size), others, sweeps, self.in_each_pass, self.exponent)
+        return Split(_point(start, size), others, sweeps, self.in_each_pass, self.delay_us)
 
     def _nothing_alike(self, shape: Shape) -> str:
         if shape.nodes == 1:

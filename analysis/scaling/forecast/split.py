@@ -14,9 +14,11 @@ from rankscope._analysis.scaling.forecast.growth import Shape
 from rankscope._analysis.scaling.forecast.jobs import Job
 from rankscope._pipeline.store.schema import Sweep
 
-USUAL_EXPONENT = 0.14
-"""Overhead outgrows a bare all-reduce by this power of the size, on published GPU timings: the
-slowest rank gets slower, and compute hides less. benchmarks/published_timings.py fits it."""
+USUAL_DELAY_US = 22_000
+"""What a doubling adds to the overhead beyond a bare all-reduce's growth, through latency and the
+slowest rank. benchmarks/published_timings.py fits it."""
+_MOST_DELAY = 0.3
+"""That delay, at most, as a share of the overhead."""
 _GRADIENT_BYTES = 32 << 20
 _LEAST_SHARE_FOR_A_TREND = 0.03
 
@@ -44,20 +46,21 @@ class Split:
     sweeps: Sequence[Sweep] = ()
     in_each_pass: bool = False
     """Whether collectives are known to repeat for each micro-batch."""
-    exponent: float = USUAL_EXPONENT
+    delay_us: float = USUAL_DELAY_US
 
     def at(self, job: Job) -> Parts:
-        per_load_us = self._work_per_load_us()
-        overhead_us = self.start.step_us - per_load_us * self.start.job.load
-        grown = self._growth(job, self._own_exponent(per_load_us))
-        return Parts(per_load_us * job.load, overhead_us * grown)
+        # The usual exponent depends a little on the split, and the split on it.
+        usual = self._usual_exponent(self._work_per_load_us(0))
+        per_load_us = self._work_per_load_us(usual)
+        grown = self._growth(job, self._own_exponent(per_load_us, usual))
+        return Parts(per_load_us * job.load, _overhead_us(self.start, per_load_us) * grown)
 
     def slowed(self, factor: float) -> "Split":
         """Return the split if the measurement from which it starts were that much longer."""
         return replace(self, start=self.start._replace(step_us=self.start.step_us * factor))
 
     def _growth(self, job: Job, exponent: float) -> float:
-        """Return its overhead against the start's. Within one node, a network's is absent."""
+        """Return its overhead against the start's: an all-reduce's, times a power of the size."""
         start = self.start.job
         if not is_alike(job, start):
             return 0.0
@@ -69,21 +72,25 @@ class Split:
         passes = job.work / job.replicas / (start.work / start.replicas) if self.in_each_pass else 1
         return float(transfer * passes * (job.shape.ranks / start.shape.ranks) ** exponent)
 
-    def _work_per_load_us(self) -> float:
+    def _usual_exponent(self, per_load_us: float) -> float:
+        overhead_us = max(_overhead_us(self.start, per_load_us), 1)
+        return math.log2(1 + min(self.delay_us / overhead_us, _MOST_DELAY))
+
+    def _work_per_load_us(self, exponent: float) -> float:
         """Solve for the own work with each other size in turn, and take the median."""
         start = self.start
         most_us = min(point.step_us / point.job.load for point in (start, *self.others))
         if start.comm_us is not None:
             most_us = min(most_us, (start.step_us - start.comm_us) / start.job.load)
-        return min(max(median([*self._solutions_us()] or [most_us]), 0), most_us)
+        return min(max(median([*self._solutions_us(exponent)] or [most_us]), 0), most_us)
 
-    def _solutions_us(self) -> Iterator[float]:
+    def _solutions_us(self, exponent: float) -> Iterator[float]:
         for job, step_us, _ in self.others:
-            share = self._growth(job, self.exponent)
+            share = self._growth(job, exponent)
             if abs(load := job.load - share * self.start.job.load) > 1e-3 * job.load:
                 yield (step_us - share * self.start.step_us) / load
 
-    def _own_exponent(self, per_load_us: float) -> float:
+    def _own_exponent(self, per_load_us: float, usual: float) -> float:
         """Leave the usual exponent only as far as both of the last two doublings ask."""
         chain = [self.start]
         for point in sorted(self.others, key=lambda point: point.job.shape, reverse=True):
@@ -91,13 +98,18 @@ class Split:
             if is_half and is_alike(point.job, self.start.job) and len(chain) < 3:
                 chain.append(point)
         levels = []
-        for job, step_us, _ in chain:
-            overhead_us = step_us - per_load_us * job.load
-            if len(chain) < 3 or overhead_us < _LEAST_SHARE_FOR_A_TREND * step_us:
-                return self.exponent
-            levels.append((math.log(job.shape.ranks), math.log(overhead_us / self._growth(job, 0))))
+        for point in chain:
+            overhead_us = _overhead_us(point, per_load_us)
+            if len(chain) < 3 or overhead_us < _LEAST_SHARE_FOR_A_TREND * point.step_us:
+                return usual
+            beyond_law = overhead_us / self._growth(point.job, 0)
+            levels.append((math.log(point.job.shape.ranks), math.log(beyond_law)))
         seen = [(a[1] - b[1]) / (a[0] - b[0]) for a, b in pairwise(levels)]
-        return float(np.clip(median([self.exponent, *seen]), -1, 1))
+        return float(np.clip(median([usual, *seen]), -1, 1))
+
+
+def _overhead_us(point: Point, per_load_us: float) -> float:
+    return max(point.step_us - per_load_us * point.job.load, 0)
 
 
 def is_alike(job: Job, other: Job) -> bool:
