@@ -114,8 +114,10 @@ class Run:
     @property
     def nodes(self) -> int | None:
         """The number of nodes. Hosts count only if every rank is there to name its own."""
+        if self.info.nodes:
+            return self.info.nodes
         is_whole = len(self.hosts) == len(self.rank_table["rank"]) == self.info.ranks
-        return self.info.nodes or (len(set(self.hosts.values())) if is_whole else None)
+        return len(set(self.hosts.values())) if is_whole else None
 
     @property
     def is_captured(self) -> bool:

@@ -20,6 +20,7 @@ _NOT_COUNTED = (
     "The samples in a step could not be counted. Set `scaling` to weak or strong in the campaign "
     "for a speed-up, and `batch_size` for a throughput too."
 )
+_NOT_STATED = "For a throughput, give `samples_per_step` in every row of the timings."
 _NOT_THE_BATCH = (
     "The input's second dimension shrinks as ranks are added, so its first may not be the batch, "
     "or ranks may share it. Declare the whole job's `batch_size` with `scaling: strong`."
@@ -76,7 +77,8 @@ class Size:
         """Why its samples are unknown, if they are, and what to do about it."""
         notes = (n for run in self.runs for n in run.info.notes if n.code == UNKNOWN_SHARING)
         reasons = (f"{capitalised(note.message)}." for note in notes)
-        return None if self.samples else self.doubt or next(reasons, _NOT_COUNTED)
+        usual = _NOT_STATED if self.runs[0].info.timing else _NOT_COUNTED
+        return None if self.samples else self.doubt or next(reasons, usual)
 
 
 @dataclass(frozen=True)

@@ -67,12 +67,12 @@ class Steps:
     @cached_property
     def times(self) -> StepTimes | None:
         """The steps that give the run its speed, unless a profiler slowed every one."""
-        timings, info = self.timings, self.run.info
+        info = self.run.info
         if stated := info.timing:
             steps_us, sharing = np.array([stated.step_us]), stated.tensor * stated.pipeline
-            return StepTimes(
-                "stated", steps_us, None, info.samples_per_step, self.run.size // sharing
-            )
+            copies = self.run.size // sharing
+            return StepTimes("stated", steps_us, None, info.samples_per_step, copies, stated.tokens)
+        timings = self.timings
         timed = "unprofiled" if self.run.traits.starts_with_the_window else "paused"
         warm = (timings["phase"] == "warmup") & (timings["step"] > 0)
         for basis, rows in ((timed, timings["phase"] == "timed"), ("warmup", warm)):

@@ -10,6 +10,7 @@ from rankscope._base import progress
 CHAPTERS = {
     ("advice", "What to change"): ["advice", "stacks", "trials"],
     ("scaling", "Scaling"): ["scaling", "losses", "forecast", "efficiencies", "inference"],
+    ("proposal", "For a proposal"): ["proposal"],
     ("step", "Inside a step"): ["steps", "timeline", "heat_map", "replay"],
     ("communication", "Communication"): ["stragglers", "communication", "horovod", "sweeps"],
     ("kernels", "Kernels"): ["kernels", "roofline", "idle", "fusion", "memory"],

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.metadata import distribution, version
 from pathlib import Path
@@ -10,7 +10,16 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from rankscope._analysis.report.page import Block, Code, FactList, Grid, Heading, Page, Paragraph
+from rankscope._analysis.report.page import (
+    Block,
+    Code,
+    FactList,
+    Grid,
+    Heading,
+    Page,
+    Paragraph,
+    Picture,
+)
 from rankscope._base.wording import printable
 
 _CODE = re.compile(r"`([^`\n]+)`")
@@ -18,11 +27,11 @@ _MARKDOWN_MARKS = set(string.punctuation) - set(",.;:'\"%()/?=+-")
 
 
 def as_html(page: Page) -> str:
-    return _template().render(page=page, prose=Prose(page.terms).marked_up)
+    return template("page.html.j2").render(page=page, prose=Prose(page.terms).marked_up)
 
 
 @cache
-def _template() -> Template:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("rankscope._analysis.report"),
         autoescape=True,
@@ -33,7 +42,7 @@ def _template() -> Template:
     environment.filters |= {"code": with_code, "kind": lambda block: type(block).__name__}
     environment.globals |= {"plotly": _plotly, "version": version("rankscope")}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html.j2")
+    return environment.get_template(name)
 
 
 def _plotly() -> str:
@@ -82,12 +91,18 @@ def as_markdown(page: Page) -> str:
     return "\n\n".join([*pieces, f"Made by rankscope {version('rankscope')}.\n"])
 
 
+def blocks_as_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_markdown, blocks)) + "\n"
+
+
 def _markdown(block: Block) -> str:
     match block:
         case Heading(text):
             return f"### {_escaped(text)}"
         case Paragraph(text):
             return _escaped(text)
+        case Picture(title, _, file):
+            return f"![{_escaped(title)}]({file})"
         case FactList(items):
             return "\n".join(f"- **{_escaped(label)}:** {_escaped(text)}" for label, text in items)
         case Code(text, title=""):

@@ -24,7 +24,6 @@ from rankscope._analysis.report.sections import (
     sweeps,
     trials,
 )
-from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import capitalised, counted, printable
 from rankscope._pipeline.store.stalls.wording import in_brief
 
@@ -98,7 +97,7 @@ def _size(results: Results) -> Iterator[str]:
         why = "One size alone cannot tell" if len(sizes) else why
         yield f"{why}. To find out, measure several sizes: {_MEASURE_SIZES}"
         return
-    choice, growth = recommendation(ahead, Goal(), in_brief=True), scaling.growth(sizes)
+    choice, growth = recommendation(ahead, results.goal, in_brief=True), scaling.growth(sizes)
     count = results.tables["runs"]["config"].nunique()
     which = f"For {config}, one of {count} configurations: " if count > 1 else ""
     if choice:

@@ -121,6 +121,19 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """A drawing that is also a file of its own, which Markdown refers to."""
+
+    title: str
+    svg: str
+    file: str
+
+    @property
+    def address(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg.encode()).decode()}"
+
+
+@dataclass(frozen=True)
 class Grid:
     """A table that can be sorted. `grid` makes one from a DataFrame."""
 
@@ -175,7 +188,7 @@ class Panel:
 
 
 _Text = Heading | Paragraph | Lead | Notice | FactList | Code | Card
-Block = _Text | Grid | Chart | Curve | Outline | Panel
+Block = _Text | Grid | Chart | Curve | Picture | Outline | Panel
 
 
 @dataclass(frozen=True)

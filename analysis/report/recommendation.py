@@ -5,7 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.scaling.forecast.choice import DOUBLINGS, Goal, is_comparable, shortfalls
+from rankscope._analysis.scaling.forecast.choice import (
+    DOUBLINGS,
+    Goal,
+    is_comparable,
+    shortfalls,
+    undecided,
+)
 from rankscope._base.wording import counted, percent, rounded
 
 
@@ -33,15 +39,15 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
     ]
     which = "measured" if (known["basis"] == "measured").all() else "considered"
     merit = "cheapest" if goal.deadline_h else "fastest"
-    on_one = " on one node" if in_brief and best["nodes"] == 1 else ""
+    on_one = " on one node" if in_brief and pd.notna(best["nodes"]) and best["nodes"] == 1 else ""
     text = f"Ask for {size_of(best)}{on_one}: the {merit} size {which}"
     text += f" that {' and '.join(limits)}" if limits else ""
     if best["ranks"] > known["ranks"].min():
         text += f" ({_efficiency(best)})"
     text += "."
     if pd.notna(best["hours"]):
-        hours, node_hours = rounded(best["hours"]), rounded(best["node_hours"])
-        text += f" It takes {hours} hours and {node_hours} node-hours."
+        text += f" Its training steps take {rounded(best['hours'])} hours"
+        text += f" and {rounded(cost)} node-hours." if pd.notna(cost := best["node_hours"]) else "."
     if len(larger := known[known["ranks"] > best["ranks"]]) and not in_brief:
         step_up = larger.iloc[0]
         faster = step_up["speedup"] / best["speedup"]
@@ -81,7 +87,7 @@ def _nothing_fits(known: pd.DataFrame, goal: Goal) -> str:
     text = (
         f"No size that is known to run meets the {' and the '.join(broken.columns[broken.any()])}"
     )
-    if known["hours"].isna().all():
+    if known["node_hours"].isna().all():
         return f"{text}."
     fastest, cheapest = (known.nsmallest(1, name).iloc[0] for name in ("hours", "node_hours"))
     return (
@@ -91,7 +97,7 @@ def _nothing_fits(known: pd.DataFrame, goal: Goal) -> str:
     )
 
 
-def reliability(table: pd.DataFrame) -> Iterator[str]:
+def reliability(table: pd.DataFrame, goal: Goal) -> Iterator[str]:
     """Say how far the forecast can be trusted, and why some sizes have none."""
     for note, rows in table.groupby("note", sort=False):
         sizes = ", ".join(f"{ranks:,}" for ranks in rows["ranks"])
@@ -111,6 +117,12 @@ def reliability(table: pd.DataFrame) -> Iterator[str]:
         yield (
             f"Forecast from the smaller runs alone, the step on {size_of(largest)} comes out "
             f"{off if abs(error) >= 0.001 else 'right to 0.1%'}."
+        )
+    if (open_size := undecided(table, goal)) is not None:
+        yield (
+            f"The runs cannot tell whether {size_of(open_size)} would meet the "
+            f"{'limits' if goal.deadline_h or goal.budget_node_h else 'efficiency floor'}, since "
+            "the interval reaches to either side. One run of that size would tell."
         )
     if predicted["ranks"].max() > largest["ranks"] << DOUBLINGS:
         yield (

@@ -7,11 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.core.frames import frame
 from rankscope._analysis.model.campaign import Campaign, main_repeats
 from rankscope._analysis.model.graph import compute
 from rankscope._analysis.model.rank_trace import trace_of
 from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report.page import Block, Panel
+from rankscope._analysis.scaling.forecast.choice import SCHEMA as FORECAST
+from rankscope._analysis.scaling.forecast.choice import Goal
+from rankscope._analysis.scaling.forecast.request import Request, answer
 from rankscope._analysis.tables.all_tables import all_tables
 from rankscope._base.engine import Engine, LocalEngine
 from rankscope._base.wording import capitalised, counted
@@ -28,6 +32,7 @@ class Results:
     campaign: Campaign
     tables: dict[str, pd.DataFrame]
     engine: Engine = field(default_factory=lambda: LocalEngine(1))
+    goal: Goal = field(default_factory=Goal)
     _rows_by_run: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def of_run(self, table: str, run: str) -> pd.DataFrame:
@@ -152,5 +157,9 @@ class Results:
         ]
 
 
-def analyse(campaign: Campaign, engine: Engine) -> Results:
-    return Results(campaign, compute(all_tables, campaign, engine), engine)
+def analyse(campaign: Campaign, engine: Engine, request: Request) -> Results:
+    tables = compute(all_tables, campaign, engine)
+    if request != Request():
+        asked = frame(FORECAST, (answer(series, request)[0] for series in campaign.series))
+        tables = tables | {"forecast": asked}
+    return Results(campaign, tables, engine, request.goal)

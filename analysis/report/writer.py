@@ -1,5 +1,6 @@
 """Writes the job report: `index.html`, which needs nothing but a browser, and `report.json`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from rankscope._analysis.core.listings import listing
@@ -8,6 +9,7 @@ from rankscope._analysis.report.chapters import chapters
 from rankscope._analysis.report.formats import json_report
 from rankscope._analysis.report.markup import as_html
 from rankscope._analysis.report.page import Page
+from rankscope._analysis.report.proposal_folder import write_proposal
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.advice import verdicts
 from rankscope._base import atomic, outputs
@@ -27,8 +29,10 @@ def check_report_folder(out: Path) -> None:
     outputs.check_folder(out, _BEGINNINGS)
 
 
-def write_report(results: Results, summary: list[str], out: Path) -> Path:
-    """Write both files into `out`, and return the page's path."""
+def write_report(
+    results: Results, summary: list[str], out: Path, warn: Callable[[str], None]
+) -> Path:
+    """Write the files into `out`, and return the page's path."""
     page = _page(results)
     head = {
         "format_version": REPORT_VERSION,
@@ -43,6 +47,8 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
         with atomic.replacing(out / "report.json") as draft, draft.open("wb") as file:
             file.writelines(map(str.encode, json_report(head, results.tables)))
         atomic.write_bytes(out / "index.html", html.encode())
+        if warning := write_proposal(results, out):
+            warn(warning)
     except OSError as error:
         raise RankscopeError(
             f"{out}: the report could not be written: {error.strerror}. Choose another --out."
@@ -51,7 +57,10 @@ def write_report(results: Results, summary: list[str], out: Path) -> Path:
 
 
 def _page(results: Results) -> Page:
-    names = dict.fromkeys(run.info.campaign or run.name for run in results.campaign.runs)
+    names = dict.fromkeys(
+        run.info.campaign or (run.name if run.ranks else run.info.config)
+        for run in results.campaign.runs
+    )
     return Page(
         _KIND,
         ", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),

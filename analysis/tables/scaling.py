@@ -12,7 +12,7 @@ SCHEMA = {
     **dict.fromkeys(("step_us", "low_us", "high_us", "samples_per_s"), "float64"),
     **dict.fromkeys(("speedup", "efficiency", "samples_per_step"), "float64"),
     "repeats": "int64",
-    "steps": "int64",
+    "steps": "Int64",
     "basis": TEXT,
     "ranks_per_sample": "float64",
     "note": TEXT,
@@ -29,6 +29,7 @@ def _rows(series: Series) -> Rows:
     base = series.sizes[0]
     for size in series.sizes:
         low_us, high_us = size.interval_us
+        is_stated = size.times[0].basis == "stated"
         more_work = series.work_ratio(size)
         speedup = more_work and size.step_us and more_work * base.step_us / size.step_us
         yield {
@@ -45,7 +46,7 @@ def _rows(series: Series) -> Rows:
             "efficiency": speedup and speedup * base.ranks / size.ranks,
             "samples_per_step": size.samples,
             "repeats": len(size.runs),
-            "steps": sum(len(times.steps_us) for times in size.times),
+            "steps": None if is_stated else sum(len(times.steps_us) for times in size.times),
             "basis": size.times[0].basis,
             "ranks_per_sample": size.replicas and size.ranks / size.replicas,
             "note": size.why_no_samples,

@@ -25,6 +25,11 @@ _LARGEST_JOB = 1 << 20
 _STEP_RANGE_S = (1e-6, 1e6)
 _SHRUNK = 0.8
 """Where batches are not given, a step that falls to this share shows that ranks share one."""
+_NO_RANKS = "the timings name no ranks, so each node counts as one; add the column `ranks`"
+_NO_NODES = (
+    "the timings name no nodes, so every run of several ranks is taken to have crossed the "
+    "network; add the column `nodes`"
+)
 
 _Cells = dict[str, str]
 
@@ -50,6 +55,10 @@ def read(path: Path) -> Iterator[Header]:
     if untimed := sorted(rows.keys() - timed.keys()):
         message = f"left out {counted(len(untimed), 'row')} without a time, from line {untimed[0]}"
         notes.append(Note("unreadable_lines", message, len(untimed), path.name))
+    if "ranks" not in next(iter(timed.values())):
+        notes.append(Note("assumed_size", _NO_RANKS, file=path.name))
+    if "nodes" not in next(iter(timed.values())):
+        notes.append(Note("assumed_size", _NO_NODES, file=path.name))
     for run in (run for own in runs.values() for run in _with_mode(own)):
         stated, notes = replace(run, notes=[*run.notes, *notes]), []
         yield Header(format=TIMINGS, is_trace=False, checksum=content.checksum, stated=stated)

@@ -11,6 +11,7 @@ from rankscope._analysis.report.opening import summarise
 from rankscope._analysis.report.results import analyse
 from rankscope._analysis.report.sections.advice import terminal_lines
 from rankscope._analysis.report.writer import check_report_folder, write_report
+from rankscope._analysis.scaling.forecast.request import Request
 from rankscope._app.console import Tell
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine, LocalEngine
@@ -30,14 +31,15 @@ def publish(
     engine: Engine | None = None,
     site: str | None = None,
     warn: Tell = lambda _: None,
+    request: Request | None = None,
 ) -> PublishedReport:
     """Write the report into the folder `out`."""
     check_report_folder(out)
     engine = engine or LocalEngine()
     campaign = open_campaign(sources, engine, warn, site)
-    results = analyse(campaign, engine)
+    results = analyse(campaign, engine, request or Request())
     summary = summarise(results)
-    page = write_report(results, summary, out)
+    page = write_report(results, summary, out, warn)
     return PublishedReport(
         page, compute(all_findings, campaign, engine), [*summary, *terminal_lines(results)]
     )

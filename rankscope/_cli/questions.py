@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from rankscope._cli import forecast_options as asked
 from rankscope._cli.source_options import (
     Sbatch,
     Scheduler,
@@ -14,31 +15,20 @@ from rankscope._cli.source_options import (
     Workers,
 )
 from rankscope._cli.terminal import Format, FormatOption, show, warn
-from rankscope.errors import RankscopeError
-
-
-def _option(metavar: str, text: str) -> object:
-    return Option(metavar=metavar, help=text)
 
 
 def forecast(
     sources: Sources,
-    ranks: Annotated[
-        str | None, _option("N,...", "Default: up to 8 times the largest run.")
-    ] = None,
-    nodes: Annotated[str | None, _option("N,...", "The sizes as nodes instead.")] = None,
-    ranks_per_node: Annotated[
-        int | None, Option(min=1, metavar="K", help="Default: as in the largest run.")
-    ] = None,
-    min_efficiency: Annotated[
-        str | None, _option("SHARE", "Default: 80% if there is no deadline or budget.")
-    ] = None,
-    deadline: Annotated[str | None, _option("TIME", "For the whole training, such as 36h.")] = None,
-    budget: Annotated[str | None, _option("NODE_HOURS", "For the whole training.")] = None,
-    samples: Annotated[str | None, _option("N", "In the whole training, such as 115M.")] = None,
-    steps: Annotated[
-        str | None, _option("N", "Or its steps at the smallest measured size.")
-    ] = None,
+    ranks: asked.Ranks = None,
+    nodes: asked.Nodes = None,
+    ranks_per_node: asked.RanksPerNode = None,
+    batch: asked.Batch = None,
+    min_efficiency: asked.MinEfficiency = None,
+    deadline: asked.Deadline = None,
+    budget: asked.Budget = None,
+    samples: asked.Samples = None,
+    tokens: asked.Tokens = None,
+    steps: asked.Steps = None,
     site: SiteOfAdvice = None,
     format: FormatOption = Format.TEXT,
     workers: Workers = None,
@@ -49,29 +39,25 @@ def forecast(
     rankscope forecast study --ranks 4,8 --ranks-per-node 8
     rankscope forecast study --nodes 8,16   # if it was run on several nodes
     rankscope forecast study --steps 100k --deadline 2d
+    rankscope forecast timings.csv --nodes 16
     """
     from rankscope._app.forecast import forecast_sizes
-    from rankscope._cli.quantities import amount, hours, optional, share, sizes
 
-    for first, second, flags in (
-        (ranks, nodes, "--ranks or --nodes"),
-        (samples, steps, "--samples or --steps"),
-    ):
-        if first is not None and second is not None:
-            raise RankscopeError(f"give {flags}, not both.")
-    if (deadline or budget) and not (samples or steps):
-        raise RankscopeError("a deadline or a budget needs the training's --samples or --steps.")
-    goal = {
-        "least_efficiency": optional(share, "--min-efficiency", min_efficiency),
-        "deadline_h": optional(hours, "--deadline", deadline),
-        "budget_node_h": optional(amount, "--budget", budget),
-        "samples": optional(amount, "--samples", samples),
-        "steps": optional(amount, "--steps", steps),
-    }
-    wanted = optional(sizes, "--ranks", ranks) or [], optional(sizes, "--nodes", nodes) or []
-    table, conclusions = forecast_sizes(sources, goal, *wanted, ranks_per_node, workers, warn, site)
+    request = asked.request_of(
+        ranks,
+        nodes,
+        ranks_per_node,
+        batch,
+        min_efficiency,
+        deadline,
+        budget,
+        samples,
+        tokens,
+        steps,
+    )
+    table, conclusions = forecast_sizes(sources, request, workers, warn, site)
     if format is Format.TEXT:  # The conclusions say what these columns do.
-        table = table.drop(columns=["note", "check_error"]).dropna(axis=1, how="all")
+        table = table.drop(columns=["run", "note", "check_error"]).dropna(axis=1, how="all")
     show(table, format, conclusions)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rankscope._analysis.tables.registry import TABLES
+from rankscope._cli import forecast_options as asked
 from rankscope._cli import terminal
 from rankscope._cli.source_options import (
     SOURCES,
@@ -59,6 +60,16 @@ def merge(
 def report(
     sources: Sources,
     out: Annotated[Path, Option(metavar="DIR", help="For index.html and report.json.")],
+    ranks: asked.Ranks = None,
+    nodes: asked.Nodes = None,
+    ranks_per_node: asked.RanksPerNode = None,
+    batch: asked.Batch = None,
+    min_efficiency: asked.MinEfficiency = None,
+    deadline: asked.Deadline = None,
+    budget: asked.Budget = None,
+    samples: asked.Samples = None,
+    tokens: asked.Tokens = None,
+    steps: asked.Steps = None,
     site: SiteOfAdvice = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -69,12 +80,25 @@ def report(
 
     \b
     rankscope report traces/ --out report
+    rankscope report study --out report --samples 115M   # with node-hours for a proposal
     """
     from rankscope._app.report import publish
     from rankscope._base.engine import open_engine
 
+    request = asked.request_of(
+        ranks,
+        nodes,
+        ranks_per_node,
+        batch,
+        min_efficiency,
+        deadline,
+        budget,
+        samples,
+        tokens,
+        steps,
+    )
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
-        published = publish(sources, out, engine, site, warn)
+        published = publish(sources, out, engine, site, warn, request)
         print(*published.lines, published.page, sep="\n")
 
 

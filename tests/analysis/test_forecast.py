@@ -6,19 +6,21 @@ import pytest
 
 from rankscope._analysis.scaling.forecast import growth
 from rankscope._analysis.scaling.forecast.choice import Goal
+from rankscope._analysis.scaling.forecast.request import Request
 from rankscope._app.forecast import outlooks
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import LocalEngine
 from rankscope.errors import RankscopeError
 from tests.advice.counted import counted_run
 from tests.analysis.jobs import PROFILED, TIMED, campaign, gpu_job, job, ring
+from tests.sweeps import nccl_output
 from tests.traces import DAMAGED, table, values, write_campaign
 
 
 def forecast(folder, ranks=(), ranks_per_node=None, **goal):
     engine = LocalEngine(1)
     return outlooks(
-        open_campaign([folder], engine), engine, Goal(**goal), ranks, (), ranks_per_node
+        open_campaign([folder], engine), engine, Request(Goal(**goal), ranks, (), ranks_per_node)
     )
 
 
@@ -115,6 +117,33 @@ def test_a_larger_size_that_was_only_timed_corrects_the_model(tmp_path):
     assert advice.startswith("Ask for 2 ranks")
 
 
+def test_a_campaign_without_traces_is_forecast_like_a_table_of_its_timings(tmp_path):
+    folder = campaign(
+        tmp_path / "c", job(1, traces=[], nodes=1), job(2, transfer_ms=9, traces=[], nodes=2)
+    )
+    (tmp_path / "t.csv").write_text("nodes,ranks,step_s\n1,1,0.110\n2,2,0.119\n")
+    assert step_ms(folder, 8) == pytest.approx(step_ms(tmp_path / "t.csv", 8))
+
+
+def test_a_trace_shows_that_each_micro_batch_reduces(tmp_path):
+    def run(n):
+        timed_ms = 8 / n * (20 + ring(n, 6))
+        return job(n, transfer_ms=9, buckets=8 // n, samples=8 // n, timed_ms=timed_ms)
+
+    folder = campaign(tmp_path, *map(run, (1, 2, 4)))
+    assert step_ms(folder, 8) == pytest.approx(20 + ring(8, 6), rel=0.1)
+
+
+def test_sweeps_beside_a_campaign_replace_the_law(tmp_path):
+    folder = campaign(tmp_path / "c", gpu_job(4, 1, transfer_ms=4), gpu_job(8, 2, transfer_ms=40))
+    for nodes, gb_s in ((2, 10), (8, 5)):
+        (tmp_path / f"{nodes}.txt").write_text(nccl_output(nodes, gb_s, per_node=4))
+    sources, engine = [folder, tmp_path / "2.txt", tmp_path / "8.txt"], LocalEngine(1)
+    rows, _ = outlooks(open_campaign(sources, engine), engine, Request(ranks=[32]))
+    # 4 MB take 420 us on 2 nodes, and 820 us on 8.
+    assert rows["step_us"].item() == pytest.approx(100_000 + 40_000 * 820 / 420, rel=0.002)
+
+
 def test_no_size_is_recommended_beyond_one_that_failed(tmp_path):
     failed = job(4, state="failed", cause="out_of_memory")
     rows, said = forecast(campaign(tmp_path, job(1), job(2, transfer_ms=2), failed))
@@ -207,16 +236,15 @@ def tensor_parallel(trace, start):
         (lambda: [job(2)], "Only one size.*--nodes 1,2,4"),
         (
             lambda: [job(1), job(2, transfer_ms=9, nodes=1)],
-            "Nothing was traced across nodes.*--nodes",
+            "Nothing was measured across nodes.*--nodes",
         ),
-        (lambda: [job(1), job(2, transfer_ms=9, traces=[])], "--profiler torch"),
         (lambda: [job(n, transfer_ms=n - 1, samples=None) for n in (1, 2)], "Set `scaling`"),
         (lambda: [job(1), job(2, transfer_ms=9, samples=24)], "Neither a rank's batch"),
         (
-            lambda: [job(n, transfer_ms=9, buckets=8 // n, samples=8 // n) for n in (1, 2, 4)],
-            "micro-batches",
+            lambda: [job(n, transfer_ms=9, buckets=8 // n, samples=8 // n) for n in (1, 2)],
+            "micro-batches.*Run three sizes",
         ),
-        (lambda: [job(1), job(2, transfer_ms=9, extra=pipeline)], "pipeline parallelism"),
+        (lambda: [job(1), job(2, transfer_ms=9, extra=pipeline)], "RANKS_PER_SAMPLE"),
         (lambda: [job(1), job(2, transfer_ms=9, extra=tensor_parallel)], "tensor parallelism"),
     ],
 )
@@ -248,4 +276,4 @@ def test_a_size_is_not_recommended_from_crowded_cores_in_silence(tmp_path, queue
 
 def test_sizes_that_are_refused_for_one_reason_hear_it_once(tmp_path):
     said = " ".join(forecast(campaign(tmp_path, job(1, nodes=1), job(2, nodes=1)))[1])
-    assert said.count("Nothing was traced across nodes") == 1
+    assert said.count("Nothing was measured across nodes") == 1

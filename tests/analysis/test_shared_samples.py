@@ -48,7 +48,7 @@ def test_two_ranks_with_the_same_samples_gain_only_what_their_step_does(
     folder = campaign(tmp_path, TENSOR, **settings)
     assert larger(folder) == (samples, 1.25, 2)
     assert "samples_differ" not in note_codes(folder)
-    assert "several ranks work on each sample" in table("forecast", folder)["note"].iloc[-1]
+    assert "same degree of tensor parallelism" in table("forecast", folder)["note"].iloc[-1]
 
 
 def test_a_total_that_the_command_divides_among_sharing_ranks_shrinks(tmp_path):

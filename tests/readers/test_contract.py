@@ -20,7 +20,7 @@ from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}
 CASES = [(name, path) for name in READERS for path in sorted((SAMPLES / name).glob("*"))]
-WITHOUT_RANKS = ("nccl_tests",)
+WITHOUT_RANKS = ("nccl_tests", "timings")
 every_sample = pytest.mark.parametrize(
     ("name", "path"), CASES, ids=[f"{name}/{path.name}" for name, path in CASES]
 )

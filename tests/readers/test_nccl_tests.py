@@ -1,5 +1,7 @@
 """The output of nccl-tests, as versions print it and as jobs log it."""
 
+import json
+
 import pytest
 
 import rankscope
@@ -57,3 +59,24 @@ def test_the_bus_bandwidth_is_the_one_that_abci_printed(corpus):
         assert found["bytes"].tolist() == [int(row[0]) for row in rows]
         printed = [float(row[6]) for row in rows]
         assert found["busbw_gb_s"].tolist() == pytest.approx(printed, abs=0.006, rel=0.001)
+
+
+def test_sweeps_from_two_kinds_of_gpu_stay_out_of_a_trainings_forecast(tmp_path):
+    (tmp_path / "t.csv").write_text("nodes,ranks,step_s,samples_per_step\n1,2,1,8\n2,4,2,16")
+    alone = rankscope.open(tmp_path, workers=1).table("forecast")["step_us"].tolist()
+    for nodes, device in ((2, "A100"), (4, "H100")):
+        (tmp_path / f"{nodes}.txt").write_text(nccl_output(nodes, 20 / nodes, device=device))
+    profile = rankscope.open(tmp_path, workers=1)
+    assert profile.table("forecast")["step_us"].tolist() == alone
+    assert "mixed_sweeps" in profile.table("notes")["code"].tolist()
+
+
+def test_a_site_names_the_sweeps_of_its_network(tmp_path, cli):
+    (tmp_path / "t.csv").write_text("nodes,ranks,step_s,samples_per_step\n1,2,1,8\n2,4,2,16")
+    for nodes in (2, 4):
+        (tmp_path / f"{nodes}.txt").write_text(nccl_output(nodes, 20 / nodes))
+    (tmp_path / "site.yaml").write_text("nccl_tests: [2.txt, 4.txt]")
+    site = f"--site={tmp_path / 'site.yaml'}"
+    done = cli("forecast", tmp_path / "t.csv", site, "--nodes=4", "--format=json")
+    # The overhead of 1 s and a delay of 22 ms meet a network that is half as fast.
+    assert json.loads(done.stdout)[0]["step_us"] == pytest.approx(1e6 + 2 * 1.022e6, rel=0.003)

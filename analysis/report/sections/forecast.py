@@ -10,14 +10,15 @@ from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragrap
 from rankscope._analysis.report.recommendation import recommendation, reliability
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import scaling
-from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR, Goal
+from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR
 from rankscope._base.wording import duration, percent, rounded
 
 _EXPLANATION = (
-    "A size that was not run is forecast by replaying the nearest measured one with the traffic, "
-    "latency and slowest rank of that size. This predicts throughput, not convergence: a larger "
-    "total batch may need more samples. Cost is node-hours for the same samples, against the "
-    "smallest size. For a deadline or a budget, see `rankscope forecast --help`."
+    "A size that was not run is forecast from the nearest measured one, with the traffic, latency "
+    "and slowest rank of that size. Its interval is meant to hold four of five real runs. This "
+    "predicts throughput, not convergence: a larger total batch may need more samples. Cost is "
+    "node-hours for the same samples, against the smallest size. For a deadline or a budget, see "
+    "`rankscope report --help`."
 )
 _COLUMNS: dict[str, Column] = {
     "ranks": ("Ranks", "{:,}".format),
@@ -29,6 +30,8 @@ _COLUMNS: dict[str, Column] = {
     "samples_per_s": ("Samples/s", rounded),
     "efficiency": ("Efficiency", percent),
     "cost_ratio": ("Cost", "{:.2f}".format),
+    "hours": ("Hours", rounded),
+    "node_hours": ("Node-hours", rounded),
 }
 
 
@@ -42,15 +45,23 @@ def draw(results: Results) -> list[Block]:
 
 
 def _of_config(results: Results, rows: pd.DataFrame) -> list[Block]:
-    blocks: list[Block] = [Lead(text)] if (text := recommendation(rows, Goal())) else []
-    blocks += map(Paragraph, [*scaling.doubts(results, rows["config"].iloc[0]), *reliability(rows)])
+    blocks: list[Block] = [Lead(text)] if (text := recommendation(rows, results.goal)) else []
+    blocks += map(
+        Paragraph,
+        [*scaling.doubts(results, rows["config"].iloc[0]), *reliability(rows, results.goal)],
+    )
     if (rows["basis"] == "forecast").any():
         known = rows.dropna(subset="efficiency")
-        blocks += [Chart("Efficiency by size", _efficiency(known), known), grid(known, _COLUMNS)]
+        blocks += [
+            Chart(
+                "Efficiency by size", _efficiency(known, results.goal.floor or USUAL_FLOOR), known
+            ),
+            grid(known, _COLUMNS),
+        ]
     return blocks
 
 
-def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
+def _efficiency(rows: pd.DataFrame, least: float) -> dict[str, Any]:
     ranks = rows["ranks"].tolist()
     traces = [
         charts.line(str(basis), own["ranks"], 100 * own["efficiency"], colours.INDIGO)
@@ -66,7 +77,7 @@ def _efficiency(rows: pd.DataFrame) -> dict[str, Any]:
         }
         for basis, own in rows.groupby("basis", sort=False)
     ]
-    floor = charts.guide_line("acceptable", [ranks[0], ranks[-1]], [100 * USUAL_FLOOR] * 2)
+    floor = charts.guide_line("acceptable", [ranks[0], ranks[-1]], [100 * least] * 2)
     x = charts.titled("ranks", type="log", tickvals=ranks)
     return charts.figure([*traces, floor], x, charts.titled("efficiency (%)", rangemode="tozero"))
 

@@ -103,7 +103,9 @@ def doubts(results: Results) -> Iterator[str]:
             "An efficiency well above 100% usually means that samples were miscounted, as when "
             "the first dimension of the input is not the batch: declare the batch size."
         )
-    if len(scaling):
+    if (scaling["basis"] == "stated").any():
+        yield "Step times are taken from the table of timings as they stand."
+    if scaling["steps"].notna().any():
         yield (
             f"Step times rest on as few as {counted(int(scaling['steps'].min()), 'step')}. "
             "Rarer pauses, such as checkpoints or validation, are not in them."

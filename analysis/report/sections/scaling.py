@@ -11,7 +11,6 @@ from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragrap
 from rankscope._analysis.report.recommendation import recommendation, size_of
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import losses
-from rankscope._analysis.scaling.forecast.choice import Goal
 from rankscope._base.wording import duration, percent, rounded
 
 _COLUMNS: dict[str, Column] = {
@@ -28,7 +27,7 @@ _COLUMNS: dict[str, Column] = {
     "steps": ("Steps timed", str),
 }
 _EXPLANATION = (
-    "From steps that ran without the profiler. Speed-up is throughput against the smallest size; "
+    "Steps are timed without a profiler. Speed-up is throughput against the smallest size; "
     "efficiency is speed-up divided by the growth in ranks. In weak scaling each rank keeps its "
     "batch, and in strong scaling the ranks share one batch. A sample counts once, however many "
     "ranks work on it."
@@ -74,7 +73,7 @@ def sentences(results: Results) -> Iterator[str]:
         config, efficiency = sizes.iloc[-1][["config", "efficiency"]]
         if len(sizes) > 1 and pd.notna(efficiency):
             yield from losses.sentence(results.of_config("losses", config))
-            if choice := recommendation(results.of_config("forecast", config), Goal()):
+            if choice := recommendation(results.of_config("forecast", config), results.goal):
                 yield " ".join([*doubts(results, config), choice])
 
 
@@ -163,4 +162,5 @@ def _step_chart(table: pd.DataFrame) -> Chart:
         }
     y = charts.titled("time per step (ms)", rangemode="tozero")
     figure = charts.figure(traces, _rank_axis(table), y, showlegend=True)
-    return Chart("Step time, with its 95% interval", figure, table, is_small=True)
+    title = "Step time, with its 95% interval" if table["low_us"].notna().any() else "Step time"
+    return Chart(title, figure, table, is_small=True)

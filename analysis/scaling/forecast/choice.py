@@ -74,7 +74,7 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
         best = fitting["node_hours"].idxmin() if goal.deadline_h else fitting["speedup"].idxmax()
         table.loc[best, "recommended"] = True
     if unnamed(forecaster.series) == "nodes":
-        table.loc[:, ["nodes", "node_hours", "cost_ratio"]] = None
+        table.loc[:, ["nodes", "node_hours", "cost_ratio"]] = float("nan")
     return table
 
 
@@ -95,6 +95,17 @@ def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
             "budget": table["node_hours"] * worst > (goal.budget_node_h or float("inf")),
         }
     )
+
+
+def undecided(table: pd.DataFrame, goal: Goal) -> "pd.Series[Any] | None":
+    """Return the smallest forecast size that meets the goal at only one end of its interval."""
+    rows, meets = table[(table["basis"] == "forecast") & table["note"].isna()], []
+    for end in ("low_us", "high_us"):
+        longer = rows[end] / rows["step_us"]
+        too_long = rows["hours"] * longer > (goal.deadline_h or float("inf"))
+        too_dear = rows["node_hours"] * longer > (goal.budget_node_h or float("inf"))
+        meets.append((rows["efficiency"] / longer >= goal.floor) & ~too_long & ~too_dear)
+    return next((row for _, row in rows[meets[0] != meets[1]].iterrows()), None)
 
 
 def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:

@@ -19,6 +19,8 @@ USUAL_DELAY_US = 22_000
 slowest rank. benchmarks/published_timings.py fits it."""
 _MOST_DELAY = 0.3
 """That delay, at most, as a share of the overhead."""
+_OTHER_LOAD = 0.5
+"""Loads that are this many doublings apart tell work from overhead."""
 _GRADIENT_BYTES = 32 << 20
 _LEAST_SHARE_FOR_A_TREND = 0.03
 
@@ -50,7 +52,7 @@ class Split:
 
     def at(self, job: Job) -> Parts:
         # The usual exponent depends a little on the split, and the split on it.
-        usual = self._usual_exponent(self._work_per_load_us(0))
+        usual = self._usual_exponent(self._work_per_load_us(0), job)
         per_load_us = self._work_per_load_us(usual)
         grown = self._growth(job, self._own_exponent(per_load_us, usual))
         return Parts(per_load_us * job.load, _overhead_us(self.start, per_load_us) * grown)
@@ -72,20 +74,32 @@ class Split:
         passes = job.work / job.replicas / (start.work / start.replicas) if self.in_each_pass else 1
         return float(transfer * passes * (job.shape.ranks / start.shape.ranks) ** exponent)
 
-    def _usual_exponent(self, per_load_us: float) -> float:
-        overhead_us = max(_overhead_us(self.start, per_load_us), 1)
-        return math.log2(1 + min(self.delay_us / overhead_us, _MOST_DELAY))
+    def _usual_exponent(self, per_load_us: float, job: Job) -> float:
+        """Return the power of the size that adds the usual delay for each doubling."""
+        share = min(self.delay_us / max(_overhead_us(self.start, per_load_us), 1), _MOST_DELAY)
+        doublings = max(math.log2(job.shape.ranks / self.start.job.shape.ranks), 1)
+        return math.log2(1 + share * doublings) / doublings
 
     def _work_per_load_us(self, exponent: float) -> float:
-        """Solve for the own work with each other size in turn, and take the median."""
+        """Solve for the own work with each other size on the same network, and take the median.
+
+        A size without that network shows the work itself. Only sizes with another load can show
+        more than that: what each pass sends, which is shared out like work.
+        """
         start = self.start
+        alike = [point for point in self.others if is_alike(point.job, start.job)]
+        loaded = [p for p in alike if abs(math.log2(p.job.load / start.job.load)) > _OTHER_LOAD]
         most_us = min(point.step_us / point.job.load for point in (start, *self.others))
         if start.comm_us is not None:
             most_us = min(most_us, (start.step_us - start.comm_us) / start.job.load)
-        return min(max(median([*self._solutions_us(exponent)] or [most_us]), 0), most_us)
+        least_us = most_us if len(alike) < len(self.others) else 0
+        if loaded:
+            most_us = min(point.step_us / point.job.load for point in (start, *alike))
+        solved_us = [*self._solutions_us(loaded or alike, exponent)] or [most_us]
+        return min(max(median(solved_us), least_us), most_us)
 
-    def _solutions_us(self, exponent: float) -> Iterator[float]:
-        for job, step_us, _ in self.others:
+    def _solutions_us(self, points: list[Point], exponent: float) -> Iterator[float]:
+        for job, step_us, _ in points:
             share = self._growth(job, exponent)
             if abs(load := job.load - share * self.start.job.load) > 1e-3 * job.load:
                 yield (step_us - share * self.start.step_us) / load

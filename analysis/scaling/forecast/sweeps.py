@@ -37,6 +37,7 @@ def sweep_outlook(runs: list[Run], ranks: Sequence[int], nodes: Sequence[int]) -
         row = shape._asdict() | {"run": runs[-1].name, "recommended": False}
         row["config"] = f"{runs[0].info.config}, {byte_size(size)}"
         own = [sweep for sweep in sweeps if Shape(sweep.ranks, sweep.nodes) == shape]
+        row["run"] = next((run.name for run in runs if (run.size, run.nodes) == shape), row["run"])
         found = swept_us(own or sweeps, largest.op, np.array([size]), shape)
         if found is None:
             where = "two nodes" if shape.nodes > 1 else "one node"
