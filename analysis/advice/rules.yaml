@@ -19,6 +19,8 @@ sources:
   - &kineto https://github.com/pytorch/kineto/blob/4ad7d8615411ce93b1efa75ddfa8ee8c2b206413/tb_plugin/torch_tb_profiler/profiler/data.py
   - &performance https://github.com/stas00/ml-engineering/blob/master/training/performance/README.md
   - &network https://github.com/stas00/ml-engineering/blob/master/network/README.md
+  - &parallelism https://github.com/stas00/ml-engineering/blob/master/training/model-parallelism/README.md
+  - &fsdp https://docs.pytorch.org/docs/stable/distributed.fsdp.fully_shard.html
   - &alcf https://github.com/argonne-lcf/user-guides/blob/main/docs/polaris/data-science/frameworks/pytorch.md
   - &olcf https://github.com/olcf/olcf-user-docs/blob/master/software/analytics/pytorch_frontier.rst
   - &nersc https://github.com/NERSC/sc24-dl-tutorial
@@ -296,6 +298,33 @@ rules:
     change: unset {variables}
     source: https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/env.html
     wins: *most
+  tensor_across_nodes:
+    cause: communication
+    title: Tensor parallelism crosses nodes
+    advice: >-
+      Every layer waits for these collectives, so keep each tensor-parallel group within a node. Give
+      it neighbouring ranks, and no more than a node has. Let sharding, replicas or a pipeline cross.
+    change: "{regrouping}"
+    where: the tensor-parallel degree, and the order of the ranks
+    source: *parallelism
+  exposed_gathers:
+    cause: communication
+    title: Layers wait for their parameters to be gathered
+    advice: >-
+      Keep the parameters from the forward to the backward pass if memory allows. Otherwise shard
+      layer by layer, and gather the next while one computes. A larger batch hides more.
+    change: "{fewer_gathers}"
+    source: *fsdp
+  sharded_too_wide:
+    cause: communication
+    title: The model is sharded over more ranks than its memory needs
+    advice: >-
+      Sharding buys memory with traffic. Shard over as few ranks as hold the model, within a node if
+      possible, and replicate across the rest.
+    change: "{narrower}"
+    source: *fsdp
+    # Where free memory was not recorded, a rank is taken to have this much.
+    thresholds: {harmless_bytes: 1.0e+9}
   model_traffic:
     cause: communication
     title: The parts of the model wait for one another's data

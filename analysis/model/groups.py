@@ -49,6 +49,10 @@ class ProcessGroup:
     """What shows the role: `torch`, `name` or `traffic`."""
     carries: frozenset[str] = frozenset()
     """Its operations, other than those on a loss or a flag."""
+    early: frozenset[int] = frozenset()
+    """For a group that shards, its rows that precede their step's first backward pass."""
+    in_backward: frozenset[int] = frozenset()
+    """And those that a backward pass asks for."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,11 @@ def _stated(group: ProcessGroup, kind: str, of_rank: list[StatedGroup]) -> State
 
 
 def _ranks_to_read(run: Run) -> list[Rank]:
-    unsure = (c for c in _channels(run) if not c.stated or _may_shard(c.stated))
+    unsure = (
+        c
+        for c in _channels(run)
+        if not c.stated or c.stated.role == "shard" or _may_shard(c.stated)
+    )
     return [run.rank(number) for number in sorted({c.rank for c in unsure if c.group.carries})]
 
 
@@ -176,7 +184,10 @@ def groups_of(run: Run) -> list[ProcessGroup]:
         .join(table, how="inner")
         for rank, own in calls[calls["rank"].isin(signs)].groupby("rank")
     }
-    judged = [_judged(run, channel, by_rank.get(channel.rank)) for channel in channels]
+    judged = [
+        _with_passes(_judged(run, channel, by_rank.get(channel.rank)), by_rank.get(channel.rank))
+        for channel in channels
+    ]
     alike = defaultdict(list)
     for group in [*_with_neighbours_weighed(judged), *_without_traffic(run, judged)]:
         is_chain = group.role == "pipeline"
@@ -209,6 +220,14 @@ def _judged(run: Run, channel: _Channel, of_rank: pd.DataFrame | None) -> Proces
     if channel.kind == "sends" and len(set(map(replicas.get, group.members))) > 1:
         return group  # Capture saw that they have samples of their own.
     return replace(group, role=role, basis=None if role == "unknown" else "traffic")
+
+
+def _with_passes(group: ProcessGroup, of_rank: pd.DataFrame | None) -> ProcessGroup:
+    if group.role != "shard" or of_rank is None:
+        return group
+    own = of_rank[of_rank.index.isin(group.collectives)]
+    early, in_backward = (frozenset(own.index[own[sign]]) for sign in ("early", "in_backward"))
+    return replace(group, early=early, in_backward=in_backward)
 
 
 def _with_neighbours_weighed(groups: list[ProcessGroup]) -> Iterator[ProcessGroup]:

@@ -73,11 +73,17 @@ def ideal_network() -> Change:
 
 
 def perfect_overlap() -> Change:
-    """Let nothing wait for a transfer, though the link must still carry it within the step."""
+    return overlapped(None)
+
+
+def overlapped(rows: Collection[int] | None) -> Change:
+    """Let nothing wait for some transfers, or any, though the link must carry them in the step."""
 
     def apply(graph: Graph, scenario: Scenario) -> Scenario:
         least_ns = max(scenario.least_ns, busiest_ns(graph, scenario.own_ns))
-        return replace(ideal_network().apply(graph, scenario), least_ns=least_ns)
+        hidden = graph.where("activity", "transfer")
+        hidden = hidden if rows is None else hidden & graph.where("collective", *rows)
+        return replace(scenario, own_ns=np.where(hidden, 0, scenario.own_ns), least_ns=least_ns)
 
     return Change("perfect_overlap", apply, alters_transfers=True)
 

@@ -14,6 +14,7 @@ from rankscope._analysis.report.sections import (
     idle,
     inference,
     kernels,
+    layout,
     measurement,
     memory,
     replay,
@@ -27,7 +28,7 @@ from rankscope._analysis.report.sections import (
 from rankscope._base.wording import capitalised, counted, printable
 from rankscope._pipeline.store.stalls.wording import in_brief
 
-_ABOUT_A_RUN = (steps, replay, stragglers, idle, kernels, roofline, fusion, memory, horovod)
+_ABOUT_A_RUN = (steps, layout, replay, stragglers, idle, kernels, roofline, fusion, memory, horovod)
 _ABOUT_COMPUTE = (kernels, roofline)
 _WORTH_TUNING = 0.1
 _MOST_SENTENCES = 3

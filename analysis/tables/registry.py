@@ -27,6 +27,7 @@ TABLES = {
     "critical_path": "What the step has to wait for",
     "what_if": "The step after a change, by replay",
     "trials": "The speed-ups that verify measured",
+    "groups": "The role, ranks and traffic of each process group",
     "collectives": "Each collective, across its ranks",
     "bandwidth": "Bus bandwidth by collective and size",
     "links": "Latency and bandwidth, fitted for each group",

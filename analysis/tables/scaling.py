@@ -16,6 +16,7 @@ SCHEMA = {
     "basis": TEXT,
     "ranks_per_sample": "float64",
     "note": TEXT,
+    **dict.fromkeys(("tokens_per_step", "tokens_per_s", "tokens_per_s_per_gpu"), "float64"),
 }
 
 
@@ -32,6 +33,7 @@ def _rows(series: Series) -> Rows:
         is_stated = size.times[0].basis == "stated"
         more_work = series.work_ratio(size)
         speedup = more_work and size.step_us and more_work * base.step_us / size.step_us
+        tokens_per_s = size.tokens and size.step_us and size.tokens / size.step_us * 1e6
         yield {
             "run": size.runs[0].name,
             "config": series.config,
@@ -50,4 +52,7 @@ def _rows(series: Series) -> Rows:
             "basis": size.times[0].basis,
             "ranks_per_sample": size.replicas and size.ranks / size.replicas,
             "note": size.why_no_samples,
+            "tokens_per_step": size.tokens,
+            "tokens_per_s": tokens_per_s,
+            "tokens_per_s_per_gpu": tokens_per_s and tokens_per_s / size.ranks,
         }

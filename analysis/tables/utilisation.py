@@ -9,6 +9,7 @@ from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES, uses_tensor_cores
 from rankscope._analysis.kernels.hardware.operator_work import RankWork, RunWork, operator_work
 from rankscope._analysis.kernels.hardware.work import Cost
+from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.step_parts import step_parts
 from rankscope._analysis.tables.definition import run_table
@@ -31,7 +32,7 @@ _MOST_UNCOUNTED_SHARE = 0.1
 _MOST_UNRATED_SHARE = 0.01
 
 
-@run_table(SCHEMA, operator_work, step_parts)
+@run_table(SCHEMA, operator_work, step_parts, layout_of)
 def utilisation(run: Run) -> Rows:
     if not (work := operator_work(run)):
         return
@@ -85,8 +86,10 @@ def _rates(run: Run, work: RunWork) -> dict[str, Any]:
     ranks = [rank for rank in work.ranks if rank.steps] or work.ranks
     flops = again = rated_flops = ideal_us = 0.0
     rated_ns, unrated_ns = 0, Counter[str]()
-    for rank in ranks:
-        weight = 1 / max(len(rank.steps), 1) / rank.timing.devices / len(ranks)
+    if not (shares := _shares_of_the_job(run, ranks)):
+        return {"reason": "the first, the last or every middle stage of the pipeline has no trace"}
+    for rank, share in zip(ranks, shares, strict=True):
+        weight = share / max(len(rank.steps), 1) / rank.timing.devices
         for calls in rank.timing.calls:
             if calls.signature.is_matrix and calls.in_steps:
                 each, limit = _model_flops(calls.signature.cost) * weight, work.limit(calls)
@@ -117,6 +120,18 @@ def _rates(run: Run, work: RunWork) -> dict[str, Any]:
         "peak_tflop_s": rated_flops / ideal_us / 1e6 if ideal_us and not unrated else None,
         "reason": reason,
     }
+
+
+def _shares_of_the_job(run: Run, ranks: list[RankWork]) -> list[float] | None:
+    """Weigh the sampled ranks. The ends of a pipeline hold the embedding and the head."""
+    stages, stage_of = run.layout.degree("pipeline"), run.layout.stage_of
+    if stages < 2 or any(rank.rank not in stage_of for rank in ranks):
+        return [1 / len(ranks)] * len(ranks)
+    kinds = [stage if stage in (0, stages - 1) else 1 for stage in range(stages)]
+    sampled = [kinds[stage_of[rank.rank]] for rank in ranks]
+    if set(sampled) != set(kinds):
+        return None
+    return [kinds.count(kind) / stages / sampled.count(kind) for kind in sampled]
 
 
 def _model_flops(cost: Cost) -> int:

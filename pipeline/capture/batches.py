@@ -21,6 +21,8 @@ class Entry(NamedTuple):
     update: int
     """The number of optimizer calls before it."""
     tokens: int | None = None
+    is_a_stage: bool = False
+    """Of a schedule of torch's, which may go backward through `autograd.grad`, unseen."""
 
 
 def tensors_in(value: Any, tensor_type: Any, depth: int = 4) -> Iterator[Any]:
@@ -95,7 +97,8 @@ def count_samples(entries: Sequence[Entry], loaded: Sequence[int], backwards: in
     totals: Counter[int] = Counter()
     for entry in entries:
         totals[entry.module] += entry.size or 0
-    if is_one_update and backwards == len(entries) and len(set(totals.values())) == 1:
+    goes_alone = backwards == len(entries) or all(entry.is_a_stage for entry in entries)
+    if is_one_update and goes_alone and len(set(totals.values())) == 1:
         return totals[entries[0].module]
     # A GAN or a Siamese network may see the same samples twice. Only the loader can tell.
     return sum(loaded) if set(sizes) == set(loaded) else None

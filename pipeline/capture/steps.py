@@ -173,7 +173,7 @@ class StepFinder:
         if (key := (id(module), type(module))) not in self._reads_tokens:
             self._reads_tokens[key] = reads_tokens(module, is_a_stage)
         tokens = tokens_in(arguments, tensors) if self._reads_tokens[key] else None
-        entry = Entry(id(module), size, self.backwards, self._updates, tokens)
+        entry = Entry(id(module), size, self.backwards, self._updates, tokens, is_a_stage)
         for tally in self._counting(torch):
             tally.add(entry)
 

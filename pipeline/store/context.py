@@ -91,6 +91,7 @@ class Counters(msgspec.Struct, frozen=True):
     cpu_user_s: list[float] = []
     cpu_system_s: list[float] = []
     involuntary_switches: list[float] = []
+    gpu_memory_bytes: list[float | None] = []
 
 
 class Stacks(msgspec.Struct, frozen=True):

@@ -257,6 +257,7 @@ UNTESTED = {
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
     "hung_device": _RESOURCES,
+    **dict.fromkeys(("tensor_across_nodes", "exposed_gathers", "sharded_too_wide"), _EDIT),
     "network_below_rate": _INTERFACE,
     "time_in_collectives": _MORE_TRACES,
 }

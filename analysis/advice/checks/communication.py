@@ -9,7 +9,7 @@ import pandas as pd
 
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Answer, Answers, Case, Symptom, Unchecked
-from rankscope._analysis.advice.checks import other_collectives
+from rankscope._analysis.advice.checks import other_collectives, split_model
 from rankscope._analysis.advice.checks.cores import has_no_spare_core
 from rankscope._analysis.advice.checks.network import rate_between_nodes, without_transfers
 from rankscope._analysis.advice.checks.other_collectives import main_issuer, where_asked
@@ -107,6 +107,10 @@ def _of_training(
         yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts, where=_GLOO)
     elif barriers := _barriers(case, table, steps, saving):
         yield barriers
+    elif not is_unsplit and (
+        found := split_model.symptoms(case, bool(_waits_for_cores(case, table, saving)))
+    ):
+        yield from found
     elif small := _small_messages(case, table, steps, saving, facts):
         yield small
     elif is_unsplit:

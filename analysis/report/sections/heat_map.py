@@ -33,14 +33,24 @@ def _of_run(results: Results, run: str) -> list[Block]:
         ("Profiled steps, without wait and transfer", steps, "busy_us", busy_us(steps)),
         ("Whole steps, without the profiler", timed, "step_us", timed["duration_ns"] / 1000),
     )
-    return [
-        _map(title, rows[["rank", "step"]].assign(**{column: times_us}), column)
+    found = {
+        title: (rows[["rank", "step"]].assign(**{column: times_us}), column)
         for title, rows, column, times_us in maps
         if rows["rank"].nunique() > 1
-    ]
+    }
+    blocks: list[Block] = [_map(title, *cells) for title, cells in found.items()]
+    stages = steps["rank"].map(results.campaign.run(run).layout.stage_of)
+    if stages.notna().all() and 1 < stages.nunique() < steps["rank"].nunique():
+        # Stages differ by design, which would hide a slow rank in a short one.
+        busy = busy_us(steps)
+        excess_us = busy - busy.groupby(stages).transform("median")
+        cells = steps[["rank", "step"]].assign(stage=stages, excess_us=excess_us.clip(lower=0))
+        title = "Profiled steps: work beyond the usual of the rank's stage"
+        blocks.insert(0, _map(title, cells, "excess_us", (_DARKEST - 1) * busy.median()))
+    return blocks
 
 
-def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
+def _map(title: str, cells: pd.DataFrame, column: str, darkest_us: float | None = None) -> Chart:
     across, ranks_in_one = _pooled(cells["rank"], _MOST_COLUMNS)
     down, steps_in_one = _pooled(cells["step"], _MOST_ROWS)
     placed = cells.assign(x=across, y=down)
@@ -49,13 +59,13 @@ def _map(title: str, cells: pd.DataFrame, column: str) -> Chart:
         text=[f"rank {r}, step {s}" for r, s in worst[["rank", "step"]].to_numpy()]
     )
     values, texts = (worst.pivot(index="y", columns="x", values=name) for name in (column, "text"))
-    median_ms = float(cells[column].median()) / 1000
+    darkest_us = darkest_us or _DARKEST * float(cells[column].median())
     trace = {
         "type": "heatmap",
         "z": [charts.numbers(row, 1e-3) for row in values.to_numpy()],
         "text": texts.fillna("").to_numpy().tolist(),
         "zmin": float(cells[column].min()) / 1000,
-        "zmax": max(float(worst[column].max()) / 1000, _DARKEST * median_ms),
+        "zmax": max(float(worst[column].max()), darkest_us) / 1000,
         "colorscale": [[0, "#efedf7"], [1, colours.INDIGO]],
         "colorbar": {"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0, "nticks": 4},
         "hovertemplate": "%{text}: %{z:.4g} ms<extra></extra>",

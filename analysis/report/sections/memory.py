@@ -13,6 +13,7 @@ from rankscope._base.wording import byte_size, percent
 
 _COLUMNS: dict[str, Column] = {
     "rank": ("Rank", str),
+    "stage": ("Stage", "{:.0f}".format),
     "memory": ("Memory", str),
     "peak_bytes": ("Peak", byte_size),
     "peak_share": ("Of the GPU", percent),
@@ -66,6 +67,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
     on_gpu = bool(peaks["device"].notna().any())
     top = _shown(peaks, on_gpu).iloc[0]
     peaks = peaks[(peaks["device"].notna() == on_gpu) | (peaks["rank"] == top["rank"])]
+    peaks = peaks.assign(stage=peaks["rank"].map(results.campaign.run(run).layout.stage_of))
     timeline = _shown(results.of_run("memory_timeline", run), on_gpu)
     blocks: list[Block] = [*leads(sentences(results, run))]
     blocks += [Paragraph(_ONLY_WINDOW)] if top["basis"] == "window" else []

@@ -22,6 +22,9 @@ _COLUMNS: dict[str, Column] = {
     "low_us": ("95% from", duration),
     "high_us": ("to", duration),
     "samples_per_s": ("Samples/s", rounded),
+    "tokens_per_s": ("Tokens/s", rounded),
+    "tokens_per_s_per_gpu": ("For each rank", rounded),
+    "mfu": ("MFU", percent),
     "speedup": ("Speed-up", "{:.2f}".format),
     "efficiency": ("Efficiency", percent),
     "steps": ("Steps timed", str),
@@ -46,7 +49,18 @@ def draw(results: Results) -> list[Block]:
             blocks.append(Chart("Speed-up", _speedup(known), known, is_small=True))
         blocks.append(_step_chart(table))
     columns = dict(list(_COLUMNS.items())[table["config"].nunique() == 1 :])
-    return [*blocks, grid(table, columns, most_rows=200)]
+    return [*blocks, grid(table.assign(mfu=_mfu(results)), columns, most_rows=200)]
+
+
+def _mfu(results: Results) -> "pd.Series[float]":
+    """Return a language model's FLOP utilisation at each size, over that size's mean step."""
+    use = results.tables["utilisation"].dropna(subset=["mfu", "step_us"]).set_index("run")
+    at_peak_us = use["mfu"] * use["step_us"]
+    found = []
+    for size in (size for series in results.campaign.series for size in series.sizes):
+        own = at_peak_us.filter([run.name for run in size.profiled])
+        found.append(own.mean() / size.step_us if size.tokens and len(own) else None)
+    return pd.Series(found, results.tables["scaling"].index, float)
 
 
 def overview(results: Results) -> Chart | None:
@@ -90,6 +104,7 @@ def growth(sizes: pd.DataFrame) -> str:
     if len(sizes) == 1:
         rate = last["samples_per_s"]
         speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
+        speed += f"{', or' if speed else ', which is'} {_tokens(last)}" * bool(_tokens(last))
         why = f" {last['note']}" if pd.isna(rate) and pd.isna(last["ranks_per_sample"]) else ""
         return (
             f"A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
@@ -106,11 +121,19 @@ def growth(sizes: pd.DataFrame) -> str:
         return f"{change}. There is no speed-up, and no size to recommend. {why}"
     sharing = last["ranks_per_sample"]
     shared = f" There, {sharing:g} ranks work on each sample." if sharing > 1 else ""
+    shared += f" That size does {tokens}." if (tokens := _tokens(last)) else ""
     kind = f"a {last['mode']}-scaling" if last["mode"] in ("weak", "strong") else "an"
     return (
         f"{change}: {last['speedup']:.2f} times the throughput, "
         f"{kind} efficiency of {percent(last['efficiency'])}.{shared}"
     )
+
+
+def _tokens(size: "pd.Series[Any]") -> str:
+    if pd.isna(rate := size["tokens_per_s"]):
+        return ""
+    each = f" ({rounded(size['tokens_per_s_per_gpu'])} for each rank)" * int(size["ranks"] > 1)
+    return f"{rounded(rate)} tokens/s{each}"
 
 
 def _configs(results: Results) -> list[tuple[str, pd.DataFrame]]:

@@ -11,11 +11,13 @@ from rankscope._base.wording import counted, duration, percent, spaced
 _EXPLANATION = (
     "A rank is late if its own work, without its waiting, takes longer than that of a punctual "
     "rank by more than chance explains. The cost is what replay says that it adds to a step. "
+    "In a pipeline, only the ranks of one stage are compared. "
     "Behind a slow link all ranks do the same work, and the transfer itself is slow."
 )
 _COLUMNS: dict[str, Column] = {
     "scope": ("What", str),
     "ranks": ("Ranks", str),
+    "stage": ("Stage", "{:.0f}".format),
     "hosts": ("Nodes", str),
     "pattern": ("When", spaced),
     "cause": ("Cause", spaced),
@@ -70,7 +72,8 @@ def _of_run(results: Results, run: str) -> list[Block]:
     table = results.of_run("stragglers", run)
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
     texts += [_UNSEEN] if results.lacks_ranks(run) else []
-    return [*leads(texts), grid(table, _COLUMNS)]
+    stages = table["rank"].astype(float).map(results.campaign.run(run).layout.stage_of)
+    return [*leads(texts), grid(table.assign(stage=stages), _COLUMNS)]
 
 
 def _sentence(row: dict[str, Any]) -> str:

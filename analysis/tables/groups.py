@@ -1,0 +1,118 @@
+"""Each process group: its role, its ranks and nodes, and what its traffic costs a step."""
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from rankscope._analysis.core.frames import TEXT, Rows
+from rankscope._analysis.core.intervals import NEVER, Intervals, cover, during
+from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.groups import ProcessGroup
+from rankscope._analysis.model.layout import layout_of
+from rankscope._analysis.model.rank import Rank
+from rankscope._analysis.model.rank_trace import RankTrace
+from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.step_parts import split, step_parts
+from rankscope._analysis.tables.definition import run_table
+from rankscope._base.wording import spans
+from rankscope._pipeline.store.schema import DEVICE_WORK, Kind, Role
+
+SCHEMA = {
+    **dict.fromkeys(("group", "role", "members"), TEXT),
+    **dict.fromkeys(("size", "nodes"), "Int64"),
+    **dict.fromkeys(("collectives", "bytes", "exposed_us", "exposed_share"), "float64"),
+    "basis": TEXT,
+}
+
+ROLES: tuple[Role, ...] = ("tensor", "context", "expert", "shard", "data", "unknown", "pipeline")
+"""Time in several groups at once goes to the first. Receives are posted long before they block."""
+
+_Exposed = tuple[dict[int, float], float]
+"""A rank's exposed time in each of its groups, and its whole time."""
+
+
+@per_run(layout_of)
+def _calls_by_group(run: Run) -> dict[int, dict[int, Intervals]]:
+    """For each rank, when it is in each group. Groups go by their place in the layout."""
+    groups, calls = run.layout.groups, run.collectives.calls
+    places = {row: at for at, group in enumerate(groups) for row in group.collectives}
+    starts, ends = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
+    by_both: dict[Any, Any] = calls.groupby(["rank", calls["collective"].map(places)]).indices
+    found: dict[int, dict[int, Intervals]] = defaultdict(dict)
+    for rank, at in sorted(by_both, key=lambda key: ROLES.index(groups[int(key[1])].role)):
+        rows = by_both[rank, at]
+        found[int(rank)][int(at)] = cover(starts[rows], ends[rows])
+    return found
+
+
+def _in_need_of_a_scan(run: Run) -> list[Rank]:
+    """A rank with steps and a single group has its answer in the parts of its steps."""
+    return [
+        rank
+        for rank in run.traced
+        if (rank.has_steps or not run.steps.are_profiled)
+        and len(_calls_by_group(run).get(rank.number, ())) > rank.has_steps
+    ]
+
+
+@scan(_in_need_of_a_scan, given=lambda run, rank: _calls_by_group(run)[rank.number])
+def _exposed(trace: RankTrace, in_groups: dict[int, Intervals]) -> _Exposed | None:
+    if trace.rank.has_steps:
+        starts, ends, parts = split(trace, NEVER)
+        left, whole_ns = parts["transfer_us"], (ends - starts).sum()
+    elif len(work := trace.events.load(DEVICE_WORK)):
+        left, whole_ns = ~during(work, Kind.KERNEL), work["end_ns"].max() - work["start_ns"].min()
+    else:
+        return None
+    steps, times_us = max(len(trace.rank.marks["step"]), 1), {}
+    for at, inside in in_groups.items():
+        times_us[at], left = (left & inside).length / 1000 / steps, left - inside
+    return times_us, whole_ns / 1000 / steps
+
+
+@run_table(SCHEMA, layout_of, step_parts, _exposed)
+def groups(run: Run) -> Rows:
+    times = defaultdict(list)
+    for own, whole_us in _of_ranks(run):
+        for at, exposed_us in own.items():
+            times[at].append((exposed_us, whole_us))
+    layout = run.layout
+    stages = {frozenset(chain): ",".join(map(str, chain)) for chain in layout.pipelines}
+    for at, group in sorted(enumerate(layout.groups), key=lambda pair: _order(pair[1])):
+        exposed_us, whole_us = (sum(pair[side] for pair in times[at]) for side in (0, 1))
+        in_order = stages.get(group.members) if group.role == "pipeline" else None
+        yield {
+            "group": group.name,
+            "role": group.role,
+            "members": in_order or ",".join(spans(group.members)),
+            "size": group.size,
+            "nodes": group.nodes,
+            **_traffic(run.collectives.table.loc[list(group.collectives)]),
+            "exposed_us": exposed_us / len(times[at]) if times[at] else None,
+            "exposed_share": exposed_us / whole_us if whole_us else None,
+            "basis": group.basis,
+        }
+
+
+def _order(group: ProcessGroup) -> tuple[bool, int, int]:
+    return group.role == "unknown", ROLES.index(group.role), min(group.members)
+
+
+def _of_ranks(run: Run) -> list[_Exposed]:
+    means, calls = run.steps.parts.groupby("rank").mean(), _calls_by_group(run)
+    columns = (means.index, means["wait_us"] + means["transfer_us"], means["step_us"])
+    alone = [
+        (dict.fromkeys(calls[rank], exposed_us), step_us)
+        for rank, exposed_us, step_us in zip(*columns, strict=True)
+        if len(calls.get(rank, ())) == 1
+    ]
+    return [*alone, *filter(None, _exposed(run).values())]
+
+
+def _traffic(rows: pd.DataFrame) -> dict[str, float | None]:
+    if not len(rows):
+        return {}
+    steps, sizes = max(rows["step"].nunique(), 1), rows["bytes"][rows["op"] != "barrier"]
+    is_known = sizes.notna().all()
+    return {"collectives": len(rows) / steps, "bytes": sizes.sum() / steps if is_known else None}
