@@ -37,10 +37,10 @@ REPAIRS = [
 
 
 def run(folder: Path, options: str, free_bytes: float | None = None, traced: bool = True) -> Path:
-    out = folder / f"{options.replace(' ', '')}-{free_bytes}"
+    out = folder / f"{options.replace('--', '').replace(' ', '_')}_{free_bytes}"
     command = [sys.executable, str(ROOT / "benchmarks/faults/split_model.py"), *options.split()]
     settings = {"window": {"warmup": 3, "timed": 6, "profiled": 3}, "ranks_per_node": 2}
-    settings |= {} if traced else {"profiler": "none"}
+    settings |= {} if traced else {"profilers": ["none"]}
     if free_bytes:
         rules = {"sharded_too_wide": {"thresholds": {"harmless_bytes": free_bytes}}}
         (site := folder / "small.yaml").write_text(json.dumps({"advice": {"rules": rules}}))

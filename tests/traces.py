@@ -119,7 +119,7 @@ def write_all(folder, traces):
 
 def write_campaign(folder, runs):
     """`runs` maps names to run records, with `steps_ms` (a list for each rank) and `samples`,
-    and perhaps `traces`, and `contexts` for the ranks."""
+    and perhaps `traces`, and `contexts` and `tokens` for the ranks."""
     (folder / "runs").mkdir(parents=True)
     (folder / "campaign.json").write_text('{"format_version": 1}')
     for name, run in runs.items():
@@ -129,11 +129,13 @@ def write_campaign(folder, runs):
         steps_ms, samples = run.pop("steps_ms", []), run.pop("samples", None)
         phases, shape = run.pop("phases", None), run.pop("input_shape", [])
         traces, contexts = run.pop("traces", []), run.pop("contexts", None)
+        tokens = run.pop("tokens", [None] * len(steps_ms))
         for trace in traces:
             trace.write(ranks, f"rank{trace.rank}.trace.json")
         for rank, times in enumerate(steps_ms):
             steps = [
                 {"step": at, "phase": phase, "duration_ns": round(ms * 1e6), "samples": samples}
+                | {"tokens": tokens[rank]}
                 for at, (ms, phase) in enumerate(
                     zip(times, phases or ["timed"] * 999, strict=False)
                 )

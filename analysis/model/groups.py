@@ -16,6 +16,7 @@ from rankscope._analysis.model.pipelines import ends_of, is_a_chain
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._base.disjoint import DisjointSets
+from rankscope._pipeline.store.collectives.groups import ASSUMED
 from rankscope._pipeline.store.roles import ranks_listed
 from rankscope._pipeline.store.schema import Role, StatedGroup
 
@@ -206,6 +207,8 @@ def _judged(run: Run, channel: _Channel, of_rank: pd.DataFrame | None) -> Proces
         return group
     if channel.kind == "sends":
         pairs = ends_of(run.collectives.table["group"][list(group.collectives)]).dropna()
+        received = calls.index.isin(pairs.index[pairs["receiver"] == channel.rank])
+        calls = calls.assign(op=calls["op"].mask(received, "recv"))
         is_chain = is_a_chain(pairs.drop_duplicates().itertuples(index=False, name=None))
         role = traffic.role_of_sends(run, calls) if is_chain else "unknown"
     elif channel.kind == "all_to_all":
@@ -216,6 +219,12 @@ def _judged(run: Run, channel: _Channel, of_rank: pd.DataFrame | None) -> Proces
         among = calls if group.size and group.size < run.size else of_all
         reduced_bytes = traffic.weight(among[among["op"].isin(REDUCTIONS)])
         role = traffic.role_of_collectives(run, calls, reduced_bytes)
+    if role == "tensor" and group.name == ASSUMED and len(run.traced) < run.size:
+        # That it has all ranks was assumed, which suits only data parallelism.
+        traced = group.members.intersection(rank.number for rank in run.traced)
+        group = replace(group, size=None, members=traced)
+    elif not group.size and channel.kind == "others" and run.info.groups:
+        return group  # It mixes the traffic of the stated groups.
     replicas = run.steps.replica_of if len(run.steps.timings) else {}
     if channel.kind == "sends" and len(set(map(replicas.get, group.members))) > 1:
         return group  # Capture saw that they have samples of their own.
@@ -251,8 +260,9 @@ def _with_neighbours_weighed(groups: list[ProcessGroup]) -> Iterator[ProcessGrou
 
 
 def _without_traffic(run: Run, busy: list[ProcessGroup]) -> Iterator[ProcessGroup]:
-    """Yield the stated groups that no trace shows. A name alone counts only without a trace."""
-    traced = {rank.number for rank in run.traced}
+    """Yield the stated groups that no trace shows. A name alone counts unless it is seen idle."""
+    unplaced = (group.members for group in busy if not group.size or group.name == ASSUMED)
+    traced = {rank.number for rank in run.traced}.difference(*unplaced)
     shown = {(group.members, group.role) for group in busy}
     asked = {one.members for one in run.info.groups if one.basis == "torch"}
     for one in run.info.groups:

@@ -11,7 +11,7 @@ import pandas as pd
 from rankscope._analysis.core.intervals import during
 from rankscope._analysis.model.collectives import REDUCTIONS, SMALLEST_PAYLOAD_BYTES
 from rankscope._analysis.model.rank_trace import RankTrace
-from rankscope._pipeline.store.schema import HOROVOD_GROUP, Array, Kind, Role
+from rankscope._pipeline.store.schema import Array, Kind, Role
 
 if TYPE_CHECKING:
     from rankscope._analysis.model.run import Run
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SENDS = ("send", "recv", "send_recv")
 
 _LEAST_SHARE_IN_FORWARD = 0.05
+_LEAST_SHARE_GATHERED = 0.2
 _SHARDS = re.compile(r"^FSDP::|^FullyShardedDataParallel\.(?!forward$)")
 _ROUTES = re.compile(r"^aten::topk$")
 _TRADES_HEADS = re.compile("Seq_?AllToAll|Ulysses", re.IGNORECASE)
@@ -95,7 +96,11 @@ def role_of_all_to_alls(calls: pd.DataFrame) -> Role:
 def shards_parameters(calls: pd.DataFrame) -> bool:
     """Tell whether parameters are gathered for their use, and not once after each update."""
     gathers = calls[calls["op"] == "all_gather"]
-    return bool(gathers["by_fsdp"].any() or _is_layered(gathers[gathers["in_backward"]]))
+    reduced_bytes = weight(calls[calls["op"].isin(REDUCTIONS)])
+    again = gathers[gathers["in_backward"]]
+    # Batch norm's statistics are gathered there too, if the forward pass is run again.
+    is_large = again["bytes"].sum() > _LEAST_SHARE_GATHERED * reduced_bytes
+    return bool(gathers["by_fsdp"].any() or (_is_layered(again) and is_large))
 
 
 def role_of_collectives(run: Run, calls: pd.DataFrame, reduced_bytes: float) -> Role:
@@ -105,8 +110,6 @@ def role_of_collectives(run: Run, calls: pd.DataFrame, reduced_bytes: float) -> 
     reductions = calls[calls["op"].isin(REDUCTIONS)]
     if not len(reductions):
         return "unknown"
-    if calls["group"].iloc[0] == HOROVOD_GROUP and not calls["trains"].any():
-        return "unknown" if "module" in run.rank_table["step_source"] else "data"
     if not calls["trains"].any():  # Inference has no gradients to reduce.
         is_between_layers = _is_layered(reductions[reductions["after_work"]])
         has_layers = is_between_layers and reductions["after_work"].mean() > 0.5
@@ -118,7 +121,8 @@ def role_of_collectives(run: Run, calls: pd.DataFrame, reduced_bytes: float) -> 
         return "tensor"
     gathers = calls[calls["op"] == "all_gather"]
     scatters = (reductions["op"] == "reduce_scatter").any()
-    return "shard" if scatters and _is_layered(gathers[gathers["early"]]) else "data"
+    gathers_for_use = scatters and _is_layered(gathers[gathers["early"]])
+    return "shard" if gathers_for_use or shards_parameters(calls) else "data"
 
 
 def weight(calls: pd.DataFrame) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from rankscope._base.disjoint import DisjointSets
 from rankscope._pipeline.store.context import SUMS, Context, Exchange
-from rankscope._pipeline.store.roles import ranks_in
+from rankscope._pipeline.store.roles import ranks_in, role_named
 
 VARIABLE = "RANKSCOPE_RANKS_PER_SAMPLE"
 _DOUBTS = {
@@ -50,6 +50,14 @@ def sharing_of(
     members = {text: ranks_in(text, ranks) for text in {exchange.members for exchange in seen}}
     groups = {exchange: members[exchange.members] for exchange in seen}
     groups = {exchange: group for exchange, group in groups.items() if len(group) > 1}
+    names = {pair for own in facts.values() for pair in own.group_names}
+    roles = {(role_named(name), ranks_in(text, ranks)) for name, text in names}
+    # Experts are sent the tokens of other ranks' samples, which makes no rank share one.
+    groups = {
+        one: group
+        for one, group in groups.items()
+        if one.op != "all_to_all" or ("expert", group) not in roles or ("context", group) in roles
+    }
     sharing = _judged(groups, ranks, any(own.backward_passes for own in facts.values()))
     if len(facts) < ranks and len(set(sharing.replicas.values())) not in (0, ranks):
         return Sharing({}, "ranks share samples, and the records of some are missing")

@@ -8,7 +8,9 @@ import pytest
 
 from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.replicas import sharing_of
+from rankscope._pipeline.store.roles import stated_groups
 from rankscope._pipeline.store.samples import counted_once
+from rankscope._pipeline.store.schema import Schedule
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +23,7 @@ SAMPLES = {
         "gradients_reduced_by_hand",
         "gradients_reduced_in_hooks",
         "gradients_passed_round_a_ring",
+        "experts_on_a_named_dimension",
     ],
     16: [
         "dtensor_sharded",
@@ -30,6 +33,7 @@ SAMPLES = {
         "pipeline_by_hand",
         "context_parallel_with_ddp",
         "ring_attention_with_ddp",
+        "language_model_without_bubbles",
     ],
     8: [
         "dtensor",
@@ -46,7 +50,7 @@ SAMPLES = {
 
 
 @pytest.fixture(scope="module")
-def seen(capture, tmp_path_factory):
+def recorded(capture, tmp_path_factory):
     folder = tmp_path_factory.mktemp("layouts")
     assert capture("layouts.py", folder, ranks=4, captured=False).codes == [0] * 4
     ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(4)]
@@ -54,9 +58,19 @@ def seen(capture, tmp_path_factory):
     def of(layout):
         own = dict(enumerate(found[layout] for found in ranks))
         facts = {rank: convert_context(one["context"])[0] for rank, one in own.items()}
+        return own, facts
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def seen(recorded):
+    def of(layout, count="samples"):
+        own, facts = recorded(layout)
         sharing = sharing_of(facts, 4)
-        counts = {rank: one["samples"] for rank, one in own.items() if one["samples"]}
-        return counted_once(counts, sharing.replicas), sharing.doubt
+        counts = {rank: one[count] for rank, one in own.items() if one[count]}
+        once = counted_once(counts, sharing.replicas)
+        return once and once * (sharing.sequence_parts if count == "tokens" else 1), sharing.doubt
 
     return of
 
@@ -83,6 +97,46 @@ def test_where_the_exchanges_allow_two_readings_there_is_no_count(seen, layout, 
     samples, doubt = seen(layout)
     assert samples is None
     assert reason in doubt
+
+
+@pytest.mark.parametrize(
+    ("layout", "tokens"),
+    [
+        ("language_model_with_accumulation", 4 * 8 * 5),
+        ("language_model_split_and_sharded", 2 * 8 * 5),
+        ("language_model_over_split_sequences", 2 * 8 * 12),
+        ("language_model_without_bubbles", 2 * 8 * 5),
+        ("recommender", None),
+        ("sharded", None),
+    ],
+)
+def test_each_token_of_a_language_model_counts_once(seen, layout, tokens):
+    assert seen(layout, "tokens") == (tokens, None)
+
+
+def test_a_ring_written_by_hand_leaves_open_how_sequences_are_divided(recorded):
+    assert sharing_of(recorded("ring_attention_with_ddp")[1], 4).sequence_parts is None
+
+
+@pytest.mark.parametrize(
+    ("layout", "across", "within"),
+    [
+        ("sharded", "data", "shard"),
+        ("dtensor_sharded", "shard", "tensor"),
+        ("one_forward_one_backward_with_ddp", "data", "pipeline"),
+        ("experts_on_a_named_dimension", "data", "expert"),
+    ],
+)
+def test_the_program_states_the_roles_of_its_groups(recorded, layout, across, within):
+    found = {g.members: g.role for g in stated_groups(recorded(layout)[1], [], {}, 4)}
+    found.pop((0, 1, 2, 3), None)
+    assert found == {(0, 2): across, (1, 3): across, (0, 1): within, (2, 3): within}
+
+
+def test_a_pipeline_states_its_schedule_and_whom_each_number_in_its_group_means(recorded):
+    facts = recorded("language_model_without_bubbles")[1]
+    assert facts[0].schedule == Schedule("ScheduleInterleavedZeroBubble", 4, 4)
+    assert [facts[rank].peers for rank in range(4)] == [[(1, 1)], [(0, 0)], [(1, 3)], [(0, 2)]]
 
 
 @pytest.mark.skipif(not find_spec("horovod"), reason="needs horovod: run tools/install-horovod")

@@ -27,6 +27,7 @@ def with_groups(
     in_job = _ranks_of_peers(calls, rank, groups, peers)
     used = sorted({call.thread for call in calls if call.thread is not None})
     by_thread = _gloo_groups(sorted(gloo_threads), groups) or _gloo_groups(used, groups)
+    by_thread = by_thread or _groups_of_a_mesh(calls, used, groups)
     only_world = all(group.size in (1, world_size) for group in groups)
     world = next((group for group in groups if group.size == world_size), None)
 
@@ -111,3 +112,23 @@ def _gloo_groups(threads: list[int], groups: Sequence[GroupInfo]) -> dict[int | 
     if len(threads) != _WORKERS_PER_GROUP * len(gloo):
         return {}
     return {thread: gloo[at // _WORKERS_PER_GROUP] for at, thread in enumerate(threads)}
+
+
+def _groups_of_a_mesh(
+    calls: list[CommCall], threads: list[int], groups: Sequence[GroupInfo]
+) -> dict[int | None, GroupInfo]:
+    """Map threads to named groups. Those of all ranks may be idle, and sends need no worker."""
+    others = [group for group in groups[1:] if group.size > 1]
+    if not others or not all(group.role for group in others):
+        return {}
+    work = defaultdict(set)
+    for call in calls:
+        work[call.thread].add((call.op, call.payload))
+    # The two workers of a group take turns, so they have some kind of collective in common.
+    if not all(
+        work[one] & work[two] for one, two in zip(threads[::2], threads[1::2], strict=False)
+    ):
+        return {}
+    busy = [group for group in others if group.role != "pipeline"]
+    found = _gloo_groups(threads, busy)
+    return found if found or busy != others else _gloo_groups(threads, [groups[0], *busy])

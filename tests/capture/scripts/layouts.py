@@ -315,6 +315,70 @@ def experts_with_ddp():
     over_sequences(lambda tokens: differentiable.all_to_all_single(batch(8, 3, 8), tokens))
 
 
+@layout
+def experts_on_a_named_dimension():
+    group = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "ep")).get_group("ep")
+    over_sequences(lambda x: differentiable.all_to_all_single(batch(8, 3, 8), x, group=group))
+    for made in list(dist.distributed_c10d._world.pg_map)[-2:]:
+        dist.destroy_process_group(made)
+
+
+def words():
+    return torch.ones(8, 5, dtype=torch.long)
+
+
+def language_model():
+    return nn.Sequential(nn.Embedding(50, 16), mlp(), nn.Linear(16, 50))
+
+
+@layout
+def language_model_with_accumulation():
+    model = DistributedDataParallel(language_model())
+    fit(model, lambda: [model(half).sum().backward() for half in words().chunk(2)])
+
+
+@layout
+def language_model_split_and_sharded():
+    model = language_model()
+    split(model[1], GRID["within"])
+    fsdp.fully_shard(model, mesh=GRID["across"])
+    fit(model, lambda: model(words()).sum().backward())
+
+
+@layout
+def language_model_over_split_sequences():
+    model = DistributedDataParallel(language_model())
+
+    def work():
+        ids = torch.ones(8, 12, dtype=torch.long)
+        with experimental.context_parallel(GRID["within"], buffers=[ids], buffer_seq_dims=[1]):
+            model(ids.clone()).sum().backward()
+
+    fit(model, work)
+
+
+@layout
+def language_model_without_bubbles():
+    place, device = dist.get_rank(WITHIN), torch.device("cpu")
+    model = nn.ModuleList([mlp() if place else language_model()[:2], mlp()])
+    stages = [
+        pipelining.PipelineStage(part, place + 2 * at, 4, device, group=WITHIN)
+        for at, part in enumerate(model)
+    ]
+    plan = pipelining.ScheduleInterleavedZeroBubble(stages, 4, loss_fn=nn.MSELoss())
+
+    def work():
+        plan.step(*[words()][: place == 0], target=batch(8, 5, 16))
+
+    fit(model, work, averaging(model, ACROSS))
+
+
+@layout
+def recommender():
+    model = DistributedDataParallel(nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 1)))
+    fit(model, lambda: model(words()).sum().backward())
+
+
 found = {}
 for function in LAYOUTS:
     steps = []
@@ -322,8 +386,9 @@ for function in LAYOUTS:
     spans.choices.exchanges.__init__()
     hooks._models.clear()
     function()
+    last = steps[-1]
     context = {**spans.choices.describe(), "backward_passes": finder.backwards}
-    found[function.__name__] = {"samples": steps[-1].samples, "context": context}
+    found[function.__name__] = {"samples": last.samples, "tokens": last.tokens, "context": context}
 with open(f"{sys.argv[1]}/{RANK}.json", "w") as file:  # noqa: PTH123
     json.dump(found, file)
 dist.barrier()

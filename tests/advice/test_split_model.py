@@ -1,0 +1,68 @@
+"""Savings for a split model, against the same job with the change made."""
+
+import dataclasses
+
+import pytest
+
+from tests.analysis.meshes import Mesh
+from tests.traces import table, write_all
+
+RULES = ["tensor_across_nodes", "exposed_gathers", "sharded_too_wide"]
+
+
+def found(folder, mesh):
+    rows = table("findings", write_all(folder, mesh.traces()))
+    return {row["rule"]: row for _, row in rows[rows["rule"].isin(RULES)].iterrows()}
+
+
+def saved(mesh, **changes):
+    return pytest.approx(1 - dataclasses.replace(mesh, **changes).step_us / mesh.step_us, abs=0.01)
+
+
+def test_tensor_groups_are_moved_into_the_nodes_at_the_cost_of_those_that_then_cross(tmp_path):
+    mesh = Mesh({"tensor": 2, "pipeline": 2})
+    finding = found(tmp_path, mesh)["tensor_across_nodes"]
+    assert finding["saving_share"] == saved(mesh, degrees={"pipeline": 2, "tensor": 2})
+    assert (finding["cause"], finding["basis"]) == ("communication", "replay")
+    assert "2 ranks spans 2 nodes" in finding["evidence"]
+
+
+def test_no_regrouping_is_advised_if_as_much_would_then_cross(tmp_path):
+    assert not found(tmp_path, Mesh({"tensor": 2, "data": 2}))
+
+
+def test_tensor_groups_within_nodes_are_left_alone(tmp_path):
+    assert not found(tmp_path, Mesh({"data": 2, "tensor": 2}, inside_us=900))
+
+
+def test_a_tensor_group_wider_than_a_node_is_narrowed_with_a_range_for_the_links(tmp_path):
+    mesh = Mesh({"tensor": 4})
+    finding = found(tmp_path, mesh)["tensor_across_nodes"]
+    assert '"cuda", (2, 2)' in finding["change"]
+    assert finding["saving_low"] == saved(mesh, across_us=500)
+    assert finding["saving_high"] == saved(mesh, across_us=50)
+
+
+def test_a_model_that_fits_one_gpu_needs_no_sharding(tmp_path):
+    mesh = Mesh({"shard": 4}, peak_bytes=100_000_000)
+    findings = found(tmp_path, mesh)
+    # An all-reduce takes twice as long as a reduce-scatter.
+    assert findings["sharded_too_wide"]["saving_share"] == saved(
+        mesh, degrees={"data": 4}, across_us=2_000
+    )
+    assert findings["sharded_too_wide"]["change"].startswith("DistributedDataParallel")
+    assert findings["exposed_gathers"]["saving_share"] == saved(mesh, gathers_twice=False)
+    assert "reshard_after_forward=False" in findings["exposed_gathers"]["change"]
+
+
+def test_a_model_that_fits_one_node_is_sharded_within_nodes(tmp_path):
+    # Of 128 MB of state, a rank holds 32 and has room for 50 more.
+    finding = found(tmp_path, Mesh({"shard": 4}, peak_bytes=850_000_000))["sharded_too_wide"]
+    assert '"cuda", (2, 2)' in finding["change"]
+    assert "32 MB more memory on each rank, and 50 MB are free" in finding["evidence"]
+
+
+def test_full_gpus_get_no_advice_that_takes_memory(tmp_path):
+    findings = found(tmp_path, Mesh({"shard": 4}, peak_bytes=895_000_000))
+    assert list(findings) == ["exposed_gathers"]
+    assert "prefetch" in findings["exposed_gathers"]["change"]
