@@ -1,5 +1,6 @@
 """The traffic of a model that is split by tensor parallelism, or sharded by FSDP or ZeRO."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +11,7 @@ import pandas as pd
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Case, Symptom
 from rankscope._analysis.advice.savings import Saving, between
-from rankscope._analysis.model.collectives import bus_factor
+from rankscope._analysis.model.collectives import bus_factor, with_payload
 from rankscope._analysis.model.groups import ProcessGroup
 from rankscope._analysis.replay.changes import (
     Change,
@@ -29,14 +30,10 @@ _STATE_PER_GATHERED_BYTE = 8
 """A 16-bit parameter has a 32-bit weight, gradient and two moments of Adam (ZeRO, section 3.1)."""
 _FEWEST_UNITS = 3
 
-_REGROUP = 'init_device_mesh("cuda", ({others}, {degree}), mesh_dim_names=("dp", "tp"))  # tp last'
 _KEEP = "fully_shard(layer, reshard_after_forward=False)  # FSDP1: SHARD_GRAD_OP; or ZeRO stage 2"
 _PREFETCH = "layer.set_modules_to_forward_prefetch([next_layer])  # FSDP1: forward_prefetch=True"
 _WRAP = "for layer in model.layers: fully_shard(layer)  # FSDP1: auto_wrap_policy"
 _WHOLE = "DistributedDataParallel(model)  # in place of FSDP or ZeRO"
-_HYBRID = (
-    'fully_shard(layer, mesh=init_device_mesh("cuda", ({}, {}), mesh_dim_names=("dp", "fsdp")))'
-)
 
 
 def symptoms(case: Case, is_in_doubt: bool) -> list[Symptom]:
@@ -77,13 +74,26 @@ def _saving(case: Case, factors: "pd.Series[float]", *more: Change) -> Saving:
     return saving
 
 
+def _link_bytes(rows: pd.DataFrame) -> "pd.Series[float]":
+    factor = bus_factor(rows["op"].to_numpy(), rows["group_size"].fillna(2).to_numpy(float))
+    return rows["bytes"].astype(float) * np.nan_to_num(factor, nan=1)
+
+
 def _rate_gb_s(rows: pd.DataFrame) -> float | None:
     """Return the bus bandwidth of some collectives together."""
-    rows = rows[rows["bytes"].notna() & rows["group_size"].notna()]
-    factor = bus_factor(rows["op"].to_numpy(), rows["group_size"].to_numpy(float))
-    link_bytes = rows["bytes"].to_numpy(float) * np.nan_to_num(factor, nan=1)
-    time_us = rows["transfer_us"].sum()
-    return float(link_bytes.sum() / time_us / 1000) if time_us and link_bytes.any() else None
+    size, time_us = _link_bytes(rows).sum(), rows["transfer_us"][rows["bytes"].notna()].sum()
+    return float(size / time_us / 1000) if size and time_us else None
+
+
+def _mesh(case: Case, shard: int, tensor: int) -> str:
+    """Write the mesh with those degrees. Its last dimension has neighbouring ranks."""
+    stages = case.run.layout.degree("pipeline")
+    copies = max(case.run.size // (stages * shard * tensor), 1)
+    degrees = {"pp": stages, "dp": copies, "fsdp": shard, "tp": tensor}
+    is_sharded = case.run.layout.has("shard")
+    degrees = {name: n for name, n in degrees.items() if n > 1 or (name == "fsdp" and is_sharded)}
+    names = str(tuple(degrees)).replace("'", '"')
+    return f'init_device_mesh("cuda", {tuple(degrees.values())}, mesh_dim_names={names})'
 
 
 def _per_step(rows: pd.DataFrame, column: str) -> float:
@@ -107,27 +117,27 @@ def _tensor_across_nodes(case: Case) -> Iterator[Symptom]:
     )
     across = _rate_gb_s(rows)
     evidence += f", at {rounded(across)} GB/s." if across else "."
-    inner = [g for g in case.run.layout.groups if g.nodes == 1 and g.role != "tensor" and g.carries]
+    others = [g for g in case.run.layout.groups if g.nodes == 1 and g.role != "tensor"]
+    inner = with_payload(_rows(case, others))
     # With the tensor-parallel groups inside the nodes, those that are inside now have to cross.
-    moved = _rows(case, inner if per_node % degree == 0 else [])
+    moved = inner if per_node % degree == 0 else inner[:0]
+    crossing = _link_bytes(moved) / (across or np.nan) / 1000 / moved["transfer_us"].clip(lower=1)
 
     def saving(times_faster: float) -> Saving:
-        factors = [pd.Series(1 / times_faster, rows.index), pd.Series(times_faster, moved.index)]
-        return _saving(case, pd.concat(factors))
+        slower = (1 + crossing * (1 - 1 / times_faster)).fillna(times_faster)
+        return _saving(case, pd.concat([pd.Series(1 / times_faster, rows.index), slower]))
 
-    inside = _rate_gb_s(_rows(case, inner))
-    if across and inside and inside > across * _TIMES_FASTER_INSIDE[0] and len(moved):
+    # Smaller messages would show a latency, and no rate.
+    inside = _rate_gb_s(inner[_link_bytes(inner) >= _link_bytes(rows).max() / 2])
+    if across and inside and len(moved):
         evidence += f" Within a node, the other groups reach {rounded(inside)} GB/s."
         won = saving(inside / across)
     else:
         won = between(*sorted(saving(times).share for times in _TIMES_FASTER_INSIDE))
-    if per_node % degree == 0:
-        change = _REGROUP.format(others=case.run.size // degree, degree=degree)
-        change += ", with srun --distribution=block"
-    elif per_node > 1:
-        fitting = int(np.gcd(per_node, degree))
-        change = _REGROUP.format(others=case.run.size // fitting, degree=fitting)
-        evidence += f" A node has {per_node} ranks."
+    if per_node > 1:
+        change = _mesh(case, case.run.layout.degree("shard"), math.gcd(per_node, degree))
+        change += "  # with srun --distribution=block"
+        evidence += f" A node has {per_node} ranks." * bool(per_node % degree)
     else:
         change = f"#SBATCH --ntasks-per-node={degree}"
     ranks = sorted(rank for group in groups for rank in group.members if rank in case.run.hosts)
@@ -220,7 +230,7 @@ def _narrower(case: Case, groups: list[ProcessGroup]) -> Iterator[Symptom]:
         if width == 1:
             dropped = without_collectives(gathers.tolist())
             saving = _saving(case, pd.Series(passes, scatters), dropped, update)
-            change, instead = _WHOLE, "Each rank could hold all of it."
+            instead = "Each rank could hold all of it."
         else:
             # Between nodes, only the shards of gradients are left, in a ring of nodes.
             ring = passes * (1 - 1 / nodes) / (1 - 1 / degree)
@@ -231,14 +241,16 @@ def _narrower(case: Case, groups: list[ProcessGroup]) -> Iterator[Symptom]:
                     [pd.Series(1 / times, gathers), pd.Series(ring + 1 / times, scatters)]
                 ]
             ]
-            saving, change = between(*shares), _HYBRID.format(case.run.size // width, width)
+            saving = between(*shares)
             instead = f"The {width} ranks of a node could hold it."
         on_nodes = f" on {nodes} nodes" * (nodes > 1)
         evidence = (
             f"A model that gathers {byte_size(size)} for a forward pass is sharded over {degree} "
             f"ranks{on_nodes}. {instead} {room}"
         )
-        facts = {"narrower": change}
+        tensor = case.run.layout.degree("tensor")
+        hybrid = f'{_mesh(case, width, tensor)}  # fully_shard(layer, mesh=mesh["dp", "fsdp"])'
+        facts = {"narrower": _WHOLE if width == tensor == 1 else hybrid}
         yield Symptom(
             "sharded_too_wide", saving, evidence, facts, where=where.of_setting(case, "FSDP")
         )
