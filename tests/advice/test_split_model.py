@@ -44,7 +44,7 @@ def test_a_tensor_group_wider_than_a_node_is_narrowed_with_a_range_for_the_links
 
 
 def test_a_model_that_fits_one_gpu_needs_no_sharding(tmp_path):
-    mesh = Mesh({"shard": 4}, peak_bytes=100_000_000)
+    mesh = Mesh({"shard": 4}, per_node=1, peak_bytes=100_000_000)
     findings = found(tmp_path, mesh)
     # An all-reduce takes twice as long as a reduce-scatter.
     assert findings["sharded_too_wide"]["saving_share"] == saved(

@@ -360,7 +360,8 @@ def language_model_over_split_sequences():
 @layout
 def language_model_without_bubbles():
     place, device = dist.get_rank(WITHIN), torch.device("cpu")
-    model = nn.ModuleList([mlp() if place else language_model()[:2], mlp()])
+    parts = mlp() if place else language_model()[:2], mlp()
+    model = nn.ModuleList(part.append(nn.ReLU()) for part in parts)  # An output may be no view.
     stages = [
         pipelining.PipelineStage(part, place + 2 * at, 4, device, group=WITHIN)
         for at, part in enumerate(model)
