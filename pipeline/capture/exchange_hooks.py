@@ -207,7 +207,7 @@ class ExchangeHooks:
 
     def _note_group_names(self) -> None:
         with suppress(Exception):
-            for group in list(self._torch.distributed.distributed_c10d._world.pg_group_ranks):
+            for group in self._groups():
                 if group.size() > 1 and group.group_desc not in ("undefined", "default_pg"):
                     self._exchanges.group_names.add((group.group_desc, self._members(group)))
 
@@ -257,10 +257,14 @@ class ExchangeHooks:
             self._texts[group] = as_text(self._torch.distributed.get_process_group_ranks(group))
         return self._texts[group]
 
+    def _groups(self) -> list[Any]:
+        """List the rank's groups. `pg_group_ranks` has a number for those that it is not in."""
+        return list(self._torch.distributed.distributed_c10d._world.pg_map)
+
     def _collective_counts(self) -> list[tuple[Any, int]]:
         counts = []
         with suppress(Exception):  # Only gloo, NCCL and UCC count.
-            for group in list(self._torch.distributed.distributed_c10d._world.pg_group_ranks):
+            for group in self._groups():
                 counts.append((group, group._get_sequence_number_for_group()))
         return counts
 
