@@ -16,6 +16,7 @@ from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.counters import captured, usual
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.changes import Change, no_straggler
+from rankscope._analysis.replay.pipelines.replay import sound_pipelines
 from rankscope._analysis.replay.run_replay import Replay, sound_replay, why_not_sound
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._pipeline.store.context import Context
@@ -132,7 +133,14 @@ class Case:
         assert self.replay
         saved_us = self.replay.step_us(*given) - self.replay.step_us(*given, *changes)
         saved_us /= max(self.replay.stretch, 1)
-        return Saving(max(saved_us, 0) / self.replay.step_us(), "replay")
+        most = self.most_in_transfers if all(one.alters_transfers for one in changes) else 1
+        return Saving(min(max(saved_us, 0) / self.replay.step_us(), most), "replay")
+
+    @cached_property
+    def most_in_transfers(self) -> float:
+        """Bound the cost of transfers that hold waiting, which the replay of pipelines knows."""
+        pipelines = sound_pipelines(self.run) if self.run.collectives.hold_waiting else None
+        return max(pipelines.beyond_own_work_share(), 0) if pipelines else 1.0
 
     def share(self, of_step: str, of_span: str) -> float:
         """Return a column's share of a profiled step, or without steps of the device's span."""

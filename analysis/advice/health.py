@@ -6,8 +6,8 @@ from rankscope._analysis.model.run import Run
 
 _JUDGED_BY = {
     "compute_us": ["precision", "fusion"],
-    "wait_us": ["straggler"],
-    "transfer_us": ["communication"],
+    "wait_us": ["straggler", "pipeline_imbalance", "pipeline_bubble"],
+    "transfer_us": ["communication", "pipeline_bubble"],
     "copy_us": ["memory_copy"],
     "input_us": ["input_pipeline"],
     "host_us": ["host_overhead"],

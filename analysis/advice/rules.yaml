@@ -26,6 +26,8 @@ sources:
   - &nersc https://github.com/NERSC/sc24-dl-tutorial
   - &pop https://co-design.pop-coe.eu/metrics/index.html
   - &hta https://github.com/facebookresearch/HolisticTraceAnalysis
+  - &stragglers https://github.com/ByteDance-Seed/StragglerAnalysis
+  - &schedules https://github.com/pytorch/pytorch/blob/main/torch/distributed/pipelining/schedules.py
   - &matrices https://docs.nvidia.com/deeplearning/performance/dl-performance-matrix-multiplication/index.html
   - &nccl https://docs.nvidia.com/deeplearning/nccl/archives/nccl_2307/user-guide/docs/troubleshooting.html
 
@@ -168,6 +170,37 @@ rules:
     source: *performance
     wins: *most
     least_saving: 0.15
+  uneven_work:
+    cause: uneven_work
+    title: Replicas wait for the one with the longest sequences
+    advice: >-
+      Deal out each step's sequences so that all replicas, and all micro-batches, get the same work.
+      Equal numbers of tokens are not enough where attention is large: its work grows with the
+      square of each sequence's length.
+    change: DataLoader(..., batch_sampler=batches_of_equal_work)
+    where: the lengths of the sequences
+    source: *stragglers
+    least_saving: 0.08
+
+  pipeline_imbalance:
+    cause: pipeline_imbalance
+    title: The pipeline waits for its longest stage
+    advice: >-
+      {move} Count the embedding and the loss as layers: with a large vocabulary, the last stage's
+      head takes as long as several.
+    change: "{new_split}"
+    where: stage {stage}
+    source: *stragglers
+    least_saving: 0.08
+  pipeline_bubble:
+    cause: pipeline_bubble
+    title: Stages wait while the pipeline fills and drains
+    advice: "{less_bubble}"
+    change: "{fuller_pipeline}"
+    where: the pipeline's schedule
+    source: *schedules
+    thresholds: {bubble_share: 0.15}
+    least_saving: 0.04
 
   slow_link:
     cause: slow_link

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, frame, or_null
 from rankscope._analysis.core.intervals import Intervals, cover
-from rankscope._pipeline.store.operations import SYNCHRONISING
+from rankscope._pipeline.store.operations import POINT_TO_POINT, SYNCHRONISING
 from rankscope._pipeline.store.schema import HOROVOD_GROUP, NONE, Array, Columns
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ class Collectives:
         - `clock`, `island` and `error_ns`: those of its rank;
         - `arrival_ns`: its start on the common clock;
         - `comparable`: every rank of its group was found, on clocks that can be compared;
-        - `early_ns`: how long before the last rank it arrived (0 where not comparable).
+        - `early_ns`: how long before the last rank it arrived, or 0 unless that `is_split` off.
+          Between clocks that cannot be compared, a message's shorter call is its transfer.
         """
         stored = self.run.stored.table("calls")
         calls = pd.DataFrame(stored).assign(
@@ -67,11 +68,20 @@ class Collectives:
         )
         together = calls.groupby("collective")
         group_size = self.columns["group_size"][calls["collective"]]
-        comparable = (together["rank"].transform("size") == group_size) & (
+        is_whole = together["rank"].transform("size") == group_size
+        comparable = is_whole & (
             together["island"].transform("min") == together["island"].transform("max")
         )
         early = together["arrival_ns"].transform("max") - calls["arrival_ns"]
-        return calls.assign(comparable=comparable, early_ns=early.where(comparable, 0))
+        longer = calls["inside_ns"] - together["inside_ns"].transform("min")
+        is_split = comparable | (is_whole & self.are_messages[calls["collective"]])
+        early = early.where(comparable, longer).where(is_split, 0)
+        return calls.assign(comparable=comparable, is_split=is_split, early_ns=early)
+
+    @cached_property
+    def are_messages(self) -> Array:
+        """Whether each collective is a send with its receive."""
+        return np.isin(self.columns["op"], list(POINT_TO_POINT))
 
     def waiting(self, rank: int) -> Intervals:
         """Return when the rank was in a collective at which the last rank had not yet arrived."""
@@ -97,7 +107,8 @@ class Collectives:
         doubt_ns[others["clock"].to_numpy() == of_latest["clock"].to_numpy()] = 0
         by_others = others.assign(behind=others["early_ns"] > doubt_ns).groupby("collective")
         return latest.assign(
-            is_clear=by_others["behind"].all().reindex(latest.index, fill_value=False),
+            is_clear=by_others["behind"].all().reindex(latest.index, fill_value=False)
+            & latest["comparable"],
             lead_ns=by_others["early_ns"].min().reindex(latest.index),
         )
 
@@ -120,6 +131,10 @@ class Collectives:
         """A row of `SCHEMA` for each collective. `last_rank` is given only where it is certain."""
         stored, latest, together = self.columns, self._latest, self.calls.groupby("collective")
         known, transfer_ns = latest["comparable"], latest["inside_ns"].to_numpy()
+        # gloo's record of a message stays open until the program asks whether it has gone.
+        after_ns = self.calls["inside_ns"] - self.calls["early_ns"]
+        until_first_ns = after_ns.groupby(self.calls["collective"]).min().clip(lower=0)
+        transfer_ns = np.where(self.are_messages, until_first_ns, transfer_ns)
         # Horovod fuses tensors, so one tensor's bytes are not what moved in its time.
         measurable = known.to_numpy() & (stored["group"] != HOROVOD_GROUP) & (transfer_ns > 0)
         measurable &= (stored["bytes"] > 0) & (stored["group_size"] > 1)
@@ -127,7 +142,7 @@ class Collectives:
         measured = {
             **{name: or_null(stored[name]) for name in ("step", "bytes", "group_size")},
             "last_rank": latest["rank"].astype("Int64").where(latest["is_clear"]),
-            "wait_us": together["early_ns"].mean().where(known) / 1000,
+            "wait_us": together["early_ns"].mean().where(latest["is_split"]) / 1000,
             "transfer_us": transfer_ns / 1000,
             "busbw_gb_s": np.where(measurable, link_bytes / transfer_ns.clip(min=1), np.nan),
             "lead_us": latest["lead_ns"].where(known) / 1000,

@@ -12,6 +12,7 @@ from rankscope._analysis.core.intervals import NEVER, Intervals, cover, during
 from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.trace.launch_links import step_bounds
+from rankscope._analysis.trace.messages import blocking_spans
 from rankscope._pipeline.store.context import CAPTURE_THREAD
 from rankscope._pipeline.store.events import Events
 from rankscope._pipeline.store.schema import (
@@ -47,13 +48,11 @@ def step_parts(run: Run) -> pd.DataFrame:
 
 def split(trace: RankTrace, waiting: Intervals) -> tuple[Array, Array, dict[str, Intervals]]:
     """Return the starts and ends of the rank's steps, and the instants of each of `PARTS`."""
-    rows = trace.events.load(
-        (*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT, Kind.COMM_SPAN), "correlation"
-    )
+    rows = trace.events.load((*DEVICE_WORK, *RUNTIME_CALLS, Kind.INPUT), "correlation")
     work = rows[is_among(rows["kind"], DEVICE_WORK)]
     compute = during(work, Kind.KERNEL) if len(work) else _computing_on_cpu(trace.events)
     starts, ends = step_bounds(trace.rank.marks, work, rows[is_among(rows["kind"], RUNTIME_CALLS)])
-    communicating = during(rows, Kind.COMM_KERNEL, Kind.COMM_SPAN)
+    communicating = during(rows, Kind.COMM_KERNEL) | during(blocking_spans(trace.events))
     claims = (
         compute,
         waiting & communicating,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rankscope._analysis.core.intervals import during
 from rankscope._analysis.model.collectives import REDUCTIONS, SMALLEST_PAYLOAD_BYTES
+from rankscope._analysis.model.pipelines import ends_of
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._pipeline.store.schema import Array, Kind, Role
 
@@ -70,6 +71,9 @@ def _next(times_ns: Array, from_ns: Array) -> Array:
 
 def role_of_sends(run: Run, calls: pd.DataFrame) -> Role:
     """Judge one rank's sends and receives. Like those below, `calls` has the rank's signs."""
+    # A message that was found at both of its ends is listed as a send.
+    receives = ends_of(calls["group"])["receiver"].fillna(-1).to_numpy() == calls["rank"].to_numpy()
+    calls = calls.assign(op=calls["op"].mask(receives, "recv"))
     inside = set(calls["op"][calls["in_backward"]])
     # Ring attention passes keys on in every layer's backward node. A first stage only receives.
     if "send_recv" in inside or inside >= {"send", "recv"}:

@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.model.pipelines import ends_of
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay.graph import Graph, in_order
 from rankscope._analysis.replay.joins import join
 from rankscope._analysis.replay.one_rank import RankGraph
 from rankscope._pipeline.store.operations import SYNCHRONISING
 from rankscope._pipeline.store.schema import NONE
+
+_LATEST_SEND_NS = 100_000_000
 
 
 def assemble(run: Run, parts: list[RankGraph], steps: list[int]) -> Graph:
@@ -63,4 +66,10 @@ def _with_nodes(run: Run, calls: pd.DataFrame, nodes: pd.DataFrame) -> pd.DataFr
     calls = calls[calls["collective"].isin(calls["collective"][calls["node"] != NONE])]
     ops = run.collectives.columns["op"][calls["collective"]]
     doubt_ns = 2 * calls.groupby("collective")["error_ns"].transform("max")
-    return calls.assign(doubt_ns=doubt_ns.where(np.isin(ops, list(SYNCHRONISING)), 0))
+    # gloo may deliver a message before its sender opens the record.
+    receiver = ends_of(run.collectives.table["group"][calls["collective"]])["receiver"]
+    receives = receiver.fillna(NONE).to_numpy() == calls["rank"].to_numpy()
+    return calls.assign(
+        doubt_ns=doubt_ns.where(np.isin(ops, list(SYNCHRONISING)), 0) + _LATEST_SEND_NS * receives,
+        is_message=run.collectives.are_messages[calls["collective"]],
+    )

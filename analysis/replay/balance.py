@@ -1,4 +1,4 @@
-"""Each rank's own work against that of the middle rank, step by step, on host and device apart."""
+"""Each rank's own work against that of its middle peer, step by step, on host and device apart."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,9 @@ from rankscope._analysis.replay.graph import Graph
 from rankscope._analysis.replay.simulation import Scenario, once_per_scenario
 from rankscope._pipeline.store.schema import Array
 
-CELL = ["step", "on_device", "rank"]
+AMONG = ["step", "on_device", "peers"]
+"""Cells that agree in these are compared."""
+CELL = [*AMONG, "rank"]
 _WORK = ["activity", "name", "site"]
 # Ranks are ahead if they take under 80% of the middle one's time, in 80% of three or more steps.
 _AHEAD, _MOST_STEPS, _FEWEST_STEPS = 0.8, 0.8, 3
@@ -27,20 +29,20 @@ def middle_ranks(work: pd.DataFrame) -> pd.DataFrame:
         work.groupby(CELL, as_index=False)[["own_ns"]].sum().sort_values("own_ns", kind="stable")
     )
     cells = _with_middle(cells, cells)
-    side, of_rank = cells["on_device"], [cells["on_device"], cells["rank"]]
+    of_rank = [cells["on_device"], cells["rank"]]
     quicker = (cells["own_ns"] < _AHEAD * cells["usual_ns"]).groupby(of_rank)
     ahead = (quicker.transform("mean") >= _MOST_STEPS) & (
         quicker.transform("size") >= _FEWEST_STEPS
     )
-    most_are_late = ahead.groupby([cells["step"], side]).transform("mean") >= _ENOUGH_AHEAD
+    most_are_late = ahead.groupby([cells[c] for c in AMONG]).transform("mean") >= _ENOUGH_AHEAD
     cells = cells[[*CELL, "own_ns"]]
     return _with_middle(cells, cells[ahead | ~most_are_late])
 
 
 def _with_middle(cells: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
-    peers = candidates.groupby(CELL[:2])
+    peers = candidates.groupby(AMONG)
     middle = candidates[peers.cumcount() == (peers["rank"].transform("size") - 1) // 2]
-    return cells.merge(middle.rename(columns={"rank": "middle", "own_ns": "usual_ns"}), on=CELL[:2])
+    return cells.merge(middle.rename(columns={"rank": "middle", "own_ns": "usual_ns"}), on=AMONG)
 
 
 @once_per_scenario
@@ -58,11 +60,11 @@ def levelled(graph: Graph, scenario: Scenario) -> Array:
     rows = rows.merge(cells, on=CELL, how="left")
 
     def time_of_kind(rank: str) -> Array:
-        keys = pd.MultiIndex.from_frame(rows[[*CELL[:2], rank, "kind"]])
+        keys = pd.MultiIndex.from_frame(rows[[*AMONG, rank, "kind"]])
         return kinds.reindex(keys, fill_value=0).to_numpy()
 
     rows["new_ns"] = rows["own_ns"] * time_of_kind("middle") / time_of_kind("rank").clip(min=1e-9)
-    # What only the middle rank does, as another stage of a pipeline would, is spread over the rest.
+    # What only the middle rank does is spread over the rest.
     lacking = rows["usual_ns"] - rows.groupby(CELL)["new_ns"].transform("sum")
     spare = (rows["own_ns"] - rows["new_ns"]).clip(lower=0)
     all_spare = spare.groupby([rows[column] for column in CELL]).transform("sum")

@@ -26,6 +26,7 @@ HOST_LANE, LINK_LANE, NO_LANE = "host", "link", ""
 
 _DEFAULTS: dict[str, Any] = {
     "rank": NONE,
+    "peers": 0,
     "step": NONE,
     "lane": NO_LANE,
     "activity": "wait",
@@ -49,6 +50,7 @@ def make_nodes(count: int, **columns: Any) -> pd.DataFrame:
     """Make nodes, with defaults for those of these columns that are not given.
 
     - `rank`, `step`, and `lane`, whose nodes run one at a time: the host, a stream or the link;
+    - `peers`, a number that is the same for ranks that do the same work;
     - `activity` (a key of `PART_OF`), `name`, and `site`, which tells stretches of Python apart;
     - `start_ns` and `end_ns` as measured. The replay does not read them;
     - `own_ns`, the time that it takes once nothing holds it up;

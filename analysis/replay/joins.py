@@ -6,7 +6,7 @@ import pandas as pd
 from rankscope._analysis.replay.graph import LINK_LANE, NO_LANE, make_edges, make_nodes
 from rankscope._pipeline.store.schema import NONE, Array
 
-OUTSIDE = "ranks outside the replay"
+OUTSIDE, OTHER_STAGES = "ranks outside the replay", "stages outside the replay"
 
 # A collective that ends this much sooner than an earlier one did not queue behind it.
 _OVERTAKING_NS = 2_000_000
@@ -15,8 +15,8 @@ _OVERTAKING_NS = 2_000_000
 def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
     """Split each call into an arrival, the others' arrivals, and a transfer that follows both.
 
-    `calls` has, for all ranks: `collective`, `island`, `arrival_ns`, `node` (or `NONE`), and
-    `doubt_ns`, by how much another rank may seem to arrive after this one has left.
+    `calls` has, for all ranks: `collective`, `island`, `arrival_ns`, `node` (or `NONE`),
+    `is_message`, and `doubt_ns`, by how much another rank may seem to arrive after this has left.
     """
     inside = calls[calls["node"] != NONE].sort_values(["collective", "island", "arrival_ns"])
     outside_ns = calls[calls["node"] == NONE].groupby(["collective", "island"])["arrival_ns"].max()
@@ -44,7 +44,7 @@ def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.Dat
     arrival = make_nodes(count, **shared, start_ns=arrived, end_ns=arrived)
     held = make_nodes(
         count,
-        **shared | {"name": OUTSIDE},
+        **shared | {"name": np.where(inside["is_message"], OTHER_STAGES, OUTSIDE)},
         start_ns=arrived[awaited],
         end_ns=ready_ns,
         own_ns=(ready_ns - arrived[awaited]).astype(float),
@@ -57,8 +57,12 @@ def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.Dat
     edges["target"] = redirected[edges["target"]]
 
     nodes = nodes.copy()
-    nodes.loc[transfers, "start_ns"] = ready_ns
-    nodes.loc[transfers, "own_ns"] = (own["end_ns"].to_numpy() - ready_ns).clip(min=0).astype(float)
+    # Of one of gloo's messages, only the time for which it blocked the program counts.
+    ends_ns = own["end_ns"].to_numpy()
+    since_ns = np.maximum(ready_ns, ends_ns - own["own_ns"].to_numpy().astype(np.int64))
+    since_ns = np.where(own["on_device"], ready_ns, since_ns)
+    nodes.loc[transfers, "start_ns"] = since_ns
+    nodes.loc[transfers, "own_ns"] = (ends_ns - since_ns).clip(min=0).astype(float)
     added = [
         make_edges(arrivals, gathered),
         make_edges(gathered[~is_first] - 1, gathered[~is_first]),

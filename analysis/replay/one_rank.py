@@ -158,13 +158,14 @@ def _span_nodes(records: Records, needs: Needs) -> pd.DataFrame:
         needs.times_ns, spans["start_ns"][needs.rows], spans["end_ns"][needs.rows]
     )
     is_backlog = records.issued_ns < records.start_ns
+    since_ns = np.maximum(spans["start_ns"], records.blocked_ns)
     return make_nodes(
         len(spans),
         activity=np.where(is_backlog, "wait", "transfer"),
         name=records.texts[spans["name"]],
         start_ns=spans["start_ns"],
         end_ns=spans["end_ns"],
-        own_ns=np.where(is_backlog, 0.0, spans["end_ns"] - spans["start_ns"]),
+        own_ns=np.where(is_backlog, 0.0, spans["end_ns"] - since_ns),
         earliest_ns=np.where(is_backlog, spans["end_ns"] - records.start_ns, -np.inf),
     )
 

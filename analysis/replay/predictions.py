@@ -12,6 +12,8 @@ from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay import changes
 from rankscope._analysis.replay.changes import Change
 from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
+from rankscope._analysis.replay.pipelines.bubble import bubble_of
+from rankscope._analysis.replay.pipelines.replay import PipelineReplay
 from rankscope._analysis.replay.run_replay import Replay
 from rankscope._base.wording import named_ranks, percent
 
@@ -51,6 +53,19 @@ def predictions(run: Run, replay: Replay, question: Question) -> Iterator[dict[s
         yield row(change, absent) | {"family": family, "factor": question.kernels}
     yield row(changes.perfect_overlap(), unlinked)
     yield row(changes.ideal_network(), unlinked)
+
+
+def of_pipelines(run: Run, replay: PipelineReplay) -> Iterator[dict[str, Any]]:
+    """Yield the rows that the replay of pipelines answers, each with its `saving_share`."""
+    bubble = bubble_of(replay, run.layout.schedule)
+    savings = {
+        "no_straggler": replay.saving(replay.program, replay.level),
+        "stages_balanced": replay.balance_share(),
+        "all_work_even": replay.all_even_share(),
+        "micro_batches_doubled": bubble.saving(2),
+    }
+    for change, share in savings.items():
+        yield {"change": change, "saving_share": share, "upper_bound": False}
 
 
 def _caveats(replay: Replay) -> str:

@@ -10,6 +10,7 @@ from rankscope._analysis.core.intervals import Intervals, during
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.trace.fetches import UNMARKED
 from rankscope._analysis.trace.launch_links import launch_times
+from rankscope._analysis.trace.messages import blocked_since_ns
 from rankscope._pipeline.store.context import CAPTURE_THREAD
 from rankscope._pipeline.store.events import Events, launches_of
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
@@ -50,6 +51,8 @@ class Records:
     spans: Array
     """Collectives that ran on the host, each asked for at its `issued_ns`."""
     issued_ns: Array
+    blocked_ns: Array
+    """For each span, when the program began to wait for it, if its record shows that."""
     details: dict[int, Any]
     """The details of synchronisation records and of requests for host collectives, by code."""
     sync_records: Array
@@ -71,6 +74,7 @@ def read_records(trace: RankTrace, start_ns: int, end_ns: int) -> Records:
         ]
     )
     everything = everything[np.lexsort((-everything["end_ns"], everything["start_ns"]))]
+    blocked_ns = blocked_since_ns(events, everything[everything["kind"] == Kind.COMM_SPAN])
     texts = _recode(events, everything)
 
     def of(*kinds: Kind, until_ns: int = end_ns) -> Array:
@@ -101,6 +105,7 @@ def read_records(trace: RankTrace, start_ns: int, end_ns: int) -> Records:
         backlog=work[launched_ns < start_ns],
         spans=spans,
         issued_ns=issued_ns,
+        blocked_ns=blocked_ns,
         details=dict(
             zip(codes.tolist(), map(msgspec.json.decode, events.text(codes)), strict=True)
         ),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from rankscope._analysis.core.unavailable import Unavailable
 from rankscope._analysis.model.derived import per_run, scan
+from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.replay import simulation
@@ -180,7 +181,7 @@ def why_not_sound(run: Run) -> str:
     )
 
 
-@per_run(_rank_graphs)
+@per_run(_rank_graphs, layout_of)
 def replay_of(run: Run) -> Replay | Unavailable:
     if isinstance(sample := select_replay_sample(run), Unavailable):
         return sample
@@ -194,6 +195,8 @@ def replay_of(run: Run) -> Replay | Unavailable:
             f"the profiler lost {percent(lost)} of a rank's kernels, which would pass for idling"
         )
     graph = assemble(run, parts, next(iter(sample.marks.values()))["step"].tolist())
+    lowest = {rank: min([rank, *run.layout.peers(rank)]) for rank in sample.marks}
+    graph.nodes["peers"] = graph.nodes["rank"].map(lowest)
     if not (graph.bounds["measured_ns"] > 0).all():
         return Unavailable(
             "its steps launch nothing, and end before the device has done earlier work"

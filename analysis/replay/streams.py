@@ -57,6 +57,13 @@ class Streams:
         previous = np.full(len(self.work), NONE)
         for rows in self.rows.values():
             previous[rows[1:]] = rows[:-1]
+        # A send and a receive that were batched may be written as two kernels, side by side.
+        work, before = self.work, self.work[previous]
+        is_beside = (previous != NONE) & (
+            2 * work["start_ns"] < before["start_ns"] + before["end_ns"]
+        )
+        is_beside &= (work["kind"] == Kind.COMM_KERNEL) & (before["kind"] == Kind.COMM_KERNEL)
+        previous[is_beside] = previous[previous[is_beside]]
         return previous
 
     @cached_property

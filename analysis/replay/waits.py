@@ -28,6 +28,19 @@ _LEAST_VOTE, _LEAST_VOTE_IF_BUSY = 0.5, 0.9
 
 def host_waits(records: Records, outline: pd.DataFrame) -> Needs:
     """Find where the program waits for a host collective. `rows` are those of `records.spans`."""
+    is_shown = records.blocked_ns != NONE
+    rest = replace(records, spans=records.spans[~is_shown], issued_ns=records.issued_ns[~is_shown])
+    inferred, ends_ns = _inferred(rest, outline), records.spans["end_ns"]
+    shown = np.flatnonzero(is_shown & (ends_ns <= records.end_ns))
+    return Needs(
+        np.append(inferred.times_ns, ends_ns[shown]),
+        np.append(np.flatnonzero(~is_shown)[inferred.rows], shown),
+        inferred.blocked | cover(records.blocked_ns[shown], ends_ns[shown]),
+        inferred.doubtful_ns,
+    )
+
+
+def _inferred(records: Records, outline: pd.DataFrame) -> Needs:
     if not len(records.spans):
         return no_needs()
     # Another thread may collect garbage in the middle of a wait, which does not end it.

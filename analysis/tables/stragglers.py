@@ -34,6 +34,4 @@ def stragglers(run: Run) -> Rows:
             "rank": culprit.ranks[0] if is_rank else None,
             "ranks": ",".join(spans(culprit.ranks)),
             "hosts": ",".join(culprit.hosts) or None,
-            "steps": len(replay.graph.steps) if replay and culprit.late_steps else None,
-            "cost_share": culprit.cost_us and replay and culprit.cost_us / replay.step_us(),
         }

@@ -26,6 +26,8 @@ from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, CommCal
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 _RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}
 _NCCL_CALL = re.compile(r"nccl[A-Z]")
+# Until PyTorch 2.8 this range stays open for as long as the program keeps the batch's handle.
+_BATCH = "nccl:coalesced"
 _GROUPING = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
 
 
@@ -75,7 +77,8 @@ def _requests(host_events: list[_Event]) -> dict[str, list[_Request]]:
     open_groups: dict[str, int] = defaultdict(int)
     for event in host_events:
         requests, depth = by_thread[event.thread], open_groups[event.thread]
-        if requests and (depth or event.start_ns < requests[-1][0].end_ns):
+        outer = requests[-1][0] if requests else None
+        if outer and (depth or (event.start_ns < outer.end_ns and outer.name != _BATCH)):
             requests[-1].append(event)
         else:
             requests.append([event])
@@ -93,6 +96,7 @@ def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[C
     launched = zip(launches["start_ns"].tolist(), events.text(launches["thread"]), strict=True)
 
     found: dict[int, tuple[int, list[_Event], _Request]] = {}
+    launched_by: dict[int, str] = {}
     # A kernel whose launch is not in the trace was launched before the window, or its record was
     # lost: it keeps its place behind the kernel that ran before it.
     begun = (rows, runtime, events.load([Kind.STEP]))
@@ -102,12 +106,32 @@ def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[C
         if launch_row != NONE:
             issue_ns, thread = next(launched)
             request = _enclosing(requests.get(thread, []), issue_ns)
+            launched_by[id(request or kernel)] = thread
         elif not len(runtime):
             issue_ns = kernel.start_ns
         found.setdefault(id(request or kernel), (issue_ns, [], request))[1].append(kernel)
 
     calls = [_call(*parts, on_device=True) for parts in found.values()]
-    return _with_groups_of_streams(calls, [kernels[0] for _, kernels, _ in found.values()])
+    calls = _with_groups_of_streams(calls, [kernels[0] for _, kernels, _ in found.values()])
+    waiting = {
+        thread: deque(r for r in own if id(r) not in found and _asks_for_a_message(r))
+        for thread, own in requests.items()
+    }
+    split = []
+    for key, call in sorted(zip(found, calls, strict=True), key=lambda pair: pair[1].issue_ns):
+        queue, (issue_ns, kernels, _) = waiting.get(launched_by.get(key, "")), found[key]
+        batch = []
+        while call.op == "send_recv" and queue and queue[0][0].start_ns <= issue_ns:
+            batch.append(_call(issue_ns, kernels, queue.popleft(), on_device=True, in_batch=True))
+        # Without its peers, a batch says no more than its kernel does.
+        split += batch if batch and all(part.peer is not None for part in batch) else [call]
+    return split
+
+
+def _asks_for_a_message(request: _Request) -> bool:
+    """Tell a send or a receive. In a batch it launches nothing: one kernel follows them all."""
+    names = (name for event in request for name in (event.name, str(event.detail.get("op"))))
+    return any(operation(name) in POINT_TO_POINT for name in names)
 
 
 def _enclosing(requests: list[_Request], time_ns: int) -> _Request:
@@ -158,11 +182,13 @@ def _take(queue: deque[_Request], span: _Event) -> _Request:
     return []
 
 
-def _call(issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool) -> CommCall:
+def _call(
+    issue_ns: int, work: list[_Event], request: _Request, *, on_device: bool, in_batch: bool = False
+) -> CommCall:
     of_nccl = [event for event in request if _NCCL_CALL.match(event.name)]
     request = [event for event in request if not _NCCL_CALL.match(event.name)]
     facts, nccl_op = _facts_of_nccl(of_nccl)
-    for event in (*request, work[0]):
+    for event in request if in_batch else (*request, work[0]):
         if event.detail.get("op") != "wait":
             facts |= event.detail
     names = [str(facts.get("op", "")), *(event.name for event in request), nccl_op, work[0].name]

@@ -247,6 +247,7 @@ UNTESTED = {
     **dict.fromkeys(("extra_work", "extra_chains", "extra_copies", "busy_thread"), _EDIT),
     **dict.fromkeys(("costly_function", "costly_backward", "recomputation"), _EDIT),
     **dict.fromkeys(("checkpoint_in_loop", "slow_rank", "uneven_steps", "gloo_on_gpus"), _EDIT),
+    **dict.fromkeys(("uneven_work", "pipeline_imbalance", "pipeline_bubble"), _EDIT),
     **dict.fromkeys(("python_in_loop", "slow_host_operator", "blocked_in_loop"), _EDIT),
     **dict.fromkeys(("barriers_in_loop", "slow_feed", "outside_autocast"), _EDIT),
     **dict.fromkeys(

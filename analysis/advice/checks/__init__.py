@@ -10,6 +10,7 @@ CHECKS = (
     "interruptions",
     "anomaly",
     "late_ranks",
+    "pipeline",
     "network",
     "accumulation",
     "communication",

@@ -22,6 +22,7 @@ EXTRA_RULES = ("extra_work", "extra_chains", "extra_copies")
 """The rules of work outside the model, which later checks leave out once it is reported."""
 
 _MANY_TURNS = 3
+_IN_TURNS = ("uneven_steps", "uneven_work")
 
 
 def check(case: Case) -> Answers:
@@ -102,7 +103,7 @@ def _long_stretches(case: Case, replay: Replay) -> Answers:
         )
         return
     share = length_us * (1 - busy_share) / replay.profiled_us
-    if share < case.threshold("blocked_in_loop", "blocked_share") or case.has_found("uneven_steps"):
+    if share < case.threshold("blocked_in_loop", "blocked_share") or case.has_found(*_IN_TURNS):
         return
     evidence = f"The program is blocked for {percent(share)} of a step, {mostly}."
     is_outside = per_step_us(replay, long & graph.where("name", UNRECORDED)) > length_us / 2

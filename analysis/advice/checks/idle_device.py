@@ -20,6 +20,7 @@ from rankscope._analysis.advice.remedies import MARK_STEPS, USE_STACKS, USE_TORC
 from rankscope._analysis.advice.savings import Saving, between, bound
 from rankscope._analysis.model.issuers import is_ddps_own
 from rankscope._analysis.replay.changes import scaled
+from rankscope._analysis.replay.pipelines.replay import sound_pipelines
 from rankscope._analysis.replay.run_replay import Replay
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.tables.families import families
@@ -98,6 +99,8 @@ def check(case: Case) -> Answers:
     if (replay := case.replay) and (long := _unreported_stretches(case, replay)).any():
         saving = case.replayed(scaled("", lambda _: long, 0))
         saved = saving.share if saving else 0
+        if pipelines := sound_pipelines(case.run):  # A stage that is done early may idle for free.
+            saved = min(saved, pipelines.host_share())
         # Pauses that outlast the GPU's work also have what a blocking call before them lost.
         if min(saved, shares["host_work"]) >= case.rules["python_in_loop"].least_saving:
             moved = min(max(saved - shares["host_work"], 0), shares["host_sync"])

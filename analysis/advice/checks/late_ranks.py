@@ -15,10 +15,13 @@ from rankscope._analysis.model.counters import PAUSES, usual
 from rankscope._analysis.replay.graph import Graph
 from rankscope._analysis.replay.lateness.culprit import Culprit
 from rankscope._analysis.replay.lateness.ranks import late_ranks
+from rankscope._analysis.replay.pipelines.replay import sound_pipelines
 from rankscope._base.wording import capitalised, counted, duration, named_ranks
 
-CAUSES = ("straggler",)
+CAUSES = ("straggler", "uneven_work")
 
+_LARGER_TENSORS = "The late one has larger tensors in that step."
+_IN_ALL_STAGES = "Its stages are slower together, so the cause is in its data."
 _OF_OTHER_CHECKS = {
     "input": "input_pipeline",
     "garbage_collection": "garbage_collection",
@@ -30,40 +33,49 @@ def check(case: Case) -> Answers:
     if case.run.size < 2:
         yield Unchecked(CAUSES, "There is one rank.")
         return
-    if not (replay := case.replay):
+    if not (replay := case.replay) and not sound_pipelines(case.run):
         yield Unchecked(CAUSES, case.why_no_replay, USE_TORCH)
         return
     if (missing := case.run.size - len(case.run.traced)) > 0:
         reason = f"Of {case.run.size:,} ranks, {missing:,} left no trace."
         yield Unchecked(CAUSES, reason, TRACE_ALL_RANKS)
+    has_stages = bool(case.run.layout.pipelines)
     by_chance = shows_crowding(case.pauses) or case.has_found("cpu_placement")
     for late in late_ranks(case.run):
-        if late.cause in _OF_OTHER_CHECKS or not late.cost_us or not late.excess_us:
+        if late.cause in _OF_OTHER_CHECKS or not late.cost_share or not late.excess_us:
             continue
-        if by_chance and (late.pattern != "always" or late.cause == "descheduled"):
+        is_explained = late.by_lengths or (late.pattern == "always" and late.cause != "descheduled")
+        if by_chance and not is_explained:
             if not case.has_found("cpu_placement"):
                 reason = "Ranks are late, but on a machine so short of cores that may be chance."
                 yield Unchecked(CAUSES, reason, USE_OWN_NODES)
             continue
-        share = late.cost_us / max(replay.stretch, 1) / replay.step_us()
-        if late.cause in ("compute", "descheduled") and not case.on_gpu:
+        share = late.cost_share / max(replay.stretch if replay else 1, 1)
+        # Stages are not as busy as one another.
+        if late.cause in ("compute", "descheduled") and not (case.on_gpu or has_stages):
             share = min(share, _unprofiled_share(case, late))
-        steps = f"{late.late_steps} of {counted(len(replay.graph.steps), 'profiled step')}"
+        steps = f"{late.late_steps} of {counted(late.steps or 0, 'profiled step')}"
         behind = f"{duration(late.excess_us)} behind in {steps}, and spends {late.evidence}."
         rule, who = "slow_rank", capitalised(named_ranks(late.ranks))
-        if late.pattern == "in_turns":
+        if late.by_lengths:
+            rule, who = "uneven_work", "One replica or another"
+            behind += f" {_IN_ALL_STAGES if has_stages else _LARGER_TENSORS}"
+        elif late.pattern == "in_turns":
             rule, who = "uneven_steps", "One rank or another"
         elif late.scope == "node":
             rule, who = "slow_node", f"Node {late.hosts[0]}"
         rule = "descheduled" if late.cause == "descheduled" else rule
         facts: dict[str, Any] = {"rank": late.ranks[0], "hosts": ",".join(late.hosts)}
         facts["late_in"] = late.name
-        symptom = Symptom(rule, Saving(share, "replay"), f"{who} is {behind}", facts, late.ranks)
-        if rule in ("slow_rank", "uneven_steps") and case.counts(symptom):
+        ranks = None if late.by_lengths else late.ranks
+        symptom = Symptom(rule, Saving(share, "replay"), f"{who} is {behind}", facts, ranks)
+        if rule in ("slow_rank", "uneven_steps") and replay and case.counts(symptom):
             blame = _excess(case, replay.graph, late)
             # What a rank does within the model, it cannot do less often.
             reaches = rule != "slow_rank" or not blame.share(lambda origin: origin.module) > 0.5
             symptom = replace(symptom, where=blame.where or late.name, reaches=reaches)
+        if rule == "slow_rank" and has_stages and late.cause == "compute":
+            symptom = replace(symptom, reaches=False)
         yield symptom
 
 
@@ -72,6 +84,9 @@ def _excess(case: Case, graph: Graph, late: Culprit) -> where.Blame:
     cells = pd.MultiIndex.from_frame(graph.nodes[["step", "rank"]])
     own_ns = graph.nodes["own_ns"].to_numpy() * graph.where("activity", late.cause)
     totals = pd.Series(own_ns, cells).groupby(["step", "rank"]).sum().unstack("rank", fill_value=0)
+    totals = totals.filter([*late.ranks, *case.run.layout.peers(late.ranks[0])])
+    if not totals.columns.isin(late.ranks).any():
+        return where.of_nodes(case, 0 * own_ns)
     middle = np.argsort(totals.to_numpy(), axis=1)[:, (totals.shape[1] - 1) // 2]
     latest = totals.reindex(columns=late.ranks, fill_value=0).idxmax(axis=1)
     own, usual = (

@@ -56,7 +56,7 @@ def without_transfers(case: Case, kept: Collection[int] = ()) -> Saving:
     factors = case.run.collectives.table.index.isin(kept).astype(float)
     change = transfers_scaled(factors) if len(kept) else ideal_network()
     if not (saving := case.replayed(change)) or not case.replay:
-        return bound(exposed_share)
+        return bound(min(exposed_share, case.most_in_transfers))
     # Transfers that a late rank hides cost nothing so far.
     saving = min(saving, case.replayed_as_it_is(change), key=lambda one: one.share)
     # Without steps, a wait on the host may be that of start-up, so only the GPU's time counts.

@@ -8,7 +8,7 @@ import pandas as pd
 from rankscope._analysis.model.counters import captured
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.run import Run
-from rankscope._analysis.replay.balance import CELL
+from rankscope._analysis.replay.balance import AMONG, CELL
 from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._base.wording import duration, rounded, shortened
 
@@ -36,7 +36,7 @@ class Cause:
 
 def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
     """Name what the late ranks did in `cells`, which are rows of `middle_ranks`."""
-    middles = cells[[*CELL[:2], "middle"]].rename(columns={"middle": "rank"})
+    middles = cells[[*AMONG, "middle"]].rename(columns={"middle": "rank"})
     own, usual = (
         work.merge(some[CELL]).groupby(["activity", "name", "site"], observed=True)["own_ns"].sum()
         / (1000 * len(cells))
@@ -49,10 +49,14 @@ def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
     )
     name = _largest(excess[excess.index.get_level_values("activity") == activity])
     where = "" if name is None else f", mostly in {shortened(name, _LONGEST_NAME)}"
-    evidence = (
+    evidence = contrast(activity, own_us, usual_us)
+    return Cause(activity, name, evidence + (where if activity in ("compute", "host") else ""))
+
+
+def contrast(activity: str, own_us: float, usual_us: float) -> str:
+    return (
         f"{duration(own_us)} {_PHRASES[activity]} against {duration(usual_us)} on a punctual rank"
     )
-    return Cause(activity, name, evidence + (where if activity in ("compute", "host") else ""))
 
 
 def _largest(excess: "pd.Series[float]") -> str | None:

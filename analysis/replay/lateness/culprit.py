@@ -17,6 +17,10 @@ class Culprit:
     name: str | None = None
     """The kernel, operator or range that holds most of the excess."""
     late_steps: int | None = None
+    steps: int | None = None
     excess_us: float | None = None
     cost_us: float | None = None
+    cost_share: float | None = None
     last_share: float | None = None
+    by_lengths: bool = False
+    """Whether those that are late in turns have more to compute in those steps."""

@@ -24,7 +24,7 @@ def does_more(work: pd.DataFrame, step_us: float) -> list[int]:
     by_step = pd.DataFrame(extra_ns, totals.index).groupby("step").sum().to_numpy()
     if len(by_step) < FEWEST_STEPS:
         return []
-    # Where each has work that the others lack, as in a pipeline, only the difference counts.
+    # Where each has work that the others lack, only the difference counts.
     # A stall in a step or two is not such work.
     others_ns = _middle(np.median(by_step, axis=0, keepdims=True))
     usual_ns = np.quantile(by_step - others_ns, 0.2, axis=0, method="nearest")

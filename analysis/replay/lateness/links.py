@@ -43,9 +43,11 @@ def slow_links(run: Run, replay: Replay | None, late: list[int]) -> list[Culprit
             hosts=names,
             cause="slow_link",
             evidence=evidence,
-            cost_us=_cost_us(run, replay, calls, names, times),
+            cost_us=cost_us,
+            cost_share=cost_us / replay.step_us() if replay and cost_us is not None else None,
         )
         for names, times, evidence in found
+        for cost_us in [_cost_us(run, replay, calls, names, times)]
     ]
 
 

@@ -5,8 +5,9 @@ a rank that only left the previous collective late, behind a slow link, is not b
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ from rankscope._analysis.replay.changes import no_straggler
 from rankscope._analysis.replay.lateness.causes import cause_of, descheduled
 from rankscope._analysis.replay.lateness.culprit import Culprit
 from rankscope._analysis.replay.lateness.extra_work import does_more
+from rankscope._analysis.replay.lateness.lengths import have_more_input
 from rankscope._analysis.replay.lateness.noise import always_slower
+from rankscope._analysis.replay.lateness.stages import late_in_pipelines
+from rankscope._analysis.replay.pipelines.replay import PipelineReplay, sound_pipelines
 from rankscope._analysis.replay.run_replay import Replay, replay_of, sound_replay
 
 # Shares of a step.
@@ -82,8 +86,39 @@ class _Case:
         return self.replay.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
 
 
-@per_run(replay_of, captured, layout_of)
+@per_run(replay_of, captured, layout_of, late_in_pipelines)
 def late_ranks(run: Run) -> list[Culprit]:
+    """Find who is late. The graph sees more causes, and the replay of pipelines more ranks."""
+    in_graph, found = _in_graph(run), []
+    for late in late_in_pipelines(run):
+        same = [other for other in in_graph if _is_the_same(other, late)]
+        in_graph = [other for other in in_graph if other not in same]
+        told = (
+            replace(late, cause=seen.cause, name=seen.name, evidence=seen.evidence)
+            for seen in same
+            if seen.pattern == "always"
+        )
+        found.append(next(told, late))
+    if pipelines := sound_pipelines(run):
+        in_graph = [late for late in in_graph if _is_possible(late, pipelines)]
+    return [*found, *in_graph]
+
+
+def _is_possible(late: Culprit, pipelines: PipelineReplay) -> bool:
+    """Doubt a rank that idles after its passes, as at a barrier that the trace does not show."""
+    is_doubted = late.pattern == "always" and late.cause not in _PLAIN_CAUSES
+    return not is_doubted or (late.cost_share or 0) <= 2 * pipelines.most_cost_share(late.ranks)
+
+
+def _is_the_same(in_graph: Culprit, in_pipelines: Culprit) -> bool:
+    if in_graph.cause in _PLAIN_CAUSES:
+        return False
+    if in_pipelines.pattern == "in_turns":
+        return in_graph.pattern != "always"
+    return in_graph.pattern != "in_turns" and bool({*in_graph.ranks} & {*in_pipelines.ranks})
+
+
+def _in_graph(run: Run) -> list[Culprit]:
     if not (replay := sound_replay(run)):
         return []
     case = _Case(run, replay)
@@ -100,15 +135,17 @@ def _always(case: _Case) -> Iterator[Culprit]:
     last = case.calls.groupby("rank")["is_last"].agg(["mean", "size"])
     always_last = last.index[(last["mean"] >= _NEARLY_ALL) & (last["size"] >= _MANY_COLLECTIVES)]
     step_us, taken = case.replay.measured_us, set[int]()
-    for on_device in case.sides:
-        cells = case.cells[case.cells["on_device"] == on_device]
+    for on_device, peers in product(case.sides, case.cells["peers"].unique()):
+        cells, work = (
+            some[(some["on_device"] == on_device) & (some["peers"] == peers)]
+            for some in (case.cells, case.work)
+        )
         own_us = cells.pivot_table("own_ns", "step", "rank", fill_value=0) / 1000
         if own_us.shape[1] < 2:
             continue
         middle_us = cells.groupby("step")["usual_ns"].first().to_numpy() / 1000
         is_last = own_us.columns.isin(always_last)
         slower = always_slower(own_us.to_numpy(), middle_us, step_us, is_last)
-        work = case.work[case.work["on_device"] == on_device]
         slower |= own_us.columns.isin(does_more(work, step_us))
         late = [int(rank) for rank in own_us.columns[slower]]
         for rank in late:
@@ -199,6 +236,13 @@ def _culprit(
         evidence=cause.evidence,
         late_steps=cells["step"].nunique(),
         excess_us=excess_us,
+        steps=len(case.replay.graph.steps),
         cost_us=cost_us,
+        cost_share=cost_us / case.replay.step_us(),
+        by_lengths=in_turns
+        and cause.activity not in _PLAIN_CAUSES
+        and have_more_input(
+            case.run, case.cells[case.cells["on_device"] == cells["on_device"].any()]
+        ),
         last_share=None if in_turns else float(last.mean()),
     )

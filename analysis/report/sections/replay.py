@@ -27,6 +27,9 @@ _VERDICTS = {
 _CHANGES = {
     "none": "Nothing",
     "no_straggler": "No rank later than the others",
+    "stages_balanced": "The same work in each stage",
+    "all_work_even": "The same work on all ranks, in all steps",
+    "micro_batches_doubled": "Twice as many micro-batches",
     "input_hidden": "Input always ready",
     "links_faster": "Links {factor} times as fast",
     "kernels_faster": "{family} work {factor} times as fast",
@@ -47,7 +50,7 @@ _PATH_COLUMNS: dict[str, Column] = {
     "share": ("Share", percent),
 }
 _WITHOUT_PEERS = ("input_hidden", "kernels_faster")
-_BOUND = 0.4
+_BOUND, _IDLE_STAGES = 0.4, 0.15
 _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
@@ -67,7 +70,12 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     if part == "host" and (changes["basis"] == "profiled").any():
         activity += ", to which the profiler adds"
     seen = " as far as its traced ranks show" if results.lacks_ranks(run) else ""
-    if share >= _BOUND:
+    if (idle := _idle_in_pipeline(results, run)) >= _IDLE_STAGES:
+        yield (
+            f"the job is bound by its pipeline{seen}: a stage waits for others for "
+            f"{percent(idle)} of a step, while {percent(share)} of the critical path is {activity}."
+        )
+    elif share >= _BOUND:
         text = f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
         yield text + (_room_for_the_host(results, run) if part == "host" else "")
     else:
@@ -75,6 +83,16 @@ def sentences(results: Results, run: str) -> Iterator[str]:
             f"no one thing limits the job{seen}: {percent(share)} of its critical path is "
             f"{activity}, and {percent(shares.iloc[1])} is {_VERDICTS[str(shares.index[1])][1]}."
         )
+
+
+def _idle_in_pipeline(results: Results, name: str) -> float:
+    """Return the share of a step that a stage waits. The critical path shows none of that."""
+    run = results.campaign.run(name)
+    if not run.layout.has("pipeline") or not len(results.of_run("steps", name)):
+        return 0.0
+    mean = results.mean_step(name)
+    waiting_us = mean["wait_us"] + mean["transfer_us"] * run.collectives.hold_waiting
+    return float(waiting_us / (mean["step_us"] or 1))
 
 
 def _room_for_the_host(results: Results, run: str) -> str:
