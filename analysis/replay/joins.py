@@ -15,7 +15,7 @@ _OVERTAKING_NS = 2_000_000
 def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.DataFrame, Array]:
     """Split each call into an arrival, the others' arrivals, and a transfer that follows both.
 
-    `calls` has, for all ranks: `collective`, `island`, `arrival_ns`, `node` (or `NONE`),
+    `calls` has, for all ranks, the columns of `Collectives.calls`, `node` (or `NONE`),
     `is_message`, and `doubt_ns`, by how much another rank may seem to arrive after this has left.
     """
     inside = calls[calls["node"] != NONE].sort_values(["collective", "island", "arrival_ns"])
@@ -38,6 +38,10 @@ def join(nodes: pd.DataFrame, edges: Array, calls: pd.DataFrame) -> tuple[pd.Dat
     ready_ns = np.where(
         others_ns <= left_ns, np.maximum(others_ns, arrived[awaited]), arrived[awaited]
     )
+
+    # Between clocks that cannot be compared, a message's wait is known but not its cause.
+    apart_ns = inside["early_ns"].where(~inside["comparable"], 0).to_numpy()
+    ready_ns = np.maximum(ready_ns, arrived + apart_ns)
 
     own = nodes.iloc[transfers]
     shared = {name: own[name].to_numpy() for name in ("rank", "step", "name", "on_device")}

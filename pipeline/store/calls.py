@@ -192,6 +192,7 @@ def _call(
         if event.detail.get("op") != "wait":
             facts |= event.detail
     names = [str(facts.get("op", "")), *(event.name for event in request), nccl_op, work[0].name]
+    names.sort(key=lambda name: name in (_BATCH, "coalesced"))  # A batch may hold any operation.
     op = next((op for op in map(operation, names) if op != UNKNOWN), UNKNOWN)
     size = element_bytes(str(facts.get("dtype")))
     sizes = [_count(facts.get("bytes")), _times(_count(facts.get("elements")), size)]

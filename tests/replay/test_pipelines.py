@@ -4,6 +4,7 @@ import json
 import random
 import tarfile
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,14 @@ def test_the_bubble_is_waiting_and_twice_the_micro_batches_halve_it(tmp_path):
     assert "compute-bound" not in page
 
 
+def test_stages_on_clocks_that_nothing_aligns_still_wait_and_do_not_transfer(tmp_path):
+    operations = Job(micro_batches=4).operations()
+    convert(operations[operations["optype"] != "optimizer-clip-main-grad"], tmp_path)
+    profile = rankscope.open(tmp_path, workers=1)
+    assert values(profile.table("findings"), "rule") == ["pipeline_bubble"]
+    assert by_change(profile.table("what_if"))["saving_share"]["ideal_network"] < 0.02
+
+
 def test_a_slow_worker_is_a_straggler_and_its_stage_is_not_long(tmp_path):
     job = replace(SMALL, replicas=3, factors={(None, 1, 1): 1.6})
     profile = opened(job, tmp_path)
@@ -140,18 +149,54 @@ def test_without_replicas_the_same_kernels_tell_a_slow_rank_from_more_layers(
     assert values(table("findings", tmp_path), "rule", "rank") == [(rule, 1)]
 
 
-@pytest.mark.parametrize(("grows", "rule"), [(True, "uneven_work"), (False, "uneven_steps")])
-def test_without_a_pipeline_the_shapes_tell_whether_the_data_makes_ranks_late(
-    tmp_path, grows, rule
-):
+@pytest.mark.parametrize(
+    ("rows", "calls", "rule"),
+    [(300, 1, "uneven_work"), (100, 1, "uneven_steps"), (100, 3, "uneven_steps")],
+)
+def test_without_a_pipeline_only_larger_shapes_blame_the_data(tmp_path, rows, calls, rule):
     traces = [Trace(rank, 3, "n1") for rank in range(3)]
     for step, trace in ((step, trace) for step in range(6) for trace in traces):
-        start, tokens = 300_000 * step, 280 if trace.rank == step % 3 else 100
-        shapes = {"Input Dims": [[tokens if grows else 100, 64], [64, 64]]}
-        done = start + 1000 * tokens
-        trace.operator("aten::mm", start, done, **shapes).step(step, start, start + 300_000)
-        trace.gloo("allreduce_", "all_reduce", done, done + 2, start + 299_990, 10**6)
+        start, is_late = 310_000 * step, trace.rank == step % 3
+        shapes = {"Input Dims": [[rows if is_late else 100, 64], [64, 64]]}
+        edges = np.linspace(0, 3e5, calls + 1).tolist() if is_late else [0, 1e5]
+        for since, until in pairwise(edges):
+            trace.operator("aten::mm", start + since, start + until, **shapes)
+        done = start + edges[-1]
+        trace.gloo("allreduce_", "all_reduce", done, done + 2, start + 309_990, 10**6)
+        trace.step(step, start, start + 310_000)
     assert values(table("findings", write_all(tmp_path, traces)), "rule")[0] == rule
+
+
+def test_ranks_that_share_a_stages_work_with_a_slow_one_are_not_blamed(tmp_path):
+    # Both ranks of stage 1 end each pass together, but rank 3 waits for half of it in a gather.
+    lockstep = replace(SMALL, work=(1.2, 2.4))
+    rows = lockstep.operations()
+    passes = rows[rows["optype"].str.endswith("compute")]
+    kept = passes["duration"] * np.where(passes["rank"] == 3, 0.5, 0.995)
+    gathers = passes.assign(
+        optype="params-all-gather",
+        start_ts=passes["start_ts"] + kept,
+        duration=passes["duration"] - kept,
+    )
+    rows.loc[passes.index, "duration"] = kept
+    found = table("findings", convert(pd.concat([rows, gathers], ignore_index=True), tmp_path))
+    assert values(found, "rule", "rank") == [("slow_rank", 2)]
+    assert found["saving_share"][0] == pytest.approx(saving(lockstep, SMALL), abs=0.01)
+
+
+def test_a_host_that_runs_ahead_of_its_gpu_changes_nothing(tmp_path):
+    job = replace(SMALL, work=(2, 1), replicas=1)
+    for path in convert(job.operations(), tmp_path).iterdir():
+        trace = json.loads(path.read_text())
+        host = [event for event in trace["traceEvents"] if event["cat"] != "kernel"]
+        zero = min(event["ts"] for event in host)
+        for event in host:
+            event["ts"], event["dur"] = zero + (event["ts"] - zero) * 0.7, event["dur"] * 0.7
+        path.write_text(json.dumps(trace))
+    first = table("findings", tmp_path).iloc[0]
+    assert first["where"] == "stage 0"
+    mended = replace(job, work=(1.5, 1.5))
+    assert first["saving_share"] == pytest.approx(saving(job, mended), abs=0.005)
 
 
 def test_a_data_parallel_job_has_no_pipeline_to_check(tmp_path):

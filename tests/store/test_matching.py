@@ -165,3 +165,23 @@ def test_gloo_groups_that_cannot_be_told_are_not_guessed(tmp_path):
     collectives = table("collectives", write_all(tmp_path, gloo_pairs([105, 107, 111])))
     assert set(values(collectives, "group", "wait_us", "ranks_found")) == {(None, None, 1)}
     assert "unmatched_collectives" in note_codes(tmp_path)
+
+
+def test_a_batch_of_nccls_is_split_into_the_messages_that_were_asked_for(tmp_path):
+    traces = [Trace(rank, 3, "n1") for rank in range(3)]
+    batches = [[("send", 1)], [("recv", 0), ("send", 2)], [("recv", 1)]]
+    for trace, batch, start in zip(traces, batches, (100, 400, 300), strict=True):
+        # An earlier batch, of all-gathers, whose range stays open.
+        trace.add("user_annotation", "nccl:coalesced", 0, 900)
+        trace.kernel("ncclDevKernel_AllGather_RING_LL", 10, 20, launch=1, stream=20)
+        for at, (op, peer) in enumerate(batch):
+            facts = {"Collective name": op, "Dst Rank" if op == "send" else "Src Rank": peer}
+            trace.operator("record_param_comms", 30 + 5 * at, 33 + 5 * at, **facts)
+        trace.add("user_annotation", "nccl:coalesced", 50, 60)
+        trace.kernel("ncclDevKernel_SendRecv", start, 450, launch=55, stream=21).step(1, 0, 1000)
+    found = table("collectives", write_all(tmp_path, traces))
+    assert values(found, "op", "group", "wait_us", "transfer_us") == [
+        ("all_gather", "default", 0, 10),
+        ("send", "0->1", 150, 50),
+        ("send", "1->2", 50, 50),
+    ]

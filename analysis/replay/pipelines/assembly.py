@@ -19,6 +19,7 @@ from rankscope._analysis.replay.pipelines.unnamed import with_assumed_peers
 from rankscope._pipeline.store.schema import NONE, Array
 
 _MOST_CALLS, _FEWEST_STEPS = 1_000_000, 3
+_MOST_UNNAMED = 0.1
 _CALL = ["stage", "other", "is_send", "nth"]
 
 
@@ -91,12 +92,14 @@ def pipelines_of(run: Run) -> Pipelines | Unavailable:
         ).reset_index(drop=True)
         for name in ("steps", "messages")
     )
-    if (sent["peer"] == NONE).any():
-        sent = with_assumed_peers(sent, cells, depth)
-    else:
-        sent = sent.assign(other=sent["peer"].map(layout.stage_of))
+    # Ranks of one stage may also send to one another, as in ring attention.
+    sent = sent.assign(other=sent["peer"].map(layout.stage_of))
+    sent = sent[sent["other"] != sent["stage"]]
+    if (sent["peer"] == NONE).mean() > _MOST_UNNAMED:
+        sent = assumed if len(assumed := with_assumed_peers(sent, cells, depth)) else sent
+    sent = sent.dropna(subset="other")
     sent = sent.assign(nth=sent.groupby(["step", "pipeline", *_CALL[:3]]).cumcount())
-    sent = _usual_steps(sent.dropna(subset="other"), len(chains))
+    sent = _usual_steps(sent, len(chains))
     if not len(sent):
         return Unavailable("its sends and receives cannot be paired")
     steps = sorted(set(sent["step"]))

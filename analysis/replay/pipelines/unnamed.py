@@ -15,7 +15,7 @@ _CELL = ["step", "pipeline", "stage"]
 
 
 def with_assumed_peers(sent: pd.DataFrame, cells: pd.DataFrame, depth: int) -> pd.DataFrame:
-    """Replace the calls by messages with their `other` stage, which is null if no schedule fits."""
+    """Replace the calls by messages with their `other` stage, or by none if no schedule fits."""
     sent = sent.merge(cells[[*_CELL, "work_ns"]].drop_duplicates(_CELL))
     each = sent.groupby(_CELL)
     gap_ns = each["posted_ns"].diff().fillna(np.inf)
@@ -38,7 +38,7 @@ def with_assumed_peers(sent: pd.DataFrame, cells: pd.DataFrame, depth: int) -> p
         )
         if plan.groupby("stage")["stop"].nunique().tolist() == usual.tolist():
             return stops.merge(plan).assign(moved_ns=np.nan)
-    return sent.assign(other=np.nan)
+    return sent.head(0)
 
 
 def _messages(
