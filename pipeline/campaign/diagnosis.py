@@ -10,10 +10,12 @@ from typing import Literal
 import msgspec
 
 from rankscope._base.wording import named_ranks
-from rankscope._pipeline.campaign import logs, profiles
+from rankscope._pipeline.campaign import logs, origin, profiles, stalls
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.stalls.states import Stall
+from rankscope._pipeline.store.stalls.wording import in_brief
 
 Stop = Literal[
     "timeout", "hang", "no_capture", "mpi_refused", "unsafe_write", "disk_full", "cancelled"
@@ -60,6 +62,9 @@ _WRONG_PYTHON = (
     "Install the module, activate the environment that has it, or give the path of that "
     "environment's Python in the command."
 )
+_HUNG = "The run hung."
+_NEEDS_LONGER = "If it only needs longer, raise `hang_after`."
+_KILLED = tuple(128 + number for number in (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS))
 _NATIVE = "For a program without Python, set `native: true`."
 # Slurm's pmi2 reads 1,024 bytes of a line (MAX_READLINE in its pmi1.c), and answers no longer one.
 _REFUSED_BY_PMI = "mpi/pmi2: invalid client request"
@@ -171,8 +176,44 @@ def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
     return profiles.shortfall(attempt.ranks, order.profiler, chosen, records) or outcome
 
 
+def stall_in(ranks: Path, size: int, cause: str | None) -> Stall | None:
+    """Return where the ranks stood, if a run that ended of `cause`, or has not ended, hung."""
+    if cause not in (None, "hang", "timeout", "cancelled", "lost", "crash"):
+        return None
+    if not stalls.has_notes(ranks):
+        return None
+    if cause == "crash":
+        # Ranks that wait for too long raise a time-out, or are aborted by NCCL's watchdog.
+        first = origin.first_failure(ranks)
+        if first and not first.is_echo and (first.traceback or first.status in _KILLED):
+            return None
+    return stalls.stall_of(ranks, read_records(ranks), size, is_certain=cause == "hang")
+
+
+def with_hang(outcome: Outcome, ranks: Path, size: int) -> Outcome:
+    """Name the culprits, if the run had stood still before whatever ended it."""
+    was_killed = outcome.cause == "crash" and re.search("SIG(KILL|SEGV|BUS)", outcome.reason or "")
+    if was_killed or not (stall := stall_in(ranks, size, outcome.cause)):
+        return outcome
+    if outcome.cause not in ("hang", "cancelled"):
+        outcome = msgspec.structs.replace(outcome, state="failed", cause="hang", reason=_HUNG)
+    is_stuck = not any(party.sign in ("moving", "working") for party in stall.culprits)
+    said = (outcome.reason or "").removesuffix(f" {_NEEDS_LONGER}")
+    reason = f"{said} {in_brief(stall)}" + (
+        "" if is_stuck or said == outcome.reason else f" {_NEEDS_LONGER}"
+    )
+    return msgspec.structs.replace(outcome, reason=reason)
+
+
 def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
     """Return the supervisor's verdict on an attempt whose launch script ended with `status`."""
+    outcome = _of_launch(attempt, status, stop)
+    if outcome.state == "completed":
+        return outcome
+    return with_hang(outcome, attempt.ranks, attempt.order().ranks)
+
+
+def _of_launch(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
     order, records = attempt.order(), read_records(attempt.ranks)
     crashed = [record.rank for record in records if record.outcome == "crashed"]
     if refusal := Overlay(attempt.folder).refusal():
@@ -196,7 +237,9 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     elif _state_in_log(attempt) == "OUT_OF_MEMORY":
         outcome = _BY_SLURM_STATE["OUT_OF_MEMORY"]
     elif witness := logs.first_to_fail(attempt.logs, crashed):
-        return _with_refused_write(_with_early_leavers(of_failed_task(witness), records), attempt)
+        is_echo = logs.lost_its_peer(witness.last_lines)
+        outcome = _with_early_leavers(of_failed_task(witness), records, is_echo)
+        return _with_refused_write(outcome, attempt)
     elif stop:
         outcome = _of_stop(stop, order.patience_s)
     else:
@@ -205,10 +248,10 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
     return outcome if outcome.state == "completed" else _with_last_lines(outcome, attempt)
 
 
-def _with_early_leavers(outcome: Outcome, records: list[RankRecord]) -> Outcome:
+def _with_early_leavers(outcome: Outcome, records: list[RankRecord], is_echo: bool) -> Outcome:
     """Name the ranks that returned early, since only their peers fail, by a lost connection."""
     left = [record.rank for record in records if record.outcome == "finished"]
-    if not left or len(left) == len(records) or not logs.lost_its_peer(outcome.last_lines or ""):
+    if not left or len(left) == len(records) or not is_echo:
         return outcome
     reason = f"{outcome.reason} The script had already ended on {named_ranks(left)}."
     return msgspec.structs.replace(outcome, reason=reason)
@@ -229,10 +272,25 @@ def _with_refused_write(outcome: Outcome, attempt: Attempt) -> Outcome:
 def _of_stop(stop: Stop, patience_s: float | None) -> Outcome:
     if stop == "timeout":
         return _TIMEOUT
-    remedy = "If it only needs longer, raise `hang_after`."
+    remedy = _NEEDS_LONGER
     if stop == "no_capture":
         return failure(stop, f"The program ran on, but no rank was captured. {_CLEANED} {remedy}")
     return failure(stop, f"The run hung: no step and no output for {patience_s:g} s. {remedy}")
+
+
+def of_recorded_failure(first: origin.Failure, records: list[RankRecord], tasks: int) -> Outcome:
+    """Return the verdict on a job whose output was not kept, by its first failure."""
+    unheard = [record for record in records if record.outcome == "running"]
+    if first.is_echo and len(unheard) == 1 < len(records):
+        who = f"Rank {unheard[0].rank} on {unheard[0].host}"
+        return failure("crash", f"{who} went without an exception, as when it is killed.")
+    # Behind a launcher such as torchrun, a task's number and status are not those of a rank.
+    is_a_rank = any((record.rank, record.host) == (first.rank, first.host) for record in records)
+    is_its_own = len(records) == tasks or (first.traceback and not first.is_echo)
+    kind = "Rank" if is_a_rank and is_its_own else "Task"
+    who = f"{kind} {first.rank}" + (f" on {first.host}" if first.host else "")
+    outcome = of_failed_task(logs.Witness(who, first.status, first.traceback))
+    return _with_early_leavers(outcome, records, first.is_echo)
 
 
 def of_failed_task(witness: logs.Witness) -> Outcome:
@@ -275,6 +333,7 @@ def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
     if state is None:
         return _without_verdict(attempt, slurm_state)
     outcome = msgspec.structs.replace(_BY_SLURM_STATE[state], elapsed_s=own and own.elapsed_s)
+    outcome = with_hang(outcome, attempt.ranks, attempt.order().ranks)
     return outcome if state == "CANCELLED" else _with_last_lines(outcome, attempt)
 
 

@@ -4,15 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankscope._pipeline.capture.echoes import LOST_PEER
+
 LAST_LINES = 20
 _TAIL_BYTES = 1 << 17
 
-# What the survivors print when another rank dies. They often exit before the one that did.
-_ECHO = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|Horovod has been shut down"
-    r"|remote process exited|ncclRemoteError|DistNetworkError|Watchdog caught collective"
-    r"|gloo/transport.*(Read error|Timed out waiting)"
-)
 _RANK_PREFIX = re.compile(r"^\[rank(\d+)\]: ?(.*)", re.MULTILINE)
 _TORCHRUN_SUMMARY = re.compile(r"^[WE]\d{4} .*elastic/multiprocessing", re.MULTILINE)
 _TORCHRUN_CULPRIT = re.compile(r"Root Cause.*?rank +: (\d+).*?exitcode +: (-?\d+)", re.DOTALL)
@@ -67,7 +63,7 @@ def _witnesses(log: Path) -> list[Witness]:
 
 
 def lost_its_peer(said: str) -> bool:
-    return _ECHO.search(said) is not None
+    return LOST_PEER.search(said) is not None
 
 
 def first_to_fail(logs: Path, crashed_ranks: list[int]) -> Witness | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,6 +19,8 @@ _SHELL_SCRIPT = re.compile(r"[\w./+-]+\.(?:sh|bash|sbatch|slurm)\b")
 _OF_THE_SYSTEM = ("/usr/", "/bin/")
 _MOST_SCRIPTS = 50
 OF_THE_SHELL = f"{provenance.PREFIX}shell"
+_OF_AN_EXIT = f"{provenance.PREFIX}exit"
+_ENDED_FROM_OUTSIDE = (128 + signal.SIGTERM, 128 + signal.SIGINT)
 
 
 def note_attempt(attempt: Attempt) -> None:
@@ -84,7 +87,10 @@ class _Fact(msgspec.Struct):
     call: list[str] | None = None
     overrides: list[str] | None = None
     raised: list[str] | None = None
-    time_ns: int = 0
+    is_echo: bool = False
+    exited: int | None = None
+    rank: int = 0
+    host: str | None = None
     commit: str | None = None
 
 
@@ -142,17 +148,56 @@ class EditWatch:
         return None
 
 
-def first_traceback(ranks: Path) -> str | None:
-    """Return the traceback of the first exception that ended a process, with its type last."""
-    raised = [(fact.time_ns, "\n".join(fact.raised)) for fact in _facts(ranks) if fact.raised]
-    return min(raised)[1] if raised else None
+def note_exit(ranks: Path, status: int) -> None:
+    """Note that a task has failed. One that was killed has raised nothing."""
+    place = provenance.whereabouts()
+    provenance.note(ranks / f"{_OF_AN_EXIT}{place['rank']}", exited=status, **place)
+
+
+@dataclass(frozen=True)
+class Failure:
+    rank: int
+    host: str | None
+    status: int | None
+    traceback: str
+    """With the exception's type last. Empty if there was none."""
+    is_echo: bool
+    """Whether it only follows from another's failure, or from the signal that ends the job."""
+
+
+def first_failure(ranks: Path) -> Failure | None:
+    """Return the failure that came first and is no echo, or else the first echo."""
+    # The file system has one clock, whereas those of the nodes may be seconds apart.
+    logs = sorted(_logs(ranks), key=lambda log: log.stat().st_mtime_ns if log.exists() else 0)
+    facts = [fact for log in logs for fact in _facts_in(log) if fact.raised or fact.exited]
+    statuses = {(fact.rank, fact.host): fact.exited for fact in facts if fact.exited}
+    raisers = {(fact.rank, fact.host) for fact in facts if fact.raised}
+    found = [
+        Failure(
+            fact.rank,
+            fact.host,
+            statuses.get((fact.rank, fact.host)),
+            "\n".join(fact.raised or ()),
+            fact.is_echo or fact.exited in _ENDED_FROM_OUTSIDE,
+        )
+        for fact in facts
+        if fact.raised or (fact.rank, fact.host) not in raisers
+    ]
+    return min(found, key=lambda failure: failure.is_echo, default=None)
+
+
+def _logs(ranks: Path) -> list[Path]:
+    return sorted(ranks.glob(f"{provenance.PREFIX}*"))
 
 
 def _facts(ranks: Path) -> list[_Fact]:
+    return [fact for log in _logs(ranks) for fact in _facts_in(log)]
+
+
+def _facts_in(log: Path) -> list[_Fact]:
     facts = []
-    for log in sorted(ranks.glob(f"{provenance.PREFIX}*")):
-        with suppress(OSError):
-            for line in log.read_bytes().splitlines():
-                with suppress(ValueError):  # A kill or a full disk cuts a line short.
-                    facts.append(msgspec.json.decode(line, type=_Fact))
+    with suppress(OSError):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # A kill or a full disk cuts a line short.
+                facts.append(msgspec.json.decode(line, type=_Fact))
     return facts

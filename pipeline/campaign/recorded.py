@@ -6,11 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._pipeline.campaign import diagnosis, labels, logs, origin, privacy, profiles
+from rankscope._pipeline.campaign import diagnosis, labels, logs, origin, privacy, profiles, stalls
 from rankscope._pipeline.campaign.attempt import Outcome, failure
 from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder, read_runs, run_folder
 from rankscope._pipeline.capture.submitted import JOB_FILE
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.stalls.wording import in_brief
 
 SUBMITTED = "submitted"
 """A file in the folder of a run whose command has called sbatch."""
@@ -109,7 +110,7 @@ def _run_of(folder: Path, name: str, job: _Job, launcher: RunRecord | None) -> R
         launcher=job.launcher,
     )
     if not (outcome := _outcome(out, records, ranks)):
-        return run
+        return _if_stalled(run, out, has_ended=False)
     privacy.close(*out.rglob("*"))
     reason = outcome.reason
     if launcher and launcher.profiler != job.profiler:
@@ -130,20 +131,25 @@ def _without_overrides(command: list[str]) -> list[str]:
 def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None:
     """Return the outcome of a submitted job, or None while it may still be measuring."""
     # Hydra catches what a job raises, so its records do not show that.
-    said = origin.first_traceback(out)
-    was_caught = said is not None and origin.read(out).overrides is not None
+    first = origin.first_failure(out)
+    was_caught = first is not None and origin.read(out).overrides is not None
     if was_caught or any(record.outcome == "crashed" for record in records):
-        return diagnosis.of_failed_task(logs.Witness("The job", None, said or ""))
+        if first and ranks > 1:
+            crash = diagnosis.of_recorded_failure(first, records, ranks)
+            return diagnosis.with_hang(crash, out, ranks)
+        return diagnosis.of_failed_task(
+            logs.Witness("The job", None, first.traceback if first else "")
+        )
     measured = diagnosis.of_records(records, ranks)
     if len(records) == ranks and all(record.outcome != "running" for record in records):
         return (diagnosis.reported(out) if measured.cause else profiles.problem(out)) or measured
     is_timed = not measured.cause and all_timed(records)
     if is_timed and any(record.trace for record in records):
-        return measured
+        return diagnosis.with_hang(measured, out, ranks)
     if not _is_silent(out):
         return None
     lost = failure("lost", "The job was killed, or is stuck, before all ranks had timed steps.")
-    return STOPPED if is_timed else lost
+    return diagnosis.with_hang(STOPPED if is_timed else lost, out, ranks)
 
 
 def all_timed(records: list[RankRecord]) -> bool:
@@ -155,14 +161,29 @@ def _settled(folder: Path, run: RunRecord) -> RunRecord:
     """Conclude a recorded run that has fallen silent after timing its steps."""
     # A job that sits out the SIGTERM of its time limit is killed, together with its `record`.
     out = ranks_folder(folder, run.name)
-    if run.where or run.state != "running" or not _is_silent(out):
+    if run.where or run.state != "running":
         return run
+    is_silent = _is_silent(out)
+    if (stalled := _if_stalled(run, out, is_silent)) is not run or not is_silent:
+        return stalled
     records = diagnosis.read_records(out)
     ranks = size(records, run.ranks)
     if diagnosis.of_records(records, ranks).cause or not all_timed(records):
         return run
     nodes = len({record.host for record in records})
     return run.but(ranks=ranks, nodes=nodes, state=STOPPED.state, reason=STOPPED.reason)
+
+
+def _if_stalled(run: RunRecord, out: Path, has_ended: bool) -> RunRecord:
+    """Say so if the job stands still, or did when it was killed."""
+    if not stalls.has_notes(out):
+        return run
+    ranks = size(diagnosis.read_records(out), run.ranks)
+    if not (stall := diagnosis.stall_in(out, ranks, None)):
+        return run
+    state, cause = ("failed", "hang") if has_ended else (run.state, None)
+    reason = f"The job {'hung' if has_ended else 'stands still'}. {in_brief(stall)}"
+    return run.but(ranks=ranks, state=state, cause=cause, reason=reason)
 
 
 def size(records: list[RankRecord], tasks: int) -> int:

@@ -18,6 +18,7 @@ import psutil
 
 from rankscope._pipeline.campaign import (
     diagnosis,
+    inherited,
     logs,
     origin,
     privacy,
@@ -47,6 +48,7 @@ from rankscope._pipeline.capture.submitted import NO_STEP, current_job
 from rankscope._pipeline.readers.rank_record import RankRecord
 
 _WAIT_FOR_RANKS_S = 30
+_WAIT_FOR_CULPRIT_S = 3
 _OUR_NAMES = ("runs", "capture", "store.h5")
 # The job gets the PATH that it would have had.
 _SBATCH = """#!/bin/sh
@@ -164,6 +166,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
         traced_ranks=wrapping.ranks,
         native=wrapping.native,
         sole_script=wrapping.sole_script,
+        programs=inherited.own_programs(),
         job=current_job(os.environ),
     )
     variables = deploy.environment(capture_folder(folder), settings, os.environ)
@@ -224,25 +227,46 @@ def _measured(out: Path, records: list[RankRecord], ranks: int, wrapping: Wrappi
 
 
 def _outcome(
-    measured: Outcome, out: Path, records: list[RankRecord], status: int, task: int
+    measured: Outcome, out: Path, records: list[RankRecord], status: int, tasks: int
 ) -> Outcome:
     if not status:
         return measured
-    timed = recorded.all_timed(records)
+    first, timed = origin.first_failure(out), recorded.all_timed(records)
     # The usual end of a long training is its time limit, hours after the measurement.
-    if status - 128 in (signal.SIGTERM, signal.SIGINT) and timed and not measured.cause:
-        return recorded.STOPPED
-    said = origin.first_traceback(out) or ""
-    return diagnosis.of_failed_task(logs.Witness(f"Task {task} on {this_host()}", status, said))
+    is_stopped = status - 128 in (signal.SIGTERM, signal.SIGINT) and (not first or first.is_echo)
+    if is_stopped and timed and not measured.cause:
+        outcome = recorded.STOPPED
+    elif first and not is_stopped:
+        outcome = diagnosis.of_recorded_failure(first, records, tasks)
+    else:
+        who = f"Task {launched_as(os.environ).rank} on {this_host()}"
+        outcome = diagnosis.of_failed_task(
+            logs.Witness(who, status, first.traceback if first else "")
+        )
+    return diagnosis.with_hang(outcome, out, recorded.size(records, tasks))
+
+
+def _await_the_culprit(out: Path) -> None:
+    """Give the task that failed first a moment to say so, if this one only lost its peer."""
+    deadline = time.monotonic() + _WAIT_FOR_CULPRIT_S
+    while time.monotonic() < deadline:
+        first = origin.first_failure(out)
+        if not (first and first.is_echo and first.traceback):
+            return
+        time.sleep(0.2 + launched_as(os.environ).size / 100)
 
 
 def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Outcome | None:
     """Write and return the run's verdict, in the first task to fail or else in task 0."""
     task, verdict = launched_as(os.environ).rank, run_folder(folder, run.name) / "verdict"
+    out = ranks_folder(folder, run.name)
+    if status and not verdict.exists():
+        origin.note_exit(out, status)
+        if run.ranks > 1:
+            _await_the_culprit(out)
     if (task and not status) or verdict.exists():
         return None
     deadline = time.monotonic() + (0 if status else _WAIT_FOR_RANKS_S)
-    out = ranks_folder(folder, run.name)
     while True:
         records = diagnosis.read_records(out)
         ranks = recorded.size(records, run.ranks)
@@ -251,7 +275,7 @@ def finish(folder: Path, run: RunRecord, status: int, wrapping: Wrapping) -> Out
         if not records or done or verdict.exists() or time.monotonic() > deadline:
             break
         time.sleep(0.2 + ranks / 100)
-    outcome = _outcome(_measured(out, records, ranks, wrapping), out, records, status, task)
+    outcome = _outcome(_measured(out, records, ranks, wrapping), out, records, status, run.ranks)
     wall_s = time.time() - psutil.Process().create_time()
     run = run.but(
         wall_s=wall_s, output_bytes=profiles.size_bytes(out), last_lines=outcome.last_lines

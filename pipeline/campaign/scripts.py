@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from rankscope._pipeline.campaign import job_shape, launchers, placeholders, templates
+from rankscope._pipeline.campaign import inherited, job_shape, launchers, placeholders, templates
 from rankscope._pipeline.campaign.attempt import Attempt, Where
 from rankscope._pipeline.campaign.folder import RunRecord, capture_folder, ranks_folder
 from rankscope._pipeline.campaign.plan import Plan, placeholder_values
@@ -189,6 +189,7 @@ def _capture_variables(
         staging_dir=plan.site.staging_dir,
         probe=plan.campaign.probe,
         changes=run.changes,
+        programs=inherited.own_programs(),
         **window.model_dump(exclude={"warmup", "timed", "profiled"}),
     )
     return deploy.environment(capture_folder(folder), settings, {})

@@ -17,6 +17,7 @@ from . import (
     horovod_timeline,
     identity,
     lightning_sizes,
+    lookout,
     provenance,
     script,
     stop,
@@ -38,6 +39,7 @@ from .recorders import ProfileRecorder
 from .rivals import RivalWatch, watch_profilers
 from .settings import VARIABLE, Settings
 from .spans import SAVERS, Spans
+from .stall_watch import Progress, StallWatch
 from .steps import StepEnd, StepFinder
 from .torch_hooks import TorchHooks
 from .trials import Trials
@@ -59,6 +61,7 @@ def start() -> None:
     if not identity.descends_from_rank():
         wrapped.restart_under_tool()
         provenance.watch(settings.out_dir)
+        lookout.admit_children()
         CapturedProcess(settings).install()
 
 
@@ -86,6 +89,8 @@ class CapturedProcess:
         self._rank: CapturedRank | None = None
         self._whole = Whole(self._settings)
         self._ended = self._tending = False
+        self._watch: StallWatch | None = None
+        self._thread = _thread.get_ident()
         self._rivals = RivalWatch(self._profiler.name)
 
     def install(self) -> None:
@@ -108,6 +113,10 @@ class CapturedProcess:
 
     def _started(self) -> None:
         """Start the profiler with Python. Only torch.profiler has to wait for torch."""
+        # The import of torch may hang too. Any other Python gets no thread before it shows a need.
+        is_expected = self._member.place.size > 1 or self._settings.stop
+        if is_expected and not self._member.is_plain_child:
+            self._start_watching()
         if self._profiler.name != "torch" and is_traced(self._settings, self._member.place.rank):
             profile_for(self._settings, self._member.place.rank).at_start()
             if not self._member.is_plain_child:
@@ -151,6 +160,8 @@ class CapturedProcess:
         self._spans.watch_checkpoints(torch)
         if dynamo := sys.modules.get("torch._dynamo"):
             self._dynamo_imported(dynamo)
+        if not self._member.is_plain_child:
+            self._start_watching()
         if not self._member.is_plain_child and not script.starts_processes():
             self._begin_whole()
 
@@ -224,6 +235,7 @@ class CapturedProcess:
             self._spans.watch_collections()
             if not self._ended:
                 self._start_tending()
+                self._start_watching()
         self._rank.world_size = self._member.world_size
         return self._rank
 
@@ -239,6 +251,7 @@ class CapturedProcess:
                 identity.announce_rank()
             # Only the thread that started a profiler can stop it.
             worlds.watch_thread(self._guard.around(self._thread_ended))
+        self._thread = _thread.get_ident()
         self._trials.step_ended(step)
         rank.backward_passes = self._finder.backwards
         rival = self._rivals.end_step()
@@ -306,6 +319,26 @@ class CapturedProcess:
                     rank.tend()
             time.sleep(poll_interval_s(rank.place.size if rank else 1))
 
+    def _start_watching(self) -> None:
+        if self._watch is None or self._watch.is_over:
+            # A tool would follow py-spy, and may slow Python so much that it seems to stand still.
+            spy = None if self._profiler.tool else lookout.find_spy(self._settings.programs)
+            with suppress(RuntimeError):  # The process may have no thread to spare.
+                self._watch = StallWatch(
+                    Path(self._settings.out_dir), spy, self._progress, self._is_replaced
+                )
+
+    def _progress(self) -> Progress | None:
+        if self._guard.off or self._ended or (self._rank is None and worlds.is_launcher()):
+            return None
+        steps = self._rank.window.count if self._rank and self._rank.window else 0
+        return Progress(self._member.place.rank, steps, self._finder.model_calls, self._thread)
+
+    def _is_replaced(self) -> bool:
+        """Return whether another process, such as a child, has turned out to be this rank."""
+        file = RecordFile(Path(self._settings.out_dir), self._member.place.rank)
+        return self._rank is None and file.holds_a_rank()
+
     def _forked(self) -> None:
         self._guard.off = self._guard.off or identity.descends_from_rank()
         self._spans.close()
@@ -322,6 +355,8 @@ class CapturedProcess:
         if self._ended:
             return
         self._guard(self._whole.pause)
+        if self._watch:
+            self._watch.stop()
         error = getattr(sys, "last_value", None) or sys.exc_info()[1]
         crashed = bool(error.code) if isinstance(error, SystemExit) else error is not None
         outcome = "crashed" if crashed else "finished"

@@ -40,9 +40,10 @@ def status(pid: int) -> Status | None:
     return Status(name, fields[0], int(fields[1]), int(fields[11]) + int(fields[12]))
 
 
-def ancestors() -> list[int]:
-    """Return the ids of this process's ancestors, from the parent outwards."""
-    found, pid = [], os.getppid()
+def ancestors(child: int | None = None) -> list[int]:
+    """Return the ids of the ancestors of a process, or of this one, from the parent outwards."""
+    own = status(child) if child else None
+    found, pid = [], (own.parent if own else 0) if child else os.getppid()
     while pid and (known := status(pid)):
         found.append(pid)
         pid = known.parent

@@ -12,16 +12,16 @@ import hashlib
 import json
 import os
 import re
+import socket
 import sys
 import sysconfig
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import machinery
 from pathlib import Path
 from typing import Any
 
-from . import identity, script
+from . import echoes, identity, script
 from .imports import after_import, call_before
 
 PREFIX = ".origin."
@@ -116,7 +116,12 @@ def note_exception(log: Path, error: BaseException | None) -> None:
         code = entry.tb_frame.f_code
         lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
         entry = entry.tb_next
-    note(log, raised=[*lines, type(error).__name__][-_MOST_LINES:], time_ns=time.time_ns())
+    raised = [*lines, type(error).__name__][-_MOST_LINES:]
+    note(log, raised=raised, is_echo=echoes.is_echo(error), **whereabouts())
+
+
+def whereabouts() -> dict[str, Any]:
+    return {"rank": identity.launched_as(os.environ).rank, "host": socket.gethostname()}
 
 
 def watch(out_dir: str) -> None:

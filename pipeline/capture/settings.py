@@ -47,6 +47,8 @@ class Settings:
     """A script without steps is profiled for at most this long."""
     changes: dict[str, Any] = field(default_factory=dict)
     """What a trial of `verify` alters: see `trials`."""
+    programs: str | None = None
+    """The folder of rankscope's own programs, which has py-spy."""
     job: str | None = None
     """Under `record`, the job that this run is in, or "". Any other job gets a run of its own."""
 

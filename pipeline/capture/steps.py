@@ -149,7 +149,7 @@ class StepFinder:
         self._time_major: dict[tuple[int, type], bool] = {}
         self._reads_tokens: dict[tuple[int, type], bool] = {}
         self._loader_size: int | None = None
-        self.backwards = self._updates = self._prefetch_depth = 0
+        self.backwards = self.model_calls = self._updates = self._prefetch_depth = 0
         self._input_shape: tuple[int, ...] = ()
         self._worked = False
         self._closure_began: int | None = None
@@ -160,6 +160,7 @@ class StepFinder:
     def model_called(
         self, torch: Any, module: Any, device: Any, arguments: Any, is_a_stage: bool = False
     ) -> None:
+        self.model_calls += 1
         self.use(device)
         self._work()
         tensors = list(tensors_in(arguments, torch.Tensor))

@@ -70,6 +70,10 @@ def _typed_run(folder: Path, record: RunRecord) -> TypedRun:
     submitter = [ranks_folder(folder, record.launcher)] if record.launcher else []
     found = origin.read(ranks, *submitter)
     run = TypedRun(msgspec.convert(record, RunInfo, from_attributes=True), found)
+    # A crash that followed from a hang has that as its cause by now.
+    if record.state != "completed" and record.cause != "crash":
+        stall = diagnosis.stall_in(ranks, record.ranks, record.cause)
+        run.info = replace(run.info, stall=stall)
     with suppress(OSError):
         run.began_ns = (ranks / "rank0.record.json").stat().st_mtime_ns
         run.began_ns -= int((record.wall_s or 0) * 1e9)

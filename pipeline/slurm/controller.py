@@ -82,6 +82,27 @@ def jobs(name: str) -> list[SlurmJob]:
     return [SlurmJob(r[0], r[1], r[2], r[3], int(r[4] or 1), Path(r[5])) for r in rows]
 
 
+@dataclass(frozen=True)
+class OwnedJob:
+    id: str
+    """The plain number, also of a task of an array."""
+    user_id: int
+    state: str
+    nodes: int
+
+
+def job_named(job_id: str) -> list[OwnedJob]:
+    """Return the job of that id, or the several of an array. It is empty if Slurm has none."""
+    try:
+        listing = _ask("squeue", "-h", "--all", "--states=all", f"--jobs={job_id}", "-o%A %U %T %D")
+    except UnreachableError as error:
+        if "Invalid job id" not in str(error):
+            raise
+        return []
+    rows = re.findall(r"^(\d+) (\d+) (\w+) (\d+)", listing, re.MULTILINE)
+    return [OwnedJob(row[0], int(row[1]), row[2], int(row[3])) for row in rows]
+
+
 def live_jobs(name: str) -> list[str]:
     return [job.id for job in jobs(name) if not job.has_ended]
 

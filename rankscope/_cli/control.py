@@ -1,4 +1,4 @@
-"""The commands for a campaign that has started: `status`, `cancel` and `resume`."""
+"""The commands for work that has started: `status`, `cancel`, `resume` and `inspect`."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from rankscope._cli import options, terminal
 
@@ -116,3 +116,19 @@ def resume(
         raise Exit(run.follow(folder, terminal))
     flags = options.job_flags(account, partition, time, sbatch, budget)
     raise Exit(run.resume(folder, flags, detach, terminal))
+
+
+def inspect(
+    job: Annotated[str, Argument(metavar="JOBID", help="One of your running Slurm jobs.")],
+    form: Annotated[StatusFormat, Option("--format")] = StatusFormat.text,
+) -> None:
+    """Show where each rank of a running job is, the odd ones first.
+
+    The job need not have been started with rankscope, and is not paused.
+
+    \b
+    rankscope inspect 4711
+    """
+    from rankscope._app.inspect import inspect_job
+
+    inspect_job(job, form == StatusFormat.json, terminal)

@@ -21,6 +21,7 @@ COMMANDS = (
     control.status,
     control.cancel,
     control.resume,
+    control.inspect,
     results.merge,
     results.report,
     results.table,

@@ -54,7 +54,12 @@ static bool is_static(const char *path) {
     return result && (!is_dynamic || is_go);
 }
 
-static bool is_harmless(const char *path) {
+static bool is_harmless(const char *path, char *const words[]) {
+    /* Capture takes stacks with this. Unlike py-spy's other commands, it writes no file. */
+    const char *name = strrchr(path, '/');
+    if (name && !strcmp(name, "/py-spy") && words && words[0] && words[1] &&
+        !strcmp(words[1], "dump"))
+        return true;
     for (const char *part = NULL; (part = setting("harmless", part));)
         if (strstr(path, part)) return true;
     return false;
@@ -164,7 +169,7 @@ static int run(const char *path, char *const words[], char *const given[],
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     path = for_kernel(&node, path);
     if (is_listed("gated", name)) return through_gate(name, path, words, given, spawn);
-    if (!is_harmless(node.path) && is_static(node.actual)) {
+    if (!is_harmless(node.path, words) && is_static(node.actual)) {
         /* A container may not see the gate's Python. */
         if (!raw_access(setting("gate", NULL), X_OK))
             return through_gate("static", path, words, given, spawn);

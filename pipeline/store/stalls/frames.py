@@ -26,7 +26,7 @@ def stack_of(frames: Iterable[tuple[str, int, str]]) -> Stack:
                     file if _FILE.fullmatch(file) else _HIDDEN,
                     line,
                     function if _FUNCTION.fullmatch(function) else _HIDDEN,
-                    bool(installed) or file.startswith("<frozen"),
+                    bool(installed) or file.startswith(("<frozen", "<string>")),
                 )
             )
     return tuple(reversed(stack))
@@ -37,6 +37,17 @@ def own_frame(stack: Stack) -> Frame | None:
     return next(reversed([frame for frame in stack if not frame.is_installed] or stack), None)
 
 
+def up_to_own_frame(stack: Stack) -> Stack:
+    own = [at for at, frame in enumerate(stack) if not frame.is_installed]
+    return stack[: own[-1] + 1] if own else stack
+
+
 def is_computing(stack: Stack) -> bool:
     """Tell whether a stack is inside a model or an optimizer."""
     return any(frame.file.startswith(("torch/nn/modules/", "torch/optim/")) for frame in stack)
+
+
+def collective_in(stack: Stack) -> str | None:
+    """Return the function of torch.distributed that a stack ends in."""
+    is_a_call = stack and stack[-1].file == "torch/distributed/distributed_c10d.py"
+    return stack[-1].function if is_a_call else None

@@ -1,0 +1,1 @@
+"""Looks into a running job from outside, with py-spy."""
