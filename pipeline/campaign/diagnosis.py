@@ -283,11 +283,9 @@ def of_recorded_failure(first: origin.Failure, records: list[RankRecord], tasks:
     unheard = [record for record in records if record.outcome == "running"]
     if first.is_echo and len(unheard) == 1 < len(records):
         who = f"Rank {unheard[0].rank} on {unheard[0].host}"
-        return failure("crash", f"{who} went without an exception, as when it is killed.")
-    # Behind a launcher such as torchrun, a task's number and status are not those of a rank.
+        return failure("crash", f"{who} was killed or stuck: it raised nothing, and the rest did.")
     is_a_rank = any((record.rank, record.host) == (first.rank, first.host) for record in records)
-    is_its_own = len(records) == tasks or (first.traceback and not first.is_echo)
-    kind = "Rank" if is_a_rank and is_its_own else "Task"
+    kind = "Rank" if is_a_rank and (first.is_of_a_rank or len(records) == tasks) else "Task"
     who = f"{kind} {first.rank}" + (f" on {first.host}" if first.host else "")
     outcome = of_failed_task(logs.Witness(who, first.status, first.traceback))
     return _with_early_leavers(outcome, records, first.is_echo)

@@ -89,6 +89,7 @@ class _Fact(msgspec.Struct):
     raised: list[str] | None = None
     is_echo: bool = False
     exited: int | None = None
+    is_of_a_rank: bool = False
     rank: int = 0
     host: str | None = None
     commit: str | None = None
@@ -163,6 +164,8 @@ class Failure:
     """With the exception's type last. Empty if there was none."""
     is_echo: bool
     """Whether it only follows from another's failure, or from the signal that ends the job."""
+    is_of_a_rank: bool
+    """Else it may be of a launcher, whose number and status are not those of a rank."""
 
 
 def first_failure(ranks: Path) -> Failure | None:
@@ -176,14 +179,20 @@ def first_failure(ranks: Path) -> Failure | None:
         Failure(
             fact.rank,
             fact.host,
-            statuses.get((fact.rank, fact.host)),
+            fact.exited or statuses.get((fact.rank, fact.host)),
             "\n".join(fact.raised or ()),
             fact.is_echo or fact.exited in _ENDED_FROM_OUTSIDE,
+            fact.is_of_a_rank or bool(fact.raised and not fact.is_echo),
         )
         for fact in facts
-        if fact.raised or (fact.rank, fact.host) not in raisers
+        if fact.raised or fact.is_of_a_rank or (fact.rank, fact.host) not in raisers
     ]
     return min(found, key=lambda failure: failure.is_echo, default=None)
+
+
+def was_signalled(ranks: Path) -> bool:
+    """Tell whether torchrun was told to end the job. It then exits with status 1."""
+    return any(fact.raised and fact.raised[-1] == "SignalException" for fact in _facts(ranks))
 
 
 def _logs(ranks: Path) -> list[Path]:

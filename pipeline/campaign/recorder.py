@@ -233,7 +233,8 @@ def _outcome(
         return measured
     first, timed = origin.first_failure(out), recorded.all_timed(records)
     # The usual end of a long training is its time limit, hours after the measurement.
-    is_stopped = status - 128 in (signal.SIGTERM, signal.SIGINT) and (not first or first.is_echo)
+    is_told = status - 128 in (signal.SIGTERM, signal.SIGINT) or origin.was_signalled(out)
+    is_stopped = is_told and (not first or first.is_echo)
     if is_stopped and timed and not measured.cause:
         outcome = recorded.STOPPED
     elif first and not is_stopped:

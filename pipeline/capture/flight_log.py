@@ -18,8 +18,10 @@ def _recorders() -> list[Callable[..., bytes]]:
 
 
 def counts() -> list[Any]:
-    """Return how many calls each group has begun and finished. This asks nothing of a GPU."""
-    return [pickle.loads(dump(False, False)).get("pg_status") for dump in _recorders()]
+    """Return how many calls each group has begun. This asks nothing of a GPU."""
+    # A call that times out counts as finished, and that is no progress.
+    groups = (pickle.loads(dump(False, False)).get("pg_status", {}) for dump in _recorders())
+    return [status["last_enqueued_collective"] for own in groups for status in own.values()]
 
 
 def dumps() -> list[dict[str, Any]]:

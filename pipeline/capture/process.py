@@ -331,6 +331,8 @@ class CapturedProcess:
     def _progress(self) -> Progress | None:
         if self._guard.off or self._ended or (self._rank is None and worlds.is_launcher()):
             return None
+        if getattr(sys, "last_value", None):
+            return None  # What it left before the exception says more than its way out.
         steps = self._rank.window.count if self._rank and self._rank.window else 0
         return Progress(self._member.place.rank, steps, self._finder.model_calls, self._thread)
 

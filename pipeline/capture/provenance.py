@@ -118,6 +118,12 @@ def note_exception(log: Path, error: BaseException | None) -> None:
         entry = entry.tb_next
     raised = [*lines, type(error).__name__][-_MOST_LINES:]
     note(log, raised=raised, is_echo=echoes.is_echo(error), **whereabouts())
+    with suppress(AttributeError):
+        # torchrun's ChildFailedError alone knows of a rank that a signal has killed.
+        rank, failure = error.get_first_failure()  # type: ignore[attr-defined]
+        if failure.exitcode < 0:
+            place = {**whereabouts(), "rank": rank}
+            note(log, exited=128 - failure.exitcode, is_of_a_rank=True, **place)
 
 
 def whereabouts() -> dict[str, Any]:

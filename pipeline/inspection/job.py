@@ -61,8 +61,9 @@ def diagnose(found: Sequence[Found], doubts: list[str], job_id: str) -> Inspecti
     if len({state.rank for state in states}) < len(states):
         states, size = _numbered(ranks), len(ranks)
         doubts = [*doubts, "The launcher numbered no ranks, so they are counted node by node."]
+    most_move = 2 * sum(one.has_moved for one in ranks) >= len(ranks)
     is_advancing = any(one.passes_waits for one in ranks)
-    is_advancing = is_advancing or all(state.sign == "moving" for state in states)
+    is_advancing |= most_move and not any(state.waits for state in states)
     stall = without_blame(states) if is_advancing else judge(states, size)
     return Inspection(stall or without_blame(states), is_advancing, doubts)
 

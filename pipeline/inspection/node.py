@@ -19,7 +19,7 @@ from rankscope._pipeline.capture import identity, lookout, processes
 from rankscope._pipeline.readers import py_spy
 from rankscope._pipeline.store.stalls.states import RankState
 
-LOOKS, APART_S = 5, 1.0
+LOOKS, APART_S = 21, 0.2
 _SPY_S, _ATTEMPTS = 10, 3
 _JOINS = re.compile(r"/(subprocess|multiprocessing/(spawn|process))\.py$")
 _FRAMEWORK = re.compile(rb"/lib(torch_python|mpi)\b")
@@ -34,6 +34,7 @@ class Found(msgspec.Struct, frozen=True):
     """Its place among those of the node that have one number."""
     step: str
     has_framework: bool
+    has_moved: bool
     passes_waits: bool
     """Whether it was seen to come out of a wait, or into one."""
 
@@ -140,6 +141,7 @@ def _observe(python: _Python) -> Found | None:
         (int(local_rank) if local_rank.isdecimal() else 0, python.pid),
         python.variables.get("SLURM_STEP_ID", ""),
         _has_framework(python.pid),
+        len(stacks) > 1,
         len(stacks) > 1 and any(one.waits for one in states),
     )
 

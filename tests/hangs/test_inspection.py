@@ -23,7 +23,7 @@ def rank(number):
     pathlib.Path(f"ready{number}").touch()
     while sys.argv[1] == "healthy":
         time.sleep(0.7)
-        time.sleep(0.6)  # comm.Barrier()
+        time.sleep(0.6)
     if number == 2: stuck()
     time.sleep(600)  # comm.Barrier()
 

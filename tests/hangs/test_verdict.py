@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from rankscope._pipeline.campaign import diagnosis
+from rankscope._pipeline.campaign import diagnosis, origin
 from rankscope._pipeline.campaign.attempt import failure
 from rankscope._pipeline.capture import provenance, waits
 from rankscope._pipeline.store.stalls.frames import stack_of
@@ -112,3 +114,17 @@ def test_the_time_out_of_a_rank_that_waited_is_put_down_to_the_hang(error, cause
     left(tmp_path)
     provenance.note_exception(tmp_path / ".origin.0", error)
     assert diagnosis.with_hang(failure("crash", "Rank 0 raised."), tmp_path, 2).cause == cause
+
+
+class ChildFailedError(Exception):
+    """As torchrun raises it, with the rank that ended first."""
+
+    def get_first_failure(self):
+        return 3, SimpleNamespace(exitcode=-signal.SIGKILL)
+
+
+def test_a_rank_that_was_killed_under_torchrun_goes_before_those_that_lost_it(tmp_path):
+    provenance.note_exception(tmp_path / ".origin.1", RuntimeError("Connection closed by peer"))
+    provenance.note_exception(tmp_path / ".origin.0", ChildFailedError())
+    first = origin.first_failure(tmp_path)
+    assert (first.rank, first.status, first.is_echo) == (3, 137, False)
