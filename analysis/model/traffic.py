@@ -21,7 +21,7 @@ SENDS = ("send", "recv", "send_recv")
 
 _LEAST_SHARE_IN_FORWARD = 0.05
 _LEAST_SHARE_GATHERED = 0.2
-_SHARDS = re.compile(r"^FSDP::|^FullyShardedDataParallel\.(?!forward$)")
+FSDP = re.compile(r"^FSDP::|^FullyShardedDataParallel\.(?!forward$)")
 _ROUTES = re.compile(r"^aten::topk$")
 _TRADES_HEADS = re.compile("Seq_?AllToAll|Ulysses", re.IGNORECASE)
 
@@ -55,7 +55,7 @@ def signs_of(trace: RankTrace, has_all_to_all: bool) -> pd.DataFrame:
         "trains": bool(len(nodes)),
         "early": (at_ns < backward_ns) & (_next(updates["start_ns"], at_ns) >= backward_ns),
         "in_backward": during(nodes).holds(at_ns),
-        "by_fsdp": under(_SHARDS),
+        "by_fsdp": under(FSDP),
         "trades_heads": under(_TRADES_HEADS),
         "after_work": _next(operators["start_ns"], np.append(0, at_ns)[:-1]) < at_ns,
         "routed": _next(routing_ns, began_ns) < at_ns,

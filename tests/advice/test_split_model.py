@@ -39,8 +39,15 @@ def test_a_tensor_group_wider_than_a_node_is_narrowed_with_a_range_for_the_links
     mesh = Mesh({"tensor": 4})
     finding = found(tmp_path, mesh)["tensor_across_nodes"]
     assert '"cuda", (2, 2)' in finding["change"]
-    assert finding["saving_low"] == saved(mesh, across_us=500)
+    assert finding["saving_share"] == saved(mesh, across_us=200)
     assert finding["saving_high"] == saved(mesh, across_us=50)
+
+
+def test_behind_a_slow_network_a_nodes_links_are_no_slower_than_pcie(tmp_path):
+    mesh = Mesh({"tensor": 4}, across_us=6_000)
+    # Each link carries 3 MB of a reduction: 600 us at 5 GB/s, and likely 2.5 times less.
+    finding = found(tmp_path, mesh)["tensor_across_nodes"]
+    assert finding["saving_share"] == saved(mesh, across_us=240)
 
 
 def test_a_model_that_fits_one_gpu_needs_no_sharding(tmp_path):

@@ -13,6 +13,7 @@ from rankscope._analysis.advice.case import Case, Symptom
 from rankscope._analysis.advice.savings import Saving, between
 from rankscope._analysis.model.collectives import bus_factor, with_payload
 from rankscope._analysis.model.groups import ProcessGroup
+from rankscope._analysis.model.traffic import FSDP
 from rankscope._analysis.replay.changes import (
     Change,
     overlapped,
@@ -26,6 +27,9 @@ from rankscope._base.wording import byte_size, counted, duration, percent, round
 
 _TIMES_FASTER_INSIDE = (2.0, 5.0, 20.0)
 """A node's own links against its network where none was measured: at least, likely and at most."""
+_LEAST_GB_S_BETWEEN_GPUS = 5.0
+"""Within a node: a third of PCIe 3's 16 lanes."""
+_SHOWS_A_RATE_BYTES = 256 << 10
 _STATE_PER_GATHERED_BYTE = 8
 """A 16-bit parameter has a 32-bit weight, gradient and two moments of Adam (ZeRO, section 3.1)."""
 _FEWEST_UNITS = 3
@@ -85,6 +89,20 @@ def _rate_gb_s(rows: pd.DataFrame) -> float | None:
     return float(size / time_us / 1000) if size and time_us else None
 
 
+def _times_faster_inside(case: Case, rows: pd.DataFrame) -> list[float]:
+    """Estimate the gain of some collectives within a node. A slow network makes it larger."""
+    least_gb_s = case.threshold("exposed_communication", "least_gb_s_within_a_machine")
+    least_gb_s = _LEAST_GB_S_BETWEEN_GPUS if case.run.has_device_work else least_gb_s
+    across = _rate_gb_s(rows[rows["bytes"].fillna(0) >= _SHOWS_A_RATE_BYTES])
+    scale = max(least_gb_s / across / _TIMES_FASTER_INSIDE[0], 1) if across else 1
+    return [times * scale for times in _TIMES_FASTER_INSIDE]
+
+
+def _ranged(case: Case, rule: str, shares: list[float]) -> Saving:
+    """Join the doubt about a node's links to that which every change has."""
+    return between(*np.multiply(sorted(shares), case.rules[rule].wins))
+
+
 def _mesh(case: Case, shard: int, tensor: int) -> str:
     """Write the mesh with those degrees. Its last dimension has neighbouring ranks."""
     stages = case.run.layout.degree("pipeline")
@@ -133,7 +151,8 @@ def _tensor_across_nodes(case: Case) -> Iterator[Symptom]:
         evidence += f" Within a node, the other groups reach {rounded(inside)} GB/s."
         won = saving(inside / across)
     else:
-        won = between(*sorted(saving(times).share for times in _TIMES_FASTER_INSIDE))
+        shares = [saving(times).share for times in _times_faster_inside(case, rows)]
+        won = _ranged(case, "tensor_across_nodes", shares)
     if per_node > 1:
         change = _mesh(case, case.run.layout.degree("shard"), math.gcd(per_node, degree))
         change += "  # with srun --distribution=block"
@@ -229,19 +248,20 @@ def _narrower(case: Case, groups: list[ProcessGroup]) -> Iterator[Symptom]:
         update = scaled("", lambda graph: graph.is_own_work, 1 + updating * (degree / width - 1))
         if width == 1:
             dropped = without_collectives(gathers.tolist())
-            saving = _saving(case, pd.Series(passes, scatters), dropped, update)
+            copies = where.without(case, lambda o: bool(FSDP.search(o.annotation or "")))
+            saving = _saving(case, pd.Series(passes, scatters), dropped, copies, update)
             instead = "Each rank could hold all of it."
         else:
             # Between nodes, only the shards of gradients are left, in a ring of nodes.
             ring = passes * (1 - 1 / nodes) / (1 - 1 / degree)
             shares = [
                 _saving(case, pd.concat(factors), update).share
-                for times in _TIMES_FASTER_INSIDE
+                for times in _times_faster_inside(case, rows)
                 for factors in [
                     [pd.Series(1 / times, gathers), pd.Series(ring + 1 / times, scatters)]
                 ]
             ]
-            saving = between(*shares)
+            saving = _ranged(case, "sharded_too_wide", shares)
             instead = f"The {width} ranks of a node could hold it."
         on_nodes = f" on {nodes} nodes" * (nodes > 1)
         evidence = (
