@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from rankscope._analysis.model import traffic
 from rankscope._analysis.model.collectives import REDUCTIONS, with_payload
 from rankscope._analysis.model.derived import per_run, scan
-from rankscope._analysis.model.pipelines import ends_of, is_a_chain
+from rankscope._analysis.model.pipelines import ENDS, ends_of, is_a_chain
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._base.disjoint import DisjointSets
@@ -74,6 +74,7 @@ def _channels(run: Run) -> list[_Channel]:
     is_send = table["op"].isin(traffic.SENDS)
     table = table.assign(
         members=listed,
+        carried=with_payload(table)["op"].reindex(table.index, fill_value=""),
         kind=table["op"].where(table["op"] == "all_to_all", "others").mask(is_send, "sends"),
     )
     by_key = table.groupby(["kind", "group", "group_size", "members"], dropna=False, sort=False)
@@ -83,28 +84,25 @@ def _channels(run: Run) -> list[_Channel]:
         for rank in one.members:
             stated[rank].append(one)
     pieces = [
-        (own["kind"].iloc[0], _group(run, own, set(ranks.tolist())), int(ranks.min()))
-        for (_, own), ranks in zip(by_key, seen, strict=True)
+        (str(kind), _group(run, str(kind), key, own, set(ranks.tolist())), int(ranks.min()))
+        for ((kind, *key), own), ranks in zip(by_key, seen, strict=True)
     ]
     for kind, group, rank in _with_sends_joined(run, pieces, stated):
         found.append(_Channel(group, kind, rank, _stated(group, kind, stated[rank])))
     return found
 
 
-def _group(run: Run, own: pd.DataFrame, seen: set[int]) -> ProcessGroup:
-    name, size, text = (
-        None if pd.isna(value) else value
-        for value in own.iloc[0][["group", "group_size", "members"]]
-    )
+def _group(run: Run, kind: str, key: list[Any], own: pd.DataFrame, seen: set[int]) -> ProcessGroup:
+    name, size, text = (None if pd.isna(value) else value for value in key)
     members, size = seen | set(ranks_listed(text)), size and int(size)
-    if own["kind"].iloc[0] == "sends":
-        pair = set(ends_of(own["group"][:1]).dropna().to_numpy(int).ravel().tolist())
+    if kind == "sends":
+        pair = set(map(int, ends.groups())) if (ends := ENDS.match(name or "")) else set()
         # Sends within the group of all ranks say nothing of who else is in their chain.
         is_open = len(members) == run.size and (pair or _has_smaller_groups(run))
         members, name, size = pair | (seen if is_open else members), None if pair else name, None
     elif size == run.size:
         members = set(range(run.size))
-    carries = frozenset(with_payload(own)["op"]) - {"barrier"}
+    carries = frozenset(own["carried"]) - {"barrier", ""}
     return ProcessGroup(
         name, size, frozenset(members), "unknown", None, tuple(own.index), None, carries
     )

@@ -80,7 +80,7 @@ class ParallelLayout:
 @per_run(groups_of)
 def layout_of(run: Run) -> ParallelLayout:
     groups = groups_of(run)
-    pipelines = [_stages(run, group) for group in groups if group.role == "pipeline" and group.size]
+    pipelines = _stages(run, [group for group in groups if group.role == "pipeline" and group.size])
     replica_of = run.steps.replica_of if len(run.steps.timings) else _replicas(run, groups)
     ranks = run.rank_table["rank"].tolist()
     return ParallelLayout(
@@ -88,10 +88,18 @@ def layout_of(run: Run) -> ParallelLayout:
     )
 
 
-def _stages(run: Run, group: ProcessGroup) -> tuple[int, ...]:
-    rows, calls = run.collectives.table.loc[list(group.collectives)], run.collectives.calls
-    messages = ends_of(rows["group"]).assign(step=rows["step"])
-    return in_order(group.members, calls.join(messages, on="collective", how="inner"))
+def _stages(run: Run, chains: list[ProcessGroup]) -> list[tuple[int, ...]]:
+    if not chains:
+        return []
+    places = {row: at for at, chain in enumerate(chains) for row in chain.collectives}
+    rows = run.collectives.table.loc[list(places)]
+    messages = ends_of(rows["group"]).assign(step=rows["step"], chain=list(places.values()))
+    calls = run.collectives.calls.join(messages, on="collective", how="inner")
+    of_chain = calls.groupby("chain").indices
+    return [
+        in_order(one.members, calls.take(list(of_chain.get(at, []))))
+        for at, one in enumerate(chains)
+    ]
 
 
 def _replicas(run: Run, groups: list[ProcessGroup]) -> dict[int, int]:

@@ -1,14 +1,17 @@
 """Finds the chains of ranks that send to one another, and the order of their stages."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 import pandas as pd
 
+ENDS = re.compile(r"^(?P<sender>\d+)->(?P<receiver>\d+)$")
+
 
 def ends_of(labels: "pd.Series[str]") -> pd.DataFrame:
     """Return the `sender` and the `receiver` in each label such as `0->1`, or nulls."""
-    ends = labels.astype(object).fillna("").str.extract(r"^(?P<sender>\d+)->(?P<receiver>\d+)$")
+    ends = labels.astype(object).fillna("").str.extract(ENDS)
     return ends.astype(float).astype("Int64")
 
 

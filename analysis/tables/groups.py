@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, Rows
@@ -71,16 +72,22 @@ def _exposed(trace: RankTrace, in_groups: dict[int, Intervals]) -> _Exposed | No
     return times_us, whole_ns / 1000 / steps
 
 
-@run_table(SCHEMA, layout_of, step_parts, _exposed)
-def groups(run: Run) -> Rows:
+@per_run(layout_of, step_parts, _exposed)
+def exposure(run: Run) -> dict[int, tuple[float, float]]:
+    """Return a member's mean exposed and whole time in a step, by the group's place."""
     times = defaultdict(list)
     for own, whole_us in _of_ranks(run):
         for at, exposed_us in own.items():
             times[at].append((exposed_us, whole_us))
+    return {at: tuple(np.mean(pairs, axis=0)) for at, pairs in times.items()}
+
+
+@run_table(SCHEMA, exposure)
+def groups(run: Run) -> Rows:
     layout = run.layout
     stages = {frozenset(chain): ",".join(map(str, chain)) for chain in layout.pipelines}
     for at, group in sorted(enumerate(layout.groups), key=lambda pair: _order(pair[1])):
-        exposed_us, whole_us = (sum(pair[side] for pair in times[at]) for side in (0, 1))
+        exposed_us, whole_us = exposure(run).get(at, (np.nan, np.nan))
         in_order = stages.get(group.members) if group.role == "pipeline" else None
         yield {
             "group": group.name,
@@ -89,7 +96,7 @@ def groups(run: Run) -> Rows:
             "size": group.size,
             "nodes": group.nodes,
             **_traffic(run.collectives.table.loc[list(group.collectives)]),
-            "exposed_us": exposed_us / len(times[at]) if times[at] else None,
+            "exposed_us": exposed_us,
             "exposed_share": exposed_us / whole_us if whole_us else None,
             "basis": group.basis,
         }

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from rankscope._analysis.replay import sample
 from tests.analysis.meshes import Mesh
 from tests.traces import table, write_all
 
@@ -25,6 +26,15 @@ def test_tensor_groups_are_moved_into_the_nodes_at_the_cost_of_those_that_then_c
     assert finding["saving_share"] == saved(mesh, degrees={"pipeline": 2, "tensor": 2})
     assert (finding["cause"], finding["basis"]) == ("communication", "replay")
     assert "2 ranks spans 2 nodes" in finding["evidence"]
+
+
+def test_the_saving_holds_for_pipelines_of_more_ranks_than_one_graph_replays(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_RANKS", 4)
+    mesh = Mesh({"pipeline": 2, "tensor": 4})
+    finding = found(tmp_path, mesh)["tensor_across_nodes"]
+    # The messages between the stages take 800 us more each than they would at that rate.
+    after_us = dataclasses.replace(mesh, across_us=200).step_us + 2 * 800
+    assert finding["saving_share"] == pytest.approx(1 - after_us / mesh.step_us, abs=0.01)
 
 
 def test_no_regrouping_is_advised_if_as_much_would_then_cross(tmp_path):

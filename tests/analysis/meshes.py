@@ -55,7 +55,7 @@ class _Job:
     def run(self):
         stages = list(zip(*self.chains, strict=True)) if self.chains else [range(self.mesh.size)]
         for step in range(STEPS):
-            began = self.now[0]
+            began = list(self.now)
             for backward in (False, True):
                 order = stages[::-1] if backward else stages
                 for ranks, following in zip(order, [*order[1:], ()], strict=True):
@@ -63,11 +63,10 @@ class _Job:
                         self.layer(ranks, backward)
                     for sender, receiver in zip(ranks, following, strict=False):
                         self.send(sender, receiver)
-            self.now = [max(self.now) + 10] * self.mesh.size
-            for trace in self.traces:
-                trace.add("cuda_runtime", "cudaDeviceSynchronize", self.now[0] - 9, self.now[0] - 1)
-                trace.step(step, began, self.now[0])
-                self.note_memory(trace, began)
+            for rank, trace in enumerate(self.traces):
+                self.wait(rank, self.now[rank] + 1, self.now[rank] + 10)
+                trace.step(step, began[rank], self.now[rank])
+                self.note_memory(trace, began[rank])
         return self
 
     def layer(self, ranks, backward):

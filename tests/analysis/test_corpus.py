@@ -16,8 +16,25 @@ PARTS = ["compute_us", "wait_us", "transfer_us", "copy_us", "input_us", "host_us
 @pytest.fixture(scope="module")
 def jobs(corpus):
     profile = rankscope.open(corpus / "torch")
-    tables = {name: profile.table(name) for name in ("steps", "collectives", "device_time")}
+    tables = {
+        name: profile.table(name) for name in ("steps", "collectives", "device_time", "groups")
+    }
     return lambda name, job: tables[name][tables[name]["run"].str.contains(job)]
+
+
+@pytest.mark.parametrize(
+    ("job", "roles"),
+    [
+        *((job, {"data"}) for job in ("a100_nccl", "resnet_ddp", "resnet_mi300", "v100_large")),
+        # Recommenders reduce their dense gradients, and trade embeddings through all-to-alls.
+        *((job, {"data", "unknown"}) for job in ("dlrm", "2_ranks_of_128", "a100_rank_3")),
+        ("b200_inference", {"tensor"}),
+        ("cpu_only", {"unknown"}),
+        *((job, set()) for job in ("diffusion", "vllm", "qwen")),
+    ],
+)
+def test_the_roles_of_real_groups(jobs, job, roles):
+    assert set(jobs("groups", job)["role"]) == roles
 
 
 def test_device_time_is_right_for_every_file(corpus):

@@ -6,6 +6,8 @@ from itertools import pairwise, product
 import pytest
 
 import rankscope
+from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections import layout as section
 from rankscope._pipeline.store.roles import ranks_listed, role_named
 from tests.analysis.meshes import Mesh
 from tests.traces import Trace, table, values, write_all, write_campaign
@@ -216,3 +218,16 @@ def test_the_flops_of_a_pipeline_weigh_its_ends_once(tmp_path, traced, flops):
                 event["args"] = {"Input Dims": [[rows, 8], [8, 8]], "Input type": ["float"] * 2}
     use = table("utilisation", write_all(tmp_path, [traces[rank] for rank in traced]))
     assert values(use, "flops_per_step") == [flops and flops * 8 * 128]
+
+
+def test_the_report_draws_each_rank_in_its_groups_on_its_node(tmp_path):
+    folder = write_all(tmp_path, Mesh({"tensor": 2, "data": 2}).traces())
+    campaign = rankscope.open(folder, workers=1)._campaign
+    results = Results(campaign, {"groups": table("groups", folder)})
+    lead, drawing, by_role, _ = section._of_run(results, campaign.runs[0].name)
+    assert lead.text.endswith("2-way tensor parallelism. Its tensor groups cross nodes.")
+    assert drawing.figure["data"][0]["text"] == list("AABB") * 2
+    assert values(drawing.data.sort_values(["role", "rank"]), "number") == [0, 0, 1, 1, 0, 1, 0, 1]
+    frames = [(box["x0"], box["x1"]) for box in drawing.figure["layout"]["shapes"]]
+    assert frames == [(-0.5, 1.5), (1.5, 3.5)]
+    assert values(by_role.data, "role", "exposed_us") == [("tensor", 8_000), ("data", 800)]

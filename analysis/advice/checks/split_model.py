@@ -21,6 +21,8 @@ from rankscope._analysis.replay.changes import (
     transfers_scaled,
     without_collectives,
 )
+from rankscope._analysis.replay.pipelines.replay import PipelineReplay, sound_pipelines
+from rankscope._analysis.tables.groups import exposure
 from rankscope._analysis.tables.memory import memory
 from rankscope._analysis.trace.phases import Phase
 from rankscope._base.wording import byte_size, counted, duration, percent, rounded
@@ -72,10 +74,38 @@ def _rows(case: Case, groups: list[ProcessGroup]) -> pd.DataFrame:
 
 def _saving(case: Case, factors: "pd.Series[float]", *more: Change) -> Saving:
     """Replay with the transfers of some rows of `collectives` multiplied."""
+    replay = case.replay
+    assert replay
+    pipelines = sound_pipelines(case.run)
+    if pipelines and replay.graph.bounds["rank"].nunique() < pipelines.pipelines.ranks.size:
+        # A sample of ranks would not show that the later stages start sooner.
+        work = [change for change in more if not change.alters_transfers]
+        other = 1 - replay.step_us(*work) / replay.step_us()
+        return Saving(max(_in_all_stages(case, pipelines, factors) + other, 0), "replay")
     each = factors.reindex(case.run.collectives.table.index).fillna(1).to_numpy(float)
     saving = case.replayed(transfers_scaled(each), *more)
     assert saving
     return saving
+
+
+def _in_all_stages(case: Case, pipelines: PipelineReplay, factors: "pd.Series[float]") -> float:
+    """Take what each rank saves out of its passes. Only the exposed part of a transfer counts."""
+    run = case.run
+    table, calls, exposed = run.collectives.table, run.collectives.calls, exposure(run)
+    saved_us = (1 - factors) * table["transfer_us"][factors.index]
+    for at, group in enumerate(run.layout.groups):
+        if len(own := saved_us.index[saved_us > 0].intersection(list(group.collectives))):
+            whole_us = _per_step(_rows(case, [group]), "transfer_us")
+            saved_us[own] *= min(exposed.get(at, (0, 0))[0] / (whole_us or 1), 1)
+    by_rank = calls["collective"].map(saved_us).groupby(calls["rank"]).sum()
+    ranks, before = pipelines.pipelines.ranks, pipelines.level
+    saved_ns = 1000 * by_rank.reindex(ranks.ravel(), fill_value=0).to_numpy().reshape(ranks.shape)
+    work_ns = before.work_ns - saved_ns / table["step"].nunique()
+    return pipelines.saving(before, before.with_work(work_ns.clip(min=0)))
+
+
+def _without(rows: list[int]) -> tuple["pd.Series[float]", Change]:
+    return pd.Series(0.0, rows), without_collectives(rows)
 
 
 def _link_bytes(rows: pd.DataFrame) -> "pd.Series[float]":
@@ -214,7 +244,7 @@ def _gathers(case: Case, groups: list[ProcessGroup]) -> Iterator[Symptom]:
     size = _largest_model_bytes(case, groups)
     if again and size and (room := _room(case, size)):
         text = f"{evidence} Those of the backward pass go if the parameters are kept. {room}"
-        saving = case.replayed(without_collectives(again))
+        saving = _saving(case, *_without(again))
         yield Symptom("exposed_gathers", saving, text, {"fewer_gathers": _KEEP}, where=place)
     if case.run.has_device_work:  # On CPUs, FSDP waits for each gather at once.
         units = len(own[own.index.isin(first.early)]) / steps
@@ -247,9 +277,11 @@ def _narrower(case: Case, groups: list[ProcessGroup]) -> Iterator[Symptom]:
             continue
         update = scaled("", lambda graph: graph.is_own_work, 1 + updating * (degree / width - 1))
         if width == 1:
-            dropped = without_collectives(gathers.tolist())
+            gone, dropped = _without(gathers.tolist())
             copies = where.without(case, lambda o: bool(FSDP.search(o.annotation or "")))
-            saving = _saving(case, pd.Series(passes, scatters), dropped, copies, update)
+            saving = _saving(
+                case, pd.concat([gone, pd.Series(passes, scatters)]), dropped, copies, update
+            )
             instead = "Each rank could hold all of it."
         else:
             # Between nodes, only the shards of gradients are left, in a ring of nodes.

@@ -41,6 +41,7 @@ _COLUMNS: dict[str, Column] = {
 _COLOURS = (colours.CYAN, colours.SAND, "#b8b0e0", "#c9c98a", "#dba8c1", "#a9d8cf")
 """Pale, so that labels can be read on them. They repeat, and the labels do not."""
 _MOST_RANKS, _MOST_LABELLED = 128, 32
+_MOST_OF_A_ROLE = 4
 
 
 def draw(results: Results) -> list[Block]:
@@ -89,7 +90,10 @@ def _of_run(results: Results, name: str) -> list[Block]:
         blocks.append(Chart("Communication by role", figure, by_role))
     columns = _COLUMNS | {"collectives": (f"Collectives in {per}", rounded)}
     costliest = groups.sort_values("exposed_us", ascending=False, kind="stable")
-    return [*blocks, grid(costliest, columns, most_rows=12)]
+    # The costliest of each role come first, so that no role is cut off.
+    is_later = costliest.groupby("role").cumcount() >= _MOST_OF_A_ROLE
+    ordered = costliest.loc[is_later.sort_values(kind="stable").index]
+    return [*blocks, grid(ordered, columns, most_rows=int((~is_later).sum()))]
 
 
 def _by_role(run: Run, groups: pd.DataFrame) -> pd.DataFrame:
@@ -166,7 +170,11 @@ def _on_the_nodes(run: Run) -> Iterator[Chart]:
         height=110 + 38 * len(roles),
         **_nodes([run.hosts.get(rank) for rank in shown], len(roles)),
     )
-    footnote = "In each row, ranks with the same letter or colour form a group."
+    footnote = "In each row, ranks with the same letter form a group."
+    if len(shown) > _MOST_LABELLED:
+        footnote = (
+            "A group has one colour in its row. Colours repeat: point at a rank for its group."
+        )
     footnote += " Frames are nodes." if run.hosts else " The traces name no nodes."
     if len(shown) < len(ranks):
         footnote += f" The first {len(shown)} of {len(ranks):,} ranks are drawn; the CSV has all."
@@ -178,14 +186,14 @@ def _letters(number: int) -> str:
 
 
 def _nodes(hosts: list[str | None], rows: int) -> dict[str, list[dict[str, Any]]]:
-    frames, names = [], []
+    frames, names, longest = [], [], max(len(host or "") for host in hosts)
     for host, pairs in groupby(enumerate(hosts), key=lambda pair: pair[1]):
         columns = [at for at, _ in pairs]
         left, right = columns[0] - 0.5, columns[-1] + 0.5
         if host:
             box = {"type": "rect", "x0": left, "x1": right, "y0": -1.2, "y1": rows - 0.5}
             frames.append(box | {"line": {"color": colours.GUIDE, "width": 1.5}})
-        if host and (room := 64 * len(columns) // len(hosts)) >= min(len(host), 8):
+        if host and (room := 64 * len(columns) // len(hosts)) >= min(longest, 8):
             text = charts.label(host, room)
             names.append({"x": (left + right) / 2, "y": -0.82, "text": text, "showarrow": False})
     return {"shapes": frames, "annotations": names}
