@@ -32,9 +32,9 @@ def test_the_saving_holds_for_pipelines_of_more_ranks_than_one_graph_replays(tmp
     monkeypatch.setattr(sample, "MOST_RANKS", 4)
     mesh = Mesh({"pipeline": 2, "tensor": 4})
     finding = found(tmp_path, mesh)["tensor_across_nodes"]
-    # The messages between the stages take 800 us more each than they would at that rate.
-    after_us = dataclasses.replace(mesh, across_us=200).step_us + 2 * 800
-    assert finding["saving_share"] == pytest.approx(1 - after_us / mesh.step_us, abs=0.01)
+    # In each of two stages, one after the other, eight reductions take 200 us and not 1,000.
+    step_us = table("steps", tmp_path)["step_us"].mean()
+    assert finding["saving_share"] == pytest.approx(2 * 8 * 800 / step_us, abs=0.005)
 
 
 def test_no_regrouping_is_advised_if_as_much_would_then_cross(tmp_path):
