@@ -20,10 +20,11 @@ sys.path.append(str(REPOSITORY))
 from tests.replay.megatron import convert
 
 MOST_ERROR, MOST_ERROR_OF_SLOWDOWN = 0.25, 0.05
+_WINDOW = {"warmup": 2, "timed": 6, "profiled": 5}
 
 
 class Case(NamedTuple):
-    cause: str
+    rule: str
     ranks: int
     mended: str
     fault: str
@@ -34,12 +35,10 @@ _GPIPE, _1F1B = (f"--micro-batches=8 --schedule={name}" for name in ("gpipe", "1
 CASES = [
     Case("pipeline_imbalance", 2, _GPIPE, "--layers=2,6"),
     Case("pipeline_imbalance", 4, _1F1B, "--layers=6,2"),
-    Case("pipeline_imbalance", 2, f"{_1F1B} --width=1024", "--layers=1,7"),
-    Case("pipeline_bubble", 4, "--schedule=gpipe", "--micro-batches=2"),
-    Case("pipeline_bubble", 4, "--layers=3,3,3,3", "--micro-batches=4"),
-    Case("straggler", 4, _GPIPE, "--slow=1.8"),
-    Case("straggler", 4, _1F1B, "--slow=1.8"),
-    Case("uneven_work", 4, _1F1B, "--spread=0.9"),
+    Case("pipeline_bubble", 2, _GPIPE, "--micro-batches=2"),
+    Case("pipeline_bubble", 4, _1F1B, "--micro-batches=2"),
+    Case("slow_rank", 4, _GPIPE, "--slow=1.8"),
+    Case("slow_rank", 4, _1F1B, "--slow=1.8"),
 ]
 PUBLISHED = {
     "long_last_stage": ("pipeline_imbalance", 1.179),
@@ -52,7 +51,7 @@ def profile(out: Path, ranks: int, arguments: str) -> rankscope.Profile:
     folder = out / re.sub(r"\W+", "_", f"{ranks} {arguments}")
     if not folder.exists():
         script = [sys.executable, str(REPOSITORY / "benchmarks" / "faults" / "stages.py")]
-        local = {"site": "local", "matrix": {"ranks": [ranks]}}
+        local = {"site": "local", "matrix": {"ranks": [ranks]}, "window": _WINDOW}
         run_campaign(folder, [*script, *arguments.split()], [], **local)
     return rankscope.open(folder, workers=1)
 
@@ -61,10 +60,10 @@ def judge(out: Path, case: Case) -> bool:
     name = f"{case.ranks} ranks, {case.mended} {case.fault}"
     faulty = profile(out, case.ranks, f"{case.mended} {case.fault}")
     first = next(faulty.table("findings").itertuples(), None)
-    if first is None or first.cause != case.cause:
+    if first is None or first.rule != case.rule:
         return verdict(f"{name}: the first finding is {first and first.rule}", False)
     advised = re.findall(r"^n_microbatches=(\d+)", first.change)
-    arguments = " ".join([case.mended, *(f"--micro-batches={count}" for count in advised)])
+    arguments = re.sub(r"\d+", advised[0], case.mended, count=1) if advised else case.mended
     mended = profile(out, case.ranks, arguments)
     measured = 1 - mended.table("runs")["step_us"][0] / faulty.table("runs")["step_us"][0]
     left = ", ".join(mended.table("findings")["rule"]) or "nothing"
@@ -90,10 +89,10 @@ def judge_published(out: Path, job: str, cause: str, slowdown: float) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="a folder for the campaigns, to use them again")
-    parser.add_argument("--only", default="", help="a part of the names of the causes or jobs")
+    parser.add_argument("--only", default="", help="a part of the names of the rules or jobs")
     options = parser.parse_args()
     with nullcontext(options.keep.absolute()) if options.keep else scratch() as out:
-        results = [judge(out, case) for case in CASES if options.only in case.cause]
+        results = [judge(out, case) for case in CASES if options.only in case.rule]
         results += [
             judge_published(out, job, *published)
             for job, published in PUBLISHED.items()

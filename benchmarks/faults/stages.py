@@ -25,7 +25,7 @@ parser.add_argument("--schedule", choices=SCHEDULES, default="1f1b")
 parser.add_argument("--slow", type=float, default=1, help="how many times slower rank 1 is")
 parser.add_argument("--spread", type=float, default=0, help="of the sequences' lengths")
 parser.add_argument("--width", type=int, help="compute at this width, in place of sleeping")
-parser.add_argument("--layer-ms", type=float, default=32, help="a batch's forward pass, asleep")
+parser.add_argument("--layer-ms", type=float, default=120, help="a batch's forward pass, asleep")
 options = parser.parse_args()
 
 

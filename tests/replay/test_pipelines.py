@@ -84,9 +84,11 @@ def test_stages_on_clocks_that_nothing_aligns_still_wait_and_do_not_transfer(tmp
 
 def test_a_slow_worker_is_a_straggler_and_its_stage_is_not_long(tmp_path):
     job = replace(SMALL, replicas=3, factors={(None, 1, 1): 1.6})
-    profile = opened(job, tmp_path)
+    profile = opened(job, tmp_path / "traces")
     found = profile.table("findings")
     assert values(found, "rule", "rank") == [("slow_rank", 4)]
+    publish([tmp_path / "traces"], tmp_path / "report")
+    assert "wait for rank 4: it is 720 ms slower" in (tmp_path / "report/index.html").read_text()
     assert found["saving_share"][0] == pytest.approx(saving(job, SMALL), abs=0.005)
     assert values(profile.table("stragglers"), "rank", "cause") == [(4, "compute")]
 

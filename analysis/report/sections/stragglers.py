@@ -93,7 +93,6 @@ def _sentence(row: dict[str, Any]) -> str:
     opening = f"the other ranks wait for {who}: it is"
     if row["pattern"] == "always" and row["cost_share"] < _SLIGHT:
         opening = f"the other ranks wait for {who}, which is slightly behind: it is"
-    return (
-        f"{opening} {late_by} slower in {steps}, and arrives last in "
-        f"{percent(row['last_share'])} of its collectives. It spends {row['evidence']}.{cost}"
-    )
+    if row["last_share"] is not None:
+        steps += f", and arrives last in {percent(row['last_share'])} of its collectives"
+    return f"{opening} {late_by} slower in {steps}. It spends {row['evidence']}.{cost}"
