@@ -20,6 +20,7 @@ from rankscope._pipeline.store.schema import NONE, Array
 
 _MOST_CALLS, _FEWEST_STEPS = 1_000_000, 3
 _MOST_UNNAMED = 0.1
+_MOST_CLOCK_ERROR_NS = 4_000_000
 _CALL = ["stage", "other", "is_send", "nth"]
 
 
@@ -51,16 +52,21 @@ def _calls(run: Run) -> dict[int, pd.DataFrame]:
         return {}
     sender, receiver = ends_of(table["group"]).fillna(NONE).to_numpy(np.int64).T
     sort = table.groupby(["group", "op", "bytes"], dropna=False).ngroup()
-    moved_ns = 1000 * run.collectives.table["transfer_us"].to_numpy()
-    calls = run.collectives.calls[["collective", "rank", "start_ns", "end_ns"]]
+    calls = run.collectives.calls
     row = calls["collective"].to_numpy()
+    # A host's message takes until its receiver has woken. A GPU's batch may wait on for another.
+    moved_ns = (calls["inside_ns"] - calls["early_ns"]).clip(lower=0).to_numpy()
+    if run.has_device_work:
+        moved_ns = 1000 * run.collectives.table["transfer_us"].to_numpy()[row]
+    error_ns = calls.groupby("collective")["error_ns"].transform("max")
+    is_timed = calls["comparable"] & (error_ns <= _MOST_CLOCK_ERROR_NS)
     is_send = sender[row] == calls["rank"]
-    calls = calls.assign(
+    calls = calls[["rank", "start_ns", "end_ns"]].assign(
         is_message=is_message.to_numpy()[row],
         is_send=is_send,
         peer=np.where(is_send, receiver[row], sender[row]),
         sort=sort.to_numpy()[row],
-        moved_ns=np.where(run.collectives.calls["comparable"], moved_ns[row], NONE),
+        moved_ns=np.where(is_timed, moved_ns, NONE),
     )
     return {int(str(rank)): own for rank, own in calls.groupby("rank") if own["is_message"].any()}
 
@@ -118,11 +124,13 @@ def pipelines_of(run: Run) -> Pipelines | Unavailable:
         return Unavailable("its sends and receives cannot be paired")
     # Where the clocks do not tell the transfer, the end that came later holds no waiting.
     least_ns = np.minimum(np.where(moved_ns >= 0, moved_ns, blocked_ns[..., partner]), blocked_ns)
-    received_ns = np.median(least_ns[..., ~calls["is_send"].to_numpy()], axis=(0, 1))
+    # On a busy host, the rare late wake-ups are most of the time. On a GPU, outliers are waits.
+    usual = "median" if run.has_device_work or not (moved_ns >= 0).all() else "mean"
+    received_ns = getattr(np, usual)(least_ns[..., ~calls["is_send"].to_numpy()], axis=(0, 1))
     links = calls[~calls["is_send"]].assign(time_ns=received_ns)
-    usual_ns = links.groupby(["stage", "other"])["time_ns"].transform("median")
+    link_ns = links.groupby(["stage", "other"])["time_ns"].transform(usual)
     transfer_ns = np.zeros(len(calls))
-    transfer_ns[links.index] = transfer_ns[partner[links.index]] = usual_ns
+    transfer_ns[links.index] = transfer_ns[partner[links.index]] = link_ns
     stage = calls["stage"].to_numpy()
     program = Program(parts["work_ns"], posted_ns, needed_ns, stage, partner, transfer_ns)
     return Pipelines(program, steps, np.array(chains), parts, calls, passes[chains[0][0]].rows)
