@@ -125,10 +125,10 @@ def pipelines_of(run: Run) -> Pipelines | Unavailable:
     # Where the clocks do not tell the transfer, the end that came later holds no waiting.
     least_ns = np.minimum(np.where(moved_ns >= 0, moved_ns, blocked_ns[..., partner]), blocked_ns)
     # On a busy host, the rare late wake-ups are most of the time. On a GPU, outliers are waits.
-    usual = "median" if run.has_device_work or not (moved_ns >= 0).all() else "mean"
-    received_ns = getattr(np, usual)(least_ns[..., ~calls["is_send"].to_numpy()], axis=(0, 1))
+    usual = np.median if run.has_device_work or not (moved_ns >= 0).all() else np.mean
+    received_ns = usual(least_ns[..., ~calls["is_send"].to_numpy()], axis=(0, 1))
     links = calls[~calls["is_send"]].assign(time_ns=received_ns)
-    link_ns = links.groupby(["stage", "other"])["time_ns"].transform(usual)
+    link_ns = links.groupby(["stage", "other"])["time_ns"].transform(lambda own: usual(own))
     transfer_ns = np.zeros(len(calls))
     transfer_ns[links.index] = transfer_ns[partner[links.index]] = link_ns
     stage = calls["stage"].to_numpy()
