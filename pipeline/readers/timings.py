@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ MOST_LINES = 5000
 _TIMES = ("step_s", "comm_s")
 _COUNTS = ("ranks", "nodes", "samples_per_step", "tokens_per_step", "tp", "pp", "micro_batches")
 _COLUMNS = ("config", *_TIMES, *_COUNTS)
+_SUMMARIES = ("total", "sum", "mean", "average")
 _LINES_ABOVE_THE_HEADINGS = 50
 _LARGEST_JOB = 1 << 20
 _STEP_RANGE_S = (1e-6, 1e6)
@@ -49,8 +51,9 @@ def read(path: Path) -> Iterator[Header]:
         raise Unreadable("a table of timings without a row that gives `step_s`")
     seconds, runs = _seconds(timed, dialect), defaultdict(list)
     for line, cells in timed.items():
-        run = _run(line, cells, seconds[line], cells.get("config") or path.name.split(".")[0])
-        runs[run.config].append(run)
+        config = cells.get("config") or path.name.split(".")[0]
+        own = runs[normalize("NFKC", config).casefold()]
+        own.append(_run(line, cells, seconds[line], own[0].config if own else config))
     notes = []
     if untimed := sorted(rows.keys() - timed.keys()):
         message = f"left out {counted(len(untimed), 'row')} without a time, from line {untimed[0]}"
@@ -88,7 +91,7 @@ def _rows(lines: list[str]) -> tuple[dict[int, _Cells], Dialect]:
     start, dialect = found
 
     def cells_of(line: str) -> list[str]:
-        cells = line.split() if dialect.delimiter == " " else dialect.split(line)
+        cells = line.split() if dialect.delimiter == " " else dialect.split(line, strict=True)
         return [cell.strip() for cell in cells]
 
     names = [_column(cell) for cell in cells_of(lines[start])]
@@ -104,7 +107,11 @@ def _rows(lines: list[str]) -> tuple[dict[int, _Cells], Dialect]:
         is_heading = [_column(cell) for cell in cells] == names
         if is_heading or text.lstrip().startswith("#") or not re.search(r"\w", text):
             continue
-        if any(cells[len(names) :]) or not cells:
+        if not cells:
+            raise Unreadable(f"line {line} has a stray quote, or a cell that holds a line break")
+        if _column(cells[0]) in _SUMMARIES:
+            continue
+        if any(cells[len(names) :]):
             raise Unreadable(
                 f"line {line} has more cells than there are headings; save the table with "
                 "decimal points, and quote the names that hold a separator"

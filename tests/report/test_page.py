@@ -53,10 +53,11 @@ def test_a_half_failed_campaign(show, tmp_path):
     assert page.locator("nav a").all_inner_texts() == [
         "What to change",
         "Scaling",
+        "For a proposal",
         "How far to trust this",
     ]
     assert page.inner_text("pre") == '  File "<string>", line 1, in <module>\nKeyError'
-    assert page.locator("main img, main b").count() == 0
+    assert page.locator("main img:not([alt^=Speed-up]), main b").count() == 0
 
 
 def test_markup_in_a_name_stays_text(show):
