@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 
 from rankscope._analysis.advice import hangs, in_use
 from rankscope._analysis.advice.case import CampaignCase, Case, Symptom, Unchecked
-from rankscope._analysis.advice.checks import CAMPAIGN_CHECKS, CHECKS, accumulation, modules
+from rankscope._analysis.advice.checks import (
+    CAMPAIGN_CHECKS,
+    CHECKS,
+    accumulation,
+    modules,
+    whole_job,
+)
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.remedies import Remedy
 from rankscope._analysis.advice.rulebook import CAUSES, Rule, filled
@@ -159,6 +165,8 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
     ranks = list(map(int, case.run.rank_table["rank"] if symptom.ranks is None else symptom.ranks))
     won, basis = _estimate(rule, symptom.saving) if symptom.saving else (None, None)
+    if won and rule.cause not in (*whole_job.CAUSES, "checkpoint_io"):
+        won = Range(*(share * whole_job.share_like_window(case.run) for share in won))
     is_offered = symptom.reaches and not (rule.cause in _OF_PYTORCH and in_use.is_native(case.run))
     return Finding(
         run=case.run.name,

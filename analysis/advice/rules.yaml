@@ -141,6 +141,60 @@ rules:
     where: "{function}()"
     source: *performance
 
+  frequent_evaluation:
+    cause: evaluation
+    title: Evaluation takes much of the job
+    advice: >-
+      Evaluate less often, on a fixed part of the data, or in a job of its own that reads the
+      checkpoints. At the interval below, evaluation takes about 5% of the time.
+    change: "if step % {interval} == 0: evaluate(...)"
+    source: *performance
+    least_saving: 0.1
+    wins: *most
+    thresholds: {share: 0.05}
+  evaluation_on_one_rank:
+    cause: evaluation
+    title: One rank evaluates while the others wait
+    advice: Share the validation data among all ranks, and sum their results with one all-reduce.
+    change: DataLoader(validation, sampler=DistributedSampler(validation, shuffle=False))
+    source: *performance
+  sudden_slowdown:
+    cause: slowdown
+    title: Steps became slower during the job
+    advice: >-
+      Look at what the script changes at that step, such as the data, the frozen layers or the
+      logging. If it changes nothing, ask the centre about the nodes and the file system at that time.
+    where: step {step}
+    source: *performance
+    wins: *most
+  gradual_slowdown:
+    cause: slowdown
+    title: Steps keep getting slower
+    advice: >-
+      Look for something that grows with each step and is gone through again, such as a list of
+      results, or a tensor that is kept with its graph.
+    source: &faq https://docs.pytorch.org/docs/stable/notes/faq.html
+    wins: *most
+  growing_memory:
+    cause: slowdown
+    title: Memory keeps growing, and will run out
+    advice: >-
+      Look for results that are kept from step to step. A loss that is added to a total keeps its
+      whole graph, unless it is detached.
+    change: total += loss.item()
+    source: *faq
+    thresholds: {hours: 48}
+  slow_startup:
+    cause: startup
+    title: Start-up takes much of the job
+    advice: >-
+      Import Python's packages from a container or from the node's own disk, prepare the data in an
+      earlier job, and keep the cache of torch.compile between jobs. Or ask for fewer, longer jobs.
+    source: *performance
+    least_saving: 0.1
+    wins: *some
+    thresholds: {seconds: 30}
+
   slow_rank:
     cause: straggler
     title: All ranks wait for a slower one

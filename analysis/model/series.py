@@ -67,6 +67,18 @@ class Size:
         return float(np.mean(measured)) if measured and not self.doubt else None
 
     @property
+    def pauses_us(self) -> float | None:
+        """What a long run's mean step adds to `step_us`, or None if no pause was seen to recur."""
+        lives = (run.steps.life for run in self.runs)
+        known = [step_us for life in lives if life and (step_us := life.long_run_step_us)]
+        return float(np.mean(known)) - self.step_us if known else None
+
+    @property
+    def startup_us(self) -> float | None:
+        known = [life.startup_us for run in self.runs if (life := run.steps.life)]
+        return float(np.median(known)) if known else None
+
+    @property
     def replicas(self) -> int | None:
         """The number of sets of ranks that have samples of their own, if it is known."""
         found = {times.replicas for times in self.times}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from rankscope._analysis.model.life import Life, life_of
 from rankscope._analysis.model.step_parts import step_parts
 from rankscope._pipeline.store.samples import UNKNOWN_SHARING, counted_once, declared_once
 from rankscope._pipeline.store.schema import NONE, Array, Columns
@@ -65,8 +66,30 @@ class Steps:
         return pd.DataFrame(stored | {"tokens": stored.get("tokens", NONE)})
 
     @cached_property
+    def life(self) -> Life | None:
+        """All its steps, as its lowest rank timed them."""
+        is_timed = not self.run.info.timing and len(self.timings)
+        return life_of(self.run.ranks[0].context.journal) if is_timed else None
+
+    @cached_property
+    def whole_life(self) -> Life | None:
+        """That, if the job went on after its window, free of a profiler that slows every step."""
+        times = self.times_of_window
+        if self.run.info.stops_early or not times or times.basis == "warmup":
+            return None
+        life = self.life
+        goes_on = life and life.journal.steps > self.timings["step"].max() + 1
+        return life if life and life.journal.is_whole and goes_on else None
+
+    @cached_property
     def times(self) -> StepTimes | None:
-        """The steps that give the run its speed, unless a profiler slowed every one."""
+        """The steps that give the run its speed: all of a job that went on, or else its window."""
+        times, life = self.times_of_window, self.whole_life
+        return replace(times, steps_us=life.steps_us) if times and life else times
+
+    @cached_property
+    def times_of_window(self) -> StepTimes | None:
+        """The steps that were timed before the trace, unless a profiler slowed every one."""
         info = self.run.info
         if stated := info.timing:
             steps_us, sharing = np.array([stated.step_us]), stated.tensor * stated.pipeline
@@ -101,7 +124,8 @@ class Steps:
 
     @property
     def unprofiled_us(self) -> float | None:
-        times = self.times
+        """The mean step that the trace stands for."""
+        times = self.times_of_window
         return float(times.steps_us.mean()) if times and times.basis == "unprofiled" else None
 
     @cached_property

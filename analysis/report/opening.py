@@ -24,6 +24,7 @@ from rankscope._analysis.report.sections import (
     stragglers,
     sweeps,
     trials,
+    whole_job,
 )
 from rankscope._base.wording import capitalised, counted, printable
 from rankscope._pipeline.store.stalls.wording import in_brief
@@ -111,7 +112,7 @@ def _size(results: Results) -> Iterator[str]:
 def summarise(results: Results) -> list[str]:
     """Return the main conclusions, for the terminal and for report.json."""
     texts = [*measurement.failures(results), *scaling.sentences(results)]
-    texts += inference.sentences(results)
+    texts += [*whole_job.sentences(results), *inference.sentences(results)]
     if run := results.main_run:
         mean = results.mean_step(run)
         computes_little = mean["compute_us"] < _WORTH_TUNING * mean["step_us"]

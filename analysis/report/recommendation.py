@@ -46,8 +46,8 @@ def recommendation(table: pd.DataFrame, goal: Goal, in_brief: bool = False) -> s
         text += f" ({_efficiency(best)})"
     text += "."
     if pd.notna(best["hours"]):
-        text += f" Its training steps take {rounded(best['hours'])} hours"
-        text += f" and {rounded(cost)} node-hours." if pd.notna(cost := best["node_hours"]) else "."
+        cost = f" and {rounded(best['node_hours'])} node-hours" * pd.notna(best["node_hours"])
+        text += f" It takes {rounded(best['hours'])} hours{cost}, for {best['hours_cover']}."
     if len(larger := known[known["ranks"] > best["ranks"]]) and not in_brief:
         step_up = larger.iloc[0]
         faster = step_up["speedup"] / best["speedup"]

@@ -147,7 +147,7 @@ def _overhead(runs: list[Run], pace: _Pace, baseline: _Pace) -> dict[str, float]
             slowdown * (1 + math.hypot(own[1], base[0])),
         ]
         # A run's own steps before the profiler starts show how far runs differ for other reasons.
-        before = [t for run in runs if (t := run.steps.times) and t.basis == "unprofiled"]
+        before = [t for run in runs if (t := run.steps.times_of_window) and t.basis == "unprofiled"]
         if before_us := sum(times.steps_us.mean() for times in before):
             ends.append(pace.mean_us * len(before) / before_us)
         row["slowdown_low"], row["slowdown_high"] = min(ends), max(ends)

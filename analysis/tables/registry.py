@@ -21,6 +21,7 @@ TABLES = {
     "losses": "Where the time goes that larger sizes lose",
     "efficiencies": "The POP efficiencies",
     "forecast": "Step time and cost at sizes not run",
+    "job_time": "A whole job's start-up, training, evaluation, checkpoints and stalls",
     "steps": "Each rank's steps: compute, waiting, transfer, copies, input and host",
     "pauses": "Input, garbage collection and checkpoints in steps without the profiler",
     "stragglers": "Who is late, and why",

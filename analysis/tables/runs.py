@@ -21,6 +21,7 @@ SCHEMA = {
 @run_table(SCHEMA)
 def runs(run: Run) -> Rows:
     ranks, both = run.rank_table, run.steps.with_and_without_profiler_us
+    times = run.steps.times
     steady = [bool(value) for value in ranks["steady"] if value >= 0]
     yield msgspec.structs.asdict(run.info) | {
         "command": " ".join(run.info.command) or None,
@@ -29,6 +30,6 @@ def runs(run: Run) -> Rows:
         "overhead_share": both and max(0.0, 1 - both[1] / both[0]),
         "profiled_step_us": both and both[0],
         "nodes": run.nodes,
-        "step_us": run.steps.unprofiled_us,
+        "step_us": times.steps_us.mean() if times and times.basis == "unprofiled" else None,
         "steady": all(steady) if steady else None,
     }

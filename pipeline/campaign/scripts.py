@@ -1,5 +1,6 @@
 """The scripts of an attempt: what sbatch is asked for, what starts the tasks, and one task."""
 
+import math
 import re
 import shlex
 import sys
@@ -190,9 +191,19 @@ def _capture_variables(
         probe=plan.campaign.probe,
         changes=run.changes,
         programs=inherited.own_programs(),
-        **window.model_dump(exclude={"warmup", "timed", "profiled"}),
+        overtime_s=_overtime_s(plan, run),
+        **window.model_dump(exclude={"warmup", "timed", "profiled", "overtime_s"}),
     )
     return deploy.environment(capture_folder(folder), settings, {})
+
+
+def _overtime_s(plan: Plan, run: RunRecord) -> float:
+    """Return none for a trial, a window that the user chose, or a profiler that stays loaded."""
+    window = plan.campaign.window
+    if plan.verifies or window.timed or run.profiler not in ("torch", "none"):
+        return 0
+    limit_s = 60 * sbatch.minutes(plan.site.time) if plan.site.time else math.inf
+    return min(window.overtime_s, limit_s / 10)
 
 
 def _setting(plan: Plan, run: RunRecord, style: Launcher) -> dict[str, Any]:

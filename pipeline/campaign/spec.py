@@ -103,6 +103,8 @@ class Window(SettingsModel):
     """Steps traced."""
     stop: bool = True
     """End the job after the window."""
+    overtime_s: NonNegativeInt = 120
+    """Before that, the longest wait for an evaluation or a checkpoint to come a second time."""
     step_source: Literal["auto", "optimizer", "module", "marker", "whole"] = "auto"
     """What marks the end of a step."""
     record_shapes: bool = True

@@ -25,7 +25,7 @@ STAGES = ("saved", "frozen")
 class Agreement:
     def __init__(self, board: Board, leads: bool, timeout_s: float) -> None:
         self.plan: StepPlan | None = None
-        self._board, self._leads, self._timeout_s = board, leads, timeout_s
+        self._board, self.leads, self._timeout_s = board, leads, timeout_s
         self._lock = threading.Lock()
         self._next_step = 0
         self._bid: int | None = None
@@ -76,7 +76,7 @@ class Agreement:
 
     def _may_propose(self) -> bool:
         self._ready_since = self._ready_since or time.monotonic()
-        return self._leads or time.monotonic() - self._ready_since > _LEADER_GRACE_S
+        return self.leads or time.monotonic() - self._ready_since > _LEADER_GRACE_S
 
     def _accept(self, plan: StepPlan, ahead: int) -> None:
         with self._lock:

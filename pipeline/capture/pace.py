@@ -24,6 +24,8 @@ class StepPlan(NamedTuple):
     timed_from: int
     timed_until: int
     steady: bool | None
+    has_overtime: bool = False
+    """The ranks go on after the window, until a pause has recurred."""
 
 
 class Pacer:

@@ -61,7 +61,7 @@ class Pauses:
                     "input_ns": self.counters["input_ns"] + self.sampled_input_ns,
                     "cpu_ns": time.thread_time_ns(),
                     "process_cpu_ns": time.process_time_ns(),
-                    "queued_ns": _queued_ns(),
+                    "queued_ns": queued_ns(),
                     "workers_ns": sum(self._of_workers[::2]),
                     "workers_cpu_ns": sum(self._of_workers[1::2]),
                 }
@@ -79,7 +79,7 @@ class Pauses:
         }
 
 
-def _queued_ns() -> int:
+def queued_ns() -> int:
     """Return how long this thread has been ready to run without a core, by Linux's sched-stats."""
     try:
         file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)

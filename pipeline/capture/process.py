@@ -16,6 +16,7 @@ from . import (
     cupti,
     horovod_timeline,
     identity,
+    journal,
     lightning_sizes,
     lookout,
     provenance,
@@ -148,6 +149,7 @@ class CapturedProcess:
             self._rank.write()
 
     def _torch_imported(self, torch: Any) -> None:
+        journal.reached("imported")
         self._trials.torch_imported(torch)
         self._hooks = TorchHooks(
             torch, self._current_finder, self._guard, self._spans, self._trials.model_found
@@ -206,6 +208,7 @@ class CapturedProcess:
     def _join(self, world: RankPlace, through_mpi: bool = False) -> None:
         if not self._member.join(world, through_mpi):
             return
+        journal.reached("joined")
         if self._rank and self._rank.place != self._member.place:
             if self._rank.window:
                 self._rank.window.drop_recorders(keep=False)

@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,9 @@ from .board import Board
 from .clock import on_gpu
 from .horovod_hooks import HorovodCalls
 from .identity import RankPlace
+from .journal import Journal
 from .modules import ModuleRanges
+from .overtime import Overtime
 from .profilers import PROFILERS
 from .record import RecordFile
 from .recorders import WORK_VARIABLE, ProfileRecorder, Recorder
@@ -31,6 +32,8 @@ from .whole import Whole
 from .window import RankWindow
 
 REPORT_EVERY_S = 3.0
+_LONGEST_SILENCE_S = 60.0
+"""After the window, the record is written ever less often, but at least this often."""
 _LOST_PROBE = "The probe of the links failed or ran out of time."
 _RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."
 
@@ -59,6 +62,11 @@ class CapturedRank:
         self.place = place
         self.world_size: int | None = None
         self.window: RankWindow | None = None
+        self._journal: Journal | None = None
+        self._overtime: Overtime | None = None
+        self._was_open = False
+        self._closed_at = self._written_at = 0.0
+        self._written_count = 0
         self.whole: Whole | None = None
         self.profile: ProfileRecorder | None = None
         self.outcome = "running"
@@ -79,7 +87,7 @@ class CapturedRank:
         if not keep_trace:
             earlier = self._profiler.file_name(self.place.rank)
             Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
-        for topic in (*SOURCES, "probes"):
+        for topic in (*SOURCES, "overtime", "probes"):
             self._board(topic).clear()
 
     def note(self, reason: str) -> None:
@@ -89,15 +97,26 @@ class CapturedRank:
     def end_step(self, step: StepEnd, device: Any, may_open: bool, rival: Rival) -> None:
         if self.window is None or self.window.source != step.source:
             self._begin_window(step, device)
-        window = self.window
-        assert window is not None
+        window, journal = self.window, self._journal
+        assert window
+        assert journal
         self._device = device
+        # The step after the window may wait for another rank to save its trace.
+        journal.lap(step, self._was_open or rival.during_step)
+        awaits = journal.awaits_a_pause
+        window.wants_overtime = awaits and self._settings.stop and self._settings.overtime_s > 0
         if not window.closed:
             self._spans.pauses.lap()
             self._spans.feeds.step_ended(on_gpu(device))
         step = step._replace(prefetch_depth=max(step.prefetch_depth, self._spans.feeds.depth))
-        if window.end_step(step, device, may_open, rival):
+        closes = window.end_step(step, device, may_open, rival)
+        self._was_open = closes or window.phase == "open"
+        if closes:
             self._close(window, may_open)
+            journal.resume()
+        elif self._overtime and not step.late and self._overtime.is_over(window.count, awaits):
+            self._overtime = None
+            self._stop(window, may_open)
 
     def cut_window_short(self, reason: str) -> None:
         if self.window and self.profile and self.profile.active:
@@ -112,13 +131,21 @@ class CapturedRank:
             return
         if not window.closed and self.place.size > 1:
             window.agreement.poll()
+        if (overtime := self._overtime) and self.place.size > 1:
+            overtime.agreement.poll()
         due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
         advanced = due and (window.count != self._reported_count or self._is_busy)
         if advanced:
             self._reported_count, self._reported_at = window.count, time.monotonic()
             Path(self._settings.out_dir, f".rank{self.place.rank}.progress").touch()
-        if window.phase != self._written_phase or (advanced and not window.closed):
+        if window.phase != self._written_phase or (self._is_stale() if window.closed else advanced):
             self.write()
+
+    def _is_stale(self) -> bool:
+        now = time.monotonic()
+        interval_s = min(max((now - self._closed_at) / 4, REPORT_EVERY_S), _LONGEST_SILENCE_S)
+        has_news = self._journal is not None and self._journal.steps != self._written_count
+        return has_news and now - self._written_at >= interval_s
 
     def finish(self, outcome: str) -> None:
         """Write the last record: the script is over, or (`running`) goes on without capture."""
@@ -138,13 +165,15 @@ class CapturedRank:
             self.outcome = outcome
             self.write()
             if self.place.size > 1 and (window or self.world_size):
-                for source in SOURCES:
+                for source in (*SOURCES, "overtime"):
                     self._agreement(source).leave(ended=outcome != "running")
 
     def write(self) -> None:
         with self._writing:
             window, whole = self.window, self.whole
             self._written_phase = window.phase if window else None
+            journal, self._written_at = self._journal, time.monotonic()
+            self._written_count = journal.steps if journal else 0
             profile = whole.profile if whole else self.profile
             if profile and profile.reason:
                 self.note(profile.reason)
@@ -170,6 +199,7 @@ class CapturedRank:
                         **self._spans.feeds.describe(),
                         "changes_applied": sorted(self._trials.applied.copy()),
                         "pauses": self._spans.pauses.columns(),
+                        "journal": journal and journal.describe(not self._settings.stop),
                         "backward_passes": self.backward_passes,
                         "samples": self._sampler.columns(),
                     },
@@ -186,6 +216,7 @@ class CapturedRank:
             self.profile.discard()
         self._reasons.clear()
         self._spans.pauses.restart()
+        self._journal, self._overtime = Journal(self._spans.pauses, self.place.rank, step), None
         self._context = context.describe(device)
         if on_gpu(device):
             self._sampler.watch_gpu(sys.modules["torch"].cuda.get_device_properties(device))
@@ -215,11 +246,8 @@ class CapturedRank:
         return Board(Path(self._settings.out_dir, ".sync", source), self.place)
 
     def _close(self, window: RankWindow, may_stop: bool) -> None:
-        # The supervisor ends no run while such a file exists. Under a tool, `wrap.sh` has made it.
-        busy = Path(self._settings.out_dir, f".rank{self.place.rank}.busy")
-        is_ours = self._settings.stop and WORK_VARIABLE not in os.environ
-        if is_ours:
-            busy.touch()
+        self._closed_at = time.monotonic()
+        self._hold(True)
         try:
             window.close(self._device)
         except Exception as error:  # A full disk loses the trace, but must not cost the stop.
@@ -230,20 +258,30 @@ class CapturedRank:
             self.note("This rank learnt of the profiled window too late to trace it.")
         if window.disturbed:
             self.note(_RIVAL)
-
-        def release() -> None:
-            if is_ours:
-                busy.unlink(missing_ok=True)
-
+        if self._settings.stop and not (may_stop and window.plan().has_overtime):
+            self._stop(window, may_stop)
+            return
         if self._settings.stop:
-            if may_stop:
-                self._stop_together(window.agreement, release)
-            window.agreement.leave(ended=False)
-            self.note("A rank made an optimizer inside the window, so the job was left to run.")
+            self._overtime = Overtime(self._agreement("overtime"), self._settings, window.count)
         self.write()
-        release()
+        self._hold(False)
 
-    def _stop_together(self, agreement: Agreement, release: Callable[[], None]) -> None:
+    def _hold(self, is_busy: bool) -> None:
+        """Keep the supervisor from ending the run, or let it. Under a tool, `wrap.sh` does that."""
+        if self._settings.stop and WORK_VARIABLE not in os.environ:
+            busy = Path(self._settings.out_dir, f".rank{self.place.rank}.busy")
+            busy.touch() if is_busy else busy.unlink(missing_ok=True)
+
+    def _stop(self, window: RankWindow, may_stop: bool) -> None:
+        self._hold(True)
+        if may_stop:
+            self._stop_together(window.agreement)
+        window.agreement.leave(ended=False)
+        self.note("A rank made an optimizer inside the window, so the job was left to run.")
+        self.write()
+        self._hold(False)
+
+    def _stop_together(self, agreement: Agreement) -> None:
         """End this process together with the other ranks. Return only if one has to train on."""
         self.outcome = "stopped"
         self.write()
@@ -268,7 +306,7 @@ class CapturedRank:
         # The first rank to leave may take the others with it.
         agreement.meet("frozen", wind_down.LONGEST_S, absent)
         with suppress(OSError):
-            release()
+            self._hold(False)
         if absent:
             stop.report(out_dir, self.place.rank, "hang", _left_behind(absent))
         way_out.take(together=not absent)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 import time
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .gpu_sampler import GpuSampler
+from .memory import resident_bytes
 
 # torch does not import it, so a script may have a `resource.py` of its own, which must be found.
 _known = "resource" in sys.modules
@@ -56,14 +56,6 @@ class Sampler:
         rows = list(self._rows)
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
-
-
-def resident_bytes() -> int:
-    """Return this process's resident memory, or 0 where there is no /proc."""
-    try:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0
 
 
 def _usage() -> dict[str, float]:

@@ -26,6 +26,8 @@ class Settings:
     profiled_steps: int = 5
     stop: bool = True
     """End the job after the window."""
+    overtime_s: float = 0
+    """The longest that the job may go on before that, for a pause that was seen once to recur."""
     traced_ranks: list[int] | None = None
     """None: all. The other ranks are timed only."""
     staging_dir: str | None = None

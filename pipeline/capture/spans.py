@@ -77,8 +77,9 @@ class Spans:
             try:
                 return save(*args, **kwargs)
             finally:
-                if self._open and not _into_memory(args):
-                    self._checkpoints.append(_span("checkpoint", name, start_ns))
+                if not _into_memory(args):
+                    if self._open:
+                        self._checkpoints.append(_span("checkpoint", name, start_ns))
                     self.pauses.add("checkpoint_ns", *began)
                     with suppress(Exception):
                         self.choices.saved_from(name)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from . import torchscript
 from .batches import Entry, Supply, batch_size, count_samples, loaded_size, tensors_in
 from .clock import Mark, mark
+from .stacks import place_in_script
 from .tokens import count_tokens, reads_tokens, tokens_in
 
 SOURCES = ("module", "optimizer", "marker")
@@ -31,6 +32,10 @@ class StepEnd(NamedTuple):
     input_shape: tuple[int, ...] = ()
     """Of the latest input whose first dimension was taken for the batch."""
     tokens: int | None = None
+    idle_calls: int = 0
+    """The calls of models without gradients, in a script that trains."""
+    idle_place: str | None = None
+    """Where the script made the first of them."""
 
 
 class Verdict(NamedTuple):
@@ -151,6 +156,8 @@ class StepFinder:
         self._loader_size: int | None = None
         self.backwards = self.model_calls = self._updates = self._prefetch_depth = 0
         self._input_shape: tuple[int, ...] = ()
+        self._idle_calls = 0
+        self._idle_place: str | None = None
         self._worked = False
         self._closure_began: int | None = None
         self.device: Any = None
@@ -163,6 +170,9 @@ class StepFinder:
         self.model_calls += 1
         self.use(device)
         self._work()
+        if not torch.is_grad_enabled():
+            self._idle_place = self._idle_place if self._idle_calls else place_in_script()
+            self._idle_calls += 1
         tensors = list(tensors_in(arguments, torch.Tensor))
         if any(tensor.grad_fn is not None for tensor in tensors):
             return
@@ -222,9 +232,11 @@ class StepFinder:
         if step.source in self._tallies:
             for worse in SOURCES[: SOURCES.index(step.source)]:
                 self._tallies.pop(worse, None)
-            self._emit(
-                step._replace(prefetch_depth=self._prefetch_depth, input_shape=self._input_shape)
-            )
+            step = step._replace(prefetch_depth=self._prefetch_depth, input_shape=self._input_shape)
+            if step.source != "module":
+                step = step._replace(idle_calls=self._idle_calls, idle_place=self._idle_place)
+                self._idle_calls = 0
+            self._emit(step)
 
     def _counting(self, torch: Any) -> list[_Tally]:
         """Return the tallies that count a call. Without gradients, a training only validates."""

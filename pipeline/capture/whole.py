@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import cupti, script, worlds
+from .memory import resident_bytes
 from .profilers import PROFILERS
 from .recorders import ProfileRecorder, not_started
-from .sampler import resident_bytes
 from .settings import Settings
 
 # The profiler holds its events in memory, and needs several times as much to export them.

@@ -36,6 +36,7 @@ class RankWindow:
         self.missed = False
         """This rank learnt of the window when it had passed its start."""
         self.held_back = False
+        self.wants_overtime = False
         self.failure: str | None = None
         self._disturbed: set[int] = set()
         self.profiled: list[int] = []
@@ -128,7 +129,8 @@ class RankWindow:
         self._proposal = self._proposal or self._pacer.plan(
             self._stopwatch.durations_ns, prefetch_depth
         )
-        return self.agreement.opening(self.count, self._proposal)
+        proposal = self._proposal and self._proposal._replace(has_overtime=self.wants_overtime)
+        return self.agreement.opening(self.count, proposal)
 
     def _advance(self, opens: int, device: Any, rival: Rival) -> bool:
         """Return whether the window closes, or else record. Step `opens` absorbs the set-up."""
@@ -136,7 +138,7 @@ class RankWindow:
         closes = opens + 1 + profiled_steps if profiled_steps else opens
         if self.count >= closes:
             for recorder in self._recorders:
-                recorder.job_runs_on = not self._settings.stop
+                recorder.job_runs_on = not self._settings.stop or self.plan().has_overtime
             return True
         try:
             self._record(opens, device, rival)

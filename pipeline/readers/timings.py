@@ -49,7 +49,8 @@ def read(path: Path) -> Iterator[Header]:
     timed = {line: cells for line, cells in rows.items() if re.search(r"\d", cells["step_s"])}
     if not timed:
         raise Unreadable("a table of timings without a row that gives `step_s`")
-    seconds, runs = _seconds(timed, dialect), defaultdict(list)
+    seconds = _seconds(timed, dialect)
+    runs: dict[str, list[RunInfo]] = defaultdict(list)
     for line, cells in timed.items():
         config = cells.get("config") or path.name.split(".")[0]
         own = runs[normalize("NFKC", config).casefold()]

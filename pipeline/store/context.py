@@ -109,6 +109,35 @@ class Stacks(msgspec.Struct, frozen=True):
     """The usual stack of another thread of the script that used a tenth of a core or more."""
 
 
+class Seen(msgspec.Struct, frozen=True):
+    """How often a kind of pause came, and in which steps first and last."""
+
+    count: int
+    first: int
+    last: int
+    place: str | None = None
+
+
+class Journal(msgspec.Struct, frozen=True):
+    """Every step of the job, as `capture/journal.py` sums them up."""
+
+    is_whole: bool
+    """The job was left to run, and not stopped early."""
+    steps: int
+    marks_ns: dict[str, int]
+    """The points of the start-up, from Python's start."""
+    blocks: dict[str, list[int]]
+    """Sums over blocks of steps, from the third step on."""
+    pauses: dict[str, Seen]
+    own_ns: int
+    """Spent on saving the trace."""
+    since_ns: int
+    """From the last step to the writing of the record."""
+    last_step_at_ns: int
+    recent_ns: int
+    memory_limit_bytes: int
+
+
 class Context(msgspec.Struct, frozen=True):
     """The fields of a rank's context that analyses read. A missing one has its default."""
 
@@ -143,6 +172,7 @@ class Context(msgspec.Struct, frozen=True):
     pauses: dict[str, list[int]] = {}
     """For each counter, its nanoseconds in every step."""
     samples: Counters = Counters()
+    journal: Journal | None = None
 
 
 def convert_context(given: dict[str, Any]) -> tuple[Context, list[str]]:

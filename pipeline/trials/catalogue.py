@@ -257,6 +257,8 @@ UNTESTED = {
     **dict.fromkeys(("out_of_memory", "poor_scaling"), _RESOURCES),
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
+    **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank", "slow_startup"), _EDIT),
+    **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "growing_memory"), _EDIT),
     "hung_device": _RESOURCES,
     **dict.fromkeys(("tensor_across_nodes", "exposed_gathers", "sharded_too_wide"), _EDIT),
     "network_below_rate": _INTERFACE,

@@ -43,10 +43,16 @@ def status(
     from rich.live import Live
 
     from rankscope._app.control import current_runs
+    from rankscope._pipeline.campaign.pulse import pulse_of
 
     runs = current_runs(folder)
     if form == StatusFormat.json:
-        rows = [{"run": run.name} | {key: getattr(run, key) for key in _COLUMNS} for run in runs]
+        rows = [
+            {"run": run.name}
+            | {key: getattr(run, key) for key in _COLUMNS}
+            | pulse_of(folder, run)._asdict()
+            for run in runs
+        ]
         print(json.dumps(rows))
     elif once or not sys.stdout.isatty():
         Console(width=None if sys.stdout.isatty() else 400).print(_table(folder, runs))
@@ -62,6 +68,8 @@ def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
     from rich.table import Table
     from rich.text import Text
 
+    from rankscope._pipeline.campaign.pulse import pulse_of
+
     counts = ", ".join(f"{n} {state}" for state, n in Counter(run.state for run in runs).items())
     report = folder / "report" / "index.html"
     if not runs:
@@ -72,9 +80,10 @@ def _table(folder: Path, runs: "list[RunRecord]") -> "Table":
         counts += f". Report: {report}" if report.exists() else ". There is no report yet."
     elif not any(run.is_active for run in runs):
         counts += ". Unless a follow-up job is in the queue, `rankscope resume` carries on."
-    table = Table("run", *_COLUMNS, box=None, caption=Text(counts), caption_justify="left")
+    table = Table("run", *_COLUMNS, "steps", box=None, caption=Text(counts), caption_justify="left")
     for run in runs:
         cells = [run.name, *(getattr(run, key) or "" for key in _COLUMNS)]
+        cells.append(pulse_of(folder, run).in_words)
         table.add_row(*(Text(str(cell)) for cell in cells), style=_COLOURS.get(run.state))
     return table
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 CHECKS = (
+    "whole_job",
     "cores",
     "loader",
     "interruptions",

@@ -7,6 +7,7 @@ import numpy as np
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.remedies import USE_CAPTURE
+from rankscope._analysis.advice.savings import Saving, bound
 from rankscope._analysis.advice.stalls import by_step_and_rank, felt, stall, worst_ranks
 from rankscope._base.wording import counted, duration, rounded
 
@@ -58,6 +59,15 @@ def _collects_at(case: Case, usual_us: float) -> str | None:
 def _checkpoints(case: Case) -> Answers:
     times_us = by_step_and_rank(case.pauses, "checkpoint_us")
     worst_us = times_us.max(axis=1)
+    life = case.run.steps.life
+    pause = life and life.pause("checkpoint")
+    if life and pause and (worst_us > 0).sum() < 2:
+        saving = bound(pause.per_step_us / (life.long_run_step_us or 1))
+        often = f"every {rounded(pause.period)} steps"
+        yield _saving_symptom(
+            case, saving, pause.each_us, often, life.training_step_us, [case.run.ranks[0].number]
+        )
+        return
     if not (worst_us > 0).any():
         reason = f"Nothing was saved in the {counted(len(worst_us), 'step')} seen."
         yield Unchecked(CAUSES[1:], reason, "If the job saves, let `window: {timed: N}` span it.")
@@ -72,19 +82,24 @@ def _checkpoints(case: Case) -> Answers:
     step_us = steps.groupby("rank")["step_us"].mean().max()
     rest_us = max(step_us - worst_us[steps["step"].unique()].mean(), 1)
     saving = felt(case, "checkpoint") * (each_us / (each_us + period * rest_us))
-    ranks = worst_ranks(times_us.sum())
-    how = case.contexts[ranks[0]].checkpoint
-    call = f" by {how.function}()" + (f" at {how.place}" if how.place else "") if how else ""
     often = "in every step" if period == 1 else f"every {rounded(period)} steps"
     if len(large) == 1:
         saving, often = saving.as_bound(), f"once in the {len(worst_us):,} steps seen"
+    yield _saving_symptom(case, saving, each_us, often, rest_us, worst_ranks(times_us.sum()))
+
+
+def _saving_symptom(
+    case: Case, saving: Saving, each_us: float, often: str, rest_us: float, ranks: list[int]
+) -> Symptom:
+    how = case.contexts[ranks[0]].checkpoint
+    call = f" by {how.function}()" + (f" at {how.place}" if how.place else "") if how else ""
     evidence = (
         f"Saving{call} takes {duration(each_us)}, {often}. A step without it takes "
         f"{duration(rest_us)}."
     )
     interval = _round_up(each_us / rest_us / _TOLERABLE)
     facts = {"interval": interval, "function": how.function if how else "save"}
-    yield Symptom("checkpoint_in_loop", saving, evidence, facts, ranks, how.place if how else None)
+    return Symptom("checkpoint_in_loop", saving, evidence, facts, ranks, how.place if how else None)
 
 
 def _round_up(number: float) -> int:

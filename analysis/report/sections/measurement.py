@@ -105,9 +105,10 @@ def doubts(results: Results) -> Iterator[str]:
         )
     if (scaling["basis"] == "stated").any():
         yield "Step times are taken from the table of timings as they stand."
-    if scaling["steps"].notna().any():
+    windows = scaling["steps"][~scaling["run"].isin(results.tables["job_time"]["run"])]
+    if windows.notna().any():
         yield (
-            f"Step times rest on as few as {counted(int(scaling['steps'].min()), 'step')}. "
+            f"Step times rest on as few as {counted(int(windows.min()), 'step')}. "
             "Rarer pauses, such as checkpoints or validation, are not in them."
         )
     for run, message in notes[notes["code"] == "missing_ranks"][["run", "message"]].to_numpy()[:3]:

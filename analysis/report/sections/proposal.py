@@ -128,4 +128,4 @@ def _cost(best: "pd.Series[Any]", goal: Goal) -> Iterator[str]:
         unit = "node-hours" if "node-hours" in costs else "hours"
         low, high = (costs[unit] * best[end] / best["step_us"] for end in ("low_us", "high_us"))
         yield f"The 80% interval is {rounded(low)} to {rounded(high)} {unit}."
-    yield "This counts training steps only, without start-up, evaluation, checkpoints or reruns."
+    yield f"This counts {best['hours_cover']}, and has no reserve for reruns."

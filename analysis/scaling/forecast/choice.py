@@ -12,6 +12,7 @@ from rankscope._analysis.model.series import Size
 from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster
 from rankscope._analysis.scaling.forecast.growth import Shape
 from rankscope._analysis.scaling.forecast.jobs import shape_of, unnamed
+from rankscope._base.wording import listed
 
 SCHEMA = {
     **dict.fromkeys(("run", "config"), TEXT),
@@ -24,6 +25,7 @@ SCHEMA = {
     "recommended": "bool",
     "note": TEXT,
     "samples_per_step": "float64",
+    "hours_cover": TEXT,
 }
 
 USUAL_FLOOR = 0.8
@@ -139,7 +141,7 @@ def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
 
 def _throughput_and_cost(
     forecaster: Forecaster, goal: Goal, shape: Shape, estimate: Estimate
-) -> Iterator[tuple[str, float | None]]:
+) -> Iterator[tuple[str, float | str | None]]:
     series, source = forecaster.series, estimate.source
     base, info = series.sizes[0], source.runs[0].info
     if not (work := estimate.job.work) or not estimate.step_us:
@@ -150,9 +152,22 @@ def _throughput_and_cost(
     yield "cost_ratio", shape.nodes / (base.nodes or 1) / speedup
     yield "samples_per_s", base.samples and base.samples * work / estimate.step_us * 1e6
     if steps := goal.steps_at(base):
-        hours = steps * base.step_us / speedup / 3.6e9
+        step_us = estimate.step_us + (source.pauses_us or 0)
+        hours = (steps / work * step_us + (source.startup_us or 0)) / 3.6e9
+        yield "hours_cover", _covered(source)
         node_hours = hours * shape.nodes
         yield "hours", hours
         yield "node_hours", node_hours
         yield "gpu_hours", info.gpus and node_hours * info.gpus / (source.nodes or 1)
         yield "charge", info.charge_per_node_hour and node_hours * info.charge_per_node_hour
+
+
+def _covered(size: Size) -> str:
+    """Say what the hours count besides training steps."""
+    lives = [life for run in size.runs if (life := run.steps.life)]
+    if any(life.journal.is_whole for life in lives):
+        return "start-up, training and all pauses"
+    names = {"evaluation": "evaluation", "checkpoint": "checkpoints"}
+    pauses = [name for kind, name in names.items() if any(life.pause(kind) for life in lives)]
+    counted = listed([*(["start-up"] if lives else []), "training steps", *pauses])
+    return counted if len(pauses) == len(names) else f"{counted} only"

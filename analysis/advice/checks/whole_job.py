@@ -1,0 +1,124 @@
+"""What only a longer look shows: evaluation, steps that slow down, growing memory and start-up."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
+from rankscope._analysis.advice.savings import bound
+from rankscope._analysis.model.drift import memory_growth_of, slowdown_of
+from rankscope._analysis.model.life import Life, life_of
+from rankscope._analysis.model.run import Run
+from rankscope._base.wording import byte_size, counted, duration, named_ranks, percent, rounded
+
+CAUSES = ("evaluation", "slowdown", "startup")
+
+_RECORD = "Run the whole job under `rankscope record`."
+_STARTUP_PARTS = {
+    "imported": "until torch is imported",
+    "joined": "from there until the ranks have met",
+    "called": "from there until the model is first called",
+    "warm": "in the first two steps",
+}
+
+
+def check(case: Case) -> Answers:
+    life = case.run.steps.life
+    if life and (life.journal.is_whole or life.pause("evaluation")):
+        yield from _evaluation(case, life)
+    else:
+        yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
+    if life and life.journal.is_whole:
+        yield from _slowdown(life)
+        yield from _memory(case)
+        yield from _startup(case, life)
+    else:
+        yield Unchecked(CAUSES[1:], "The job was not timed to its end.", _RECORD)
+
+
+def share_like_window(run: Run) -> float:
+    """Return the share of a job's mean step that its window explains, if the job slowed later."""
+    life, window_us = run.steps.whole_life, run.steps.unprofiled_us
+    return min(window_us / life.steps_us.mean(), 1) if life and window_us else 1
+
+
+def _evaluation(case: Case, life: Life) -> Answers:
+    if not (pause := life.pause("evaluation")) or not (step_us := life.long_run_step_us):
+        return
+    share, size = pause.per_step_us / step_us, case.run.size
+    evidence = (
+        f"An evaluation takes {duration(pause.each_us)}, every {rounded(pause.period)} steps of "
+        f"{duration(life.training_step_us)}. That is {percent(share)} of the time."
+    )
+    place = life.journal.pauses["evaluation"].place
+    journals = {rank: context.journal for rank, context in case.contexts.items()}
+    busy = [rank for rank, own in journals.items() if own and "evaluation" in own.pauses]
+    if len(busy) == 1 < size == len(journals):
+        evidence += f" Only {named_ranks(busy)} does it."
+        yield Symptom(
+            "evaluation_on_one_rank", bound(share * (1 - 1 / size)), evidence, {}, busy, place
+        )
+    else:
+        tolerable = case.threshold("frequent_evaluation", "share")
+        interval = pause.each_us * (1 / tolerable - 1) / life.training_step_us
+        facts = {"interval": int(float(f"{interval:.2g}"))}
+        yield Symptom("frequent_evaluation", bound(share), evidence, facts, where=place)
+
+
+def _slowdown(life: Life) -> Answers:
+    if not (found := slowdown_of(life)):
+        return
+    before, after = duration(found.before_us), duration(found.after_us)
+    evidence = f"From step {found.step:,} on, a step takes {after}, where it took {before}."
+    if found.is_gradual:
+        evidence = f"Steps slow steadily, from {before} to {after} by step {life.journal.steps:,}."
+    waits = {"the loader": found.input_us, "a free core": found.queued_us}
+    for what, grown_us in waits.items():
+        if grown_us > (found.after_us - found.before_us) / 4:
+            evidence += f" The wait for {what} grew by {duration(grown_us)}."
+    rule = "gradual_slowdown" if found.is_gradual else "sudden_slowdown"
+    yield Symptom(rule, bound(found.lost_us / life.steps_us.sum()), evidence, {"step": found.step})
+
+
+def _memory(case: Case) -> Answers:
+    """Report the host that would run out first. Its ranks share its limit."""
+    lives: dict[str | None, dict[int, Life]] = defaultdict(dict)
+    ends = []
+    for rank, context in case.contexts.items():
+        if life := life_of(context.journal):
+            lives[case.run.hosts.get(rank)][rank] = life
+    for own in lives.values():
+        growing = {rank: found for rank, life in own.items() if (found := memory_growth_of(life))}
+        if growing:
+            first, rate = next(iter(own.values())), sum(g.bytes_per_step for g in growing.values())
+            held = sum(life.blocks["private_bytes"].iloc[-1] for life in own.values())
+            ends.append(
+                ((first.journal.memory_limit_bytes - held) / rate, rate, list(growing), first)
+            )
+    if ends:
+        left, rate, ranks, life = min(ends, key=lambda end: end[0])
+        left_s = max(left, 0) * life.steps_us.mean() / 1e6
+        if left_s < 3600 * case.threshold("growing_memory", "hours"):
+            evidence = (
+                f"The host memory of {named_ranks(ranks)} grows by {byte_size(rate)} a step. At "
+                f"that pace it reaches the limit of {byte_size(life.journal.memory_limit_bytes)} "
+                f"near step {life.journal.steps + int(max(left, 0)):,}, after another "
+                f"{rounded(left_s / 3600)} hours."
+            )
+            yield Symptom("growing_memory", None, evidence, ranks=ranks)
+
+
+def _startup(case: Case, life: Life) -> Answers:
+    if life.startup_us < 1e6 * case.threshold("slow_startup", "seconds"):
+        return
+    marks = sorted((ns / 1000, name) for name, ns in life.journal.marks_ns.items())
+    parts = [
+        f"{duration(end_us - start_us)} {_STARTUP_PARTS[name]}"
+        for (start_us, _), (end_us, name) in pairwise(marks)
+        if name in _STARTUP_PARTS
+    ]
+    share = life.startup_us / sum(life.parts_us.values())
+    evidence = (
+        f"Start-up takes {duration(life.startup_us)}, which is {percent(share)} of a job of "
+        f"{counted(life.journal.steps, 'step')}: {', '.join(parts)}."
+    )
+    yield Symptom("slow_startup", bound(share), evidence)

@@ -1,0 +1,95 @@
+"""Whether a job's steps have become slower, or its memory keeps growing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rankscope._analysis.model.life import Life
+from rankscope._pipeline.store.schema import Array
+
+_FEWEST_BLOCKS = 8
+"""On each side of a change."""
+_SLOWER = 1.1
+_SURE = 5
+"""The change, in standard errors."""
+_LEAST_LOSS_US = 1e6
+_LEAST_GROWTH_BYTES = 64 << 20
+
+
+class Slowdown(NamedTuple):
+    step: int
+    before_us: float
+    after_us: float
+    is_gradual: bool
+    lost_us: float
+    input_us: float
+    """Of the growth of a step, what is spent waiting for a loader."""
+    queued_us: float
+    """The same, for waiting for a core."""
+
+
+class Growth(NamedTuple):
+    bytes_per_step: float
+    last_bytes: float
+
+
+def slowdown_of(life: Life) -> Slowdown | None:
+    """Fit one jump to the plain steps, or a straight line if that fits them better."""
+    blocks = life.blocks.dropna(subset="plain_us")
+    times_us, count = blocks["plain_us"].to_numpy(), len(blocks)
+    if count < 2 * _FEWEST_BLOCKS:
+        return None
+    # A median of neighbours keeps single slow steps from passing for a change.
+    smooth_us = blocks["plain_us"].rolling(5, center=True, min_periods=1).median().to_numpy()
+    at, sums = np.arange(_FEWEST_BLOCKS, count - _FEWEST_BLOCKS + 1), np.cumsum(smooth_us)
+    jumps_us = (sums[-1] - sums[at - 1]) / (count - at) - sums[at - 1] / at
+    explained = np.sign(jumps_us) * jumps_us**2 * at * (count - at) / count
+    split, jump_us = int(at[explained.argmax()]), jumps_us[explained.argmax()]
+    by_line = (
+        np.cov(np.arange(count), smooth_us, bias=True)[0, 1] ** 2 * 12 * count / (count**2 - 1)
+    )
+    is_gradual, tenth = by_line > explained.max(), max(count // 10, _FEWEST_BLOCKS // 2)
+    early, late = (
+        (blocks[:tenth], blocks[-tenth:]) if is_gradual else (blocks[:split], blocks[split:])
+    )
+    before, after = (part.sum() / part["plain_steps"].sum() / 1000 for part in (early, late))
+    noise_us = np.sqrt(times_us[:split].var() / split + times_us[split:].var() / (count - split))
+    lasts = np.median(times_us[-tenth:]) > _SLOWER * before["plain_ns"]
+    slower = blocks if is_gradual else late
+    lost_us = float((slower["plain_us"] - before["plain_ns"]) @ slower["steps"])
+    is_sure = jump_us > _SURE * noise_us and after["plain_ns"] > _SLOWER * before["plain_ns"]
+    if not (is_sure and lasts and lost_us >= _LEAST_LOSS_US):
+        return None
+    grown = after - before
+    step = int(blocks["first_step"].iloc[0 if is_gradual else split])
+    return Slowdown(
+        step,
+        before["plain_ns"],
+        after["plain_ns"],
+        is_gradual,
+        lost_us,
+        grown["input_ns"],
+        grown["queued_ns"],
+    )
+
+
+def memory_growth_of(life: Life) -> Growth | None:
+    """Find growth that goes on at one pace through the last two thirds of the job."""
+    blocks = life.blocks[life.blocks["private_bytes"] > 0]
+    if len(blocks) < 2 * _FEWEST_BLOCKS:
+        return None
+    steps, held = (
+        (blocks["first_step"] + blocks["steps"]).to_numpy(),
+        blocks["private_bytes"].to_numpy(),
+    )
+    sixths = np.array_split(np.arange(len(blocks)), 6)[1:]
+    # A jump, as when a trace is saved, is in only one of the slopes.
+    slopes = np.diff(_medians(held, sixths)) / np.diff(_medians(steps, sixths))
+    rate = float(np.median(slopes))
+    is_steady = slopes.min() > 0.3 * rate and slopes[-1] > 0.6 * rate
+    is_large = rate * (steps[-1] - steps[0]) >= _LEAST_GROWTH_BYTES
+    return Growth(rate, float(held[-1])) if is_steady and is_large else None
+
+
+def _medians(values: Array, parts: list[Array]) -> Array:
+    return np.array([np.median(values[part]) for part in parts])

@@ -1,0 +1,111 @@
+"""A job from its start to its last step, as one rank's journal tells it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rankscope._pipeline.store.context import Journal
+from rankscope._pipeline.store.schema import Array
+
+_KINDS = ("plain", "evaluating", "stalled", "profiled")
+_NEIGHBOURS = 11
+"""The blocks whose plain steps tell how long an unusual step among them would have been."""
+
+
+class Pause(NamedTuple):
+    each_us: float
+    period: float
+    """The steps from one to the next."""
+
+    @property
+    def per_step_us(self) -> float:
+        return self.each_us / self.period
+
+
+@dataclass(frozen=True)
+class Life:
+    journal: Journal
+
+    @cached_property
+    def blocks(self) -> pd.DataFrame:
+        """For each block of steps: `first_step`, `steps`, and the microseconds of each part."""
+        given = pd.DataFrame(self.journal.blocks).astype(float)
+        steps = given[[f"{kind}_steps" for kind in _KINDS]].sum(axis=1)
+        plain_us = (given["plain_ns"] / given["plain_steps"] / 1000).where(given["plain_steps"] > 0)
+        around_us = plain_us.rolling(_NEIGHBOURS, center=True, min_periods=1).median()
+        usual_us = plain_us.fillna(around_us).ffill().bfill()
+        extra = {
+            kind: (given[f"{kind}_ns"] / 1000 - given[f"{kind}_steps"] * usual_us).clip(lower=0)
+            for kind in _KINDS[1:]
+        }
+        return given.assign(
+            steps=steps,
+            first_step=self.journal.steps - steps[::-1].cumsum(),
+            plain_us=plain_us,
+            training_us=given[[f"{kind}_ns" for kind in _KINDS]].sum(axis=1) / 1000
+            - sum(extra.values()),
+            evaluation_us=extra["evaluating"],
+            checkpoint_us=given["checkpoint_ns"] / 1000,
+            stall_us=extra["stalled"],
+            profiler_us=extra["profiled"],
+        )
+
+    @property
+    def startup_us(self) -> float:
+        """From Python's start to the end of the steps that allocate and compile."""
+        return self.journal.marks_ns["warm"] / 1000
+
+    @cached_property
+    def parts_us(self) -> dict[str, float]:
+        total = self.blocks.sum()
+        return {
+            "startup": self.startup_us,
+            **{
+                part: total[f"{part}_us"]
+                for part in ("training", "evaluation", "checkpoint", "stall")
+            },
+            "profiler": total["profiler_us"] + self.journal.own_ns / 1000,
+            "ending": self.journal.since_ns / 1000,
+        }
+
+    @cached_property
+    def block_steps_us(self) -> "pd.Series[float]":
+        """Each block's mean step with its pauses, as it would have been without the profiler."""
+        parts = ["training_us", "evaluation_us", "checkpoint_us", "stall_us"]
+        return self.blocks[parts].sum(axis=1) / self.blocks["steps"]
+
+    @property
+    def steps_us(self) -> Array:
+        return np.repeat(self.block_steps_us.to_numpy(), self.blocks["steps"].to_numpy(int))
+
+    @property
+    def training_step_us(self) -> float:
+        return float(self.parts_us["training"] / self.blocks["steps"].sum())
+
+    def pause(self, kind: str) -> Pause | None:
+        """Return the `evaluation` or `checkpoint`, if it is known how often it comes."""
+        seen = self.journal.pauses.get(kind)
+        count = self.blocks["evaluating_steps" if kind == "evaluation" else "saves"].sum()
+        if not (seen and seen.count and count):
+            return None
+        each_us = self.parts_us[kind] / count
+        if self.journal.is_whole:
+            return Pause(each_us, self.blocks["steps"].sum() / count)
+        return (
+            Pause(each_us, (seen.last - seen.first) / (seen.count - 1)) if seen.count > 1 else None
+        )
+
+    @property
+    def long_run_step_us(self) -> float | None:
+        """The mean step with all pauses, unless the job was stopped before any of them recurred."""
+        if self.journal.is_whole:
+            return float(self.steps_us.mean())
+        known = [pause for kind in self.journal.pauses if (pause := self.pause(kind))]
+        return self.training_step_us + sum(p.per_step_us for p in known) if known else None
+
+
+def life_of(journal: Journal | None) -> Life | None:
+    return Life(journal) if journal and sum(journal.blocks.get("plain_steps", ())) else None
