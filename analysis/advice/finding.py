@@ -19,6 +19,8 @@ class Finding:
     """What the change is expected to win, as a share of an unprofiled step."""
     saving_low: float | None = None
     saving_high: float | None = None
+    window_share: float = 1
+    """The savings were scaled by this, since pauses or later steps make the mean step longer."""
     basis: str | None
     """How the saving is known: `replay`, `estimate`, or `bound` if it can only be smaller."""
     where: str | None = None

@@ -165,8 +165,9 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
     ranks = list(map(int, case.run.rank_table["rank"] if symptom.ranks is None else symptom.ranks))
     won, basis = _estimate(rule, symptom.saving) if symptom.saving else (None, None)
-    if won and rule.cause not in (*whole_job.CAUSES, "checkpoint_io"):
-        won = Range(*(share * whole_job.share_like_window(case.run) for share in won))
+    is_of_window = rule.cause not in (*whole_job.CAUSES, "checkpoint_io")
+    window_share = whole_job.window_share(case.run) if is_of_window else 1
+    won = won and Range(*(share * window_share for share in won))
     is_offered = symptom.reaches and not (rule.cause in _OF_PYTORCH and in_use.is_native(case.run))
     return Finding(
         run=case.run.name,
@@ -179,6 +180,7 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
         saving_share=won and float(won.likely),
         saving_low=won and float(won.low),
         saving_high=won and float(won.high),
+        window_share=window_share,
         basis=basis,
         where=symptom.where or filled(rule.where, symptom.facts) or None,
         evidence=symptom.evidence,

@@ -146,7 +146,8 @@ rules:
     title: Evaluation takes much of the job
     advice: >-
       Evaluate less often, on a fixed part of the data, or in a job of its own that reads the
-      checkpoints. At the interval below, evaluation takes about 5% of the time.
+      checkpoints. At the interval below, evaluation takes about 5% of the time. Rollouts of
+      reinforcement learning look the same, and are no fault.
     change: "if step % {interval} == 0: evaluate(...)"
     source: *performance
     least_saving: 0.1

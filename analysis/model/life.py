@@ -11,6 +11,10 @@ from rankscope._pipeline.store.context import Journal
 from rankscope._pipeline.store.schema import Array
 
 _KINDS = ("plain", "evaluating", "stalled", "profiled")
+_COLUMNS = {
+    *(f"{kind}_{unit}" for kind in _KINDS for unit in ("steps", "ns")),
+    *("saves", "checkpoint_ns", "input_ns", "queued_ns", "private_bytes"),
+}
 _NEIGHBOURS = 11
 """The blocks whose plain steps tell how long an unusual step among them would have been."""
 
@@ -98,7 +102,7 @@ class Life:
             Pause(each_us, (seen.last - seen.first) / (seen.count - 1)) if seen.count > 1 else None
         )
 
-    @property
+    @cached_property
     def long_run_step_us(self) -> float | None:
         """The mean step with all pauses, unless the job was stopped before any of them recurred."""
         if self.journal.is_whole:
@@ -108,4 +112,8 @@ class Life:
 
 
 def life_of(journal: Journal | None) -> Life | None:
-    return Life(journal) if journal and sum(journal.blocks.get("plain_steps", ())) else None
+    """Return the life, unless the journal has no plain step or is damaged."""
+    if not journal or "warm" not in journal.marks_ns or not journal.blocks.keys() >= _COLUMNS:
+        return None
+    is_even = len(set(map(len, journal.blocks.values()))) == 1
+    return Life(journal) if is_even and sum(journal.blocks["plain_steps"]) > 0 else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from rankscope._analysis.advice.checks.whole_job import window_share
 from rankscope._analysis.report.page import Block, Notice
 from rankscope._analysis.report.recommendation import left_open, recommendation
 from rankscope._analysis.report.results import Results
@@ -65,6 +66,8 @@ def overview(results: Results) -> list[Block]:
 
 def _time(results: Results) -> Iterator[str]:
     run = results.main_run
+    if run and window_share(results.campaign.run(run)) < 1:
+        yield from islice(whole_job.sentences(results), 1)
     if run and (spent := results.about(run, steps.sentences(results, run))):
         limits = chain(replay.sentences(results, run), stragglers.in_brief(results, run))
         yield from chain(spent, map(capitalised, limits))

@@ -58,6 +58,7 @@ def trials_for(finding: Suggestion, clues: Clues) -> list[Trial]:
 
 def _prediction(finding: Suggestion, claim: str | None) -> dict[str, Any]:
     share = finding.saving_share if claim == "whole" else finding.saving_high
+    share = share and share / finding.window_share
     if claim is None or share is None or share >= 1:
         return {}
     basis = finding.basis if claim == "whole" else "bound"

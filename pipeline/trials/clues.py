@@ -20,6 +20,8 @@ class Suggestion:
     saving_share: float | None
     """The predicted saving, as a share of an unprofiled step."""
     saving_high: float | None
+    window_share: float = 1
+    """The part of the job that a trial sees. The savings are shares of the whole."""
     basis: str | None
     """`replay`, `estimate`, or `bound` if the saving can only be smaller."""
     facts: Mapping[str, Any]

@@ -69,6 +69,8 @@ def _checkpoints(case: Case) -> Answers:
         )
         return
     if not (worst_us > 0).any():
+        if case.run.steps.whole_life:
+            return
         reason = f"Nothing was saved in the {counted(len(worst_us), 'step')} seen."
         yield Unchecked(CAUSES[1:], reason, "If the job saves, let `window: {timed: N}` span it.")
         return

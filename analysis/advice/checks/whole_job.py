@@ -12,6 +12,7 @@ from rankscope._base.wording import byte_size, counted, duration, named_ranks, p
 
 CAUSES = ("evaluation", "slowdown", "startup")
 
+_ALIKE = 0.9
 _RECORD = "Run the whole job under `rankscope record`."
 _STARTUP_PARTS = {
     "imported": "until torch is imported",
@@ -23,11 +24,11 @@ _STARTUP_PARTS = {
 
 def check(case: Case) -> Answers:
     life = case.run.steps.life
-    if life and (life.journal.is_whole or life.pause("evaluation")):
+    if life and (case.run.steps.whole_life or life.pause("evaluation")):
         yield from _evaluation(case, life)
     else:
         yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
-    if life and life.journal.is_whole:
+    if life := case.run.steps.whole_life:
         yield from _slowdown(life)
         yield from _memory(case)
         yield from _startup(case, life)
@@ -35,10 +36,11 @@ def check(case: Case) -> Answers:
         yield Unchecked(CAUSES[1:], "The job was not timed to its end.", _RECORD)
 
 
-def share_like_window(run: Run) -> float:
-    """Return the share of a job's mean step that its window explains, if the job slowed later."""
-    life, window_us = run.steps.whole_life, run.steps.unprofiled_us
-    return min(window_us / life.steps_us.mean(), 1) if life and window_us else 1
+def window_share(run: Run) -> float:
+    """Return the window's step against a long run's mean step, where that is clearly longer."""
+    life, window_us = run.steps.life, run.steps.unprofiled_us
+    long_us = life and life.long_run_step_us
+    return window_us / long_us if window_us and long_us and window_us < _ALIKE * long_us else 1
 
 
 def _evaluation(case: Case, life: Life) -> Answers:

@@ -113,7 +113,8 @@ def doubts(results: Results) -> Iterator[str]:
         )
     for run, message in notes[notes["code"] == "missing_ranks"][["run", "message"]].to_numpy()[:3]:
         yield f"{run}: {message}."
-    if len(noisy := runs[runs["step_us"] > _NOISY * runs["profiled_step_us"]]):
+    is_window = ~runs["run"].isin(results.tables["job_time"]["run"])
+    if len(noisy := runs[is_window & (runs["step_us"] > _NOISY * runs["profiled_step_us"])]):
         yield (
             f"In {', '.join(noisy['run'].head(3))}, steps were much slower without the profiler "
             "than with it, so step time varies a lot: repeat the run before relying on it."

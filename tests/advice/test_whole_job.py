@@ -1,0 +1,177 @@
+"""Whole jobs, whose steps are played to capture's journal by an imagined clock."""
+
+import random
+import time
+from unittest.mock import patch
+
+import pytest
+
+from rankscope._analysis.scaling.forecast.choice import Goal
+from rankscope._analysis.scaling.forecast.request import Request
+from rankscope._app.forecast import outlooks
+from rankscope._app.sources import open_campaign
+from rankscope._base.engine import LocalEngine
+from rankscope._pipeline.capture import journal
+from rankscope._pipeline.capture.clock import Mark
+from rankscope._pipeline.capture.pauses import Pauses
+from rankscope._pipeline.capture.steps import StepEnd
+from tests.advice.counted import counted_run, found, status
+from tests.traces import table, values, write_campaign
+
+GB = 10**9
+PROFILED = range(22, 28)
+
+
+def played(steps, ms=100, calls=0, save_ms=0, held=GB, startup_s=4, rank=0, is_whole=True):
+    """Each of `ms`, `calls`, `save_ms` and `held` is a number, or a function of the step."""
+
+    def at(given):
+        return given(step) if callable(given) else given
+
+    now_ns, pauses, step = startup_s * GB, Pauses(), 0
+    stand_ins = {
+        "MARKS": {"started": 0, "imported": 3 * GB},
+        "private_bytes": lambda: at(held),
+        "memory_limit_bytes": lambda: 16 * GB,
+        "queued_ns": lambda: 0,
+    }
+    with patch.multiple(journal, **stand_ins):
+        began = Mark(now_ns)
+        book = journal.Journal(pauses, rank, StepEnd("optimizer", began, began, 1))
+        for step in range(steps):
+            now_ns += round(1e6 * (at(ms) * (3 if step in PROFILED else 1) + at(save_ms)))
+            pauses.counters["checkpoint_ns"] += round(1e6 * at(save_ms))
+            ended = StepEnd("optimizer", began, Mark(now_ns), 1, idle_calls=at(calls))
+            book.lap(ended._replace(idle_place="validate (train.py:9)"), step in PROFILED)
+        with patch.object(time, "perf_counter_ns", lambda: now_ns):
+            return {"journal": book.describe(is_whole)}
+
+
+def job(folder, *ranks, **record):
+    return write_campaign(folder, {"r": counted_run(*ranks, samples=8, **record)})
+
+
+def every(period, value, otherwise=0):
+    return lambda step: otherwise if step % period else value
+
+
+def evaluating(steps, period=40, each_ms=4000, **more):
+    return played(steps, every(period, 100 + each_ms, 100), every(period, 100), **more)
+
+
+def hours(folder, steps):
+    engine = LocalEngine(1)
+    request = Request(Goal(steps=steps), ranks=[1])
+    row = outlooks(open_campaign([folder], engine), engine, request)[0].iloc[0]
+    return row["hours"], row["hours_cover"]
+
+
+def test_the_parts_of_a_job_add_up_to_its_wall_time(tmp_path):
+    def ms(step):
+        return {50: 2100, 100: 2100, 70: 5100}.get(step, 100)
+
+    life = played(122, ms, lambda step: 30 * (step in (50, 100)), every(60, 500))
+    rows = table("job_time", job(tmp_path, life)).set_index("part")
+    assert (rows["time_us"] / 1e6).to_dict() == pytest.approx(
+        {"startup": 4.7, "training": 12, "evaluation": 4, "checkpoint": 1}
+        | {"stall": 5, "profiler": 1.2, "ending": 0}
+    )
+    assert rows.loc["evaluation", ["each_us", "period"]].tolist() == [2e6, 60]
+    assert values(table("scaling", tmp_path), "step_us", "steps") == [
+        (pytest.approx(22e6 / 120), 120)
+    ]
+
+
+@pytest.mark.parametrize("steps", [513, 3000, 20_000])
+def test_any_number_of_steps_fits_in_the_same_room_and_keeps_its_sum(tmp_path, steps):
+    times_ms = [100 if step < 40 else random.Random(step).uniform(50, 150) for step in range(steps)]
+    life = played(steps, times_ms.__getitem__)
+    assert len(life["journal"]["blocks"]["plain_ns"]) <= journal.MOST_BLOCKS
+    row = table("runs", job(tmp_path, life)).iloc[0]
+    assert row["step_us"] == pytest.approx(1000 * sum(times_ms[2:]) / (steps - 2), rel=1e-3)
+
+
+@pytest.mark.parametrize(("each_ms", "share"), [(4000, 0.5), (600, 0.13)])
+def test_frequent_evaluation_is_found_with_its_line(tmp_path, each_ms, share):
+    folder = job(tmp_path, evaluating(402, each_ms=each_ms))
+    assert found(folder, "rule", "where", "saving_high") == [
+        ("frequent_evaluation", "validate (train.py:9)", share)
+    ]
+
+
+def test_a_rank_that_evaluates_alone_is_named(tmp_path):
+    waiting = [played(402, every(40, 4100, 100), rank=rank) for rank in (1, 2, 3)]
+    assert found(job(tmp_path, evaluating(402), *waiting)) == [("evaluation_on_one_rank", 0, 0.375)]
+
+
+@pytest.mark.parametrize("calls", [1, lambda step: 20 + step % 7 * 5, lambda step: 9 * (step > 50)])
+def test_a_teacher_or_a_rollout_in_every_step_is_no_evaluation(tmp_path, calls):
+    folder = job(tmp_path, played(200, lambda step: 100 + step % 7, calls))
+    assert status(folder, "evaluation") == "passed"
+    assert table("job_time", folder).set_index("part")["share"]["evaluation"] < 0.001
+
+
+def test_hours_count_a_pause_by_its_period_once_it_has_recurred(tmp_path):
+    stopped = {"is_whole": False, "startup_s": 32}
+    twice = job(tmp_path / "a", evaluating(42, **stopped), stops_early=True)
+    once = job(tmp_path / "b", evaluating(35, **stopped), stops_early=True)
+    assert hours(twice, 36_000) == (
+        pytest.approx(2 + 36.2 / 3600),
+        "start-up, training steps and evaluation only",
+    )
+    assert hours(once, 36_000) == (
+        pytest.approx(1 + 36.2 / 3600),
+        "start-up and training steps only",
+    )
+    assert status(once, "evaluation") == "unchecked"
+
+
+def test_a_checkpoint_after_the_window_is_found(tmp_path):
+    folder = job(tmp_path, played(402, save_ms=lambda step: 2500 * (step % 100 == 99)))
+    assert found(folder) == [("checkpoint_in_loop", None, 0.2)]
+
+
+@pytest.mark.parametrize(("late_ms", "share"), [(300, 0.56), (120, 0.113)])
+def test_a_slowdown_is_found_with_its_step(tmp_path, late_ms, share):
+    folder = job(tmp_path, played(120, lambda step: late_ms if step >= 45 else 100))
+    assert found(folder, "rule", "where", "saving_high") == [("sudden_slowdown", "step 45", share)]
+
+
+def test_a_drift_is_told_from_a_jump(tmp_path):
+    folder = job(tmp_path, played(5000, lambda step: 100 + step / 50))
+    assert found(folder) == [("gradual_slowdown", None, pytest.approx(0.3, abs=0.02))]
+
+
+def test_a_saving_in_the_window_shrinks_with_its_part_of_the_job(tmp_path):
+    life = played(402, every(40, 8200, 200), every(40, 100)) | {"input": 100}
+    shares = dict(found(job(tmp_path, life), "cause", "saving_high"))
+    assert shares["input_pipeline"] == pytest.approx(100 / 400, abs=0.03)
+
+
+def test_noise_a_passing_dip_and_a_speed_up_are_no_slowdown(tmp_path):
+    draw = random.Random(5)
+    courses = [lambda _: draw.lognormvariate(4.6, 0.3)] * 12
+    courses += [lambda step: 200 if 100 < step < 150 else 100, lambda step: 200 - step / 3]
+    runs = {f"r{at}": counted_run(played(300, ms), config=str(at)) for at, ms in enumerate(courses)}
+    assert found(write_campaign(tmp_path, runs)) == []
+
+
+def test_growing_memory_is_found_with_the_step_at_which_the_node_runs_out(tmp_path):
+    ranks = [played(200, held=lambda step: GB + step * 10**6, rank=rank) for rank in (0, 1)]
+    ((rule, evidence),) = found(job(tmp_path, *ranks), "rule", "evidence")
+    assert rule == "growing_memory"
+    assert "grows by 2 MB a step" in evidence
+    assert "limit of 16 GB near step 7,001" in evidence
+
+
+@pytest.mark.parametrize(
+    "held", [lambda step: GB * (1 + (step > 90)), lambda step: GB * (2 - 0.97**step)]
+)
+def test_memory_that_jumps_or_levels_off_is_no_leak(tmp_path, held):
+    assert found(job(tmp_path, played(200, held=lambda step: round(held(step))))) == []
+
+
+def test_a_slow_start_is_found_with_its_parts(tmp_path):
+    ((rule, evidence),) = found(job(tmp_path, played(600, startup_s=60)), "rule", "evidence")
+    assert rule == "slow_startup"
+    assert "3 s until torch is imported, 57 s from there until the model is first" in evidence
