@@ -42,6 +42,8 @@ SCHEMA = {
 CHECKS_SCHEMA = dict.fromkeys(("run", "cause", "status", "reason", "remedy"), TEXT)
 
 _MOST_REPEATS = 5
+_OF_THE_WHOLE_JOB = (*whole_job.CAUSES, "checkpoint_io", "recompilation", "duplicate_data")
+"""The causes whose savings are not taken from the window alone."""
 _OF_PYTORCH = ("host_overhead", "host_sync", "memory_copy", "precision", "fusion")
 """The causes whose changes are lines of PyTorch."""
 
@@ -165,7 +167,7 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
     rule = case.rules[symptom.rule]
     ranks = list(map(int, case.run.rank_table["rank"] if symptom.ranks is None else symptom.ranks))
     won, basis = _estimate(rule, symptom.saving) if symptom.saving else (None, None)
-    is_of_window = rule.cause not in (*whole_job.CAUSES, "checkpoint_io")
+    is_of_window = rule.cause not in _OF_THE_WHOLE_JOB
     window_share = whole_job.window_share(case.run) if is_of_window else 1
     won = won and Range(*(share * window_share for share in won))
     is_offered = symptom.reaches and not (rule.cause in _OF_PYTORCH and in_use.is_native(case.run))

@@ -25,6 +25,8 @@ CAUSES = (
     "evaluation",
     "slowdown",
     "startup",
+    "recompilation",
+    "duplicate_data",
     "host_overhead",
     "extra_work",
     "host_sync",

@@ -195,6 +195,33 @@ rules:
     least_saving: 0.1
     wins: *some
     thresholds: {seconds: 30}
+  recompilation:
+    cause: recompilation
+    title: torch.compile keeps compiling
+    advice: >-
+      Let shapes vary, or pad them to a few sizes, and pass numbers that change as tensors. The
+      variable below makes torch print what changed each time.
+    change: model = torch.compile(model, dynamic=True)  # see why with TORCH_LOGS=recompiles
+    source: &compile https://docs.pytorch.org/docs/stable/torch.compiler_troubleshooting.html
+    wins: *most
+    thresholds: {times: 4}
+  graph_breaks:
+    cause: recompilation
+    title: The compiled graph is broken into many
+    advice: >-
+      Move printing, .item() and tests of a tensor's value out of the compiled code, since operators
+      are fused only within one graph.
+    change: torch.compile(model, fullgraph=True)  # raises at each break, with its reason
+    source: *compile
+    thresholds: {lines: 4}
+  duplicate_data:
+    cause: duplicate_data
+    title: Ranks train on the same samples
+    advice: >-
+      Give each replica its own part of the data. A stream must be divided by rank, and random
+      draws need a seed that differs by rank.
+    change: DataLoader(dataset, sampler=DistributedSampler(dataset))  # and sampler.set_epoch(epoch)
+    source: https://docs.pytorch.org/docs/stable/data.html#torch.utils.data.distributed.DistributedSampler
 
   slow_rank:
     cause: straggler

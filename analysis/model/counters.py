@@ -20,7 +20,7 @@ COUNTERS = (*PAUSES, "cpu_us", "process_cpu_us", "queued_us", "workers_us", "wor
 _SCHEMA = {"rank": "int64", "step": "int64", "phase": TEXT} | dict.fromkeys(
     ("step_us", *COUNTERS), "float64"
 )
-_STARTING_STEPS = 2
+STARTING_STEPS = 2
 """The steps left out: they import, allocate and compile, and many scripts save at the start."""
 
 
@@ -39,7 +39,7 @@ def _of_rank(trace: RankTrace) -> tuple[Context, Columns] | None:
     context = context_of(capture)
     counted = {name: context.pauses.get(name.removesuffix("us") + "ns", []) for name in COUNTERS}
     known = min(map(len, counted.values()))
-    timings = [timing for timing in capture.timings if _STARTING_STEPS <= timing.step < known]
+    timings = [timing for timing in capture.timings if STARTING_STEPS <= timing.step < known]
     steps = [timing.step for timing in timings]
     short = {"pauses": {}, "samples": Counters(), "exchanges": [], "stacks": Stacks()}
     return msgspec.structs.replace(context, **short), {

@@ -7,7 +7,9 @@ import sys
 from collections import Counter
 from typing import Any
 
+from .compilations import Compilations
 from .exchanges import Exchanges
+from .fingerprints import Fingerprints
 from .stacks import StackSampler, place_in_script
 
 _MOST_LOADERS = 16
@@ -23,6 +25,7 @@ class Choices:
     def __init__(self) -> None:
         self.exchanges = Exchanges()
         self.stacks = StackSampler()
+        self.inputs, self.compilations = Fingerprints(), Compilations()
         self._places: dict[str, str | None] = {}
         self._facts: dict[str, Any] = {}
         self._loaders: dict[int, dict[str, Any]] = {}
@@ -78,4 +81,5 @@ class Choices:
         slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
         loader = {"loader": slowest[0]} if slowest else {}
         seen = {**self.exchanges.describe(), "stacks": self.stacks.described}
+        seen |= {"inputs": self.inputs.describe(), "compiled": self.compilations.describe()}
         return {**self._facts, **loader, **seen, "places": self._places.copy()}

@@ -103,6 +103,7 @@ class CapturedRank:
         self._device = device
         # The step after the window may wait for another rank to save its trace.
         journal.lap(step, self._was_open or rival.during_step)
+        self._spans.choices.compilations.lap(window.count)
         awaits = journal.awaits_a_pause
         window.wants_overtime = awaits and self._settings.stop and self._settings.overtime_s > 0
         if not window.closed:

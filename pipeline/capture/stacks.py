@@ -53,7 +53,11 @@ def _function(code: Any) -> str:
 
 
 def place_of(code: Any, line: int) -> str:
-    return f"{_function(code)} ({_short(code.co_filename)}:{line})"
+    return place_at(_function(code), code.co_filename, line)
+
+
+def place_at(function: str, file: str, line: int) -> str:
+    return f"{function} ({_short(file)}:{line})"
 
 
 def place_in_script() -> str | None:

@@ -252,6 +252,9 @@ class TorchHooks:
                 self._exchanges.model_found(module)
                 self._on_new_model(self._torch, module)
             self._exchange_hooks.model_called(tensors_in(arguments, self._torch.Tensor))
+            self._choices.inputs.model_called(
+                self._torch, tensors_in(arguments, self._torch.Tensor)
+            )
             self._look_for_gpu(arguments)
             is_stage = self._exchanges.schedule is not None
             self._finder().model_called(self._torch, module, parameter.device, arguments, is_stage)
@@ -303,6 +306,7 @@ class TorchHooks:
             parameters = (p for group in groups for p in group["params"])
             device = getattr(next(parameters, None), "device", None)
             self._exchanges.optimizer_returned()
+            self._choices.inputs.optimizer_returned()
             self._finder().optimizer_returned(id(optimizer), device)
 
     def _batch_loaded(self, iterator: Any, batch: Any, began: tuple[int, int]) -> None:

@@ -109,6 +109,25 @@ class Stacks(msgspec.Struct, frozen=True):
     """The usual stack of another thread of the script that used a tenth of a core or more."""
 
 
+class Inputs(msgspec.Struct, frozen=True):
+    """What the model was given in its first calls."""
+
+    checksums: list[int] = []
+    are_whole_numbers: bool = False
+
+
+class Compiled(msgspec.Struct, frozen=True):
+    steps_ns: list[tuple[int, int]]
+    """Each step in which torch.compile compiled, and for how long."""
+    repeats: int
+    """The most times that one function was compiled again."""
+    repeated_at: str | None
+    gave_up: bool
+    breaks: int
+    """The lines at which a graph breaks."""
+    broken_at: str | None
+
+
 class Seen(msgspec.Struct, frozen=True):
     """How often a kind of pause came, and in which steps first and last."""
 
@@ -172,6 +191,8 @@ class Context(msgspec.Struct, frozen=True):
     pauses: dict[str, list[int]] = {}
     """For each counter, its nanoseconds in every step."""
     samples: Counters = Counters()
+    inputs: Inputs = Inputs()
+    compiled: Compiled | None = None
     journal: Journal | None = None
 
 

@@ -260,6 +260,7 @@ UNTESTED = {
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
     **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank", "slow_startup"), _EDIT),
     **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "growing_memory"), _EDIT),
+    **dict.fromkeys(("recompilation", "graph_breaks", "duplicate_data"), _EDIT),
     "hung_device": _RESOURCES,
     **dict.fromkeys(("tensor_across_nodes", "exposed_gathers", "sharded_too_wide"), _EDIT),
     "network_below_rate": _INTERFACE,

@@ -5,6 +5,8 @@ from importlib import import_module
 from types import ModuleType
 
 CHECKS = (
+    "duplicates",
+    "compilation",
     "whole_job",
     "cores",
     "loader",

@@ -42,6 +42,8 @@ CAUSES = {
     "evaluation": "Evaluation",
     "slowdown": "Jobs that slow down",
     "startup": "Start-up",
+    "recompilation": "Compiling again and again",
+    "duplicate_data": "Ranks with the same samples",
     "host_overhead": "Overhead on the host",
     "extra_work": "Extra work",
     "host_sync": "Synchronising with the GPU",

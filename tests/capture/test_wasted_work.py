@@ -1,0 +1,51 @@
+"""Real scripts that compile again or repeat their samples, from capture to the finding."""
+
+import pytest
+
+from tests.advice.counted import counted, found, status
+from tests.traces import table
+
+
+def finding(job, cause):
+    rows = table("findings", job.folder)
+    return rows[rows["cause"] == cause].iloc[0]
+
+
+def test_ranks_with_the_same_samples_are_named_and_come_first(capture):
+    first = table("findings", capture("same_data.py", ranks=3, profiler="none").folder).iloc[0]
+    assert first[["cause", "ranks", "where"]].tolist() == [
+        "duplicate_data",
+        "0,1",
+        "<module> (same_data.py:10)",
+    ]
+    assert first["saving_share"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ({"checksums": [1, 2], "are_whole_numbers": True}, "found"),
+        ({"checksums": [1, 1], "are_whole_numbers": True}, "not_applicable"),
+        ({"checksums": [1, 2]}, "not_applicable"),
+    ],
+)
+def test_a_benchmarks_constant_batch_or_noise_is_not_duplicate_data(tmp_path, inputs, expected):
+    assert status(counted(tmp_path, *[{"inputs": inputs}] * 2), "duplicate_data") == expected
+
+
+def test_a_function_that_is_compiled_for_each_shape_is_named(capture):
+    row = finding(capture("compiling.py", "shapes", profiler="none", stop=False), "recompilation")
+    assert row[["rule", "where"]].tolist() == ["recompilation", "forward (compiling.py:9)"]
+    assert "reached its limit" in row["evidence"]
+    assert row["saving_high"] > 0.5
+
+
+def test_the_first_of_many_graph_breaks_is_named(capture):
+    row = finding(capture("compiling.py", "breaks", profiler="none"), "recompilation")
+    assert row[["rule", "where"]].tolist() == ["graph_breaks", "forward (compiling.py:12)"]
+
+
+def test_compiling_for_training_evaluation_and_a_last_batch_is_no_fault(tmp_path):
+    compiled = {"steps_ns": [[0, 10**9]], "repeats": 3, "gave_up": False, "breaks": 1}
+    compiled |= {"repeated_at": None, "broken_at": None}
+    assert found(counted(tmp_path, {"compiled": compiled})) == []
