@@ -42,7 +42,13 @@ SCHEMA = {
 CHECKS_SCHEMA = dict.fromkeys(("run", "cause", "status", "reason", "remedy"), TEXT)
 
 _MOST_REPEATS = 5
-_OF_THE_WHOLE_JOB = (*whole_job.CAUSES, "checkpoint_io", "recompilation", "duplicate_data")
+_OF_THE_WHOLE_JOB = (
+    *whole_job.CAUSES,
+    "checkpoint_io",
+    "recompilation",
+    "duplicate_data",
+    "unused_gpus",
+)
 """The causes whose savings are not taken from the window alone."""
 _OF_PYTORCH = ("host_overhead", "host_sync", "memory_copy", "precision", "fusion")
 """The causes whose changes are lines of PyTorch."""

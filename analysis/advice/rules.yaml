@@ -222,6 +222,52 @@ rules:
       draws need a seed that differs by rank.
     change: DataLoader(dataset, sampler=DistributedSampler(dataset))  # and sampler.set_epoch(epoch)
     source: https://docs.pytorch.org/docs/stable/data.html#torch.utils.data.distributed.DistributedSampler
+  slow_reads:
+    cause: file_system
+    title: The loader waits for the file system
+    advice: >-
+      Copy the data to the node's own disk at the start of the job, or pack small files into a few
+      large ones that are read in order. More workers hide some of the wait.
+    change: DataLoader(..., num_workers={workers}, persistent_workers=True)
+    source: https://github.com/stas00/ml-engineering/blob/master/storage/README.md
+  network_fallback:
+    cause: network_fallback
+    title: NCCL does not use the fast network
+    advice: >-
+      Load the centre's network plug-in for NCCL, and give a container the network's libraries and
+      devices. With the variable below, the line "Using network" shows what NCCL chose.
+    change: export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET
+    source: *nccl
+    wins: *most
+  idle_gpus:
+    cause: unused_gpus
+    title: The job has GPUs that it does not use
+    advice: Start one rank for each GPU and move its model there, or ask Slurm for fewer GPUs.
+    change: torchrun --nproc-per-node=gpu train.py
+    source: https://slurm.schedmd.com/gres.html
+    wins: *most
+  shared_gpus:
+    cause: unused_gpus
+    title: Ranks share a GPU
+    advice: Give each rank its own GPU before it makes any tensor there.
+    change: torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    source: *tuning
+    wins: *some
+  throttling:
+    cause: throttling
+    title: A GPU is held back by heat or power
+    advice: Tell the centre, with the node and the time. Until it is mended, keep jobs off that node.
+    change: "#SBATCH --exclude=NODE"
+    source: https://docs.nvidia.com/deploy/nvml-api/group__nvmlClocksEventReasons.html
+    wins: *some
+  far_cores:
+    cause: cpu_placement
+    title: Ranks run on cores that are far from their GPUs
+    advice: >-
+      Bind each rank to the cores beside its GPU, as the centre's guide shows. Launches and copies
+      then need not cross the link between the sockets.
+    where: the job's CPU binding
+    source: *olcf
 
   slow_rank:
     cause: straggler

@@ -2,7 +2,8 @@
 
 from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
-from rankscope._analysis.model.series import Series
+from rankscope._analysis.model.gpu_readings import readings_of
+from rankscope._analysis.model.series import Series, Size
 from rankscope._analysis.tables.definition import campaign_table
 
 SCHEMA = {
@@ -17,6 +18,7 @@ SCHEMA = {
     "ranks_per_sample": "float64",
     "note": TEXT,
     **dict.fromkeys(("tokens_per_step", "tokens_per_s", "tokens_per_s_per_gpu"), "float64"),
+    "gpu_joules_per_step": "float64",
 }
 
 
@@ -51,8 +53,19 @@ def _rows(series: Series) -> Rows:
             "steps": None if is_stated else sum(len(times.steps_us) for times in size.times),
             "basis": size.times[0].basis,
             "ranks_per_sample": size.replicas and size.ranks / size.replicas,
+            "gpu_joules_per_step": _joules(size),
             "note": size.why_no_samples,
             "tokens_per_step": size.tokens,
             "tokens_per_s": tokens_per_s,
             "tokens_per_s_per_gpu": tokens_per_s and tokens_per_s / size.ranks,
         }
+
+
+def _joules(size: Size) -> float | None:
+    """Return the energy of all GPUs, from the mean power of a sample of them."""
+    run = size.runs[0]
+    if run.info.timing or not run.ranks[0].context.samples.gpu_power_w:
+        return None
+    readings = (readings_of(rank.context.samples) for rank in run.sample_of(run.ranks))
+    watts = [own.power_w for own in readings if own and own.power_w]
+    return sum(watts) / len(watts) * size.ranks * size.step_us / 1e6 if watts else None

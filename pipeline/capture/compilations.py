@@ -39,7 +39,7 @@ def _repeats(dynamo: Any) -> dict[str, Any]:
         for one in dynamo.get_compilation_metrics()
         if one.co_name and one.cache_size
     )
-    place, count = (functions.most_common(1) or [(None, 0)])[0]
+    place, count = next(iter(functions.most_common(1)), (None, 0))
     refusals = " ".join(dynamo.counters["unimplemented"]).lower().replace("_", " ")
     gave_up = "recompile limit" in refusals or "cache size limit" in refusals
     return {"repeats": count, "repeated_at": place, "gave_up": gave_up}

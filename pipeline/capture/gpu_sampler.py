@@ -1,4 +1,4 @@
-"""Use, power and memory of a rank's own GPU, from NVML or from the files of AMD's driver."""
+"""Use, power, clock and memory of a rank's own GPU, from NVML or from the files of AMD's driver."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 INTERVAL_S = 5.0
 NVML = "libnvidia-ml.so.1"
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+_SM_CLOCK = 1
 _AMD_FILES = (
     ("gpu_use_share", "gpu_busy_percent", 100),
     ("gpu_power_w", "hwmon/*/power1_average", 1e6),
@@ -53,9 +54,13 @@ def read_gpu(properties: Any) -> Reading:
     return _read_amd(properties) or _read_nvidia(str(getattr(properties, "uuid", "")))
 
 
-def _read_amd(properties: Any) -> Reading:
+def pci_folder(properties: Any) -> Path:
     parts = [getattr(properties, f"pci_{part}_id", -1) for part in ("domain", "bus", "device")]
-    folder, reading = PCI_DEVICES / "{:04x}:{:02x}:{:02x}.0".format(*parts), {}
+    return PCI_DEVICES / "{:04x}:{:02x}:{:02x}.0".format(*parts)
+
+
+def _read_amd(properties: Any) -> Reading:
+    folder, reading = pci_folder(properties), {}
     for name, pattern, per_unit in _AMD_FILES:
         for path in folder.glob(pattern):
             with suppress(OSError, ValueError):
@@ -82,6 +87,22 @@ def _read_nvidia(uuid: str) -> Reading:
         reading["gpu_power_w"] = milliwatts.value / 1000
     if gpu and nvml.nvmlDeviceGetMemoryInfo(gpu, memory) == 0:
         reading["gpu_memory_bytes"] = memory[2]  # after the total and the free bytes
+    return reading | (_nvidia_clocks(nvml, gpu) if gpu else {})
+
+
+def _nvidia_clocks(nvml: Any, gpu: Any) -> Reading:
+    import ctypes
+
+    reading: Reading = {}
+    megahertz, reasons = ctypes.c_uint(), ctypes.c_ulonglong()
+    for name, call in (("gpu_clock_mhz", "ClockInfo"), ("gpu_top_clock_mhz", "MaxClockInfo")):
+        if getattr(nvml, f"nvmlDeviceGet{call}")(gpu, _SM_CLOCK, ctypes.byref(megahertz)) == 0:
+            reading[name] = megahertz.value
+    # Drivers before 535 have only the second name, and CUDA 14 has only the first.
+    names = (f"nvmlDeviceGetCurrentClocks{kind}Reasons" for kind in ("Event", "Throttle"))
+    call_for_reasons = next(getattr(nvml, name) for name in names if hasattr(nvml, name))
+    if call_for_reasons(gpu, ctypes.byref(reasons)) == 0:
+        reading["gpu_reasons"] = reasons.value
     return reading
 
 

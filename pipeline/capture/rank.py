@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import context, horovod_timeline, probes, processes, stop, wind_down
+from . import attachments, context, horovod_timeline, probes, processes, stop, wind_down
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
@@ -201,6 +201,7 @@ class CapturedRank:
                         "changes_applied": sorted(self._trials.applied.copy()),
                         "pauses": self._spans.pauses.columns(),
                         "journal": journal and journal.describe(not self._settings.stop),
+                        "reads": self._spans.reads.describe(),
                         "backward_passes": self.backward_passes,
                         "samples": self._sampler.columns(),
                     },
@@ -249,6 +250,7 @@ class CapturedRank:
     def _close(self, window: RankWindow, may_stop: bool) -> None:
         self._closed_at = time.monotonic()
         self._hold(True)
+        self._context |= attachments.describe(self._device)
         try:
             window.close(self._device)
         except Exception as error:  # A full disk loses the trace, but must not cost the stop.

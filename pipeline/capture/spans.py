@@ -14,6 +14,7 @@ from typing import Any
 from .choices import Choices
 from .feeds import Feeds
 from .pauses import Pauses
+from .reads import Reads
 
 MOST_SPANS = 2000
 SHORTEST_COLLECTION_NS = 100_000
@@ -34,7 +35,7 @@ class Spans:
 
     def __init__(self) -> None:
         self.pauses, self.choices = Pauses(), Choices()
-        self.feeds = Feeds(self.pauses)
+        self.feeds, self.reads = Feeds(self.pauses), Reads()
         self.collectives: list[dict[str, Any]] = []
         self._collections: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
         self._checkpoints: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)

@@ -91,6 +91,11 @@ class Counters(msgspec.Struct, frozen=True):
     cpu_user_s: list[float] = []
     cpu_system_s: list[float] = []
     involuntary_switches: list[float] = []
+    gpu_use_share: list[float | None] = []
+    gpu_power_w: list[float | None] = []
+    gpu_clock_mhz: list[float | None] = []
+    gpu_top_clock_mhz: list[float | None] = []
+    gpu_reasons: list[float | None] = []
     gpu_memory_bytes: list[float | None] = []
 
 
@@ -107,6 +112,30 @@ class Stacks(msgspec.Struct, frozen=True):
     """The same, just after each request for a collective."""
     busy_thread: int | None = None
     """The usual stack of another thread of the script that used a tenth of a core or more."""
+
+
+class Gpus(msgspec.Struct, frozen=True):
+    used: list[int]
+    """A checksum of the UUID of each GPU on which the rank has held memory."""
+    near_cores: list[int]
+
+
+class Fabric(msgspec.Struct, frozen=True):
+    """The InfiniBand, RoCE, EFA or Slingshot cards on the node of a rank that uses NCCL."""
+
+    cards: list[str]
+    is_open: bool
+
+
+class Reads(msgspec.Struct, frozen=True):
+    """Sums over the first batches that DataLoaders fetched."""
+
+    fetches: int = 0
+    fetch_ns: int = 0
+    blocked_ns: int = 0
+    bytes: int = 0
+    opens: int = 0
+    files: int = 0
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -191,6 +220,10 @@ class Context(msgspec.Struct, frozen=True):
     pauses: dict[str, list[int]] = {}
     """For each counter, its nanoseconds in every step."""
     samples: Counters = Counters()
+    trains_on_cpu: bool = False
+    gpus: Gpus | None = None
+    fabric: Fabric | None = None
+    reads: Reads = Reads()
     inputs: Inputs = Inputs()
     compiled: Compiled | None = None
     journal: Journal | None = None

@@ -219,6 +219,7 @@ _SEGMENTS = _tuning("expandable_segments", {"PYTORCH_CUDA_ALLOC_CONF": "expandab
 TRIED: dict[str, Callable[[Clues], Answers]] = {
     "slow_input": _slow_input,
     "slow_input_on_some": _slow_input,
+    "slow_reads": _slow_input,
     "loader_restarts": _always(_loader("persistent_workers", persistent_workers=True)),
     "slow_handover": _pinning,
     "pageable_copies": _pinning,
@@ -261,6 +262,8 @@ UNTESTED = {
     **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank", "slow_startup"), _EDIT),
     **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "growing_memory"), _EDIT),
     **dict.fromkeys(("recompilation", "graph_breaks", "duplicate_data"), _EDIT),
+    **dict.fromkeys(("network_fallback", "idle_gpus", "throttling", "far_cores"), _RESOURCES),
+    "shared_gpus": _EDIT,
     "hung_device": _RESOURCES,
     **dict.fromkeys(("tensor_across_nodes", "exposed_gathers", "sharded_too_wide"), _EDIT),
     "network_below_rate": _INTERFACE,

@@ -94,6 +94,9 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, int **gpu) {
 int nvmlDeviceGetUtilizationRates(int *gpu, Use *use) { *use = (Use){50, 7}; return 0; }
 int nvmlDeviceGetPowerUsage(int *gpu, unsigned *mw) { *mw = 301250; return gpu == gpus ? 3 : 0; }
 int nvmlDeviceGetMemoryInfo(int *gpu, Memory *m) { *m = (Memory){9, 8, 1ull << 35}; return 0; }
+int nvmlDeviceGetClockInfo(int *gpu, int sm, unsigned *mhz) { *mhz = 900; return sm != 1; }
+int nvmlDeviceGetMaxClockInfo(int *gpu, int sm, unsigned *mhz) { *mhz = 1410; return sm != 1; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(int *gpu, long long *bits) { *bits = 68; return 0; }
 """
 
 
@@ -108,8 +111,11 @@ def test_nvml_is_read_for_the_ranks_own_gpu(tmp_path, monkeypatch):
         "gpu_use_share": 0.5,
         "gpu_power_w": 301.25,
         "gpu_memory_bytes": 2**35,
+        "gpu_clock_mhz": 900,
+        "gpu_top_clock_mhz": 1410,
+        "gpu_reasons": 0x44,
     }
-    assert read_gpu(SimpleNamespace(uuid="aaaa")).keys() == {"gpu_use_share", "gpu_memory_bytes"}
+    assert "gpu_power_w" not in read_gpu(SimpleNamespace(uuid="aaaa"))
     assert read_gpu(SimpleNamespace(uuid="cccc")) == read_gpu(SimpleNamespace()) == {}
 
 

@@ -49,3 +49,14 @@ def test_compiling_for_training_evaluation_and_a_last_batch_is_no_fault(tmp_path
     compiled = {"steps_ns": [[0, 10**9]], "repeats": 3, "gave_up": False, "breaks": 1}
     compiled |= {"repeated_at": None, "broken_at": None}
     assert found(counted(tmp_path, {"compiled": compiled})) == []
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_that_is_blocked_in_reads_is_told_from_one_that_computes(capture, workers):
+    job = capture("reading.py", workers, profiler="none", warmup_steps=6, timed_steps=8)
+    first = table("findings", job.folder).iloc[0]
+    assert first["cause"] == "file_system"
+    assert "with 4 opens of 1 files" in first["evidence"]
+    assert (
+        4 * 5000 <= (reads := job.record()["context"]["reads"])["bytes"] / reads["fetches"] < 21e3
+    )

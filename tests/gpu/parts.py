@@ -91,6 +91,10 @@ def timing(bench):
     samples = bench.record(campaign)["context"]["samples"]
     watts = list(filter(None, samples.get("gpu_power_w", [])))
     bench.expect(bool(watts), f"the GPU's power was sampled: {watts} W")
+    clocks = list(filter(None, samples.get("gpu_clock_mhz", [])))
+    bench.expect(bool(clocks) and "gpu_reasons" in samples, f"so was its clock: {clocks} MHz")
+    gpus = bench.record(campaign)["context"].get("gpus") or {}
+    bench.expect(len(gpus.get("used", [])) == 1, f"one GPU is used, with its cores: {gpus}")
 
 
 def slowdown(bench):

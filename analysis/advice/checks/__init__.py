@@ -8,6 +8,8 @@ CHECKS = (
     "duplicates",
     "compilation",
     "whole_job",
+    "gpus",
+    "fabric",
     "cores",
     "loader",
     "interruptions",

@@ -29,7 +29,7 @@ def check(case: Case) -> Answers:
         alike = [own for own in grouped(first.values(), inputs.__getitem__).values() if own[1:]]
         if needless := sum(len(own) - 1 for own in alike):
             evidence = (
-                f"{capitalised(named_ranks(max(alike, key=len)))} gave the model the same values "
+                f"{capitalised(named_ranks(min(alike)))} gave the model the same values "
                 f"in the first two steps. So {replicas:,} replicas do the work of "
                 f"{replicas - needless:,}, and the throughput counts samples more than once."
             )

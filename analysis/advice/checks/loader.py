@@ -14,12 +14,21 @@ from rankscope._analysis.advice.remedies import USE_CAPTURE
 from rankscope._analysis.advice.savings import Saving, between, bound
 from rankscope._analysis.advice.stalls import Stall, by_step_and_rank, stall, worst_ranks
 from rankscope._analysis.replay.changes import without
-from rankscope._base.wording import capitalised, counted, duration, named_ranks
-from rankscope._pipeline.store.context import Context, Feed, Loader
+from rankscope._base.wording import (
+    byte_size,
+    capitalised,
+    counted,
+    duration,
+    named_ranks,
+    percent,
+    rounded,
+)
+from rankscope._pipeline.store.context import Context, Feed, Loader, Reads
 
-CAUSES = ("input_pipeline",)
+CAUSES = ("input_pipeline", "file_system")
 
 _MOSTLY_IDLE = 0.3
+_LEAST_READ_BYTES = 4096
 _LEAST_WON = 0.5
 _UNKNOWN_WORKERS = 4
 """The workers to suggest without a known loader. ALCF and NERSC both found this many best."""
@@ -110,6 +119,11 @@ def check(case: Case) -> Answers:
         evidence = f"Fetching takes {of_step}, although the workers have batches ready."
         yield Symptom("slow_handover", waits.saving.as_bound(), evidence, facts, where=place)
         return
+    if reading := _blocked_in_reads(context.reads):
+        evidence = f"The job waits {of_step} for the loader. {reading}"
+        concerned = ranks if len(ranks) < len(waits.times_us.columns) * 0.8 else None
+        yield Symptom("slow_reads", waits.saving, evidence, facts, concerned, place)
+        return
     having = "" if loader is None else f", which has {counted(loader.workers, 'worker')}"
     if busy_us:
         having += f" and takes {duration(busy_us)} for a step's input"
@@ -125,6 +139,21 @@ def check(case: Case) -> Answers:
         saving, caveat = _with_these_cores(case, waits.saving, means)
         evidence = f"The job waits {of_step} for the loader{having}.{caveat}"
         yield Symptom("slow_input", saving, evidence, facts, where=place)
+
+
+def _blocked_in_reads(reads: Reads) -> str | None:
+    """Describe the reads, if the loader reads and is mostly blocked rather than computing."""
+    has_read = reads.opens >= reads.fetches or reads.bytes >= _LEAST_READ_BYTES * reads.fetches
+    if not (reads.fetches > 1 and has_read and reads.blocked_ns > reads.fetch_ns / 2):
+        return None
+    size, opens, files = (
+        count / reads.fetches for count in (reads.bytes, reads.opens, reads.files)
+    )
+    opened = f", with {rounded(opens)} opens of {rounded(files)} files" if opens else ""
+    return (
+        f"It is blocked for {percent(reads.blocked_ns / reads.fetch_ns)} of a fetch, rather than "
+        f"computing. For each batch it reads {byte_size(size)}{opened}."
+    )
 
 
 def _waits(case: Case) -> Stall | None:
