@@ -21,9 +21,6 @@ from rankscope._analysis.replay.run_replay import Replay, sound_replay, why_not_
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._pipeline.store.context import Context
 
-_KIND_OF = {"file_system": "input_pipeline"}
-"""Causes that are a special case of another."""
-
 
 @dataclass(frozen=True)
 class Symptom:
@@ -77,9 +74,7 @@ class Case:
 
     def has_found(self, *names: str) -> bool:
         """Tell whether an earlier check found any of these rules or causes."""
-        causes = [self.rules[symptom.rule].cause for symptom in self.found]
-        causes += [_KIND_OF[cause] for cause in causes if cause in _KIND_OF]
-        return bool({*causes, *(symptom.rule for symptom in self.found)} & set(names))
+        return any({s.rule, self.rules[s.rule].cause} & set(names) for s in self.found)
 
     @property
     def contexts(self) -> dict[int, Context]:

@@ -8,7 +8,6 @@ CHECKS = (
     "duplicates",
     "compilation",
     "whole_job",
-    "gpus",
     "fabric",
     "cores",
     "loader",
@@ -27,6 +26,7 @@ CHECKS = (
     "copies",
     "shapes",
     "costly_parts",
+    "gpus",
 )
 """Root causes come before their symptoms, since each check sees what the earlier ones found."""
 CAMPAIGN_CHECKS = ("memory", "scaling", "site_rules")

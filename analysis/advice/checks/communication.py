@@ -49,7 +49,7 @@ def check(case: Case) -> Answers:
         reason = "There is one rank." if is_alone else "No collective was recorded."
         yield Unchecked(CAUSES, reason, None if is_alone else USE_TORCH)
         return
-    if case.has_found("slow_link"):
+    if case.has_found("slow_link", "network_fallback"):
         return
     steps = max(table["step"].nunique(), 1)
     is_unsplit = case.run.collectives.hold_waiting and len(case.run.traced) < _ENOUGH_RANKS
