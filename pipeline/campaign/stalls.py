@@ -109,7 +109,7 @@ def _seen(folder: Path) -> dict[int, _Seen]:
     """Return the latest that is known of each rank."""
     found: dict[int, _Seen] = {}
     for path in sorted(folder.glob("rank*"), key=_changed_at):
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, msgspec.DecodeError):
             if name := _FILE.fullmatch(path.name):
                 read = _of_a_note if name[2] == "json" else _of_the_lookout
                 found[int(name[1])] = read(int(name[1]), path)

@@ -106,7 +106,7 @@ def read(path: Path) -> Iterator[Header]:
     try:
         dump = unpickled(bytes(data)) if data[:1] == b"\x80" else msgspec.json.decode(data)
         flight = flight_of(dump)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise Unreadable(f"a damaged flight recorder dump: {error}") from error
     known = [group.members for group in flight.groups.values() if group.spans]
     world = [len(g.members) for g in flight.groups.values() if g.description == "default_pg"]

@@ -68,7 +68,7 @@ def test_half_a_table_command_gets_the_other_half(cli, word, hint):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("ver", ["verify"]), ("table st", ["steps", "stragglers"])]
+    ("typed", "offered"), [("ver", ["verify"]), ("table st", ["stacks", "steps", "stragglers"])]
 )
 def test_bash_completes_commands_and_tables(cli, typed, offered):
     words = {"COMP_WORDS": f"rankscope {typed}", "COMP_CWORD": str(len(typed.split()))}

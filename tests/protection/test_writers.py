@@ -324,6 +324,13 @@ def test_a_static_program_is_held_before_its_write(protect, tmp_path, name):
     assert snapshot(protected.home) == before
 
 
+def test_py_spy_is_held_in_any_command_that_writes(protect, tmp_path):
+    protected = protect(fenced=False)
+    tool = compiled(tmp_path, WRITES, "-static").rename(tmp_path / "py-spy")
+    said = refusal(protected, "sh", "-c", '"$0" record; true', tool)
+    assert f"was about to be changed by {tool}" in said
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has these old calls")
 @pytest.mark.parametrize("call", ["SYS_utime", "SYS_utimes", "SYS_lchown"])
 def test_a_static_program_is_held_before_it_changes_a_date_or_owner(protect, tmp_path, call):
