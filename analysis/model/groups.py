@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -152,6 +152,11 @@ def _stated(group: ProcessGroup, kind: str, of_rank: list[StatedGroup]) -> State
         return not is_apart, one.basis != "torch", not is_own, _FITS[kind].index(one.role)
 
     return min(fits, key=preference, default=None)
+
+
+def kinds_of_traffic(run: Run) -> Counter[int]:
+    """Bound the number of groups in which each rank communicates, without a scan."""
+    return Counter(rank for channel in _channels(run) for rank in channel.group.members)
 
 
 def _ranks_to_read(run: Run) -> list[Rank]:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, Rows
-from rankscope._analysis.core.intervals import NEVER, Intervals, cover, during
+from rankscope._analysis.core.intervals import NEVER, Intervals, cover, during, span_of
 from rankscope._analysis.model.derived import per_run, scan
-from rankscope._analysis.model.groups import ProcessGroup
+from rankscope._analysis.model.groups import ProcessGroup, kinds_of_traffic
 from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
@@ -29,13 +29,27 @@ SCHEMA = {
 ROLES: tuple[Role, ...] = ("tensor", "context", "expert", "shard", "data", "unknown", "pipeline")
 """Time in several groups at once goes to the first. Receives are posted long before they block."""
 
-_Exposed = tuple[dict[int, float], float]
-"""A rank's exposed time in each of its groups, and its whole time."""
+
+def _in_need_of_a_scan(run: Run) -> list[Rank]:
+    """A rank with steps and a single kind of traffic has its answer in the parts of its steps."""
+    kinds = kinds_of_traffic(run)
+    with_steps = [rank for rank in run.traced if rank.has_steps]
+    return [rank for rank in with_steps or run.traced if kinds[rank.number] > rank.has_steps]
 
 
-@per_run(layout_of)
+@scan(_in_need_of_a_scan)
+def _without_compute(trace: RankTrace) -> tuple[Intervals, int] | None:
+    """Return when the rank communicates and does not compute, and its whole time."""
+    if trace.rank.has_steps:
+        starts, ends, parts = split(trace, NEVER)
+        return parts["transfer_us"], int((ends - starts).sum())
+    if not len(work := trace.events.load(DEVICE_WORK)):
+        return None
+    return during(work, Kind.COMM_KERNEL) - during(work, Kind.KERNEL), span_of(work).length
+
+
 def _calls_by_group(run: Run) -> dict[int, dict[int, Intervals]]:
-    """For each rank, when it is in each group. Groups go by their place in the layout."""
+    """For each rank, when it is in each group, in the order of `ROLES`."""
     groups, calls = run.layout.groups, run.collectives.calls
     places = {row: at for at, group in enumerate(groups) for row in group.collectives}
     starts, ends = calls["start_ns"].to_numpy(), calls["end_ns"].to_numpy()
@@ -47,39 +61,21 @@ def _calls_by_group(run: Run) -> dict[int, dict[int, Intervals]]:
     return found
 
 
-def _in_need_of_a_scan(run: Run) -> list[Rank]:
-    """A rank with steps and a single group has its answer in the parts of its steps."""
-    return [
-        rank
-        for rank in run.traced
-        if (rank.has_steps or not run.steps.are_profiled)
-        and len(_calls_by_group(run).get(rank.number, ())) > rank.has_steps
-    ]
-
-
-@scan(_in_need_of_a_scan, given=lambda run, rank: _calls_by_group(run)[rank.number])
-def _exposed(trace: RankTrace, in_groups: dict[int, Intervals]) -> _Exposed | None:
-    if trace.rank.has_steps:
-        starts, ends, parts = split(trace, NEVER)
-        left, whole_ns = parts["transfer_us"], (ends - starts).sum()
-    elif len(work := trace.events.load(DEVICE_WORK)):
-        left, whole_ns = ~during(work, Kind.KERNEL), work["end_ns"].max() - work["start_ns"].min()
-    else:
-        return None
-    steps, times_us = max(len(trace.rank.marks["step"]), 1), {}
-    for at, inside in in_groups.items():
-        times_us[at], left = (left & inside).length / 1000 / steps, left - inside
-    return times_us, whole_ns / 1000 / steps
-
-
-@per_run(layout_of, step_parts, _exposed)
+@per_run(layout_of, step_parts, _without_compute)
 def exposure(run: Run) -> dict[int, tuple[float, float]]:
     """Return a member's mean exposed and whole time in a step, by the group's place."""
-    times = defaultdict(list)
-    for own, whole_us in _of_ranks(run):
-        for at, exposed_us in own.items():
-            times[at].append((exposed_us, whole_us))
-    return {at: tuple(np.mean(pairs, axis=0)) for at, pairs in times.items()}
+    means, scanned = run.steps.parts.groupby("rank").mean(), _without_compute(run)
+    times_us: dict[int, list[Any]] = defaultdict(list)
+    for rank, in_groups in _calls_by_group(run).items():
+        if found := scanned.get(rank):
+            (left, whole_ns), steps = found, max(len(run.rank(rank).marks["step"]), 1)
+            for at, inside in in_groups.items():
+                times_us[at].append(np.array([(left & inside).length, whole_ns]) / 1000 / steps)
+                left -= inside
+        elif rank in means.index:
+            (at,), step = in_groups, means.loc[rank]
+            times_us[at].append((step["wait_us"] + step["transfer_us"], step["step_us"]))
+    return {at: tuple(np.mean(pairs, axis=0)) for at, pairs in times_us.items()}
 
 
 @run_table(SCHEMA, exposure)
@@ -104,17 +100,6 @@ def groups(run: Run) -> Rows:
 
 def _order(group: ProcessGroup) -> tuple[bool, int, int]:
     return group.role == "unknown", ROLES.index(group.role), min(group.members)
-
-
-def _of_ranks(run: Run) -> list[_Exposed]:
-    means, calls = run.steps.parts.groupby("rank").mean(), _calls_by_group(run)
-    columns = (means.index, means["wait_us"] + means["transfer_us"], means["step_us"])
-    alone = [
-        (dict.fromkeys(calls[rank], exposed_us), step_us)
-        for rank, exposed_us, step_us in zip(*columns, strict=True)
-        if len(calls.get(rank, ())) == 1
-    ]
-    return [*alone, *filter(None, _exposed(run).values())]
 
 
 def _traffic(rows: pd.DataFrame) -> dict[str, float | None]:
