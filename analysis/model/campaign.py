@@ -10,7 +10,7 @@ from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.series import Series, series_of
 from rankscope._pipeline.store.reader import Store
-from rankscope._pipeline.store.schema import Note
+from rankscope._pipeline.store.schema import AT_STEP, Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,16 +19,25 @@ class Campaign:
     runs: list[Run]
     notes: list[Note]
     """The notes on files that belong to no run."""
+    snapshots: list[Run] = field(default_factory=list)
+    """Later windows of recorded runs. They count in no figure of those runs."""
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
     """The values of its facts: see `derived.py`."""
 
     @classmethod
     def of(cls, store: Store) -> "Campaign":
-        return cls(store.path, [Run(stored) for stored in store.runs], store.manifest.notes)
+        runs = [Run(stored) for stored in store.runs]
+        later = [run for run in runs if run.info.snapshot_step is not None]
+        return cls(
+            store.path, [run for run in runs if run not in later], store.manifest.notes, later
+        )
+
+    def snapshots_of(self, run: Run) -> list[Run]:
+        return [one for one in self.snapshots if one.name.rpartition(AT_STEP)[0] == run.name]
 
     def only(self, runs: Iterable[Run]) -> "Campaign":
         """Return the campaign as it would be with just those runs."""
-        return Campaign(self.path, list(runs), self.notes)
+        return Campaign(self.path, list(runs), self.notes, self.snapshots)
 
     def run(self, name: str) -> Run:
         return self._by_name[name]

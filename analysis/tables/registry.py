@@ -22,6 +22,7 @@ TABLES = {
     "efficiencies": "The POP efficiencies",
     "forecast": "Step time and cost at sizes not run",
     "job_time": "A whole job's start-up, training, evaluation, checkpoints and stalls",
+    "snapshots": "What changed from a job's first window to its later ones",
     "steps": "Each rank's steps: compute, waiting, transfer, copies, input and host",
     "pauses": "Input, garbage collection and checkpoints in steps without the profiler",
     "stragglers": "Who is late, and why",

@@ -18,6 +18,10 @@ class Pulse(NamedTuple):
     recent_step_us: float | None = None
 
     @property
+    def is_running(self) -> bool:
+        return self.age_s is not None
+
+    @property
     def in_words(self) -> str:
         if self.last_step is None:
             return ""
@@ -32,5 +36,5 @@ def pulse_of(folder: Path, run: RunRecord) -> Pulse:
     if not (record and journal and journal.steps):
         return Pulse()
     age_s = max(time.time() - journal.last_step_at_ns / 1e9, 0)
-    is_running = record.outcome == "running" and (run.is_active or not run.where)
+    is_running = record.outcome == "running" and (run.is_active or bool(run.launcher))
     return Pulse(journal.steps, age_s if is_running else None, journal.recent_ns / 1000 or None)

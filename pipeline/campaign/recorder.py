@@ -163,6 +163,7 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
         out_dir=str(out),
         profiler=run.profiler,
         stop=False,
+        snapshots=run.profiler == "torch",
         traced_ranks=wrapping.ranks,
         native=wrapping.native,
         sole_script=wrapping.sole_script,

@@ -80,6 +80,6 @@ class Choices:
         """Return the facts for the rank's context, with the loader that was waited for longest."""
         slowest = [self._loaders[key] for key, _ in self._waited_ns.copy().most_common(1)]
         loader = {"loader": slowest[0]} if slowest else {}
-        seen = {**self.exchanges.describe(), "stacks": self.stacks.described}
-        seen |= {"inputs": self.inputs.describe(), "compiled": self.compilations.describe()}
+        seen = {"inputs": self.inputs.describe(), "compiled": self.compilations.describe()}
+        seen |= self.exchanges.describe()
         return {**self._facts, **loader, **seen, "places": self._places.copy()}

@@ -44,7 +44,7 @@ class Journal:
         self._marks = {**MARKS, "called": first.began.host_ns}
         self._last_ns, self._counters = first.began.host_ns, self._read_counters()
         self._ended_at_ns = self._own_ns = 0
-        self._recent_ns = 0.0
+        self.recent_ns = 0.0
         self._usual_calls: int | None = None
         self._last_kind = "plain"
         self._seen: dict[str, dict[str, Any]] = {}
@@ -97,7 +97,7 @@ class Journal:
             "own_ns": self._own_ns,
             "since_ns": max(time.perf_counter_ns() - self._last_ns, 0),
             "last_step_at_ns": self._ended_at_ns,
-            "recent_ns": round(self._recent_ns),
+            "recent_ns": round(self.recent_ns),
             "memory_limit_bytes": self._limit_bytes,
         }
 
@@ -119,13 +119,13 @@ class Journal:
         self._usual_calls = idle_calls
         if is_profiled:
             return "profiled"
-        recent_ns = self._recent_ns
+        recent_ns = self.recent_ns
         is_long = duration_ns > max(_STALL_FACTOR * recent_ns, recent_ns + _SHORTEST_STALL_NS)
         if is_long and recent_ns and self._last_kind != "stalled":
             return "stalled"
         if self.steps:
             starts_anew = is_long or not recent_ns or self.steps <= ALWAYS_WARMUP
-            self._recent_ns += (duration_ns - recent_ns) / (1 if starts_anew else _RECENT_STEPS)
+            self.recent_ns += (duration_ns - recent_ns) / (1 if starts_anew else _RECENT_STEPS)
         return "plain"
 
     def _saw(self, kind: str, place: str | None) -> None:

@@ -281,7 +281,7 @@ class CapturedProcess:
         return alone and not lasts
 
     def _profiles(self) -> list[ProfileRecorder]:
-        profiles = [self._whole.profile, self._rank.profile if self._rank else None]
+        profiles = [self._whole.profile, *(self._rank.profiles if self._rank else ())]
         return [profile for profile in profiles if profile]
 
     def _profiler_switched(self, on: bool) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import attachments, context, horovod_timeline, probes, processes, stop, wind_down
+from . import attachments, context, horovod_timeline, probes, processes, snapshots, stop, wind_down
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
@@ -64,6 +64,11 @@ class CapturedRank:
         self.window: RankWindow | None = None
         self._journal: Journal | None = None
         self._overtime: Overtime | None = None
+        self._snapshots: snapshots.Snapshots | None = None
+        self._later: CapturedRank | None = None
+        """What captures a snapshot, while one is being taken."""
+        self._of_window: dict[str, Any] | None = None
+        """The parts of the record that a snapshot would overwrite."""
         self._was_open = False
         self._closed_at = self._written_at = 0.0
         self._written_count = 0
@@ -89,6 +94,13 @@ class CapturedRank:
             Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
         for topic in (*SOURCES, "overtime", "probes"):
             self._board(topic).clear()
+        for number in range(snapshots.MOST * self._settings.snapshots):
+            snapshots.board_of(self._settings, self.place, number).clear()
+
+    @property
+    def profiles(self) -> list[ProfileRecorder]:
+        later = self._later
+        return [profile for profile in (self.profile, later and later.profile) if profile]
 
     def note(self, reason: str) -> None:
         if reason not in self._reasons:
@@ -118,8 +130,32 @@ class CapturedRank:
         elif self._overtime and not step.late and self._overtime.is_over(window.count, awaits):
             self._overtime = None
             self._stop(window, may_open)
+        elif self._snapshots and not step.late:
+            self._step_of_snapshot(step._replace(began=step.ended), rival)
+
+    def _step_of_snapshot(self, step: StepEnd, rival: Rival) -> None:
+        assert self._snapshots
+        assert self._journal
+        if self._later is None:
+            if not (settings := self._snapshots.due(self._journal.steps, self._journal.recent_ns)):
+                return
+            self._of_window = self._facts_of_window()
+            self._spans.reopen()
+            self._spans.watch_collections()
+            self._later = CapturedRank(settings, self.place, self._spans, self._trials)
+            self._later.world_size = self.world_size
+            self._was_open = True
+        later = self._later
+        later.end_step(step, self._device, True, rival)
+        self._was_open |= later._was_open
+        if later.window and later.window.closed:
+            self._later = None
+            later.finish("finished")
+            self._journal.resume()
 
     def cut_window_short(self, reason: str) -> None:
+        if self._later:
+            self._later.cut_window_short(reason)
         if self.window and self.profile and self.profile.active:
             self.note(reason)
             self.window.drop_recorders()
@@ -134,6 +170,8 @@ class CapturedRank:
             window.agreement.poll()
         if (overtime := self._overtime) and self.place.size > 1:
             overtime.agreement.poll()
+        if self._snapshots and not self._later:
+            self._snapshots.poll()
         due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
         advanced = due and (window.count != self._reported_count or self._is_busy)
         if advanced:
@@ -151,7 +189,10 @@ class CapturedRank:
     def finish(self, outcome: str) -> None:
         """Write the last record: the script is over, or (`running`) goes on without capture."""
         window = self.window
+        later, self._later = self._later, None
         try:
+            if later:
+                later.finish(outcome)
             if window and not window.closed:
                 self.note(self._shortfall(window))
                 if window.disturbed:
@@ -168,6 +209,18 @@ class CapturedRank:
             if self.place.size > 1 and (window or self.world_size):
                 for source in (*SOURCES, "overtime"):
                     self._agreement(source).leave(ended=outcome != "running")
+                if self._snapshots:
+                    self._snapshots.leave()
+
+    def _facts_of_window(self) -> dict[str, Any]:
+        # Encoding thousands of spans would hold up a timed step.
+        is_open = self.window and not self.window.closed
+        return self._of_window or {
+            "spans": [] if is_open else self._spans.rows(),
+            "pauses": self._spans.pauses.columns(),
+            "stacks": self._spans.choices.stacks.described,
+            **self._spans.feeds.describe(),
+        }
 
     def write(self) -> None:
         with self._writing:
@@ -181,6 +234,7 @@ class CapturedRank:
             if window and window.failure:
                 self.note(window.failure)
             is_trace = profile and profile.saved and self._profiler.traces
+            of_window = dict(self._facts_of_window())
             self.file.write(
                 {
                     "world_size": self.world_size,
@@ -192,14 +246,12 @@ class CapturedRank:
                     "trace": profile.target.name if profile and is_trace else None,
                     "input_shape": window.input_shape if window else (),
                     "gloo_threads": profile.gloo_threads if profile else [],
-                    # Encoding thousands of spans would hold up a timed step.
-                    "spans": [] if window and not window.closed else self._spans.rows(),
+                    "spans": of_window.pop("spans"),
                     "context": {
                         **self._context,
                         **self._spans.choices.describe(),
-                        **self._spans.feeds.describe(),
+                        **of_window,
                         "changes_applied": sorted(self._trials.applied.copy()),
-                        "pauses": self._spans.pauses.columns(),
                         "journal": journal and journal.describe(not self._settings.stop),
                         "reads": self._spans.reads.describe(),
                         "backward_passes": self.backward_passes,
@@ -216,6 +268,9 @@ class CapturedRank:
                 self._spans.watch_collections()
         if self.profile and self.profile.saved:
             self.profile.discard()
+        if later := self._later:
+            later.finish("running")
+        self._snapshots = self._later = self._of_window = None
         self._reasons.clear()
         self._spans.pauses.restart()
         self._journal, self._overtime = Journal(self._spans.pauses, self.place.rank, step), None
@@ -266,6 +321,9 @@ class CapturedRank:
             return
         if self._settings.stop:
             self._overtime = Overtime(self._agreement("overtime"), self._settings, window.count)
+        elif self._settings.snapshots and self._journal:
+            usual_ns = self._journal.recent_ns
+            self._snapshots = snapshots.Snapshots(self._settings, self.place, usual_ns)
         self.write()
         self._hold(False)
 

@@ -28,6 +28,8 @@ class Settings:
     """End the job after the window."""
     overtime_s: float = 0
     """The longest that the job may go on before that, for a pause that was seen once to recur."""
+    snapshots: bool = False
+    """Profile further windows later on: see `snapshots`."""
     traced_ranks: list[int] | None = None
     """None: all. The other ranks are timed only."""
     staging_dir: str | None = None

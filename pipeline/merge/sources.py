@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from rankscope._pipeline.campaign import folder as campaign
+from rankscope._pipeline.capture import snapshots
 from rankscope._pipeline.readers import nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
-from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile, TrialResult
+from rankscope._pipeline.store.schema import AT_STEP, Note, RunInfo, SourceFile, TrialResult
 from rankscope.errors import RankscopeError
 
 MAX_FILES = 200_000
@@ -179,6 +180,21 @@ def _campaign_units(folder: Path, name: str) -> Iterator[Unit]:
         trials, notes = read_trials(campaign.trials_file(folder, own))
         run = msgspec.structs.replace(run, campaign=name, trials=trials, notes=run.notes + notes)
         yield Unit(ranks, run.name, _entries(ranks)[0] if ranks.is_dir() else [], run)
+        yield from _snapshot_units(ranks.parent / snapshots.FOLDER, run)
+
+
+def _snapshot_units(folder: Path, run: RunInfo) -> Iterator[Unit]:
+    for step in sorted(int(own.name) for own in folder.glob("*/") if own.name.isdecimal()):
+        later = RunInfo(
+            name=f"{run.name}{AT_STEP}{step}",
+            config=run.config,
+            profiler=run.profiler,
+            campaign=run.campaign,
+            ranks=run.ranks,
+            nodes=run.nodes,
+            snapshot_step=step,
+        )
+        yield Unit(folder / str(step), later.name, _entries(folder / str(step))[0], later)
 
 
 def read_trials(path: Path) -> tuple[list[TrialResult], list[Note]]:

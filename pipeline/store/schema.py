@@ -30,6 +30,7 @@ HOROVOD_GROUP = "horovod"
 
 NCCL_TESTS = "nccl-tests"
 TIMINGS = "timings"
+AT_STEP = " at step "
 """The profiler of a run that measured the network, and no training."""
 
 FLIGHT_RECORDER = "flight_recorder"
@@ -395,6 +396,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     sweeps: list[Sweep] = []
     """Those that the site names. A run of nccl-tests has its own."""
     timing: Timing | None = None
+    snapshot_step: int | None = None
+    """Set for a later window of another run, whose name it has before `AT_STEP`."""
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
     peaks: dict[str, float] = {}

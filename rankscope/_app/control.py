@@ -5,8 +5,11 @@ from pathlib import Path
 
 from rankscope._app.console import Console
 from rankscope._pipeline.campaign import driver, plan, recorded, tracker
-from rankscope._pipeline.campaign.folder import RunRecord
+from rankscope._pipeline.campaign.folder import RunRecord, ranks_folder
+from rankscope._pipeline.campaign.pulse import pulse_of
+from rankscope._pipeline.capture import snapshots
 from rankscope._pipeline.trials import verification
+from rankscope.errors import RankscopeError
 
 
 def current_runs(folder: Path) -> list[RunRecord]:
@@ -18,6 +21,22 @@ def current_runs(folder: Path) -> list[RunRecord]:
     if os.access(folder, os.W_OK):
         return driver.refresh(folder, saved) + trials
     return tracker.survey(folder, saved).runs + trials
+
+
+def ask_for_snapshots(folder: Path, console: Console) -> None:
+    runs = recorded.runs_of(folder) if plan.is_recording(folder) else []
+    running = [run for run in runs if run.profiler == "torch" and pulse_of(folder, run).is_running]
+    if not running:
+        raise RankscopeError(
+            f"{folder}: no job is taking steps there under `record`, with the profiler torch."
+        )
+    for run in running:
+        ranks = ranks_folder(folder, run.name)
+        if len(list(ranks.parent.glob(f"{snapshots.FOLDER}/*"))) >= snapshots.MOST:
+            console.warn(f"{run.name} has taken all of its {snapshots.MOST} snapshots.")
+        else:
+            (ranks / snapshots.REQUEST).touch()
+            console.answer(f"{run.name} will take a snapshot, which lasts about a dozen steps.")
 
 
 def cancel_campaign(folder: Path, console: Console) -> None:

@@ -101,6 +101,19 @@ def cancel(folder: options.Folder) -> None:
     cancel_campaign(folder, terminal)
 
 
+def snapshot(folder: options.Folder) -> None:
+    """Have a job under `record` profile another window.
+
+    The report then says what has changed since the first.
+
+    \b
+    rankscope snapshot profile
+    """
+    from rankscope._app.control import ask_for_snapshots
+
+    ask_for_snapshots(folder, terminal)
+
+
 def resume(
     folder: options.Folder,
     detach: options.Detach = False,

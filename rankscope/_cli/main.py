@@ -22,6 +22,7 @@ COMMANDS = (
     control.cancel,
     control.resume,
     control.inspect,
+    control.snapshot,
     results.merge,
     results.report,
     results.table,

@@ -7,6 +7,7 @@ from rankscope._analysis.model.run import Run
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Panel, Paragraph, leads, panels_or_blocks
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.scaling.comparison.summary import summary
 from rankscope._base.wording import counted, duration, listed, percent
 
 _PARTS = {
@@ -64,6 +65,8 @@ def _told(results: Results, run: Run) -> Iterator[str]:
     if found := slowdown_of(life):
         when = "over the job" if found.is_gradual else f"at step {found.step:,}"
         yield f"steps slowed from {duration(found.before_us)} to {duration(found.after_us)} {when}."
+    for step, changes in results.of_run("snapshots", run.name).groupby("step"):
+        yield summary(changes.assign(run=f"a window at step {step:,}, against the first"))
 
 
 def _of_run(results: Results, run: Run) -> list[Block]:

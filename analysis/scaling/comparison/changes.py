@@ -12,6 +12,7 @@ import pandas as pd
 from rankscope._analysis.core.frames import TEXT, frame
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.graph import prepare
+from rankscope._analysis.model.run import Run
 from rankscope._analysis.scaling.comparison.samples import Side, families, per_step, sides
 from rankscope._analysis.scaling.comparison.summary import summary
 from rankscope._base.engine import Engine
@@ -121,6 +122,14 @@ def compare(
         )
     ]
     return Comparison(frame(SCHEMA, rows), warnings, lost)
+
+
+def between_traces(before: Run, after: Run, threshold: float) -> Iterator[dict[str, Any]]:
+    """Yield the rows for two runs' profiled steps, whatever their unprofiled ones were."""
+    earlier, later = (
+        Side((run.info.config, run.size, run.nodes), None, [run]) for run in (before, after)
+    )
+    return _rows(_Pair(earlier, later), threshold)
 
 
 def _paired(earlier: list[Side], later: list[Side], typed: Sequence[Typed]) -> list[_Pair]:
