@@ -46,7 +46,7 @@ def main(file: Path) -> None:
     rank = dist.get_rank()
     torch.manual_seed(0 if amount("duplicate_data") else rank)
     layer = torch.nn.Linear(WIDTH, WIDTH)
-    bare = torch.nn.Sequential(*[layer] * 16)
+    bare = torch.nn.Sequential(*[layer] * 8)
     model = torch.nn.parallel.DistributedDataParallel(bare)
     if amount("recompilation"):
         model = torch.compile(model, backend="aot_eager", dynamic=False)
