@@ -137,6 +137,12 @@ def test_a_slowdown_is_found_with_its_step(tmp_path, late_ms, share):
     assert found(folder, "rule", "where", "saving_high") == [("sudden_slowdown", "step 45", share)]
 
 
+def test_a_slowdown_on_a_machine_that_became_busy_is_not_put_down_to_the_job(tmp_path):
+    life = played(120, lambda step: 300 if step >= 45 else 100)
+    life["journal"]["blocks"]["queued_ns"] = [0] * 43 + [150 * 10**6] * 75
+    assert status(job(tmp_path, life), "slowdown") == "unchecked"
+
+
 def test_a_drift_is_told_from_a_jump(tmp_path):
     folder = job(tmp_path, played(5000, lambda step: 100 + step / 50))
     assert found(folder) == [("gradual_slowdown", None, pytest.approx(0.3, abs=0.02))]

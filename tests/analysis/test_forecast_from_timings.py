@@ -40,7 +40,7 @@ def forecast(tmp_path):
 
 def test_overhead_grows_as_an_all_reduce_and_by_a_delay_for_each_doubling(forecast):
     rows, _ = forecast(WEAK, nodes=[8])
-    expected_us = 1e6 + (400_000 + 2 * 22_000) * ALL_REDUCE_FROM_2_NODES_TO_8
+    expected_us = 1e6 + (400_000 + 2 * 24_000) * ALL_REDUCE_FROM_2_NODES_TO_8
     assert rows.iloc[0][["ranks", "step_us", "samples_per_step"]].tolist() == pytest.approx(
         [32, expected_us, 1024]
     )
@@ -48,14 +48,14 @@ def test_overhead_grows_as_an_all_reduce_and_by_a_delay_for_each_doubling(foreca
 
 def test_under_strong_scaling_only_the_work_is_shared(forecast):
     rows, _ = forecast(WEAK.replace("1.4,256", "0.9,128"), nodes=[8])
-    expected_us = 125_000 + 444_000 * ALL_REDUCE_FROM_2_NODES_TO_8
+    expected_us = 125_000 + 448_000 * ALL_REDUCE_FROM_2_NODES_TO_8
     assert rows["step_us"].item() == pytest.approx(expected_us)
 
 
 def test_time_in_communication_tells_the_overhead_where_no_run_had_one_node(forecast):
     text = "nodes,ranks,step_s,comm_s\n2,8,1.4,0.4\n4,16,1.4,0.4\n"
     with_it, without = (forecast(t, nodes=[8])[0] for t in (text, text.replace("comm_s", "x")))
-    grown_us = 422_000 * (31 / 32) / (15 / 16) * 1.15 / 1.1
+    grown_us = 424_000 * (31 / 32) / (15 / 16) * 1.15 / 1.1
     assert with_it["step_us"].item() == pytest.approx(1e6 + grown_us)
     assert without["step_us"].item() == pytest.approx(1.4e6)
 
@@ -74,7 +74,7 @@ def test_what_each_micro_batch_sends_across_nodes_shrinks_with_their_number(fore
 def test_sweeps_replace_the_law(forecast, tmp_path):
     for nodes, gb_s in ((2, 10), (8, 5)):
         (tmp_path / f"{nodes}.txt").write_text(nccl_output(nodes, gb_s, per_node=4))
-    assert forecast(WEAK, nodes=[8])[0]["step_us"].item() == pytest.approx(1.888e6, rel=0.002)
+    assert forecast(WEAK, nodes=[8])[0]["step_us"].item() == pytest.approx(1.896e6, rel=0.002)
 
 
 def test_more_replicas_of_a_pipeline_have_fewer_micro_batches_and_the_same_bubble(forecast):

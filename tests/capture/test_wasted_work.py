@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.advice.counted import counted, found, status
-from tests.traces import table
+from rankscope._app.report import publish
+from tests.advice.counted import counted, counted_run, found, status
+from tests.traces import table, write_campaign
 
 
 def finding(job, cause):
@@ -60,3 +61,10 @@ def test_a_loader_that_is_blocked_in_reads_is_told_from_one_that_computes(captur
     assert (
         4 * 5000 <= (reads := job.record()["context"]["reads"])["bytes"] / reads["fetches"] < 21e3
     )
+
+
+def test_the_size_to_ask_for_is_doubted_where_samples_are_repeated(tmp_path):
+    rank = {"inputs": {"checksums": [1, 2], "are_whole_numbers": True}}
+    runs = {f"r{n}": counted_run(*[rank] * n, samples=8) for n in (1, 2)}
+    said = publish([write_campaign(tmp_path / "c", runs)], tmp_path / "report").lines
+    assert any("gain less than this says. Ask for" in line for line in said)

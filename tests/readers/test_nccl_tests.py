@@ -78,5 +78,5 @@ def test_a_site_names_the_sweeps_of_its_network(tmp_path, cli):
     (tmp_path / "site.yaml").write_text("nccl_tests: [2.txt, 4.txt]")
     site = f"--site={tmp_path / 'site.yaml'}"
     done = cli("forecast", tmp_path / "t.csv", site, "--nodes=4", "--format=json")
-    # The overhead of 1 s and a delay of 22 ms meet a network that is half as fast.
-    assert json.loads(done.stdout)[0]["step_us"] == pytest.approx(1e6 + 2 * 1.022e6, rel=0.003)
+    # The overhead of 1 s and a delay of 24 ms meet a network that is half as fast.
+    assert json.loads(done.stdout)[0]["step_us"] == pytest.approx(1e6 + 2 * 1.024e6, rel=0.003)

@@ -1,9 +1,10 @@
 """What only a longer look shows: evaluation, steps that slow down, growing memory and start-up."""
 
 from collections import defaultdict
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
+from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.model.drift import memory_growth_of, slowdown_of
 from rankscope._analysis.model.life import Life, life_of
@@ -13,6 +14,7 @@ from rankscope._base.wording import byte_size, counted, duration, named_ranks, p
 CAUSES = ("evaluation", "slowdown", "startup")
 
 _ALIKE = 0.9
+_MOST_RANKS = 64
 _RECORD = "Run the whole job under `rankscope record`."
 _STARTUP_PARTS = {
     "imported": "until torch is imported",
@@ -29,7 +31,7 @@ def check(case: Case) -> Answers:
     else:
         yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
     if life := case.run.steps.whole_life:
-        yield from _slowdown(life)
+        yield from _slowdown(case, life)
         yield from _memory(case)
         yield from _startup(case, life)
     else:
@@ -66,17 +68,27 @@ def _evaluation(case: Case, life: Life) -> Answers:
         yield Symptom("frequent_evaluation", bound(share), evidence, facts, where=place)
 
 
-def _slowdown(life: Life) -> Answers:
+def _lives(case: Case) -> dict[int, Life]:
+    contexts = islice(case.contexts.items(), _MOST_RANKS)
+    return {rank: life for rank, context in contexts if (life := life_of(context.journal))}
+
+
+def _slowdown(case: Case, life: Life) -> Answers:
     if not (found := slowdown_of(life)):
+        return
+    much_us = (found.after_us - found.before_us) / 4
+    if any(
+        own.queued_us > much_us for own in filter(None, map(slowdown_of, _lives(case).values()))
+    ):
+        reason = "Steps slowed as ranks came to wait for a core, so the machine had other work."
+        yield Unchecked(["slowdown"], reason, USE_OWN_NODES)
         return
     before, after = duration(found.before_us), duration(found.after_us)
     evidence = f"From step {found.step:,} on, a step takes {after}, where it took {before}."
     if found.is_gradual:
         evidence = f"Steps slow steadily, from {before} to {after} by step {life.journal.steps:,}."
-    waits = {"the loader": found.input_us, "a free core": found.queued_us}
-    for what, grown_us in waits.items():
-        if grown_us > (found.after_us - found.before_us) / 4:
-            evidence += f" The wait for {what} grew by {duration(grown_us)}."
+    if found.input_us > much_us:
+        evidence += f" The wait for the loader grew by {duration(found.input_us)}."
     rule = "gradual_slowdown" if found.is_gradual else "sudden_slowdown"
     yield Symptom(rule, bound(found.lost_us / life.steps_us.sum()), evidence, {"step": found.step})
 
@@ -85,9 +97,8 @@ def _memory(case: Case) -> Answers:
     """Report the host that would run out first. Its ranks share its limit."""
     lives: dict[str | None, dict[int, Life]] = defaultdict(dict)
     ends = []
-    for rank, context in case.contexts.items():
-        if life := life_of(context.journal):
-            lives[case.run.hosts.get(rank)][rank] = life
+    for rank, life in _lives(case).items():
+        lives[case.run.hosts.get(rank)][rank] = life
     for own in lives.values():
         growing = {rank: found for rank, life in own.items() if (found := memory_growth_of(life))}
         if growing:

@@ -95,6 +95,8 @@ def doubts(results: Results, config: str | None) -> list[str]:
     """Return a reason, if any, why the measured scaling may not be the job's own."""
     checks = results.tables["checks"]
     own = checks["run"].isin(results.of_config("runs", config)["run"])
+    if (own & (checks["cause"] == "duplicate_data") & (checks["status"] == "found")).any():
+        return ["Ranks train on the same samples, so added ranks gain less than this says."]
     return checks["reason"][own & (checks["cause"] == "poor_scaling")].dropna().tolist()[:1]
 
 

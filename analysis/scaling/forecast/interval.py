@@ -17,7 +17,7 @@ class Doubt(NamedTuple):
     """How much farther the interval reaches above the forecast than below."""
 
 
-ON_CLUSTERS = Doubt(0.015, 0.21, 0.17, 1.2)
+ON_CLUSTERS = Doubt(0.014, 0.19, 0.22, 1.23)
 """Fitted to published GPU timings by benchmarks/published_timings.py."""
 REPLAYED_ON_CPUS = Doubt(0.02, 0.03, 1.0, 1.4)
 """Checked with gloo on the sandbox by benchmarks/forecast.py. There, a trace shows nearly all."""

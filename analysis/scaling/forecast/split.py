@@ -14,7 +14,7 @@ from rankscope._analysis.scaling.forecast.growth import Shape
 from rankscope._analysis.scaling.forecast.jobs import Job
 from rankscope._pipeline.store.schema import Sweep
 
-USUAL_DELAY_US = 22_000
+USUAL_DELAY_US = 24_000
 """What a doubling adds to the overhead beyond a bare all-reduce's growth, through latency and the
 slowest rank. benchmarks/published_timings.py fits it."""
 _MOST_DELAY = 0.3
