@@ -176,6 +176,16 @@ rules:
       results, or a tensor that is kept with its graph.
     source: &faq https://docs.pytorch.org/docs/stable/notes/faq.html
     wins: *most
+  stalls:
+    cause: slowdown
+    title: Single steps stall the job
+    advice: >-
+      Look at what the script does only now and then, such as an upload, a metric or a new epoch,
+      and move it to another thread or job. If it does nothing there, ask the centre about the file
+      system at that time.
+    source: *performance
+    least_saving: 0.1
+    wins: *most
   growing_memory:
     cause: slowdown
     title: Memory keeps growing, and will run out

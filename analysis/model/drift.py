@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rankscope._analysis.model.life import Life
 from rankscope._pipeline.store.schema import Array
@@ -60,6 +61,9 @@ def slowdown_of(life: Life) -> Slowdown | None:
     is_sure = jump_us > _SURE * noise_us and after["plain_ns"] > _SLOWER * before["plain_ns"]
     if not (is_sure and lasts and lost_us >= _LEAST_LOSS_US):
         return None
+    slower_by = after["plain_ns"] / before["plain_ns"]
+    if _work(late) > _work(early) * (1 + slower_by) / 2:
+        return None
     grown = after - before
     step = int(blocks["first_step"].iloc[0 if is_gradual else split])
     return Slowdown(
@@ -71,6 +75,11 @@ def slowdown_of(life: Life) -> Slowdown | None:
         grown["input_ns"],
         grown["queued_ns"],
     )
+
+
+def _work(blocks: pd.DataFrame) -> float:
+    """Return the tokens or samples of a step, since a batch that grows on purpose is no fault."""
+    return float((blocks["tokens"].sum() or blocks["samples"].sum()) / blocks["steps"].sum())
 
 
 def memory_growth_of(life: Life) -> Growth | None:

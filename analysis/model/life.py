@@ -14,7 +14,9 @@ _KINDS = ("plain", "evaluating", "stalled", "profiled")
 _COLUMNS = {
     *(f"{kind}_{unit}" for kind in _KINDS for unit in ("steps", "ns")),
     *("saves", "checkpoint_ns", "input_ns", "queued_ns", "private_bytes"),
+    *("samples", "tokens", "counted_steps"),
 }
+_MOST_STEPS = 0.9
 _NEIGHBOURS = 11
 """The blocks whose plain steps tell how long an unusual step among them would have been."""
 
@@ -61,6 +63,16 @@ class Life:
     def startup_us(self) -> float:
         """From Python's start to the end of the steps that allocate and compile."""
         return self.journal.marks_ns["warm"] / 1000
+
+    @property
+    def once_us(self) -> float:
+        return self.startup_us + self.journal.is_whole * self.journal.since_ns / 1000
+
+    def mean_count(self, name: str) -> float | None:
+        """Return the rank's `samples` or `tokens` in a mean step, if nearly all were counted."""
+        total = self.blocks[[name, "counted_steps", "steps"]].sum()
+        is_known = total[name] and total["counted_steps"] >= _MOST_STEPS * total["steps"]
+        return float(total[name] / total["counted_steps"]) if is_known else None
 
     @cached_property
     def parts_us(self) -> dict[str, float]:

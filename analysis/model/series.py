@@ -67,6 +67,12 @@ class Size:
         return float(np.mean(measured)) if measured and not self.doubt else None
 
     @property
+    def batch(self) -> float | None:
+        """The work in a step: its samples, or the tokens of timings that give no samples."""
+        is_by_tokens = self.runs[0].info.timing and not self.runs[0].info.mode
+        return self.samples or (self.tokens if is_by_tokens else None)
+
+    @property
     def pauses_us(self) -> float | None:
         """What a long run's mean step adds to `step_us`, or None if no pause was seen to recur."""
         lives = (run.steps.life for run in self.runs)
@@ -74,8 +80,9 @@ class Size:
         return float(np.mean(known)) - self.step_us if known else None
 
     @property
-    def startup_us(self) -> float | None:
-        known = [life.startup_us for run in self.runs if (life := run.steps.life)]
+    def once_us(self) -> float | None:
+        """What a job spends before its first steps and, if that was seen, after its last."""
+        known = [life.once_us for run in self.runs if (life := run.steps.life)]
         return float(np.median(known)) if known else None
 
     @property
@@ -105,7 +112,7 @@ class Series:
     @property
     def mode(self) -> str | None:
         """The kind of scaling, as the samples show it, or else as the campaign declares it."""
-        known = [(size.samples, size.ranks) for size in self.sizes if size.samples]
+        known = [(size.batch, size.ranks) for size in self.sizes if size.batch]
         if len(known) < 2 and self._declared_mode == "weak":
             known = [(size.replicas, size.ranks) for size in self.sizes if size.replicas]
         samples, ranks = np.array(known, float).reshape(-1, 2).T
@@ -119,8 +126,8 @@ class Series:
     def work_ratio(self, size: Size) -> float | None:
         """Return how much more a step does at that size than at the smallest."""
         base = self.sizes[0]
-        if size.samples and base.samples:
-            return size.samples / base.samples
+        if size.batch and base.batch:
+            return size.batch / base.batch
         if size is base:
             return 1.0
         if not size.replicas or not base.replicas:
@@ -152,7 +159,8 @@ def _arrangement(info: RunInfo) -> tuple[int, ...]:
     """Return what else keeps rows of timings of one size from being repeats."""
     if not (stated := info.timing):
         return ()
-    return info.samples_per_step or 0, stated.tensor, stated.pipeline, stated.micro_batches or 0
+    batch = info.samples_per_step or stated.tokens or 0
+    return batch, stated.tensor, stated.pipeline, stated.micro_batches or 0
 
 
 def _pooled(ranks: int, nodes: int, runs: list[Run]) -> Size | None:

@@ -85,7 +85,21 @@ class Steps:
     def times(self) -> StepTimes | None:
         """The steps that give the run its speed: all of a job that went on, or else its window."""
         times, life = self.times_of_window, self.whole_life
-        return replace(times, steps_us=life.steps_us) if times and life else times
+        if not (times and life):
+            return times
+        timings = self.timings
+        own = timings[(timings["phase"] == "timed") & (timings["rank"] == timings["rank"].min())]
+
+        def of_all_steps(name: str, in_window: float | None) -> float | None:
+            """Follow the first rank's batch, which may have changed after the window."""
+            later, early = life.mean_count(name), own[name].mean()
+            return in_window * later / early if in_window and later and early > 0 else in_window
+
+        samples, tokens = (
+            of_all_steps("samples", times.samples),
+            of_all_steps("tokens", times.tokens),
+        )
+        return replace(times, steps_us=life.steps_us, samples=samples, tokens=tokens)
 
     @cached_property
     def times_of_window(self) -> StepTimes | None:

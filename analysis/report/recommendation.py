@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.scaling.forecast.choice import (
-    DOUBLINGS,
     Goal,
     is_comparable,
     shortfalls,
@@ -123,9 +122,4 @@ def reliability(table: pd.DataFrame, goal: Goal) -> Iterator[str]:
             f"The runs cannot tell whether {size_of(open_size)} would meet the "
             f"{'limits' if goal.deadline_h or goal.budget_node_h else 'efficiency floor'}, since "
             "the interval reaches to either side. One run of that size would tell."
-        )
-    if predicted["ranks"].max() > largest["ranks"] << DOUBLINGS:
-        yield (
-            f"Beyond {1 << DOUBLINGS} times the largest run, switches and file systems that no "
-            "run has loaded may decide. Measure a larger size before you rely on it."
         )

@@ -20,6 +20,11 @@ _LIBRARIES = (
     "transformers",
     "lightning",
     "pytorch_lightning",
+    "gymnasium",
+    "gym",
+    "torchrl",
+    "trl",
+    "verl",
 )
 
 # Whole names, never prefixes: SLURM_JWT and NCCL_MY_TOKEN share theirs with harmless variables.

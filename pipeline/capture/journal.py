@@ -18,6 +18,7 @@ _KINDS = ("plain", "evaluating", "stalled", "profiled")
 _SUMS = (
     *(f"{kind}_{unit}" for kind in _KINDS for unit in ("steps", "ns")),
     *("saves", "checkpoint_ns", "input_ns", "queued_ns"),
+    *("samples", "tokens", "counted_steps"),
 )
 _MORE_CALLS = 3
 """An evaluation calls models without gradients this many times as often as a usual step does."""
@@ -66,6 +67,9 @@ class Journal:
             block = self._block()
             block[f"{kind}_steps"] += 1
             block[f"{kind}_ns"] += duration_ns
+            block["counted_steps"] += step.samples is not None
+            block["samples"] += step.samples or 0
+            block["tokens"] += step.tokens or 0
             block["saves"] += bool(grown["checkpoint_ns"])
             for name in grown if kind == "plain" else ["checkpoint_ns"]:
                 block[name] += grown[name]

@@ -193,6 +193,8 @@ def _with_mode(runs: list[RunInfo]) -> list[RunInfo]:
     larger_us = [step_us for ranks, step_us in steps if ranks != steps[0][0]]
     if not larger_us or all(run.samples_per_step for run in runs):
         return runs
+    if all(run.timing and run.timing.tokens for run in runs):
+        return [replace(run, samples_per_step=None) for run in runs]
     is_strong = min(larger_us) < _SHRUNK * steps[0][1]
     message = (
         f"the steps of {runs[0].config} "

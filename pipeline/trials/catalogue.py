@@ -260,7 +260,7 @@ UNTESTED = {
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
     **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank", "slow_startup"), _EDIT),
-    **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "growing_memory"), _EDIT),
+    **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "stalls", "growing_memory"), _EDIT),
     **dict.fromkeys(("recompilation", "graph_breaks", "duplicate_data"), _EDIT),
     **dict.fromkeys(("network_fallback", "idle_gpus", "throttling", "far_cores"), _RESOURCES),
     "shared_gpus": _EDIT,

@@ -22,8 +22,8 @@ GB = 10**9
 PROFILED = range(22, 28)
 
 
-def played(steps, ms=100, calls=0, save_ms=0, held=GB, startup_s=4, rank=0, is_whole=True):
-    """Each of `ms`, `calls`, `save_ms` and `held` is a number, or a function of the step."""
+def played(steps, ms=100, calls=0, save_ms=0, held=GB, startup_s=4, rank=0, is_whole=True, batch=8):
+    """`ms`, `calls`, `save_ms`, `held` and `batch` are each a number, or a function of the step."""
 
     def at(given):
         return given(step) if callable(given) else given
@@ -41,7 +41,7 @@ def played(steps, ms=100, calls=0, save_ms=0, held=GB, startup_s=4, rank=0, is_w
         for step in range(steps):
             now_ns += round(1e6 * (at(ms) * (3 if step in PROFILED else 1) + at(save_ms)))
             pauses.counters["checkpoint_ns"] += round(1e6 * at(save_ms))
-            ended = StepEnd("optimizer", began, Mark(now_ns), 1, idle_calls=at(calls))
+            ended = StepEnd("optimizer", began, Mark(now_ns), at(batch), idle_calls=at(calls))
             book.lap(ended._replace(idle_place="validate (train.py:9)"), step in PROFILED)
         with patch.object(time, "perf_counter_ns", lambda: now_ns):
             return {"journal": book.describe(is_whole)}
@@ -141,6 +141,27 @@ def test_a_slowdown_on_a_machine_that_became_busy_is_not_put_down_to_the_job(tmp
     life = played(120, lambda step: 300 if step >= 45 else 100)
     life["journal"]["blocks"]["queued_ns"] = [0] * 43 + [150 * 10**6] * 75
     assert status(job(tmp_path, life), "slowdown") == "unchecked"
+
+
+def test_a_batch_that_grows_is_no_slowdown_and_counts_in_the_throughput(tmp_path):
+    life = played(202, lambda s: 100 if s < 102 else 300, batch=lambda s: 8 if s < 102 else 32)
+    assert found(job(tmp_path, life)) == []
+    assert table("scaling", tmp_path)["samples_per_s"].item() == pytest.approx(4000 / 40)
+
+
+def test_a_long_stall_is_found_with_its_step(tmp_path):
+    folder = job(tmp_path, played(102, lambda step: 30_100 if step == 80 else 100))
+    assert found(folder, "rule", "where", "saving_high") == [("stalls", "step 80", 0.75)]
+
+
+def test_rollouts_are_not_called_an_evaluation(tmp_path):
+    assert found(job(tmp_path, evaluating(402) | {"versions": {"gymnasium": "1.0"}})) == []
+
+
+def test_what_follows_the_last_step_counts_once_in_the_hours(tmp_path):
+    life = played(102)
+    life["journal"]["since_ns"] = 1800 * GB
+    assert hours(job(tmp_path, life), 36_000)[0] == pytest.approx(1.5 + 4.2 / 3600)
 
 
 def test_a_drift_is_told_from_a_jump(tmp_path):

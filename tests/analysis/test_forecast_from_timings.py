@@ -131,6 +131,18 @@ def test_tokens_give_the_hours(forecast):
     assert rows.iloc[0][["hours", "node_hours"]].tolist() == pytest.approx([19, 76])
 
 
+def test_tokens_tell_the_work_where_samples_are_not_given(forecast):
+    text = "nodes,ranks,step_s,tokens_per_step\n1,4,2,1000\n2,8,1.7,1000"
+    row = forecast(text, nodes=[2], goal=Goal(tokens=3.6e6))[0].iloc[0]
+    assert [row["hours"], row["efficiency"]] == pytest.approx([1.7, 1 / 1.7])
+
+
+def test_flat_timings_do_not_vouch_for_any_size(forecast):
+    row = forecast("nodes,ranks,step_s\n2,8,0.5\n4,16,0.49", nodes=[256])[0].iloc[0]
+    assert not row["recommended"]
+    assert row["high_us"] > 1.1 * row["step_us"]
+
+
 def test_the_one_run_that_would_decide_is_named(forecast):
     said = " ".join(forecast(WEAK.replace("1.4", "1.19"))[1])
     assert "cannot tell whether 16 ranks on 4 nodes would meet the efficiency floor" in said

@@ -46,8 +46,8 @@ def test_the_first_of_many_graph_breaks_is_named(capture):
     assert row[["rule", "where"]].tolist() == ["graph_breaks", "forward (compiling.py:12)"]
 
 
-def test_compiling_for_training_evaluation_and_a_last_batch_is_no_fault(tmp_path):
-    compiled = {"steps_ns": [[0, 10**9]], "repeats": 3, "gave_up": False, "breaks": 1}
+def test_compiling_several_blocks_at_the_start_is_no_fault(tmp_path):
+    compiled = {"steps_ns": [[0, 10**9]], "repeats": 5, "gave_up": False, "breaks": 1}
     compiled |= {"repeated_at": None, "broken_at": None}
     assert found(counted(tmp_path, {"compiled": compiled})) == []
 

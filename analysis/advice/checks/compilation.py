@@ -16,7 +16,9 @@ def check(case: Case) -> Answers:
     if not (compiled := case.context.compiled):
         return
     late_us = {step: ns / 1000 for step, ns in compiled.steps_ns if step >= STARTING_STEPS}
-    if compiled.gave_up or compiled.repeats >= case.threshold("recompilation", "times"):
+    # Blocks of one class that are compiled apart also count as repeats, but all in the first step.
+    goes_on = len(late_us) > 1 and compiled.repeats >= case.threshold("recompilation", "times")
+    if compiled.gave_up or goes_on:
         evidence = f"One function was compiled again {counted(compiled.repeats, 'time')}."
         if late_us:
             evidence += (

@@ -14,6 +14,7 @@ from rankscope._base.wording import byte_size, counted, duration, named_ranks, p
 CAUSES = ("evaluation", "slowdown", "startup")
 
 _ALIKE = 0.9
+_OF_ROLLOUTS = {"gymnasium", "gym", "torchrl", "trl", "verl"}
 _MOST_RANKS = 64
 _RECORD = "Run the whole job under `rankscope record`."
 _STARTUP_PARTS = {
@@ -32,6 +33,7 @@ def check(case: Case) -> Answers:
         yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
     if life := case.run.steps.whole_life:
         yield from _slowdown(case, life)
+        yield from _stalls(life)
         yield from _memory(case)
         yield from _startup(case, life)
     else:
@@ -47,6 +49,10 @@ def window_share(run: Run) -> float:
 
 def _evaluation(case: Case, life: Life) -> Answers:
     if not (pause := life.pause("evaluation")) or not (step_us := life.long_run_step_us):
+        return
+    if libraries := _OF_ROLLOUTS & case.context.versions.keys():
+        reason = f"The script uses {min(libraries)}, so calls without gradients may be rollouts."
+        yield Unchecked(["evaluation"], reason)
         return
     share, size = pause.per_step_us / step_us, case.run.size
     evidence = (
@@ -91,6 +97,18 @@ def _slowdown(case: Case, life: Life) -> Answers:
         evidence += f" The wait for the loader grew by {duration(found.input_us)}."
     rule = "gradual_slowdown" if found.is_gradual else "sudden_slowdown"
     yield Symptom(rule, bound(found.lost_us / life.steps_us.sum()), evidence, {"step": found.step})
+
+
+def _stalls(life: Life) -> Answers:
+    blocks, total_us = life.blocks, life.parts_us["stall"]
+    if total_us:
+        worst = blocks.nlargest(1, "stall_us").iloc[0]
+        at, step = "in" if worst["steps"] == 1 else "near", f"step {worst['first_step']:,.0f}"
+        evidence = (
+            f"The job stalled in {counted(int(blocks['stalled_steps'].sum()), 'step')}, for "
+            f"{duration(total_us)} in all, and longest {at} {step}."
+        )
+        yield Symptom("stalls", bound(total_us / life.steps_us.sum()), evidence, where=step)
 
 
 def _memory(case: Case) -> Answers:

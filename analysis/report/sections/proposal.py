@@ -93,6 +93,8 @@ def _method(results: Results, series: Series, rows: pd.DataFrame) -> Iterator[st
             "The sizes marked as a forecast were not run: rankscope predicts them from the "
             "measured ones, with an interval that is meant to hold four of five real runs."
         )
+        if results.of_config("forecast", series.config)["check_error"].isna().all():
+            yield "Too few sizes were run to test that forecast on one of them."
     yield from scaling.doubts(results, series.config)
 
 

@@ -123,19 +123,24 @@ def _row(forecaster: Forecaster, goal: Goal, shape: Shape) -> dict[str, Any]:
         "low_us": estimate.low_us,
         "high_us": estimate.high_us,
         "basis": "forecast" if estimate.evidence else "measured",
-        "note": _failure(forecaster, shape) if estimate.evidence else None,
+        "note": _objection(forecaster, shape) if estimate.evidence else None,
         **dict(_throughput_and_cost(forecaster, goal, shape, estimate)),
     }
 
 
-def _failure(forecaster: Forecaster, shape: Shape) -> str | None:
-    """Name a failed run of this size, or of a smaller one beyond the largest that was measured."""
+def _objection(forecaster: Forecaster, shape: Shape) -> str | None:
+    """Say why a forecast size is not recommended: a run failed on the way, or it is too far."""
     largest = forecaster.series.sizes[-1].ranks
     for info in forecaster.series.failed:
         applies = info.ranks == shape.ranks or largest < (info.ranks or 0) < shape.ranks
         if applies and info.cause not in _FAULTS_OF_THE_MACHINE:
             cause = info.cause or "see its reason"
             return f"The run {info.name} failed ({cause}). Mend that first."
+    if shape.ranks > largest << DOUBLINGS:
+        return (
+            f"Beyond {1 << DOUBLINGS} times the largest run, switches and file systems that no "
+            "run has loaded may decide. Measure a larger size before you rely on it."
+        )
     return None
 
 
@@ -153,7 +158,7 @@ def _throughput_and_cost(
     yield "samples_per_s", base.samples and base.samples * work / estimate.step_us * 1e6
     if steps := goal.steps_at(base):
         step_us = estimate.step_us + (source.pauses_us or 0)
-        hours = (steps / work * step_us + (source.startup_us or 0)) / 3.6e9
+        hours = (steps / work * step_us + (source.once_us or 0)) / 3.6e9
         yield "hours_cover", _covered(source)
         node_hours = hours * shape.nodes
         yield "hours", hours

@@ -24,6 +24,8 @@ REPLAYED_ON_CPUS = Doubt(0.02, 0.03, 1.0, 1.4)
 
 _WIDENING = 0.75
 """Errors add up faster than independent ones over the doublings, and slower than equal ones."""
+_HIDDEN_SHARE = 0.03
+"""Overhead that noise or compute may have hidden so far, for each doubling after the first."""
 
 
 class Evidence(NamedTuple):
@@ -42,8 +44,7 @@ class Evidence(NamedTuple):
 def factors(evidence: Evidence, doubt: Doubt) -> tuple[float, float]:
     """Return the interval's ends, against the forecast."""
     noise = math.hypot(doubt.of_a_run, evidence.margin) * max(evidence.magnified, 1)
-    growth = math.hypot(
-        doubt.of_overhead * evidence.overhead_share, doubt.of_a_miss * evidence.miss
-    )
+    share = max(evidence.overhead_share, _HIDDEN_SHARE * (evidence.doublings - 1))
+    growth = math.hypot(doubt.of_overhead * share, doubt.of_a_miss * evidence.miss)
     reach = math.hypot(noise, growth * evidence.doublings**_WIDENING)
     return math.exp(-reach), math.exp(doubt.upwards * reach)
