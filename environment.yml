@@ -14,6 +14,7 @@ dependencies:
   - pandas>=2.2
   - plotly>=5.20
   - psutil>=5.9
+  - py-spy>=0.4
   - pydantic>=2.8
   - python-isal>=1.6
   - pyyaml>=6
