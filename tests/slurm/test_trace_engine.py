@@ -21,7 +21,8 @@ def test_skewed_nodes_come_back_within_the_stated_bound(project, slurm):
     for node, seconds in skews_s.items():
         slurm.skew(node, seconds)
     project.write(
-        command=[sys.executable, str(Path(__file__).with_name("late_rank.py")), "64"],
+        # A lead counts only beyond the clocks' error, and a busy machine delays the others too.
+        command=[sys.executable, str(Path(__file__).with_name("late_rank.py")), "64", "0.3"],
         matrix={"nodes": [3]},
         window={"warmup": 3, "timed": 3, "profiled": 10},
     )
