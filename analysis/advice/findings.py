@@ -158,7 +158,12 @@ def _agreed(repeats: list[Examination]) -> Examination:
 
 
 def _ranked(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda one: (one.cause != "hang", -(one.saving_share or 0)))
+    """Put first what ends the job, and then the largest saving."""
+
+    def place(one: Finding) -> tuple[bool, bool, float]:
+        return one.cause != "hang", one.rule != "growing_memory", -(one.saving_share or 0)
+
+    return sorted(found, key=place)
 
 
 def _estimate(rule: Rule, saving: Saving) -> tuple[Range, str]:

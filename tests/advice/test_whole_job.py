@@ -185,8 +185,9 @@ def test_noise_a_passing_dip_and_a_speed_up_are_no_slowdown(tmp_path):
 
 def test_growing_memory_is_found_with_the_step_at_which_the_node_runs_out(tmp_path):
     ranks = [played(200, held=lambda step: GB + step * 10**6, rank=rank) for rank in (0, 1)]
-    ((rule, evidence),) = found(job(tmp_path, *ranks), "rule", "evidence")
-    assert rule == "growing_memory"
+    with_input = (rank | {"input": 50} for rank in ranks)
+    (rule, evidence), (second, _) = found(job(tmp_path, *with_input), "rule", "evidence")
+    assert (rule, second) == ("growing_memory", "slow_input")
     assert "grows by 2 MB a step" in evidence
     assert "limit of 16 GB near step 7,001" in evidence
 

@@ -191,7 +191,7 @@ def test_published_timings_bear_the_forecast_out(corpus, forecast, data, is_seen
     both = truth.merge(found, on=["config", "nodes"])
     assert values(both, "basis") == ["forecast"] * len(truth)
     errors = (both["step_us"] / both["step_s"] / 1e6 - 1).abs()
-    assert (errors.quantile([0.5, 0.9]) <= most).all()
+    assert (errors.quantile([0.5, 0.9]) <= list(most)).all()
     held = (both["step_s"] * 1e6).between(both["low_us"], both["high_us"]).mean()
     assert 0.7 <= held <= (0.9 if len(both) > 50 else 1)
 
