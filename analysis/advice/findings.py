@@ -81,7 +81,7 @@ def examinations(campaign: Campaign) -> list[Examination]:
 
 @per_campaign(examinations)
 def all_findings(campaign: Campaign) -> list[Finding]:
-    """Return the findings of all configurations, hangs and then the largest saving first."""
+    """Return the findings of all configurations, the most urgent first."""
     return _ranked([each for examined in examinations(campaign) for each in examined.findings])
 
 

@@ -131,7 +131,7 @@ class CapturedRank:
             self._overtime = None
             self._stop(window, may_open)
         elif self._snapshots and not step.late:
-            self._step_of_snapshot(step._replace(began=step.ended), rival)
+            self._step_of_snapshot(step, rival)
 
     def _step_of_snapshot(self, step: StepEnd, rival: Rival) -> None:
         assert self._snapshots
@@ -146,7 +146,7 @@ class CapturedRank:
             self._later.world_size = self.world_size
             self._was_open = True
         later = self._later
-        later.end_step(step, self._device, True, rival)
+        later.end_step(step._replace(began=step.ended), self._device, True, rival)
         self._was_open |= later._was_open
         if later.window and later.window.closed:
             self._later = None

@@ -1,11 +1,11 @@
 """What only a longer look shows: evaluation, steps that slow down, growing memory and start-up."""
 
-from collections import defaultdict
 from itertools import islice, pairwise
 
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.advice.savings import bound
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.model.drift import memory_growth_of, slowdown_of
 from rankscope._analysis.model.life import Life, life_of
 from rankscope._analysis.model.run import Run
@@ -32,9 +32,10 @@ def check(case: Case) -> Answers:
     else:
         yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
     if life := case.run.steps.whole_life:
-        yield from _slowdown(case, life)
+        lives = _lives(case)
+        yield from _slowdown(life, lives)
         yield from _stalls(life)
-        yield from _memory(case)
+        yield from _memory(case, lives)
         yield from _startup(case, life)
     else:
         yield Unchecked(CAUSES[1:], "The job was not timed to its end.", _RECORD)
@@ -79,13 +80,11 @@ def _lives(case: Case) -> dict[int, Life]:
     return {rank: life for rank, context in contexts if (life := life_of(context.journal))}
 
 
-def _slowdown(case: Case, life: Life) -> Answers:
+def _slowdown(life: Life, lives: dict[int, Life]) -> Answers:
     if not (found := slowdown_of(life)):
         return
     much_us = (found.after_us - found.before_us) / 4
-    if any(
-        own.queued_us > much_us for own in filter(None, map(slowdown_of, _lives(case).values()))
-    ):
+    if any(own.queued_us > much_us for own in filter(None, map(slowdown_of, lives.values()))):
         reason = "Steps slowed as ranks came to wait for a core, so the machine had other work."
         yield Unchecked(["slowdown"], reason, USE_OWN_NODES)
         return
@@ -111,13 +110,11 @@ def _stalls(life: Life) -> Answers:
         yield Symptom("stalls", bound(total_us / life.steps_us.sum()), evidence, where=step)
 
 
-def _memory(case: Case) -> Answers:
+def _memory(case: Case, lives: dict[int, Life]) -> Answers:
     """Report the host that would run out first. Its ranks share its limit."""
-    lives: dict[str | None, dict[int, Life]] = defaultdict(dict)
     ends = []
-    for rank, life in _lives(case).items():
-        lives[case.run.hosts.get(rank)][rank] = life
-    for own in lives.values():
+    for on_host in grouped(lives, case.run.hosts.get).values():
+        own = {rank: lives[rank] for rank in on_host}
         growing = {rank: found for rank, life in own.items() if (found := memory_growth_of(life))}
         if growing:
             first, rate = next(iter(own.values())), sum(g.bytes_per_step for g in growing.values())

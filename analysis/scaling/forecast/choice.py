@@ -93,10 +93,19 @@ def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
         {
             "efficiency floor": (table["efficiency"] < goal.floor)
             | (is_forecast & (table["efficiency"] / worst < _LEEWAY * goal.floor)),
-            "deadline": table["hours"] * worst > (goal.deadline_h or float("inf")),
-            "budget": table["node_hours"] * worst > (goal.budget_node_h or float("inf")),
+            **_overruns(table, goal, worst),
         }
     )
+
+
+def _overruns(
+    table: pd.DataFrame, goal: Goal, longer: "pd.Series[float]"
+) -> dict[str, "pd.Series[bool]"]:
+    """Tell which sizes miss the deadline and the budget, if their steps are that much longer."""
+    return {
+        "deadline": table["hours"] * longer > (goal.deadline_h or float("inf")),
+        "budget": table["node_hours"] * longer > (goal.budget_node_h or float("inf")),
+    }
 
 
 def undecided(table: pd.DataFrame, goal: Goal) -> "pd.Series[Any] | None":
@@ -104,9 +113,8 @@ def undecided(table: pd.DataFrame, goal: Goal) -> "pd.Series[Any] | None":
     rows, meets = table[(table["basis"] == "forecast") & table["note"].isna()], []
     for end in ("low_us", "high_us"):
         longer = rows[end] / rows["step_us"]
-        too_long = rows["hours"] * longer > (goal.deadline_h or float("inf"))
-        too_dear = rows["node_hours"] * longer > (goal.budget_node_h or float("inf"))
-        meets.append((rows["efficiency"] / longer >= goal.floor) & ~too_long & ~too_dear)
+        overruns = pd.DataFrame(_overruns(rows, goal, longer)).any(axis=1)
+        meets.append((rows["efficiency"] / longer >= goal.floor) & ~overruns)
     return next((row for _, row in rows[meets[0] != meets[1]].iterrows()), None)
 
 

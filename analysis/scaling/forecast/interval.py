@@ -20,7 +20,7 @@ class Doubt(NamedTuple):
 ON_CLUSTERS = Doubt(0.014, 0.19, 0.22, 1.23)
 """Fitted to published GPU timings by benchmarks/published_timings.py."""
 REPLAYED_ON_CPUS = Doubt(0.02, 0.03, 1.0, 1.4)
-"""Checked with gloo on the sandbox by benchmarks/forecast.py. There, a trace shows nearly all."""
+"""Our judgement, since a trace of gloo shows nearly all. benchmarks/forecast.py tries it."""
 
 _WIDENING = 0.75
 """Errors add up faster than independent ones over the doublings, and slower than equal ones."""
