@@ -8,6 +8,7 @@ from rankscope._app.report import publish
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _WITHOUT_GPU = "--disable-gpu"  # Emulating one is slower than doing without.
+A4_WIDTH = 688  # pixels between the margins
 MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
 
 
@@ -55,3 +56,15 @@ def show(visit, tmp_path):
         return visit(tmp_path / "report" / "index.html")
 
     return opened
+
+
+def cut_off_on_paper(page):
+    """Lays the page out for A4 as printing does, with no script run in between."""
+    page.evaluate("addEventListener('resize', (event) => event.stopImmediatePropagation(), true)")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": A4_WIDTH, "height": 1000})
+    script = """(parts, width) => parts
+        .filter((part) => part.getBoundingClientRect().right > width + 1
+            || part.matches("td:not(.path)") && part.scrollWidth > part.clientWidth + 1)
+        .map((part) => part.textContent)"""
+    return page.locator("th, td, pre, svg, .chart .point").evaluate_all(script, A4_WIDTH)

@@ -5,6 +5,7 @@ import string
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib.metadata import distribution, version
+from itertools import count
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -27,7 +28,27 @@ _MARKDOWN_MARKS = set(string.punctuation) - set(",.;:'\"%()/?=+-")
 
 
 def as_html(page: Page) -> str:
-    return template("page.html.j2").render(page=page, prose=Prose(page.terms).marked_up)
+    anchors = Anchors({"answers", *(chapter.anchor for chapter in page.chapters)})
+    prose = Prose(page.terms).marked_up
+    return template("page.html.j2").render(page=page, prose=prose, anchors=anchors)
+
+
+def anchor_of(title: str) -> str:
+    """Return the name by which a link reaches the first section with this title."""
+    return "-".join(re.findall("[a-z0-9]+", title.lower())[:12]) or "section"
+
+
+class Anchors:
+    """Gives each section of a page a name of its own."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
+
+    def new(self, title: str) -> str:
+        plain = anchor_of(title)
+        names = (f"{plain}-{number}" if number > 1 else plain for number in count(1))
+        self._taken.add(name := next(name for name in names if name not in self._taken))
+        return name
 
 
 @cache

@@ -171,11 +171,20 @@ class Outline:
     names: list[str]
     measures: list[Measure]
     footnote: str
+    left_out: str
+    """A pattern for what tables leave out of a name, and a search therefore ignores."""
 
     @property
     def figure(self) -> dict[str, Any]:
-        rows = {"parents": self.parents, "levels": self.levels, "names": self.names}
-        return rows | {"measures": [vars(measure) for measure in self.measures]}
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(self.names))}
+        return {
+            "parents": self.parents,
+            "levels": self.levels,
+            "words": list(numbers),
+            "word_of_row": [numbers[name] for name in self.names],
+            "left_out": self.left_out,
+            "measures": [vars(measure) for measure in self.measures],
+        }
 
 
 @dataclass(frozen=True)

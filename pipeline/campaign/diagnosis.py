@@ -215,7 +215,7 @@ def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outco
 
 def _of_launch(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
     order, records = attempt.order(), read_records(attempt.ranks)
-    crashed = [record.rank for record in records if record.outcome == "crashed"]
+    crashed = {record.rank: record.host for record in records if record.outcome == "crashed"}
     if refusal := Overlay(attempt.folder).refusal():
         return failure("unsafe_write", f"The run was ended, and nothing was changed: {refusal}")
     if stop == "disk_full":

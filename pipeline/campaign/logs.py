@@ -1,6 +1,7 @@
 """Finds, in the tasks' output, the rank that failed first and what it said last."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,22 +44,26 @@ def _name(log: Path) -> str:
     return re.sub(r"(\d+)", r" \1", log.stem).capitalize().replace("Launcher", "The launcher")
 
 
-def _witnesses(log: Path) -> list[Witness]:
+def _witnesses(log: Path, crashed: Mapping[int, str]) -> list[Witness]:
     failed = tail(log.with_suffix(".failed")).split()
     status, place = (int(failed[0]), f" on {failed[1]}") if len(failed) == 2 else (None, "")
     text = tail(log)
-    if log.stem.startswith("rank"):
-        return [Witness(_name(log) + place, status, last_lines(text))]
+
+    def rank_named(rank: str, place: str = "") -> str:
+        return f"Rank {rank}" + (f" on {host}" if (host := crashed.get(int(rank))) else place)
+
+    if own := re.fullmatch(r"rank(\d+)", log.stem):
+        return [Witness(rank_named(own[1], place), status, last_lines(text))]
     # A launcher mixes its ranks' output, and ends it with a traceback of its own.
     own_words = _TORCHRUN_SUMMARY.split(text)[0] or text
     by_rank: dict[str, str] = {}
     for rank, line in _RANK_PREFIX.findall(own_words):
         by_rank[rank] = f"{by_rank.get(rank, '')}{line}\n"
-    found = [Witness(f"Rank {rank}", None, last_lines(said)) for rank, said in by_rank.items()]
+    found = [Witness(rank_named(rank), None, last_lines(said)) for rank, said in by_rank.items()]
     if culprit := _TORCHRUN_CULPRIT.search(text):
         code = int(culprit[2])
         said = last_lines(by_rank.get(culprit[1], own_words))
-        found.append(Witness(f"Rank {culprit[1]}{place}", code if code > 0 else 128 - code, said))
+        found.append(Witness(rank_named(culprit[1], place), code if code > 0 else 128 - code, said))
     return found or [Witness(_name(log) + place, status, last_lines(own_words))]
 
 
@@ -66,15 +71,18 @@ def lost_its_peer(said: str) -> bool:
     return LOST_PEER.search(said) is not None
 
 
-def first_to_fail(logs: Path, crashed_ranks: list[int]) -> Witness | None:
-    """Return the task that failed first."""
-    # `crashed_ranks` raised an exception, though they may still hang in MPI's exit handler.
+def first_to_fail(logs: Path, crashed: Mapping[int, str]) -> Witness | None:
+    """Return the task that failed first.
+
+    `crashed` gives the host of each rank that raised an exception. Its task may have left no
+    status: it may hang in MPI's exit handler, or have been ended with the others.
+    """
     failed = sorted(logs.glob("*.failed"), key=lambda path: path.stat().st_mtime_ns)
     paths = [path.with_suffix(".log") for path in failed]
-    if crashed_ranks:
-        own = [path for rank in crashed_ranks if (path := logs / f"rank{rank}.log").exists()]
+    if crashed:
+        own = [path for rank in crashed if (path := logs / f"rank{rank}.log").exists()]
         paths += own or sorted(logs.glob("*.log"))
-    witnesses = [witness for path in dict.fromkeys(paths) for witness in _witnesses(path)]
+    witnesses = [witness for path in dict.fromkeys(paths) for witness in _witnesses(path, crashed)]
     return min(witnesses, key=lambda found: lost_its_peer(found.last_lines), default=None)
 
 

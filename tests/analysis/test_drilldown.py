@@ -4,10 +4,12 @@ import marshal
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankscope._analysis.kernels.drilldown import trees
 from tests.analysis.test_operators import ENGINE, numbered, training
 from tests.profiles import SAMPLES
 from tests.traces import Trace, table, values, write_all, write_campaign
@@ -204,3 +206,15 @@ def test_a_blocking_mpi_call_is_one_row():
     call = rows[rows["name"] == "MPI_Allreduce"]
     assert call["host_self_us"].sum() > 0
     assert "mpi:Allreduce" not in set(rows["name"])
+
+
+def test_a_kernel_that_is_scattered_over_many_small_paths_is_not_pruned():
+    """Fifty callers of 1 µs each launch it, and it outweighs each of fifty kernels of 2 µs."""
+    rows = [(-1, "root", "root", 0)] + [(0, "kernel", f"own {at}", 2) for at in range(50)]
+    for at in range(50):
+        rows += [(0, "operator", f"caller {at}", 0), (len(rows), "kernel", "scattered", 1)]
+    tree = pd.DataFrame(rows, columns=["parent", "level", "name", "device_self_us"])
+    costs = dict.fromkeys(trees.COSTS.keys() - {"device_self_us"}, 0.0)
+    small = trees.pruned(trees.mean({0: tree.assign(calls=1, **costs)}), 10)
+    assert "scattered" in small["name"].tolist()
+    assert small["device_self_us"].sum() == 150

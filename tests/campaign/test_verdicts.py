@@ -50,6 +50,14 @@ def test_a_rank_that_left_early_is_named_beside_the_one_that_missed_it(attempt):
     assert diagnosis.of_attempt(attempt, 1, None).reason.endswith("had already ended on rank 1.")
 
 
+def test_a_crashed_rank_that_left_no_status_is_named_with_its_host(attempt):
+    (attempt.logs / "rank1.log").write_text("ValueError: planted\n")
+    record(attempt, 0)
+    record(attempt, 1, outcome="crashed", host="n3")
+    reason = diagnosis.of_attempt(attempt, 1, None).reason
+    assert reason == "Rank 1 on n3 raised an exception (ValueError: planted)."
+
+
 def test_a_record_with_damaged_bytes_counts_as_missing(attempt):
     record(attempt, 0)
     record(attempt, 1)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rankscope._app.report import publish
+from tests.browser import cut_off_on_paper
 from tests.centre import dumps
 from tests.profiles import SAMPLES
 from tests.traces import DAMAGED, Trace, write_campaign
@@ -95,3 +96,4 @@ def test_a_page_loads_and_fits(visit, kind, tmp_path, request):
         assert chart["y"] + chart["height"] <= 800
         untitled = page.locator(".chart:has(.xy):not(:has(.xtitle))")
         assert untitled.count() == 0
+    assert cut_off_on_paper(page) == []

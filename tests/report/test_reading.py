@@ -69,30 +69,31 @@ def late_rank(tmp_path):
     return write_all(tmp_path / "job", traces)
 
 
-def colour_at(canvas, share, rank):
+def colour_at(svg, share, rank):
     """At that share of the time axis."""
-    script = """(canvas, [share, y]) => [...canvas.getContext("2d")
-        .getImageData(72 + share * (canvas.width - 86), y, 1, 1).data].slice(0, 3)"""
-    return "#" + bytes(canvas.evaluate(script, [share, 34 * rank + 3])).hex()
+    script = """(svg, [share, y]) => [...svg.querySelectorAll("path")]
+        .findLast((part) => part.isPointInFill({x: 72 + share * (svg.clientWidth - 86), y}))
+        .getAttribute("fill")"""
+    return svg.evaluate(script, [share, 34 * rank + 3])
 
 
 def test_the_timeline_zooms_and_names_what_is_pointed_at(show, late_rank):
     page = show(late_rank)
     figure = page.locator("figure", has_text="The worst step: step 2, 3 ms")
-    canvas, wait, compute = figure.locator("canvas"), *map(colours.PARTS.get, ("wait", "compute"))
-    assert [colour_at(canvas, 0.5, rank) for rank in (0, 1)] == [wait, compute]
-    width = canvas.bounding_box()["width"] - 86
+    svg, wait, compute = figure.locator("svg"), *map(colours.PARTS.get, ("wait", "compute"))
+    assert [colour_at(svg, 0.5, rank) for rank in (0, 1)] == [wait, compute]
+    width = svg.bounding_box()["width"] - 86
 
     def at(share):
         return {"x": 72 + share * width, "y": 40}
 
-    canvas.hover(position=at(0.5))
+    svg.hover(position=at(0.5))
     said = f"rank 1, compute, 2.59 ms: {MARKUP}"
     assert figure.locator("output").inner_text() == f"{said}\nCritical path: {said}"
-    canvas.drag_to(canvas, source_position=at(0.9), target_position=at(0.95))
-    assert colour_at(canvas, 0.5, 0) == colours.PARTS["transfer"]
+    svg.drag_to(svg, source_position=at(0.9), target_position=at(0.95))
+    assert colour_at(svg, 0.5, 0) == colours.PARTS["transfer"]
     figure.get_by_role("button", name="Whole step").click()
-    assert colour_at(canvas, 0.5, 0) == wait
+    assert colour_at(svg, 0.5, 0) == wait
     _, rows = downloaded(page, figure)
     waits = [(row["rank"], row["start_us"], row["end_us"]) for row in rows if row["part"] == "wait"]
     assert waits == [("0", "200.0", "2600.0")]

@@ -1,6 +1,7 @@
 """`rankscope verify` on this machine."""
 
 import json
+import re
 import shutil
 import signal
 import sys
@@ -206,5 +207,5 @@ def test_a_trial_that_breaks_the_model_sets_off_no_save_on_any_rank(tmp_path):
     verify(project, "--env=BREAK=1", status=1)
     (row,) = rankscope.open(project.out).table("trials").itertuples()
     assert row.verdict == "failed"
-    assert "Rank 1 raised an exception (RuntimeError: mat1 and mat2" in row.note
+    assert re.search(r"Rank 1 on \S+ raised an exception \(RuntimeError: mat1 and mat2", row.note)
     assert (tmp_path / "checkpoint.pt").read_text() == "a good model"

@@ -91,7 +91,7 @@ def mean(of_ranks: Mapping[int, Tree]) -> Tree:
 def pruned(tree: Tree, most: int) -> Tree:
     """Keep the costliest paths, with one row under each parent for the rest, so totals hold."""
     parent = tree["parent"].to_numpy()
-    weight = _weights(tree)
+    weight = np.maximum(_weights(tree), _weights_of_names(tree))
     kept = np.zeros(len(tree), bool)
     # A parent weighs no less than its child and comes before it, so it is kept if the child is.
     kept[np.argsort(-weight, kind="stable")[:most]] = True
@@ -113,6 +113,20 @@ def _weights(tree: Tree) -> Array:
     host = tree["host_us"] / (tree["host_us"].iloc[0] or 1)
     device = tree["device_us"] / (tree["device_self_us"].sum() or 1)
     return np.maximum(host.to_numpy(), device.to_numpy())
+
+
+def _weights_of_names(tree: Tree) -> Array:
+    """Give one path to each name the weight of all of them, so that a scattered kernel is kept."""
+    parent, weight = tree["parent"].to_numpy(), np.zeros(len(tree))
+    for own, whole in (
+        (tree["host_self_us"], tree["host_us"].iloc[0]),
+        (tree["device_self_us"], tree["device_self_us"].sum()),
+    ):
+        by_name = own.groupby(tree["name"], sort=False)
+        np.maximum.at(weight, by_name.idxmax().to_numpy(), by_name.sum().to_numpy() / (whole or 1))
+    for rows in reversed(by_depth(parent)[1:]):
+        np.maximum.at(weight, parent[rows], weight[rows])
+    return weight
 
 
 def _in_reading_order(tree: Tree) -> Tree:

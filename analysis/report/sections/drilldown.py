@@ -13,8 +13,9 @@ from rankscope._analysis.report.page import (
     panels_or_blocks,
 )
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
+from rankscope._analysis.report.sections.kernels import NAMESPACES
 from rankscope._analysis.tables.drilldown import alike
-from rankscope._base.wording import counted, shortened
+from rankscope._base.wording import counted
 
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "
@@ -49,7 +50,6 @@ _OF_OTHERS = {
     "nsys_device_us": "Device (nsys)",
     "nsys_os_us": "In OS calls (nsys)",
 }
-_WIDEST_NAME = 300
 
 
 def draw(results: Results) -> list[Block]:
@@ -88,9 +88,10 @@ def _outline(table: pd.DataFrame) -> Outline:
         f"{_TITLES.get(first['profiler'], 'Trace')}: time {per}",
         [None if pd.isna(parent) else int(parent) for parent in table["parent"]],
         table["level"].tolist(),
-        [shortened(name, _WIDEST_NAME) for name in table["name"]],
+        table["name"].tolist(),
         [measure for measure in _measures(table) if any(measure.values)],
         _footnote(table),
+        NAMESPACES.pattern,
     )
 
 

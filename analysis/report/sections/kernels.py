@@ -50,7 +50,7 @@ _PHASE_COLOURS = {
     "other": colours.PALE,
 }
 _MOST_BARS, _MOST_ROWS = 10, 15
-_NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace\)::)+")
+NAMESPACES = re.compile(r"^void |(at::native::|at::|c10::|\(anonymous namespace\)::)+")
 
 
 def draw(results: Results) -> list[Block]:
@@ -86,7 +86,7 @@ def _of_run(results: Results, run: str) -> list[Block]:
 
 
 def short_name(kernel: str) -> str:
-    return _NAMESPACES.sub("", kernel)
+    return NAMESPACES.sub("", kernel)
 
 
 def in_words(op: str) -> str:

@@ -1,6 +1,9 @@
 // Draws each tree as a table of its unfolded rows.
-function drawOutline(holder, { parents, levels, names, measures }) {
+function drawOutline(holder, { parents, levels, words, word_of_row, left_out, measures }) {
+  const bare = (name) => name.trim().replace(new RegExp(left_out, "g"), "").replace(/\s+/g, " ").toLowerCase();
+  const names = word_of_row.map((word) => words[word]), bareWords = words.map(bare);
   const FIRST_CHILDREN = 8, MOST_FOUND = 50, DOMINANT = 0.5;
+  const NOT_FOUND = "Not found. The tree leaves out the smallest entries, and work outside the steps.";
   const children = names.map(() => []), roots = [];
   parents.forEach((parent, row) => (parent === null ? roots : children[parent]).push(row));
   const sortable = measures.filter((measure) => measure.whole);
@@ -36,16 +39,16 @@ function drawOutline(holder, { parents, levels, names, measures }) {
   }
 
   function find() {
-    const wanted = search.value.trim().toLowerCase();
+    const wanted = bare(search.value).replace(/(…|\.\.\.)$/, "");
     if (!wanted) return followCostliest(order, DOMINANT);
     startOver(() => {
-      const rows = [...names.keys()].filter((row) => names[row].toLowerCase().includes(wanted));
+      const rows = [...names.keys()].filter((row) => bareWords[word_of_row[row]].includes(wanted));
       for (const row of sorted(rows).slice(0, MOST_FOUND)) {
         found.add(row);
         for (let at = row; at !== null; at = parents[at]) revealed.add(at);
       }
       for (const row of revealed) if (parents[row] !== null) unfolded.add(parents[row]);
-      status.textContent = `${rows.length} found`
+      status.textContent = !rows.length ? NOT_FOUND : `${rows.length} found`
         + (rows.length > MOST_FOUND ? `, the costliest ${MOST_FOUND} shown` : "") + together(rows);
     });
   }

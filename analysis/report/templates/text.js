@@ -9,6 +9,13 @@ function add(parent, tag, className = "", text = "") {
     Object.assign(document.createElement(tag), { className, textContent: text }));
 }
 
+function shape(parent, tag, attributes = {}, text = "") {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.textContent = text;
+  return parent ? parent.appendChild(made) : made;
+}
+
 function legendOf(entries) {
   const legend = Object.assign(document.createElement("p"), { className: "key" });
   for (const [name, colour] of entries) add(legend, "span", "", name).style.setProperty("--colour", colour);

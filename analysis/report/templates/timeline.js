@@ -1,4 +1,4 @@
-// One step across ranks, on a canvas. Times are nanoseconds. Where a pixel holds several parts,
+// One step across ranks. Times are nanoseconds. Where a pixel holds several parts,
 // they share its height by their time, so that no zoom hides or inflates one.
 function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   const ROW = 34, BAR = 22, LEFT = 72, RIGHT = 14, AXIS = 42, SHORTEST = 200;
@@ -15,9 +15,9 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
   const used = parts.filter((_, code) => rows.some((row) => row.parts.includes(code)));
   controls.append(legendOf(used));
   if (path.starts.length) add(controls.firstChild, "span", "line", "critical path");
-  const canvas = add(holder, "canvas"), pen = canvas.getContext("2d");
-  const readout = add(holder, "output", "", HINT);
-  Object.assign(canvas, { role: "img", ariaLabel: "What each rank does during the step" });
+  const svg = shape(holder, "svg", { role: "img", "aria-label": "What each rank does during the step" });
+  const readout = add(holder, "output", "", HINT), height = rows.length * ROW + AXIS;
+  let selection;
 
   const xOf = (ns) => LEFT + (ns - from) / (to - from) * width;
   const timeAt = (x) => from + Math.min(Math.max((x - LEFT) / width, 0), 1) * (to - from);
@@ -30,77 +30,73 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
     draw();
   }
 
+  const write = (x, y, text, more = {}) => shape(svg, "text", { x, y: y + 4, ...more }, text);
+
   function drawRow(row, top) {
-    const scale = devicePixelRatio, columns = Math.floor(width * scale);
-    const shares = parts.map(() => new Float32Array(columns)), labels = [];
+    const shares = parts.map(() => new Float32Array(width)), labels = [];
     row.starts.forEach((start, at) => {
-      const a = Math.max(xOf(start) - LEFT, 0) * scale;
-      const b = Math.min((xOf(start + row.lengths[at]) - LEFT) * scale, columns);
+      const a = Math.max(xOf(start) - LEFT, 0), b = Math.min(xOf(start + row.lengths[at]) - LEFT, width);
       for (let x = Math.floor(a); x < b; x++) {
         shares[row.parts[at]][x] += Math.min(b, x + 1) - Math.max(a, x);
       }
-      if (b - a > 12 * scale) labels.push([LEFT + a / scale, (b - a) / scale, at]);
+      if (b - a > 12) labels.push([LEFT + a, b - a, at]);
     });
-    const filled = new Float32Array(columns);
-    shares.forEach((share, code) => {
-      pen.fillStyle = parts[code][1];
+    // Each part is one outline down to the sum of its share and the earlier ones, which cover it.
+    const filled = new Float32Array(width);
+    const outlines = shares.map((share) => {
+      let d = `M${LEFT} ${top}`, last = top;
       share.forEach((part, x) => {
-        if (part) pen.fillRect(LEFT + x / scale, top + BAR * filled[x], 1 / scale, BAR * part);
-        filled[x] += part;
+        const y = Math.round(10 * (top + BAR * (filled[x] += part))) / 10;
+        if (y !== last) d += `H${LEFT + x}V${last = y}`;
       });
+      return share.some(Boolean) && `${d}H${LEFT + width}V${top}Z`;
     });
+    for (const [code, d] of [...outlines.entries()].reverse()) {
+      if (d) shape(svg, "path", { d, fill: parts[code][1], "shape-rendering": "crispEdges" });
+    }
     for (const [x, room, at] of labels) {
-      pen.fillStyle = "#fff";
-      pen.fillRect(x, top, 0.5, BAR);
-      const letters = Math.floor((room - 8) / 7), name = names[row.names[at]].replace(PREFIX, "");
-      if (!["compute", "wait", "input"].includes(parts[row.parts[at]][0])) pen.fillStyle = "#000";
-      if (letters < 5) continue;
+      shape(svg, "rect", { x, y: top, width: 0.5, height: BAR, fill: "#fff" });
+      const letters = Math.floor((room - 8) / 7.5), name = names[row.names[at]].replace(PREFIX, "");
+      const fill = ["compute", "wait", "input"].includes(parts[row.parts[at]][0]) ? "#fff" : "#000";
       const label = name.length > letters ? `${name.slice(0, letters - 1)}…` : name;
-      pen.fillText(label, x + 4, top + BAR / 2, room - 8);
+      if (letters >= 5) write(x + 4, top + BAR / 2, label, { fill });
     }
   }
 
   function drawPath() {
-    pen.beginPath();
-    path.starts.forEach((start, at) => {
+    const points = path.starts.flatMap((start, at) => {
       const end = start + path.lengths[at], y = places.get(path.ranks[at]) * ROW + BAR + 5;
-      if (end < from || start > to) return;
-      pen.lineTo(xOf(Math.max(start, from)), y);
-      pen.lineTo(xOf(Math.min(end, to)), y);
+      if (end < from || start > to) return [];
+      return [Math.max(start, from), Math.min(end, to)].map((ns) => `${xOf(ns).toFixed(1)},${y}`);
     });
-    Object.assign(pen, { strokeStyle: "#000", lineWidth: 2.5, lineJoin: "round" }).stroke();
+    const line = { fill: "none", stroke: "#000", "stroke-width": 2.5, "stroke-linejoin": "round" };
+    shape(svg, "polyline", { points: points.join(" "), ...line });
   }
 
   function drawAxis(top) {
     const rough = (to - from) * 90 / width, power = 10 ** Math.floor(Math.log10(rough));
     const step = [1, 2, 5, 10].find((times) => times * power >= rough) * power;
     const digits = Math.max(0, Math.ceil(-Math.log10(step / 1e6) - 1e-9));
-    pen.textAlign = "center";
+    const centred = { "text-anchor": "middle" };
     for (let tick = Math.ceil(from / step) * step; tick <= to; tick += step) {
-      pen.fillStyle = "#e8eaed";
-      pen.fillRect(xOf(tick), 0, 1, top + 3);
-      pen.fillStyle = "#202124";
-      pen.fillText((tick / 1e6).toFixed(digits), xOf(tick), top + 12);
+      shape(svg, "rect", { x: xOf(tick), width: 1, height: top + 3, fill: "#e8eaed" });
+      write(xOf(tick), top + 12, (tick / 1e6).toFixed(digits), centred);
     }
-    pen.fillText("time into the step (ms)", LEFT + width / 2, top + 32);
-    pen.textAlign = "left";
+    write(LEFT + width / 2, top + 32, "time into the step (ms)", centred);
   }
 
   function draw() {
-    const height = rows.length * ROW + AXIS;
     width = holder.clientWidth - LEFT - RIGHT;
     if (width <= 0) return;
-    canvas.width = Math.round(holder.clientWidth * devicePixelRatio);
-    canvas.height = Math.round(height * devicePixelRatio);
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle" });
+    svg.replaceChildren();
+    svg.setAttribute("viewBox", `0 0 ${holder.clientWidth} ${height}`);
     drawAxis(rows.length * ROW);
     rows.forEach((row, at) => {
-      pen.fillStyle = "#202124";
-      pen.fillText(`rank ${row.rank}`, 0, at * ROW + 1 + BAR / 2, LEFT - 6);
+      write(0, at * ROW + 1 + BAR / 2, `rank ${row.rank}`);
       drawRow(row, at * ROW + 1);
     });
     drawPath();
+    selection = shape(svg, "rect", { width: 0, height: rows.length * ROW, fill: "#33228844" });
   }
 
   function describe(row, ns) {
@@ -115,24 +111,23 @@ function drawTimeline(holder, { end_ns: whole, parts, names, rows, path }) {
     readout.textContent = [row && describe(row, timeAt(x)), critical && `Critical path: ${critical}`]
       .filter(Boolean).join("\n") || HINT;
     if (dragged === null) return;
-    draw();
-    pen.fillStyle = "#33228844";
-    pen.fillRect(dragged, 0, x - dragged, rows.length * ROW);
+    selection.setAttribute("x", Math.min(x, dragged));
+    selection.setAttribute("width", Math.abs(x - dragged));
   }
 
-  canvas.onpointerdown = (event) => {
-    canvas.setPointerCapture(event.pointerId);
+  svg.onpointerdown = (event) => {
+    svg.setPointerCapture(event.pointerId);
     dragged = event.offsetX;
     point(event);
   };
-  canvas.onpointermove = point;
-  canvas.onpointerup = canvas.onpointercancel = ({ offsetX: x, type }) => {
+  svg.onpointermove = point;
+  svg.onpointerup = svg.onpointercancel = ({ offsetX: x, type }) => {
     const isZoom = type === "pointerup" && dragged !== null && Math.abs(x - dragged) > 4;
     const ends = isZoom ? [timeAt(Math.min(x, dragged)), timeAt(Math.max(x, dragged))] : [from, to];
     dragged = null;
     show(...ends);
   };
-  canvas.ondblclick = () => show(0, whole);
+  svg.ondblclick = () => show(0, whole);
 
   const buttons = add(controls, "span", "buttons");
   for (const [text, label, left, right] of [
