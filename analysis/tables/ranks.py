@@ -20,8 +20,8 @@ SCHEMA = {
 @run_table(SCHEMA)
 def ranks(run: Run) -> Rows:
     table = run.rank_table
-    # Hotspots have no times, so alone they say nothing of a clock.
-    is_timed = (table["events"] > 0) | (table["has_hotspots"] == 0) | pd.notna(table["step_source"])
+    # Hotspots and flight recorders alone say nothing of a clock.
+    is_timed = (table["events"] > 0) | pd.notna(table["step_source"])
     aligned = (table["island"] == table["island"][:1]) & is_timed
     clock = {
         "clock_offset_us": table["offset_ns"] / 1000,

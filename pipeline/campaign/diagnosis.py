@@ -1,5 +1,6 @@
 """Works out what became of an attempt, from its records, its logs and Slurm's word."""
 
+import dataclasses
 import re
 import signal
 from collections.abc import Collection
@@ -14,8 +15,9 @@ from rankscope._pipeline.campaign import logs, origin, profiles, stalls
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.protection.overlay import Overlay
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.stalls.states import Stall
-from rankscope._pipeline.store.stalls.wording import in_brief
+from rankscope._pipeline.store.stalls.wording import in_brief, of_a_pause
 
 Stop = Literal[
     "timeout", "hang", "no_capture", "mpi_refused", "unsafe_write", "disk_full", "cancelled"
@@ -26,6 +28,7 @@ MACHINE_FAULTS = ("node_failure", "preempted")
 
 CANCELLED = Outcome(state="cancelled", cause="cancelled", reason="The run was cancelled.")
 _TIMEOUT = failure("timeout", "The run reached its time limit. Raise `time`, or shorten `window`.")
+_RAN_TO_ITS_LIMIT = Outcome(state="completed", reason="The job trained until its time limit.")
 _DISK_FULL = failure(
     "disk_full",
     "The disk or the quota of the campaign's folder is full. It also takes what the script saves. "
@@ -176,25 +179,37 @@ def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
     return profiles.shortfall(attempt.ranks, order.profiler, chosen, records) or outcome
 
 
-def stall_in(ranks: Path, size: int, cause: str | None) -> Stall | None:
-    """Return where the ranks stood, if a run that ended of `cause`, or has not ended, hung."""
+def standstill_in(ranks: Path, size: int, cause: str | None) -> stalls.Standstill | None:
+    """Return where the ranks stood, if a run that ended of `cause`, or has not, took no steps."""
     if cause not in (None, "hang", "timeout", "cancelled", "lost", "crash"):
         return None
     if not stalls.has_notes(ranks):
         return None
+    ending: stalls.Ending = "hang" if cause == "hang" else "outside"
     if cause == "crash":
         # Ranks that wait for too long raise a time-out, or are aborted by NCCL's watchdog.
         first = origin.first_failure(ranks)
         if first and not first.is_echo and (first.traceback or first.status in _KILLED):
             return None
-    return stalls.stall_of(ranks, read_records(ranks), size, is_certain=cause == "hang")
+        ending = "outside" if first and first.status in origin.ENDED_FROM_OUTSIDE else "time_out"
+    return stalls.standstill_of(ranks, read_records(ranks), size, ending)
+
+
+def stall_in(ranks: Path, size: int, cause: str | None) -> Stall | None:
+    """Return that, if the run hung."""
+    found = standstill_in(ranks, size, cause)
+    return found.stall if found and found.is_a_hang else None
 
 
 def with_hang(outcome: Outcome, ranks: Path, size: int) -> Outcome:
     """Name the culprits, if the run had stood still before whatever ended it."""
     was_killed = outcome.cause == "crash" and re.search("SIG(KILL|SEGV|BUS)", outcome.reason or "")
-    if was_killed or not (stall := stall_in(ranks, size, outcome.cause)):
+    if was_killed or not (found := standstill_in(ranks, size, outcome.cause)):
         return outcome
+    stall = found.stall
+    if not found.is_a_hang:
+        reason = f"{outcome.reason or ''} {of_a_pause(stall)}"
+        return msgspec.structs.replace(outcome, reason=reason.strip())
     if outcome.cause not in ("hang", "cancelled"):
         outcome = msgspec.structs.replace(outcome, state="failed", cause="hang", reason=_HUNG)
     is_stuck = not any(party.sign in ("moving", "working") for party in stall.culprits)
@@ -208,9 +223,21 @@ def with_hang(outcome: Outcome, ranks: Path, size: int) -> Outcome:
 def of_attempt(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
     """Return the supervisor's verdict on an attempt whose launch script ended with `status`."""
     outcome = _of_launch(attempt, status, stop)
-    if outcome.state == "completed":
-        return outcome
+    return outcome if outcome.state == "completed" else _in_hindsight(outcome, attempt)
+
+
+def _in_hindsight(outcome: Outcome, attempt: Attempt) -> Outcome:
+    """Tell a hang from a time limit. Once the window is over, that limit has cost nothing."""
+    records = read_records(attempt.ranks)
+    is_measured = outcome.cause == "timeout" and all(map(_is_past_its_window, records))
+    if is_measured and not _of_results(attempt, records).cause:
+        outcome = msgspec.structs.replace(_RAN_TO_ITS_LIMIT, elapsed_s=outcome.elapsed_s)
     return with_hang(outcome, attempt.ranks, attempt.order().ranks)
+
+
+def _is_past_its_window(record: RankRecord) -> bool:
+    journal = convert_context(record.context)[0].journal
+    return bool(journal and record.steps and journal.steps > len(record.steps))
 
 
 def _of_launch(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:
@@ -284,6 +311,9 @@ def of_recorded_failure(first: origin.Failure, records: list[RankRecord], tasks:
     if first.is_echo and len(unheard) == 1 < len(records):
         who = f"Rank {unheard[0].rank} on {unheard[0].host}"
         return failure("crash", f"{who} was killed or stuck: it raised nothing, and the rest did.")
+    for record in records:
+        if (record.pid, record.host) == (first.child, first.host):
+            first = dataclasses.replace(first, rank=record.rank, is_of_a_rank=True)
     is_a_rank = any((record.rank, record.host) == (first.rank, first.host) for record in records)
     kind = "Rank" if is_a_rank and (first.is_of_a_rank or len(records) == tasks) else "Task"
     who = f"{kind} {first.rank}" + (f" on {first.host}" if first.host else "")
@@ -331,8 +361,9 @@ def of_ended_job(attempt: Attempt, slurm_state: str | None) -> Outcome:
     if state is None:
         return _without_verdict(attempt, slurm_state)
     outcome = msgspec.structs.replace(_BY_SLURM_STATE[state], elapsed_s=own and own.elapsed_s)
-    outcome = with_hang(outcome, attempt.ranks, attempt.order().ranks)
-    return outcome if state == "CANCELLED" else _with_last_lines(outcome, attempt)
+    outcome = _in_hindsight(outcome, attempt)
+    is_plain = state == "CANCELLED" or outcome.state == "completed"
+    return outcome if is_plain else _with_last_lines(outcome, attempt)
 
 
 def _without_verdict(attempt: Attempt, slurm_state: str | None) -> Outcome:

@@ -20,7 +20,7 @@ _OF_THE_SYSTEM = ("/usr/", "/bin/")
 _MOST_SCRIPTS = 50
 OF_THE_SHELL = f"{provenance.PREFIX}shell"
 _OF_AN_EXIT = f"{provenance.PREFIX}exit"
-_ENDED_FROM_OUTSIDE = (128 + signal.SIGTERM, 128 + signal.SIGINT)
+ENDED_FROM_OUTSIDE = (128 + signal.SIGTERM, 128 + signal.SIGINT)
 
 
 def note_attempt(attempt: Attempt) -> None:
@@ -90,6 +90,7 @@ class _Fact(msgspec.Struct):
     is_echo: bool = False
     exited: int | None = None
     is_of_a_rank: bool = False
+    child: int | None = None
     rank: int = 0
     host: str | None = None
     commit: str | None = None
@@ -166,6 +167,8 @@ class Failure:
     """Whether it only follows from another's failure, or from the signal that ends the job."""
     is_of_a_rank: bool
     """Else it may be of a launcher, whose number and status are not those of a rank."""
+    child: int | None = None
+    """The process that it befell, if its parent tells of it without knowing its rank."""
 
 
 def first_failure(ranks: Path) -> Failure | None:
@@ -173,7 +176,9 @@ def first_failure(ranks: Path) -> Failure | None:
     # The file system has one clock, whereas those of the nodes may be seconds apart.
     logs = sorted(_logs(ranks), key=lambda log: log.stat().st_mtime_ns if log.exists() else 0)
     facts = [fact for log in logs for fact in _facts_in(log) if fact.raised or fact.exited]
-    statuses = {(fact.rank, fact.host): fact.exited for fact in facts if fact.exited}
+    statuses = {
+        (fact.rank, fact.host): fact.exited for fact in facts if fact.exited and not fact.child
+    }
     raisers = {(fact.rank, fact.host) for fact in facts if fact.raised}
     found = [
         Failure(
@@ -181,11 +186,12 @@ def first_failure(ranks: Path) -> Failure | None:
             fact.host,
             fact.exited or statuses.get((fact.rank, fact.host)),
             "\n".join(fact.raised or ()),
-            fact.is_echo or fact.exited in _ENDED_FROM_OUTSIDE,
+            fact.is_echo or fact.exited in ENDED_FROM_OUTSIDE,
             fact.is_of_a_rank or bool(fact.raised and not fact.is_echo),
+            fact.child,
         )
         for fact in facts
-        if fact.raised or fact.is_of_a_rank or (fact.rank, fact.host) not in raisers
+        if fact.raised or fact.is_of_a_rank or fact.child or (fact.rank, fact.host) not in raisers
     ]
     return min(found, key=lambda failure: failure.is_echo, default=None)
 

@@ -145,7 +145,9 @@ def _outcome(out: Path, records: list[RankRecord], ranks: int) -> Outcome | None
         return (diagnosis.reported(out) if measured.cause else profiles.problem(out)) or measured
     is_timed = not measured.cause and all_timed(records)
     if is_timed and any(record.trace for record in records):
-        return diagnosis.with_hang(measured, out, ranks)
+        # The job may be running yet, so a pause is not its end.
+        hung = diagnosis.with_hang(measured, out, ranks)
+        return hung if hung.cause else measured
     if not _is_silent(out):
         return None
     lost = failure("lost", "The job was killed, or is stuck, before all ranks had timed steps.")
@@ -171,7 +173,8 @@ def _settled(folder: Path, run: RunRecord) -> RunRecord:
     if diagnosis.of_records(records, ranks).cause or not all_timed(records):
         return run
     nodes = len({record.host for record in records})
-    return run.but(ranks=ranks, nodes=nodes, state=STOPPED.state, reason=STOPPED.reason)
+    reason = diagnosis.with_hang(STOPPED, out, ranks).reason
+    return run.but(ranks=ranks, nodes=nodes, state=STOPPED.state, reason=reason)
 
 
 def _if_stalled(run: RunRecord, out: Path, has_ended: bool) -> RunRecord:
@@ -179,8 +182,11 @@ def _if_stalled(run: RunRecord, out: Path, has_ended: bool) -> RunRecord:
     if not stalls.has_notes(out):
         return run
     ranks = size(diagnosis.read_records(out), run.ranks)
-    if not (stall := diagnosis.stall_in(out, ranks, None)):
+    if not (found := diagnosis.standstill_in(out, ranks, None)):
         return run
+    stall = found.stall
+    if not found.is_a_hang:
+        return run if has_ended else run.but(reason=f"The job pauses. {in_brief(stall)}")
     state, cause = ("failed", "hang") if has_ended else (run.state, None)
     reason = f"The job {'hung' if has_ended else 'stands still'}. {in_brief(stall)}"
     return run.but(ranks=ranks, state=state, cause=cause, reason=reason)

@@ -6,22 +6,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from rankscope._pipeline.capture.stall_watch import FOLDER, STILL_S
+from rankscope._pipeline.capture.stall_watch import FOLDER, LONGEST_PAUSE_S, STILL_S
 from rankscope._pipeline.readers import py_spy
 from rankscope._pipeline.readers.flight_recorder import flight_of
 from rankscope._pipeline.readers.rank_record import RankRecord
+from rankscope._pipeline.store.context import convert_context
 from rankscope._pipeline.store.stalls.frames import stack_of
-from rankscope._pipeline.store.stalls.states import Flight, RankState, Sign, Stall
+from rankscope._pipeline.store.stalls.states import Flight, Frame, RankState, Sign, Stall
 from rankscope._pipeline.store.stalls.verdict import judge
 
 _LEAST_S, _LEAST_IF_BUSY_S = 9.0, 60.0
 """How long a job must have stood still when something else ends it. A save may take a while."""
 _SAVERS = ("torch/serialization.py", "torch/distributed/checkpoint/", "safetensors/")
+_NAMES_A_PAUSE = re.compile(r"(?<![a-z])(eval(uat|_|$)|val(idat|_|$)|save|ckpt)|_checkpoint")
 _FILE = re.compile(r"rank(\d+)\.(json|held)")
 
 
@@ -45,14 +47,24 @@ class _Seen:
     longest_s: float = 0.0
 
 
+class Standstill(NamedTuple):
+    stall: Stall
+    is_a_hang: bool
+    """Else it may be a pause, after which the job would have gone on."""
+
+
+Ending = Literal["hang", "time_out", "outside"]
+"""What ended a job: `hang_after`, a collective's time-out, or anything else, if it has ended."""
+
+
 def has_notes(ranks: Path) -> bool:
     return any((ranks / FOLDER).glob("rank*"))
 
 
-def stall_of(
-    ranks: Path, records: Sequence[RankRecord], size: int, is_certain: bool
-) -> Stall | None:
-    """Return where the ranks stood. Unless the hang `is_certain`, it must be beyond a pause."""
+def standstill_of(
+    ranks: Path, records: Sequence[RankRecord], size: int, ending: Ending
+) -> Standstill | None:
+    """Return where the ranks stood, if the job as a whole had stopped taking steps."""
     if not (seen := _seen(ranks / FOLDER)):
         return None
     states = {rank: one.state for rank, one in seen.items()}
@@ -68,35 +80,70 @@ def stall_of(
     timed = [one for one in seen.values() if one.steps is not None]
     idle_s = min((one.idle_s for one in timed), default=None)
     steps = max([0, *(one.steps or 0 for one in timed)]) if timed else None
-    stall = judge(list(states.values()), size, idle_s, steps)
-    if stall and (is_certain or _is_beyond_a_pause(stall, list(seen.values()), ranks, records)):
-        return stall
-    return None
+    if not (stall := judge(list(states.values()), size, idle_s, steps)):
+        return None
+    if ending == "hang":
+        return Standstill(stall, True)
+    still = list(seen.values())
+    if (still_s := _still_s(stall, still, ranks, records)) is None:
+        return None
+    least_s = _least_s(stall, still, records, ending)
+    return Standstill(stall, still_s >= least_s) if still_s >= _LEAST_S else None
 
 
-def _is_beyond_a_pause(
+def _still_s(
     stall: Stall, seen: Sequence[_Seen], ranks: Path, records: Sequence[RankRecord]
-) -> bool:
+) -> float | None:
+    """Return for how long the job had stood still, or None if it was at work."""
     if not seen or any(one.state.sign == "working" for one in seen):
-        return False
+        return None
     began_at = max(one.written_at - one.idle_s for one in seen)
     if any(_changed_at(path) > began_at + STILL_S for path in ranks.glob(".rank*.progress")):
-        return False  # Some rank takes steps, so those without any are its helpers.
-    has_stepped = bool(stall.steps) or any(record.steps for record in records)
+        return None  # Some rank takes steps, so those without any are its helpers.
     # A program without steps may pass through one call of MPI again and again.
     in_torch = any(
         party.call or (party.stack and party.stack[-1].file.startswith("torch/distributed/"))
         for party in stall.waiting
     )
     is_moving = any(party.sign == "moving" for party in stall.culprits)
-    if not (in_torch or has_stepped) or (is_moving and not stall.waiting):
-        return False
-    files = (frame.file for party in stall.culprits for frame in party.stack)
-    is_busy = is_moving or not has_stepped or any(file.startswith(_SAVERS) for file in files)
+    if not (in_torch or _has_stepped(stall, records)) or (is_moving and not stall.waiting):
+        return None
     ended_at = _changed_at(ranks.parent / "verdict") or time.time()
-    idle_s = ended_at - began_at if stall.idle_s is None else stall.idle_s
-    least_s = _LEAST_IF_BUSY_S if is_busy else _LEAST_S
-    return idle_s >= max(least_s, 2 * max(one.longest_s for one in seen))
+    return ended_at - began_at if stall.idle_s is None else stall.idle_s
+
+
+def _least_s(
+    stall: Stall, seen: Sequence[_Seen], records: Sequence[RankRecord], ending: Ending
+) -> float:
+    """Return from when on a standstill is a hang. A job earns patience by having trained."""
+    # No wait resolves another call than the rest, a rank that has left, or a time-out.
+    is_final = all(party.role == "mismatch" or party.sign == "ended" for party in stall.culprits)
+    if (stall.culprits and is_final) or ending == "time_out":
+        return _LEAST_S
+    is_busy = not _has_stepped(stall, records) or any(
+        party.sign == "moving" or any(map(_is_of_a_pause, party.stack)) for party in stall.culprits
+    )
+    return max(
+        _LEAST_IF_BUSY_S if is_busy else _LEAST_S,
+        2 * max(one.longest_s for one in seen),
+        min(_trained_s(records), LONGEST_PAUSE_S),
+    )
+
+
+def _has_stepped(stall: Stall, records: Sequence[RankRecord]) -> bool:
+    return bool(stall.steps) or any(record.steps for record in records)
+
+
+def _is_of_a_pause(frame: Frame) -> bool:
+    is_named = _NAMES_A_PAUSE.search(frame.function) and not frame.file.startswith("torch/")
+    return bool(is_named) or frame.file.startswith(_SAVERS)
+
+
+def _trained_s(records: Sequence[RankRecord]) -> float:
+    """Return the time of the first rank's ordinary steps."""
+    journals = (convert_context(record.context)[0].journal for record in records)
+    journal = next(filter(None, journals), None)
+    return sum(journal.blocks.get("plain_ns", ())) / 1e9 if journal else 0
 
 
 def _changed_at(path: Path) -> float:

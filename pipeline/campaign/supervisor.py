@@ -21,6 +21,7 @@ from rankscope._pipeline.campaign import (
     profiles,
     protected_runs,
     redaction,
+    stalls,
 )
 from rankscope._pipeline.campaign.attempt import Attempt, Order
 from rankscope._pipeline.campaign.diagnosis import Stop
@@ -33,6 +34,9 @@ from rankscope._pipeline.slurm import controller
 _LINGER_S = 10
 """How long a launch may outlive the crash of one rank, or the early stop of all."""
 _KILL_AFTER_S = 5
+_LAUNCH_S = 60
+"""Launchers and Python itself take a while to start, of which nothing tells."""
+_SIGNS = (".progress", ".alive", ".log", ".record.json")
 
 
 class _Activity:
@@ -43,11 +47,17 @@ class _Activity:
         self._ranks = attempt.ranks
         self._seen: dict[Path, tuple[int, int]] = {}
         self.records: dict[Path, RankRecord] = {}
-        self.changed_at = time.monotonic()
+        self.changed_at = self.starting_at = time.monotonic()
+
+    @property
+    def has_capture(self) -> bool:
+        return bool(self.records) or stalls.has_notes(self._ranks)
 
     def look(self) -> None:
         for path in (path for folder in self._folders for path in folder.iterdir()):
-            if path.name.endswith((".progress", ".log", ".record.json")) and self._changed(path):
+            if path.name.endswith(_SIGNS) and self._changed(path):
+                if path.suffix == ".alive":
+                    self.starting_at = time.monotonic()
                 # A sampler keeps the record of a hung rank fresh, so that is no sign of life.
                 if path.suffix != ".json" or path not in self.records:
                     self.changed_at = time.monotonic()
@@ -81,11 +91,15 @@ def _free_port() -> int:
 def _reason_to_stop(order: Order, activity: _Activity, elapsed_s: float) -> Stop | None:
     if order.limit_s and elapsed_s > order.limit_s:
         return "timeout"
-    if order.patience_s and time.monotonic() - activity.changed_at > order.patience_s:
+    if not order.patience_s:
+        return None
+    now, patience_s = time.monotonic(), order.patience_s
+    launch_s = patience_s if order.native or activity.has_capture else max(patience_s, _LAUNCH_S)
+    if now - activity.changed_at > launch_s:
         return "hang"
     # Without capture nothing would stop the training, which would use up the time limit.
-    overdue = order.stops_early and order.patience_s and elapsed_s > 2 * order.patience_s
-    return "no_capture" if overdue and not activity.records else None
+    is_overdue = order.stops_early and now - activity.starting_at > launch_s + patience_s
+    return "no_capture" if is_overdue and not activity.records else None
 
 
 def _watch(

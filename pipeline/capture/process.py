@@ -365,6 +365,9 @@ class CapturedProcess:
         error = getattr(sys, "last_value", None) or sys.exc_info()[1]
         crashed = bool(error.code) if isinstance(error, SystemExit) else error is not None
         outcome = "crashed" if crashed else "finished"
+        if error and crashed and self._member.joined and worlds.is_multiprocessing_child():
+            rank = self._member.place.rank
+            self._guard(provenance.note_exception_of_child, self._settings.out_dir, rank, error)
         self._guard(self._finder.flush)
         self._guard(self._last_wait)
         self._ended = True

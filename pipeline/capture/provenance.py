@@ -107,7 +107,7 @@ def named_files(words: Sequence[str], folder: Path) -> Iterator[tuple[str, Path]
             yield os.path.relpath(path, folder), path
 
 
-def note_exception(log: Path, error: BaseException | None) -> None:
+def note_exception(log: Path, error: BaseException | None, **place: Any) -> None:
     """Note an exception's type and frames, since `record` does not see a job's output."""
     if error is None:
         return
@@ -117,13 +117,24 @@ def note_exception(log: Path, error: BaseException | None) -> None:
         lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
         entry = entry.tb_next
     raised = [*lines, type(error).__name__][-_MOST_LINES:]
-    note(log, raised=raised, is_echo=echoes.is_echo(error), **whereabouts())
+    note(log, raised=raised, is_echo=echoes.is_echo(error), **(whereabouts() | place))
     with suppress(AttributeError):
         # torchrun's ChildFailedError alone knows of a rank that a signal has killed.
         rank, failure = error.get_first_failure()  # type: ignore[attr-defined]
         if failure.exitcode < 0:
             place = {**whereabouts(), "rank": rank}
             note(log, exited=128 - failure.exitcode, is_of_a_rank=True, **place)
+    with suppress(AttributeError):
+        # So does the ProcessExitedException of mp.spawn, which knows only the process.
+        status, child = error.exit_code, error.error_pid  # type: ignore[attr-defined]
+        if status < 0:
+            note(log, exited=128 - status, child=child, **whereabouts())
+
+
+def note_exception_of_child(out_dir: str, rank: int, error: BaseException) -> None:
+    """Note what a rank of `multiprocessing` raised. mp.spawn makes an exit of it."""
+    cause = error.__context__ if isinstance(error, SystemExit) else error
+    note_exception(Path(out_dir, f"{PREFIX}child{rank}"), cause, rank=rank)
 
 
 def whereabouts() -> dict[str, Any]:

@@ -20,11 +20,15 @@ from typing import Any, NamedTuple
 from . import flight_log, waits
 from .files import replacing
 from .lookout import Lookout
+from .pace import ALWAYS_WARMUP
 from .stacks import caller_of, current_frames
 
 FOLDER = ".stalls"
 STILL_S = 5
 """The shortest time without a step after which a rank says where it is."""
+LONGEST_PAUSE_S = 600
+"""Of a healthy job, in which its model does not run. NCCL's time-out is as long."""
+_STARTING = ("<frozen importlib", "/torch/_dynamo/convert_frame.py")
 _TICK_S = 1.0
 _GROWTH, _MOST_APART_S = 1.4, 300.0
 _LOOKS, _MOST_FRAMES = 5, 200
@@ -58,6 +62,7 @@ class StallWatch:
         self._places: deque[list[tuple[str, str]]] = deque(maxlen=_LOOKS)
         self._stepless_s = self._idle_s = self._longest_s = self._due_s = 0.0
         self._was_working = False
+        self._began_at, self._alive_at = time.monotonic(), float("-inf")
         self._has_written = True  # An earlier process of this rank may have.
         _thread.start_new_thread(self._watch, ())
 
@@ -101,12 +106,14 @@ class StallWatch:
                 self._has_written = False
             return
         patience_s = max(STILL_S, 1.5 * min(self._gaps_s))
-        has_moved = now.model_calls != last.model_calls
+        has_moved = has_run_the_model = now.model_calls != last.model_calls
         if self._stepless_s >= patience_s - _LOOKS + 2:
             with suppress(Exception):
                 before, self._counts = self._counts, flight_log.counts()
                 has_moved = has_moved or before not in (None, self._counts)
             self._places.append([(file, name) for file, _, name in _stack(now.thread)])
+        if self._stepless_s >= 2 * _TICK_S and (has_run_the_model or self._is_starting(now)):
+            self._show_life(now.rank)
         if has_moved:
             self._moved_on(last)
         # The step that hangs may have got some way first.
@@ -116,6 +123,23 @@ class StallWatch:
         if self._stepless_s >= patience_s and is_due:
             self._was_working, self._due_s = is_working, min(_GROWTH * age_s, age_s + _MOST_APART_S)
             self._write(now, is_working)
+
+    def _is_starting(self, now: Progress) -> bool:
+        """Return whether the rank imports, compiles or runs other code before its first steps."""
+        if now.steps >= ALWAYS_WARMUP or time.monotonic() - self._began_at > LONGEST_PAUSE_S:
+            return False
+        stack = _stack(now.thread)
+        is_loading = any(part in file for file, _, _ in stack for part in _STARTING)
+        return (is_loading or self._is_moving()) and not waits.is_waiting(stack)
+
+    def _is_moving(self) -> bool:
+        return any(place != self._places[0] for place in self._places)
+
+    def _show_life(self, rank: int) -> None:
+        """Keep `hang_after` from ending a rank that is at work without taking steps."""
+        if time.monotonic() - self._alive_at >= 2 * _TICK_S:
+            self._alive_at = time.monotonic()
+            self._folder.with_name(f".rank{rank}.alive").touch()
 
     def _moved_on(self, last: Progress) -> None:
         if last.steps > 1:
@@ -128,7 +152,6 @@ class StallWatch:
             self.stop()
             return
         stack = _stack(now.thread)
-        is_moving = any(place != self._places[0] for place in self._places)
         is_busy = is_working or waits.is_in_capture(stack)
         state = {
             "rank": now.rank,
@@ -138,7 +161,7 @@ class StallWatch:
             "longest_s": self._longest_s,
             "stack": stack,
             "waits": waits.is_waiting(stack) and not is_working,
-            "sign": "working" if is_busy else "moving" if is_moving else None,
+            "sign": "working" if is_busy else "moving" if self._is_moving() else None,
         }
         self._has_written = True
         self._folder.mkdir(mode=0o700, exist_ok=True)

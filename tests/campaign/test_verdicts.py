@@ -8,6 +8,7 @@ import pytest
 from rankscope._pipeline.campaign import diagnosis, pilot
 from rankscope._pipeline.campaign.attempt import Attempt, Order
 from rankscope._pipeline.campaign.folder import RunRecord
+from tests.journals import played
 
 STEP = {"step": 0, "phase": "timed", "duration_ns": 1}
 
@@ -64,6 +65,14 @@ def test_a_record_with_damaged_bytes_counts_as_missing(attempt):
     path = attempt.ranks / "rank1.record.json"
     path.write_bytes(path.read_bytes().replace(b"n1", b"\xff1"))
     assert diagnosis.of_attempt(attempt, 0, None).cause == "no_capture"
+
+
+@pytest.mark.parametrize(("steps", "cause"), [(1, "timeout"), (500, None)])
+def test_a_time_limit_after_the_window_fails_no_run(attempt, steps, cause):
+    for rank in (0, 1):
+        record(attempt, rank, outcome="running", context=played(steps))
+    assert diagnosis.of_attempt(attempt, None, "timeout").cause == cause
+    assert diagnosis.of_ended_job(attempt, "TIMEOUT").cause == cause
 
 
 def test_a_gpu_out_of_memory_is_named(attempt):

@@ -59,6 +59,7 @@ def test_real_dumps_of_gloo_give_the_line_of_the_wrong_collective(tmp_path):
     assert "Ranks 0, 1 waited in all_reduce #2 of 4 Float" in found.evidence
     page = (tmp_path / "index.html").read_text()
     assert "Where the ranks stood" in page
+    assert "lock offset" not in page
     assert "/home/me" not in page + (tmp_path / "report.json").read_text()
 
 

@@ -84,6 +84,24 @@ def test_under_record_the_first_rank_to_fail_is_named_though_it_exits_last(fault
     assert how in reason(tmp_path)
 
 
+@pytest.mark.parametrize(("fault", "how"), [("raises", "(ValueError)"), ("dies", "SIGKILL")])
+def test_under_record_a_crash_in_mp_spawn_names_the_rank(fault, how, tmp_path):
+    script = RANKS.with_name("spawning.py")
+    with recording(tmp_path, script, fault, size=1, GLOO_SOCKET_IFNAME="lo") as (task,):
+        assert task.wait() == 1
+    assert reason(tmp_path).startswith(f"Rank 1 on {HOST} ")
+    assert how in reason(tmp_path)
+
+
+def test_hang_after_does_not_count_a_slow_import(tmp_path):
+    project = Project.at(tmp_path)
+    (tmp_path / "heavy.py").write_text("import time\ntime.sleep(9)\n")
+    (tmp_path / "late.py").write_text("import heavy\nimport solver\n")
+    project.write(command=[sys.executable, "late.py"], hang_after="5s", profilers="none")
+    project.run("--site", "local")
+    assert list(project.verdicts().values()) == ["completed"]
+
+
 @pytest.mark.slow
 def test_the_flight_recorder_shows_a_rank_in_the_wrong_collective(tmp_path):
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}

@@ -8,18 +8,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankscope._pipeline.campaign import diagnosis, origin
+from rankscope._pipeline.campaign import diagnosis, origin, recorded
 from rankscope._pipeline.campaign.attempt import failure
 from rankscope._pipeline.capture import provenance, waits
 from rankscope._pipeline.store.stalls.frames import stack_of
 from rankscope._pipeline.store.stalls.states import RankState
 from rankscope._pipeline.store.stalls.verdict import judge
+from tests.journals import played
 from tests.profiles import written
 
 TORCH = "/env/lib/python3.11/site-packages/torch"
 MAIN = ("/home/me/train.py", 30, "main")
 READS = [("/home/me/train.py", 7, "read"), MAIN]
 SAVES = [(f"{TORCH}/serialization.py", 9, "save"), MAIN]
+EVALUATES = [
+    ("/env/site-packages/sklearn/metrics.py", 9, "auc"),
+    ("/train.py", 5, "evaluate"),
+    MAIN,
+]
 REDUCES = [(f"{TORCH}/distributed/distributed_c10d.py", 5, "all_reduce"), MAIN]
 BARRIER = [(f"{TORCH}/distributed/distributed_c10d.py", 8, "barrier"), MAIN]
 COMPUTES = [(f"{TORCH}/nn/modules/linear.py", 3, "forward"), MAIN]
@@ -64,8 +70,12 @@ def test_a_stack_keeps_no_folder_and_no_free_text():
     ]
 
 
-def left(ranks, culprit=READS, **changes):
+def left(ranks, culprit=READS, trained_s=0, **changes):
     """Leave the notes of rank 0, which waits, and of rank 1."""
+    if trained_s:
+        record = {"rankscope_rank_record": 1, "rank": 0, "host": "n0", "pid": 1}
+        record |= {"outcome": "running", "context": played(102, ms=10 * trained_s)}
+        written(ranks / "rank0.record.json", json.dumps(record))
     for rank, stack in enumerate([REDUCES, culprit]):
         note = {"host": f"n{rank}", "steps": 9, "idle_s": 20, "longest_s": 0, "sign": None}
         note |= {"stack": stack, "waits": waits.is_waiting(stack)} | changes
@@ -84,6 +94,12 @@ def left(ranks, culprit=READS, **changes):
         ({"sign": "moving", "idle_s": 70}, "hang"),
         ({"culprit": SAVES}, "timeout"),
         ({"culprit": SAVES, "idle_s": 70}, "hang"),
+        ({"culprit": EVALUATES}, "timeout"),
+        ({"culprit": EVALUATES, "idle_s": 70}, "hang"),
+        ({"trained_s": 10}, "hang"),
+        ({"trained_s": 30}, "timeout"),
+        ({"trained_s": 36_000, "idle_s": 590}, "timeout"),
+        ({"trained_s": 36_000, "idle_s": 610}, "hang"),
         ({"steps": 0}, "timeout"),
         ({"steps": 0, "idle_s": 70}, "hang"),
     ],
@@ -92,7 +108,15 @@ def test_a_time_limit_that_falls_into_a_pause_is_no_hang(changes, cause, tmp_pat
     left(tmp_path, **changes)
     outcome = diagnosis.with_hang(failure("timeout", "Raise `time`."), tmp_path, 2)
     assert outcome.cause == cause
-    assert ("Rank 1 on n1 was in" in outcome.reason) == (cause == "hang")
+    assert outcome.reason.startswith("The run hung. Rank 1 on n1 was in") == (cause == "hang")
+
+
+def test_a_job_that_ends_in_a_pause_has_completed_and_says_where_it_was(tmp_path):
+    left(tmp_path, trained_s=3600)
+    outcome = diagnosis.with_hang(recorded.STOPPED, tmp_path, 2)
+    assert (outcome.state, outcome.cause) == ("completed", None)
+    assert "It ended in a pause of at least 20 s" in outcome.reason
+    assert outcome.reason.endswith("Rank 1 on n1 was in read at train.py:7.")
 
 
 def test_ranks_without_steps_do_not_hang_while_another_takes_steps(tmp_path):
@@ -111,7 +135,7 @@ def test_ranks_without_steps_do_not_hang_while_another_takes_steps(tmp_path):
     ],
 )
 def test_the_time_out_of_a_rank_that_waited_is_put_down_to_the_hang(error, cause, tmp_path):
-    left(tmp_path)
+    left(tmp_path, trained_s=3600)
     provenance.note_exception(tmp_path / ".origin.0", error)
     assert diagnosis.with_hang(failure("crash", "Rank 0 raised."), tmp_path, 2).cause == cause
 

@@ -63,7 +63,7 @@ def in_brief(results: Results) -> Iterator[str]:
 
 def _promise(results: Results, row: dict[str, Any]) -> str:
     if row["cause"] == "hang":
-        return "The job hung, and used its nodes for nothing."
+        return "The job hung there."
     if row["saving_share"] is None:
         return "No saving can be estimated."
     # Fewer ranks take longer, for fewer node-hours.

@@ -54,6 +54,11 @@ def in_brief(stall: Stall) -> str:
     return " ".join(map(_sentence, stall.culprits[:2])) or "No rank can be singled out."
 
 
+def of_a_pause(stall: Stall) -> str:
+    length = f" of at least {stall.idle_s:,.0f} s" if stall.idle_s else ""
+    return f"It ended in a pause{length}, too short to be called a hang. {in_brief(stall)}"
+
+
 def evidence(stall: Stall) -> str:
     return " ".join(_evidence(stall))
 
