@@ -1,7 +1,7 @@
 """Profile distributed training on Slurm, rank by rank, and explain how it scales.
 
-`rankscope.open(source).table(name)` is the whole Python API. Modules that start with `_` are
-private.
+The Python API is `rankscope.open(source)`, with its `table`, `forecast` and `compare`. Modules
+that start with `_` are private.
 """
 
 from rankscope._api import Profile, open

@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from rankscope._base.wording import printable
+from rankscope._base.wording import duration, percent, printable, rounded
 from rankscope._pipeline.store.schema import Array
 
 NAME_COLUMNS = ("name", "function")
 """The columns whose cells can be very long, and are cut short for people."""
 _WIDEST_NAME = 100
+_SAID_IN_WORDS = ["check_error", "note"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\n")
 _NEEDS_QUOTES = re.compile('[,"\n]')
 _ROWS_AT_ONCE = 20_000
@@ -100,6 +101,21 @@ def as_json(table: pd.DataFrame) -> str:
 
 def as_csv(table: pd.DataFrame) -> str:
     return "".join(csv_of(table))
+
+
+def for_people(table: pd.DataFrame) -> pd.DataFrame:
+    """Write times with their units and shares in per cent, and leave out what the words say."""
+    shown = pd.DataFrame(index=table.index)
+    for name, values in table.drop(columns=_SAID_IN_WORDS, errors="ignore").items():
+        column = str(name)
+        is_share = column.endswith(("_share", "efficiency"))
+        write = duration if column.endswith("_us") else percent if is_share else rounded
+        if values.notna().any():
+            texts = values.map(write, na_action="ignore") if values.dtype.kind == "f" else values
+            shown[column.removesuffix("_us")] = texts.astype(
+                "string" if values.dtype.kind == "f" else values.dtype
+            )
+    return shown
 
 
 def as_text(table: pd.DataFrame) -> str:

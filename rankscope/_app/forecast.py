@@ -1,7 +1,8 @@
 """Predicts the step time and the cost of sizes that were not run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -19,20 +20,64 @@ from rankscope._analysis.scaling.forecast.forecaster import (
 from rankscope._analysis.scaling.forecast.request import Request, answer
 from rankscope._analysis.scaling.forecast.sweeps import sweep_outlook, swept_configs
 from rankscope._app.console import Tell
+from rankscope._app.quantities import Value, amount, hours, share, sizes
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine, LocalEngine
-from rankscope._base.wording import printable
+from rankscope._base.wording import listed, printable
 from rankscope.errors import RankscopeError
 
-__all__ = ["Goal", "Request", "forecast_sizes", "outlooks"]
-
+_LENGTHS = ("samples", "tokens", "steps")
 _ONE_COLLECTIVE = "Here a step is one collective, as nccl-tests times it."
+
+
+class Outlooks(NamedTuple):
+    asked: pd.DataFrame
+    """The rows of the sizes that were asked for."""
+    conclusions: list[str]
+    whole: pd.DataFrame
+    """Those and the rows of the measured sizes."""
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def request_of(given: Mapping[str, Any], spelt: Callable[[str], str] = _flag) -> Request:
+    """Parse a forecast's options, as typed or as Python's values. `spelt` names one in an error."""
+
+    def parsed(parse: Callable[[str, str], Value], name: str) -> Value | None:
+        value = given.get(name)
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        text = ",".join(map(str, given[name])) if is_list else str(value)
+        return None if value is None else parse(spelt(name), text)
+
+    lengths = [name for name in _LENGTHS if given.get(name) is not None]
+    any_length = "{}, {} or {}".format(*map(spelt, _LENGTHS))
+    if given.get("ranks") is not None and given.get("nodes") is not None:
+        raise RankscopeError(f"give {spelt('ranks')} or {spelt('nodes')}, not both.")
+    if len(lengths) > 1:
+        raise RankscopeError(f"give only one of {listed(list(map(spelt, _LENGTHS)))}.")
+    if (given.get("deadline") or given.get("budget")) and not lengths:
+        raise RankscopeError(f"a deadline or a budget needs the training's {any_length}.")
+    goal = Goal(
+        least_efficiency=parsed(share, "min_efficiency"),
+        deadline_h=parsed(hours, "deadline"),
+        budget_node_h=parsed(amount, "budget"),
+        **{name: parsed(amount, name) for name in _LENGTHS},
+    )
+    per_node = parsed(sizes, "ranks_per_node")
+    return Request(
+        goal,
+        parsed(sizes, "ranks") or (),
+        parsed(sizes, "nodes") or (),
+        per_node[0] if per_node else None,
+        parsed(amount, "batch"),
+    )
 
 
 def forecast_sizes(
     sources: Sequence[Path], request: Request, workers: int | None, warn: Tell, site: str | None
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the forecast and its conclusions."""
+) -> Outlooks:
     engine = LocalEngine(workers)
     campaign = open_campaign(sources, engine, warn, site)
     try:
@@ -41,27 +86,22 @@ def forecast_sizes(
         raise RankscopeError(f"{sources[0]}: {error}") from error
 
 
-def outlooks(
-    campaign: Campaign, engine: Engine, request: Request
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the forecast's rows for the sizes asked for, and its conclusions.
-
-    Raises `RankscopeError` if it has nothing to say of any of those sizes.
-    """
+def outlooks(campaign: Campaign, engine: Engine, request: Request) -> Outlooks:
+    """Raise `RankscopeError` if the forecast has nothing to say of any size that was asked for."""
     every = campaign.series
     if not every and (swept := list(swept_configs(campaign))):
         table = frame(
             SCHEMA,
             (row for runs in swept for row in sweep_outlook(runs, request.ranks, request.nodes)),
         )
-        return table, [_ONE_COLLECTIVE, *table["note"].dropna().unique()]
+        return Outlooks(table, [_ONE_COLLECTIVE, *table["note"].dropna().unique()], table)
     if not every:
         raise RankscopeError(
             "a forecast needs the timed steps of completed runs at two or more sizes, and there "
             "are none. Run: rankscope run --nodes 1,2,4 -- python train.py"
         )
     prepare([*FORECAST_NEEDS, captured], campaign.only(forecast_runs(campaign)), engine)
-    pieces, conclusions, refusals = [], [], []
+    pieces, wholes, conclusions, refusals = [], [], [], []
     for series in every:
         table, wanted = answer(series, request)
         prefix = f"{series.config}: " if len(every) > 1 else ""
@@ -73,6 +113,7 @@ def outlooks(
         if rows["step_us"].isna().all() or not (wanted or advice):
             refusals.append(prefix + " ".join(doubts))
         pieces.append(rows)
+        wholes.append(table)
     if len(refusals) == len(every):
         raise RankscopeError(printable(" ".join(refusals)))
-    return frame(SCHEMA, pieces), conclusions
+    return Outlooks(frame(SCHEMA, pieces), conclusions, frame(SCHEMA, wholes))

@@ -30,8 +30,8 @@ def named_ranks(ranks: Iterable[int], most: int = 12) -> str:
 
 
 def duration(microseconds: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if abs(microseconds) >= size:
+    for unit, size, least in (("h", 3600e6, 2), ("min", 60e6, 2), ("s", 1e6, 1), ("ms", 1e3, 1)):
+        if abs(microseconds) >= least * size:
             return f"{rounded(microseconds / size)} {unit}"
     return f"{rounded(microseconds)} µs"
 

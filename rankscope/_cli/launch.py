@@ -116,8 +116,8 @@ def record(
     srun rankscope record --out DIR -- python train.py
     rankscope report DIR --out DIR/report
     """
+    from rankscope._app.quantities import parsed
     from rankscope._app.record import record_command
-    from rankscope._cli.quantities import parsed
     from rankscope._pipeline.campaign import profiler_values
 
     parsed("--profiler", profiler_values.known, profiler)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from rankscope._cli import forecast_options as asked
 from rankscope._cli.source_options import (
@@ -14,10 +14,11 @@ from rankscope._cli.source_options import (
     Sources,
     Workers,
 )
-from rankscope._cli.terminal import Format, FormatOption, show, warn
+from rankscope._cli.terminal import Format, FormatOption, conclude, warn
 
 
 def forecast(
+    context: Context,
     sources: Sources,
     ranks: asked.Ranks = None,
     nodes: asked.Nodes = None,
@@ -41,24 +42,10 @@ def forecast(
     rankscope forecast study --steps 100k --deadline 2d
     rankscope forecast timings.csv --nodes 16
     """
-    from rankscope._app.forecast import forecast_sizes
+    from rankscope._app.forecast import forecast_sizes, request_of
 
-    request = asked.request_of(
-        ranks,
-        nodes,
-        ranks_per_node,
-        batch,
-        min_efficiency,
-        deadline,
-        budget,
-        samples,
-        tokens,
-        steps,
-    )
-    table, conclusions = forecast_sizes(sources, request, workers, warn, site)
-    if format is Format.TEXT:  # The conclusions say what these columns do.
-        table = table.drop(columns=["run", "note", "check_error"]).dropna(axis=1, how="all")
-    show(table, format, conclusions)
+    table, conclusions, _ = forecast_sizes(sources, request_of(context.params), workers, warn, site)
+    conclude(conclusions, table.drop(columns="run") if format is Format.TEXT else table, format)
 
 
 def replay(
@@ -83,9 +70,9 @@ def replay(
     rankscope replay study --links 4
     rankscope replay study --family gemm --kernels 2
     """
+    from rankscope._app.quantities import amount
     from rankscope._app.replay import replay_changes
     from rankscope._base.engine import open_engine
-    from rankscope._cli.quantities import amount
 
     link_factor = amount("--links", links.strip().removesuffix("x"))
     kernel_factor = amount("--kernels", kernels.strip().removesuffix("x"))
@@ -94,7 +81,7 @@ def replay(
         rows, conclusions = replay_changes(
             sources, engine, warn, links=link_factor, kernels=kernel_factor, families=families
         )
-    show(rows, format, conclusions)
+    conclude(conclusions, rows, format)
 
 
 def compare(
@@ -115,8 +102,8 @@ def compare(
     rankscope compare before after --threshold 10%
     """
     from rankscope._app.compare import compare_sources
-    from rankscope._cli.quantities import share
+    from rankscope._app.quantities import share
 
     result = compare_sources(before, after, share("--threshold", threshold), workers, warn)
-    show(result.table, format, result.conclusions)
+    conclude(result.conclusions, result.table, format)
     raise Exit(3 if result.regressed else 1 if result.lost_runs else 0)

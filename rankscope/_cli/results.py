@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._cli import forecast_options as asked
@@ -58,6 +58,7 @@ def merge(
 
 
 def report(
+    context: Context,
     sources: Sources,
     out: Annotated[Path, Option(metavar="DIR", help="For index.html and report.json.")],
     ranks: asked.Ranks = None,
@@ -82,21 +83,11 @@ def report(
     rankscope report traces/ --out report
     rankscope report study --out report --samples 115M   # with node-hours for a proposal
     """
+    from rankscope._app.forecast import request_of
     from rankscope._app.report import publish
     from rankscope._base.engine import open_engine
 
-    request = asked.request_of(
-        ranks,
-        nodes,
-        ranks_per_node,
-        batch,
-        min_efficiency,
-        deadline,
-        budget,
-        samples,
-        tokens,
-        steps,
-    )
+    request = request_of(context.params)
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
         published = publish(sources, out, engine, site, warn, request)
         print(*published.lines, published.page, sep="\n")
@@ -166,8 +157,8 @@ def export(
     rankscope export study --out timeline.json.gz
     rankscope export traces/ --ranks 0,4-7 --steps 12-13 --out timeline.json
     """
+    from rankscope._app import quantities
     from rankscope._app.export import export_timeline
-    from rankscope._cli import quantities
 
     wanted_ranks = quantities.optional(quantities.ranks, "--ranks", ranks)
     wanted_steps = quantities.optional(quantities.span, "--steps", steps)

@@ -25,16 +25,23 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, Option(help="Only text is rounded.")]
 
 
-def show(rows: "pd.DataFrame", format: Format, conclusions: Sequence[str] = ()) -> None:
-    """Print a table and its conclusions, which go to stderr if the table is for programs."""
+def show(rows: "pd.DataFrame", format: Format) -> None:
     from rankscope._analysis.report.formats import FORMATS
 
+    sys.stdout.flush()
     sys.stdout.buffer.write(FORMATS[format](rows).encode())
     sys.stdout.flush()
-    if conclusions and format is Format.TEXT:
-        print("", *map(printable, conclusions), sep="\n")
+
+
+def conclude(conclusions: Sequence[str], rows: "pd.DataFrame", format: Format) -> None:
+    """Print the conclusions, to stderr if the table is for programs, and then the table."""
+    from rankscope._analysis.report.formats import for_people
+
+    if format is Format.TEXT:
+        print(*map(printable, conclusions), "", sep="\n")
     elif conclusions:
         say("\n".join(map(printable, conclusions)))
+    show(for_people(rows) if format is Format.TEXT else rows, format)
 
 
 def answer(text: str) -> None:

@@ -101,7 +101,7 @@ def fuse(
     rankscope fuse traces/ --top 3
     """
     from rankscope._app.fuse import as_sentences, find_candidates, try_candidates
-    from rankscope._cli.quantities import amount
+    from rankscope._app.quantities import amount
 
     most_bytes = amount("--max-gb", max_gb) * 1e9
     found = find_candidates(sources, workers, terminal)

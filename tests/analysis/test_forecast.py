@@ -21,7 +21,7 @@ def forecast(folder, ranks=(), ranks_per_node=None, **goal):
     engine = LocalEngine(1)
     return outlooks(
         open_campaign([folder], engine), engine, Request(Goal(**goal), ranks, (), ranks_per_node)
-    )
+    )[:2]
 
 
 def step_ms(folder, ranks, **options):
@@ -139,7 +139,7 @@ def test_sweeps_beside_a_campaign_replace_the_law(tmp_path):
     for nodes, gb_s in ((2, 10), (8, 5)):
         (tmp_path / f"{nodes}.txt").write_text(nccl_output(nodes, gb_s, per_node=4))
     sources, engine = [folder, tmp_path / "2.txt", tmp_path / "8.txt"], LocalEngine(1)
-    rows, _ = outlooks(open_campaign(sources, engine), engine, Request(ranks=[32]))
+    rows = outlooks(open_campaign(sources, engine), engine, Request(ranks=[32])).asked
     # 4 MB take 420 us on 2 nodes, and 820 us on 8.
     assert rows["step_us"].item() == pytest.approx(100_000 + 40_000 * 820 / 420, rel=0.002)
 

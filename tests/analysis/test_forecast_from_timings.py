@@ -26,7 +26,7 @@ ALL_REDUCE_FROM_2_NODES_TO_8 = (31 / 32) / (7 / 8) * 1.15 / 1.05
 
 def of_sources(sources, **request):
     engine = LocalEngine(1)
-    return outlooks(open_campaign(sources, engine), engine, Request(**request))
+    return outlooks(open_campaign(sources, engine), engine, Request(**request))[:2]
 
 
 @pytest.fixture

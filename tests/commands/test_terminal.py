@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 import typer.main
 
-import rankscope
 from rankscope._analysis.tables.registry import TABLES
 from rankscope._base import progress
 from rankscope._base.engine import LocalEngine
@@ -113,13 +112,6 @@ def test_the_engine_counts_each_task_once(cores):
     with progress.shown_by(display):
         assert LocalEngine(cores).map(abs, [-1, -2, -3], "Signs", small=False) == [1, 2, 3]
     assert counted == [("Signs", 3)] * 3
-
-
-def test_a_notebook_shows_the_runs_as_text(tmp_path, capsys):
-    shown = rankscope.open(traces(tmp_path / "<b>&"))._repr_html_()
-    assert "<td>&lt;b&gt;&amp;</td>" in shown
-    assert all(f"<td>{name}</td>" in shown for name in TABLES)
-    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(

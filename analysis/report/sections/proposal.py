@@ -51,8 +51,11 @@ def draw(results: Results) -> list[Block]:
 
 
 def sizes(results: Results) -> pd.DataFrame | None:
-    """Return the sizes that a proposal can show, if there are two with a speed-up."""
-    rows = results.of_config("forecast", results.sized_config)
+    return with_ideal(results.of_config("forecast", results.sized_config))
+
+
+def with_ideal(rows: pd.DataFrame) -> pd.DataFrame | None:
+    """Return the sizes of a forecast that can be plotted, if there are two with a speed-up."""
     known = rows[rows["speedup"].notna() & rows["note"].isna()]
     if len(known) < 2 or not is_comparable(rows):
         return None

@@ -1,6 +1,7 @@
 const rounded = (value) => value >= 100
   ? Math.round(value).toLocaleString("en") : String(Number(value.toPrecision(3)));
-const duration = (us) => us >= 1e6 ? `${rounded(us / 1e6)} s`
+const duration = (us) => us >= 7200e6 ? `${rounded(us / 3600e6)} h`
+  : us >= 120e6 ? `${rounded(us / 60e6)} min` : us >= 1e6 ? `${rounded(us / 1e6)} s`
   : us >= 1e3 ? `${rounded(us / 1e3)} ms` : `${rounded(us)} µs`;
 
 // Users' text only ever becomes a text node.
