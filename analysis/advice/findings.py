@@ -44,6 +44,7 @@ CHECKS_SCHEMA = dict.fromkeys(("run", "cause", "status", "reason", "remedy"), TE
 _MOST_REPEATS = 5
 _OF_THE_WHOLE_JOB = (
     *whole_job.CAUSES,
+    "startup",
     "checkpoint_io",
     "recompilation",
     "duplicate_data",

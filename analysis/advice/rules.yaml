@@ -137,7 +137,7 @@ rules:
     advice: >-
       Save less often, or in the background with torch.distributed.checkpoint.async_save. At the
       interval below, saving takes about 1% of the time.
-    change: "if step % {interval} == 0: {function}(...)"
+    change: "{line}"
     where: "{function}()"
     source: *performance
 
@@ -146,9 +146,8 @@ rules:
     title: Evaluation takes much of the job
     advice: >-
       Evaluate less often, on a fixed part of the data, or in a job of its own that reads the
-      checkpoints. At the interval below, evaluation takes about 5% of the time. Rollouts of
-      reinforcement learning look the same, and are no fault.
-    change: "if step % {interval} == 0: evaluate(...)"
+      checkpoints. At the interval below, evaluation takes about 5% of the time.
+    change: "{line}"
     source: *performance
     least_saving: 0.1
     wins: *most
@@ -204,7 +203,18 @@ rules:
     source: *performance
     least_saving: 0.1
     wins: *some
-    thresholds: {seconds: 30}
+    thresholds: {seconds: 30, seconds_if_stopped: 300}
+  growing_startup:
+    cause: startup
+    title: Start-up grows with the size of the job
+    advice: >-
+      Every rank reads the same packages, weights and index from shared storage. Import from a
+      container or the node's own disk, and let one rank read the rest and broadcast it. If the
+      ranks are slow to meet, ask the centre for the right network interface.
+    source: *performance
+    least_saving: 0.1
+    wins: *some
+    thresholds: {seconds: 10, times: 1.5}
   recompilation:
     cause: recompilation
     title: torch.compile keeps compiling
@@ -276,6 +286,7 @@ rules:
     advice: >-
       Bind each rank to the cores beside its GPU, as the centre's guide shows. Launches and copies
       then need not cross the link between the sockets.
+    change: srun --cpu-bind=mask_cpu:MASKS ...  # with the cores beside each rank's GPU
     where: the job's CPU binding
     source: *olcf
 

@@ -29,11 +29,6 @@ class Slowdown(NamedTuple):
     """The same, for waiting for a core."""
 
 
-class Growth(NamedTuple):
-    bytes_per_step: float
-    last_bytes: float
-
-
 def slowdown_of(life: Life) -> Slowdown | None:
     """Fit one jump to the plain steps, or a straight line if that fits them better."""
     blocks = life.blocks.dropna(subset="plain_us")
@@ -82,22 +77,19 @@ def _work(blocks: pd.DataFrame) -> float:
     return float((blocks["tokens"].sum() or blocks["samples"].sum()) / blocks["steps"].sum())
 
 
-def memory_growth_of(life: Life) -> Growth | None:
-    """Find growth that goes on at one pace through the last two thirds of the job."""
-    blocks = life.blocks[life.blocks["private_bytes"] > 0]
-    if len(blocks) < 2 * _FEWEST_BLOCKS:
+def growth_per_step(life: Life, column: str) -> float | None:
+    """Return the bytes by which a memory grows, if it keeps one pace after the job's start."""
+    known = life.held_bytes(column)
+    if len(known) < 2 * _FEWEST_BLOCKS:
         return None
-    steps, held = (
-        (blocks["first_step"] + blocks["steps"]).to_numpy(),
-        blocks["private_bytes"].to_numpy(),
-    )
-    sixths = np.array_split(np.arange(len(blocks)), 6)[1:]
+    steps, held = known.index.to_numpy(), known.to_numpy()
+    sixths = np.array_split(np.arange(len(held)), 6)[1:]
     # A jump, as when a trace is saved, is in only one of the slopes.
     slopes = np.diff(_medians(held, sixths)) / np.diff(_medians(steps, sixths))
     rate = float(np.median(slopes))
     is_steady = slopes.min() > 0.3 * rate and slopes[-1] > 0.6 * rate
     is_large = rate * (steps[-1] - steps[0]) >= _LEAST_GROWTH_BYTES
-    return Growth(rate, float(held[-1])) if is_steady and is_large else None
+    return rate if is_steady and is_large else None
 
 
 def _medians(values: Array, parts: list[Array]) -> Array:

@@ -10,10 +10,12 @@ import pandas as pd
 from rankscope._pipeline.store.context import Journal
 from rankscope._pipeline.store.schema import Array
 
-_KINDS = ("plain", "evaluating", "stalled", "profiled")
+_KINDS = ("plain", "evaluating", "rolling", "stalled", "profiled")
+_COUNTS = {"evaluation": "evaluating_steps", "rollout": "rolling_steps", "checkpoint": "saves"}
+STEP_PARTS = ("training", "rollout", "evaluation", "checkpoint", "stall")
 _COLUMNS = {
     *(f"{kind}_{unit}" for kind in _KINDS for unit in ("steps", "ns")),
-    *("saves", "checkpoint_ns", "input_ns", "queued_ns", "private_bytes"),
+    *("saves", "checkpoint_ns", "input_ns", "queued_ns", "private_bytes", "gpu_bytes"),
     *("samples", "tokens", "counted_steps"),
 }
 _MOST_STEPS = 0.9
@@ -53,6 +55,7 @@ class Life:
             plain_us=plain_us,
             training_us=given[[f"{kind}_ns" for kind in _KINDS]].sum(axis=1) / 1000
             - sum(extra.values()),
+            rollout_us=extra["rolling"],
             evaluation_us=extra["evaluating"],
             checkpoint_us=given["checkpoint_ns"] / 1000,
             stall_us=extra["stalled"],
@@ -68,6 +71,11 @@ class Life:
     def once_us(self) -> float:
         return self.startup_us + self.journal.is_whole * self.journal.since_ns / 1000
 
+    def held_bytes(self, column: str) -> "pd.Series[float]":
+        """Return the `private_bytes` or `gpu_bytes` by step, where they were read."""
+        blocks = self.blocks[self.blocks[column] > 0]
+        return blocks[column].set_axis(blocks["first_step"] + blocks["steps"])
+
     def mean_count(self, name: str) -> float | None:
         """Return the rank's `samples` or `tokens` in a mean step, if nearly all were counted."""
         total = self.blocks[[name, "counted_steps", "steps"]].sum()
@@ -79,10 +87,7 @@ class Life:
         total = self.blocks.sum()
         return {
             "startup": self.startup_us,
-            **{
-                part: total[f"{part}_us"]
-                for part in ("training", "evaluation", "checkpoint", "stall")
-            },
+            **{part: total[f"{part}_us"] for part in STEP_PARTS},
             "profiler": total["profiler_us"] + self.journal.own_ns / 1000,
             "ending": self.journal.since_ns / 1000,
         }
@@ -90,7 +95,7 @@ class Life:
     @cached_property
     def block_steps_us(self) -> "pd.Series[float]":
         """Each block's mean step with its pauses, as it would have been without the profiler."""
-        parts = ["training_us", "evaluation_us", "checkpoint_us", "stall_us"]
+        parts = [f"{part}_us" for part in STEP_PARTS]
         return self.blocks[parts].sum(axis=1) / self.blocks["steps"]
 
     @property
@@ -102,25 +107,30 @@ class Life:
         return float(self.parts_us["training"] / self.blocks["steps"].sum())
 
     def pause(self, kind: str) -> Pause | None:
-        """Return the `evaluation` or `checkpoint`, if it is known how often it comes."""
+        """Return the `evaluation`, `rollout` or `checkpoint`, if it is known how often it comes."""
         seen = self.journal.pauses.get(kind)
-        count = self.blocks["evaluating_steps" if kind == "evaluation" else "saves"].sum()
+        count = self.blocks[_COUNTS[kind]].sum() if kind in _COUNTS else 0
         if not (seen and seen.count and count):
             return None
         each_us = self.parts_us[kind] / count
+        # What came in the first steps, such as a check before the training, sets no rhythm.
+        is_regular = seen.count > 1 and (count > 1 or not seen.period)
+        period = (seen.last - seen.first) / (seen.count - 1) if is_regular else seen.period
         if self.journal.is_whole:
-            return Pause(each_us, self.blocks["steps"].sum() / count)
-        return (
-            Pause(each_us, (seen.last - seen.first) / (seen.count - 1)) if seen.count > 1 else None
-        )
+            # The last one may have come after the last step. A longer lull lowers the rate.
+            steps = self.blocks["steps"].sum()
+            period = max(period, steps / (count + 1)) if period else steps / count
+        return Pause(each_us, period) if period else None
 
     @cached_property
     def long_run_step_us(self) -> float | None:
         """The mean step with all pauses, unless the job was stopped before any of them recurred."""
-        if self.journal.is_whole:
-            return float(self.steps_us.mean())
-        known = [pause for kind in self.journal.pauses if (pause := self.pause(kind))]
-        return self.training_step_us + sum(p.per_step_us for p in known) if known else None
+        known = {kind: pause for kind in _COUNTS if (pause := self.pause(kind))}
+        if not (known or self.journal.is_whole):
+            return None
+        rest = set(STEP_PARTS).difference(known) if self.journal.is_whole else {"training"}
+        rest_us = sum(self.parts_us[part] for part in rest) / self.blocks["steps"].sum()
+        return float(rest_us + sum(pause.per_step_us for pause in known.values()))
 
 
 def life_of(journal: Journal | None) -> Life | None:

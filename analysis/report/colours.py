@@ -14,6 +14,8 @@ INDIGO, CYAN, OLIVE, WINE, SAND, BLACK = SERIES = (
     "#332288", "#88ccee", "#999933", "#882255", "#ddcc77", "#202124",
 )  # fmt: skip
 """Colours for all other series. All but black are from Paul Tol's muted palette."""
+PURPLE = "#aa4499"
+"""One more of those."""
 
 GUIDE = "#5f6368"
 """The colour of lines to compare with, such as an ideal or a limit."""

@@ -31,3 +31,15 @@ def _first_sibling(cpu: int) -> int:
         return int(re.split("[,-]", siblings)[0])
     except (OSError, ValueError):
         return cpu
+
+
+def queued_ns() -> int:
+    """Return how long this thread has been ready to run without a core, by Linux's sched-stats."""
+    try:
+        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        try:
+            return int(os.read(file, 100).split()[1])
+        finally:
+            os.close(file)
+    except (OSError, ValueError, IndexError):
+        return 0

@@ -1,9 +1,10 @@
-"""Use, power, clock and memory of a rank's own GPU, from NVML or from the files of AMD's driver."""
+"""Use, power, clock and memory of a rank's own GPU, from NVML, or AMD SMI and its driver."""
 
 from __future__ import annotations
 
 import _thread
 import functools
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,12 @@ _AMD_FILES = (
     ("gpu_power_w", "hwmon/*/power1_input", 1e6),  # from the MI300 on
     ("gpu_memory_bytes", "mem_info_vram_used", 1),
 )
+POWER_CAP, HEAT = 0x4, 0x20
+"""Two of NVML's reasons for a lower clock, in which AMD's are given too."""
+_AMD_VIOLATIONS = {
+    "active_ppt_pwr": POWER_CAP,
+    **{f"active_{part}_thrm": HEAT for part in ("prochot", "socket", "vr", "hbm")},
+}
 
 Reading = dict[str, float]
 
@@ -65,7 +72,32 @@ def _read_amd(properties: Any) -> Reading:
         for path in folder.glob(pattern):
             with suppress(OSError, ValueError):
                 reading[name] = int(path.read_text()) / per_unit
+    # A ROCm build of torch imports it where it works. Elsewhere, its import prints errors.
+    if reading and (smi := sys.modules.get("amdsmi")):
+        with suppress(Exception):
+            reading |= _amd_clocks(smi, _amd_gpu(smi, folder.name))
     return reading
+
+
+@functools.cache
+def _amd_gpu(smi: Any, address: str) -> Any:
+    smi.amdsmi_init()
+    return smi.amdsmi_get_processor_handle_from_bdf(address)
+
+
+def _amd_clocks(smi: Any, gpu: Any) -> Reading:
+    """Read the clock and why it is low. What a GPU does not report is `N/A`."""
+    clock = smi.amdsmi_get_clock_info(gpu, smi.AmdSmiClkType.GFX)
+    reading = {"gpu_clock_mhz": clock.get("clk"), "gpu_top_clock_mhz": clock.get("max_clk")}
+    flags: dict[str, Any] = {}
+    with suppress(Exception):  # GPUs before the MI300 count no violations.
+        flags = smi.amdsmi_get_violation_status(gpu)
+    if not any(isinstance(flags.get(name), int) for name in _AMD_VIOLATIONS):
+        # This tells no reason, so it passes for the harmless one.
+        flags = {"active_ppt_pwr": smi.amdsmi_get_gpu_metrics_info(gpu).get("throttle_status")}
+    if known := [name for name in _AMD_VIOLATIONS if isinstance(flags.get(name), int)]:
+        reading["gpu_reasons"] = sum({_AMD_VIOLATIONS[name] for name in known if flags[name]})
+    return {name: value for name, value in reading.items() if isinstance(value, int)}
 
 
 def _read_nvidia(uuid: str) -> Reading:

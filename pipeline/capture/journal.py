@@ -8,13 +8,15 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from .memory import memory_limit_bytes, private_bytes
+from .cores import queued_ns
+from .memory import gpu_bytes, gpu_limit_bytes, memory_limit_bytes, private_bytes
 from .pace import ALWAYS_WARMUP
-from .pauses import Pauses, queued_ns
+from .pauses import Pauses
 from .steps import StepEnd
 
 MOST_BLOCKS, MOST_BLOCKS_OF_OTHER_RANKS = 512, 32
-_KINDS = ("plain", "evaluating", "stalled", "profiled")
+_KINDS = ("plain", "evaluating", "rolling", "stalled", "profiled")
+_PAUSES = {"evaluating": "evaluation", "rolling": "rollout"}
 _SUMS = (
     *(f"{kind}_{unit}" for kind in _KINDS for unit in ("steps", "ns")),
     *("saves", "checkpoint_ns", "input_ns", "queued_ns"),
@@ -49,20 +51,25 @@ class Journal:
         self._usual_calls: int | None = None
         self._last_kind = "plain"
         self._seen: dict[str, dict[str, Any]] = {}
-        self._limit_bytes = memory_limit_bytes()
+        self.expected: dict[str, float | None] = {}
+        """The pauses that are foreseen, with their periods where those are stated."""
+        self.device: Any = None
+        self._limit_bytes, self._gpu_limit_bytes = memory_limit_bytes(), 0
+        self._startup_queued_ns = 0
 
     def lap(self, step: StepEnd, is_profiled: bool) -> None:
         counters, self._ended_at_ns = self._read_counters(), time.time_ns()
         grown = {name: counters[name] - self._counters[name] for name in counters}
         duration_ns = max(step.ended.host_ns - self._last_ns - grown["checkpoint_ns"], 0)
         self._counters, self._last_ns = counters, step.ended.host_ns
-        kind = self._last_kind = self._kind(step.idle_calls, duration_ns, is_profiled)
-        if kind == "evaluating" and (self.steps or step.idle_calls > _SANITY_CALLS):
-            self._saw("evaluation", step.idle_place)
+        kind = self._last_kind = self._kind(step, duration_ns, is_profiled)
+        if kind in _PAUSES and (self.steps or step.idle_calls > _SANITY_CALLS):
+            self._saw(_PAUSES[kind], step.idle_place)
         if grown["checkpoint_ns"]:
             self._saw("checkpoint", None)
         if self.steps < ALWAYS_WARMUP:
             self._marks["warm"] = step.ended.host_ns
+            self._startup_queued_ns = counters["queued_ns"]
         else:
             block = self._block()
             block[f"{kind}_steps"] += 1
@@ -75,6 +82,9 @@ class Journal:
                 block[name] += grown[name]
             if not self._room:
                 block["private_bytes"] = private_bytes()
+                block["gpu_bytes"] = gpu_bytes(self.device)
+                if len(self._blocks) % _RECENT_STEPS == 1:
+                    self._gpu_limit_bytes = gpu_limit_bytes(self.device)
         self.steps += 1
 
     def resume(self) -> None:
@@ -83,10 +93,29 @@ class Journal:
         self._own_ns += now_ns - self._last_ns
         self._last_ns = now_ns
 
-    @property
-    def awaits_a_pause(self) -> bool:
-        """Whether some kind of pause has been seen just once, so that its period is unknown."""
-        return any(seen["count"] == 1 for seen in self._seen.values())
+    def awaits_a_pause(self, most_s: float, last_step: int) -> bool:
+        """Return whether the period of some pause is unknown, and could show within both limits."""
+        seen = {kind: own for kind, own in self._seen.items() if own["count"]}
+        # Rollouts and evaluations look alike in the code.
+        awaited = (self.expected.keys() - ({"evaluation"} if "rollout" in seen else set())) | {
+            *seen
+        }
+        due = (self._earliest(seen.get(kind), self.expected.get(kind)) for kind in awaited)
+        return any(
+            self.steps <= step <= last_step and (step - self.steps) * self.recent_ns < most_s * 1e9
+            for step in due
+        )
+
+    def _earliest(self, seen: dict[str, Any] | None, period: float | None) -> float:
+        """Return the first step that could settle a pause's length and period, or -1 if one has."""
+        if period:
+            is_timed = seen and seen["last"] >= ALWAYS_WARMUP
+            return (
+                -1 if is_timed or self.steps > period + ALWAYS_WARMUP else max(period, self.steps)
+            )
+        if seen is None:
+            return 2 * self.steps
+        return -1 if seen["count"] > 1 else max(2 * seen["first"], self.steps)
 
     def describe(self, is_whole: bool) -> dict[str, Any]:
         blocks = [dict(block) for block in list(self._blocks)]
@@ -97,12 +126,17 @@ class Journal:
             "steps": self.steps,
             "marks_ns": {at: ns - MARKS["started"] for at, ns in dict(self._marks).items()},
             "blocks": {name: [block[name] for block in blocks] for name in self._empty_block()},
-            "pauses": {kind: dict(seen) for kind, seen in dict(self._seen).items()},
+            "pauses": {
+                kind: {**seen, "period": self.expected.get(kind)}
+                for kind, seen in dict(self._seen).items()
+            },
             "own_ns": self._own_ns,
             "since_ns": max(time.perf_counter_ns() - self._last_ns, 0),
             "last_step_at_ns": self._ended_at_ns,
             "recent_ns": round(self.recent_ns),
             "memory_limit_bytes": self._limit_bytes,
+            "gpu_limit_bytes": self._gpu_limit_bytes,
+            "startup_queued_ns": self._startup_queued_ns,
         }
 
     def _read_counters(self) -> dict[str, int]:
@@ -113,14 +147,16 @@ class Journal:
             "queued_ns": queued_ns(),
         }
 
-    def _kind(self, idle_calls: int, duration_ns: int, is_profiled: bool) -> str:
+    def _kind(self, step: StepEnd, duration_ns: int, is_profiled: bool) -> str:
         """Sort a step. What happens in two steps in a row is part of the training from then on."""
-        if idle_calls > _MORE_CALLS * (self._usual_calls or 0):
-            if self._last_kind != "evaluating":
-                return "evaluating"
-            if (seen := self._seen.get("evaluation")) and seen["last"] == self.steps - 1:
+        if step.idle_calls > _MORE_CALLS * (self._usual_calls or 0):
+            if self._last_kind not in _PAUSES:
+                return "rolling" if step.is_rollout else "evaluating"
+            if (seen := self._seen.get(_PAUSES[self._last_kind])) and seen[
+                "last"
+            ] == self.steps - 1:
                 seen["count"] -= 1
-        self._usual_calls = idle_calls
+        self._usual_calls = step.idle_calls
         if is_profiled:
             return "profiled"
         recent_ns = self.recent_ns
@@ -152,4 +188,4 @@ class Journal:
 
     @staticmethod
     def _empty_block() -> dict[str, int]:
-        return dict.fromkeys((*_SUMS, "private_bytes"), 0)
+        return dict.fromkeys((*_SUMS, "private_bytes", "gpu_bytes"), 0)

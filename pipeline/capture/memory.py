@@ -1,11 +1,15 @@
-"""The memory that this process holds on its host, and the most that its job may hold there."""
+"""The memory that this process holds on its host and its GPU, and the most that it may hold."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from .clock import on_gpu
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -48,3 +52,24 @@ def _limit_files() -> Iterator[Path]:
                     yield _CGROUPS / folder / "memory.max"
                 elif "memory" in controllers.split(","):
                     yield _CGROUPS / "memory" / folder / "memory.limit_in_bytes"
+
+
+def gpu_bytes(device: Any) -> int:
+    """Return the memory that tensors hold on a GPU, or 0 on any other device."""
+    return _allocated(device).get("current", 0)
+
+
+def gpu_limit_bytes(device: Any) -> int:
+    """Return how much they can hold between two steps, since a step needs more for a while."""
+    if allocated := _allocated(device):
+        total: int = sys.modules["torch"].cuda.get_device_properties(device).total_memory
+        return total - (allocated["peak"] - allocated["current"])
+    return 0
+
+
+def _allocated(device: Any) -> dict[str, int]:
+    if on_gpu(device):
+        with suppress(Exception):  # Other allocators than torch's own keep no statistics.
+            statistics = sys.modules["torch"].cuda.memory_stats_as_nested_dict(device)
+            return dict(statistics["allocated_bytes"]["all"])
+    return {}

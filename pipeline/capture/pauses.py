@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import _thread
-import functools
-import mmap
-import os
 import time
-from typing import Any
+
+from .cores import queued_ns
+from .fetches import Fetches
 
 MOST_STEPS = 10_000
 _COUNTERS = ("input_ns", "loader_start_ns", "gc_ns", "checkpoint_ns")
-_MOST_WORKERS = 64
 
 
 class Pauses:
@@ -24,26 +22,7 @@ class Pauses:
         """Input from no DataLoader. Another thread adds to it, so it is kept apart."""
         self._thread = _thread.get_ident()
         self._laps: list[dict[str, int]] = []
-        self._owner, self._of_workers = 0, memoryview(bytearray(16)).cast("q")
-
-    def expect_workers(self) -> None:
-        """Share memory in which loader workers that are forked from now on add up their time."""
-        if self._owner != os.getpid():
-            shared = mmap.mmap(-1, 16 * _MOST_WORKERS)
-            self._owner, self._of_workers = os.getpid(), memoryview(shared).cast("q")
-
-    def timed_in_workers(self, fetch: Any, worker_info: Any) -> Any:
-        @functools.wraps(fetch)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            began, cpu_began = time.perf_counter_ns(), time.process_time_ns()
-            batch = fetch(*args, **kwargs)
-            if (worker := worker_info()) is not None:
-                slot = 2 * worker.id % len(self._of_workers)
-                self._of_workers[slot] += time.perf_counter_ns() - began
-                self._of_workers[slot + 1] += time.process_time_ns() - cpu_began
-            return batch
-
-        return wrapper
+        self.fetches = Fetches()
 
     def add(self, counter: str, began_ns: int, total_then_ns: int) -> None:
         """Count a pause that ends now, less those inside it, such as a collection in a fetch."""
@@ -62,8 +41,7 @@ class Pauses:
                     "cpu_ns": time.thread_time_ns(),
                     "process_cpu_ns": time.process_time_ns(),
                     "queued_ns": queued_ns(),
-                    "workers_ns": sum(self._of_workers[::2]),
-                    "workers_cpu_ns": sum(self._of_workers[1::2]),
+                    **self.fetches.of_workers(),
                 }
             )
 
@@ -77,15 +55,3 @@ class Pauses:
             name: [0, *(after[name] - before[name] for before, after in zip(laps, laps[1:]))]
             for name in (laps[0] if laps else ())
         }
-
-
-def queued_ns() -> int:
-    """Return how long this thread has been ready to run without a core, by Linux's sched-stats."""
-    try:
-        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-        try:
-            return int(os.read(file, 100).split()[1])
-        finally:
-            os.close(file)
-    except (OSError, ValueError, IndexError):
-        return 0

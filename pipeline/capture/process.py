@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import (
+    attachments,
     cupti,
     horovod_timeline,
     identity,
@@ -158,6 +159,7 @@ class CapturedProcess:
             self._hooks.on_error = self._trial_raised
         self._hooks.install()
         watch_profilers(torch, self._guard.around(self._profiler_switched))
+        attachments.watch_nccl(torch)
         worlds.watch_torch(torch, self._guard.around(self._join))
         self._spans.watch_checkpoints(torch)
         if dynamo := sys.modules.get("torch._dynamo"):

@@ -10,15 +10,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import attachments, context, horovod_timeline, probes, processes, snapshots, stop, wind_down
+from . import (
+    attachments,
+    context,
+    horovod_timeline,
+    overtime,
+    probes,
+    processes,
+    snapshots,
+    stop,
+    wind_down,
+)
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
+from .foresight import foresee
 from .horovod_hooks import HorovodCalls
 from .identity import RankPlace
 from .journal import Journal
 from .modules import ModuleRanges
-from .overtime import Overtime
 from .profilers import PROFILERS
 from .record import RecordFile
 from .recorders import WORK_VARIABLE, ProfileRecorder, Recorder
@@ -63,13 +73,13 @@ class CapturedRank:
         self.world_size: int | None = None
         self.window: RankWindow | None = None
         self._journal: Journal | None = None
-        self._overtime: Overtime | None = None
+        self._overtime: overtime.Overtime | None = None
         self._snapshots: snapshots.Snapshots | None = None
         self._later: CapturedRank | None = None
         """What captures a snapshot, while one is being taken."""
         self._of_window: dict[str, Any] | None = None
         """The parts of the record that a snapshot would overwrite."""
-        self._was_open = False
+        self._was_open = self._has_foreseen = False
         self._closed_at = self._written_at = 0.0
         self._written_count = 0
         self.whole: Whole | None = None
@@ -112,13 +122,15 @@ class CapturedRank:
         window, journal = self.window, self._journal
         assert window
         assert journal
-        self._device = device
+        self._device = journal.device = device
         # The step after the window may wait for another rank to save its trace.
         journal.lap(step, self._was_open or rival.during_step)
         self._spans.choices.compilations.lap(window.count)
-        awaits = journal.awaits_a_pause
-        window.wants_overtime = awaits and self._settings.stop and self._settings.overtime_s > 0
         if not window.closed:
+            if not (self._has_foreseen or step.late or step.source == "module"):
+                self._has_foreseen = True
+                self._context["trainer"], journal.expected = foresee()
+            window.wants_overtime = overtime.is_wanted(self._settings, journal)
             self._spans.pauses.lap()
             self._spans.feeds.step_ended(on_gpu(device))
         step = step._replace(prefetch_depth=max(step.prefetch_depth, self._spans.feeds.depth))
@@ -127,7 +139,7 @@ class CapturedRank:
         if closes:
             self._close(window, may_open)
             journal.resume()
-        elif self._overtime and not step.late and self._overtime.is_over(window.count, awaits):
+        elif self._overtime and not step.late and self._overtime.is_over(journal):
             self._overtime = None
             self._stop(window, may_open)
         elif self._snapshots and not step.late:
@@ -168,8 +180,8 @@ class CapturedRank:
             return
         if not window.closed and self.place.size > 1:
             window.agreement.poll()
-        if (overtime := self._overtime) and self.place.size > 1:
-            overtime.agreement.poll()
+        if (waiting := self._overtime) and self.place.size > 1:
+            waiting.agreement.poll()
         if self._snapshots and not self._later:
             self._snapshots.poll()
         due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
@@ -253,7 +265,7 @@ class CapturedRank:
                         **of_window,
                         "changes_applied": sorted(self._trials.applied.copy()),
                         "journal": journal and journal.describe(not self._settings.stop),
-                        "reads": self._spans.reads.describe(),
+                        "reads": self._spans.pauses.fetches.reads(),
                         "backward_passes": self.backward_passes,
                         "samples": self._sampler.columns(),
                     },
@@ -272,6 +284,7 @@ class CapturedRank:
             later.finish("running")
         self._snapshots = self._later = self._of_window = None
         self._reasons.clear()
+        self._has_foreseen = False
         self._spans.pauses.restart()
         self._journal, self._overtime = Journal(self._spans.pauses, self.place.rank, step), None
         self._context = context.describe(device)
@@ -320,7 +333,9 @@ class CapturedRank:
             self._stop(window, may_stop)
             return
         if self._settings.stop:
-            self._overtime = Overtime(self._agreement("overtime"), self._settings, window.count)
+            self._overtime = overtime.Overtime(
+                self._agreement("overtime"), self._settings, window.count
+            )
         elif self._settings.snapshots and self._journal:
             usual_ns = self._journal.recent_ns
             self._snapshots = snapshots.Snapshots(self._settings, self.place, usual_ns)

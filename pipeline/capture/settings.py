@@ -27,7 +27,7 @@ class Settings:
     stop: bool = True
     """End the job after the window."""
     overtime_s: float = 0
-    """The longest that the job may go on before that, for a pause that was seen once to recur."""
+    """The longest that the job may go on before that, for a pause to show its period."""
     snapshots: bool = False
     """Profile further windows later on: see `snapshots`."""
     traced_ranks: list[int] | None = None

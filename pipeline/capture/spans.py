@@ -14,7 +14,6 @@ from typing import Any
 from .choices import Choices
 from .feeds import Feeds
 from .pauses import Pauses
-from .reads import Reads
 
 MOST_SPANS = 2000
 SHORTEST_COLLECTION_NS = 100_000
@@ -24,8 +23,12 @@ SAVERS = {
     "safetensors.torch": ("save_file",),
     "torch": ("save",),
     "torch.distributed.checkpoint": ("save",),
+    "lightning.fabric.fabric": ("Fabric.save",),
+    "lightning.pytorch.trainer.trainer": ("Trainer.save_checkpoint",),
+    "pytorch_lightning.trainer.trainer": ("Trainer.save_checkpoint",),
+    "transformers.trainer": ("Trainer._save_checkpoint",),
 }
-"""The functions that write checkpoints, by module."""
+"""The functions that write checkpoints, by module. Trainers also gather state and copy files."""
 SAVE_EVENT = "rankscope.save"
 """An audit event, since some of them open their files in C++, which raises none."""
 
@@ -35,7 +38,7 @@ class Spans:
 
     def __init__(self) -> None:
         self.pauses, self.choices = Pauses(), Choices()
-        self.feeds, self.reads = Feeds(self.pauses), Reads()
+        self.feeds = Feeds(self.pauses)
         self.collectives: list[dict[str, Any]] = []
         self._collections: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
         self._checkpoints: deque[dict[str, Any]] = deque(maxlen=MOST_SPANS)
@@ -67,9 +70,12 @@ class Spans:
         for function in SAVERS[module.__name__]:
             self._watch_saver(module, function)
 
-    def _watch_saver(self, owner: Any, function: str) -> None:
-        save = getattr(owner, function)
-        name = f"{owner.__name__}.{function}"
+    def _watch_saver(self, module: Any, path: str) -> None:
+        kind, _, function = path.rpartition(".")
+        owner = getattr(module, kind, None) if kind else module
+        if (save := getattr(owner, function, None)) is None:
+            return
+        name = path if kind else f"{module.__name__}.{function}"
 
         @functools.wraps(save)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -80,14 +86,21 @@ class Spans:
             finally:
                 if not _into_memory(args):
                     if self._open:
-                        self._checkpoints.append(_span("checkpoint", name, start_ns))
+                        self._keep_outermost(_span("checkpoint", name, start_ns))
                     self.pauses.add("checkpoint_ns", *began)
                     with suppress(Exception):
                         self.choices.saved_from(name)
 
         # pickle insists on finding a function where it says that it was defined.
-        setattr(sys.modules[save.__module__], save.__name__, wrapper)
+        if not kind:
+            setattr(sys.modules[save.__module__], save.__name__, wrapper)
         setattr(owner, function, wrapper)
+
+    def _keep_outermost(self, span: dict[str, Any]) -> None:
+        with suppress(IndexError):
+            while self._checkpoints[-1]["start_ns"] >= span["start_ns"]:
+                self._checkpoints.pop()
+        self._checkpoints.append(span)
 
     def on_collection(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from . import torchscript
 from .batches import Entry, Supply, batch_size, count_samples, loaded_size, tensors_in
 from .clock import Mark, mark
+from .rollouts import is_rollout
 from .stacks import place_in_script
 from .tokens import count_tokens, reads_tokens, tokens_in
 
@@ -36,6 +37,8 @@ class StepEnd(NamedTuple):
     """The calls of models without gradients, in a script that trains."""
     idle_place: str | None = None
     """Where the script made the first of them."""
+    is_rollout: bool = False
+    """They collect experience to train on."""
 
 
 class Verdict(NamedTuple):
@@ -157,7 +160,7 @@ class StepFinder:
         self.backwards = self.model_calls = self._updates = self._prefetch_depth = 0
         self._input_shape: tuple[int, ...] = ()
         self._idle_calls = 0
-        self._idle_place: str | None = None
+        self._idle: dict[str, Any] = {}
         self._worked = False
         self._closure_began: int | None = None
         self.device: Any = None
@@ -171,7 +174,8 @@ class StepFinder:
         self.use(device)
         self._work()
         if not torch.is_grad_enabled():
-            self._idle_place = self._idle_place if self._idle_calls else place_in_script()
+            if not self._idle_calls:
+                self._idle = {"idle_place": place_in_script(), "is_rollout": is_rollout()}
             self._idle_calls += 1
         tensors = list(tensors_in(arguments, torch.Tensor))
         if any(tensor.grad_fn is not None for tensor in tensors):
@@ -234,7 +238,7 @@ class StepFinder:
                 self._tallies.pop(worse, None)
             step = step._replace(prefetch_depth=self._prefetch_depth, input_shape=self._input_shape)
             if step.source != "module":
-                step = step._replace(idle_calls=self._idle_calls, idle_place=self._idle_place)
+                step = step._replace(idle_calls=self._idle_calls, **self._idle)
                 self._idle_calls = 0
             self._emit(step)
 

@@ -41,7 +41,7 @@ class TorchHooks:
         """Called when a model, a backward pass, an optimizer or a loader has raised."""
         self._torch, self._finder, self._guard = torch, finder, guard
         self._pauses, self._choices, self._on_new_model = spans.pauses, spans.choices, on_new_model
-        self._feeds, self._reads = spans.feeds, spans.reads
+        self._feeds, self._fetches = spans.feeds, spans.pauses.fetches
         self._models: set[int] = set()
         self._nested = False
         """Inside a model or a backward pass, where recomputation calls modules again."""
@@ -65,9 +65,7 @@ class TorchHooks:
         loader = torch.utils.data.DataLoader
         loader.__iter__ = self._wrap_loader_start(loader.__iter__)
         for fetcher in torch.utils.data._utils.fetch._BaseDatasetFetcher.__subclasses__():
-            fetcher.fetch = self._pauses.timed_in_workers(
-                self._wrap_fetch(fetcher.fetch), torch.utils.data.get_worker_info
-            )
+            fetcher.fetch = self._wrap_fetch(fetcher.fetch)
 
         patch_step = torch.optim.Optimizer._patch_step_function
 
@@ -209,11 +207,10 @@ class TorchHooks:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             worker = self._torch.utils.data.get_worker_info()
             # `open` is shared by all threads, so only one of them may stand in for it.
-            is_main = worker is not None or _thread.get_ident() == self._training_thread
-            if not (is_main and self._reads.is_wanted(slot := worker.id + 1 if worker else 0)):
+            if worker is None and _thread.get_ident() != self._training_thread:
                 return fetch(*args, **kwargs)
-            with self._reads.watching(slot):
-                return fetch(*args, **kwargs)
+            number = None if worker is None else worker.id
+            return self._fetches.watched(number, functools.partial(fetch, *args, **kwargs))
 
         return self._wraps(fetch, wrapper)
 
@@ -221,8 +218,7 @@ class TorchHooks:
         def wrapper(loader: Any) -> Any:
             if self._is_compiling():
                 return start(loader)
-            self.outside_compiler(self._pauses.expect_workers)
-            self.outside_compiler(self._reads.expect_workers)
+            self.outside_compiler(self._fetches.expect_workers)
             began = time.perf_counter_ns(), self._pauses.total_ns
             # torch marks each fetch in a trace, but not the start of the workers.
             with self._torch.autograd.profiler.record_function("enumerate(DataLoader)#start"):

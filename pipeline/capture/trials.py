@@ -18,7 +18,9 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from .attachments import near_cores
 from .choices import uncompiled
+from .clock import on_gpu
 from .cores import own_cpus, share_of
 from .steps import StepEnd
 from .torchscript import is_scripted
@@ -59,6 +61,8 @@ class Trials:
         if "fused_optimizer" in changes:
             for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
                 self._override("fused_optimizer", kind, "__init__", self._fuse)
+        if "dynamic_shapes" in changes:
+            self._override("dynamic_shapes", torch, "compile", lambda _: {"dynamic": True})
         if "accumulation" in changes:
             self._loaders.watch_epochs(torch)
             ddp.forward = self._syncing_once(torch, ddp.forward)
@@ -80,6 +84,7 @@ class Trials:
             ("autocast", self._cast),
             ("compress", _compress),
             ("compile", self._compile),
+            ("near_cores", self._bind_near_gpu),
         ):
             if name in self._changes:
                 self._attempt(name, apply, torch, model)
@@ -178,7 +183,16 @@ class Trials:
     def _bind(self, ranks: int) -> bool:
         """Bind the rank and its loader workers to its share of the cores that it started with."""
         local_rank = int(next(os.environ[name] for name in _LOCAL_RANKS if name in os.environ))
-        own = share_of(self._cpus, local_rank, ranks)
+        return self._move("bind", share_of(self._cpus, local_rank, ranks))
+
+    def _bind_near_gpu(self, torch: Any, model: Any) -> bool:
+        """Move the rank beside its GPU. The kernel refuses cores that the job was not given."""
+        if not on_gpu(device := next(model.parameters()).device):
+            return False
+        near = near_cores(torch.cuda.get_device_properties(device))
+        return set(near).isdisjoint(own_cpus()) and self._move("near_cores", near)
+
+    def _move(self, name: str, own: list[int]) -> bool:
         if not own or own == own_cpus():
             return False
         children: Any = getattr(sys.modules.get("multiprocessing"), "active_children", list)()
@@ -186,7 +200,8 @@ class Trials:
             for task in Path(f"/proc/{pid}/task").glob("*"):
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(int(task.name), own)
-        self._holds["bind"] = lambda: own_cpus() == own
+        given = own_cpus()
+        self._holds[name] = lambda: own_cpus() == given
         return True
 
     def _cast(self, torch: Any, model: Any) -> bool:

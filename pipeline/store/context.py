@@ -125,6 +125,8 @@ class Fabric(msgspec.Struct, frozen=True):
 
     cards: list[str]
     is_open: bool
+    network: str | None = None
+    """As NCCL's log names it, with libfabric's provider after a slash."""
 
 
 class Reads(msgspec.Struct, frozen=True):
@@ -164,6 +166,8 @@ class Seen(msgspec.Struct, frozen=True):
     first: int
     last: int
     place: str | None = None
+    period: float | None = None
+    """In steps, if a trainer states it."""
 
 
 class Journal(msgspec.Struct, frozen=True):
@@ -184,6 +188,9 @@ class Journal(msgspec.Struct, frozen=True):
     last_step_at_ns: int
     recent_ns: int
     memory_limit_bytes: int
+    gpu_limit_bytes: int = 0
+    startup_queued_ns: int = 0
+    """The part of the start-up that was spent in line for a core."""
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -227,6 +234,8 @@ class Context(msgspec.Struct, frozen=True):
     inputs: Inputs = Inputs()
     compiled: Compiled | None = None
     journal: Journal | None = None
+    trainer: str | None = None
+    """`lightning` or `transformers`, if its Trainer runs the loop."""
 
 
 def convert_context(given: dict[str, Any]) -> tuple[Context, list[str]]:

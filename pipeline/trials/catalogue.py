@@ -26,6 +26,7 @@ _EDIT = "It needs an edit of the script. `rankscope compare` measures it afterwa
 _RESOURCES = "It needs other resources than the run had. Try it in a new campaign."
 _PARAMETER = "It needs another size or setting. If that is a parameter, give it with --try."
 _INTERFACE = "Only the site knows the interface. Give it with --env."
+_PLUG_IN = "Only the site knows its plug-in for NCCL. Give its variables with --env."
 _MORE_TRACES = "It asks for a fuller trace, and changes nothing."
 _NO_VARIABLES = "The rule gives no `env` to try."
 _STREAM = "Each worker would repeat an iterable dataset that was not written to be shared out."
@@ -173,6 +174,11 @@ def _nccl_leftovers(clues: Clues) -> Answers:
     yield _tuning("nccl_defaults", dict.fromkeys(clues.facts["variables"])), "whole"
 
 
+def _any_network(clues: Clues) -> Answers:
+    trial = _tuning("nccl_network", dict.fromkeys(clues.facts["variables"]))
+    yield trial.but(obstacle=None if trial.variables else _PLUG_IN), "whole"
+
+
 def _threads(clues: Clues) -> Answers:
     count = clues.facts["threads"]
     line = f"torch.set_num_threads({count})  # in place of any other such call"
@@ -214,6 +220,9 @@ _FUSED_LINE = "torch.optim.AdamW(..., fused=True)  # or Adam or SGD, whichever y
 _COMPILE = _switch("compile", "model = torch.compile(model)", "default", numerics=True)
 _GRAPHS_LINE = 'model = torch.compile(model, mode="reduce-overhead")'
 _CUDA_GRAPHS = _switch("compile", _GRAPHS_LINE, "reduce-overhead", True)
+_DYNAMIC = _switch("dynamic_shapes", "torch.compile(..., dynamic=True)", numerics=True)
+_NEAR_LINE = "os.sched_setaffinity(0, cores)  # those in the GPU's local_cpulist, or use --cpu-bind"
+_NEAR_CORES = _switch("near_cores", _NEAR_LINE)
 _SEGMENTS = _tuning("expandable_segments", {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
 
 TRIED: dict[str, Callable[[Clues], Answers]] = {
@@ -230,6 +239,9 @@ TRIED: dict[str, Callable[[Clues], Answers]] = {
     "small_messages": _small_messages,
     "poor_overlap": _poor_overlap,
     "nccl_leftovers": _nccl_leftovers,
+    "network_fallback": _any_network,
+    "far_cores": _always(_NEAR_CORES),
+    "recompilation": _always(_DYNAMIC, None),
     "too_many_threads": _threads,
     "shared_cores": _binding,
     "descheduled": _binding,
@@ -259,10 +271,11 @@ UNTESTED = {
     **dict.fromkeys(("out_of_memory", "poor_scaling"), _RESOURCES),
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
-    **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank", "slow_startup"), _EDIT),
+    **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank"), _EDIT),
+    **dict.fromkeys(("slow_startup", "growing_startup"), _EDIT),
     **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "stalls", "growing_memory"), _EDIT),
-    **dict.fromkeys(("recompilation", "graph_breaks", "duplicate_data"), _EDIT),
-    **dict.fromkeys(("network_fallback", "idle_gpus", "throttling", "far_cores"), _RESOURCES),
+    **dict.fromkeys(("graph_breaks", "duplicate_data"), _EDIT),
+    **dict.fromkeys(("idle_gpus", "throttling"), _RESOURCES),
     "shared_gpus": _EDIT,
     "hung_device": _RESOURCES,
     **dict.fromkeys(("tensor_across_nodes", "exposed_gathers", "sharded_too_wide"), _EDIT),

@@ -44,7 +44,7 @@ def test_the_parts_of_a_job_add_up_to_its_wall_time(tmp_path):
         {"startup": 4.7, "training": 12, "evaluation": 4, "checkpoint": 1}
         | {"stall": 5, "profiler": 1.2, "ending": 0}
     )
-    assert rows.loc["evaluation", ["each_us", "period"]].tolist() == [2e6, 60]
+    assert rows.loc["evaluation", ["each_us", "period"]].tolist() == [2e6, 50]
     assert values(table("scaling", tmp_path), "step_us", "steps") == [
         (pytest.approx(22e6 / 120), 120)
     ]
@@ -126,6 +126,25 @@ def test_rollouts_are_not_called_an_evaluation(tmp_path):
     assert found(job(tmp_path, evaluating(402) | {"versions": {"gymnasium": "1.0"}})) == []
 
 
+def test_rollouts_count_in_the_hours_and_are_no_fault(tmp_path):
+    folder = job(tmp_path, evaluating(402, is_rollout=True))
+    assert found(folder) == []
+    assert table("job_time", folder).set_index("part")["time_us"]["rollout"] == pytest.approx(40e6)
+    assert hours(folder, 36_000)[0] == pytest.approx(2, rel=0.01)
+
+
+def test_an_evaluation_after_the_last_step_does_not_lengthen_the_period(tmp_path):
+    assert hours(job(tmp_path, evaluating(120)), 36_000)[0] == pytest.approx(2, rel=0.01)
+
+
+def test_one_sight_is_enough_where_a_trainer_states_the_period(tmp_path):
+    stated = {"is_whole": False, "expected": {"checkpoint": 50}}
+    life = played(52, save_ms=lambda step: 5000 * (step == 50), **stated)
+    folder = job(tmp_path, life | {"trainer": "lightning"}, stops_early=True)
+    assert hours(folder, 36_000)[0] == pytest.approx(2, rel=0.01)
+    assert found(folder, "change") == ["ModelCheckpoint(every_n_train_steps=5000)"]
+
+
 def test_what_follows_the_last_step_counts_once_in_the_hours(tmp_path):
     life = played(102)
     life["journal"]["since_ns"] = 1800 * GB
@@ -160,6 +179,14 @@ def test_growing_memory_is_found_with_the_step_at_which_the_node_runs_out(tmp_pa
     assert "limit of 16 GB near step 7,001" in evidence
 
 
+def test_growing_memory_on_one_gpu_is_found_with_the_step_at_which_it_is_full(tmp_path):
+    leaking = played(200, on_gpu=lambda step: 10 * GB + step * 10**7, rank=1)
+    ((rank, evidence),) = found(job(tmp_path, played(200, on_gpu=GB), leaking), "rank", "evidence")
+    assert rank == 1
+    assert "The GPU memory of rank 1 grows by 10 MB a step" in evidence
+    assert "near step 2,001" in evidence
+
+
 @pytest.mark.parametrize(
     "held", [lambda step: GB * (1 + (step > 90)), lambda step: GB * (2 - 0.97**step)]
 )
@@ -171,3 +198,25 @@ def test_a_slow_start_is_found_with_its_parts(tmp_path):
     ((rule, evidence),) = found(job(tmp_path, played(600, startup_s=60)), "rule", "evidence")
     assert rule == "slow_startup"
     assert "3 s until torch is imported, 57 s from there until the model is first" in evidence
+
+
+@pytest.mark.parametrize(
+    ("seconds", "queued_s", "expected"),
+    [
+        ((8, 12), 0, "passed"),
+        ((8, 25), 0, "found"),
+        ((8, 25), 15, "unchecked"),
+        ((100, 120), 0, "unchecked"),
+        ((400, 420), 0, "found"),
+    ],
+)
+def test_a_stopped_jobs_start_counts_if_it_grows_or_is_long(tmp_path, seconds, queued_s, expected):
+    runs = {}
+    for ranks, startup_s in zip((1, 4), seconds, strict=True):
+        life = played(30, startup_s=startup_s, is_whole=False)
+        life["journal"]["startup_queued_ns"] = queued_s * GB
+        runs[f"r{ranks}"] = counted_run(*[life] * ranks, samples=8, stops_early=True)
+    assert status(write_campaign(tmp_path, runs), "startup") == expected
+    if (seconds, expected) == ((8, 25), "found"):
+        (evidence,) = found(tmp_path, "evidence")
+        assert "on 4 ranks, against 8.2 s on 1. Most of the growth is in loading" in evidence

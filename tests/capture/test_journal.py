@@ -15,23 +15,23 @@ from rankscope._app.report import publish
 AUTOMATIC = {"warmup_steps": 2, "timed_steps": None}
 
 
-@pytest.mark.parametrize(("period", "overtime_s", "count"), [(150, 200, 2), (10**6, 0.2, 1)])
-def test_ranks_stop_together_once_a_pause_has_recurred_or_time_is_up(
-    capture, period, overtime_s, count
-):
-    job = capture("validating.py", period, 10**5, ranks=2, overtime_s=overtime_s, **AUTOMATIC)
+@pytest.mark.parametrize(("first", "period", "count"), [(0, 150, 2), (60, 60, 2), (0, 10**6, 1)])
+def test_ranks_stop_together_once_a_pause_has_recurred_or_time_is_up(capture, first, period, count):
+    overtime_s, last = 200 if count > 1 else 0.2, first + period * (count - 1)
+    words = ("validating.py", period, 10**5, first)
+    job = capture(*words, ranks=2, overtime_s=overtime_s, **AUTOMATIC)
     first, second = (job.record(rank)["context"]["journal"] for rank in (0, 1))
     assert (job.codes, job.stdout) == ([0, 0], "")
     assert [job.record(rank)["outcome"] for rank in (0, 1)] == ["stopped"] * 2
     assert first["steps"] == second["steps"] > job.steps("profiled")[-1] + 1
     seen = first["pauses"]["evaluation"]
-    assert (seen["count"], seen["last"]) == (count, period * (count - 1))
+    assert (seen["count"], seen["last"]) == (count, last)
     assert seen["place"] == "<module> (validating.py:18)"
     assert second["pauses"] == {}
 
 
 def test_a_job_that_is_left_to_run_has_every_step_timed(capture):
-    job = capture("validating.py", 30, 100, stop=False)
+    job = capture("validating.py", 30, 100, 0, stop=False)
     journal = job.record()["context"]["journal"]
     assert (journal["is_whole"], journal["steps"]) == (True, 100)
     assert sum(journal["blocks"]["evaluating_steps"]) == 3

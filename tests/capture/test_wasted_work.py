@@ -41,6 +41,12 @@ def test_a_function_that_is_compiled_for_each_shape_is_named(capture):
     assert row["saving_high"] > 0.5
 
 
+def test_the_trial_with_dynamic_shapes_ends_the_compiling(capture):
+    job = capture("compiling.py", "shapes", profiler="none", changes={"dynamic_shapes": True})
+    context = job.record()["context"]
+    assert (context["changes_applied"], context["compiled"]["repeats"]) == (["dynamic_shapes"], 0)
+
+
 def test_the_first_of_many_graph_breaks_is_named(capture):
     row = finding(capture("compiling.py", "breaks", profiler="none"), "recompilation")
     assert row[["rule", "where"]].tolist() == ["graph_breaks", "forward (compiling.py:12)"]

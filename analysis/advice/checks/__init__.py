@@ -29,7 +29,7 @@ CHECKS = (
     "gpus",
 )
 """Root causes come before their symptoms, since each check sees what the earlier ones found."""
-CAMPAIGN_CHECKS = ("memory", "scaling", "site_rules")
+CAMPAIGN_CHECKS = ("memory", "scaling", "startup", "site_rules")
 """The checks that come last, and also see the other runs."""
 
 

@@ -52,7 +52,11 @@ def _throttled(case: Case) -> Answers:
     """A power cap is usual under load, so it counts only where other GPUs are faster."""
     readings = {rank: own for rank, own in captured(case.run).gpus.items() if own.busy > 1}
     if not readings:
-        remedy = "Record a longer job on NVIDIA GPUs." if case.context.gpus else None
+        remedy = (
+            "Record a longer job. AMD's GPUs need the package amdsmi."
+            if case.context.gpus
+            else None
+        )
         yield Unchecked(CAUSES[1:], "The GPUs' clocks were not read often enough.", remedy)
         return
     usual_mhz, held = median(own.clock_mhz for own in readings.values()), {}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rankscope._analysis.advice import where
+from rankscope._analysis.advice import periods, where
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.remedies import USE_CAPTURE
 from rankscope._analysis.advice.savings import Saving, bound
@@ -100,7 +100,9 @@ def _saving_symptom(
         f"{duration(rest_us)}."
     )
     interval = _round_up(each_us / rest_us / _TOLERABLE)
-    facts = {"interval": interval, "function": how.function if how else "save"}
+    function = how.function if how else "save"
+    line = periods.line(case, "checkpoint", interval, function)
+    facts = {"interval": interval, "function": function, "line": line}
     return Symptom("checkpoint_in_loop", saving, evidence, facts, ranks, how.place if how else None)
 
 

@@ -1,28 +1,25 @@
-"""What only a longer look shows: evaluation, steps that slow down, growing memory and start-up."""
+"""What only a longer look shows: evaluation, steps that slow down, and growing memory."""
 
-from itertools import islice, pairwise
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
+from rankscope._analysis.advice import periods
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.core.groups import grouped
-from rankscope._analysis.model.drift import memory_growth_of, slowdown_of
+from rankscope._analysis.model.drift import growth_per_step, slowdown_of
 from rankscope._analysis.model.life import Life, life_of
 from rankscope._analysis.model.run import Run
 from rankscope._base.wording import byte_size, counted, duration, named_ranks, percent, rounded
 
-CAUSES = ("evaluation", "slowdown", "startup")
+CAUSES = ("evaluation", "slowdown")
 
 _ALIKE = 0.9
 _OF_ROLLOUTS = {"gymnasium", "gym", "torchrl", "trl", "verl"}
 _MOST_RANKS = 64
-_RECORD = "Run the whole job under `rankscope record`."
-_STARTUP_PARTS = {
-    "imported": "until torch is imported",
-    "joined": "from there until the ranks have met",
-    "called": "from there until the model is first called",
-    "warm": "in the first two steps",
-}
+RECORD = "Run the whole job under `rankscope record`."
 
 
 def check(case: Case) -> Answers:
@@ -30,15 +27,14 @@ def check(case: Case) -> Answers:
     if life and (case.run.steps.whole_life or life.pause("evaluation")):
         yield from _evaluation(case, life)
     else:
-        yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", _RECORD)
+        yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", RECORD)
     if life := case.run.steps.whole_life:
         lives = _lives(case)
         yield from _slowdown(life, lives)
         yield from _stalls(life)
         yield from _memory(case, lives)
-        yield from _startup(case, life)
     else:
-        yield Unchecked(CAUSES[1:], "The job was not timed to its end.", _RECORD)
+        yield Unchecked(CAUSES[1:], "The job was not timed to its end.", RECORD)
 
 
 def window_share(run: Run) -> float:
@@ -71,7 +67,8 @@ def _evaluation(case: Case, life: Life) -> Answers:
     else:
         tolerable = case.threshold("frequent_evaluation", "share")
         interval = pause.each_us * (1 / tolerable - 1) / life.training_step_us
-        facts = {"interval": int(float(f"{interval:.2g}"))}
+        steps = int(float(f"{interval:.2g}"))
+        facts = {"interval": steps, "line": periods.line(case, "evaluation", steps, "evaluate")}
         yield Symptom("frequent_evaluation", bound(share), evidence, facts, where=place)
 
 
@@ -110,43 +107,42 @@ def _stalls(life: Life) -> Answers:
         yield Symptom("stalls", bound(total_us / life.steps_us.sum()), evidence, where=step)
 
 
+class _Filling(NamedTuple):
+    steps_left: float
+    kind: str
+    ranks: list[int]
+    bytes_per_step: float
+    limit_bytes: int
+
+
+def _fillings(case: Case, lives: dict[int, Life]) -> Iterator[_Filling]:
+    """Yield each memory that is filling up. The ranks of a host share its limit."""
+    hosts = grouped(lives, case.run.hosts.get).values()
+    shared = [("host", "private_bytes", r, lives[r[0]].journal.memory_limit_bytes) for r in hosts]
+    own = [("GPU", "gpu_bytes", [r], life.journal.gpu_limit_bytes) for r, life in lives.items()]
+    for kind, column, ranks, limit in (*shared, *own):
+        rates = {rank: rate for rank in ranks if (rate := growth_per_step(lives[rank], column))}
+        if rates and limit:
+            rate, held = sum(rates.values()), 0.0
+            for rank in ranks:
+                if len(known := lives[rank].held_bytes(column)):
+                    since = lives[rank].journal.steps - known.index[-1]
+                    held += known.iloc[-1] + since * rates.get(rank, 0)
+            yield _Filling(max(limit - held, 0) / rate, kind, list(rates), rate, limit)
+
+
 def _memory(case: Case, lives: dict[int, Life]) -> Answers:
-    """Report the host that would run out first. Its ranks share its limit."""
-    ends = []
-    for on_host in grouped(lives, case.run.hosts.get).values():
-        own = {rank: lives[rank] for rank in on_host}
-        growing = {rank: found for rank, life in own.items() if (found := memory_growth_of(life))}
-        if growing:
-            first, rate = next(iter(own.values())), sum(g.bytes_per_step for g in growing.values())
-            held = sum(life.blocks["private_bytes"].iloc[-1] for life in own.values())
-            ends.append(
-                ((first.journal.memory_limit_bytes - held) / rate, rate, list(growing), first)
-            )
-    if ends:
-        left, rate, ranks, life = min(ends, key=lambda end: end[0])
-        left_s = max(left, 0) * life.steps_us.mean() / 1e6
-        if left_s < 3600 * case.threshold("growing_memory", "hours"):
-            evidence = (
-                f"The host memory of {named_ranks(ranks)} grows by {byte_size(rate)} a step. At "
-                f"that pace it reaches the limit of {byte_size(life.journal.memory_limit_bytes)} "
-                f"near step {life.journal.steps + int(max(left, 0)):,}, after another "
-                f"{rounded(left_s / 3600)} hours."
-            )
-            yield Symptom("growing_memory", None, evidence, ranks=ranks)
-
-
-def _startup(case: Case, life: Life) -> Answers:
-    if life.startup_us < 1e6 * case.threshold("slow_startup", "seconds"):
+    if not (first := min(_fillings(case, lives), default=None)):
         return
-    marks = sorted((ns / 1000, name) for name, ns in life.journal.marks_ns.items())
-    parts = [
-        f"{duration(end_us - start_us)} {_STARTUP_PARTS[name]}"
-        for (start_us, _), (end_us, name) in pairwise(marks)
-        if name in _STARTUP_PARTS
-    ]
-    share = life.startup_us / sum(life.parts_us.values())
-    evidence = (
-        f"Start-up takes {duration(life.startup_us)}, which is {percent(share)} of a job of "
-        f"{counted(life.journal.steps, 'step')}: {', '.join(parts)}."
-    )
-    yield Symptom("slow_startup", bound(share), evidence)
+    life = lives[first.ranks[0]]
+    left_h = first.steps_left * life.steps_us.mean() / 3.6e9
+    if left_h < case.threshold("growing_memory", "hours"):
+        limit = byte_size(first.limit_bytes)
+        limit = f"the limit of {limit}" if first.kind == "host" else f"the {limit} that steps leave"
+        evidence = (
+            f"The {first.kind} memory of {named_ranks(first.ranks)} grows by "
+            f"{byte_size(first.bytes_per_step)} a step. At that pace it reaches {limit} near step "
+            f"{life.journal.steps + int(first.steps_left):,}, after another "
+            f"{rounded(left_h)} hours."
+        )
+        yield Symptom("growing_memory", None, evidence, ranks=first.ranks)

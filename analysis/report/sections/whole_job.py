@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rankscope._analysis.model.drift import slowdown_of
+from rankscope._analysis.model.life import STEP_PARTS
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Panel, Paragraph, leads, panels_or_blocks
@@ -13,6 +14,7 @@ from rankscope._base.wording import counted, duration, listed, percent
 _PARTS = {
     "startup": ("start-up", colours.SAND),
     "training": ("training", colours.INDIGO),
+    "rollout": ("rollouts", colours.PURPLE),
     "evaluation": ("evaluation", colours.CYAN),
     "checkpoint": ("checkpoints", colours.OLIVE),
     "stall": ("stalls", colours.WINE),
@@ -78,8 +80,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
         for part, time_us in zip(rows["part"], rows["time_us"], strict=True)
         if time_us
     ]
-    parts = ("training", "evaluation", "checkpoint", "stall")
-    blocks = life.blocks[["first_step", "steps", *(f"{part}_us" for part in parts)]]
+    blocks = life.blocks[["first_step", "steps", *(f"{part}_us" for part in STEP_PARTS)]]
     columns = [
         {
             "type": "bar",
@@ -89,7 +90,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
             "width": charts.numbers(blocks["steps"]),
             "marker": {"color": _PARTS[part][1], "line": {"width": 0}},
         }
-        for part in parts
+        for part in STEP_PARTS
         if blocks[f"{part}_us"].any()
     ]
     axes = charts.titled("step"), charts.titled("time per step (ms)")

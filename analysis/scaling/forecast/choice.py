@@ -182,5 +182,6 @@ def _covered(size: Size) -> str:
         return "start-up, training and all pauses"
     names = {"evaluation": "evaluation", "checkpoint": "checkpoints"}
     pauses = [name for kind, name in names.items() if any(life.pause(kind) for life in lives)]
-    counted = listed([*(["start-up"] if lives else []), "training steps", *pauses])
+    rollouts = ["rollouts"] * any(life.pause("rollout") for life in lives)
+    counted = listed([*(["start-up"] if lives else []), "training steps", *rollouts, *pauses])
     return counted if len(pauses) == len(names) else f"{counted} only"

@@ -1,4 +1,4 @@
-"""Rank 0 validates before the first step, and then with the period given."""
+"""Rank 0 validates with a period: `validating.py PERIOD STEPS FIRST`."""
 
 import sys
 import time
@@ -6,13 +6,13 @@ import time
 import torch
 import torch.distributed as dist
 
-period, steps = map(int, sys.argv[1:])
+period, steps, first = map(int, sys.argv[1:])
 dist.init_process_group("gloo")
 model = torch.nn.Linear(4, 1)
 parallel = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(steps):
-    if step % period == 0 and dist.get_rank() == 0:
+    if step >= first and step % period == 0 and dist.get_rank() == 0:
         with torch.no_grad():
             for _ in range(5):
                 model(torch.ones(2, 4))
