@@ -83,7 +83,9 @@ def against_release() -> bool:
         found = {row["account"]: row["gpu_hours"] for row in table}
         is_right = all(math.isclose(found[name] * 3600, used[name]) for name in used)
         holds &= verdict("every account has the GPU hours that were written", is_right)
-        holds &= verdict(f"the table is that of {RELEASE}", table == json.loads(release.output))
+        pairs = zip(json.loads(release.output), table, strict=True)
+        is_same = all(old.items() <= new.items() for old, new in pairs)
+        holds &= verdict(f"the table holds that of {RELEASE}", is_same)
         ratio = release.cpu_s / today.cpu_s
         holds &= verdict(
             f"{ratio:.1f} times as fast in CPU time, at least {least_ratio}", ratio >= least_ratio

@@ -43,7 +43,7 @@ CAUSES = (
     "poor_scaling",
 )
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,4 +107,4 @@ def filled(wording: str, facts: Mapping[str, Any]) -> str:
             return f"{value:.3g}" if abs(value) < 1000 else f"{value:.0f}"
         return " ".join(value) if isinstance(value, list) else str(value)
 
-    return _PLACEHOLDER.sub(text, wording).strip()
+    return PLACEHOLDER.sub(text, wording).strip()

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.centre import usage
+from rankscope._analysis.centre import standing, usage, waste
 from rankscope._analysis.centre.burn_down import BurnDown, burn_down
+from rankscope._analysis.centre.coverage import Coverage
 from rankscope._analysis.centre.extension import Extension
-from rankscope._analysis.centre.jobs import HOURS, Period, in_period
+from rankscope._analysis.centre.jobs import DAY_S, HOURS, Period, in_period
 from rankscope._analysis.centre.join import Joined, joined
 from rankscope._analysis.centre.summary import Study
+from rankscope._analysis.centre.units import is_mostly_gpus, main_unit
 from rankscope._pipeline.store.accounting import Accounting, Grant
-
-_DAY_S = 86400
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class UsageSurvey:
     named: Sequence[str] = ()
     """Accounts that are reported even if they have no job."""
     is_anonymous: bool = False
+    idle_below: float = waste.IDLE_BELOW
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
@@ -47,6 +48,27 @@ class UsageSurvey:
         return self.period.narrowed_to(self.accounting.attempts)
 
     @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.accounting.listings)
+
+    @cached_property
+    def unknown(self) -> list[Period]:
+        """The parts of the period that no dump covers."""
+        return self.coverage.gaps(self.period)
+
+    @property
+    def is_uncovered(self) -> bool:
+        return self.unknown == [self.coverage.closed(self.period)]
+
+    @cached_property
+    def waste(self) -> pd.DataFrame:
+        return waste.of_attempts(self.jobs, self.studies, self.joined, self.idle_below)
+
+    @cached_property
+    def waste_by_account(self) -> pd.DataFrame:
+        return waste.summed(self.waste, ["account"])
+
+    @cached_property
     def joined(self) -> Joined:
         return joined(self.studies, self.everyones, self.jobs, self.extension)
 
@@ -55,7 +77,9 @@ class UsageSurvey:
         table = usage.totals(self.jobs, ["account"])
         if idle := sorted(set(self.named) - set(map(str.lower, table["account"]))):
             sums = [
-                name for name in table.columns if not name.endswith(("efficiency", "wait_hours"))
+                name
+                for name in (("jobs", "attempts") if self.is_uncovered else table.columns)
+                if not name.endswith(("efficiency", "wait_hours", "utilisation"))
             ]
             zeros = pd.DataFrame(0, range(len(idle)), sums).assign(account=idle)
             table = pd.concat([table, zeros]).astype(table.dtypes.to_dict())
@@ -64,17 +88,34 @@ class UsageSurvey:
             [self._profiled(row) | self._granted(row["account"]) for _, row in table.iterrows()],
             columns=list(_EXTRA),
         )
-        return table.join(extra.astype(_EXTRA))
+        # The columns of the first release keep their places.
+        newer = table.pop("gpu_utilisation")
+        return table.join(extra.astype(_EXTRA)).assign(gpu_utilisation=newer)
 
     def allocations(self) -> Iterator["AccountUse"]:
-        rows = self.jobs.groupby("account").indices
+        tables = self.waste, self.waste_by_account, waste.by_user(self.waste)
+        places = [table.groupby("account").indices for table in tables]
         for at, account in enumerate(self.accounts["account"]):
             yield AccountUse(
                 self.accounts.iloc[[at]],
-                self.jobs.iloc[rows.get(account, [])],
+                self.jobs.iloc[self._jobs_by_account.get(account, [])],
                 self.burn_down(account),
                 self.hours_of(account),
+                *(t.iloc[rows.get(account, [])] for t, rows in zip(tables, places, strict=True)),
             )
+
+    def unit_of(self, totals: "pd.Series[float]") -> str:
+        """Return the unit in which to report the account with these totals."""
+        own = self._hours.iloc[self._jobs_by_account.get(totals["account"], [])]
+        return main_unit(totals, is_mostly_gpus(own))
+
+    @cached_property
+    def _hours(self) -> pd.DataFrame:
+        return self.jobs[["gpu_hours", "cpu_hours"]]
+
+    @cached_property
+    def _jobs_by_account(self) -> dict[Hashable, Any]:
+        return dict(self.jobs.groupby("account").indices)
 
     def hours_of(self, account: str) -> pd.DataFrame:
         return self.joined.hours[self.joined.hours["account"] == account]
@@ -89,18 +130,21 @@ class UsageSurvey:
             return None
         # Days of which the dump knows nothing would lower the mean rate.
         known = Period(self.span.since, self.early_end or self.span.until)
-        return burn_down(own, known, self.grant_of(account), self.rate)
+        listed = self.coverage.closed(Period(self.period.since))
+        runs_on = listed.until < self.coverage.last_moment
+        covered = Period(listed.since, min(listed.until, known.until) if runs_on else known.until)
+        return burn_down(own, known, self.grant_of(account), self.rate, covered, self.coverage)
 
     @property
     def early_end(self) -> float | None:
         """The end of the accounting, if the period goes on for more than a day after it."""
-        until = self.accounting.until
-        return until if self.span and until < self.span.until - _DAY_S else None
+        until = self.coverage.last_moment
+        return until if self.span and until < self.span.until - DAY_S else None
 
-    def grant_gaps(self, grant: Grant) -> tuple[float | None, float | None]:
+    def grant_edges(self, grant: Grant) -> tuple[float | None, float | None]:
         """Return the accounting's first and last moment, each if the grant reaches beyond it."""
-        since, until = self.accounting.since, self.early_end
-        starts_late = grant.start and since > grant.start + _DAY_S
+        since, until = self.coverage.closed(Period()).since, self.early_end
+        starts_late = grant.start and grant.start + DAY_S < since < (grant.end or math.inf)
         ends_early = until and until < (grant.end or math.inf)
         return (since if starts_late else None), (until if ends_early else None)
 
@@ -114,30 +158,39 @@ class UsageSurvey:
 
     def _profiled(self, totals: "pd.Series[float]") -> dict[str, float]:
         profiled = self._profiled_hours.get(str(totals["account"]), dict.fromkeys(HOURS, 0.0))
-        unit = main_unit(totals)
+        unit = self.unit_of(totals) if any(profiled.values()) else main_unit(totals, True)
         share = profiled[unit] / totals[unit] if totals[unit] else math.nan
         return {f"profiled_{name}": profiled[name] for name in HOURS} | {"profiled_share": share}
 
     def _granted(self, account: str) -> dict[str, object]:
-        if not (grant := self.grant_of(account)):
+        found = self.standings.get(account.lower())
+        return found.row() if found else {}
+
+    @cached_property
+    def standings(self) -> dict[str, standing.Standing]:
+        """The grants of the reported accounts, by their names in lower case."""
+        if not self.grants:
             return {}
-        if use := self.burn_down(account):
-            spent = use.spent
-        else:  # Without times, all jobs count, unless the grant has dates.
-            own = self.jobs.loc[self.jobs["account"] == account, grant.unit]
-            spent = None if grant.start else own.sum(skipna=False)
+        spelt = {str(name).lower(): str(name) for name in self._attempts_by_account}
+        reported = {*self.named, *map(str.lower, map(str, self._jobs_by_account))}
         return {
-            "grant": grant.amount,
-            "grant_unit": grant.unit,
-            "grant_used": spent,
-            "grant_share": None if spent is None else spent / grant.amount,
+            name: self._standing(spelt.get(name, name), grant)
+            for name, grant in self.grants.items()
+            if name in reported
         }
 
+    def _standing(self, account: str, grant: Grant) -> standing.Standing:
+        as_of = max(self.early_end or self.span.until, self.span.since) if self.span else math.nan
+        if use := self.burn_down(account):
+            used = grant.counted or use.spent
+            return standing.Standing(grant, as_of, used, use.gaps, use.rate, use.runs_out)
+        # Without times, all jobs count, unless the grant has dates.
+        own = self.jobs.loc[self.jobs["account"] == account, grant.unit].sum(skipna=False)
+        is_known = not (grant.start or math.isnan(own) or self.is_uncovered)
+        return standing.Standing(grant, as_of, grant.counted or (own if is_known else None))
 
-_EXTRA: dict[str, type] = {
-    **{f"profiled_{name}": float for name in (*HOURS, "share")},
-    **{"grant": float, "grant_unit": object, "grant_used": float, "grant_share": float},
-}
+
+_EXTRA = {f"profiled_{name}": float for name in (*HOURS, "share")} | standing.COLUMNS
 
 
 @dataclass(frozen=True)
@@ -148,12 +201,11 @@ class AccountUse:
     burn_down: BurnDown | None
     hours: pd.DataFrame
     """The account's rows of `Joined.hours`."""
+    waste: pd.DataFrame
+    """Its rows of `UsageSurvey.waste`, which the next two sum up."""
+    waste_by_cause: pd.DataFrame
+    waste_by_user: pd.DataFrame
 
     @property
     def account(self) -> str:
         return str(self.totals["account"].iloc[0])
-
-
-def main_unit(totals: "pd.Series[float]") -> str:
-    """Return the unit to report in: GPU hours if there are any, else CPU or node hours."""
-    return next((u for u in ("gpu_hours", "cpu_hours", "node_hours") if totals[u] > 0), "cpu_hours")

@@ -10,6 +10,7 @@ from rankscope._pipeline.store.accounting import UNFINISHED
 from rankscope._pipeline.store.schema import Array
 
 HOURS = ("node_hours", "cpu_hours", "gpu_hours", "charge")
+DAY_S = 86400
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Period:
 
     since: float = -math.inf
     until: float = math.inf
+
+    @property
+    def length_s(self) -> float:
+        return self.until - self.since
 
     def holds(self, moments: "pd.Series[float]") -> "pd.Series[bool]":
         return (moments >= self.since) & (moments < self.until)
@@ -54,6 +59,7 @@ def in_period(attempts: pd.DataFrame, period: Period, rate: float | None = None)
     }
     # sacct has a TotalCPU of 0 where it has not measured, and adds a step only when that ends.
     is_measured = (jobs["used_cpu_s"] > 0) & (jobs["cpu_s"] > 0) & ~jobs["state"].isin(UNFINISHED)
+    is_measured &= ~claims_too_much_cpu(jobs)
     waited_s = jobs["start"] - np.fmax(jobs["submit"], jobs["eligible"])
     return jobs.assign(
         **{name: values.where(started, 0.0) for name, values in hours.items()},
@@ -66,6 +72,11 @@ def in_period(attempts: pd.DataFrame, period: Period, rate: float | None = None)
     )
 
 
+def claims_too_much_cpu(jobs: pd.DataFrame) -> "pd.Series[bool]":
+    """Return the attempts with more CPU time than two threads on each of their cores can use."""
+    return jobs["used_cpu_s"] > 2 * (jobs["cpu_s"] + jobs["cpus"].fillna(1))
+
+
 def _positive(values: "pd.Series[float]") -> "pd.Series[float]":
     return values.where(values > 0)
 
@@ -75,13 +86,20 @@ def listing(jobs: pd.DataFrame) -> pd.DataFrame:
     texts = ["account", "user", "cluster", "job_id", "name", "partition", "qos", "state"]
     sizes = jobs[["nodes", "cpus", "gpus"]].where(jobs["started"], axis=0).round().astype("Int64")
     shares = ["cpu_efficiency", "memory_efficiency", "time_efficiency", "wait_hours"]
+    sources = np.array(["jobstats", "gres/gpuutil"], object)[jobs["is_gpu_peak"].astype(int)]
     times = {name: timestamps(jobs[name].to_numpy()) for name in ("submit", "start", "end")}
     return pd.concat(
         [
             jobs[texts].where(jobs[texts] != "", None),
             pd.DataFrame(times, jobs.index, dtype=object),
             sizes,
-            jobs[["period_share", *HOURS, *shares]],
+            jobs[["period_share", *HOURS, *shares, "gpu_utilisation"]],
+            pd.Series(
+                np.where(jobs["gpu_utilisation"].notna(), sources, np.array(None)),
+                jobs.index,
+                dtype=object,
+                name="gpu_utilisation_source",
+            ),
         ],
         axis=1,
     )

@@ -1,7 +1,7 @@
 """Give each examined size of a study its hours: from the accounting, or from its own runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ _RUNS = {
     **dict.fromkeys(("ranks", "run_nodes", "run_gpus", "wall_s", "outside_s"), "float64"),
     "is_guest": "bool",
 }
+_PARTS = {**dict.fromkeys(("job", "study", "size"), "int64"), "share": "float64"}
 _KEYS = ["account", "study", "size", "is_estimate", "step_share"]
 _LONGEST_PROLOGUE_S = 600
 _CLOCKS_DIFFER_S = 120
@@ -35,6 +36,8 @@ class Joined:
     """By `account`, `study`, `size` (their places in the lists), `is_estimate` and `step_share`:
     how much of those hours went into steps, as far as is known."""
     warnings: list[str]
+    parts: pd.DataFrame = field(default_factory=lambda: frame(_PARTS, []))
+    """The `share` of each `job` that went into steps like those of a `study`'s `size`."""
 
 
 def _examined_runs(studies: Sequence[Study]) -> pd.DataFrame:
@@ -92,8 +95,10 @@ def joined(
         unprofiled = jobs[jobs["started"] & ~jobs["job"].isin(parts["job"])]
         pieces.append(_extended(parts[fills_its_job & (parts["part"] > 0)], ran, unprofiled, rule))
     hours = pd.concat(pieces, ignore_index=True)
+    of_jobs = pd.concat([parts, hours[hours["is_estimate"]].drop_duplicates(list(_PARTS)[:3])])
+    of_jobs = of_jobs.assign(share=of_jobs["part"] * of_jobs["step_share"])
     hours[list(HOURS)] = hours[list(HOURS)].mul(hours["part"], axis=0)
-    return Joined(sums(hours, _KEYS).reset_index(), warnings)
+    return Joined(sums(hours, _KEYS).reset_index(), warnings, of_jobs[list(_PARTS)])
 
 
 def _matched(runs: pd.DataFrame, ran: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -158,8 +163,8 @@ def _extended(
     models = described(ran[ran["job"].isin(parts["job"])]).drop_duplicates("job", keep="last")
     models = models[["job", *keys]].merge(parts, on="job")
     models["part"] /= models.groupby(keys, dropna=False)["part"].transform("sum")
-    others = described(unprofiled)
-    alike = others.groupby(keys, dropna=False, as_index=False)[list(HOURS)].sum(min_count=1)
+    models = models.groupby([*keys, "study", "size"], dropna=False, as_index=False)[["part"]].sum()
+    alike = described(unprofiled)[["job", *keys, *HOURS]]
     types = dict.fromkeys([*names, "cluster"], object)
     extended = alike.astype(types).merge(models.astype(types), on=keys)
     return extended.assign(is_estimate=True, step_share=1.0)

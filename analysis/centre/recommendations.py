@@ -10,10 +10,13 @@ import pandas as pd
 
 from rankscope._analysis.centre.jobs import HOURS
 from rankscope._analysis.centre.summary import SharedFinding, SharedSize, SharedTrial, Study
+from rankscope._analysis.centre.units import is_mostly_gpus
 
 VERDICTS = ("confirmed", "no_effect", "worse", "inconclusive", "failed")
-STATUSES = ("verified", "predicted", "did_not_help")
+STATUSES = ("verified", "mixed", "predicted", "did_not_help")
 """The statuses of a recommendation, the best-supported first."""
+
+_HELPED_FOR_A_HARM = 4
 
 _Subject = tuple[str, str | None]
 """A cause, and perhaps one of its rules."""
@@ -38,14 +41,32 @@ class Recommendation:
 
     @property
     def status(self) -> str:
-        """One of `STATUSES`."""
-        verdicts = {trial.verdict for trial in self.trials}
-        if "confirmed" in verdicts:
-            return "verified"
-        return "did_not_help" if verdicts & {"no_effect", "worse"} else "predicted"
+        return status_of(self.trials)
 
     def at_stake(self, unit: str) -> float:
         return self.hours[unit] + self.estimated_hours[unit]
+
+
+def status_of(trials: Sequence[SharedTrial]) -> str:
+    """Return one of `STATUSES`. Verified advice helped in most trials, and seldom did harm."""
+    verdicts = Counter[str](trial.verdict for trial in trials)
+    helped, harmed = verdicts["confirmed"], verdicts["worse"]
+    if not helped:
+        return "did_not_help" if harmed or verdicts["no_effect"] else "predicted"
+    if 2 * helped > len(trials) and helped >= _HELPED_FOR_A_HARM * harmed:
+        return "verified"
+    return "mixed" if helped >= harmed else "did_not_help"
+
+
+def unrefuted(size: SharedSize) -> list[SharedFinding]:
+    """Return a size's findings, without those against which its own trials speak."""
+    evidence = _by_subject(size, {finding.rule or "" for finding in size.findings or []})
+    return [
+        finding
+        for findings, trials in evidence.values()
+        if status_of(trials) != "did_not_help"
+        for finding in findings
+    ]
 
 
 def _units(hours: pd.DataFrame) -> list[str]:
@@ -53,11 +74,10 @@ def _units(hours: pd.DataFrame) -> list[str]:
 
 
 def ranking_unit(hours: pd.DataFrame) -> str:
-    """Return the unit to rank by: GPU hours, unless that would leave a job without GPUs out."""
-    has_gpus = hours["gpu_hours"] > 0
-    if has_gpus.any() and (has_gpus | (hours[_units(hours)].sum(axis=1) == 0)).all():
-        return "gpu_hours"
+    """Return the unit to rank by: GPU hours, unless most of the work had no GPUs."""
     others = [unit for unit in ("rank_hours", "cpu_hours", "node_hours") if unit in hours]
+    if is_mostly_gpus(hours, others[0]):
+        return "gpu_hours"
     return next((unit for unit in others if hours[unit].notna().all()), others[0])
 
 
@@ -78,20 +98,23 @@ def recommendations(
     nothing = dict.fromkeys(_units(hours), 0.0)
     found: dict[_Subject, Recommendation] = {}
     for at, study in enumerate(studies):
-        for place, size in enumerate(study.sizes):
-            if not (of_all or (at, place) in by_size):
+        for nth, size in enumerate(study.sizes):
+            if not (of_all or (at, nth) in by_size):
                 continue
             for subject, (findings, trials) in _by_subject(size, rules).items():
                 one = found.setdefault(subject, Recommendation(*subject, {**nothing}, {**nothing}))
-                _add(one, findings, by_size.get((at, place), []))
+                _add(one, findings, by_size.get((at, nth), []))
                 one.studies.add(at)
                 one.hardware.add(study.hardware)
                 one.trials += trials
     unit = ranking_unit(hours)
-    return sorted(
-        found.values(),
-        key=lambda one: (-_known(one.at_stake(unit)), -max(one.shares, default=0), one.cause),
-    )
+    host = "rank_hours" if "rank_hours" in nothing else "cpu_hours"
+
+    def place(one: Recommendation) -> tuple[float, float, float, str]:
+        first, second = (_known(one.at_stake(name)) for name in (unit, host))
+        return -first, -second, -max(one.shares, default=0), one.cause
+
+    return sorted(found.values(), key=place)
 
 
 def _by_subject(

@@ -33,20 +33,23 @@ def sums(jobs: pd.DataFrame, keys: Sequence[str], columns: Sequence[str] = HOURS
 
 def totals(jobs: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Return the jobs, hours, efficiencies, losses and waits of each group."""
-    groups, outcome = jobs.groupby(list(keys)), _outcome(jobs)
-    otherwise = np.where(outcome == "unknown", np.nan, 0.0)
+    groups, (state, states) = jobs.groupby(list(keys)), pd.factorize(jobs["state"].to_numpy())
+    outcome = np.array([OUTCOMES.get(word, "") for word in states], object)
+    otherwise = np.where(outcome == "unknown", np.nan, 0.0)[state]
     parts = {unit: jobs[unit].to_numpy() for unit in HOURS} | {"group": groups.ngroup().to_numpy()}
-    is_lost = {name: outcome.isin(kinds).to_numpy() for name, kinds in _LOST.items()}
+    is_lost = {name: np.isin(outcome, kinds)[state] for name, kinds in _LOST.items()}
     lost = {f"{n}_{u}": np.where(is_lost[n], parts[u], otherwise) for n in _LOST for u in HOURS}
     hours = sums(pd.DataFrame(parts | lost, copy=False), ["group"], [*HOURS, *lost])
+    shares = _efficiencies(jobs, parts["group"])
     columns = {
         "jobs": (counts := groups["job"].nunique()),
         "attempts": groups["started"].sum(),
         **{unit: hours[unit].to_numpy() for unit in HOURS},
-        **_efficiencies(jobs, parts["group"]),
+        **{name: shares[name] for name in shares if name != "gpu_utilisation"},
         **{name: hours[name].to_numpy() for name in lost},
         "median_wait_hours": groups["wait_hours"].median(),
         "p90_wait_hours": groups["wait_hours"].quantile(0.9),
+        "gpu_utilisation": shares["gpu_utilisation"],
     }
     return _flat(pd.DataFrame(columns, counts.index))
 
@@ -57,6 +60,7 @@ def _efficiencies(jobs: pd.DataFrame, group: Array) -> dict[str, Array]:
         "cpu_efficiency": jobs["cpu_s"],
         "memory_efficiency": jobs["memory_bytes"] * jobs["elapsed_s"],
         "time_efficiency": jobs["limit_s"],
+        "gpu_utilisation": (jobs["gpus"].where(jobs["gpus"] > 0) * jobs["elapsed_s"]),
     }
     shares = {}
     for name, amount in held.items():
@@ -102,8 +106,9 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 def gaps(jobs: pd.DataFrame, columns: frozenset[str]) -> list[str]:
     """Return what cannot be reported, each with the columns of sacct that would give it."""
-    ran = jobs[jobs["started"]]
-    has_ended = (_outcome(ran) != "unfinished") & (ran["elapsed_s"] != 0)
+    needed = ["state", "elapsed_s", "gpus", "omits_gpus", "submit", "start", *HOURS]
+    ran = jobs.loc[jobs["started"], [*needed, "cpu_efficiency", "memory_efficiency"]]
+    has_ended = ran["state"].isin(OUTCOMES) & (ran["elapsed_s"] != 0)
     ended = ran.loc[has_ended, ["cpu_efficiency", "memory_efficiency"]]
     is_unlisted = ran["gpus"].isna() & ran["omits_gpus"]
     lacks = {

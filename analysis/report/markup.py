@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import distribution, version
 from itertools import count
 from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
@@ -17,6 +18,7 @@ from rankscope._analysis.report.page import (
     FactList,
     Grid,
     Heading,
+    Lead,
     Page,
     Paragraph,
     Picture,
@@ -104,11 +106,18 @@ class Prose:
 
 
 def as_markdown(page: Page) -> str:
-    answers = "\n".join(f"- {_escaped(text)}" for own in page.answers.values() for text in own)
+    answers = "\n".join(f"- {_running(text)}" for own in page.answers.values() for text in own)
     pieces = [f"# {_escaped(page.title)}", _escaped(page.subtitle)]
     pieces += [*map(_markdown, page.above_answers), answers, *map(_markdown, page.below_answers)]
+    blocks = [block for chapter in page.chapters for block in chapter.blocks]
+    linked = {link for block in blocks if isinstance(block, Grid) for link in block.links}
     for chapter in page.filled_chapters:
-        pieces += [f"## {_escaped(chapter.title)}", *map(_markdown, chapter.blocks)]
+        pieces.append(f"## {_escaped(chapter.title)}")
+        for block in chapter.blocks:
+            # Each site's generator has its own way to name a heading.
+            if isinstance(block, Heading) and f"#{anchor_of(block.text)}" in linked:
+                pieces.append(f'<a id="{anchor_of(block.text)}"></a>')
+            pieces.append(_markdown(block))
     return "\n\n".join([*pieces, f"Made by rankscope {version('rankscope')}.\n"])
 
 
@@ -121,19 +130,39 @@ def _markdown(block: Block) -> str:
         case Heading(text):
             return f"### {_escaped(text)}"
         case Paragraph(text):
-            return _escaped(text)
+            return _running(text)
+        case Lead(text):
+            return f"**{_running(text)}**"
         case Picture(title, _, file):
             return f"![{_escaped(title)}]({file})"
-        case FactList(items):
-            return "\n".join(f"- **{_escaped(label)}:** {_escaped(text)}" for label, text in items)
+        case FactList(items, links):
+            return "\n".join(
+                f"- **{_escaped(label)}:** {_linked(_running(text), links.get(label))}"
+                for label, text in items
+            )
         case Code(text, title=""):
             fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
             return f"{fence}\n{text}\n{fence}"
         case Grid(headings, kinds, rows):
-            head, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in (headings, *rows))
+            cells = [list(map(_escaped, row)) for row in (headings, *rows)]
+            for row, link in zip(cells[1:], block.links, strict=False):
+                row[0] = _linked(row[0], link)
+            head, *body = (f"| {' | '.join(row)} |" for row in cells)
             rule = "".join("--:|" if kind == "number" else "---|" for kind in kinds)
             return "\n".join([head, f"|{rule}", *body])
     raise TypeError(f"this {type(block).__name__} has no form in Markdown")
+
+
+def _linked(text: str, address: str | None) -> str:
+    return f"[{text}]({quote(address, safe=':/#?=&%@+,;')})" if address else text
+
+
+def _running(text: str) -> str:
+    """Escape running text, but for its code. Braces could be a site's template even in there."""
+    return "".join(
+        f"`{printable(piece)}`" if at % 2 and "{" not in piece else _escaped(piece)
+        for at, piece in enumerate(_CODE.split(text))
+    )
 
 
 def _escaped(text: str) -> str:

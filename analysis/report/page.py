@@ -16,7 +16,7 @@ from pandas.api.types import is_numeric_dtype
 from rankscope._analysis.report.formats import NAME_COLUMNS, as_csv, as_rows
 from rankscope._base.wording import capitalised, counted
 
-_USERS_COLUMNS = ("account", "user", "partition", "job_name", "config", "command")
+_USERS_COLUMNS = ("account", "user", "partition", "job_name", "config", "command", "hardware")
 
 CellKind = Literal["number", "name", "verbatim", "text"]
 """A name is cut short on the page, and whole on hover. Verbatim text keeps its backticks."""
@@ -56,6 +56,8 @@ class FactList:
     """Sentences, each with a label before it."""
 
     items: list[tuple[str, str]]
+    links: Mapping[str, str] = field(default_factory=dict)
+    """By label, the address to which its text leads."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,8 @@ class Curve:
     y_ticks: list[tuple[float, str]]
     csv: str
     """The file beside the page that holds its data."""
+    unknown: Sequence[tuple[float, float]] = ()
+    """The stretches of its width of which nothing is known. They cover the first line."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,10 @@ class Grid:
     footnote: str
     links: Sequence[str]
     bar_shares: Sequence[float]
+    number_links: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """By the place of a column of numbers, the address to which each of its cells leads."""
+    groups: Sequence[tuple[str, int]] = ()
+    """Headings above the headings, each with the number of columns that it spans."""
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,22 @@ import numpy as np
 import pandas as pd
 
 from rankscope._base.wording import counted, shortened
-from rankscope._pipeline.accounting import fields, gpus, overlaps, records
-from rankscope._pipeline.accounting.rows import DumpRows
-from rankscope._pipeline.store.accounting import UNFINISHED, Accounting
+from rankscope._pipeline.accounting import fields, gpus, lone_steps, overlaps, records
+from rankscope._pipeline.accounting.rows import Rows
+from rankscope._pipeline.store.accounting import UNFINISHED, Accounting, Listing
 
 UNKNOWN_ACCOUNT = "unknown"
 _MAY_NEVER_START = ("CANCELLED", "DEADLINE", "PENDING", "REVOKED")
 _MEASURES = ("elapsed_s", "cpu_s", "nodes", "gpus", "start")
 _MOST_LINES = 1 << 32
+_ONLY_STEPS = (
+    "A dump lists only steps. Each job is taken to be as large as its largest step and to end as "
+    "its script did, so hours may be too low, and a time-out reads as cancelled."
+)
+_NO_IDS = (
+    "A dump has no JobID. Each row that is no step counts as a job, named by its line, and no "
+    "profile can be joined with it."
+)
 
 
 @dataclass
@@ -24,7 +32,10 @@ class Collector:
 
     jobs: list[records.Arrays] = field(default_factory=list)
     steps: list[records.Arrays] = field(default_factory=list)
+    lone_steps: list[records.Arrays] = field(default_factory=list)
+    """The steps of dumps that list no job, read as if they were jobs."""
     columns: frozenset[str] = fields.USED
+    caveats: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     has_lost_rows: bool = False
     dumps: int = 0
@@ -32,28 +43,41 @@ class Collector:
     discreet: bool = False
     """Warnings quote no cell, since a shifted one may hold a name."""
 
-    def add(self, name: str, rows: DumpRows) -> None:
+    def add(self, name: str, rows: Rows) -> None:
         observed = records.Observed(rows.layout)
         self.dumps += 1
         self.columns &= frozenset(rows.layout.keys)
+        self.caveats |= set() if fields.has_id(rows.layout.keys) else {_NO_IDS}
+        lone: list[records.Arrays] = []
+        has_jobs = False
         for block in rows:
             jobs, steps = records.jobs_and_steps(block, observed)
-            jobs["dump"] = self.dumps + np.searchsorted(rows.headers, jobs["position"])
-            for columns, pieces in ((jobs, self.jobs), (steps, self.steps)):
+            found = [(jobs, self.jobs), (steps, self.steps)]
+            if not (has_jobs := has_jobs or bool(len(jobs["id"]))):
+                found.append((records.steps_as_jobs(block, observed), lone))
+            for columns, pieces in found:
+                if pieces is not self.steps:
+                    columns["dump"] = self.dumps + np.searchsorted(
+                        rows.headers, columns["position"]
+                    )
                 columns["position"] = columns["position"] + self.dumps * _MOST_LINES
                 pieces.append(columns)
+        self.lone_steps += [] if has_jobs else lone
         self.has_lost_rows |= bool(rows.skipped)
         self.dumps += len(rows.headers)
-        found = _warnings(observed, rows.skipped, rows.doubtful, self.discreet)
-        self.warnings += [f"{name}: {text}" for text in found]
+        warnings = _warnings(observed, rows.skipped, rows.doubtful, self.discreet)
+        self.warnings += [f"{name}: {text}" for text in warnings]
 
     def finish(self, counts_gpus: bool = False) -> Accounting:
         """Return the attempts. `counts_gpus` says that Slurm is known to list every job's GPUs."""
         no_jobs, no_steps = records.no_rows()
         jobs, steps = _joined(self.jobs or [no_jobs]), _joined(self.steps or [no_steps])
+        if self.lone_steps:
+            jobs = self._with_rebuilt(jobs)
         jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)
         jobs["account"] = _spelt_alike(jobs["account"])
         jobs["started"] = _have_started(jobs, "start" in self.columns)
+        listings = _listings(jobs)
         if len(jobs):
             jobs["gpus"] = gpus.known(jobs, counts_gpus)
             jobs = overlaps.without_repeats(jobs, jobs["state"].isin(UNFINISHED))
@@ -63,9 +87,36 @@ class Collector:
             warnings.append(f"{counted(int(is_lost.sum()), 'job')} left out for unreadable values")
         attempts = _completed(_unfolded(jobs[~is_lost] if is_lost.any() else jobs))
         has_lost_rows = bool(self.has_lost_rows or is_lost.any())
-        # sacct lists a job that reaches into its window, however long before it was submitted.
-        since, until = attempts["end"].min(), attempts[["submit", "start", "end"]].max().max()
-        return Accounting(attempts, self.columns, warnings, has_lost_rows, since, until)
+        caveats = sorted(self.caveats)
+        return Accounting(attempts, self.columns, warnings, has_lost_rows, listings, caveats)
+
+    def _with_rebuilt(self, jobs: pd.DataFrame) -> pd.DataFrame:
+        """Add the jobs of which only steps are listed."""
+        rebuilt = lone_steps.as_jobs(_joined(self.lone_steps))
+        rebuilt = rebuilt[~(rebuilt["id"].isin(jobs["id"]) | rebuilt["id"].isin(jobs["job_id"]))]
+        if not len(rebuilt):
+            return jobs
+        self.caveats.add(_ONLY_STEPS)
+        rebuilt = rebuilt[list(jobs)].astype(jobs.dtypes.to_dict())
+        return pd.concat([jobs, rebuilt], ignore_index=True)
+
+
+def _listings(jobs: pd.DataFrame) -> list[Listing]:
+    """Return each dump's time. sacct lists all that reaches into its window, so its ends blur."""
+    if not len(jobs):
+        return []
+    start = jobs["start"].fillna(jobs["end"] - jobs["elapsed_s"])
+    times = {
+        "came": jobs["submit"].fillna(start),
+        "left": jobs["end"].fillna(start + jobs["elapsed_s"]),
+    }
+    groups = pd.DataFrame(times).groupby(jobs["dump"])
+    ends = groups["left"].min(), groups["came"].max(), groups["left"].max(), groups.size()
+    return [
+        Listing(np.fmin(first_end, last), last, np.fmax(last, last_end), count)
+        for first_end, last, last_end, count in zip(*ends, strict=True)
+        if not np.isnan(last)
+    ]
 
 
 def _warnings(
@@ -146,7 +197,7 @@ def _have_started(jobs: pd.DataFrame, has_start: bool) -> "pd.Series[bool]":
 
 
 def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
-    """Add the CPU time and the peak memory of its steps to each job.
+    """Add the CPU time, the peak memory and the use of GPUs of its steps to each job.
 
     sacct lists only the steps within its window, and sums only those into the job's TotalCPU.
     """
@@ -165,7 +216,8 @@ def _with_steps(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     return jobs.assign(
         used_cpu_s=np.fmax(jobs["used_cpu_s"], of_job["used_cpu_s"]),
         peak_bytes=of_job["peak_bytes"].replace(np.inf, np.nan),
-    )
+        **gpus.utilisation(jobs, owned),
+    ).drop(columns="gpu_peak")
 
 
 def _is_beyond_use(jobs: pd.DataFrame) -> "pd.Series[bool]":

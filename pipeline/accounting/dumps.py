@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import tempfile
 from collections import deque
@@ -14,9 +15,11 @@ from pathlib import Path
 import numpy as np
 from isal import igzip, isal_zlib
 
+from rankscope._base.decoding import decoded
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting.attempts import Collector
 from rankscope._pipeline.accounting.header import MOST_LINES_ABOVE, find_layout
+from rankscope._pipeline.accounting.json_dump import JsonRows
 from rankscope._pipeline.accounting.rows import DumpRows
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.text import MAX_LINE_BYTES, lines_of
@@ -29,6 +32,8 @@ MAX_REPEATS = 200_000
 """The limit on lines in blocks that hold each line over `_MOST_COPIES` times on average."""
 
 _File = io.BufferedReader | io.BufferedRandom
+_GZIP = b"\x1f\x8b"
+_JSON = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\]|\{\s*\Z)')
 _MOST_COPIES = 100
 _BLOCK_BYTES = 2 * MAX_LINE_BYTES
 _SAMPLE_BYTES = _BLOCK_BYTES // 50
@@ -53,6 +58,9 @@ def _add(collector: Collector, path: Path, name: str, columns: Sequence[str]) ->
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             assert isinstance(file, io.BufferedReader)
+            if _is_json(file):
+                collector.add(name, JsonRows(decoded(_blocks(file))))
+                return
             with _within_limits(file, columns) as checked:
                 collector.add(name, _rows(lines_in(checked), columns))
     except Unreadable as error:
@@ -61,6 +69,13 @@ def _add(collector: Collector, path: Path, name: str, columns: Sequence[str]) ->
         raise RankscopeError(f"{name}: cut short or corrupt. Copy it again.") from error
     except OSError as error:
         raise RankscopeError(f"{name}: {error.strerror}. Give the output of sacct.") from error
+
+
+def _is_json(file: io.BufferedReader) -> bool:
+    head = file.peek()
+    if head.startswith(_GZIP):
+        head = isal_zlib.decompressobj(isal_zlib.MAX_WBITS | 16).decompress(head, _SAMPLE_BYTES)
+    return bool(_JSON.match("".join(decoded([head]))))
 
 
 def _rows(lines: Iterator[str], columns: Sequence[str]) -> DumpRows:
@@ -116,10 +131,14 @@ def _measured(file: io.BufferedIOBase, columns: Sequence[str]) -> Iterator[bytes
 
 
 def _inflated(file: _File) -> _File | gzip.GzipFile:
-    is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+    is_gzip = file.peek(2).startswith(_GZIP)
     return igzip.IGzipFile(fileobj=file) if is_gzip else file  # type: ignore[no-untyped-call]
+
+
+def _blocks(file: _File) -> Iterator[bytes]:
+    return iter(partial(_inflated(file).read, _BLOCK_BYTES), b"")
 
 
 def lines_in(file: _File) -> Iterator[str]:
     """Yield the lines of a dump. Bytes that are no text stay, because fixed widths count them."""
-    return lines_of(iter(partial(_inflated(file).read, _BLOCK_BYTES), b""), "surrogateescape")
+    return lines_of(_blocks(file), "surrogateescape")

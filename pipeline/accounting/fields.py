@@ -1,7 +1,7 @@
 """The columns of sacct that are read, and the values that each may hold."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rankscope._pipeline.accounting import values
@@ -12,6 +12,8 @@ DEFAULT = ("JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "Ex
 IDS = ("jobid", "jobidraw")
 ANCHORS = (*IDS, "state")
 """Columns that are never empty, and that no shifted cell would fit."""
+SPARE_ANCHORS = ("state", "elapsed", "elapsedraw", "cputimeraw", "alloccpus", "nnodes")
+"""Those that tell a row from other text in a dump without ids."""
 WORDS = ("cluster", "account", "user", "partition", "qos")
 REQUESTS = ("reqtres", "reqgres")
 TIMES = ("submit", "eligible", "start", "end")
@@ -29,12 +31,16 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "allocgres": values.gres_gpus,
     "tresusageintot": values.memory_used,
 }
-USED = frozenset((*PARSERS, *WORDS, *REQUESTS, "jobname", "uid"))
+USAGES = ("tresusageintot", "tresusageinave", "tresusageinmax")
+USED = frozenset((*PARSERS, *WORDS, *REQUESTS, *USAGES, "jobname", "uid"))
 FREE_TEXT = frozenset((
     "jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra",
     "licenses", "mcslabel", "stderr", "stdin", "stdout", "submitline", "wckey", "workdir",
 ))  # fmt: skip
 """People fill these columns, and sacct escapes nothing in them."""
+
+WHOLE_JOB_STEPS = ("batch", "extern", "interactive")
+"""The steps that have a name in place of a number, and last as long as their job."""
 
 _ALIASES = {"ncpus": "alloccpus", "allocnodes": "nnodes"}
 
@@ -43,6 +49,10 @@ def key(heading: str) -> str:
     """Return a column's name, which `JobID`, `Job ID` and the `jobid%20` of --format share."""
     name = re.sub(r"[\s_\"'-]|%.*", "", heading.lower())
     return _ALIASES.get(name, name)
+
+
+def has_id(keys: Iterable[str]) -> bool:
+    return not set(IDS).isdisjoint(keys)
 
 
 def fits(key: str, cell: str) -> bool:

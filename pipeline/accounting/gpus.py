@@ -1,9 +1,17 @@
-"""Tell a job that had no GPUs from one whose GPUs Slurm did not record.
+"""Tell a job that had no GPUs, or did not use them, from one of which Slurm did not record it.
 
 AllocTRES lists GPUs only where AccountingStorageTRES names them, so their absence proves nothing.
 """
 
+import numpy as np
 import pandas as pd
+
+from rankscope._pipeline.accounting.fields import WHOLE_JOB_STEPS
+from rankscope._pipeline.store.accounting import UNFINISHED
+
+_UNSAMPLED_S = 60
+"""Slurm samples every 30 s by default, so a shorter step may show nothing."""
+_SEVERAL_USERS = 3
 
 
 def known(jobs: pd.DataFrame, counts_gpus: bool) -> "pd.Series[float]":
@@ -21,3 +29,34 @@ def known(jobs: pd.DataFrame, counts_gpus: bool) -> "pd.Series[float]":
     is_counted &= ~on_gpus | lists.groupby([jobs["cluster"], jobs["dump"]]).transform("any")
     is_doubtful = jobs["wants_gpus"] | ~(is_counted | counts_gpus)
     return jobs["gpus"].mask(jobs["omits_gpus"] & is_doubtful)
+
+
+def utilisation(jobs: pd.DataFrame, steps: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
+    """Return `gpu_utilisation`, which is Jobstats' mean or else from Slurm's peaks, and which.
+
+    Each of the `steps` has the row of its job as its `owner`.
+    """
+    mean = jobs["gpu_utilisation"]
+    peak = pd.Series(np.nan, jobs.index)
+    if steps["gpu_peak"].notna().any() or jobs["gpu_peak"].notna().any():
+        peak = _from_peaks(jobs, steps)
+    return {"gpu_utilisation": mean.fillna(peak), "is_gpu_peak": mean.isna() & peak.notna()}
+
+
+def _from_peaks(jobs: pd.DataFrame, steps: pd.DataFrame) -> "pd.Series[float]":
+    """Return the utilisation if every step had stayed at its peak for as long as it ran."""
+    each = steps.groupby(["owner", "step"], as_index=False)[["gpu_peak", "elapsed_s"]].max()
+    owner = each["owner"].astype(int)
+    job_s = owner.map(jobs["elapsed_s"])
+    part = (each["elapsed_s"].astype(float) / job_s).fillna(1).clip(upper=1)
+    is_unseen = each["gpu_peak"].isna() & ~each["step"].isin(WHOLE_JOB_STEPS)
+    is_unseen &= part * job_s > _UNSAMPLED_S
+    busy = (each["gpu_peak"] * part).mask(is_unseen, np.inf).groupby(owner).sum(min_count=1)
+    percent = np.fmax(busy.reindex(jobs.index), jobs["gpu_peak"])
+    share = pd.Series(percent / 100 / jobs["gpus"]).replace(np.inf, np.nan).clip(upper=1)
+    share = share.mask(jobs["state"].isin(UNFINISHED) | (jobs["elapsed_s"] < _UNSAMPLED_S))
+    # Slurm also writes 0 on nodes whose GPUs it cannot read.
+    is_read, where = share > 0, [jobs["cluster"], jobs["partition"]]
+    users = jobs["user"].where(share.notna()).groupby(where).transform("nunique")
+    is_read_there = is_read.groupby(where).transform("any") | (users < _SEVERAL_USERS)
+    return share.where(is_read_there & is_read.groupby(jobs["cluster"]).transform("any"))

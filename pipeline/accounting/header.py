@@ -1,7 +1,7 @@
 """Find the layout of a dump from its header, or else from the columns that the user names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rankscope._pipeline.accounting import fields
 from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedWidth
@@ -21,23 +21,32 @@ def find_layout(head: list[str], names: Sequence[str]) -> tuple[DumpLayout, int]
 
     `names` are the columns of a dump that has no header.
     """
-    for above, (line, following) in enumerate(zip(head, [*head[1:], ""], strict=False), 1):
-        if layout := layout_under(line, following):
-            return layout, above + isinstance(layout, FixedWidth)
+    if found := _under_header(head, needs_id=True):
+        return found
     for guess in _without_header(names):
         rows = [cells for line in head if (cells := guess.plain(line)) and guess.is_anchored(cells)]
         if rows and all(map(fields.fits, guess.keys, rows[0])):
             return guess, 0
+    if found := _under_header(head, needs_id=False):
+        return found
     raise Unreadable(_complaint(head, names))
 
 
-def layout_under(line: str, following: str = "") -> DumpLayout | None:
+def _under_header(head: list[str], needs_id: bool) -> tuple[DumpLayout, int] | None:
+    for above, (line, following) in enumerate(zip(head, [*head[1:], ""], strict=False), 1):
+        if layout := layout_under(line, following, needs_id):
+            return layout, above + isinstance(layout, FixedWidth)
+    return None
+
+
+def layout_under(line: str, following: str, needs_id: bool) -> DumpLayout | None:
     """Return the layout of the rows under a line, if that line is a header."""
-    if not _ID_HEADING.search(line):
+    if needs_id and not _ID_HEADING.search(line):
         return None
+    is_usable = fields.has_id if needs_id else _tells_rows
     if widths := [end - start for start, end in rule_spans(following)]:
         keys = list(map(fields.key, line.split()))
-        if len(keys) == len(widths) and _has_id(keys):
+        if len(keys) == len(widths) and is_usable(keys):
             return FixedWidth(keys, widths)
     bare = line.rstrip(",;")
     dialect = dialect_of(bare, "", lambda cell: fields.key(cell) in fields.USED)
@@ -48,21 +57,22 @@ def layout_under(line: str, following: str = "") -> DumpLayout | None:
     width = max((at + 1 for at, key in enumerate(keys) if key), default=0)
     # A title may say `by Account/JobID`.
     is_sure = dialect.delimiter in USUAL_DELIMITERS or len(fields.USED.intersection(keys)) > 1
-    if is_sure and 1 < width <= MOST_COLUMNS and _has_id(keys):
+    if is_sure and 1 < width <= MOST_COLUMNS and is_usable(keys):
         return Delimited(keys[:width], dialect.delimiter, len(keys) - width, litter)
     return None
 
 
-def _has_id(keys: Sequence[str]) -> bool:
-    return any(key in keys for key in fields.IDS)
+def _tells_rows(keys: Iterable[str]) -> bool:
+    known = fields.USED.intersection(keys)
+    return len(known) > 1 and not known.isdisjoint(fields.SPARE_ANCHORS)
 
 
 def _without_header(names: Sequence[str]) -> Iterator[DumpLayout]:
     """Yield the layouts to try. Values cannot name a column: User, Account and QOS look alike."""
-    for columns in [names] if names else [FULL_FORMAT, fields.DEFAULT]:
+    for columns in [names] if names else [FULL_FORMAT, FULL_FORMAT[:-1], fields.DEFAULT]:
         keys = list(map(fields.key, columns))
-        if not _has_id(keys):
-            raise Unreadable("--columns has neither JobID nor JobIDRaw, and one is needed")
+        if not (fields.has_id(keys) or _tells_rows(keys)):
+            raise Unreadable("--columns needs JobID, or else State, Elapsed or AllocCPUS")
         yield from (Delimited(keys, delimiter, padding=1) for delimiter in USUAL_DELIMITERS)
         if tuple(columns) == fields.DEFAULT:
             yield from (FixedWidth(keys, widths) for widths in _DEFAULT_WIDTHS)
@@ -75,11 +85,11 @@ def _complaint(head: list[str], names: Sequence[str]) -> str:
         return f"the file is empty. {remedy}"
     if text.startswith(("PK\x03\x04", "\udcd0\udccf")):
         return "a workbook or an archive. Save the sheet as CSV, or unpack it"
-    if text.startswith(("{", "[", "---")):
-        return f"JSON or YAML, in which sacct's CPU times cannot be trusted. {remedy}"
+    if text.startswith(("---\n", "%YAML")):
+        return "YAML, which is not read. Give sacct --json in place of --yaml"
     if names:
         return f"no row has the {len(names)} columns of --columns. Give sacct's own --format"
     return (
-        "no header with JobID or JobIDRaw. For output of sacct --noheader, give its --format as "
+        "no header with sacct's columns. For output of sacct --noheader, give its --format as "
         f"--columns JobID,Account,... {remedy}"
     )

@@ -64,7 +64,8 @@ class DumpLayout(ABC):
 
     @cached_property
     def _anchors(self) -> list[tuple[int, str]]:
-        return [(at, key) for at, key in enumerate(self.keys) if key in fields.ANCHORS]
+        anchors = fields.ANCHORS if fields.has_id(self.keys) else fields.SPARE_ANCHORS
+        return [(at, key) for at, key in enumerate(self.keys) if key in anchors]
 
     def is_anchored(self, cells: Cells) -> bool:
         return len(cells) == len(self.keys) and all(

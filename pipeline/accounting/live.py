@@ -19,7 +19,7 @@ from rankscope._pipeline.accounting.layouts import Delimited
 from rankscope._pipeline.accounting.records import Arrays
 from rankscope._pipeline.accounting.rows import DumpRows
 from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT, Accounting
+from rankscope._pipeline.store.accounting import FULL_COMMAND, FULL_FORMAT, Accounting, Listing
 from rankscope.errors import RankscopeError
 
 PIECE_S = 7 * 86400
@@ -79,7 +79,8 @@ def query(
     for at in range(0, len(ids), _IDS_IN_A_QUERY):
         _collect(collector, *where, f"--jobs={','.join(ids[at : at + _IDS_IN_A_QUERY])}")
     counted = _configuration("scontrol", *where).get("AccountingStorageTRES", "").split(",")
-    return replace(collector.finish("gres/gpu" in counted), since=since, until=until)
+    accounting = collector.finish("gres/gpu" in counted)
+    return replace(accounting, listings=[Listing(since, until, until, len(accounting.attempts))])
 
 
 def _straddling(jobs: Arrays, since: float, until: float) -> list[str]:
@@ -155,4 +156,14 @@ def account_limits(cluster: str | None) -> dict[str, values.Tres]:
         with _output([*command, f"cluster={cluster}", "format=Account,User,GrpTRESMins"]) as file:
             rows = [line.split("|") for line in lines_in(file)]
         return {account: values.allocated(limits) for account, user, limits in rows if not user}
+    return {}
+
+
+def counted_use(cluster: str | None) -> dict[str, values.Tres]:
+    """Return the minutes that Slurm now counts against each account's GrpTRESMins, if it tells."""
+    command = ["sshare", "--noheader", "--parsable2", "--format=Account,User,GrpTRESRaw"]
+    with suppress(RankscopeError, ValueError):
+        with _output([*command, *([f"--clusters={cluster}"] if cluster else [])]) as file:
+            rows = [line.strip().split("|") for line in lines_in(file) if "|" in line]
+        return {account: values.allocated(used) for account, user, used in rows if not user}
     return {}

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rankscope._pipeline.accounting import bulk, fields, values
+from rankscope._pipeline.accounting import bulk, fields, jobstats, values
 from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedWidth
 from rankscope._pipeline.accounting.rows import RowBlock
 from rankscope._pipeline.readers.delimited.cells import CellTable
@@ -24,6 +25,7 @@ Arrays = dict[str, Array]
 _OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw")
 _OF_STEPS_ONLY = ("ntasks", "maxrss", "tresusageintot")
 _SOME_GPU = re.compile(r"\b(gpu|shard|mps)(:[\w.-]+)?[=:][1-9]|^gpu$", re.IGNORECASE)
+_MIG_SLICE = re.compile(r"gres/gpu:[^=,]*\dg\.\d+gb", re.IGNORECASE)
 _TRES_WIDTH = len(values.Tres._fields)
 _LONGEST_JOB_S = 10 * 366 * 86400
 
@@ -42,6 +44,9 @@ class Observed:
     last_id: str = ""
     has_job_values: bool = False
     has_step_zero: bool = False
+    alike: Counter[int] = field(default_factory=Counter)
+    """In a dump without ids, how many jobs so far have had each owner, name and times."""
+    last_position: int = 0
 
 
 class _Cells:
@@ -52,9 +57,28 @@ class _Cells:
         self.table, self.rows, self.lines = block.table, self.block.rows, self.block.lines
         self.observed, self.places = observed, observed.layout.places
         self.is_damaged = np.zeros(len(self.rows), bool)
+        self.made_ids: Array | None = None
 
     def where(self, chosen: Array) -> "_Cells":
-        return _Cells(self.block, self.observed, chosen)
+        some = _Cells(self.block, self.observed, chosen)
+        some.made_ids = None if self.made_ids is None else self.made_ids[chosen]
+        return some
+
+    def ids(self, *keys: str) -> list[str]:
+        return self.texts(*keys) if self.made_ids is None else self.made_ids.tolist()
+
+    def usage(self, key: str, name: str, parse: Callable[[str], float]) -> Array:
+        """Return one entry of a column such as TRESUsageInTot, where it is whole and readable."""
+        if key not in self.places or not len(self.rows):
+            return np.full(len(self.rows), nan)
+        column = self.table.column(self.rows, self.places[key]).decode(errors="replace")
+        entries = re.findall(rf"(?:[^\r]*?(?<![\w/]){name}=([\d:.-]+)(?=[,\s]))?[^\r]*\r", column)
+        index, texts = pd.factorize(np.array(entries, object))
+        found = np.full(len(texts), nan)
+        for at, text in enumerate(texts):
+            with suppress(ValueError):
+                found[at] = parse(text)
+        return np.asarray(found[index])
 
     def texts(self, *keys: str) -> list[str]:
         """Return the cells of the first such column that the dump has, or else empty ones."""
@@ -123,8 +147,20 @@ class _Cells:
 def jobs_and_steps(block: RowBlock, observed: Observed) -> tuple[Arrays, Arrays]:
     """Return the columns of the block's jobs and of its steps. `position` is a row's line."""
     cells = _Cells(block, observed)
-    is_step = _are_steps(cells)
-    return _jobs(cells.where(~is_step)), _steps(cells.where(is_step))
+    if fields.has_id(cells.places):
+        is_step = _are_steps(cells)
+    else:
+        is_step = _are_steps_without_ids(cells)
+        cells.made_ids = _made_ids(cells, is_step)
+    has_peaks = block.table.holds(b"gres/gpuutil=")
+    return _jobs(cells.where(~is_step), has_peaks), _steps(cells.where(is_step), has_peaks)
+
+
+def steps_as_jobs(block: RowBlock, observed: Observed) -> Arrays:
+    """Return the columns that a block of nothing but steps has as jobs, and `step`."""
+    cells = _Cells(block, observed)
+    names = [id.partition(".")[2] for id in cells.texts("jobidraw", "jobid")]
+    return _jobs(cells, has_peaks=False) | {"step": _shared(names)}
 
 
 def no_rows() -> tuple[Arrays, Arrays]:
@@ -163,11 +199,45 @@ def _are_steps(cells: _Cells) -> Array:
     return is_step
 
 
-def _jobs(cells: _Cells) -> Arrays:
+def _are_steps_without_ids(cells: _Cells) -> Array:
+    """Tell steps from jobs by the columns that sacct fills for only one of them."""
+    has_job_values = cells.are_filled(*_OF_JOBS_ONLY)
+    cells.observed.has_job_values |= bool(has_job_values.any())
+    if cells.observed.has_job_values:
+        return ~has_job_values
+    is_step = cells.are_filled(*_OF_STEPS_ONLY) | np.isin(
+        cells.texts("jobname"), fields.WHOLE_JOB_STEPS
+    )
+    if is_step.any() and (
+        "ntasks" not in cells.places or (is_step[0] and not cells.observed.alike)
+    ):
+        raise Unreadable(
+            f"line {cells.lines[is_step][0]} is a step, and without JobID, User or Partition its "
+            "job is unknown. Add JobID to sacct's --format, or leave out the steps with -X"
+        )
+    return np.asarray(is_step)
+
+
+def _made_ids(cells: _Cells, is_step: Array) -> Array:
+    """Give each job an id that another dump would give it too. Steps follow their job."""
+    observed, ids = cells.observed, []
+    columns = (cells.texts(key) for key in ("account", "user", "jobname", "submit", "start"))
+    for line, step, *marks in zip(cells.lines, is_step, *columns, strict=True):
+        if not step:
+            observed.alike[mark := hash(tuple(marks))] += 1
+            observed.last_id, observed.last_position = f"{mark}/{observed.alike[mark]}", line
+        name = marks[2] if marks[2] in fields.WHOLE_JOB_STEPS else line - observed.last_position
+        ids.append(f"{observed.last_id}.{name}" if step else observed.last_id)
+    return np.array(ids, object)
+
+
+def _jobs(cells: _Cells, has_peaks: bool) -> Arrays:
     texts = {
         "cluster": cells.mapped("cluster"),
-        "id": _without_steps(cells.texts("jobidraw", "jobid")),
-        "job_id": _without_steps(cells.texts("jobid", "jobidraw")),
+        "id": _without_steps(cells.ids("jobidraw", "jobid")),
+        "job_id": _without_steps(cells.texts("jobid", "jobidraw"))
+        if cells.made_ids is None
+        else np.array([f"line {line}" for line in cells.lines], object),
         "name": cells.mapped("jobname"),
         "user": cells.mapped("user", "uid"),
         **{key: cells.mapped(key) for key in ("account", "partition", "qos")},
@@ -176,7 +246,7 @@ def _jobs(cells: _Cells) -> Arrays:
     if isinstance(cells.observed.layout, FixedWidth):
         names = ("id", "account", "user")
         cells.observed.cut |= {key for key in names if any(t.endswith("+") for t in texts[key])}
-    numbers = _job_numbers(cells)
+    numbers = _job_numbers(cells) | _measured_use(cells, has_peaks)
     cells.numbers(*_OF_STEPS_ONLY)  # Text in these shows that a job's cells have shifted.
     return {**texts, **numbers, "is_damaged": cells.is_damaged, "position": cells.lines}
 
@@ -205,7 +275,6 @@ def _job_numbers(cells: _Cells) -> Arrays:
         "elapsed_s": elapsed_s,
         "suspended_s": suspended_s,
         "cpu_s": _first_known(cpu_s, elapsed_s * cpus),
-        "used_cpu_s": _used_cpu_s(cells),
         "limit_s": _first_known(number("timelimitraw") * 60, number("timelimit")),
         "nodes": nodes,
         "cpus": cpus,
@@ -213,6 +282,21 @@ def _job_numbers(cells: _Cells) -> Arrays:
         "billing": billing,
         "memory_bytes": _first_known(memory, asked),
     }
+
+
+def _measured_use(cells: _Cells, has_peaks: bool) -> Arrays:
+    """Return the CPU time, and what is known of the use of the GPUs before the steps are added.
+
+    `gpu_peak` is infinite for slices of a GPU, of which Slurm reads 0 however busy they are.
+    """
+    used_cpu_s, (mean, peak) = _used_cpu_s(cells), np.full((2, len(cells.rows)), nan)
+    if "admincomment" in cells.places:
+        told = cells.mapped("admincomment", how=jobstats.measured).astype(float).reshape(-1, 2)
+        mean, used_cpu_s = told[:, 0], np.where(used_cpu_s > 0, used_cpu_s, told[:, 1])
+    if has_peaks:
+        is_slice = cells.mapped("alloctres", how=_MIG_SLICE.search).astype(bool)
+        peak = np.where(is_slice, np.inf, _gpu_peak(cells))
+    return {"used_cpu_s": used_cpu_s, "gpu_utilisation": mean, "gpu_peak": peak.astype("float32")}
 
 
 def _gpus(cells: _Cells, in_tres: Array) -> Arrays:
@@ -235,8 +319,12 @@ def _gpu_signs(tres: str) -> tuple[bool, bool]:
     return "gres/gpu=" in tres.lower(), bool(_SOME_GPU.search(tres))
 
 
-def _steps(cells: _Cells) -> Arrays:
-    ids = cells.texts("jobidraw", "jobid")
+def _steps(cells: _Cells, has_peaks: bool) -> Arrays:
+    ids = cells.ids("jobidraw", "jobid")
+    gpu_peak, elapsed_s = np.full((2, len(ids)), nan, "float32")
+    if has_peaks:
+        gpu_peak[:], elapsed_s[:] = _gpu_peak(cells), cells.numbers("elapsedraw", "elapsed")
+        elapsed_s[:] = _first_known(elapsed_s, cells.numbers("end") - cells.numbers("start"))
     peak = cells.numbers("tresusageintot")
     peak[np.isnan(peak)] = _peak_of_tasks(cells.where(np.isnan(peak)))
     return {
@@ -246,6 +334,8 @@ def _steps(cells: _Cells) -> Arrays:
         "start": cells.numbers("start"),
         "used_cpu_s": _used_cpu_s(cells),
         "peak_bytes": peak,
+        "gpu_peak": gpu_peak,
+        "elapsed_s": elapsed_s,
         "position": cells.lines,
     }
 
@@ -257,17 +347,37 @@ def _shared(texts: list[str]) -> Array:
 
 
 def _peak_of_tasks(steps: _Cells) -> Array:
-    """Return MaxRSS, which is of one task, times the tasks. It is infinite if they are unknown."""
+    """Return MaxRSS, which is of one task, times the tasks."""
+    largest = steps.numbers("maxrss")
+    return np.asarray(np.where(largest > 0, largest, nan) * _tasks(steps))
+
+
+def _tasks(steps: _Cells) -> Array:
+    """Return the tasks of each step. They are infinite if they are unknown."""
     cpus = _first_known(steps.parsed("alloctres", _TRES_WIDTH)[1], steps.numbers("alloccpus"))
     tasks = _first_known(steps.numbers("ntasks"), np.where(cpus == 1, 1, np.inf))
-    is_single = [id.endswith(("batch", "extern")) for id in steps.texts(*fields.IDS)]
-    largest = steps.numbers("maxrss")
-    return np.asarray(np.where(largest > 0, largest, nan) * np.where(is_single, 1, tasks))
+    return np.where(
+        [id.endswith(fields.WHOLE_JOB_STEPS) for id in steps.ids(*fields.IDS)], 1, tasks
+    )
+
+
+def _gpu_peak(steps: _Cells) -> Array:
+    """Return the sum of each task's highest sample of gres/gpuutil, in per cent of one GPU."""
+    total, mean, most = (steps.usage(key, "gres/gpuutil", values.count) for key in fields.USAGES)
+    each = _first_known(mean, most)
+    rows = np.isnan(total) & (each > 0)
+    each[rows] *= _tasks(steps.where(rows))
+    return _first_known(total, each)
 
 
 def _used_cpu_s(cells: _Cells) -> Array:
+    """Return TotalCPU. Where that is 0, as Slurm 25.05 writes it, the sampled time counts."""
     in_parts = cells.numbers("usercpu") + cells.numbers("systemcpu")
-    return _first_known(cells.numbers("totalcpu"), in_parts)
+    used = _first_known(cells.numbers("totalcpu"), in_parts)
+    rows = ~(used > 0)
+    sampled = cells.where(rows).usage("tresusageintot", "cpu", values.seconds)
+    used[rows] = _first_known(sampled, used[rows])
+    return used
 
 
 def _first_known(known: Array, *others: Array) -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
+from typing import Protocol
 
 import numpy as np
 
@@ -36,6 +37,19 @@ class RowBlock:
     rows: Array
     lines: Array
     """The line at which each row starts."""
+
+
+class Rows(Protocol):
+    """What `DumpRows` shares with the rows of JSON."""
+
+    skipped: list[int]
+    doubtful: list[int]
+    headers: list[int]
+
+    @property
+    def layout(self) -> DumpLayout: ...
+
+    def __iter__(self) -> Iterator[RowBlock]: ...
 
 
 class DumpRows:
@@ -140,10 +154,11 @@ class DumpRows:
 
     def _is_header(self, number: int, line: str) -> bool:
         """Note a line that repeats the header, as in dumps that were joined."""
+        needs_id = fields.has_id(self.layout.keys)
         if isinstance(self.layout, FixedWidth):
             is_rule = [end - start for start, end in rule_spans(line)] == self.layout.widths
             is_same = is_rule or list(map(fields.key, line.split())) == self.layout.keys
-        elif not self._openings and (found := layout_under(line.lstrip("\ufeff"))):
+        elif not self._openings and (found := layout_under(line.lstrip("\ufeff"), "", needs_id)):
             is_same = found.keys == self.layout.keys
             is_other = not is_same and len(fields.USED.intersection(found.keys)) > 2
             # A job may be named like a header.

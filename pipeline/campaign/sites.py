@@ -14,7 +14,7 @@ from pydantic import NonNegativeInt
 
 from rankscope import slurm_templates
 from rankscope._pipeline.campaign import documents
-from rankscope._pipeline.campaign.advice import Advice
+from rankscope._pipeline.campaign.advice import Advice, Share
 from rankscope._pipeline.campaign.values import (
     Amount,
     Count,
@@ -191,6 +191,8 @@ class Site(ResourceSettings):
     """In `charge_unit`."""
     charge_unit: Line = "units"
     """What the centre bills in."""
+    idle_below: Share | None = None
+    """The use of its GPUs or cores up to which `allocation` calls a job idle. By default 50%."""
     advice: Advice = Advice()
     """Thresholds and wording of the findings, and the site's own rules."""
 

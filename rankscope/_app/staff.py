@@ -15,7 +15,6 @@ from rankscope._analysis.report.centre import index_page
 from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
 from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
-from rankscope._analysis.report.centre.phrases import gap_notes
 from rankscope._analysis.report.formats import Derived, csv_of, json_of
 from rankscope._app.console import Tell, tell_each
 from rankscope._app.sites import load_site
@@ -39,13 +38,10 @@ def report_allocations(
         raise RankscopeError("--extend needs findings to extend: give summaries or campaigns.")
     settings, book = _site_and_rules(site)
     studies = load_studies(sources, book, workers, warn, discreet=request.anonymize)
-    survey = take_survey(request, studies)
-    if settings and (rate := settings.charge_per_node_hour):
-        survey = replace(survey, rate=rate, charge_unit=settings.charge_unit)
+    survey = _at_site(take_survey(request, studies), settings)
     tell_each(warn, [*survey.accounting.warnings, *survey.joined.warnings])
-    tell_each(warn, gap_notes(usage.gaps(survey.jobs, survey.accounting.columns)))
-    tell_each(warn, index_page.grant_warnings(survey))
-    if not len(survey.jobs):
+    tell_each(warn, index_page.warnings(survey))
+    if not (len(survey.jobs) or survey.is_uncovered):
         warn("the accounting has no job in this period")
     if not out:
         return survey, None
@@ -74,9 +70,9 @@ def write_guidelines(
             "--until, --extend, --cluster and --columns concern the accounting: "
             "give --sacct FILE, or --since to ask Slurm."
         )
-    _, book = _site_and_rules(site)
+    settings, book = _site_and_rules(site)
     studies = load_studies(sources, book, workers, warn)
-    survey = take_survey(request, studies) if uses_accounting else None
+    survey = _at_site(take_survey(request, studies), settings) if uses_accounting else None
     guide = Guide(studies, survey.joined if survey else own_hours(studies), survey, book)
     tell_each(warn, [*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])
     page = guide.write(Folder(out, FILE_MODES[readable_by]))
@@ -84,7 +80,9 @@ def write_guidelines(
 
 
 def usage_table(survey: UsageSurvey, by: str) -> pd.DataFrame:
-    """Return a row for each `account`, `user` or `job`."""
+    """Return a row for each `account`, `user` or `job`, or for each account's `cause` of waste."""
+    if by == "cause":
+        return survey.waste_by_account
     if by == "user":
         return usage.totals(survey.jobs, ["account", "user"])
     return listing(survey.jobs) if by == "job" else survey.accounts
@@ -93,6 +91,14 @@ def usage_table(survey: UsageSurvey, by: str) -> pd.DataFrame:
 def job_listing(survey: UsageSurvey, format: str) -> Iterable[str]:
     """Return the jobs as `csv` or `json`, in pieces, since there may be millions."""
     return (csv_of if format == "csv" else json_of)(Derived(survey.jobs, listing))
+
+
+def _at_site(survey: UsageSurvey, site: Site | None) -> UsageSurvey:
+    if site and (rate := site.charge_per_node_hour):
+        survey = replace(survey, rate=rate, charge_unit=site.charge_unit)
+    if site and site.idle_below is not None:
+        survey = replace(survey, idle_below=site.idle_below)
+    return survey
 
 
 def _site_and_rules(name: str | None) -> tuple[Site | None, Rulebook]:

@@ -15,7 +15,7 @@ from rankscope._analysis.centre.summary import Study
 from rankscope._base.wording import printable
 from rankscope._pipeline.accounting import dates, live
 from rankscope._pipeline.accounting.dumps import read_dumps
-from rankscope._pipeline.accounting.grants import from_limits, read_grants
+from rankscope._pipeline.accounting.grants import GrantsFile, from_limits, read_grants
 from rankscope._pipeline.campaign.documents import nearest
 from rankscope._pipeline.store.accounting import FULL_COMMAND, Accounting, Grant
 from rankscope.errors import RankscopeError
@@ -39,13 +39,16 @@ class SurveyRequest:
 def take_survey(request: SurveyRequest, studies: Sequence[Study]) -> UsageSurvey:
     """Read the accounting from dumps or from Slurm, and narrow it to what was asked for."""
     period = _period(request)
-    grants = read_grants(request.grants) if request.grants else {}
+    file = read_grants(request.grants) if request.grants else GrantsFile({}, {})
+    grants, unseen = file.grants, []
     accounts = [name.lower() for typed in request.accounts for name in _words(typed)]
     if request.accounts and not accounts:
         raise RankscopeError("--account is empty. Name an account, or leave it out for all.")
     if request.dumps:
         columns = _words(request.columns or "")
         accounting = read_dumps(request.dumps, columns, discreet=request.anonymize)
+        if file.grants and "account" in accounting.columns:
+            unseen = file.check(set(accounting.attempts["account"]), False, request.anonymize)
         accounting = _of_cluster(accounting, request.cluster)
         if accounts:
             _check_accounts(accounts, {*accounting.attempts["account"], *grants}, accounting)
@@ -53,7 +56,9 @@ def take_survey(request: SurveyRequest, studies: Sequence[Study]) -> UsageSurvey
         limits = live.account_limits(request.cluster)
         if limits:
             _check_accounts(accounts, set(limits))
-        grants = from_limits(limits) | grants
+            file.check(limits, True, request.anonymize)
+        if from_limits(limits, {}):
+            grants = from_limits(limits, live.counted_use(request.cluster)) | grants
         accounting = _queried(request, period, accounts, grants, studies)
     attempts = accounting.attempts
     if request.anonymize:
@@ -65,13 +70,14 @@ def take_survey(request: SurveyRequest, studies: Sequence[Study]) -> UsageSurvey
     everyones = attempts
     if accounts:
         attempts = attempts[attempts["account"].str.lower().isin(accounts)]
-    warnings = list(accounting.warnings)
+    warnings = [*accounting.warnings, *([] if accounts else unseen)]
     if period != Period() and attempts["started"].any() and not attempts["start"].count():
         period = Period()
         warnings.append("--since and --until need Start or End, so every job of the dump counts")
     accounting = replace(accounting, attempts=attempts, warnings=warnings)
-    grants = {name: grant for name, grant in grants.items() if _is_current(grant, period)}
-    granted = [name for name, grant in grants.items() if not grant.is_limit]
+    granted = [
+        name for name, one in grants.items() if _is_current(one, period) and not one.is_limit
+    ]
     found = UsageSurvey(
         accounting, everyones, period, studies, grants=grants, named=accounts or granted
     )

@@ -13,15 +13,19 @@ from rankscope._cli.source_options import Sources, Workers
 from rankscope._cli.terminal import Format, say, show, warn
 
 _FOR_READING = (
-    "account", "user", "job_id", "name", "state", "jobs", "node_hours", "cpu_hours", "gpu_hours",
-    "charge", "cpu_efficiency", "grant_share", "profiled_share",
+    "account", "user", "job_id", "name", "state", "cause", "certainty", "hours", "unit", "jobs",
+    "node_hours", "cpu_hours", "gpu_hours", "charge", "cpu_efficiency", "gpu_utilisation",
+    "grant_share", "grant_status", "grant_runs_out", "profiled_share",
 )  # fmt: skip
+_RARE = ("grant", "gpu_utilisation")
+"""Columns that are shown only if they hold something."""
 
 
 class Rows(StrEnum):
     ACCOUNT = "account"
     USER = "user"
     JOB = "job"
+    CAUSE = "cause"
 
 
 class Readers(StrEnum):
@@ -32,7 +36,9 @@ class Readers(StrEnum):
 
 Sacct = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="Saved output of sacct, or - for standard input. Repeatable."),
+    Option(
+        metavar="FILE", help="Saved text or JSON of sacct, or - for standard input. Repeatable."
+    ),
 ]
 Columns = Annotated[
     str | None, Option(metavar="JobID,...", help="The --format of a dump that has no header.")
@@ -91,6 +97,7 @@ def allocation(
     The default period is this month.
 
     \b
+    rankscope allocation --by cause
     rankscope allocation --account physics --by user
     rankscope allocation inbox/ --since last-month --until this-month --out reports
     """
@@ -107,8 +114,8 @@ def allocation(
     else:
         table = usage_table(survey, by)
         if format is Format.TEXT:
-            table = table[[name for name in _FOR_READING if name in table]]
-            table = table.drop(columns=[] if survey.grants else ["grant_share"], errors="ignore")
+            names = (name for name in _FOR_READING if name in table)
+            table = table[[n for n in names if not n.startswith(_RARE) or table[n].count()]]
         show(table, format)
     if index:
         (print if format is Format.TEXT else say)(str(index))

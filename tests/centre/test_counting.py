@@ -28,7 +28,7 @@ def test_without_any_listed_gpu_every_figure_of_gpus_is_null(tmp_path):
         assert [(row["gpus"], row["gpu_hours"]) for row in csv.DictReader(file)] == [("", "")]
     pages = [(folder / "index.html").read_text() for folder in (out, out / "physics")]
     assert all("GPU hours are unknown" in told for told in (*pages, done.stderr))
-    assert "cannot tell what is left" in pages[1]
+    assert "cannot tell how much of it was used" in pages[1]
 
 
 @pytest.mark.parametrize(

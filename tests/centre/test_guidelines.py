@@ -1,13 +1,16 @@
 """The guide, from summaries made by hand."""
 
+import ast
 import json
 import re
+from collections import Counter
 
 import pytest
 from markdown_it import MarkdownIt
 
 from rankscope._analysis.advice.rulebook import CAUSES, rulebook
 from rankscope._analysis.centre.summary import Ratio
+from rankscope._analysis.core.listings import listing
 from rankscope._analysis.report.centre import phrases
 from rankscope.errors import RankscopeError
 from tests.centre.dumps import job, report, run, shared, size, write
@@ -45,21 +48,22 @@ def test_hours_rank_the_advice_and_trials_that_did_not_help_count(handed_in, gui
         "AMD MI300X",
     )
     assert (first["gpu_hours"], second["gpu_hours"]) == pytest.approx((12.8, 5.6))
-    assert (second["status"], second["workloads"], second["trials"]) == ("verified", 4, 4)
+    assert (second["status"], second["workloads"], second["trials"]) == ("mixed", 4, 4)
     assert (second["speedup"], second["least_speedup"], second["most_speedup"]) == (1, 0.8, 1.9)
-    verified, predicted = markdown.split("## Verified advice")[1].split("## Predicted advice")
-    assert re.findall("### (.*)", verified) == ["2. Training waits for its input"]
-    assert re.findall("### (.*)", predicted) == ["1. Python's garbage collector stops the training"]
-    assert "4 of 6 profiled workloads" in verified
-    assert "4 trials: 1 confirmed, 1 without effect, 1 worse, 1 failed to run" in verified
-    assert "num_workers=<workers>" in verified
+    assert re.findall("### (.*)", markdown) == [
+        "1. Keep Python's garbage collector out of the training loop",
+        "2. Load batches in worker processes",
+    ]
+    loading = markdown.split("### 2.")[1]
+    assert "4 of 6 profiled workloads" in loading
+    assert "4 trials: 1 faster, 1 without effect, 1 slower, 1 failed to run" in loading
 
 
 def test_a_trial_verifies_its_own_rule_and_no_other_of_that_cause(guide, tmp_path):
     found = [("fusion", "unfused_chains", 0.3), ("fusion", "unfused_optimizer", 0.1)]
     tried = [("fusion", "fused_optimizer", "confirmed", 1.1, "unfused_optimizer")]
     shared(tmp_path / "in" / "a.json", size(1, found, trials=tried))
-    tables, markdown = guide()
+    tables, _ = guide()
     assert [
         (row["rule"], row["status"], row["rank_hours"]) for row in tables["recommendations"]
     ] == [
@@ -67,16 +71,28 @@ def test_a_trial_verifies_its_own_rule_and_no_other_of_that_cause(guide, tmp_pat
         ("unfused_optimizer", "verified", 0.4),
     ]
     assert [row["rank_hours"] for row in tables["causes"]] == [1.2]
-    assert markdown.index("fused=True") < markdown.index("## Predicted") < markdown.index("compile")
 
 
-def test_advice_that_was_tried_in_vain_is_no_longer_called_predicted(guide, tmp_path):
-    found = [(INPUT, "slow_input", 0.5), (GARBAGE, GARBAGE, 0.1)]
-    tried = [(INPUT, "workers_4", "worse", 0.9), (GARBAGE, "gc", "inconclusive", 1.1)]
-    shared(tmp_path / "in" / "a.json", size(1, found, trials=tried))
+@pytest.mark.parametrize(
+    ("verdicts", "status", "told"),
+    [
+        (
+            {"confirmed": 1, "worse": 5},
+            "did_not_help",
+            "1 of 6 trials, slower in 5. Trials here sp",
+        ),
+        ({"no_effect": 1}, "did_not_help", "Helped in none of 1 trial"),
+        ({"confirmed": 2, "worse": 1}, "mixed", "Trials here disagree"),
+        ({"confirmed": 1, "inconclusive": 3}, "mixed", "Helped in 1 of 4 trials"),
+        ({"confirmed": 5, "worse": 1}, "verified", "Helped in 5 of 6 trials, slower in 1"),
+        ({"inconclusive": 1}, "predicted", "Undecided in 1 trial"),
+    ],
+)
+def test_the_record_of_trials_decides_the_status(guide, tmp_path, verdicts, status, told):
+    tried = [(INPUT, "workers_4", verdict, 1) for verdict in Counter(verdicts).elements()]
+    shared(tmp_path / "in" / "a.json", size(1, [(INPUT, "slow_input", 0.5)], trials=tried))
     tables, markdown = guide()
-    assert [row["status"] for row in tables["recommendations"]] == ["did_not_help", "predicted"]
-    assert "num_workers=4: 0.90" in markdown.split("## Advice that has not helped")[1]
+    assert (tables["recommendations"][0]["status"], told in markdown) == (status, True)
 
 
 def test_the_sites_own_wording_and_rules_apply(handed_in, guide, tmp_path):
@@ -94,10 +110,12 @@ def test_the_sites_own_wording_and_rules_apply(handed_in, guide, tmp_path):
 
 def test_with_accounting_the_hours_are_slurms_and_nobody_is_named(handed_in, guide, tmp_path):
     rows = [job(0, hours=2, gpus=200), job(777123, hours=2, gpus=64), job(50, hours=132, gpus=4)]
+    rows[2]["State"] = "TIMEOUT"
     tables, markdown = guide("--sacct", write(tmp_path, rows))
     found = [(row["cause"], row["gpu_hours"]) for row in tables["recommendations"]]
     assert found == [(INPUT, 80), (GARBAGE, 12.8)]
     assert "50% of all accounted" in markdown
+    assert markdown.index("### Save a checkpoint") < markdown.index("### 1. Load batches")
     told = "".join(path.read_text() for path in (tmp_path / "out").iterdir())
     assert not re.search(rf"\bada\b|physics|777123|{tmp_path}", told)
 
@@ -134,16 +152,53 @@ def test_a_summarys_text_stays_text_in_markdown(guide, tmp_path):
     markdown = guide()[1]
     tokens = MarkdownIt("commonmark").enable("table").parse(markdown)
     inline = [child for token in tokens for child in token.children or []]
-    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert not {"em_open", "code_inline", "image"} & {child.type for child in inline}
+    assert all(
+        child.content.startswith(("<a id=", "</a>")) for child in inline if "html" in child.type
+    )
+    assert "b" not in [child.attrs["href"] for child in inline if child.type == "link_open"]
     assert name.replace("\n", " ") in [child.content for child in inline]
     assert "{{" not in markdown
 
 
-def test_every_cause_and_rule_has_general_wording():
+@pytest.fixture
+def every_rule(guide, tmp_path):
+    found = [(rule.cause, rule.name, 0.1) for rule in rulebook({}).values()]
+    shared(tmp_path / "in" / "a.json", size(1, found))
+    return len(found), guide()[1]
+
+
+def test_every_guideline_is_whole_in_markdown_with_its_link_and_source(every_rule):
+    count, markdown = every_rule
     assert set(phrases.CAUSES) == set(CAUSES)
-    for rule in rulebook({}).values():
-        assert "<" not in phrases.in_general(rule.title + rule.advice), rule.name
-        assert not re.fullmatch(r"<\w+>", phrases.in_general(rule.change)), rule.name
+    assert not re.findall(r"<(?!a id=|/a>)\w[^>\n]*>|(?<!\$)\{\w+\}|&#96;|\\`", markdown)
+    links = re.findall(r"\]\(#(.*?)\)", markdown)
+    assert len(set(links)) == count
+    assert links == re.findall('<a id="(.*?)">', markdown)
+    for part in ("**Advice:** ", "**Source:** [", "**Trials:** "):
+        assert markdown.count(part) == count
+    assert "without <code>no_sync()</code>" in MarkdownIt().render(markdown)
+
+
+def test_the_guides_links_land_and_it_fits_a_phone(every_rule, visit, tmp_path):
+    page = visit(tmp_path / "out" / "index.html", width=390)
+    assert (
+        page.evaluate(
+            """[...document.querySelectorAll('#start td a')].filter(link =>
+            document.getElementById(link.hash.slice(1)).textContent == link.textContent).length"""
+        )
+        == every_rule[0]
+    )
+    assert page.locator("dd a[href^='https://']").count() == every_rule[0]
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_general_wording_is_of_known_rules_and_its_examples_parse():
+    book, general = rulebook({}), listing("report/centre/guidelines.yaml")["rules"]
+    assert set(general) <= set(book)
+    for words in general.values():
+        if not re.match(r"(export|unset|srun|tar) ", change := words.get("change", "")):
+            ast.parse(change)
 
 
 @pytest.mark.parametrize(

@@ -136,5 +136,5 @@ def test_a_size_that_was_only_timed_is_not_called_profiled(join):
 
 def test_a_confirmed_change_comes_before_a_larger_one_that_is_only_predicted(join, tmp_path):
     join([job(1)], [size(1, [INPUT, GARBAGE], trials=[(GARBAGE[0], "gc", "confirmed", 1.1)])])
-    page = (tmp_path / "physics" / "index.html").read_text()
-    assert page.index("the training (verified)") < page.index("its input (predicted)")
+    page = (tmp_path / "physics" / "index.html").read_text().split("best-supported")[-1]
+    assert page.index("garbage collector out of") < page.index("Load batches in worker")

@@ -96,3 +96,23 @@ def test_slurms_settings_tell_whether_no_gpus_are_none(tmp_path, monkeypatch, co
     stand_in(tmp_path, monkeypatch, setting, "scontrol")
     (found,) = table("--since=2026-03-01", "--until=2026-03-02")
     assert (found["cpu_hours"], found["gpu_hours"]) == (4, gpu_hours)
+
+
+LIMITED = """#!/bin/sh
+case "$*" in *associations*) echo "physics||gres/gpu=6000"; echo "physics|ada|";; esac
+"""
+
+
+def test_a_limit_in_slurm_runs_out_by_slurms_own_count(tmp_path, monkeypatch):
+    row = text([job(1, 0, 24, gpus=1)], FULL_FORMAT, "${delimiter}").splitlines()[1]
+    find = "for word; do case $word in --delimiter=*) delimiter=${word#*=};; esac; done"
+    stand_in(tmp_path, monkeypatch, f'#!/bin/sh\n{find}\necho "{row}"\n')
+    stand_in(tmp_path, monkeypatch, LIMITED, "sacctmgr")
+    stand_in(tmp_path, monkeypatch, "#!/bin/sh\necho ' physics||cpu=9,gres/gpu=3120'\n", "sshare")
+    monkeypatch.setattr("time.time", lambda: MARCH.timestamp() + 10.5 * 86400)
+    options = ["--since=2026-03-01", "--until=2026-03-02", "--cluster=alpha"]
+    (found,) = table(*options)
+    assert (found["grant"], found["grant_used"], found["grant_runs_out"]) == (100, 52, "2026-03-13")
+    (tmp_path / "grants").write_text("geology: {charge: 1}")
+    with pytest.raises(RankscopeError, match="geology: the accounting knows no such account"):
+        table(*options, "--grants", tmp_path / "grants")

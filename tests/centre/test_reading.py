@@ -372,7 +372,7 @@ def test_dates_that_leave_day_and_month_open_are_not_guessed(tmp_path):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b'{"jobs": []}', "JSON"),
+        (b"---\njobs: []\n", "YAML"),
         (b"PK\x03\x04\x14\x00", "Save the sheet as CSV"),
         (bytes(range(256)) * 9, "no header"),
         (b"x" * (2 << 20), "longer than the limit"),

@@ -119,7 +119,7 @@ def test_names_stay_text_in_a_page_that_fits_on_paper(browser, tmp_path):
     page = browser.new_context(offline=True, viewport={"width": 688, "height": 900}).new_page()
     page.emulate_media(media="print")
     page.goto((tmp_path / "out" / "index.html").as_uri())
-    page.get_by_role("link", name=MARKUP).click()
+    page.get_by_role("link", name=MARKUP).first.click()
     assert page.inner_text("h1") == MARKUP
     assert page.locator("section script, img, b").count() == 0
     names = page.locator("table").last.locator("td:nth-child(2)").all_inner_texts()

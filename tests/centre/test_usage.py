@@ -200,8 +200,9 @@ def test_mistaken_options(tmp_path, options, cause):
         table("--sacct", write(tmp_path, [job(1)]), *options)
 
 
-def test_a_period_without_jobs_is_reported_as_such(tmp_path):
+def test_a_period_that_no_dump_covers_has_unknown_hours(tmp_path):
     options = ["--since=2030-01", "--until=2030-02", "--out", tmp_path / "out"]
     assert table("--sacct", write(tmp_path, []), *options) == []
     (row,) = table("--sacct", write(tmp_path, [job(1)]), "--account=Physics", *options)
-    assert (row["account"], row["jobs"], row["cpu_hours"]) == ("physics", 0, 0)
+    assert (row["account"], row["jobs"], row["cpu_hours"]) == ("physics", 0, None)
+    assert "No dump covers the time from 2030-01-01" in report(tmp_path / "out")["summary"][0]

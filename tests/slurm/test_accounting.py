@@ -109,7 +109,7 @@ def test_names_arrive_whole_whatever_the_environment_sets(slurm, history, cli):
     assert names == {*NAMES, "steps", "wrap"}
 
 
-@pytest.mark.parametrize("form", [[f"-o{','.join(FULL_FORMAT)}"], ["-oALL", "-p"]])
+@pytest.mark.parametrize("form", [[f"-o{','.join(FULL_FORMAT)}"], ["-oALL", "-p"], ["--json"]])
 def test_a_dump_gives_what_the_database_gives(slurm, history, cli, tmp_path, form):
     (tmp_path / "dump").write_text(sacct(slurm, history, "--noconvert", *form) + "\n")
     columns = ["attempts", "node_hours", "cpu_hours", "gpu_hours", "memory_efficiency"]

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook
-from rankscope._analysis.centre import usage
-from rankscope._analysis.centre.allocations import AccountUse, UsageSurvey, main_unit
+from rankscope._analysis.centre import usage, waste
+from rankscope._analysis.centre.allocations import AccountUse, UsageSurvey
 from rankscope._analysis.centre.jobs import HOURS, listing
 from rankscope._analysis.centre.recommendations import (
     STATUSES,
@@ -20,9 +20,10 @@ from rankscope._analysis.centre.recommendations import (
     rule_table,
     trial_table,
 )
-from rankscope._analysis.report.centre import phrases
-from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope._analysis.report.centre import grant_wording, phrases, waste_chapters, waste_wording
+from rankscope._analysis.report.centre.advice_blocks import METHOD, advice_blocks, cause_blocks
 from rankscope._analysis.report.centre.folder import ACCOUNT, SUMMARY
+from rankscope._analysis.report.centre.guidelines import guideline
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours
 from rankscope._analysis.report.centre.use_chart import use_chart
 from rankscope._analysis.report.formats import Derived, as_rows
@@ -30,6 +31,7 @@ from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Pag
 from rankscope._base.wording import capitalised, counted, listed, percent, rounded, spaced
 
 EFFICIENCY_COLUMNS: dict[str, Column] = {
+    "gpu_utilisation": ("GPU use", percent),
     "cpu_efficiency": ("CPU use", percent),
     "memory_efficiency": ("Memory use", percent),
     "time_efficiency": ("Time limit use", percent),
@@ -52,7 +54,7 @@ class AccountReport:
 
     @cached_property
     def unit(self) -> str:
-        return main_unit(self.own.totals.iloc[0])
+        return self.survey.unit_of(self.own.totals.iloc[0])
 
     @cached_property
     def causes(self) -> list[Recommendation]:
@@ -70,6 +72,8 @@ class AccountReport:
         over_time = own.burn_down.table(own.account) if own.burn_down else None
         return {
             "account": own.totals,
+            "waste": own.waste_by_cause,
+            "waste_users": self._with_messages(own.waste_by_user),
             "users": self._by_hours(usage.totals(own.jobs, ["account", "user"])),
             "partitions": self._by_hours(usage.totals(own.jobs, ["account", "partition"])),
             "outcomes": self._by_hours(usage.outcomes(own.jobs)),
@@ -82,42 +86,63 @@ class AccountReport:
             "trials": trial_table(self.changes),
         }
 
+    def _with_messages(self, users: pd.DataFrame) -> pd.DataFrame:
+        texts = [waste_wording.message(row, self.survey, self.book) for row in as_rows(users)]
+        return users.assign(message=pd.Series(texts, users.index, dtype=object))
+
     def _by_hours(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.sort_values(self.unit, ascending=False, kind="stable")
 
     def files(self) -> dict[str, pd.DataFrame | Derived]:
-        return {**self.tables, "jobs": Derived(self.own.jobs, listing)}
+        jobs, wasted = Derived(self.own.jobs, listing), Derived(self.own.waste, waste.listing)
+        return {**self.tables, "waste_jobs": wasted, "jobs": jobs}
 
     def page(self) -> Page:
         gaps = usage.gaps(self.own.jobs, self.survey.accounting.columns)
         chart = self.own.burn_down and use_chart(self.own.burn_down, self.unit)
         has_jobs = bool(len(self.own.jobs))
-        causes = cause_blocks(self.tables["causes"], self.own.hours, self.survey.extension)
+        causes = list(cause_blocks(self.tables["causes"], self.own.hours, self.survey.extension))
+        lost, users = self.tables["waste"], self.tables["waste_users"]
+        units = waste_wording.units_in(lost, self.unit)
         chapters = [
+            Chapter("Hours that could be won back", list(waste_chapters.overview(lost, units))),
             Chapter("Use over time", [chart] if chart else []),
-            Chapter("Where the profiled hours went", list(causes)),
-            Chapter("Best-supported changes", list(self._changes())),
-            Chapter("Users", self._groups("users", "user") if has_jobs else []),
+            *waste_chapters.chapters(lost, users, self.own.waste, units, self.survey),
+            Chapter("All findings of profiled jobs", causes and [Paragraph(METHOD), *causes]),
+            Chapter("Changes, the best-supported first", list(self._changes())),
+            Chapter("Users", self._groups("users", "user") if has_jobs else [], "users"),
             Chapter("Partitions", self._groups("partitions", "partition")),
             Chapter("How jobs ended", list(self._outcomes()) if has_jobs else []),
             Chapter("Job sizes", list(self._sizes())),
             Chapter("Largest jobs", list(self._largest()) if has_jobs else []),
-            Chapter("How it is counted", [Paragraph(text) for text in self._method(gaps)]),
+            Chapter(
+                "How it is counted", [Paragraph(text) for text in self._method(gaps)], "method"
+            ),
         ]
-        summary = [*self._use(), *self._grant(), *self._waste(), *self._profiled()]
-        summary += ["This report is partial: see its last section."] if gaps else []
+        summary = [*self._use(), *self._waste(units), *self._grant()]
+        summary += filter(None, (" ".join(self._efficiency()), " ".join(self._profiled())))
+        if self.survey.unknown and not any("No dump covers" in text for text in summary):
+            summary.append(phrases.uncovered(self.survey.unknown))
+        summary += (
+            ["This report is partial: see its last section."]
+            if gaps or self.survey.accounting.caveats
+            else []
+        )
         title, subtitle = phrases.name(self.own.account), phrases.period(self.survey.span)
         return Page(ACCOUNT, title, subtitle, {SUMMARY: summary}, chapters)
 
     def _use(self) -> Iterator[str]:
         totals = self.totals
         if not totals["jobs"]:
-            yield "No job ran in this period."
+            yield from [] if self.survey.is_uncovered else ["No job ran in this period."]
             return
         used = [hours(totals[unit], unit) for unit in HOURS[:3] if totals[unit]]
         charged = f", for a charge of {rounded(totals['charge'])}" if totals["charge"] else ""
         jobs = counted(totals["jobs"], "job")
         yield f"{jobs} used {listed(used)}{charged}." if used else f"There were {jobs}."
+
+    def _efficiency(self) -> Iterator[str]:
+        totals = self.totals
         names = {"cpu": "CPU time", "memory": "memory", "time": "time limits"}
         shares = [
             f"{percent(share)} of their {what}"
@@ -125,42 +150,25 @@ class AccountReport:
             if (share := totals[f"{key}_efficiency"]) is not None
         ]
         if shares:
-            yield f"They used {listed(shares)}."
+            yield f"The jobs used {listed(shares)}."
+        if (busy := totals["gpu_utilisation"]) is not None:
+            most = "at most " * bool(self.own.jobs["is_gpu_peak"].any())
+            yield f"Where measured, their GPUs were busy {most}{percent(busy)} of the time."
         if totals["median_wait_hours"] is not None:
             middle, long = (phrases.waiting(totals[f"{p}_wait_hours"]) for p in ("median", "p90"))
-            yield f"Half of them waited up to {middle} in the queue, and nine in ten up to {long}."
+            yield f"Half of the jobs waited up to {middle} to start, and nine in ten up to {long}."
 
     def _grant(self) -> Iterator[str]:
-        grant, use = self.survey.grant_of(self.own.account), self.own.burn_down
-        if not grant:
-            return
-        amount = hours(grant.amount, grant.unit)
-        if (share := self.totals["grant_share"]) is None:
-            yield f"The grant is {amount}. The accounting of this period cannot tell what is left."
-            return
-        used = f"{rounded(self.totals['grant_used'])} ({percent(share)})"
-        if grant.is_limit:
-            yield f"Slurm limits the account to {amount}, of which this period alone used {used}."
-            return
-        when = f"since {phrases.day(grant.start)}" if grant.start else "in this period"
-        text = f"Of the grant of {amount}, {used} were used {when}."
-        if use and use.runs_out and share >= 1:
-            text += f" It ran out on {phrases.day(use.runs_out)}."
-        elif use and use.runs_out and grant.end and use.runs_out < grant.end:
-            text += f" At that rate it runs out on {phrases.day(use.runs_out)}, before its end."
-        elif use and grant.end and use.moments[-1] < grant.end:
-            whole = (grant.end - use.moments[0]) / (use.moments[-1] - use.moments[0])
-            text += f" At that rate {percent(share * whole)} will be used by its end."
-        yield " ".join([text, *phrases.grant_notes(*self.survey.grant_gaps(grant))])
+        if found := self.survey.standings.get(self.own.account.lower()):
+            yield " ".join(grant_wording.sentences(found, self.survey))
 
-    def _waste(self) -> Iterator[str]:
-        lost = [
-            f"{hours(amount, self.unit)} ({percent(amount / self.totals[self.unit])}) to {what}"
-            for key, what in (("failed", "jobs that failed"), ("timeout", "jobs that timed out"))
-            if (amount := self.totals[f"{key}_{self.unit}"]) and self.totals[self.unit]
-        ]
-        if lost:
-            yield f"The account lost {listed(lost)}."
+    def _waste(self, units: list[str]) -> Iterator[str]:
+        lost = self.tables["waste"]
+        for unit in units:
+            first = as_rows(lost[lost["unit"] == unit].head(1))[0]
+            largest = f"{waste_wording.noun(first['cause'])}, with {rounded(first['hours'])}"
+            overall = waste_wording.overall(lost, unit, self.own.jobs)
+            yield f"{overall} The largest cause is {largest}."
 
     def _profiled(self) -> Iterator[str]:
         shares = [
@@ -168,8 +176,10 @@ class AccountReport:
             for unit in dict.fromkeys((self.unit, "cpu_hours"))
             if self.totals[unit] and self.totals[f"profiled_{unit}"] is not None
         ]
+        if not len(self.own.jobs):
+            return
         if not len(self.own.hours):
-            yield "None of these hours (0%) were profiled, so no causes of lost time are known."
+            yield "None of these hours (0%) were profiled, so the causes within jobs are unknown."
             return
         yield f"Profiled jobs hold {listed(shares) or 'an unknown share of the hours'}."
         unit = ranking_unit(self.own.hours)
@@ -181,9 +191,11 @@ class AccountReport:
     def _changes(self) -> Iterator[Block]:
         unit, rows = ranking_unit(self.own.hours), as_rows(self.tables["changes"])
         for one, row in zip(self.changes[:MOST_CHANGES], rows, strict=False):
-            yield Heading(f"{phrases.symptom(one, self.book)} ({spaced(one.status)})")
-            first = [("Recoverable", phrases.recoverable(one, unit))]
-            yield from advice_blocks(one, row, self.book, first)
+            words = guideline(one.cause, one.rule, self.book)
+            yield Heading(words.title)
+            yield from advice_blocks(
+                one, row, words, [("At stake", phrases.recoverable(one, unit))]
+            )
         if len(rows) > MOST_CHANGES:
             yield Paragraph(f"changes.csv lists all {len(rows)}.")
 
@@ -247,15 +259,14 @@ class AccountReport:
             charge = f"The charge is {rate:g} {self.survey.charge_unit} for each node-hour."
         yield (
             "Hours are those allocated, busy or not. Every attempt of a requeued job counts, and "
-            f"a job that straddles the period counts with its part inside. {charge} "
-            "A job that failed or timed out counts whole, though a checkpoint may have kept some "
-            "of its work."
+            f"a job that straddles the period counts with its part inside. {charge}"
         )
+        yield from waste_wording.method(self.own.jobs)
         yield (
             "CPU use is CPU time over that allocated. Memory use is the peak of a job's largest "
-            "step over its allocation. Time limit use is of completed jobs. None of them tells how "
-            "busy the GPUs were."
+            "step over its allocation. Time limit use is of completed jobs."
         )
+        yield from phrases.doubts(self.survey, self.own.jobs)
         if self.survey.accounting.has_lost_rows:
             yield phrases.LOST_ROWS
         if self.own.account.endswith("+"):

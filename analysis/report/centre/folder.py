@@ -25,6 +25,7 @@ SUMMARY = "Summary"
 """The heading of their one box of answers."""
 _TOTALS = "jobs,attempts,node_hours,cpu_hours,gpu_hours,charge,"
 _CAUSES = "cause,status,workloads,"
+_WASTE = "account,cause,certainty,unit,hours,"
 _RULES = "cause,rule,status,workloads,"
 _TRIALS = "cause,rule,trial,changes_numerics,"
 _BESIDE_PAGE = {
@@ -38,9 +39,12 @@ _BESIDE_PAGE = {
         "causes.csv": _CAUSES,
         "changes.csv": _RULES,
         "trials.csv": _TRIALS,
+        "waste.csv": _WASTE,
+        "waste_users.csv": "account,user,cause,certainty,unit,hours,",
+        "waste_jobs.csv": "account,user,cluster,job_id,name,cause,",
         "jobs.csv": "account,user,cluster,job_id,name,partition,qos,state,",
     },
-    INDEX: {"accounts.csv": f"account,{_TOTALS}", "causes.csv": _CAUSES},
+    INDEX: {"accounts.csv": f"account,{_TOTALS}", "causes.csv": _CAUSES, "waste.csv": _WASTE},
     GUIDE: {
         "guidelines.md": r"# Acceleration guide\n\nFrom [\d,]+ workloads?, measured on ",
         "recommendations.csv": _RULES,
@@ -67,6 +71,11 @@ def folder_name(account: str) -> str:
         return account
     digest = hashlib.sha256(account.encode()).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', account)[:48]}.{digest}"
+
+
+def page_of(account: str) -> str:
+    """Return the address of an account's page, from the index."""
+    return f"{folder_name(account)}/index.html"
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The centre's acceleration guide. It names no user, account, job or file."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from rankscope._analysis.advice.rulebook import Rulebook
-from rankscope._analysis.centre import sizing
+from rankscope._analysis.centre import sizing, waste
 from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.join import Joined
 from rankscope._analysis.centre.recommendations import (
@@ -20,36 +22,50 @@ from rankscope._analysis.centre.recommendations import (
     trial_table,
 )
 from rankscope._analysis.centre.summary import Study
-from rankscope._analysis.report.centre import phrases
-from rankscope._analysis.report.centre.advice_blocks import advice_blocks, cause_blocks
+from rankscope._analysis.centre.units import is_mostly_gpus
+from rankscope._analysis.report.centre import phrases, waste_wording
+from rankscope._analysis.report.centre.advice_blocks import (
+    METHOD,
+    advice_blocks,
+    cause_blocks,
+    guideline_blocks,
+)
 from rankscope._analysis.report.centre.folder import GUIDE, SUMMARY, Folder
+from rankscope._analysis.report.centre.guidelines import Guideline, guideline
 from rankscope._analysis.report.centre.phrases import between, count, hours
 from rankscope._analysis.report.formats import as_rows
-from rankscope._analysis.report.markup import as_markdown
-from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Page, Paragraph, grid
+from rankscope._analysis.report.markup import anchor_of, as_markdown
+from rankscope._analysis.report.page import (
+    Block,
+    Chapter,
+    Code,
+    Column,
+    Heading,
+    Page,
+    Paragraph,
+    grid,
+)
 from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR
-from rankscope._base.wording import capitalised, counted, percent
+from rankscope._base.wording import capitalised, counted, listed, percent
 
 _UNMEASURED = {
     "job_sizes": "No workload was measured at two sizes, so there is no advice on job sizes.",
     "frameworks": "No workload was measured with both Horovod and DDP.",
 }
-_PARTS = {
-    "verified": (
-        "Verified advice",
-        "A trial ran the change against the unchanged job, on the same nodes, and confirmed a gain "
-        "at least once. Trials that did not help are counted too.",
-    ),
-    "predicted": (
-        "Predicted advice",
-        "Profiles predict these gains, and no trial has decided on them. "
-        "Check yours with rankscope verify.",
-    ),
-    "did_not_help": (
-        "Advice that has not helped",
-        "Profiles predict these gains too, but what has been tried so far gained nothing.",
-    ),
+_RECORDS = {
+    "verified": "helped in most",
+    "mixed": "had mixed results",
+    "did_not_help": "mostly did not help",
+    "predicted": "went untried or undecided",
 }
+_HOW_TO_CHECK = """\
+rankscope run --out study -- python train.py   # profile a few steps, and write a report
+rankscope verify study                         # time its advice against the unchanged job
+rankscope share study --out summary.json       # hand the centre a summary, without names"""
+_TRIALS = (
+    "A trial runs a job with and without one change, on the same nodes. Every trial that was "
+    "handed in is counted, whatever it showed."
+)
 
 
 @dataclass(frozen=True)
@@ -76,13 +92,18 @@ class Guide:
         return sum(any(s.findings is not None for s in study.sizes) for study in self.studies)
 
     @cached_property
+    def wordings(self) -> list[Guideline]:
+        return [guideline(one.cause, one.rule, self.book) for one in self.found]
+
+    @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         is_extended = bool(self.survey and self.survey.extension)
-        symptoms = pd.Series([phrases.symptom(one, self.book) for one in self.found], dtype=object)
-        ranked = rule_table(self.found, [self.unit], is_extended)
+        off_gpus = self.unit == "gpu_hours" and (self.joined.hours["gpu_hours"] == 0).any()
+        units = [self.unit, *["cpu_hours" if self.survey else "rank_hours"] * bool(off_gpus)]
+        titles = pd.Series([words.title for words in self.wordings], dtype=object)
         return {
-            "recommendations": ranked.assign(symptom=symptoms),
-            "causes": cause_table(self.causes, [self.unit], is_extended),
+            "recommendations": rule_table(self.found, units, is_extended).assign(symptom=titles),
+            "causes": cause_table(self.causes, units, is_extended),
             "trials": trial_table(self.found),
             "job_sizes": sizing.job_sizes(self.studies),
             "frameworks": sizing.frameworks(self.studies),
@@ -95,55 +116,125 @@ class Guide:
         return index
 
     def page(self) -> Page:
-        rule = self.survey.extension if self.survey else None
-        ranking = cause_blocks(self.tables["recommendations"], self.joined.hours, rule)
+        check: list[Block] = [
+            Paragraph("A profile shows which of these apply to your job."),
+            Code(_HOW_TO_CHECK),
+        ]
+        parts = [
+            (self._contents(), Chapter("Faster training", list(self._guidelines()), "training")),
+            (self._habits(), Chapter("Fewer lost hours", list(self._for_every_job()), "jobs")),
+        ]
+        most = self.found[0].at_stake(self.unit) if self.found else 0
+        if self._endings and not self._endings[0]["hours"] < most:
+            parts.reverse()
         chapters = [
-            Chapter("What would win back the most", list(ranking)),
-            *(Chapter(title, list(self._advice(status))) for status, (title, _) in _PARTS.items()),
-            Chapter("Job sizes", list(self._sizes())),
-            Chapter("Horovod against DDP", list(self._frameworks())),
+            Chapter("Where to start", [block for table, _ in parts for block in table], "start"),
+            *(chapter for _, chapter in parts),
+            Chapter("Job sizes", list(self._sizes()), "job-sizes"),
+            Chapter("Horovod against DDP", list(self._frameworks()), "horovod"),
+            Chapter("Check your own job", check, "check"),
+            Chapter("How this guide was made", list(map(Paragraph, self._method())), "method"),
         ]
         hardware = ", ".join(sorted({study.hardware for study in self.studies}))
         subtitle = f"From {counted(len(self.studies), 'workload')}, measured on {hardware}"
-        summary = list(self.summary())
-        summary += [text for name, text in _UNMEASURED.items() if not len(self.tables[name])]
-        return Page(GUIDE, "Acceleration guide", subtitle, {SUMMARY: summary}, chapters)
-
-    def summary(self) -> Iterator[str]:
-        own = self.joined.hours[~self.joined.hours["is_estimate"]]
-        profiled = own[self.unit].sum()
-        basis = f"{counted(self.examined, 'workload')} profiled"
-        basis += f", in {hours(profiled, self.unit)}" if profiled else ""
-        if not self.survey:
-            yield f"{basis}. Without accounting, their share of the machine's hours is unknown."
-        elif (whole := self.survey.jobs[self.unit].sum(skipna=False)) > 0:
-            when = phrases.period(self.survey.span)
-            yield f"{basis}: {percent(profiled / whole)} of all accounted. {when}."
-        else:
-            yield f"{basis}. The accounting does not tell their share of all hours."
-        if not self.found:
-            yield "Nothing worth changing was found." if self.examined else "So there is no advice."
-            return
-        first = self.causes[0]
-        if first.at_stake(self.unit) > 0:
-            yield phrases.costliest(first, self.unit)
-        verified = sum(one.status == "verified" for one in self.found)
-        yield (
-            f"Of {counted(len(self.found), 'recommendation')}, {verified or 'none'} had a gain "
-            "confirmed by a trial. The workloads are those that were handed in, not a fair sample."
+        return Page(
+            GUIDE, "Acceleration guide", subtitle, {SUMMARY: list(self.summary())}, chapters
         )
 
-    def _advice(self, status: str) -> Iterator[Block]:
+    def summary(self) -> Iterator[str]:
+        if not self.found:
+            yield (
+                "Profiles found nothing worth changing."
+                if self.examined
+                else "No workload was profiled."
+            )
+        else:
+            yield (
+                f"This guide has {counted(len(self.found), 'way')} to make training faster here, "
+                f"from the profiles of {counted(self.examined, 'workload')}. Those with the most "
+                "hours at stake come first."
+            )
+            statuses = Counter(one.status for one in self.found)
+            parts = [f"{statuses[key]} {text}" for key, text in _RECORDS.items() if statuses[key]]
+            yield f"In trials on users' own jobs, {listed(parts)}."
+        if rows := self._endings:
+            noun, amount = waste_wording.noun(rows[0]["cause"]), waste_wording.amount(rows[0])
+            yield (f"Across all jobs, profiled or not, the most hours go to {noun}: {amount}.")
+
+    def _method(self) -> Iterator[str]:
+        own = self.joined.hours[~self.joined.hours["is_estimate"]]
+        profiled = own[self.unit].sum()
+        basis = f"The profiles are of {counted(self.examined, 'workload')}"
+        basis += f", in {hours(profiled, self.unit)}" if profiled else ""
+        if not self.survey:
+            basis += ". Their share of the machine's hours is unknown."
+        elif (whole := self.survey.jobs[self.unit].sum(skipna=False)) > 0 and self.survey.span:
+            when = phrases.days(self.survey.span)
+            basis += f": {percent(profiled / whole)} of all accounted {when}."
+        else:
+            basis += ". The accounting does not tell their share of all hours."
+        yield f"{basis} They are those that users handed in, not a fair sample."
+        yield from (METHOD, _TRIALS) if self.found else ()
+        if self.survey and self.survey.unknown:
+            yield phrases.uncovered(self.survey.unknown)
+        if unmeasured := [text for name, text in _UNMEASURED.items() if not len(self.tables[name])]:
+            yield " ".join(unmeasured)
+
+    @cached_property
+    def _headings(self) -> list[str]:
+        return [f"{at}. {words.title}" for at, words in enumerate(self.wordings, 1)]
+
+    def _contents(self) -> Iterator[Block]:
+        table = self.tables["recommendations"].assign(guideline=self._headings)
+        links = [f"#{anchor_of(heading)}" for heading in self._headings]
+        return cause_blocks(
+            table, self.joined.hours, self.survey.extension if self.survey else None, links
+        )
+
+    def _guidelines(self) -> Iterator[Block]:
         rows = as_rows(self.tables["recommendations"])
-        chosen = [at for at, one in enumerate(self.found) if one.status == status]
-        if chosen:
-            yield Paragraph(_PARTS[status][1])
-        for at in chosen:
-            one = self.found[at]
-            yield Heading(f"{at + 1}. {rows[at]['symptom']}")
+        for at, one in enumerate(self.found):
+            yield Heading(self._headings[at])
             common = f"{len(one.studies):,} of {counted(self.examined, 'profiled workload')}"
-            first = [("Recoverable", phrases.recoverable(one, self.unit)), ("Found in", common)]
-            yield from advice_blocks(one, rows[at], self.book, first)
+            first = [("At stake", phrases.recoverable(one, self.unit)), ("Found in", common)]
+            yield from advice_blocks(one, rows[at], self.wordings[at], first)
+
+    @cached_property
+    def _endings(self) -> list[dict[str, Any]]:
+        """The waste that the accounting shows by itself, in the machine's main unit first."""
+        if not self.survey:
+            return []
+        table = waste.summed(self.survey.waste, [])
+        first = "gpu_hours" if is_mostly_gpus(self.survey.jobs) else "cpu_hours"
+        rows = as_rows(table[table["cause"] != "findings"])
+        return sorted(rows, key=lambda row: row["unit"] != first)
+
+    def _habits(self) -> Iterator[Block]:
+        titles = [waste_wording.of_cause(row["cause"])["title"] for row in self._endings]
+        table = pd.DataFrame(
+            {"title": titles, "stake": list(map(waste_wording.amount, self._endings))}, dtype=object
+        )
+        columns: dict[str, Column] = {
+            "title": ("Fewer lost hours", str),
+            "stake": ("At stake, in all jobs", capitalised),
+        }
+        if titles:
+            yield grid(table, columns, links=[f"#{anchor_of(title)}" for title in titles])
+
+    def _for_every_job(self) -> Iterator[Block]:
+        if self._endings:
+            yield Paragraph(
+                "These come from Slurm's accounting of all jobs, with the most hours first. They "
+                "are common practice, and have not been put to trials here."
+            )
+        for cause in dict.fromkeys(row["cause"] for row in self._endings):
+            words = waste_wording.of_cause(cause)
+            stake = "; ".join(
+                waste_wording.in_jobs(r) for r in self._endings if r["cause"] == cause
+            )
+            yield Heading(words["title"])
+            own = Guideline(words["title"], "", words["advice"], words["change"], words["source"])
+            yield from guideline_blocks(own, [("At stake", capitalised(stake))])
 
     def _sizes(self) -> Iterator[Block]:
         if not len(table := self.tables["job_sizes"]):

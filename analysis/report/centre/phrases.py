@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from rankscope._analysis.advice.rulebook import Rulebook, filled
-from rankscope._analysis.centre.jobs import Period
+import pandas as pd
+
+from rankscope._analysis.centre.allocations import UsageSurvey
+from rankscope._analysis.centre.jobs import DAY_S, Period, claims_too_much_cpu
 from rankscope._analysis.centre.recommendations import Recommendation
 from rankscope._analysis.centre.usage import UNLISTED_GPUS
 from rankscope._analysis.report.page import Column
-from rankscope._base.wording import counted, percent, printable, rounded, shortened, spaced
+from rankscope._base.wording import counted, listed, percent, printable, rounded, shortened, spaced
 from rankscope._pipeline.store.accounting import FULL_COMMAND
 
 UNITS = {
@@ -60,10 +62,12 @@ CAUSES = {
     "poor_scaling": "Too many ranks for the work",
 }
 LOST_ROWS = "Some rows of the accounting could not be read, so these figures may be too low."
+_MOST_IDS = 10
+_WITHOUT_GPUS = ("rank_hours", "cpu_hours")
 _VERDICTS = {
-    "confirmed": "confirmed",
+    "confirmed": "faster",
     "no_effect": "without effect",
-    "worse": "worse",
+    "worse": "slower",
     "inconclusive": "inconclusive",
     "failed": "failed to run",
 }
@@ -84,46 +88,6 @@ _TRIALS = {
     "other": "the variables of a site's own rule",
     "combined": "several changes together",
 }
-# For the rules whose wording is filled in from one run's own facts.
-_IN_GENERAL = {
-    "compression": "model.register_comm_hook(None, default_hooks.bf16_compress_hook)  # DDP\n"
-    "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)  # Horovod",
-    "fewer_messages": "DistributedDataParallel(model, bucket_cap_mb=<megabytes>)\n"
-    "export HOROVOD_FUSION_THRESHOLD=<bytes>",
-    "faster_feed": "DataLoader(..., num_workers=8)  # or more threads for DALI or your own queue",
-    "fewer_launches": 'model = torch.compile(model, mode="reduce-overhead")',
-    "unblocked": "total += loss.detach()  # not .item(), .cpu() or `if tensor:` in every step",
-    "pinned": "DataLoader(..., pin_memory=True); batch.to(device, non_blocking=True)",
-    "switch_off": "torch.autograd.set_detect_anomaly(False)  # or Trainer(detect_anomaly=False)",
-    "culprits": "A rank",
-    "move": "Move layers from that stage to the others.",
-    "less_bubble": "Cut the batch into more micro-batches, or use an interleaved schedule.",
-    "new_split": "# give the longest stage fewer layers, and the others more",
-    "fuller_pipeline": "Schedule1F1B(stage, n_microbatches=<several times the stages>)",
-    "layout": "channels_last",
-    "interface_variable": "NCCL_SOCKET_IFNAME",
-    "regrouping": 'init_device_mesh("cuda", (<nodes>, <GPUs a node>), mesh_dim_names=("dp", "tp"))',
-    "fewer_gathers": "fully_shard(layer, reshard_after_forward=False)  # if memory allows",
-    "narrower": "fully_shard(layer, mesh=<nodes by GPUs>)  # or DDP, if the model fits one GPU",
-    "half": "bfloat16",
-    "suggestion": "",
-    "new_shape": "",
-}
-
-
-class _Blanks(dict[str, str]):
-    def get(self, name: str, default: Any = None) -> str:
-        return _IN_GENERAL.get(name, f"<{name}>")
-
-
-def in_general(wording: str) -> str:
-    return filled(wording, _Blanks())
-
-
-def symptom(found: Recommendation, book: Rulebook) -> str:
-    """Return a rule's title, or its cause's name if only the user's site file has the rule."""
-    rule = book.get(found.rule or "")
-    return in_general(rule.title) if rule else cause_name(found.cause)
 
 
 def trial_name(trial: str) -> str:
@@ -167,6 +131,19 @@ def period(span: Period | None) -> str:
     return f"From {day(span.since, True)} to {day(span.until, True)} {zone}"
 
 
+def days(span: Period) -> str:
+    """Name the first and the last day of a time."""
+    first, last = day(span.since), day(max(span.since, span.until - 1))
+    return f"on {first}" if first == last else f"from {first} to {last}"
+
+
+def uncovered(gaps: Sequence[Period]) -> str:
+    whole_days = (Period(gap.since + DAY_S - 1, gap.until - DAY_S + 1) for gap in gaps)
+    pairs = zip(whole_days, gaps, strict=True)
+    when = listed([days(inner if inner.length_s > 0 else gap) for inner, gap in pairs])
+    return f"No dump covers the time {when}, so its use is unknown and is left out."
+
+
 def between(least: float, most: float, text: Callable[[Any], str]) -> str:
     return text(least) if text(least) == text(most) else f"{text(least)} to {text(most)}"
 
@@ -178,6 +155,8 @@ def times(ratio: float) -> str:
 def recoverable(found: Recommendation, unit: str) -> str:
     if not found.has_hours or math.isnan(found.hours[unit]):
         return "not known"
+    if not found.at_stake(unit):  # Its jobs have no GPUs.
+        unit = next((name for name in _WITHOUT_GPUS if found.hours.get(name, 0) > 0), unit)
     text = f"{hours(found.hours[unit], unit)} in profiled jobs"
     more = found.estimated_hours[unit]
     return f"{text}, and an estimated {rounded(more)} in others" if more > 0 else text
@@ -185,7 +164,9 @@ def recoverable(found: Recommendation, unit: str) -> str:
 
 def costliest(found: Recommendation, unit: str) -> str:
     cause = cause_name(found.cause)
-    return f"The largest loss is to {cause[:1].lower()}{cause[1:]}: {recoverable(found, unit)}."
+    doubt = ", though trials speak against it" * (found.status == "did_not_help")
+    largest = f"Their largest finding is {cause[:1].lower()}{cause[1:]}"
+    return f"{largest}: {recoverable(found, unit)}{doubt}."
 
 
 def predicted(found: Recommendation) -> str:
@@ -195,25 +176,41 @@ def predicted(found: Recommendation) -> str:
     return f"{text}, at most" if found.is_bound else text
 
 
+def record(row: Mapping[str, Any]) -> str:
+    """Say in a few words how the trials in a row of the table of rules or of causes went."""
+    if not row["trials"]:
+        return "Not tried"
+    if row["status"] == "predicted":
+        return f"Undecided in {counted(row['trials'], 'trial')}"
+    helped = f"Helped in {row['confirmed'] or 'none'} of {counted(row['trials'], 'trial')}"
+    return helped + f", slower in {row['worse']}" * bool(row["worse"])
+
+
 def measured(row: Mapping[str, Any]) -> str:
     """Sum up the trials in a row of the table of rules or of trials."""
     if not row["trials"]:
-        return "not tried"
+        return "none yet, so the saving is only predicted"
     verdicts = ", ".join(f"{row[key]} {text}" for key, text in _VERDICTS.items() if row[key])
     text = f"{counted(row['trials'], 'trial')}: {verdicts}"
     if row["speedup"] is None:
         return text
     spread = between(row["least_speedup"], row["most_speedup"], times)
     if spread == times(row["speedup"]):
-        return f"{spread} in {text}"
-    return f"{times(row['speedup'])} at the median, from {spread}, in {text}"
+        return f"{spread} the speed in {text}"
+    return f"{times(row['speedup'])} the speed at the median, from {spread}, in {text}"
 
 
-def grant_notes(since: float | None, until: float | None) -> Iterator[str]:
-    if since:
-        yield f"No job of the dump ended before {day(since)}, so earlier use may be missing."
-    if until:
-        yield f"The dump ends on {day(until)}, so any later use is missing."
+def doubts(survey: UsageSurvey, jobs: pd.DataFrame) -> Iterator[str]:
+    """Say what makes the figures of some of a survey's jobs rough."""
+    yield from survey.accounting.caveats
+    if ids := jobs.loc[claims_too_much_cpu(jobs), "job_id"].tolist():
+        named = listed(
+            [*ids[:_MOST_IDS], *[f"{len(ids) - _MOST_IDS:,} more"] * (len(ids) > _MOST_IDS)]
+        )
+        yield (
+            f"CPU use leaves out {'job' if len(ids) == 1 else 'jobs'} {named}, for which Slurm "
+            "gives more CPU time than the cores can have had."
+        )
 
 
 def gap_notes(gaps: list[str]) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """The burn-down as a chart."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
 
 from rankscope._analysis.centre.burn_down import BurnDown
+from rankscope._analysis.centre.jobs import Period
 from rankscope._analysis.report.centre.phrases import UNITS
 from rankscope._analysis.report.page import Curve
 from rankscope._base.wording import capitalised
@@ -19,21 +21,28 @@ def use_chart(use: BurnDown, unit: str) -> Curve | None:
     if np.isnan(used).any() or not (grant or used.any()):
         return None
     if not grant:
-        lines = {"used": list(zip(use.moments, used, strict=True))}
-        return _curve(f"{capitalised(UNITS[unit])} used", lines)
-    lines = {"left": list(zip(use.moments, grant.amount - used, strict=True))}
+        title = f"{capitalised(UNITS[unit])} used" + ", without the unknown days" * bool(use.gaps)
+        return _curve(title, {"used": list(zip(use.moments, used, strict=True))}, use.gaps)
+    lines = {
+        "left" + ", at most" * bool(use.gaps): list(
+            zip(use.moments, grant.amount - used, strict=True)
+        )
+    }
     if grant.end:
         left = grant.amount - used[-1]
-        if now < grant.end and left > 0:
+        if now < grant.end and left > 0 and (rate := use.rate):
             stop = min(grant.end, use.runs_out or math.inf)
-            later = grant.amount - used[-1] * (stop - first) / (now - first)
-            lines["at the mean rate so far"] = [(now, left), (stop, max(0, later))]
+            ends = (first if use.gaps else min(now, stop), stop)
+            line = [(at, max(0, grant.amount - rate * (at - first))) for at in ends]
+            lines["at the mean rate of the known days"] = line
         lines["at an even pace"] = [(first, grant.amount), (grant.end, 0)]
     what = "the limit, after this period's use alone" if grant.is_limit else "the grant"
-    return _curve(f"{capitalised(UNITS[grant.unit])} left of {what}", lines)
+    return _curve(f"{capitalised(UNITS[grant.unit])} left of {what}", lines, use.gaps)
 
 
-def _curve(title: str, lines: dict[str, list[tuple[float, float]]]) -> Curve:
+def _curve(
+    title: str, lines: dict[str, list[tuple[float, float]]], gaps: Sequence[Period]
+) -> Curve:
     times, amounts = zip(*(point for line in lines.values() for point in line), strict=True)
     first, length = min(times), max(times) - min(times)
     ticks = _round_numbers(min(0, *amounts), max(amounts))
@@ -51,6 +60,7 @@ def _curve(title: str, lines: dict[str, list[tuple[float, float]]]) -> Curve:
         ],
         [((tick - low) / height, _short(tick)) for tick in ticks],
         "burn_down.csv",
+        [((gap.since - first) / length, (gap.until - first) / length) for gap in gaps],
     )
 
 

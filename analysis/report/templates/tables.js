@@ -46,6 +46,7 @@ function asShown(table) {
     const shown = cell.innerText.replace(/\s+/g, " ").trim();
     return /^[=+@"-]/.test(shown) && !/^[-+][\d.,]+( ?[\wµ%]+)?$/.test(shown) ? `'${shown}` : shown;
   };
+  const spanned = (cell) => text(cell) + "\t".repeat(cell.colSpan - 1);
   const cellsOf = (row) => [...row.querySelectorAll(":scope > :not(.bar)")].filter((cell) => cell.offsetWidth);
-  return [...table.rows].map((row) => `${cellsOf(row).map(text).join("\t")}\n`).join("");
+  return [...table.rows].map((row) => `${cellsOf(row).map(spanned).join("\t")}\n`).join("");
 }

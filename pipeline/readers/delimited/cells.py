@@ -33,6 +33,10 @@ class CellTable:
         self._data = np.append(self._data, more)
         return numbers
 
+    def holds(self, text: bytes) -> bool:
+        """Return whether any cell has that text in it, which is quicker than reading a column."""
+        return text in self._data.tobytes()
+
     def are_empty(self, rows: Array, first: int, end: int | Array) -> Array:
         """Return for each row whether its cells from place `first` to before `end` are empty."""
         spanned: Array = self._ends.take(np.add(rows, end)) - self._ends.take(rows + first)
