@@ -43,4 +43,5 @@ lint: .venv/.ready
 
 .venv/.frameworks: requirements-frameworks.txt .venv/.ready
 	$(BIN)/pip install --quiet --requirement requirements-frameworks.txt
+	cp tools/quick_imports/quick_imports.* .venv/lib/python3*/site-packages
 	touch $@

@@ -46,6 +46,9 @@ def world(sandbox):
             sysconfig.get_path("purelib"), library / "site-packages", ignore=ignore, **options
         )
         shutil.copytree(Path(rankscope.__file__).parent, library / "site-packages/rankscope")
+        # Debian's Python looks for packages under another name.
+        (library.parent / "python3").mkdir(exist_ok=True)
+        (library.parent / "python3/dist-packages").symlink_to(library / "site-packages")
         for shared in (base / "lib").glob("libpython*.so*"):
             shutil.copy(shared, folder / "python/lib")
         (folder / "python/bin").mkdir()
@@ -68,7 +71,7 @@ def test_run_and_verify_leave_real_checkpoints_as_they_were(slurm, world, framew
         "HOME": str(home),
         "PATH": f"{world}/python/bin:/usr/bin:/bin",
         "LD_LIBRARY_PATH": f"{world}/python/lib",
-        "SLURM_CONF": os.environ["SLURM_CONF"],
+        **{name: os.environ[name] for name in ("SLURM_CONF", "PYTEST_VERSION")},
     }
 
     def as_user(*words, **more):
