@@ -1,8 +1,10 @@
 """How to record what is missing, in the words of the tool that made the recording."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rankscope._analysis.model.run import Run
+from rankscope._pipeline.store.schema import RunInfo
 
 
 @dataclass(frozen=True)
@@ -12,34 +14,46 @@ class Remedy:
     torch: str
     """For someone's own recording, made with torch.profiler or a tool that keeps no timeline."""
     nsys: str | None = None
+    is_given: Callable[[RunInfo], bool] = lambda _: False
+    """Whether a job under rankscope was already recorded as `ours` says."""
 
     def for_run(self, run: Run) -> str:
-        if run.is_captured:
+        if not run.is_captured:
+            return (run.info.profiler == "nsys" and self.nsys) or self.torch
+        if not self.is_given(run.info):
             return self.ours
-        return (run.info.profiler == "nsys" and self.nsys) or self.torch
+        return NO_MORE if run.info.state == "completed" else "Repeat the run, once it can complete."
 
 
-USE_CAPTURE = "Record with `rankscope run` or `rankscope record`."
+def _switch(name: str, nsys: str | None = None) -> Remedy:
+    return Remedy(
+        f"Record with `window: {{{name}: true}}`.",
+        f"Record with `torch.profiler.profile({name}=True)`.",
+        nsys,
+        is_given=lambda info: name in info.switched_on,
+    )
+
+
+NO_MORE = "No option records more of this job."
+_CAPTURE = "Record with `rankscope run` or `rankscope record`."
+_WHOLE_JOB = "Run the whole job under `rankscope record`."
+USE_CAPTURE = Remedy(_CAPTURE, _CAPTURE, is_given=lambda _: True)
+RECORD_WHOLE_JOB = Remedy(_WHOLE_JOB, _WHOLE_JOB, is_given=lambda info: not info.stops_early)
 USE_TORCH = Remedy(
     "Record with `--profiler torch`.",
     "Record several steps with `torch.profiler.profile(activities=[CPU, CUDA])`, and call its "
     "`step()` after each.",
     "Record several steps with `nsys profile --trace=cuda,nvtx --pytorch=autograd-shapes-nvtx`.",
+    is_given=lambda info: info.profiler == "torch",
 )
-USE_SHAPES = Remedy(
-    "Record with `window: {record_shapes: true}`.",
-    "Record with `torch.profiler.profile(record_shapes=True)`.",
-    "Record with `nsys profile --pytorch=autograd-shapes-nvtx`.",
-)
-USE_STACKS = Remedy(
-    "Record with `window: {with_stack: true}`.",
-    "Record with `torch.profiler.profile(with_stack=True)`.",
-    USE_CAPTURE,
-)
-USE_CPROFILE = Remedy("Record with `--profiler cprofile`.", USE_STACKS.torch, USE_CAPTURE)
-USE_MEMORY = Remedy(
-    "Record with `window: {profile_memory: true}`.",
-    "Record with `torch.profiler.profile(profile_memory=True)`.",
+USE_SHAPES = _switch("record_shapes", "Record with `nsys profile --pytorch=autograd-shapes-nvtx`.")
+USE_STACKS = _switch("with_stack", _CAPTURE)
+USE_MEMORY = _switch("profile_memory")
+USE_CPROFILE = Remedy(
+    "Record with `--profiler cprofile`.",
+    USE_STACKS.torch,
+    _CAPTURE,
+    is_given=lambda info: info.profiler == "cprofile",
 )
 MARK_STEPS = Remedy(
     "Give the loop a step marker.",

@@ -201,7 +201,8 @@ def _start(folder: Path, plan: Plan, run: RunRecord, where: Where) -> RunRecord:
         run = run.but(cluster=controller.cluster_name(), job_id=job_id)
     attempt = Attempt.of(folder, run)
     _prepare(folder, plan, run, where)
-    run = run.but(where=where, stops_early=attempt.order().stops_early)
+    switched_on = [name for name, value in plan.campaign.window if value is True]
+    run = run.but(where=where, stops_early=attempt.order().stops_early, switched_on=switched_on)
     # Before the job exists, so that whoever comes after a kill knows to look for one.
     write_run(folder, run)
     if where != "batch":

@@ -64,6 +64,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     where: str | None = None
     """`batch` in a job of its own, `allocation` in the user's, or `local`. None under `record`."""
     stops_early: bool = False
+    switched_on: list[str] = []
+    """The switches of its `window` that were on, such as `with_stack`."""
     site: str | None = None
     gpus: int | None = None
     """As asked of Slurm, over all nodes."""

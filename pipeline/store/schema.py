@@ -390,6 +390,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     cluster: str | None = None
     where: str | None = None
     stops_early: bool = False
+    switched_on: list[str] = []
+    """The switches of its `window` that were on, such as `with_stack`."""
     site: str | None = None
     gpus: int | None = None
     link_gb_s: float | None = None
