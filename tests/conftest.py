@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.browser", "tests.evidence"]
+pytest_plugins = ["tests.browser", "tests.evidence", "tests.installing"]
+
+_SHARING_THE_DEMO = {"test_install": "test_kinds"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,7 +21,7 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "slurm" or {"browser", "corpus"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
         group = "slurm" if item.path.parent.name == "slurm" else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_SHARING_THE_DEMO.get(group, group)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -23,10 +23,7 @@ def report_on(source, folder):
 
 
 def demo(folder, request):
-    pytest.importorskip("torch")
-    done = request.getfixturevalue("cli")("demo", "--out", folder / "demo")
-    assert done.returncode == 0, done.stderr
-    return folder / "demo" / "report" / "index.html"
+    return request.getfixturevalue("demo_of_the_wheel")[0] / "report" / "index.html"
 
 
 def gpu_job(folder, request):

@@ -102,6 +102,6 @@ def test_run_and_verify_leave_real_checkpoints_as_they_were(slurm, world, framew
             assert f"{project}/out/" in (attempt / "deleted.txt").read_text()
             assert any((attempt / "files" / project.relative_to("/") / "out").iterdir())
 
-    study = "nodes" if framework in ("trainer", "ddp") else "here"
-    as_user("-m", "rankscope", "verify", study, "--env", "FOO=1", "--repeats", "2")
+    study = ["nodes"] if framework == "ddp" else ["here", "--run", "r1-torch-0"]
+    as_user("-m", "rankscope", "verify", *study, "--env", "FOO=1", "--repeats", "2")
     assert snapshot(project, without=("here", "nodes")) == before

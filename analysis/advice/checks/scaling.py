@@ -11,6 +11,7 @@ from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.wording import counted, percent
 
 CAUSES = ("poor_scaling",)
+_WHY_NOT = "The tables `runs` and `scaling` say why a size is missing."
 
 
 def check(case: CampaignCase) -> Answers:
@@ -18,7 +19,9 @@ def check(case: CampaignCase) -> Answers:
     sizes = sizes[(sizes["config"] == case.run.info.config) & sizes["efficiency"].notna()]
     if len(sizes) < 2:
         reason = "There are no two sizes whose throughput can be compared."
-        yield Unchecked(CAUSES, reason, MORE_SIZES)
+        runs = [run.info for run in case.campaign.runs if run.info.config == case.run.info.config]
+        is_asked = len({info.ranks for info in runs}) > 1
+        yield Unchecked(CAUSES, reason, _WHY_NOT if is_asked else MORE_SIZES)
         return
     if shows_crowding(case.pauses):
         yield Unchecked(CAUSES, SHARED_CORES, "Measure with a core for each rank.")

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from rankscope._analysis.advice.case import Answers, CampaignCase, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
-from rankscope._analysis.advice.checks.whole_job import RECORD
+from rankscope._analysis.advice.remedies import RECORD_WHOLE_JOB
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.model.life import Life
 from rankscope._base.wording import counted, duration, percent
@@ -28,7 +28,7 @@ _GROWING_PARTS = {
 
 def check(case: CampaignCase) -> Answers:
     if not (life := case.run.steps.life):
-        yield Unchecked(CAUSES, "The start-up was not timed.", RECORD)
+        yield Unchecked(CAUSES, "The start-up was not timed.", RECORD_WHOLE_JOB)
         return
     evidence, saving = f"Start-up takes {duration(life.startup_us)}", None
     if case.run.steps.whole_life:
@@ -44,7 +44,7 @@ def check(case: CampaignCase) -> Answers:
     elif seconds >= case.threshold("slow_startup", "seconds" if saving else "seconds_if_stopped"):
         yield Symptom("slow_startup", saving, evidence)
     elif seconds >= case.threshold("slow_startup", "seconds"):
-        yield Unchecked(CAUSES, f"{evidence} The job's length is not known.", RECORD)
+        yield Unchecked(CAUSES, f"{evidence} The job's length is not known.", RECORD_WHOLE_JOB)
     else:
         yield from (gap for gap in gaps if isinstance(gap, Unchecked))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rankscope._analysis.advice import periods
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
+from rankscope._analysis.advice.remedies import RECORD_WHOLE_JOB
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.model.drift import growth_per_step, slowdown_of
@@ -19,7 +20,6 @@ CAUSES = ("evaluation", "slowdown")
 _ALIKE = 0.9
 _OF_ROLLOUTS = {"gymnasium", "gym", "torchrl", "trl", "verl"}
 _MOST_RANKS = 64
-RECORD = "Run the whole job under `rankscope record`."
 
 
 def check(case: Case) -> Answers:
@@ -27,14 +27,14 @@ def check(case: Case) -> Answers:
     if life and (case.run.steps.whole_life or life.pause("evaluation")):
         yield from _evaluation(case, life)
     else:
-        yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", RECORD)
+        yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", RECORD_WHOLE_JOB)
     if life := case.run.steps.whole_life:
         lives = _lives(case)
         yield from _slowdown(life, lives)
         yield from _stalls(life)
         yield from _memory(case, lives)
     else:
-        yield Unchecked(CAUSES[1:], "The job was not timed to its end.", RECORD)
+        yield Unchecked(CAUSES[1:], "The job was not timed to its end.", RECORD_WHOLE_JOB)
 
 
 def window_share(run: Run) -> float:
