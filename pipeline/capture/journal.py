@@ -93,6 +93,11 @@ class Journal:
         self._own_ns += now_ns - self._last_ns
         self._last_ns = now_ns
 
+    @property
+    def last_pause(self) -> str | None:
+        """The `evaluation` or `rollout` that the latest step had."""
+        return _PAUSES.get(self._last_kind)
+
     def awaits_a_pause(self, most_s: float, last_step: int) -> bool:
         """Return whether the period of some pause is unknown, and could show within both limits."""
         seen = {kind: own for kind, own in self._seen.items() if own["count"]}

@@ -7,18 +7,14 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import (
-    attachments,
     cupti,
-    horovod_timeline,
     identity,
     journal,
-    lightning_sizes,
     lookout,
     provenance,
     script,
@@ -30,21 +26,18 @@ from . import (
 )
 from .board import poll_interval_s
 from .clock import on_gpu, wait_no_more
-from .feeds import QUEUES
 from .guard import Guard
 from .identity import RankPlace
-from .imports import after_import
+from .libraries import Libraries
 from .profilers import PROFILERS
-from .rank import CapturedRank, is_traced, profile_for
+from .rank import CapturedRank
 from .record import RecordFile
 from .recorders import ProfileRecorder
-from .rivals import RivalWatch, watch_profilers
+from .recording import is_traced, profile_for
+from .rivals import RivalWatch
 from .settings import VARIABLE, Settings
-from .spans import SAVERS, Spans
 from .stall_watch import Progress, StallWatch
 from .steps import StepEnd, StepFinder
-from .torch_hooks import TorchHooks
-from .trials import Trials
 from .whole import Whole
 
 _NO_STEPS = (
@@ -78,10 +71,9 @@ class CapturedProcess:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._profiler = PROFILERS[settings.profiler]
-        self._hooks: TorchHooks | None = None
         self._guard = Guard(self._give_up)
-        self._spans = Spans()
-        self._trials = Trials(settings.changes, self._guard.around(self._trial_raised))
+        self._libraries = Libraries(settings, self._guard, self)
+        self._spans, self._trials = self._libraries.spans, self._libraries.trials
         self._reset()
 
     def _reset(self) -> None:
@@ -101,16 +93,7 @@ class CapturedProcess:
         vars(sys)["rankscope_step"] = self._marker
         atexit.register(self._at_exit)
         os.register_at_fork(after_in_child=self._forked)
-        actions: dict[str, Callable[[Any], None]] = {
-            **dict.fromkeys(SAVERS.keys() - {"torch"}, self._spans.watch_checkpoints),
-            **dict.fromkeys(lightning_sizes.MODULES, lightning_sizes.install),
-            **dict.fromkeys(QUEUES, self._spans.feeds.watch_queues),
-            "torch": self._torch_imported,
-            "torch._dynamo": self._dynamo_imported,
-            "horovod.torch": self._horovod_imported,
-            "mpi4py.MPI": lambda mpi: worlds.watch_mpi(mpi, self._guard.around(self._mpi_joined)),
-        }
-        after_import({name: self._guard.around(action) for name, action in actions.items()})
+        self._libraries.watch()
         self._guard(self._started)
 
     def _started(self) -> None:
@@ -133,7 +116,7 @@ class CapturedProcess:
             fate = "The run ends here." if ends else "The program runs on."
             os.write(2, f"rankscope: {reason} {fate}\n".encode(errors="replace"))
         if self._rank:
-            self._rank.note(reason)
+            self._rank.report.note(reason)
         if ends:
             stop.await_the_end(Path(self._settings.out_dir), lambda: self._announce(reason))
         if not is_worker:
@@ -147,67 +130,41 @@ class CapturedProcess:
     def _announce(self, failure: str) -> None:
         stop.report(Path(self._settings.out_dir), self._member.place.rank, "no_capture", failure)
         if self._rank:
-            self._rank.write()
+            self._rank.report.write()
 
-    def _torch_imported(self, torch: Any) -> None:
-        journal.reached("imported")
-        self._trials.torch_imported(torch)
-        self._hooks = TorchHooks(
-            torch, self._current_finder, self._guard, self._spans, self._trials.model_found
-        )
-        if self._settings.changes:
-            self._hooks.on_error = self._trial_raised
-        self._hooks.install()
-        watch_profilers(torch, self._guard.around(self._profiler_switched))
-        attachments.watch_nccl(torch)
-        worlds.watch_torch(torch, self._guard.around(self._join))
-        self._spans.watch_checkpoints(torch)
-        if dynamo := sys.modules.get("torch._dynamo"):
-            self._dynamo_imported(dynamo)
+    def torch_imported(self) -> None:
         if not self._member.is_plain_child:
             self._start_watching()
         if not self._member.is_plain_child and not script.starts_processes():
             self._begin_whole()
 
-    def _dynamo_imported(self, dynamo: Any) -> None:
-        if self._hooks:
-            self._hooks.hide_from(dynamo, Spans.on_collection)
-
-    def _horovod_imported(self, horovod: Any) -> None:
-        self._trials.horovod_imported(horovod)
-        worlds.watch_horovod(horovod, self._guard.around(self._join))
-        if self._settings.horovod_timeline:
-            horovod_timeline.enable()
-
-    def _trial_raised(self) -> None:
+    def trial_raised(self) -> None:
         """End a trial that raised, before its `finally: save()` can write over a real file."""
         is_worker = sys.modules["torch"].utils.data.get_worker_info() is not None
         if self._settings.changes.get("ends_on_error") and not is_worker:
             sys.excepthook(*sys.exc_info())
             stop.await_the_end(Path(self._settings.out_dir), self._at_exit)
 
-    def _current_finder(self) -> StepFinder:
-        if self._whole.profile and self._settings.step_source == "auto" and self._has_steps():
+    def current_finder(self) -> StepFinder:
+        if (
+            self._whole.profile
+            and self._settings.step_source == "auto"
+            and self._libraries.has_steps
+        ):
             self._whole.abandon()
         return self._finder
 
-    def _has_steps(self) -> bool:
-        return bool(self._hooks and (self._hooks.has_model or self._hooks.has_optimizer))
-
     def _marker(self, samples: int | None = None) -> None:
-        if self._hooks:
-            self._hooks.outside_compiler(self._marked, samples)
+        if hooks := self._libraries.hooks:
+            hooks.outside_compiler(self._marked, samples)
         else:
             self._guard(self._marked, samples)
 
     def _marked(self, samples: Any) -> None:
-        if self._hooks is None or self._hooks.really_runs():
+        if (hooks := self._libraries.hooks) is None or hooks.really_runs():
             self._finder.marked(None if samples is None else int(samples), _current_gpu())
 
-    def _mpi_joined(self, world: RankPlace) -> None:
-        self._join(world, through_mpi=True)
-
-    def _join(self, world: RankPlace, through_mpi: bool = False) -> None:
+    def joined(self, world: RankPlace, through_mpi: bool = False) -> None:
         if not self._member.join(world, through_mpi):
             return
         journal.reached("joined")
@@ -217,7 +174,7 @@ class CapturedProcess:
             self._finder = StepFinder(self._settings.step_source, self._step_ended)
             self._rank = None
         if rank := self._become_rank():
-            rank.write()
+            rank.report.write()
             if world.size > 1:
                 identity.announce_rank()
             # Forked ranks leave through os._exit, past atexit.
@@ -229,7 +186,11 @@ class CapturedProcess:
     def _become_rank(self, for_want_of_another: bool = False) -> CapturedRank | None:
         if self._rank is None:
             rank = CapturedRank(self._settings, self._member.place, self._spans, self._trials)
-            if rank.file.holds_a_rank() if for_want_of_another else rank.file.holds_training():
+            if (
+                rank.report.file.holds_a_rank()
+                if for_want_of_another
+                else rank.report.file.holds_training()
+            ):
                 self._whole.abandon()
                 self._guard.off = True
                 return None
@@ -269,7 +230,7 @@ class CapturedProcess:
     def _may_open(self, source: str) -> bool:
         if source != "module" or self._settings.step_source == "module":
             return True
-        if self._hooks and self._hooks.has_optimizer:
+        if self._libraries.has_optimizer:
             return False
         return self._is_free_to_try() or not script.expects_optimizer()
 
@@ -286,7 +247,7 @@ class CapturedProcess:
         profiles = [self._whole.profile, *(self._rank.profiles if self._rank else ())]
         return [profile for profile in profiles if profile]
 
-    def _profiler_switched(self, on: bool) -> None:
+    def profiler_switched(self, on: bool) -> None:
         if any(profile.calling for profile in self._profiles()):
             return
         self._rivals.switch(on)
@@ -302,7 +263,9 @@ class CapturedProcess:
         if self._rank and self._rank.window:
             return
         rank = self._member.place.rank
-        traced = self._whole.is_expected(self._has_steps()) and is_traced(self._settings, rank)
+        traced = self._whole.is_expected(self._libraries.has_steps) and is_traced(
+            self._settings, rank
+        )
         traced = traced and not self._rivals.blocks
         traced = traced and not RecordFile(Path(self._settings.out_dir), rank).holds_training()
         self._whole.begin(profile_for(self._settings, rank) if traced else None)
@@ -388,26 +351,26 @@ class CapturedProcess:
     def _conclude(self, outcome: str, error: str) -> None:
         helper = self._rank is None and (self._member.is_plain_child or worlds.is_launcher())
         rank = None if helper else self._become_rank(for_want_of_another=True)
-        if rank is None or (self._member.joined is None and rank.file.holds_a_rank()):
+        if rank is None or (self._member.joined is None and rank.report.file.holds_a_rank()):
             self._whole.abandon()
             return
         rank.backward_passes = self._finder.backwards
         if outcome == "crashed":
-            rank.note(f"The script raised {error}.")
+            rank.report.note(f"The script raised {error}.")
         if rank.window is None:
             self._conclude_without_steps(rank, outcome)
         rank.finish(outcome)
 
     def _conclude_without_steps(self, rank: CapturedRank, outcome: str) -> None:
         asked = self._settings.step_source == "whole"
-        trains = self._hooks is not None and self._hooks.has_optimizer
+        trains = self._libraries.has_optimizer
         if not asked and (trains or outcome == "crashed" or self._settings.step_source != "auto"):
             self._whole.abandon()
-            rank.note("The script ended before its first step.")
+            rank.report.note("The script ended before its first step.")
             return
         self._whole.end()
         rank.whole = self._whole
         if self._whole.reason:
-            rank.note(self._whole.reason)
+            rank.report.note(self._whole.reason)
         elif not self._whole.profile and is_traced(self._settings, rank.place.rank):
-            rank.note(_NO_STEPS)
+            rank.report.note(_NO_STEPS)

@@ -1,12 +1,8 @@
-"""A process that has turned out to be a rank: its window, its record and its early stop."""
+"""A process that has turned out to be a rank: its way through its windows, from step to step."""
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
-import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +11,19 @@ from . import (
     context,
     horovod_timeline,
     overtime,
-    probes,
-    processes,
     snapshots,
-    stop,
-    wind_down,
 )
 from .agreement import Agreement
 from .board import Board
 from .clock import on_gpu
+from .early_stop import EarlyStop
 from .foresight import foresee
-from .horovod_hooks import HorovodCalls
 from .identity import RankPlace
 from .journal import Journal
-from .modules import ModuleRanges
 from .profilers import PROFILERS
-from .record import RecordFile
-from .recorders import WORK_VARIABLE, ProfileRecorder, Recorder
+from .recorders import ProfileRecorder, Recorder
+from .recording import beside_a_profile, has_timeline, is_traced, profile_for
+from .report import Report
 from .rivals import Rival
 from .sampler import Sampler
 from .settings import Settings
@@ -41,30 +33,7 @@ from .trials import Trials
 from .whole import Whole
 from .window import RankWindow
 
-REPORT_EVERY_S = 3.0
-_LONGEST_SILENCE_S = 60.0
-"""After the window, the record is written ever less often, but at least this often."""
-_LOST_PROBE = "The probe of the links failed or ran out of time."
 _RIVAL = "Steps under the script's own profiler were left out. Switch it off to get them."
-
-
-def is_traced(settings: Settings, rank: int) -> bool:
-    profiler = PROFILERS[settings.profiler]
-    if profiler.tool:
-        return WORK_VARIABLE in os.environ
-    usable = profiler.name != "torch" or "torch" in sys.modules
-    return profiler.profile is not None and usable and settings.traces(rank)
-
-
-def profile_for(settings: Settings, rank: int) -> ProfileRecorder:
-    profiler = PROFILERS[settings.profiler]
-    assert profiler.profile is not None
-    return profiler.profile(settings, Path(settings.out_dir, profiler.file_name(rank)))
-
-
-def _left_behind(absent: list[int]) -> str:
-    more = f" and {len(absent) - 1} more" if absent[1:] else ""
-    return f"Rank {absent[0]}{more} did not reach the end of the window with the others."
 
 
 class CapturedRank:
@@ -80,23 +49,16 @@ class CapturedRank:
         self._of_window: dict[str, Any] | None = None
         """The parts of the record that a snapshot would overwrite."""
         self._was_open = self._has_foreseen = False
-        self._closed_at = self._written_at = 0.0
-        self._written_count = 0
         self.whole: Whole | None = None
         self.profile: ProfileRecorder | None = None
-        self.outcome = "running"
         self.backward_passes = 0
-        self.file = RecordFile(Path(settings.out_dir), place.rank)
+        self.report = Report(Path(settings.out_dir), place.rank, self._measured)
         self._settings, self._spans, self._trials = settings, spans, trials
         self._profiler = PROFILERS[settings.profiler]
         self._sampler = Sampler()
-        self._context = context.describe(None)
-        self._reasons: list[str] = []
+        self.report.context = context.describe(None)
         self._device: Any = None
-        self._writing = threading.RLock()
-        self._is_busy = False
-        self._written_phase: str | None = None
-        self._reported_count, self._reported_at = 0, float("-inf")
+        self._early_stop = EarlyStop(settings, place.rank, self.report, self._board("probes"))
 
     def clear_earlier_attempt(self, keep_trace: bool) -> None:
         if not keep_trace:
@@ -112,10 +74,6 @@ class CapturedRank:
         later = self._later
         return [profile for profile in (self.profile, later and later.profile) if profile]
 
-    def note(self, reason: str) -> None:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
-
     def end_step(self, step: StepEnd, device: Any, may_open: bool, rival: Rival) -> None:
         if self.window is None or self.window.source != step.source:
             self._begin_window(step, device)
@@ -129,13 +87,16 @@ class CapturedRank:
         if not window.closed:
             if not (self._has_foreseen or step.late or step.source == "module"):
                 self._has_foreseen = True
-                self._context["trainer"], journal.expected = foresee()
+                self.report.context["trainer"], journal.expected = foresee()
             window.wants_overtime = overtime.is_wanted(self._settings, journal)
             self._spans.pauses.lap()
             self._spans.feeds.step_ended(on_gpu(device))
         step = step._replace(prefetch_depth=max(step.prefetch_depth, self._spans.feeds.depth))
         closes = window.end_step(step, device, may_open, rival)
         self._was_open = closes or window.phase == "open"
+        self.report.advance("closed" if closes else window.phase, window.count)
+        if window.profiled[-1:] == [window.count - 1] and journal.last_pause:
+            self.report.context["profiled_pause"] = journal.last_pause
         if closes:
             self._close(window, may_open)
             journal.resume()
@@ -169,7 +130,7 @@ class CapturedRank:
         if self._later:
             self._later.cut_window_short(reason)
         if self.window and self.profile and self.profile.active:
-            self.note(reason)
+            self.report.note(reason)
             self.window.drop_recorders()
 
     def tend(self) -> None:
@@ -184,19 +145,7 @@ class CapturedRank:
             waiting.agreement.poll()
         if self._snapshots and not self._later:
             self._snapshots.poll()
-        due = time.monotonic() - self._reported_at >= REPORT_EVERY_S
-        advanced = due and (window.count != self._reported_count or self._is_busy)
-        if advanced:
-            self._reported_count, self._reported_at = window.count, time.monotonic()
-            Path(self._settings.out_dir, f".rank{self.place.rank}.progress").touch()
-        if window.phase != self._written_phase or (self._is_stale() if window.closed else advanced):
-            self.write()
-
-    def _is_stale(self) -> bool:
-        now = time.monotonic()
-        interval_s = min(max((now - self._closed_at) / 4, REPORT_EVERY_S), _LONGEST_SILENCE_S)
-        has_news = self._journal is not None and self._journal.steps != self._written_count
-        return has_news and now - self._written_at >= interval_s
+        self.report.tend()
 
     def finish(self, outcome: str) -> None:
         """Write the last record: the script is over, or (`running`) goes on without capture."""
@@ -206,18 +155,18 @@ class CapturedRank:
             if later:
                 later.finish(outcome)
             if window and not window.closed:
-                self.note(self._shortfall(window))
+                self.report.note(self._shortfall(window))
                 if window.disturbed:
-                    self.note(_RIVAL)
+                    self.report.note(_RIVAL)
                 if outcome == "crashed":
                     # First, as stopping a profiler waits for collectives that may never end.
-                    self.outcome = outcome
-                    self.write()
+                    self.report.outcome = outcome
+                    self.report.write()
                 window.close(None if outcome == "crashed" else self._device)
         finally:
             self._sampler.sample()
-            self.outcome = outcome
-            self.write()
+            self.report.outcome = outcome
+            self.report.write()
             if self.place.size > 1 and (window or self.world_size):
                 for source in (*SOURCES, "overtime"):
                     self._agreement(source).leave(ended=outcome != "running")
@@ -234,43 +183,33 @@ class CapturedRank:
             **self._spans.feeds.describe(),
         }
 
-    def write(self) -> None:
-        with self._writing:
-            window, whole = self.window, self.whole
-            self._written_phase = window.phase if window else None
-            journal, self._written_at = self._journal, time.monotonic()
-            self._written_count = journal.steps if journal else 0
-            profile = whole.profile if whole else self.profile
-            if profile and profile.reason:
-                self.note(profile.reason)
-            if window and window.failure:
-                self.note(window.failure)
-            is_trace = profile and profile.saved and self._profiler.traces
-            of_window = dict(self._facts_of_window())
-            self.file.write(
-                {
-                    "world_size": self.world_size,
-                    "outcome": self.outcome,
-                    "reason": " ".join(self._reasons) or None,
-                    "step_source": window.source if window else "whole" if whole else None,
-                    "steady": window.plan().steady if window else None,
-                    "steps": window.steps() if window else whole.steps() if whole else [],
-                    "trace": profile.target.name if profile and is_trace else None,
-                    "input_shape": window.input_shape if window else (),
-                    "gloo_threads": profile.gloo_threads if profile else [],
-                    "spans": of_window.pop("spans"),
-                    "context": {
-                        **self._context,
-                        **self._spans.choices.describe(),
-                        **of_window,
-                        "changes_applied": sorted(self._trials.applied.copy()),
-                        "journal": journal and journal.describe(not self._settings.stop),
-                        "reads": self._spans.pauses.fetches.reads(),
-                        "backward_passes": self.backward_passes,
-                        "samples": self._sampler.columns(),
-                    },
-                }
-            )
+    def _measured(self) -> dict[str, Any]:
+        window, whole, journal = self.window, self.whole, self._journal
+        profile = whole.profile if whole else self.profile
+        for reason in (profile.reason if profile else None, window.failure if window else None):
+            if reason:
+                self.report.note(reason)
+        is_trace = profile and profile.saved and self._profiler.traces
+        of_window = dict(self._facts_of_window())
+        return {
+            "world_size": self.world_size,
+            "step_source": window.source if window else "whole" if whole else None,
+            "steady": window.plan().steady if window else None,
+            "steps": window.steps() if window else whole.steps() if whole else [],
+            "trace": profile.target.name if profile and is_trace else None,
+            "input_shape": window.input_shape if window else (),
+            "gloo_threads": profile.gloo_threads if profile else [],
+            "spans": of_window.pop("spans"),
+            "context": {
+                **self._spans.choices.describe(),
+                **of_window,
+                "changes_applied": sorted(self._trials.applied.copy()),
+                "journal": journal and journal.describe(not self._settings.stop),
+                "reads": self._spans.pauses.fetches.reads(),
+                "backward_passes": self.backward_passes,
+                "samples": self._sampler.columns(),
+            },
+        }
 
     def _begin_window(self, step: StepEnd, device: Any) -> None:
         if self.window:
@@ -283,31 +222,23 @@ class CapturedRank:
         if later := self._later:
             later.finish("running")
         self._snapshots = self._later = self._of_window = None
-        self._reasons.clear()
+        self.report.reasons.clear()
         self._has_foreseen = False
         self._spans.pauses.restart()
         self._journal, self._overtime = Journal(self._spans.pauses, self.place.rank, step), None
-        self._context = context.describe(device)
+        self.report.context = context.describe(device)
         if on_gpu(device):
             self._sampler.watch_gpu(sys.modules["torch"].cuda.get_device_properties(device))
         recorders: list[Recorder] = []
         self.profile = None
         if is_traced(self._settings, self.place.rank):
             self.profile = profile_for(self._settings, self.place.rank)
-            recorders.append(self.profile)
-            # Python stacks name the modules already.
-            has_stacks = self._settings.with_stack and self._profiler.name == "torch"
-            if self._profiler.traces and self._settings.modules and not has_stacks:
-                recorders.append(ModuleRanges())
-            if self._profiler.traces and not has_stacks:
-                recorders.append(self._spans.choices.stacks)
-            if self._profiler.traces and "horovod.torch" in sys.modules:
-                recorders.append(HorovodCalls(self._spans))
-        if self._settings.horovod_timeline and self.place.rank == 0 and horovod_timeline.is_ours():
+            recorders = [self.profile, *beside_a_profile(self._settings, self._spans)]
+        if has_timeline(self._settings, self.place.rank):
             recorders.append(horovod_timeline.HorovodTimeline(self._settings))
-            self.note("Horovod's timeline kept one core busy, also during the timed steps.")
+            self.report.note("Horovod's timeline kept one core busy, also during the timed steps.")
         self.window = RankWindow(self._settings, step, self._agreement(step.source), recorders)
-        self.write()
+        self.report.write()
 
     def _agreement(self, source: str) -> Agreement:
         return Agreement(self._board(source), self.place.rank == 0, self._settings.peer_timeout_s)
@@ -316,19 +247,18 @@ class CapturedRank:
         return Board(Path(self._settings.out_dir, ".sync", source), self.place)
 
     def _close(self, window: RankWindow, may_stop: bool) -> None:
-        self._closed_at = time.monotonic()
-        self._hold(True)
-        self._context |= attachments.describe(self._device)
+        self._early_stop.hold(True)
+        self.report.context |= attachments.describe(self._device)
         try:
             window.close(self._device)
         except Exception as error:  # A full disk loses the trace, but must not cost the stop.
-            self.note(f"The trace could not be saved ({type(error).__name__}: {error}).")
+            self.report.note(f"The trace could not be saved ({type(error).__name__}: {error}).")
         self._spans.close()
         self._sampler.sample()
         if window.missed:
-            self.note("This rank learnt of the profiled window too late to trace it.")
+            self.report.note("This rank learnt of the profiled window too late to trace it.")
         if window.disturbed:
-            self.note(_RIVAL)
+            self.report.note(_RIVAL)
         if self._settings.stop and not (may_stop and window.plan().has_overtime):
             self._stop(window, may_stop)
             return
@@ -339,68 +269,17 @@ class CapturedRank:
         elif self._settings.snapshots and self._journal:
             usual_ns = self._journal.recent_ns
             self._snapshots = snapshots.Snapshots(self._settings, self.place, usual_ns)
-        self.write()
-        self._hold(False)
-
-    def _hold(self, is_busy: bool) -> None:
-        """Keep the supervisor from ending the run, or let it. Under a tool, `wrap.sh` does that."""
-        if self._settings.stop and WORK_VARIABLE not in os.environ:
-            busy = Path(self._settings.out_dir, f".rank{self.place.rank}.busy")
-            busy.touch() if is_busy else busy.unlink(missing_ok=True)
+        self.report.write()
+        self._early_stop.hold(False)
 
     def _stop(self, window: RankWindow, may_stop: bool) -> None:
-        self._hold(True)
+        self._early_stop.hold(True)
         if may_stop:
-            self._stop_together(window.agreement)
+            self._early_stop.take(window.agreement, self.profile, self._device)
         window.agreement.leave(ended=False)
-        self.note("A rank made an optimizer inside the window, so the job was left to run.")
-        self.write()
-        self._hold(False)
-
-    def _stop_together(self, agreement: Agreement) -> None:
-        """End this process together with the other ranks. Return only if one has to train on."""
-        self.outcome = "stopped"
-        self.write()
-        name = processes.rename(wind_down.RANK_NAME)
-        if (absent := agreement.absent_at_stop()) is None:
-            self.outcome = "running"
-            processes.rename(name)
-            return
-        out_dir = Path(self._settings.out_dir)
-        self._is_busy = True
-        wind_down.this_rank()
-        self._is_busy = False
-        # A save may use the process group and the cores, which the probes need to themselves.
-        agreement.meet("saved", wind_down.LONGEST_S, absent)
-        wind_down.remove_leftovers()
-        with suppress(Exception):
-            self._conclude(absent)
-        with suppress(Exception):
-            if self.profile:
-                self.profile.at_early_stop()
-        way_out = stop.Exit(out_dir)
-        # The first rank to leave may take the others with it.
-        agreement.meet("frozen", wind_down.LONGEST_S, absent)
-        with suppress(OSError):
-            self._hold(False)
-        if absent:
-            stop.report(out_dir, self.place.rank, "hang", _left_behind(absent))
-        way_out.take(together=not absent)
-
-    def _conclude(self, absent: list[int]) -> None:
-        if absent:
-            self.note(_left_behind(absent))
-        else:
-            if self._settings.probe:  # First, since the job may be killed inside the probe.
-                self.note(_LOST_PROBE)
-                self.write()
-            self._is_busy = True
-            found = probes.run(self._settings, self._device, self._board("probes"))
-            self._is_busy = False
-            self._context |= {name: result for name, result in found.items() if result}
-            if self._settings.probe and None not in map(found.get, found.keys() - {"cpu_peaks"}):
-                self._reasons.remove(_LOST_PROBE)
-        self.write()
+        self.report.note("A rank made an optimizer inside the window, so the job was left to run.")
+        self.report.write()
+        self._early_stop.hold(False)
 
     def _shortfall(self, window: RankWindow) -> str:
         steps = f"{window.count} step{'s' * (window.count != 1)}"

@@ -234,6 +234,8 @@ class Context(msgspec.Struct, frozen=True):
     inputs: Inputs = Inputs()
     compiled: Compiled | None = None
     journal: Journal | None = None
+    profiled_pause: str | None = None
+    """An `evaluation` or a `rollout` that fell into the profiled steps."""
     trainer: str | None = None
     """`lightning` or `transformers`, if its Trainer runs the loop."""
 

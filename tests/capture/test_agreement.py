@@ -93,7 +93,7 @@ def test_without_a_profiler_the_job_stops_after_the_timed_steps(capture):
 
 
 def test_progress_is_shown_only_when_steps_advanced(tmp_path, monkeypatch):
-    monkeypatch.setattr("rankscope._pipeline.capture.rank.REPORT_EVERY_S", 0)
+    monkeypatch.setattr("rankscope._pipeline.capture.report.REPORT_EVERY_S", 0)
     rank = CapturedRank(
         Settings(str(tmp_path), profiler="none"), RankPlace(0, 1), Spans(), Trials({})
     )

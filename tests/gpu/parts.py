@@ -1,7 +1,9 @@
 """The parts of the GPU test. Each uses rankscope as a user does, through its commands."""
 
 import json
+import os
 import re
+import sys
 from functools import partial
 from itertools import pairwise
 from statistics import median, quantiles
@@ -148,6 +150,59 @@ def fuse(bench):
         bench.expect(row["verdict"] == "gain", f"predicted {predicted}, measured {measured}")
 
 
+def _recorded(bench, name, command, variables=()):
+    """Record a whole job, and return its tables."""
+    bench.rankscope("record", "--out", name, "--", *command, variables=variables)
+    bench.rankscope("report", name, "--out", f"{name}/report")
+    return bench.tables(bench.folder / name)
+
+
+def _evidence(tables, rule):
+    return next((row["evidence"] for row in tables["findings"] if row["rule"] == rule), "")
+
+
+def leak(bench):
+    """Find memory that grows on the GPU, in a job that claims to have been given two."""
+    command = bench.training("fp32", "--steps", 300, "--leak-mb", 2)
+    tables = _recorded(bench, "leak", command, {"SLURM_GPUS_ON_NODE": "2"})
+    kind, said = "GPU" if bench.device == "cuda" else "host", _evidence(tables, "growing_memory")
+    bench.expect(f"{kind} memory of rank 0 grows by 2 MB a step" in said, f"the leak: {said}")
+    said = _evidence(tables, "idle_gpus")
+    bench.check("Slurm gave the job 2 GPUs" in said, f"the idle GPU: {said}")
+
+
+def shared(bench):
+    """Find two ranks on one GPU."""
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command = [*launch, *bench.training("fp32", "--steps", 60, "--backend", "gloo")[1:]]
+    said = _evidence(_recorded(bench, "shared", command), "shared_gpus")
+    bench.expect(said == "2 ranks run on 1 GPU.", f"ranks that share a GPU: {said}")
+
+
+def attachments(bench):
+    """Judge the clock of a busy GPU, hear NCCL name its network, and run far from the GPU."""
+    backend = "nccl" if bench.device == "cuda" else "gloo"
+    command = bench.training("fp32", "--seconds", 16, "--backend", backend)
+    tables = _recorded(bench, "busy", command, {"NCCL_NET": "Socket"})
+    status = next(row["status"] for row in tables["checks"] if row["cause"] == "throttling")
+    said = _evidence(tables, "throttling")
+    bench.expect(status in ("passed", "found"), f"throttling: {status}. {said}")
+    joules = tables["scaling"][0]["gpu_joules_per_step"]
+    bench.say(f"energy: {joules} J a step")
+    context = bench.record(bench.folder / "busy")["context"]
+    if fabric := context.get("fabric"):
+        bench.check(fabric["network"] == "Socket", f"NCCL names its network: {fabric}")
+    else:
+        bench.say("this node has no fast network card")
+    near = (context.get("gpus") or {}).get("near_cores")
+    if near and (far := sorted(os.sched_getaffinity(0).difference(near))):
+        bound = ["taskset", "--cpu-list", ",".join(map(str, far))]
+        tables = _recorded(bench, "far", [*bound, *bench.training("fp32", "--steps", 60)])
+        bench.check(bool(said := _evidence(tables, "far_cores")), f"far cores: {said}")
+    else:
+        bench.say("no core is known to be far from the GPU")
+
+
 def _ms(time_us):
     return f"{time_us / 1000:.2f} ms"
 
@@ -157,6 +212,9 @@ SIDE_BY_SIDE = {
     "nsys": nsys,
     "timing": timing,
     "slowdown": slowdown,
+    "attachments": attachments,
+    "leak": leak,
+    "shared": shared,
 }
 """Their trainings take turns on the device. The longest come first."""
 ALONE = {"fuse": fuse}

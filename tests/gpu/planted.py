@@ -56,6 +56,12 @@ def take_turn():
         fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)
 
 
+def join(backend):
+    alone = {"store": torch.distributed.HashStore(), "rank": 0, "world_size": 1}
+    torch.distributed.init_process_group(backend, **({} if "RANK" in os.environ else alone))
+    torch.distributed.all_reduce(torch.ones(1, device="cuda" if backend == "nccl" else "cpu"))
+
+
 def batches(fault, fixed, rows, width, device):
     if fault == "slow_loader":
         workers = (16 if device == "cuda" else 4) if fixed else 0
@@ -67,7 +73,7 @@ def batches(fault, fixed, rows, width, device):
         yield resident
 
 
-def train(fault, fixed, device, steps):
+def train(fault, fixed, device, steps, leak_mb=0, seconds=None):
     """Return when each step ended on the host. The middle one and the last wait for the device."""
     on_gpu = device == "cuda"
     rows, width, layers = (SIZES if on_gpu else SIZES | SIZES_ON_CPU)[fault]
@@ -78,7 +84,7 @@ def train(fault, fixed, device, steps):
         model = torch.compile(model, mode="reduce-overhead")
     half = torch.float16 if on_gpu and torch.cuda.get_device_capability() < (8,) else torch.bfloat16
     halves = fixed if fault == "fp32" else on_gpu and fault != "tiny_kernels"
-    ends_s = []
+    ends_s, kept = [], []
     for step, batch in zip(range(steps), batches(fault, fixed, rows, width, device), strict=False):
         optimizer.zero_grad()
         with torch.autocast(device, half) if halves else contextlib.nullcontext():
@@ -87,9 +93,13 @@ def train(fault, fixed, device, steps):
         if fault == "item":
             log_gradients(model, fixed)
         optimizer.step()
+        if leak_mb:
+            kept.append(torch.ones(leak_mb * 250_000, device=device))
         if on_gpu and step in (steps // 2, steps - 1):
             torch.cuda.synchronize()
         ends_s.append(time.perf_counter())
+        if seconds and ends_s[-1] - ends_s[0] > seconds:
+            break
     return ends_s
 
 
@@ -105,10 +115,23 @@ if __name__ == "__main__":
     parser.add_argument("--fixed", action="store_true")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--ends", type=Path, help="gets the wall time at the end of each step")
+    parser.add_argument("--leak-mb", type=int, default=0, help="that each step keeps")
+    parser.add_argument("--seconds", type=float, help="after which to stop")
+    parser.add_argument("--backend", help="of a process group to join")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.optim.SGD([torch.zeros(1)], 0.1)  # The first optimizer imports for seconds.
-    take_turn()
-    ends = train(options.fault, options.fixed, options.device, options.steps)
+    if os.environ.get("RANK", "0") == "0":
+        take_turn()
+    if options.backend:
+        join(options.backend)
+    ends = train(
+        options.fault,
+        options.fixed,
+        options.device,
+        options.steps,
+        options.leak_mb,
+        options.seconds,
+    )
     if options.ends:
         options.ends.write_text(json.dumps(ends))

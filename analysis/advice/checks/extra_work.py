@@ -26,6 +26,10 @@ def check(case: Case) -> Answers:
         reason = case.why_no_replay if case.has_steps else "There are no steps."
         yield Unchecked(CAUSES, reason, USE_TORCH)
         return
+    if pause := next(filter(None, (own.profiled_pause for own in case.contexts.values())), None):
+        reason = f"The profiled steps hold {'an' if pause == 'evaluation' else 'a'} {pause}."
+        yield Unchecked(CAUSES, reason, "Move them with `window: {warmup: N}`.")
+        return
     graph = replay.graph
     working = graph.where("activity", "compute", "host")
     working = working & ~(graph.where("name", *_CROSSING) & case.on_gpu) & ~where.reported(case)

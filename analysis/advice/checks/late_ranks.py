@@ -39,6 +39,10 @@ def check(case: Case) -> Answers:
     if (missing := case.run.size - len(case.run.traced)) > 0:
         reason = f"Of {case.run.size:,} ranks, {missing:,} left no trace."
         yield Unchecked(CAUSES, reason, TRACE_ALL_RANKS)
+    if len({context.profiled_pause for context in case.contexts.values()}) > 1:
+        reason = "Only some ranks evaluated in the profiled steps."
+        yield Unchecked(CAUSES, reason, "Move those steps with `window: {warmup: N}`.")
+        return
     has_stages = bool(case.run.layout.pipelines)
     by_chance = shows_crowding(case.pauses) or case.has_found("cpu_placement")
     for late in late_ranks(case.run):
