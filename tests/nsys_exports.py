@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rankscope._pipeline.readers import registry
-from rankscope._pipeline.store.schema import Batch, Header
+from rankscope._pipeline.store.handover import Batch, Header
 
 EPOCH_NS = 1_750_000_000_000_000_000
 

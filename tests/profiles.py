@@ -4,7 +4,7 @@ import marshal
 from pathlib import Path
 
 from rankscope._pipeline.readers import registry
-from rankscope._pipeline.store.schema import Header, Hotspots
+from rankscope._pipeline.store.handover import Header, Hotspots
 
 SAMPLES = Path(__file__).parent / "fixtures" / "samples"
 PROGRAMS = Path(__file__).parent / "fixtures" / "programs"

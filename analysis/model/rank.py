@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rankscope._pipeline.store.context import Context, context_of
+from rankscope._pipeline.store.handover import Capture
+from rankscope._pipeline.store.parts import Part
 from rankscope._pipeline.store.reader import StoredRank, reading
-from rankscope._pipeline.store.schema import Capture, Columns, Kind, Part
+from rankscope._pipeline.store.schema import Columns, Kind
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,9 @@ from rankscope._analysis.trace.fetches import unmarked_fetches
 from rankscope._analysis.trace.operator_tree import OperatorTree, build_operator_tree
 from rankscope._pipeline.store.context import context_of
 from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.parts import Part
 from rankscope._pipeline.store.reader import reading
-from rankscope._pipeline.store.schema import Kind, Part
+from rankscope._pipeline.store.schema import Kind
 
 
 @dataclass(frozen=True)

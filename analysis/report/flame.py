@@ -11,7 +11,8 @@ from rankscope._analysis.kernels.drilldown.call_tree import MOST_FRAMES, Frame
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.page import Chart
 from rankscope._base.wording import percent, rounded
-from rankscope._pipeline.store.schema import NONE, Hotspots
+from rankscope._pipeline.store.handover import Hotspots
+from rankscope._pipeline.store.schema import NONE
 
 _PALE = ("#a8d3ee", "#f6cf85", "#93d9c3", "#e8bdd5", "#f2b08a", "#c3c6f0")
 _ESTIMATE = "#e3e5e8"

@@ -19,7 +19,7 @@ from rankscope._analysis.scaling.forecast.request import Request, answer
 from rankscope._analysis.tables.all_tables import all_tables
 from rankscope._base.engine import Engine, LocalEngine
 from rankscope._base.wording import capitalised, counted
-from rankscope._pipeline.store.schema import Hotspots
+from rankscope._pipeline.store.handover import Hotspots
 
 MOST_RUNS_IN_DETAIL = 40
 _MOST_CONFIGS_IN_DETAIL = 12

@@ -11,8 +11,9 @@ from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace, traces
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import run_table
+from rankscope._pipeline.store.handover import CostProfile
 from rankscope._pipeline.store.hotspots import IDENTITY
-from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile
+from rankscope._pipeline.store.schema import NONE, Array, Columns
 
 SCHEMA = {
     "rank": "int64",

@@ -14,8 +14,8 @@ from rankscope._base.engine import Mapper
 from rankscope._pipeline.campaign.folder import is_campaign
 from rankscope._pipeline.merge.merge import check_replaceable, digest, merge, up_to_date
 from rankscope._pipeline.merge.sources import Sources, discover
+from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.reader import Store, open_store, read_parts
-from rankscope._pipeline.store.schema import SourceFile
 from rankscope.errors import RankscopeError
 
 MAX_CACHE_BYTES = 4 << 30

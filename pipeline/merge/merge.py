@@ -22,9 +22,10 @@ from rankscope._pipeline.merge.workspace import SHARD_SUFFIX, workspace
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.parts import Manifest, Part, SourceFile
 from rankscope._pipeline.store.plans import Placed, RunPlan
 from rankscope._pipeline.store.reader import Store, open_store, read_parts, reading
-from rankscope._pipeline.store.schema import Manifest, Note, Part, RunInfo, SourceFile
+from rankscope._pipeline.store.schema import Note, RunInfo
 from rankscope._pipeline.store.shard import write_shard
 from rankscope._pipeline.store.writer import write_store
 from rankscope.errors import RankscopeError

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from rankscope._pipeline.merge.drafts import rank_of
+from rankscope._pipeline.store.handover import CostProfile
 from rankscope._pipeline.store.hotspots import VIEWS
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import CostProfile, Note
+from rankscope._pipeline.store.schema import Note
 
 _NAME_OF_A_VIEW = re.compile(r"hotspots?|top.?down|summary|\.(?:csv|tsv|txt|gz)\b", re.IGNORECASE)
 _SHOWN_IN_A_SUMMARY = 5

@@ -16,8 +16,9 @@ from rankscope._pipeline.merge.processes import (
 )
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.store.hotspots import SAME_TOTAL
+from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import Note, SourceFile
+from rankscope._pipeline.store.schema import Note
 
 _MOST_TRIED = 64
 """Of the runs that a process might belong to, so that a folder of unrelated files stays quick."""

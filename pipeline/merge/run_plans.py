@@ -22,8 +22,9 @@ from rankscope._pipeline.merge.profiles import add_profiles, is_profile, with_pr
 from rankscope._pipeline.merge.sessions import by_session
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.merge.stated import stated_runs
+from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.plans import Placed, RunPlan
-from rankscope._pipeline.store.schema import Note, RunInfo, SourceFile
+from rankscope._pipeline.store.schema import Note, RunInfo
 
 _FOLDER_OF_ONE_RANK = re.compile(
     r"(?<![^/])(?:rank|worker|node|gpu)[-_ ]?\d+(?![^/])", re.IGNORECASE

@@ -14,7 +14,8 @@ from rankscope._pipeline.campaign import folder as campaign
 from rankscope._pipeline.capture import snapshots
 from rankscope._pipeline.readers import nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
-from rankscope._pipeline.store.schema import AT_STEP, Note, RunInfo, SourceFile, TrialResult
+from rankscope._pipeline.store.parts import SourceFile
+from rankscope._pipeline.store.schema import AT_STEP, Note, RunInfo, TrialResult
 from rankscope.errors import RankscopeError
 
 MAX_FILES = 200_000

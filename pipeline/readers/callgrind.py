@@ -11,8 +11,9 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.tally import Tally, within_limit
 from rankscope._pipeline.readers.text import cut_short, lines_of
+from rankscope._pipeline.store.handover import Header, Hotspots
 from rankscope._pipeline.store.hotspots import in_cycles
-from rankscope._pipeline.store.schema import Header, Hotspots, Note
+from rankscope._pipeline.store.schema import Note
 
 _FIRST_LINE = re.compile(
     rb"\s*(# callgrind format|(version|creator|pid|cmd|part|desc|positions|events?):|#)"

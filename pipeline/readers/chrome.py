@@ -8,7 +8,8 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.readers.chrome_columns import ColumnBuilder, Interpreter
 from rankscope._pipeline.readers.chrome_json import EventArray
 from rankscope._pipeline.readers.stream import BLOCK_BYTES, Content, Unreadable
-from rankscope._pipeline.store.schema import Batch, Note
+from rankscope._pipeline.store.handover import Batch
+from rankscope._pipeline.store.schema import Note
 
 
 @dataclass(frozen=True)

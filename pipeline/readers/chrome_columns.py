@@ -26,12 +26,12 @@ from rankscope._pipeline.readers.chrome_values import (
 )
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.strings import StringTable
+from rankscope._pipeline.store.handover import Batch
 from rankscope._pipeline.store.schema import (
     EVENT_COLUMNS,
     MAX_RANKS,
     NONE,
     Array,
-    Batch,
     Columns,
     Kind,
     is_among,

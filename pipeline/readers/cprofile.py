@@ -10,7 +10,8 @@ from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.tally import Tally
 from rankscope._pipeline.readers.text import cut_short
 from rankscope._pipeline.readers.unmarshal import Damaged, Pairs, Unmarshaller
-from rankscope._pipeline.store.schema import NONE, Header, Hotspots
+from rankscope._pipeline.store.handover import Header, Hotspots
+from rankscope._pipeline.store.schema import NONE
 
 MAX_BYTES = 32 << 20
 

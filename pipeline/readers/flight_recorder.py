@@ -13,7 +13,8 @@ import msgspec
 from rankscope._base.wording import printable, shortened, spans
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.unpickle import unpickled
-from rankscope._pipeline.store.schema import FLIGHT_RECORDER, MAX_RANKS, Header
+from rankscope._pipeline.store.handover import Header
+from rankscope._pipeline.store.schema import FLIGHT_RECORDER, MAX_RANKS
 from rankscope._pipeline.store.stalls.frames import stack_of
 from rankscope._pipeline.store.stalls.states import Call, Flight, FlightGroup
 

@@ -14,7 +14,8 @@ from rankscope._base.wording import shortened
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.tally import Tally
 from rankscope._pipeline.readers.text import cut_short, lines_by_task
-from rankscope._pipeline.store.schema import Header, Hotspots, Note
+from rankscope._pipeline.store.handover import Header, Hotspots
+from rankscope._pipeline.store.schema import Note
 
 _FLAT_HEADING = r"time +seconds +seconds +calls +\w*/call +\w*/call +name"
 _GRAPH_HEADING = r"index +% ?time +self +(?:children|descend[ae]nts) +called"

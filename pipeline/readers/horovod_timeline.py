@@ -8,7 +8,8 @@ import msgspec
 
 from rankscope._pipeline.readers import chrome
 from rankscope._pipeline.readers.chrome_columns import EventSite, SiteMeaning
-from rankscope._pipeline.store.schema import Batch, Header, Kind
+from rankscope._pipeline.store.handover import Batch, Header
+from rankscope._pipeline.store.schema import Kind
 
 _SIGNS = re.compile(rb'"start_time_since_epoch_in_micros"|"name":\s*"NEGOTIATE_[A-Z]+"')
 

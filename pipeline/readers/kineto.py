@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from rankscope._base.wording import spans
 from rankscope._pipeline.readers import chrome
 from rankscope._pipeline.readers.kineto_ranks import Processes, Ranks
+from rankscope._pipeline.store.handover import Batch, GroupInfo, Header, Joined
 from rankscope._pipeline.store.roles import role_named
-from rankscope._pipeline.store.schema import MAX_RANKS, Batch, GroupInfo, Header, Joined, Note
+from rankscope._pipeline.store.schema import MAX_RANKS, Note
 
 _EPOCH_US = 1e15
 

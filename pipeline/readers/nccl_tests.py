@@ -11,8 +11,9 @@ from typing import NamedTuple
 from rankscope._base.wording import counted
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import lines_by_task
+from rankscope._pipeline.store.handover import Header
 from rankscope._pipeline.store.operations import operation
-from rankscope._pipeline.store.schema import NCCL_TESTS, Header, RunInfo, Sweep
+from rankscope._pipeline.store.schema import NCCL_TESTS, RunInfo, Sweep
 
 _SIGN = re.compile(rb"# nThread \d+ nGpus \d+ minBytes|size +count +type.* algbw +busbw")
 _MPIRUN_TAG = re.compile(r"\[\d+,\d+\]<stdout>:")

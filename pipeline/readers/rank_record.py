@@ -10,17 +10,8 @@ import numpy as np
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.strings import StringTable
 from rankscope._pipeline.store.context import CAPTURE_THREAD, convert_context
-from rankscope._pipeline.store.schema import (
-    EVENT_COLUMNS,
-    HOROVOD_GROUP,
-    NONE,
-    Batch,
-    Capture,
-    Header,
-    Kind,
-    Note,
-    StepTiming,
-)
+from rankscope._pipeline.store.handover import Batch, Capture, Header, StepTiming
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, HOROVOD_GROUP, NONE, Kind, Note
 
 RECORD_VERSION = 1
 

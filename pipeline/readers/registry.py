@@ -9,7 +9,7 @@ from types import ModuleType
 from rankscope._base.outputs import EXPORT_START
 from rankscope._pipeline.readers import gprof, nccl_tests, vtune
 from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
-from rankscope._pipeline.store.schema import Batch, Header, Hotspots, Joined
+from rankscope._pipeline.store.handover import Batch, Header, Hotspots, Joined
 
 _NAMES = (
     "rank_record",

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 
 from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.handover import CostProfile, Hotspots
 from rankscope._pipeline.store.hotspots import ARC_COLUMNS, STACK_COLUMNS
-from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile, Hotspots
+from rankscope._pipeline.store.schema import NONE, Array, Columns
 
 MAX_ROWS = 2_000_000
 """Of functions, of arcs and of nodes in the call tree, each."""

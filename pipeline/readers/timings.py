@@ -14,7 +14,8 @@ from rankscope._pipeline.readers.delimited.dialect import Dialect, dialect_of
 from rankscope._pipeline.readers.delimited.numbers import is_number, numbers, whole_number
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import lines_of
-from rankscope._pipeline.store.schema import TIMINGS, Header, Note, RunInfo, Timing
+from rankscope._pipeline.store.handover import Header
+from rankscope._pipeline.store.schema import TIMINGS, Note, RunInfo, Timing
 
 MOST_LINES = 5000
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from rankscope._pipeline.store.schema import Capture, Schedule
+from rankscope._pipeline.store.handover import Capture
+from rankscope._pipeline.store.schema import Schedule
 
 CAPTURE_THREAD = "capture"
 """The thread of capture's own spans. Its pauses are those of the thread that takes the steps."""

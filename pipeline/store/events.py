@@ -10,16 +10,9 @@ import h5py
 import numpy as np
 
 from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.handover import Hotspots
 from rankscope._pipeline.store.hotspots import read_hotspots
-from rankscope._pipeline.store.schema import (
-    EVENT_COLUMNS,
-    NONE,
-    Array,
-    CommCall,
-    Hotspots,
-    Kind,
-    is_among,
-)
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Array, CommCall, Kind, is_among
 
 _CODED = ("name", "thread", "detail")
 _ROWS_AT_ONCE = 16 * hdf.CHUNK_ROWS

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from rankscope._base.wording import named_ranks
 from rankscope._pipeline.store.clocks import Clock
+from rankscope._pipeline.store.handover import Capture
 from rankscope._pipeline.store.plans import RankParts
-from rankscope._pipeline.store.schema import Capture, Note
+from rankscope._pipeline.store.schema import Note
 
 
 def gaps(

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rankscope._base.wording import counted, spans
-from rankscope._pipeline.store.schema import Array, Note, StepMark
+from rankscope._pipeline.store.parts import StepMark
+from rankscope._pipeline.store.schema import Array, Note
 
 _MOST_LOST_SHARE = 0.25
 _LEAST_SHARE_OF_USUAL_WORK = 0.6

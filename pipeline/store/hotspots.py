@@ -9,7 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from rankscope._pipeline.store import hdf
-from rankscope._pipeline.store.schema import NONE, Array, Columns, CostProfile, Hotspots
+from rankscope._pipeline.store.handover import CostProfile, Hotspots
+from rankscope._pipeline.store.schema import NONE, Array, Columns
 
 IDENTITY = ("function", "module", "file", "line")
 ARC_COLUMNS = {"caller": np.int32, "callee": np.int32, "calls": np.int64, "cost": np.float64}

@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.parts import StepMark
 from rankscope._pipeline.store.periods import period_ends_ns
-from rankscope._pipeline.store.schema import NONE, Array, Kind, StepMark
+from rankscope._pipeline.store.schema import NONE, Array, Kind
 
 _WORK = (Kind.OPERATOR, Kind.LAUNCH, Kind.COMM_CALL)
 _STEP_RANGE = re.compile(

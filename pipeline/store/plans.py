@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rankscope._pipeline.store.context import Context, context_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, Capture, Kind, Part, RunInfo
+from rankscope._pipeline.store.handover import Capture
+from rankscope._pipeline.store.parts import Part
+from rankscope._pipeline.store.schema import DEVICE_WORK, Kind, RunInfo
 
 
 @dataclass(frozen=True)

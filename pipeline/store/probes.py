@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rankscope._pipeline.store.clocks import Clock
 from rankscope._pipeline.store.collectives.anchor import MAX_DRIFT
 from rankscope._pipeline.store.context import context_of
-from rankscope._pipeline.store.schema import Capture
+from rankscope._pipeline.store.handover import Capture
 
 
 def refine_clocks(

@@ -11,15 +11,8 @@ import h5py
 
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.events import Events
-from rankscope._pipeline.store.schema import (
-    FORMAT_NAME,
-    FORMAT_VERSION,
-    Columns,
-    Manifest,
-    Note,
-    Part,
-    RunInfo,
-)
+from rankscope._pipeline.store.parts import Manifest, Part
+from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, Columns, Note, RunInfo
 from rankscope.errors import RankscopeError
 
 TableName = Literal["ranks", "parts", "steps", "timings", "collectives", "calls"]

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from rankscope._pipeline.store.context import Context
-from rankscope._pipeline.store.schema import MAX_RANKS, CommCall, GroupInfo, Role, StatedGroup
+from rankscope._pipeline.store.handover import GroupInfo
+from rankscope._pipeline.store.schema import MAX_RANKS, CommCall, Role, StatedGroup
 
 # DeviceMesh describes a group as `mesh_` and its dimension. The long names are Megatron's.
 _NAMES: dict[Role, str] = {

@@ -1,17 +1,14 @@
-"""What readers hand over and what the store keeps. docs/reference/store.md describes the file."""
+"""The events and the runs that the store keeps. docs/reference/store.md describes the file."""
 
-import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope._pipeline.store.stalls.states import Flight, Stall
+from rankscope._pipeline.store.stalls.states import Stall
 
 FORMAT_NAME = "rankscope-store"
 FORMAT_VERSION = 1
@@ -100,45 +97,6 @@ shares its `correlation` with the runtime call that launched it. For an operator
 autograd's sequence number, and for a memory event the address."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Some events of one process, with the strings that they use for the first time."""
-
-    columns: Columns
-    new_strings: list[str]
-
-
-class CostProfile(msgspec.Struct, frozen=True, kw_only=True):
-    """The unit, total and view of a process's untimed costs."""
-
-    unit: str
-    """`s` or `instructions`; otherwise the tool's own word, such as `samples`."""
-    total: float | None
-    """The cost of the whole process, which is more than its functions' if some are not listed."""
-    view: Literal["functions", "tree", "summary"] = "functions"
-    """A tool may report one measurement in several views. The earliest in this list counts."""
-    costliest: dict[str, float] = {}
-    """A few functions and their self costs, by which a merge tells what belongs together."""
-    dump: str | None = None
-    """Which thread or stretch of the process this is, if the tool writes several files."""
-    is_node_wide: bool = False
-    """Whether it may cover every rank on the node, not only the one that it names."""
-
-
-@dataclass(frozen=True)
-class Hotspots:
-    """The untimed costs of one process. `readers.tally.Tally` builds them."""
-
-    profile: CostProfile
-    functions: Columns
-    """`function`, `module`, `file`, `line`, `self_cost`, `inclusive_cost` and `calls`. What was
-    not recorded is None in text, NaN in a cost and `NONE` in a count."""
-    arcs: Columns
-    """`caller` and `callee` (rows of `functions`), `calls` and the inclusive `cost` of those."""
-    stacks: Columns
-    """A measured call tree: `parent` (an earlier row, or `NONE`), `function` and `self_cost`."""
-
-
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     """A repair, a gap or an assumption."""
 
@@ -148,30 +106,6 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str | None = None
     rank: int | None = None
     level: Literal["warning", "info"] = "warning"
-
-
-class StepTiming(msgspec.Struct, frozen=True, array_like=True):
-    """A step as capture timed it, under the profiler or not."""
-
-    step: int
-    phase: str
-    duration_ns: int
-    samples: int | None
-    tokens: int | None = None
-
-
-class Capture(msgspec.Struct, frozen=True):
-    """The facts that capture recorded of a rank, beyond its trace."""
-
-    step_source: str | None
-    steady: bool | None
-    reason: str | None
-    trace: str | None
-    timings: list[StepTiming]
-    input_shape: list[int]
-    gloo_threads: list[int]
-    context: msgspec.Raw
-    """A JSON object, left undecoded because it may be large."""
 
 
 Role = Literal["data", "shard", "tensor", "pipeline", "context", "expert", "unknown"]
@@ -197,15 +131,6 @@ class Schedule(msgspec.Struct, frozen=True):
     """Of the whole model: more than the pipeline's ranks if each holds several."""
 
 
-class GroupInfo(msgspec.Struct, frozen=True):
-    name: str
-    size: int
-    members: str
-    uses_gloo: bool
-    role: Role | None = None
-    """As its description names it."""
-
-
 class Sweep(msgspec.Struct, frozen=True):
     """The times that nccl-tests measured for one operation, at one size of job."""
 
@@ -229,83 +154,6 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True):
     tokens: int | None = None
     has_ranks: bool = True
     """If the table gives only nodes, each counts as a rank."""
-
-
-class Header(msgspec.Struct, frozen=True, kw_only=True):
-    """The process that recorded the batches before it. A reader yields one for each."""
-
-    format: str
-    is_trace: bool = True
-    """False for a file that accompanies a trace, over the same time, or has only hotspots."""
-    rank: int | None = None
-    world_size: int | None = None
-    host: str | None = None
-    pid: str | None = None
-    base_ns: int | None = None
-    """Added to `start_ns`, it gives the host's wall clock."""
-    checksum: int | None = None
-    groups: list[GroupInfo] = []
-    devices: list[dict[str, Any]] = []
-    capture: Capture | None = None
-    flight: Flight | None = None
-    stated: "RunInfo | None" = None
-    """The whole run, where the file has results and no process's events."""
-    notes: list[Note] = []
-
-    @property
-    def is_cut(self) -> bool:
-        return any(note.code in ("cut_short", "corrupt") for note in self.notes)
-
-
-@dataclass(frozen=True)
-class Joined:
-    """Stands for a `Header` where the batches before it turn out to be of several ranks."""
-
-    headers: dict[int, Header]
-    rank_of_thread: dict[str, int]
-    """The events of any other thread belong to the same rank as the event before them."""
-
-
-class SourceFile(msgspec.Struct, frozen=True):
-    path: str
-    """For people to read: bytes that are no UTF-8 are replaced."""
-    size: int
-    modified_ns: int
-    path_bytes: bytes
-    stamp: str = ""
-    """A digest that changes when the file is replaced, also by one of the same size and date."""
-
-    @property
-    def location(self) -> Path:
-        return Path(os.fsdecode(self.path_bytes))
-
-
-class StepMark(msgspec.Struct, frozen=True, array_like=True):
-    """A step as the host saw it."""
-
-    step: int
-    start_ns: int
-    end_ns: int
-    is_after_a_break: bool = False
-    """Though its number follows the last, the time between them is part of neither."""
-
-
-class Part(msgspec.Struct, frozen=True, kw_only=True):
-    """One process in one file. Its times, like its events', leave out `header.base_ns`."""
-
-    source: SourceFile
-    header: Header
-    kinds: dict[int, int]
-    """Number of events by `Kind`."""
-    first_ns: int | None
-    last_ns: int | None
-    step_source: str | None
-    steps: list[StepMark]
-    profile: CostProfile | None = None
-    """Of its hotspots, if it has any."""
-
-    def count(self, kinds: Iterable[Kind] = Kind) -> int:
-        return sum(self.kinds.get(kind, 0) for kind in kinds)
 
 
 class CommCall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -412,16 +260,3 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """Each `Kind` of event that its profiler recorded."""
     trials: list[TrialResult] = []
     notes: list[Note] = []
-
-
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """The code and sources that made a store, by which an unchanged source is recognised."""
-
-    made_by: str
-    """The release and a digest of its code: parts are reused only by the code that read them."""
-    inputs: str
-    """A digest of the sources, their files and their run records."""
-    notes: list[Note] = []
-    """Of files that belong to no run."""
-    is_screened: bool = False
-    """It holds only what may be passed on, unlike a store of release 0.1.0."""

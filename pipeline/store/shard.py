@@ -12,24 +12,19 @@ from rankscope._base import atomic
 from rankscope._pipeline.store import hdf
 from rankscope._pipeline.store.calls import find_calls
 from rankscope._pipeline.store.events import Events
+from rankscope._pipeline.store.handover import Batch, CostProfile, Header, Hotspots, Joined
 from rankscope._pipeline.store.holes import without_spoilt_steps
 from rankscope._pipeline.store.hotspots import write_hotspots
 from rankscope._pipeline.store.marks import find_steps
+from rankscope._pipeline.store.parts import Part, SourceFile
 from rankscope._pipeline.store.repairs import repaired_work
 from rankscope._pipeline.store.schema import (
     DEVICE_WORK,
     EVENT_COLUMNS,
     NONE,
     Array,
-    Batch,
-    CostProfile,
-    Header,
-    Hotspots,
-    Joined,
     Kind,
     Note,
-    Part,
-    SourceFile,
     is_among,
 )
 

@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 
 from rankscope._pipeline.store import hdf
+from rankscope._pipeline.store.parts import Manifest, Part
 from rankscope._pipeline.store.plans import RunPlan
 from rankscope._pipeline.store.runs import describe
-from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, CommCall, Manifest, Part
+from rankscope._pipeline.store.schema import FORMAT_NAME, FORMAT_VERSION, CommCall
 
 
 def write_store(path: Path, manifest: Manifest, plans: Sequence[RunPlan]) -> None:

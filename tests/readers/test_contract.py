@@ -15,7 +15,8 @@ from rankscope._analysis.tables.registry import TABLES
 from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
-from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Batch, Header, Hotspots, Kind
+from rankscope._pipeline.store.handover import Batch, Header, Hotspots
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Kind
 from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}

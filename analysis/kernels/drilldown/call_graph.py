@@ -15,7 +15,8 @@ import pandas as pd
 from rankscope._analysis.core.nesting import depths, enclosing, follow
 from rankscope._analysis.kernels.drilldown.trees import COSTS, MOST_LEVELS, ROOT, Tree
 from rankscope._analysis.trace.places import Place
-from rankscope._pipeline.store.schema import NONE, Array, Columns, Hotspots
+from rankscope._pipeline.store.handover import Hotspots
+from rankscope._pipeline.store.schema import NONE, Array, Columns
 
 PYTHON_ROOT = "Python functions"
 

@@ -8,8 +8,9 @@ from heapq import heappop, heappush
 import numpy as np
 
 from rankscope._analysis.core.groups import grouped
+from rankscope._pipeline.store.handover import Hotspots
 from rankscope._pipeline.store.hotspots import in_cycles
-from rankscope._pipeline.store.schema import NONE, Hotspots
+from rankscope._pipeline.store.schema import NONE
 
 MOST_FRAMES = 400
 _LEAST_SHARE = 0.003

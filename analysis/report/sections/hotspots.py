@@ -25,7 +25,7 @@ from rankscope._analysis.report.page import (
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
 from rankscope._analysis.tables.hotspots import REST
 from rankscope._base.wording import counted, named_ranks, percent, shortened
-from rankscope._pipeline.store.schema import Hotspots
+from rankscope._pipeline.store.handover import Hotspots
 
 _SEES = {
     "cprofile": "cProfile measures elapsed time in Python functions, waiting included. It slows "

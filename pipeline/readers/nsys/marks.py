@@ -9,7 +9,8 @@ import msgspec
 
 from rankscope._pipeline.readers import kineto
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope._pipeline.store.schema import MAX_RANKS, GroupInfo
+from rankscope._pipeline.store.handover import GroupInfo
+from rankscope._pipeline.store.schema import MAX_RANKS
 
 NVTX = "NVTX_EVENTS"
 

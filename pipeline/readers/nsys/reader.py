@@ -16,7 +16,8 @@ from rankscope._pipeline.readers.nsys.processes import TABLES, Process, find_ran
 from rankscope._pipeline.readers.nsys.rows import Batches, Row
 from rankscope._pipeline.readers.nsys.session import Session, devices_of, losses, session_of
 from rankscope._pipeline.readers.stream import Unreadable
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Batch, Header, Hotspots, Kind, Note
+from rankscope._pipeline.store.handover import Batch, Header, Hotspots
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind, Note
 
 _CORRELATION_BITS = 40
 _NO_EVENTS = (

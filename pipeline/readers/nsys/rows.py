@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from rankscope._pipeline.readers.strings import StringTable
-from rankscope._pipeline.store.schema import DEVICE_WORK, EVENT_COLUMNS, NONE, Batch, Kind
+from rankscope._pipeline.store.handover import Batch
+from rankscope._pipeline.store.schema import DEVICE_WORK, EVENT_COLUMNS, NONE, Kind
 
 _ROWS_AT_ONCE = 1 << 15
 _LATEST_NS = 4 * 10**18

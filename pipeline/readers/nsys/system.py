@@ -12,7 +12,8 @@ from rankscope._pipeline.readers.nsys.database import Database, thread_name
 from rankscope._pipeline.readers.nsys.rows import Meaning, Row
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.readers.tally import MAX_ROWS, Tally
-from rankscope._pipeline.store.schema import NONE, Hotspots, Kind, Note
+from rankscope._pipeline.store.handover import Hotspots
+from rankscope._pipeline.store.schema import NONE, Kind, Note
 
 OS_CALLS = "OSRT_API"
 SAMPLES = "COMPOSITE_EVENTS"

@@ -9,7 +9,8 @@ from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import cut_short, lines_by_task
 from rankscope._pipeline.readers.vtune.costs import hotspots_of, rows_by_rank
 from rankscope._pipeline.readers.vtune.tables import COSTS, FunctionTable, find_tables
-from rankscope._pipeline.store.schema import Header, Hotspots, Note
+from rankscope._pipeline.store.handover import Header, Hotspots
+from rankscope._pipeline.store.schema import Note
 
 _SIGNS = re.compile(
     rb"(?:^|\r)(?: *\d+: )?(?:vtune|amplxe): [A-Z]|Collection and Platform Info|Top Hotspots"

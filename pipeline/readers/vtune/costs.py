@@ -10,7 +10,8 @@ from typing import Literal
 from rankscope._pipeline.readers.delimited.numbers import is_number, numbers
 from rankscope._pipeline.readers.tally import Tally
 from rankscope._pipeline.readers.vtune.tables import COSTS, TOTALS, FunctionTable
-from rankscope._pipeline.store.schema import NONE, Hotspots
+from rankscope._pipeline.store.handover import Hotspots
+from rankscope._pipeline.store.schema import NONE
 
 _RANK = re.compile(r"\(rank (\d{1,7})\)", re.IGNORECASE)
 _UNKNOWN = ("[Unknown]", "N/A")

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rankscope._pipeline.store.handover import GroupInfo
 from rankscope._pipeline.store.operations import POINT_TO_POINT
 from rankscope._pipeline.store.roles import ranks_listed
-from rankscope._pipeline.store.schema import HOROVOD_GROUP, CommCall, GroupInfo
+from rankscope._pipeline.store.schema import HOROVOD_GROUP, CommCall
 
 ASSUMED = "default"
 """All ranks, where the trace leaves open that there were smaller groups."""
