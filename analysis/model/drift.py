@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.model.life import Life
+from rankscope._pipeline.store.context import Counters
 from rankscope._pipeline.store.schema import Array
 
 _FEWEST_BLOCKS = 8
@@ -70,6 +71,19 @@ def slowdown_of(life: Life) -> Slowdown | None:
         grown["input_ns"],
         grown["queued_ns"],
     )
+
+
+def stolen_growth_us(life: Life, found: Slowdown, samples: Counters) -> float:
+    """Return how much of a step's growth a virtual machine's hypervisor has taken."""
+    known = [(ns, s) for ns, s in zip(samples.time_ns, samples.stolen_s, strict=False) if s]
+    if len(known) < _FEWEST_BLOCKS:
+        return 0
+    steps_us = life.steps_us
+    later = len(steps_us) // 2 if found.is_gradual else life.journal.steps - found.step
+    ago_ns = 1000 * np.array([steps_us.sum(), steps_us[-later:].sum(), 0])
+    stolen_s = np.interp(life.journal.last_step_at_ns - ago_ns, *np.transpose(known))
+    before, after = np.diff(stolen_s) * 1e9 / -np.diff(ago_ns)
+    return float((after - before) * found.after_us)
 
 
 def _work(blocks: pd.DataFrame) -> float:

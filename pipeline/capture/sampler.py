@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import os
 import sys
 import time
 from contextlib import suppress
@@ -58,6 +60,24 @@ class Sampler:
         return {name: [row.get(name) for row in rows] for name in names}
 
 
+def _stolen_s() -> float:
+    """Return for how long a hypervisor has held back this machine's mean CPU."""
+    if _is_virtual():
+        with suppress(OSError, ValueError, IndexError), Path("/proc/stat").open() as file:
+            return (
+                int(file.readline().split()[8]) / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
+            )
+    return 0
+
+
+@functools.cache
+def _is_virtual() -> bool:
+    """Spare other machines the reading of /proc/stat, which is slow with many cores."""
+    with suppress(OSError, IndexError), Path("/proc/stat").open() as file:
+        return file.readline().split()[8] != "0"
+    return False
+
+
 def _usage() -> dict[str, float]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     row = {
@@ -75,4 +95,6 @@ def _usage() -> dict[str, float]:
             name, _, value = line.partition(": ")
             if name in _IO_COLUMNS:
                 row[_IO_COLUMNS[name]] = int(value)
+    if stolen_s := _stolen_s():
+        row["stolen_s"] = stolen_s
     return row

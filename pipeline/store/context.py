@@ -92,6 +92,7 @@ class Counters(msgspec.Struct, frozen=True):
     cpu_user_s: list[float] = []
     cpu_system_s: list[float] = []
     involuntary_switches: list[float] = []
+    stolen_s: list[float | None] = []
     gpu_use_share: list[float | None] = []
     gpu_power_w: list[float | None] = []
     gpu_clock_mhz: list[float | None] = []

@@ -111,6 +111,15 @@ def test_a_slowdown_on_a_machine_that_became_busy_is_not_put_down_to_the_job(tmp
     assert status(job(tmp_path, life), "slowdown") == "unchecked"
 
 
+@pytest.mark.parametrize(("stolen_from_s", "expected"), [(0, "found"), (20, "unchecked")])
+def test_a_slowdown_that_a_hypervisor_causes_is_not_the_jobs(tmp_path, stolen_from_s, expected):
+    life = played(402, lambda step: 125 if step >= 202 else 100)
+    life["journal"]["last_step_at_ns"] = 45 * GB
+    stolen_s = [1 + 0.2 * max(second - stolen_from_s, 0) for second in range(46)]
+    life["samples"] = {"time_ns": [second * GB for second in range(46)], "stolen_s": stolen_s}
+    assert status(job(tmp_path, life), "slowdown") == expected
+
+
 def test_a_batch_that_grows_is_no_slowdown_and_counts_in_the_throughput(tmp_path):
     life = played(202, lambda s: 100 if s < 102 else 300, batch=lambda s: 8 if s < 102 else 32)
     assert found(job(tmp_path, life)) == []

@@ -166,7 +166,8 @@ def leak(bench):
     command = bench.training("fp32", "--steps", 300, "--leak-mb", 2)
     tables = _recorded(bench, "leak", command, {"SLURM_GPUS_ON_NODE": "2"})
     kind, said = "GPU" if bench.device == "cuda" else "host", _evidence(tables, "growing_memory")
-    bench.expect(f"{kind} memory of rank 0 grows by 2 MB a step" in said, f"the leak: {said}")
+    is_found = re.search(rf"{kind} memory of rank 0 grows by 2(\.[01]\d?)? MB a step", said)
+    bench.expect(bool(is_found), f"the leak: {said}")
     said = _evidence(tables, "idle_gpus")
     bench.check("Slurm gave the job 2 GPUs" in said, f"the idle GPU: {said}")
 

@@ -10,7 +10,7 @@ from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.advice.remedies import RECORD_WHOLE_JOB
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.core.groups import grouped
-from rankscope._analysis.model.drift import growth_per_step, slowdown_of
+from rankscope._analysis.model.drift import growth_per_step, slowdown_of, stolen_growth_us
 from rankscope._analysis.model.life import Life, life_of
 from rankscope._analysis.model.run import Run
 from rankscope._base.wording import byte_size, counted, duration, named_ranks, percent, rounded
@@ -30,7 +30,7 @@ def check(case: Case) -> Answers:
         yield Unchecked(CAUSES[:1], "No evaluation was seen to recur.", RECORD_WHOLE_JOB)
     if life := case.run.steps.whole_life:
         lives = _lives(case)
-        yield from _slowdown(life, lives)
+        yield from _slowdown(case, life, lives)
         yield from _stalls(life)
         yield from _memory(case, lives)
     else:
@@ -77,11 +77,15 @@ def _lives(case: Case) -> dict[int, Life]:
     return {rank: life for rank, context in contexts if (life := life_of(context.journal))}
 
 
-def _slowdown(life: Life, lives: dict[int, Life]) -> Answers:
+def _slowdown(case: Case, life: Life, lives: dict[int, Life]) -> Answers:
     if not (found := slowdown_of(life)):
         return
     much_us = (found.after_us - found.before_us) / 4
-    if any(own.queued_us > much_us for own in filter(None, map(slowdown_of, lives.values()))):
+    queued_us = (own.queued_us for own in filter(None, map(slowdown_of, lives.values())))
+    if (
+        max([*queued_us, stolen_growth_us(life, found, case.run.ranks[0].context.samples)])
+        > much_us
+    ):
         reason = "Steps slowed as ranks came to wait for a core, so the machine had other work."
         yield Unchecked(["slowdown"], reason, USE_OWN_NODES)
         return
