@@ -63,9 +63,16 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"code": with_code, "kind": lambda block: type(block).__name__}
+    environment.filters["compact"] = _compact
     environment.globals |= {"plotly": _plotly, "version": version("rankscope")}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template(name)
+
+
+@cache
+def _compact(styles: str) -> Markup:
+    """Drop the comments and the spaces around braces, since staff write hundreds of pages."""
+    return Markup(re.sub(r"/\*.*?\*/\n| *([{}]) *", r"\1", styles))
 
 
 def _plotly() -> str:
