@@ -93,15 +93,24 @@ class UsageSurvey:
         return table.join(extra.astype(_EXTRA)).assign(gpu_utilisation=newer)
 
     def allocations(self) -> Iterator["AccountUse"]:
-        tables = self.waste, self.waste_by_account, waste.by_user(self.waste)
-        places = [table.groupby("account").indices for table in tables]
+        # Summing once for all accounts is far quicker than for each.
+        tables = {
+            "waste": self.waste_by_account,
+            "waste_users": waste.by_user(self.waste),
+            "waste_jobs": self.waste,
+            "users": usage.totals(self.jobs, ["account", "user"]),
+            "partitions": usage.totals(self.jobs, ["account", "partition"]),
+            "outcomes": usage.outcomes(self.jobs),
+            "sizes": usage.sizes(self.jobs),
+        }
+        places = {name: table.groupby("account").indices for name, table in tables.items()}
         for at, account in enumerate(self.accounts["account"]):
             yield AccountUse(
                 self.accounts.iloc[[at]],
                 self.jobs.iloc[self._jobs_by_account.get(account, [])],
                 self.burn_down(account),
                 self.hours_of(account),
-                *(t.iloc[rows.get(account, [])] for t, rows in zip(tables, places, strict=True)),
+                {name: tables[name].iloc[rows.get(account, [])] for name, rows in places.items()},
             )
 
     def unit_of(self, totals: "pd.Series[float]") -> str:
@@ -201,10 +210,8 @@ class AccountUse:
     burn_down: BurnDown | None
     hours: pd.DataFrame
     """The account's rows of `Joined.hours`."""
-    waste: pd.DataFrame
-    """Its rows of `UsageSurvey.waste`, which the next two sum up."""
-    waste_by_cause: pd.DataFrame
-    waste_by_user: pd.DataFrame
+    tables: Mapping[str, pd.DataFrame]
+    """Its rows of the tables of waste and of use, by their public names."""
 
     @property
     def account(self) -> str:

@@ -29,6 +29,13 @@ class Derived:
     public: Callable[[pd.DataFrame], pd.DataFrame]
 
 
+def derived(
+    rows: pd.DataFrame, public: Callable[[pd.DataFrame], pd.DataFrame]
+) -> pd.DataFrame | Derived:
+    """Return a small table in its public form, which is then made only once."""
+    return public(rows) if len(rows) <= _ROWS_AT_ONCE else Derived(rows, public)
+
+
 def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Return the rows as plain Python values, with None for what was not measured."""
     names = list(table.columns)

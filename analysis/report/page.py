@@ -267,7 +267,7 @@ def grid(
 
     Each row's first cell leads to its address in `links`. Its amount in `bars` is drawn after it.
     """
-    shown = {name: column for name, column in columns.items() if table[name].notna().any()}
+    shown = {name: column for name, column in columns.items() if table[name].count()}
     values = [list(row.values()) for row in as_rows(table.head(most_rows)[list(shown)])]
     more = len(table) - most_rows
     return Grid(

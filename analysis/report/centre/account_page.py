@@ -26,7 +26,7 @@ from rankscope._analysis.report.centre.folder import ACCOUNT, SUMMARY
 from rankscope._analysis.report.centre.guidelines import guideline
 from rankscope._analysis.report.centre.phrases import HOURS_COLUMNS, UNITS, count, hours
 from rankscope._analysis.report.centre.use_chart import use_chart
-from rankscope._analysis.report.formats import Derived, as_rows
+from rankscope._analysis.report.formats import Derived, as_rows, derived
 from rankscope._analysis.report.page import Block, Chapter, Column, Heading, Page, Paragraph, grid
 from rankscope._base.wording import capitalised, counted, listed, percent, rounded, spaced
 
@@ -72,12 +72,10 @@ class AccountReport:
         over_time = own.burn_down.table(own.account) if own.burn_down else None
         return {
             "account": own.totals,
-            "waste": own.waste_by_cause,
-            "waste_users": self._with_messages(own.waste_by_user),
-            "users": self._by_hours(usage.totals(own.jobs, ["account", "user"])),
-            "partitions": self._by_hours(usage.totals(own.jobs, ["account", "partition"])),
-            "outcomes": self._by_hours(usage.outcomes(own.jobs)),
-            "sizes": usage.sizes(own.jobs),
+            "waste": own.tables["waste"],
+            "waste_users": self._with_messages(own.tables["waste_users"]),
+            **{key: self._by_hours(own.tables[key]) for key in ("users", "partitions", "outcomes")},
+            "sizes": own.tables["sizes"],
             "burn_down": pd.DataFrame(columns=["account", "time", *HOURS, "grant_left"])
             if over_time is None
             else over_time,
@@ -94,7 +92,10 @@ class AccountReport:
         return table.sort_values(self.unit, ascending=False, kind="stable")
 
     def files(self) -> dict[str, pd.DataFrame | Derived]:
-        jobs, wasted = Derived(self.own.jobs, listing), Derived(self.own.waste, waste.listing)
+        jobs, wasted = (
+            derived(self.own.jobs, listing),
+            derived(self.own.tables["waste_jobs"], waste.listing),
+        )
         return {**self.tables, "waste_jobs": wasted, "jobs": jobs}
 
     def page(self) -> Page:
@@ -107,7 +108,9 @@ class AccountReport:
         chapters = [
             Chapter("Hours that could be won back", list(waste_chapters.overview(lost, units))),
             Chapter("Use over time", [chart] if chart else []),
-            *waste_chapters.chapters(lost, users, self.own.waste, units, self.survey),
+            *waste_chapters.chapters(
+                lost, users, self.own.tables["waste_jobs"], units, self.survey
+            ),
             Chapter("All findings of profiled jobs", causes and [Paragraph(METHOD), *causes]),
             Chapter("Changes, the best-supported first", list(self._changes())),
             Chapter("Users", self._groups("users", "user") if has_jobs else [], "users"),
@@ -240,13 +243,14 @@ class AccountReport:
 
     def _largest(self) -> Iterator[Block]:
         order = self.own.jobs[self.unit].sort_values(ascending=False, kind="stable").index
-        table = listing(self.own.jobs.loc[order[:15]]).rename(columns={"name": "job_name"})
+        table = self.own.jobs.loc[order[:15]].rename(columns={"name": "job_name"})
+        table = table.replace("", None).assign(nodes=table["nodes"].where(table["started"]))
         columns: dict[str, Column] = {
             "job_id": ("Job", phrases.name),
             "job_name": ("Name", phrases.name),
             "user": ("User", phrases.name),
             "state": ("State", lambda state: spaced(state.lower())),
-            "nodes": ("Nodes", count),
+            "nodes": ("Nodes", rounded),
             self.unit: HOURS_COLUMNS[self.unit],
         }
         yield grid(table, columns | EFFICIENCY_COLUMNS)

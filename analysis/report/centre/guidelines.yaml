@@ -137,6 +137,9 @@ rules:
   slow_startup:
     title: Shorten the start of a job
     sign: Minutes pass between the start of the job and its first step.
+  growing_startup:
+    title: Do not let every rank read the same files at the start
+    sign: The time to the first step grows with the number of nodes.
   recompilation:
     title: Keep torch.compile from compiling again and again
     sign: A compiled model has very slow steps long after the first, often when a shape changes.
