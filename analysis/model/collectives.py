@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,13 @@ _RING_PASSES = {"all_reduce": 2} | dict.fromkeys(
     ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"), 1
 )
 _FACTOR_ONE = ("broadcast", "reduce")
+
+
+class Traffic(NamedTuple):
+    calls: float
+    bytes: float | None
+    """None if a size is unknown."""
+    transfer_us: float
 
 
 @dataclass(frozen=True)
@@ -169,6 +176,22 @@ class Collectives:
         """The collectives between ranks within profiled steps. Without steps, all of them."""
         table = self.between_ranks
         return table[table["step"].notna()] if self.run.steps.are_profiled else table
+
+    def traffic(self, rows: pd.DataFrame) -> Traffic:
+        """Return what some rows of `table` are to the mean rank, in a step or else in the trace."""
+        run, marks = self.run, self.run.steps.marks
+        ranks = len(np.unique(marks["rank"])) or len(run.traced) or 1
+        # A member took part even if its record was lost.
+        members = rows["group_size"].fillna(0).to_numpy(float) / run.size
+        share = np.maximum(rows["ranks_found"].to_numpy() / ranks, members).clip(max=1)
+        share = share / (len(marks["step"]) / ranks or 1)
+        sizes = rows["bytes"].astype(float).mask(rows["op"] == "barrier", 0).to_numpy()
+        is_known = not np.isnan(sizes).any() and sizes.any()
+        return Traffic(
+            float(share.sum()),
+            float(share @ sizes) if is_known else None,
+            float(share @ rows["transfer_us"].to_numpy()),
+        )
 
     @cached_property
     def unsplit_share(self) -> float:

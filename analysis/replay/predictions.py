@@ -116,6 +116,9 @@ def _row(run: Run, replay: Replay, change: Change, obstacle: str | None) -> dict
     if replay.starved_ranks and change.name not in ("input_hidden", "no_straggler"):
         notes.append(f"The loader's workers set the pace on {named_ranks(replay.starved_ranks)}.")
     step_us = replay.step_us(change)
+    if change.name == "input_hidden":
+        # Ranks that began the window early would otherwise gain for the step before it too.
+        step_us = max(step_us, replay.step_us() - replay.longest_us("input") * replay.stretch)
     if change.name == "no_straggler":
         # Among like ranks, levelling only moves noise about, which can cost a little.
         step_us = min(step_us, replay.step_us())

@@ -11,6 +11,7 @@ from rankscope._analysis.model.derived import per_run, scan
 from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.size_parts import MOST_OVERHEAD_SHARE
 from rankscope._analysis.replay import simulation
 from rankscope._analysis.replay.assembly import assemble
 from rankscope._analysis.replay.changes import Change
@@ -25,9 +26,12 @@ from rankscope._pipeline.store.schema import NONE, Columns
 MOST_ERROR = 0.1
 """A graph that misses the measured step by more lacks dependencies, and predicts nothing."""
 
-_MOST_UNLINKED, _MOST_LOST, _MOST_DOUBTFUL = 0.5, 0.02, 0.02
-# What recording one event can plausibly cost, and how much of a piece that can be.
-_MOST_OVERHEAD_NS, _MOST_OVERHEAD_SHARE = 10_000, 0.7
+MOST_LOST = 0.02
+"""With more of its kernels lost, a GPU seems idle where it was not."""
+
+_MOST_UNLINKED, _MOST_DOUBTFUL = 0.5, 0.02
+# What recording one event can plausibly cost.
+_MOST_OVERHEAD_NS = 10_000
 # Below this share of a step, a fetch from workers is the cost of receiving a batch that was ready.
 _STARVED = 0.1
 
@@ -91,7 +95,7 @@ class Replay:
         """Return the scenario if each of the profiler's records had cost the host that much."""
         measured = simulation.as_measured(self.graph)
         records = self.graph.nodes["recording"].to_numpy()
-        saved = np.minimum(cost_ns * records, _MOST_OVERHEAD_SHARE * measured.own_ns)
+        saved = np.minimum(cost_ns * records, MOST_OVERHEAD_SHARE * measured.own_ns)
         return replace(measured, own_ns=measured.own_ns - saved)
 
     @cached_property
@@ -118,6 +122,13 @@ class Replay:
         nodes = self.graph.nodes
         moving = nodes[(nodes["activity"] == "transfer") & (nodes["collective"] != NONE)]
         return moving.groupby("collective")["own_ns"].mean() / 1000
+
+    def longest_us(self, activity: str) -> float:
+        """Return an activity's time in the mean step, on the rank that has most of it there."""
+        nodes = self.graph.nodes
+        own_ns = pd.Series(self.baseline.own_ns * self.graph.where("activity", activity))
+        cells = own_ns.groupby([nodes["step"].to_numpy(), nodes["rank"].to_numpy()]).sum()
+        return float(cells.groupby(level=0).max().sum()) / 1000 / len(self.graph.steps)
 
     def own_us(self) -> pd.DataFrame:
         """Give each `rank` and `step` its `host_us` and `device_us` outside waits and transfers.
@@ -181,7 +192,13 @@ def why_not_sound(run: Run) -> str:
     )
 
 
-@per_run(_rank_graphs, layout_of)
+@per_run(_rank_graphs)
+def lost_kernel_share(run: Run) -> float:
+    """Return the largest share of a replayed rank's launches whose kernel the profiler lost."""
+    return max((part.lost_share for part in _rank_graphs(run).values()), default=0.0)
+
+
+@per_run(_rank_graphs, lost_kernel_share, layout_of)
 def replay_of(run: Run) -> Replay | Unavailable:
     if isinstance(sample := select_replay_sample(run), Unavailable):
         return sample
@@ -190,7 +207,7 @@ def replay_of(run: Run) -> Replay | Unavailable:
         return Unavailable(
             "most device work has no launch in the trace, so what it waited for is unknown"
         )
-    if (lost := max(part.lost_share for part in parts)) > _MOST_LOST:
+    if (lost := lost_kernel_share(run)) > MOST_LOST:
         return Unavailable(
             f"the profiler lost {percent(lost)} of a rank's kernels, which would pass for idling"
         )

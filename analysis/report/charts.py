@@ -120,9 +120,10 @@ def guide_line(name: str, x: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
     return points(name, x, y, "lines") | {"line": {"color": colours.GUIDE, "dash": "dash"}}
 
 
-def step_parts(means: pd.DataFrame, labels: Sequence[str]) -> dict[str, Any]:
+def step_parts(
+    means: pd.DataFrame, labels: Sequence[str], unit: str = "time per profiled step (ms)"
+) -> dict[str, Any]:
     """Return a figure of the parts of each row's step. Many ranks stand side by side."""
-    unit = "time per profiled step (ms)"
     if len(means) <= _MOST_LABELLED_BARS or not pd.api.types.is_integer_dtype(means.index):
         return bars(labels, _parts(means, _STEP_PARTS), unit)
     ranks = "rank"

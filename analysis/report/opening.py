@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from rankscope._analysis.advice.checks.whole_job import window_share
 from rankscope._analysis.report.page import Block, Notice
-from rankscope._analysis.report.recommendation import left_open, recommendation
+from rankscope._analysis.report.recommendation import left_open, not_measured, recommendation
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import (
     advice,
@@ -27,13 +27,15 @@ from rankscope._analysis.report.sections import (
     trials,
     whole_job,
 )
-from rankscope._base.wording import capitalised, counted, printable
+from rankscope._base.snippets import with_imports
+from rankscope._base.wording import capitalised, printable
 from rankscope._pipeline.store.stalls.wording import in_brief
 
 _ABOUT_A_RUN = (steps, layout, replay, stragglers, idle, kernels, roofline, fusion, memory, horovod)
 _ABOUT_COMPUTE = (kernels, roofline)
 _WORTH_TUNING = 0.1
 _MOST_SENTENCES = 3
+_WHAT_TO_CHANGE = "What should I change?"
 _MEASURE_SIZES = "`rankscope run --nodes 1,2,4 …`"
 
 
@@ -41,7 +43,7 @@ def answers(results: Results) -> dict[str, list[str]]:
     """Return the sentences that answer each of the three questions."""
     questions = {
         "Where does the time go?": _time,
-        "What should I change?": _change,
+        _WHAT_TO_CHANGE: _change,
         "How many nodes should I ask for?": _size,
     }
     return {
@@ -50,18 +52,26 @@ def answers(results: Results) -> dict[str, list[str]]:
     }
 
 
+def lines(results: Results) -> dict[str, str]:
+    """Return the code that goes with the answers."""
+    if next(inference.sentences(results), None):
+        return {}
+    kept = trials.kept(results)
+    return {_WHAT_TO_CHANGE: with_imports(kept["change"]) if kept else advice.first_change(results)}
+
+
 def failures(results: Results) -> list[Block]:
-    return [Notice(text, "See why", "trust", "failure") for text in measurement.failures(results)]
+    return [Notice(text, "See more", "trust", "failure") for text in measurement.failures(results)]
 
 
 def overview(results: Results) -> list[Block]:
-    """Return the first chart that can be drawn, and a pointer to any doubts."""
+    """Return what limits trust the most, and the first chart that can be drawn."""
+    blocks: list[Block] = [
+        Notice(text, "How far to trust this", "trust", "footnote")
+        for text in islice(measurement.doubts(results), 1)
+    ]
     charts = (topic.overview(results) for topic in (steps, hotspots, scaling))
-    blocks: list[Block] = list(islice(filter(None, charts), 1))
-    if doubts := len(list(measurement.doubts(results))):
-        remarks = f"{counted(doubts, 'remark')} on the measurement."
-        blocks.append(Notice("Before you act on this, read", remarks, "trust", "footnote"))
-    return blocks
+    return [*blocks, *islice(filter(None, charts), 1)]
 
 
 def _time(results: Results) -> Iterator[str]:
@@ -88,28 +98,36 @@ def _time(results: Results) -> Iterator[str]:
 
 
 def _change(results: Results) -> Iterator[str]:
-    batches, kept = inference.sentences(results), trials.sentences(results)
-    gains = () if results.main_run else hotspots.greatest_gain(results)
-    return chain(islice(batches, 1), islice(kept, 1), gains, advice.in_brief(results))
+    yield from islice(inference.sentences(results), 1)
+    if kept := trials.kept(results):
+        yield from trials.in_brief(results, kept)
+        return
+    yield from () if results.main_run else hotspots.greatest_gain(results)
+    yield from advice.in_brief(results)
 
 
 def _size(results: Results) -> Iterator[str]:
     config = results.sized_config
     sizes, ahead = (results.of_config(table, config) for table in ("scaling", "forecast"))
+    runs = results.of_config("runs", config) if config else results.tables["runs"]
+    unfinished = list(not_measured(runs, sizes))
     if len(sizes) < 2:
         has_run = any(run.info.campaign for run in results.campaign.runs)
         why = "No run has timed steps" if has_run else "A profile alone cannot tell"
         why = "One size alone cannot tell" if len(sizes) else why
-        yield f"{why}. To find out, measure several sizes: {_MEASURE_SIZES}"
+        yield from [f"{why}."] if len(sizes) or not unfinished else []
+        yield from unfinished or [f"Measure several sizes: {_MEASURE_SIZES}"]
         return
     choice, growth = recommendation(ahead, results.goal, in_brief=True), scaling.growth(sizes)
     count = results.tables["runs"]["config"].nunique()
     which = f"For {config}, one of {count} configurations: " if count > 1 else ""
     if choice:
         yield which + " ".join([*scaling.doubts(results, config), choice])
-        runs = results.of_config("runs", config)
-        yield from left_open(ahead, runs["ranks"][runs["state"] != "completed"])
-    yield growth if choice else which + growth
+        if caveats := [*unfinished, *left_open(ahead, results.goal, bool(unfinished))]:
+            yield " ".join(caveats)
+        yield growth
+    else:
+        yield from (which + growth, *unfinished)
 
 
 def summarise(results: Results) -> list[str]:

@@ -149,10 +149,12 @@ class Grid:
     footnote: str
     links: Sequence[str]
     bar_shares: Sequence[float]
-    number_links: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """By the place of a column of numbers, the address to which each of its cells leads."""
+    cell_links: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """By the place of a column, the address to which each of its cells leads."""
     groups: Sequence[tuple[str, int]] = ()
     """Headings above the headings, each with the number of columns that it spans."""
+    anchors: Sequence[str] = ()
+    """The names by which links lead to its rows."""
 
 
 @dataclass(frozen=True)
@@ -230,6 +232,8 @@ class Page:
     below_answers: Sequence[Block] = ()
     terms: Mapping[str, str] = field(default_factory=dict)
     """The meanings of terms. Each is explained where it first stands in running text."""
+    lines: Mapping[str, str] = field(default_factory=dict)
+    """The code that follows the first sentence of an answer, by its question."""
 
     @property
     def filled_chapters(self) -> list[Chapter]:

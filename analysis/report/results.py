@@ -111,7 +111,12 @@ class Results:
         return f"{title} of {config}" if self.has_configs else title
 
     def mean_step(self, run: str) -> "pd.Series[float]":
-        return self.of_run("steps", run)[["step_us", *PARTS]].mean()
+        """Return the times in the run's row of `mean_step`, which are NaN without steps."""
+        return self.of_run("mean_step", run)[["step_us", "low_us", "high_us", *PARTS]].mean()
+
+    def is_timed(self, run: str) -> bool:
+        """Tell whether the run's mean step is without the profiler."""
+        return bool((self.of_run("mean_step", run)["basis"] == "timed").any())
 
     def lacks_ranks(self, run: str) -> bool:
         codes = self.of_run("notes", run)["code"]

@@ -70,6 +70,7 @@ def _page(results: Results) -> Page:
         opening.failures(results),
         opening.overview(results),
         listing("report/terms.yaml"),
+        opening.lines(results),
     )
 
 

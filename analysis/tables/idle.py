@@ -13,6 +13,7 @@ from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import rows_of_ranks, run_table
+from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.trace.blocking_calls import QUEUE_DEPTH, Holdup, blocks_of, lost_lead
 from rankscope._analysis.trace.names import named
 from rankscope._analysis.trace.operator_tree import rows_at
@@ -32,6 +33,9 @@ SCHEMA = {
     "blocked_us": "float64",
 }
 
+UNEXPLAINED = ("lost_records", "unknown")
+MOST_UNEXPLAINED = 0.15
+"""With more of the trace unexplained, what keeps the GPU idle cannot be judged."""
 LONG_PAUSE_NS = 1_000_000
 """No operator takes this long to launch, so the host was doing something else."""
 
@@ -83,6 +87,13 @@ def _of_rank(trace: RankTrace) -> list[dict[str, Any]]:
 @run_table(SCHEMA, _of_rank)
 def idle(run: Run) -> Rows:
     return rows_of_ranks(_of_rank, run)
+
+
+def idle_shares(run: Run) -> "pd.Series[float]":
+    """Return each cause's share of the time of the GPUs that `idle` covers."""
+    rows, devices = idle(run), device_time(run)
+    span_us = devices["span_us"][devices["rank"].isin(rows["rank"])].sum()
+    return rows.groupby("cause")["idle_us"].sum() / max(span_us, 1)
 
 
 def _split(

@@ -21,6 +21,7 @@ SCHEMA = {
     **dict.fromkeys(("total_us", "mean_us", "max_us", "share"), "float64"),
     **dict.fromkeys(("family", "library"), TEXT),
     "tensor_cores": "boolean",
+    "compute_share": "float64",
 }
 
 _RANGES = (Kind.ANNOTATION, Kind.OTHER)
@@ -89,5 +90,6 @@ def kernels(run: Run) -> Rows:
         total_us=total["total_ns"] / 1000,
         mean_us=total["total_ns"] / total["calls"] / 1000,
         max_us=total["max_ns"] / 1000,
+        compute_share=total["total_ns"].where(computes) / (total["total_ns"][computes].sum() or 1),
         share=total["total_ns"] / total["total_ns"].sum(),
     )

@@ -1,17 +1,13 @@
 """The time that each larger size loses against perfect scaling, by part of the step."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
-from rankscope._analysis.model.run import Run
-from rankscope._analysis.model.series import Series, Size
+from rankscope._analysis.model.series import Series
+from rankscope._analysis.model.size_parts import size_parts
 from rankscope._analysis.model.step_parts import PARTS, step_parts
 from rankscope._analysis.tables.definition import campaign_table
-from rankscope._base.statistics import margin_of
 from rankscope._pipeline.store.schema import Array
 
 SCHEMA = {
@@ -26,16 +22,6 @@ SCHEMA = {
 _COMMUNICATION = np.isin(PARTS, ("wait_us", "transfer_us"))
 _COVERED = np.isin(PARTS, ("copy_us", "input_us", "host_us"))
 """The parts that give way to an open collective."""
-_HOST = PARTS.index("host_us")
-
-
-@dataclass(frozen=True)
-class Split:
-    """A size's unprofiled step, shared out as its profiled steps are."""
-
-    run: Run
-    parts_us: Array
-    margins_us: Array
 
 
 @campaign_table(SCHEMA, step_parts)
@@ -44,36 +30,11 @@ def losses(campaign: Campaign) -> Rows:
         yield from _rows(series) if len(series.sizes) > 1 else ()
 
 
-def _split(size: Size) -> Split | None:
-    if not (runs := size.profiled):
-        return None
-    means = [run.steps.parts.groupby("step", sort=False)[list(PARTS)].mean() for run in runs]
-    by_step = pd.concat(means, keys=range(len(runs)), names=["run"])
-    if not by_step.to_numpy().sum() > 0:
-        return None
-    by_run = by_step.groupby("run", sort=False).mean()
-    parts = by_run.mean().to_numpy(copy=True)
-    samples = [rows.to_numpy() for rows in (by_step, by_run) if len(rows) > 1]
-    margins = np.full(len(PARTS), np.nan)
-    noise_us = size.margin_us or 0.0
-    if samples:
-        margins = np.max([[margin_of(part) for part in rows.T] for rows in samples], axis=0)
-        noise_us = float(np.hypot(noise_us, margin_of(samples[0].sum(axis=1))))
-
-    # The profiler slows the host. What noise or the host cannot explain is shared by all parts.
-    measured = parts.copy()
-    parts[_HOST] -= np.clip(parts.sum() - size.step_us - noise_us, 0, parts[_HOST])
-    parts *= size.step_us / parts.sum() if parts.sum() else 0
-    own_noise = (size.margin_us or 0.0) * parts / size.step_us
-    margins = np.sqrt(margins**2 + own_noise**2 + (parts - measured) ** 2)
-    return Split(runs[0], parts, margins)
-
-
 def _rows(series: Series) -> Rows:
     base, *larger = series.sizes
-    before = _split(base)
+    before = size_parts(base)
     for size in larger:
-        after, more_work = _split(size), series.work_ratio(size)
+        after, more_work = size_parts(size), series.work_ratio(size)
         if before is None or after is None or more_work is None:
             continue
         per_rank = more_work * base.ranks / size.ranks

@@ -8,6 +8,7 @@ import pandas as pd
 from rankscope._analysis.core.frames import Rows
 from rankscope._analysis.core.intervals import cover
 from rankscope._analysis.model.collectives import REDUCTIONS
+from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.model.step_parts import step_parts
 from rankscope._analysis.tables.definition import run_table
@@ -24,7 +25,7 @@ _SMALLEST_BUCKET_BYTES = 1024
 """Smaller reductions carry a loss or a flag."""
 
 
-@run_table(SCHEMA, step_parts)
+@run_table(SCHEMA, step_parts, layout_of)
 def overlap(run: Run) -> Rows:
     parts, table, calls = run.steps.parts, run.collectives.between_ranks, run.collectives.calls
     table = table[table["step"].isin(parts["step"])]
@@ -41,17 +42,20 @@ def overlap(run: Run) -> Rows:
         "comm_us": comm_us,
         "exposed_us": exposed_us,
         "overlap_share": 1 - exposed_us / comm_us,
-        **_buckets(table, calls, len(parts)),
+        **_buckets(run, table),
     }
 
 
-def _buckets(table: pd.DataFrame, calls: pd.DataFrame, rank_steps: int) -> dict[str, Any]:
-    reduces = table["op"].isin(REDUCTIONS)
-    sizes = table.loc[reduces & (table["bytes"].fillna(0) >= _SMALLEST_BUCKET_BYTES), "bytes"]
-    own = calls["collective"].map(sizes).dropna().to_numpy(np.int64)
-    row: dict[str, Any] = {"bytes_per_step": own.sum() / rank_steps if len(own) else None}
+def _buckets(run: Run, table: pd.DataFrame) -> dict[str, Any]:
+    is_large = table["bytes"].fillna(0) >= _SMALLEST_BUCKET_BYTES
+    reductions = table[table["op"].isin(REDUCTIONS) & is_large]
+    row: dict[str, Any] = {"bytes_per_step": run.collectives.traffic(reductions).bytes}
+    # A split model reduces its activations, and a sharded one its gradients, layer by layer.
+    others = (group for group in run.layout.groups if group.role not in ("data", "unknown"))
+    buckets = reductions.drop([at for group in others for at in group.collectives], errors="ignore")
     # Horovod's calls are single tensors, which it fuses out of sight.
-    if len(own) and not (table["group"] == HOROVOD_GROUP).any():
-        row["buckets_per_step"] = len(own) / rank_steps
-        row |= zip(_BUCKET_SIZES, np.sort(own)[[0, len(own) // 2, -1]], strict=True)
+    if len(buckets) and not run.layout.has("shard") and not (table["group"] == HOROVOD_GROUP).any():
+        row["buckets_per_step"] = run.collectives.traffic(buckets).calls
+        sizes = np.sort(buckets["bytes"].to_numpy(np.int64))
+        row |= zip(_BUCKET_SIZES, sizes[[0, len(sizes) // 2, -1]], strict=True)
     return row

@@ -1,9 +1,10 @@
 """Step time, throughput and efficiency for each configuration and size."""
 
-from rankscope._analysis.core.frames import TEXT, Rows
+from rankscope._analysis.core.frames import TEXT, Rows, frame
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.gpu_readings import readings_of
 from rankscope._analysis.model.series import Series, Size
+from rankscope._analysis.scaling import efficiency
 from rankscope._analysis.tables.definition import campaign_table
 
 SCHEMA = {
@@ -19,13 +20,14 @@ SCHEMA = {
     "note": TEXT,
     **dict.fromkeys(("tokens_per_step", "tokens_per_s", "tokens_per_s_per_gpu"), "float64"),
     "gpu_joules_per_step": "float64",
+    **efficiency.COLUMNS,
 }
 
 
 @campaign_table(SCHEMA)
 def scaling(campaign: Campaign) -> Rows:
     for series in campaign.series:
-        yield from _rows(series)
+        yield efficiency.with_efficiencies(frame({"run": TEXT, **SCHEMA}, _rows(series)), series)
 
 
 def _rows(series: Series) -> Rows:

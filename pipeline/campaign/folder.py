@@ -74,6 +74,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     sweeps: list[Sweep] = []
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
+    exclusive: bool = False
+    """Whether its job took whole nodes."""
     peaks: dict[str, float] = {}
     """The limits of one device, as the site states them."""
     advice: dict[str, Any] = {}

@@ -202,6 +202,7 @@ def expand(folder: Path, plan: Plan) -> list[RunRecord]:
             sweeps=sweeps,
             charge_per_node_hour=plan.site.charge_per_node_hour,
             charge_unit=plan.site.charge_unit if plan.site.charge_per_node_hour else None,
+            exclusive="exclusive" in plan.site.sbatch,
             peaks=plan.site.peaks.model_dump(exclude_none=True),
             advice=plan.site.advice.as_data(),
             latency_limit_ms=campaign.latency_limit_ms,

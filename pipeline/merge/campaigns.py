@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope._pipeline.campaign import diagnosis, excerpts, harmless, labels, origin, recorded
+from rankscope._pipeline.campaign.attempt import Attempt
 from rankscope._pipeline.campaign.folder import RunRecord, is_campaign, ranks_folder
 from rankscope._pipeline.capture import provenance
 from rankscope._pipeline.merge.variants import TypedRun, split_configs
@@ -24,8 +25,22 @@ def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
     if not records and any(folder.glob(f"runs/*/{recorded.SUBMITTED}")):
         raise RankscopeError(f"{folder}: {recorded.NO_JOB_YET}")
     infos = publishable([_typed_run(folder, record) for record in records])
-    pairs = zip((record.name for record in records), infos, strict=True)
+    pairs = [
+        (record.name, replace(info, log=_log(folder, record, info)))
+        for record, info in zip(records, infos, strict=True)
+    ]
     return sorted(pairs, key=lambda pair: (pair[1].config, pair[1].ranks))
+
+
+def _log(folder: Path, record: RunRecord, info: RunInfo) -> str | None:
+    """Name the log of the first rank to fail, or else the folder of the attempt."""
+    # A folder whose name reports do not show may hold a secret.
+    if record.state == "completed" or not record.attempt or record.name not in info.name:
+        return None
+    attempt, first = Attempt.of(folder, record), re.match(r"Rank (\d+) ", record.reason or "")
+    paths = [attempt.logs / f"rank{first[1]}.log"] if first else []
+    found = (path for path in (*paths, attempt.folder) if path.exists())
+    return next((str(path.relative_to(folder)) for path in found), None)
 
 
 def typed_values(folder: Path) -> dict[str, dict[str, str]]:

@@ -232,6 +232,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     cause: str | None = None
     reason: str | None = None
     last_lines: str | None = None
+    log: str | None = None
+    """Of a run that did not complete: the file or folder to read, within the campaign's."""
     stall: Stall | None = None
     """Where its ranks stood, if it hung."""
     job_id: str | None = None
@@ -250,6 +252,7 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """Set for a later window of another run, whose name it has before `AT_STEP`."""
     charge_per_node_hour: float | None = None
     charge_unit: str | None = None
+    exclusive: bool = False
     peaks: dict[str, float] = {}
     advice: dict[str, Any] = {}
     """That section of the site file."""

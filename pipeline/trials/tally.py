@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 from rankscope._base.speedups import TRAINING_GAIN
@@ -78,7 +78,10 @@ class TrialTally:
         queued = max(run.queued_share for side in sides for run in side)
         if queued >= CROWDED:
             notes.append(_CROWDED.format(percent(queued)))
-        baseline_us, trial_us = (fmean(run.steps_us.mean() for run in side) for side in sides)
+        # Rounds are averaged as for the speed-up, so that it is the ratio of these two.
+        baseline_us, trial_us = (
+            geometric_mean(run.steps_us.mean() for run in side) for side in sides
+        )
         return self.trial.result(
             verdict=found.verdict(TRAINING_GAIN),
             measured_speedup=found.value,

@@ -37,4 +37,6 @@ def _at_site(info: RunInfo, site: sites.Site, sweeps: list[Sweep]) -> RunInfo:
         sweeps=sweeps if sweeps and info.profiler != NCCL_TESTS else info.sweeps,
         peaks=site.peaks.model_dump(exclude_none=True) or info.peaks,
         advice=site.advice.as_data(),
+        charge_per_node_hour=site.charge_per_node_hour or info.charge_per_node_hour,
+        charge_unit=site.charge_unit if site.charge_per_node_hour else info.charge_unit,
     )

@@ -1,7 +1,8 @@
 """Numbers and lists of ranks as they read in a sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
+from typing import Any
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -63,6 +64,18 @@ def spaced(word: str) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
+
+
+def interval(text: Callable[[float], str], low: Any, high: Any) -> str:
+    """Write '36 to 60%', or nothing if the ends are unknown or read the same."""
+    if low is None or not low < high or (first := text(low)) == (last := text(high)):
+        return ""
+    unit, other = (end.lstrip("<-0123456789.,") for end in (first, last))
+    return f"{first.removesuffix(unit) if unit == other else first} to {last}"
+
+
+def with_interval(text: Callable[[float], str], value: float, low: Any, high: Any) -> str:
+    return text(value) + (f" ({ends})" if (ends := interval(text, low, high)) else "")
 
 
 def byte_size(count: float) -> str:

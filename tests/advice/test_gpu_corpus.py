@@ -1,11 +1,16 @@
 """The findings on every public trace from a GPU, each checked against its timeline."""
 
+import json
 import re
 
+import pandas as pd
 import pytest
 
-import rankscope
+from rankscope._analysis.advice.findings import SCHEMA
+from rankscope._analysis.core.frames import frame
 from rankscope._app.report import publish
+from rankscope._base.engine import LocalEngine
+from tests.first_screen import misquoted
 from tests.nsys_tool import path_with_nsys
 
 pytestmark = pytest.mark.slow
@@ -63,10 +68,15 @@ MEASURED = {
 
 
 @pytest.mark.parametrize("source", EXPECTED)
-def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(corpus, source, monkeypatch):
+def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(
+    browser, corpus, source, monkeypatch, tmp_path
+):
     monkeypatch.setenv("PATH", path_with_nsys())
-    profile = rankscope.open(corpus / source, workers=1)
-    findings, steps = profile.table("findings").fillna({"change": ""}), profile.table("steps")
+    publish([corpus / source], tmp_path, LocalEngine(1))
+    assert misquoted(browser, tmp_path) == []
+    tables = json.loads((tmp_path / "report.json").read_text())["tables"]
+    findings = frame(SCHEMA, tables["findings"]).fillna({"change": ""})
+    steps = pd.DataFrame(tables["steps"])
     assert list(findings["rule"]) == list(EXPECTED[source])
     for row, piece in zip(findings.itertuples(), EXPECTED[source].values(), strict=True):
         assert piece in row.change if piece else not row.change
@@ -81,7 +91,11 @@ def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(corpus, source, 
         assert first["saving_share"] == pytest.approx(saved, abs=0.15)
         assert first["saving_low"] <= saved <= first["saving_high"]
 
-    said = [*findings["evidence"], *findings["advice"], *profile.table("checks")["remedy"].dropna()]
+    said = [
+        *findings["evidence"],
+        *findings["advice"],
+        *(row["remedy"] or "" for row in tables["checks"]),
+    ]
     assert not [text for text in said if CAMPAIGN_WORDS.search(text)]
 
 
@@ -93,6 +107,9 @@ def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(corpus, source, 
         "nsys/pipit__saxpy-mpi-cuda_nsys_perlmutter0.sqlite",
     ],
 )
-def test_thinned_traces_and_start_up_get_no_finding_and_no_clean_bill(corpus, source, tmp_path):
+def test_thinned_traces_and_start_up_get_no_finding_and_no_clean_bill(
+    browser, corpus, source, tmp_path
+):
     report = publish([corpus / source], tmp_path)
     assert "too little could be checked" in " ".join(report.lines)
+    assert misquoted(browser, tmp_path) == []

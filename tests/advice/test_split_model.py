@@ -2,10 +2,11 @@
 
 import dataclasses
 
+import pandas as pd
 import pytest
 
 from rankscope._analysis.replay import sample
-from tests.analysis.meshes import Mesh
+from tests.analysis.meshes import ACTIVATIONS, LAYERS, WEIGHTS, Mesh
 from tests.traces import table, write_all
 
 RULES = ["tensor_across_nodes", "exposed_gathers", "sharded_too_wide"]
@@ -83,3 +84,15 @@ def test_full_gpus_get_no_advice_that_takes_memory(tmp_path):
     findings = found(tmp_path, Mesh({"shard": 4}, peak_bytes=895_000_000))
     assert list(findings) == ["exposed_gathers"]
     assert "prefetch" in findings["exposed_gathers"]["change"]
+
+
+def test_a_ranks_traffic_is_that_of_its_own_group_and_layers_are_no_buckets(tmp_path):
+    def overlap(name, **degrees):
+        return table("overlap", write_all(tmp_path / name, Mesh(degrees).traces())).iloc[0]
+
+    # Each layer reduces its activations in both passes, and its weights in the backward pass.
+    split = overlap("split", data=2, tensor=2)
+    assert split["bytes_per_step"] == pytest.approx(LAYERS * (2 * ACTIVATIONS + WEIGHTS))
+    assert split["buckets_per_step"] == pytest.approx(LAYERS)
+    assert split["smallest_bucket_bytes"] == WEIGHTS
+    assert pd.isna(overlap("sharded", shard=4)["buckets_per_step"])

@@ -1,14 +1,9 @@
 import pytest
 
-from rankscope._analysis.report.results import Results
-from rankscope._analysis.report.sections import fusion
+from rankscope._app.report import publish
 from tests.traces import Trace, table, values
 
 X = [100, 10]
-
-
-def results_of(path, *names):
-    return Results(None, {name: table(name, path).assign(run="run") for name in names})
 
 
 def launched(trace, at, name, *shapes, took=10):
@@ -113,8 +108,22 @@ def test_operators_that_repeat(tmp_path, names, repeats, expected):
 def test_the_opening_leaves_out_a_saving_that_a_step_would_not_feel(tmp_path, step_us, is_said):
     trace = Trace().step(0, 0, step_us)
     launched(launched(trace, 100, "exp", X), 200, "neg", X)
-    results = results_of(trace.write(tmp_path), "fusion", "steps")
-    assert len(list(fusion.sentences(results, "run"))) == is_said
+    lines = publish([trace.write(tmp_path / "job")], tmp_path / "report").lines
+    assert any(line.startswith("Fusing") for line in lines) == is_said
+
+
+def test_no_fusion_is_held_out_that_the_advice_has_turned_down(tmp_path):
+    # On a CPU, two operators are too short a chain, although they are all of the step.
+    trace, shown = Trace(), {"Input Dims": [X], "Input type": ["float"]}
+    for start in range(0, 90_000, 30_000):
+        trace.step(start // 30_000, start, start + 30_000)
+        for at in range(start, start + 30_000, 3000):
+            for name, begin, end in (("exp", 0, 1400), ("neg", 1400, 2800), ("sort", 2800, 3000)):
+                trace.operator(f"aten::{name}", at + begin, at + end, **shown)
+    report = publish([trace.write(tmp_path / "job")], tmp_path / "report")
+    assert "is healthy" in " ".join(report.lines)
+    assert "could save" not in report.page.read_text()
+    assert "Fusing is not advised" in report.page.read_text()
 
 
 def test_a_chain_must_recur(tmp_path):

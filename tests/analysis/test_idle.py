@@ -2,11 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import idle
-from tests.analysis.test_fusion import results_of
 from tests.traces import DAMAGED, Trace, table, values
 
 PAGEABLE = "Memcpy HtoD (Pageable -> Device)"
+
+
+def results_of(path, *names):
+    return Results(None, {name: table(name, path).assign(run="run") for name in names})
 
 
 def causes(source):

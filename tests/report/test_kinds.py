@@ -11,6 +11,7 @@ import pytest
 from rankscope._app.report import publish
 from tests.browser import cut_off_on_paper
 from tests.centre import dumps
+from tests.first_screen import misquoted
 from tests.profiles import SAMPLES
 from tests.traces import DAMAGED, Trace, write_campaign
 
@@ -78,7 +79,7 @@ def sections_without_content(page):
 @pytest.mark.parametrize(
     "kind", [demo, gpu_job, single_rank, vtune_alone, half_failed, allocation, guidelines]
 )
-def test_a_page_loads_and_fits(visit, kind, tmp_path, request):
+def test_a_page_loads_and_fits(browser, visit, kind, tmp_path, request):
     path = kind(tmp_path, request)
     for width in (360, 1280):
         page = visit(path, width)
@@ -89,6 +90,7 @@ def test_a_page_loads_and_fits(visit, kind, tmp_path, request):
         assert "`" not in page.inner_text("body")
     if kind not in (allocation, guidelines):
         assert page.locator("#answers h2").all_inner_texts() == QUESTIONS
+        assert misquoted(browser, path.parent) == []
         chart = page.locator("#answers .chart").bounding_box()
         assert chart["y"] + chart["height"] <= 800
         untitled = page.locator(".chart:has(.xy):not(:has(.xtitle))")

@@ -65,7 +65,7 @@ def test_a_campaign_that_failed_altogether_claims_nothing(answers, tmp_path):
     where, what, size = answers(write_campaign(tmp_path / "c", runs))
     assert where.startswith("Nothing was measured")
     assert what.startswith("Nothing could be checked")
-    assert size.startswith("No run has timed steps")
+    assert size.startswith("No run on 1 rank completed (crash)")
 
 
 def test_a_term_is_marked_once_and_never_in_code_a_name_or_a_folded_panel():
@@ -100,7 +100,10 @@ def test_one_size_of_each_configuration_is_answered_once_for_all(answers, tmp_pa
         ([timed(1, 100), timed(2, 105)], "Nothing is known of larger sizes"),
         ([timed(8, 100), timed(16, 190)], "Efficiency is counted from that size"),
         ([job(1), job(2, transfer_ms=3)], "That size was not run"),
-        ([job(1), job(2), timed(0, 0, ranks=4, state="failed", cause="crash")], "failed (crash)"),
+        (
+            [job(1), job(2), timed(0, 0, ranks=4, state="failed", cause="crash")],
+            "4 ranks completed (crash)",
+        ),
     ],
 )
 def test_the_size_to_ask_for_says_what_it_leaves_open(answers, tmp_path, runs, caveat):
@@ -129,23 +132,95 @@ def test_poor_scaling_is_blamed_on_the_largest_size_and_saves_cost_not_time(answ
     assert "this many ranks (4 ranks). A change saves about 75% (45 to 75%) of the cost." in what
 
 
+def tried(folder, *trials):
+    """Each is the workers, the verdict, and the speed-up with its interval and its prediction."""
+    keys = ("measured_speedup", "speedup_low", "speedup_high", "predicted_speedup")
+    rows = [
+        {"trial": f"workers_{n}", "change": f"DataLoader(..., num_workers={n})", "verdict": verdict}
+        | {"rule": "slow_input", "baseline_step_us": 200_000, "trial_step_us": 200_000 / figures[0]}
+        | dict(zip(keys, figures, strict=False))
+        for n, verdict, *figures in trials
+    ]
+    campaign(folder, job(1, input_ms=[90]))
+    (folder / "runs" / "r1-0" / "trials.json").write_text(json.dumps(rows))
+    return folder
+
+
+def first_screen(tmp_path):
+    page = (tmp_path / "report" / "index.html").read_text()
+    return page.partition('id="answers"')[2].partition("</section>")[0]
+
+
 @pytest.mark.parametrize(
-    ("verdict", "said"),
+    ("verdict", "said", "is_offered"),
     [
-        ("no_effect", "gained nothing when tried"),
-        ("confirmed", "saved 20% when tried"),
-        ("inconclusive", "saves about 45% (27 to 45%)"),
+        ("no_effect", "predicted to save about 45% (27 to 45%) of the time, and gained no", False),
+        ("inconclusive", "about 45% (27 to 45%) of the time, which its trials could not", True),
     ],
 )
-def test_what_a_trial_measured_replaces_the_promise(answers, tmp_path, verdict, said):
-    folder = campaign(tmp_path / "c", job(1, input_ms=[90]))
-    trial = {"trial": "workers_4", "change": "4 workers", "verdict": verdict, "rule": "slow_input"}
-    trial |= {"measured_speedup": 1.25, "baseline_step_us": 200_000, "trial_step_us": 160_000}
-    (folder / "runs" / "r1-0" / "trials.json").write_text(json.dumps([trial]))
-    what = answers(folder)[1]
-    assert said in what
-    assert ("A change saves" in what) == (verdict == "inconclusive")
-    assert f'<span class="gain">{said}<' in (tmp_path / "report" / "index.html").read_text()
+def test_a_trial_without_a_gain_takes_back_the_promise(
+    answers, tmp_path, verdict, said, is_offered
+):
+    assert said in answers(tried(tmp_path / "c", (3, verdict, 1.0)))[1]
+    assert ("num_workers=" in first_screen(tmp_path)) == is_offered
+
+
+@pytest.mark.parametrize(("other_high", "is_a_tie"), [(1.55, True), (1.45, False)])
+def test_a_gain_stands_with_its_own_line_and_interval(answers, tmp_path, other_high, is_a_tie):
+    trials = (3, "confirmed", 1.25, 1.1, other_high, 1.82), (6, "confirmed", 1.6, 1.5, 1.7)
+    what = answers(tried(tmp_path / "c", *trials))[1]
+    assert "1.60 times as fast (1.50 to 1.70), and a step goes from 200 ms to 125 ms." in what
+    assert "predicted" not in what
+    assert ("cannot be told apart from that of `workers_3`" in what) == is_a_tie
+    lines = "<pre>from torch.utils.data import DataLoader\nDataLoader(..., num_workers=6)</pre>"
+    assert lines in first_screen(tmp_path)
+    card = (tmp_path / "report" / "index.html").read_text().partition('class="card"')[2]
+    assert "saved 38% when tried" in card.partition("</h4>")[0]
+    assert lines in card.partition("</article>")[0]
+
+
+def test_the_first_chart_has_the_steps_of_the_headline_and_not_the_profiled_ones(answers, tmp_path):
+    def run(ranks, timed_ms, profiled_ms):
+        traces = [Trace(rank, ranks, "n1") for rank in range(ranks)]
+        for trace in traces:
+            trace.step(4, 0, profiled_ms * 1000).operator("aten::mm", 0, 80_000)
+        steps = {"steps_ms": [[timed_ms] * 4 + [profiled_ms]] * ranks, "samples": 8}
+        return steps | {"traces": traces, "phases": ["timed"] * 4 + ["profiled"]}
+
+    where, _, size = answers(campaign(tmp_path / "c", run(1, 100, 140), run(2, 110, 120)))
+    assert "a step takes 110 ms, spent 73% computing and 27% on the host" in where
+    assert "a step goes from 100 ms to 110 ms" in size
+    chart = json.loads(re.search(r'application/json">(.*?)</script>', first_screen(tmp_path))[1])
+    assert {bar["name"]: bar["x"] for bar in chart["data"]} == {
+        "compute": [80, 80],
+        "host": [20, 30],
+    }
+
+
+@pytest.mark.parametrize(
+    "site", [{}, {"gpus": 4}, {"charge_per_node_hour": 1}, {"exclusive": True}]
+)
+def test_a_node_that_is_charged_whole_is_filled(answers, tmp_path, site):
+    # 4 ranks do 4 / 1.32 = 3.03 times the work of one: 76%. Two nodes do 1.32 times that: 66%.
+    sizes = {"r1": (1, 100), "r2": (2, 110), "r4": (4, 132), "r8": (8, 200)}
+    runs = {name: timed(*size, **site) for name, size in sizes.items()}
+    runs["r8"] |= {"nodes": 2} | ({"gpus": 8} if "gpus" in site else {})
+    size = answers(write_campaign(tmp_path / "c", runs))[2]
+    assert size.startswith(f"Ask for {4 if site else 2} ranks on one node")
+    cost = "since whole nodes are charged. It costs 0.33 times the node-hours of 1 rank."
+    assert cost in size if site else "node-hours" not in size
+
+
+@pytest.mark.parametrize(
+    ("mean_ms", "spread_ms", "said"),
+    [(126, 5, "misses the floor only"), (124, 5, "meets the floor only"), (126, 0.1, None)],
+)
+def test_a_size_at_the_floor_is_said_to_be_so(answers, tmp_path, mean_ms, spread_ms, said):
+    noisy = {"steps_ms": [[mean_ms - spread_ms, mean_ms + spread_ms] * 2] * 2, "samples": 8}
+    size = answers(write_campaign(tmp_path / "c", {"r1": timed(1, 100), "r2": noisy}))[2]
+    assert said in size if said else "within the noise" not in size
+    # The interval of four steps ends at the longest and the shortest: 100 / 131 and 100 / 121.
+    assert ("79% (76 to 83%)" in size) == (said == "misses the floor only")
 
 
 def test_a_host_bound_job_whose_gpu_is_busy_is_told_how_little_the_host_can_gain(answers, tmp_path):
@@ -154,7 +229,7 @@ def test_a_host_bound_job_whose_gpu_is_busy_is_told_how_little_the_host_can_gain
         trace.operator("aten::mm", at, at + 20).kernel("gemm", at + 10, at + 80, at + 5)
     where = answers(trace.write(tmp_path))[0]
     assert "host-bound" in where
-    assert "computes for 70% of the step, so a faster host saves at most 30%" in where
+    assert "computes for 70% of the step, which no faster host shortens" in where
 
 
 def test_a_chart_of_very_many_ranks_keeps_both_the_late_one_and_those_that_wait():
@@ -169,7 +244,7 @@ def test_larger_sizes_that_failed_are_not_said_to_pay(answers, tmp_path):
     runs = {f"r{n}": {"steps_ms": [[100] * 4] * n, "samples": 8} for n in (1, 2)}
     runs["r4"] = {"ranks": 4, "state": "failed", "cause": "out_of_memory"}
     size = answers(write_campaign(tmp_path / "c", runs))[2]
-    assert "No larger run completed" in size
+    assert "No run on 4 ranks completed (out of memory)" in size
     assert "may pay" not in size
 
 
@@ -204,5 +279,5 @@ def test_a_job_is_not_healthy_while_a_large_part_of_its_step_was_not_judged(answ
             trace.operator("aten::mm", at, at + 5000)
     what = answers(trace.write(tmp_path / "traces"))[1]
     assert "too little could be checked" in what
-    assert "100% computing, which was not judged" in what
+    assert "The time spent computing was not judged" in what
     assert "torch.profiler.profile(record_shapes=True)" in what

@@ -24,6 +24,9 @@ def summary(tmp_path, source):
 def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus, tmp_path):
     page = show(corpus / "torch" / "resnet_ddp_rccl_4_ranks")
     assert "The other ranks wait for rank 3" in page.inner_text("#answers")
+    assert "less than the waiting, since the hosts set the pace" in page.inner_text("#answers")
+    assert "with 32% of compute time" in page.inner_text("#kernels")
+    assert "32%" in page.locator("#kernels tr", has_text="f2x3_stride1").inner_text()
     chart = page.locator("figure", has_text="The mean step of each rank").locator(".chart")
     drawn = {part["name"]: part["x"] for part in chart.evaluate("chart => chart.data")}
     steps = tables(tmp_path)["steps"]
@@ -146,7 +149,7 @@ def test_timed_steps_far_slower_than_profiled_ones_are_doubted(tmp_path):
 
 def test_with_a_rank_missing_the_summary_does_not_call_it_transfer(tmp_path):
     text = summary(tmp_path, DAMAGED / "minified_rank_2_missing")
-    assert "30% in collectives (where waiting cannot be told from transfer)" in text
+    assert "30% in collectives (transfer or waiting)" in text
 
 
 def test_an_efficiency_too_good_to_be_true_is_doubted(tmp_path):

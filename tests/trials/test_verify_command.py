@@ -13,6 +13,7 @@ import rankscope
 from rankscope._cli.main import app
 from rankscope.errors import RankscopeError
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
+from tests.first_screen import misquoted
 from tests.trials.campaigns import run_clockwork, starts, status, trials, verify
 
 pytestmark = pytest.mark.slow
@@ -75,6 +76,10 @@ def test_the_user_gets_the_lines_to_keep_and_the_report(verified):
     assert "2.22 times as fast" in done.stdout
     assert "2.22 times as fast" in page.read_text()
     assert done.stderr.index("Up to 27 runs") < done.stderr.index("round 1 of 3")
+
+
+def test_the_first_screen_quotes_the_table_of_trials(browser, verified):
+    assert misquoted(browser, verified[0].out / "report") == []
 
 
 def test_typed_text_stays_text_and_a_secret_is_never_shown(verified):

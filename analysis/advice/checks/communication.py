@@ -35,8 +35,8 @@ _LATENCY_BOUND_BYTES = 64 << 10
 """Below this, half as many bytes would take as long."""
 _ACCUMULATE = "DataLoader(..., batch_size=2 * batch_size)  # the messages are too small to compress"
 _COMPRESSION = {
-    "ddp": "model.register_comm_hook(None, default_hooks.fp16_compress_hook)  # from "
-    "torch.distributed.algorithms.ddp_comm_hooks",
+    "ddp": "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks\n"
+    "model.register_comm_hook(None, default_hooks.fp16_compress_hook)",
     "horovod": "hvd.DistributedOptimizer(..., compression=hvd.Compression.fp16)",
     "other": "reduce gradients in bfloat16, or once for several batches",
 }
@@ -51,39 +51,36 @@ def check(case: Case) -> Answers:
         return
     if case.has_found("slow_link", "network_fallback"):
         return
-    steps = max(table["step"].nunique(), 1)
     is_unsplit = case.run.collectives.hold_waiting and len(case.run.traced) < _ENOUGH_RANKS
     # The first collective after a late rank holds the wait for it, whoever asks for that one.
     others = other_collectives.others(case, table)
     if is_unsplit and case.replay and "ddp_buffers" in others:
-        yield other_collectives.packing(case, others["ddp_buffers"], steps)
+        yield other_collectives.packing(case, others["ddp_buffers"])
     others = {} if is_unsplit else others
     for issuer, rows in others.items():
-        yield _of_others(case, issuer, rows, steps)
+        yield _of_others(case, issuer, rows)
     kept = [row for rows in others.values() for row in rows.index]
     if len(table := table.drop(kept)):
-        for answer in _of_training(case, table, steps, without_transfers(case, kept), is_unsplit):
+        for answer in _of_training(case, table, without_transfers(case, kept), is_unsplit):
             if isinstance(answer, Symptom) and not answer.where:
                 yield replace(answer, where=where_asked(case, table))
             else:
                 yield answer
 
 
-def _of_others(case: Case, issuer: str, table: pd.DataFrame, steps: int) -> Answer:
-    symptom = other_collectives.symptom(case, issuer, table, steps)
+def _of_others(case: Case, issuer: str, table: pd.DataFrame) -> Answer:
+    symptom = other_collectives.symptom(case, issuer, table)
     assert symptom.saving
     if issuer == "loop":
-        small = _small_messages(case, table, steps, symptom.saving, {})
-        if special := _barriers(case, table, steps, symptom.saving) or small:
+        small = _small_messages(case, table, symptom.saving, {})
+        if special := _barriers(case, table, symptom.saving) or small:
             saving = where.estimated(case, special.rule, symptom.saving)
             facts = {**special.facts, **symptom.facts}
             return replace(special, saving=saving, facts=facts, explains=symptom.explains)
     return _waits_for_cores(case, table, symptom.saving) or symptom
 
 
-def _of_training(
-    case: Case, table: pd.DataFrame, steps: int, saving: Saving, is_unsplit: bool
-) -> Answers:
+def _of_training(case: Case, table: pd.DataFrame, saving: Saving, is_unsplit: bool) -> Answers:
     """Judge the collectives that reduce gradients, or join the parts of a model."""
     for earlier in case.found:
         if earlier.rule == "sync_every_micro_step" and earlier.saving:
@@ -94,7 +91,7 @@ def _of_training(
     is_horovod = (table["group"] == HOROVOD_GROUP).any()
     framework = "horovod" if is_horovod else "ddp" if _uses_ddp(case) else "other"
     facts: dict[str, Any] = {"framework": framework, "on_gpu": case.on_gpu}
-    evidence = _evidence(case, case.run.collectives.in_steps, steps)
+    evidence = _evidence(case, case.run.collectives.in_steps)
 
     variables = [name for name in _OFF_SWITCHES if case.context.environment.get(name, "0") != "0"]
     if variables and case.on_gpu:
@@ -105,13 +102,13 @@ def _of_training(
         )
     elif _reduces_on_the_host(case):
         yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts, where=_GLOO)
-    elif barriers := _barriers(case, table, steps, saving):
+    elif barriers := _barriers(case, table, saving):
         yield barriers
     elif not is_unsplit and (
         found := split_model.symptoms(case, bool(_waits_for_cores(case, table, saving)))
     ):
         yield from found
-    elif small := _small_messages(case, table, steps, saving, facts):
+    elif small := _small_messages(case, table, saving, facts):
         yield small
     elif is_unsplit:
         yield Symptom("time_in_collectives", saving, evidence, facts)
@@ -122,7 +119,7 @@ def _of_training(
     elif late := _poor_overlap(case, saving, evidence, facts):
         yield late
     else:
-        is_tiny = (_bytes_per_step(table, steps) or math.inf) < _LATENCY_BOUND_BYTES
+        is_tiny = (case.run.collectives.traffic(table).bytes or math.inf) < _LATENCY_BOUND_BYTES
         facts["compression"] = _ACCUMULATE if is_tiny else _COMPRESSION[framework]
         # Horovod's thread spins whether or not it has data to move.
         if not is_horovod and (taken := _core_share_taken(case)):
@@ -151,19 +148,13 @@ def _uses_ddp(case: Case) -> bool:
     return bool(case.context.ddp) or any("DistributedDataParallel" in name for name in names)
 
 
-def _bytes_per_step(table: pd.DataFrame, steps: int) -> float | None:
-    """Sum the bytes of a step, unless a size is unknown. A barrier has none."""
-    sizes = table["bytes"][table["op"] != "barrier"]
-    return float(sizes.sum() / steps) if len(sizes) and sizes.notna().all() else None
-
-
-def _evidence(case: Case, table: pd.DataFrame, steps: int) -> str:
-    traffic = counted(round(len(table) / steps), "collective")
-    if (size := _bytes_per_step(table, steps)) is not None:
-        traffic += f" of {byte_size(size)} in all"
+def _evidence(case: Case, table: pd.DataFrame) -> str:
+    calls, size, _ = case.run.collectives.traffic(table)
+    traffic = counted(max(round(calls), 1), "collective")
+    traffic += f" of {byte_size(size)} in all" if size else ""
     text = (
-        f"{case.unit.capitalize()} has {traffic}. For {percent(case.exposed_share)} of its time "
-        "a collective is under way with no compute beside it."
+        f"In {case.unit}, a rank takes part in {traffic}. For {percent(case.exposed_share)} of the "
+        "profiled time, one is under way with no compute beside it."
     )
     text += other_collectives.who_asks(case, table)
     if case.run.collectives.hold_waiting:
@@ -184,13 +175,14 @@ def _reduces_on_the_host(case: Case) -> bool:
     return bool(moving["own_ns"][by_gloo].sum() > moving["own_ns"].sum() / 2)
 
 
-def _barriers(case: Case, table: pd.DataFrame, steps: int, saving: Saving) -> Symptom | None:
+def _barriers(case: Case, table: pd.DataFrame, saving: Saving) -> Symptom | None:
     barriers = table[table["op"] == "barrier"]
     if not case.has_steps or barriers["transfer_us"].sum() <= table["transfer_us"].sum() / 2:
         return None
     saving = case.replayed(without_collectives(barriers.index.tolist())) or saving
+    count = max(round(case.run.collectives.traffic(barriers).calls), 1)
     evidence = (
-        f"A step has {counted(max(round(len(barriers) / steps), 1), 'barrier')}. Once the last "
+        f"A step has {counted(count, 'barrier')}. Once the last "
         f"rank has arrived, one typically takes {duration(barriers['transfer_us'].median())}."
     )
     return Symptom(
@@ -219,20 +211,21 @@ def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Uncheck
 
 
 def _small_messages(
-    case: Case, table: pd.DataFrame, steps: int, saving: Saving, facts: dict[str, Any]
+    case: Case, table: pd.DataFrame, saving: Saving, facts: dict[str, Any]
 ) -> Symptom | None:
     small_bytes = case.threshold("small_messages", "small_bytes")
     is_small = table["bytes"].fillna(small_bytes) < small_bytes
     # Horovod's calls are single tensors, which it fuses out of sight.
     small = table[is_small & (table["group"] != HOROVOD_GROUP) & table["op"].isin(REDUCTIONS)]
-    if len(small) / steps < case.threshold("small_messages", "least_per_step"):
+    calls = case.run.collectives.traffic(small).calls
+    if calls < case.threshold("small_messages", "least_per_step"):
         return None
     if small["transfer_us"].sum() < table["transfer_us"].sum() / 2 or _is_at_full_rate(case, small):
         return None
     # Each is also a meeting of all ranks, at which they wait for the slowest.
     saving = case.replayed(without_collectives(small.index.tolist())) or saving
     evidence = (
-        f"{case.unit.capitalize()} has {rounded(len(small) / steps)} reductions of under "
+        f"{case.unit.capitalize()} has {rounded(calls)} reductions of under "
         f"{byte_size(small_bytes)}, typically {byte_size(small['bytes'].median())}."
     )
     change = "dist.all_reduce(torch.cat([tensor.flatten() for tensor in tensors]))"

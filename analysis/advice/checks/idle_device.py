@@ -22,9 +22,8 @@ from rankscope._analysis.model.issuers import is_ddps_own
 from rankscope._analysis.replay.changes import scaled
 from rankscope._analysis.replay.pipelines.replay import sound_pipelines
 from rankscope._analysis.replay.run_replay import Replay
-from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.tables.families import families
-from rankscope._analysis.tables.idle import idle
+from rankscope._analysis.tables.idle import MOST_UNEXPLAINED, UNEXPLAINED, idle, idle_shares
 from rankscope._analysis.trace.origins import Origin
 from rankscope._base.wording import counted, duration, percent, shortened
 from rankscope._pipeline.store.schema import Array
@@ -32,7 +31,6 @@ from rankscope._pipeline.store.schema import Array
 CAUSES = ("host_overhead", "host_sync", "memory_copy")
 
 _OF_THE_HOST = ["launch_bound", "host_work", "host_sync", "pageable_copy", "allocation"]
-_MOST_UNEXPLAINED = 0.15
 _STEADY = 0.5
 _PAGEABLE = re.compile("HtoD.*Pageable")
 _INSTANT_HOST = scaled("", lambda graph: graph.where("activity", "host"), 0)
@@ -78,11 +76,8 @@ def check(case: Case) -> Answers:
     if obstacle := too_little_work(case):
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
-    rows = idle(case.run)
-    devices = device_time(case.run)
-    devices = devices[devices["rank"].isin(rows["rank"])]
-    shares = rows.groupby("cause")["idle_us"].sum() / max(devices["span_us"].sum(), 1)
-    if (unexplained := shares.filter(["unknown", "lost_records"]).sum()) > _MOST_UNEXPLAINED:
+    rows, shares = idle(case.run), idle_shares(case.run)
+    if (unexplained := shares.filter(UNEXPLAINED).sum()) > MOST_UNEXPLAINED:
         reason = f"For {percent(unexplained)} of the trace, records of the GPU's work are missing."
         yield Unchecked(CAUSES, reason, "Profile fewer steps, and keep the trace whole.")
         return
@@ -118,7 +113,7 @@ def check(case: Case) -> Answers:
             where=where_stretches(case, long),
             reaches=where.of_nodes(case, long).share(_is_needed) <= 0.5,
         )
-    elif case.has_steps and shares["host_work"] > _MOST_UNEXPLAINED and not case.found:
+    elif case.has_steps and shares["host_work"] > MOST_UNEXPLAINED and not case.found:
         reason = f"{idles('host_work')} in long pauses that do not recur at any one place."
         yield Unchecked(CAUSES[:1], reason, USE_STACKS)
 

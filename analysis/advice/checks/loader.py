@@ -30,8 +30,10 @@ CAUSES = ("input_pipeline", "file_system")
 _MOSTLY_IDLE = 0.3
 _LEAST_READ_BYTES = 4096
 _LEAST_WON = 0.5
+_ALIKE = 0.97
 _UNKNOWN_WORKERS = 4
 """The workers to suggest without a known loader. ALCF and NERSC both found this many best."""
+_POOL = "pool = ProcessPoolExecutor({workers})"
 _AHEAD = "ahead = deque(pool.submit(make_batch, i) for i in range({workers}))"
 _MORE_WORKERS = (
     "DataLoader(..., num_workers={factor} * max(num_workers, 1))"
@@ -59,7 +61,7 @@ _FEEDS = {
     ),
     "code": (
         "batches that the training's own thread makes",
-        _AHEAD + "  # pool = ProcessPoolExecutor({workers}); take one and submit one in each step",
+        f"{_POOL}\n{_AHEAD}  # take one and submit one in each step",
     ),
     "workers": ("the loader's workers", _MORE_WORKERS),
     "unmarked": (
@@ -137,6 +139,9 @@ def check(case: Case) -> Answers:
         yield Symptom("slow_input_on_some", waits.saving, evidence, facts, ranks, place)
     else:
         saving, caveat = _with_these_cores(case, waits.saving, means)
+        mean_us = float(waits.times_us.to_numpy().mean())
+        if mean_us < _ALIKE * waits.cost_us:
+            having += f". That is the longest wait among the ranks; the mean is {duration(mean_us)}"
         evidence = f"The job waits {of_step} for the loader{having}.{caveat}"
         yield Symptom("slow_input", saving, evidence, facts, where=place)
 

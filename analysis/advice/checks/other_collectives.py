@@ -91,15 +91,15 @@ def _cost(case: Case, issuer: str, table: pd.DataFrame, line: str | None) -> Sav
     return where.cost(case, _RULES[issuer], without_collectives(table.index.tolist()), *work)
 
 
-def symptom(case: Case, issuer: str, table: pd.DataFrame, steps: int) -> Symptom:
+def symptom(case: Case, issuer: str, table: pd.DataFrame) -> Symptom:
     is_buffers = issuer == "ddp_buffers"
     op = table.groupby("op")["transfer_us"].sum().idxmax()
-    size = f" of {byte_size(table['bytes'].sum() / steps)}" * bool(table["bytes"].notna().all())
+    calls, size, transfer_us = case.run.collectives.traffic(table)
     evidence = (
-        f"{case.unit.capitalize()} has {counted(max(round(len(table) / steps), 1), 'collective')}"
-        f"{size} for {_WHO[issuer]}, with {duration(table['transfer_us'].sum() / steps)} of "
-        "transfer" + (", and copies before and after." if is_buffers else f", mostly {op}.")
-    )
+        f"{case.unit.capitalize()} has {counted(max(round(calls), 1), 'collective')}"
+        f"{f' of {byte_size(size)}' if size else ''} for {_WHO[issuer]}, with "
+        f"{duration(transfer_us)} of transfer"
+    ) + (", and copies before and after." if is_buffers else f", mostly {op}.")
     line, place = None if is_buffers else _own_line(case, table), where_asked(case, table)
     evidence += " The saving includes that line's Python." * bool(line)
     # A rank that seems late within these very calls is not a loss of its own.
@@ -118,10 +118,10 @@ def symptom(case: Case, issuer: str, table: pd.DataFrame, steps: int) -> Symptom
     )
 
 
-def packing(case: Case, table: pd.DataFrame, steps: int) -> Symptom:
+def packing(case: Case, table: pd.DataFrame) -> Symptom:
     """Report DDP's buffers by their copies alone, where transfers may hold waiting."""
     saving = where.cost(case, _RULES["ddp_buffers"], where.without(case, _packs_buffers))
-    return replace(symptom(case, "ddp_buffers", table, steps), saving=saving)
+    return replace(symptom(case, "ddp_buffers", table), saving=saving)
 
 
 def _own_line(case: Case, table: pd.DataFrame) -> str | None:

@@ -37,9 +37,12 @@ def _imbalance(case: Case, replay: PipelineReplay) -> Symptom:
     work_ns, ranks = replay.stage_ns, replay.pipelines.ranks
     longest, even_ns = int(work_ns.argmax()), work_ns.mean()
     others_ns = (work_ns.sum() - work_ns[longest]) / (len(work_ns) - 1)
+    place = {0: "the first", len(work_ns) - 1: "the last"}.get(longest, "one")
+    others = "the others for {} on average" if len(work_ns) > 2 else "the other for {}"
     evidence = (
-        f"Stage {longest} of 0 to {len(work_ns) - 1} works for {duration(work_ns[longest] / 1000)} "
-        f"in a step, and the others for {duration(others_ns / 1000)} on average."
+        f"Stage {longest}, {place} of {len(work_ns)}, works for "
+        f"{duration(work_ns[longest] / 1000)} in a step, and "
+        f"{others.format(duration(others_ns / 1000))}."
     )
     if len(ranks) == 1:
         evidence += " No other rank has that stage, so check that its rank is not simply slow."

@@ -6,6 +6,7 @@ from rankscope._analysis.advice.case import Answers, CampaignCase, Symptom, Unch
 from rankscope._analysis.advice.checks.cores import SHARED_CORES, shows_crowding
 from rankscope._analysis.advice.remedies import MORE_SIZES
 from rankscope._analysis.advice.savings import bound
+from rankscope._analysis.scaling.efficiency import as_charged
 from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.scaling import scaling
 from rankscope._base.wording import counted, percent
@@ -27,21 +28,22 @@ def check(case: CampaignCase) -> Answers:
         yield Unchecked(CAUSES, SHARED_CORES, "Measure with a core for each rank.")
         return
     base, last = sizes.iloc[0], sizes.iloc[-1]
-    # The end of both intervals that is kindest to the job.
-    doubt = base["high_us"] / base["step_us"] * last["step_us"] / last["low_us"]
-    at_best = last["efficiency"] * (doubt if doubt > 0 else 1)
+    charged = as_charged(sizes)
+    efficiency, at_best = charged["efficiency"].iloc[-1], charged.iloc[-1].max()
     floor = case.threshold("poor_scaling", "efficiency")
     explained = sum(symptom.saving.share for symptom in case.found if symptom.saving)
     if at_best >= floor or 1 - at_best - explained < case.rules["poor_scaling"].least_saving:
         return
+    by_nodes = pd.notna(last["node_efficiency"])
+    against = "the fewest nodes" if by_nodes else counted(int(base["ranks"]), "rank")
     evidence = (
-        f"On {counted(int(last['ranks']), 'rank')} the efficiency is "
-        f"{percent(last['efficiency'])}, against {counted(int(base['ranks']), 'rank')}."
+        f"On {counted(int(last['ranks']), 'rank')} the efficiency{' per node' * by_nodes} is "
+        f"{percent(efficiency)}, against {against}."
     )
     lost = losses(case.campaign).dropna(subset="share")
     lost = lost[lost["run"] == case.run.name]
     for part, share in lost.nlargest(1, "share")[["part", "share"]].to_numpy():
         evidence += f" The largest loss, {percent(share)} of a step, is in {part}."
-    good = sizes[sizes["efficiency"] >= min(floor, base["efficiency"])].iloc[-1]
+    good = sizes[charged["efficiency"] >= min(floor, 1)].nlargest(1, "speedup").iloc[0]
     facts = {"ranks": good["ranks"], "nodes": 1 if pd.isna(good["nodes"]) else good["nodes"]}
-    yield Symptom("poor_scaling", bound(1 - last["efficiency"] - explained), evidence, facts)
+    yield Symptom("poor_scaling", bound(1 - efficiency - explained), evidence, facts)

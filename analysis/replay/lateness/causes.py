@@ -54,9 +54,8 @@ def cause_of(work: pd.DataFrame, cells: pd.DataFrame) -> Cause:
 
 
 def contrast(activity: str, own_us: float, usual_us: float) -> str:
-    return (
-        f"{duration(own_us)} {_PHRASES[activity]} against {duration(usual_us)} on a punctual rank"
-    )
+    """Give only the difference: the parts of a step count just what nothing else overlaps."""
+    return f"{duration(own_us - usual_us)} more than a punctual rank {_PHRASES[activity]}"
 
 
 def _largest(excess: "pd.Series[float]") -> str | None:

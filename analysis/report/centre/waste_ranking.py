@@ -94,7 +94,7 @@ def accounts(survey: UsageSurvey, units: list[str]) -> Iterator[Block]:
             for at, cause in enumerate(present)
         }
         plain = grid(table, columns, len(table), list(map(page_of, table["account"])))
-        yield replace(plain, groups=[("", first), *groups], number_links=links)
+        yield replace(plain, groups=[("", first), *groups], cell_links=links)
 
 
 def causes(survey: UsageSurvey, units: list[str]) -> Iterator[Block]:

@@ -13,10 +13,23 @@ from rankscope._analysis.report.page import Block, Card, Lead, Panel, Paragraph,
 from rankscope._analysis.report.recommendation import size_of
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.steps import PART_PHRASES
-from rankscope._base.wording import counted, percent, printable, spaced
+from rankscope._analysis.report.sections.trials import saved_share
+from rankscope._base.snippets import with_imports
+from rankscope._base.wording import counted, percent, printable, spaced, with_interval
 
 _MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
 _WIDTH = 100
+_LOADS_AHEAD = "the longest wait among the ranks counts, and batches can be copied ahead"
+_SETS_THE_PACE = "the busiest host sets the pace, even while data moves"
+_PARTS = {
+    "communication": ("transfer_us", "the work that these calls cause goes with them"),
+    "memory_copy": ("copy_us", "copying kernels and the pauses around copies go too"),
+    **dict.fromkeys(("input_pipeline", "file_system"), ("input_us", _LOADS_AHEAD)),
+    **dict.fromkeys(("host_overhead", "host_sync"), ("host_us", _SETS_THE_PACE)),
+}
+"""For a cause, its part of the step, and why a change can save more than that."""
+_ROUNDING = 0.005
+_NO_GAIN = "gained nothing when tried"
 _ON_SAVINGS = (
     "Savings are shares of a step without the profiler. They do not add up, since each change "
     "exposes the next limit."
@@ -47,7 +60,7 @@ def draw(results: Results) -> list[Block]:
 def in_brief(results: Results) -> Iterator[str]:
     """Yield the sentences for the first screen: the first finding, or else the verdicts."""
     found = results.tables["findings"]
-    for row in as_rows(found.head(1)):
+    if row := _first(results):
         is_named = row["rank"] is None or f"rank {row['rank']}" in row["title"].lower()
         where = [] if is_named else [f"rank {row['rank']}"]
         is_described = row["run"] == results.main_run and row["cause"] != "poor_scaling"
@@ -61,6 +74,18 @@ def in_brief(results: Results) -> Iterator[str]:
         yield from _without_findings(results)
 
 
+def first_change(results: Results) -> str:
+    """Return the code that goes with `in_brief`, if any."""
+    row = _first(results)
+    return _card(results, row).change if row and not _is_refuted(results, row) else ""
+
+
+def _first(results: Results) -> dict[str, Any] | None:
+    """Return the most urgent finding that no trial has refuted, or else the most urgent."""
+    rows = as_rows(results.tables["findings"].head(_MOST_ON_THE_PAGE))
+    return min(rows, key=lambda row: _is_refuted(results, row), default=None)
+
+
 def _promise(results: Results, row: dict[str, Any]) -> str:
     if row["cause"] == "hang":
         return "The job hung there."
@@ -68,9 +93,23 @@ def _promise(results: Results, row: dict[str, Any]) -> str:
         return "No saving can be estimated."
     # Fewer ranks take longer, for fewer node-hours.
     saving = f"{_saving(row)} of the {'cost' if row['cause'] == 'poor_scaling' else 'time'}"
-    if outcome := _when_tried(results, row):
-        return f"A change was predicted to save {saving}, and {outcome}."
-    return f"A change saves {saving}."
+    if _is_refuted(results, row):
+        return f"A change was predicted to save {saving}, and {_NO_GAIN}."
+    if (_trials(results, row)["verdict"] == "inconclusive").any():
+        return f"A change should save {saving}, which its trials could not confirm."
+    return f"A change saves {saving}.{_beyond_its_part(results, row)}"
+
+
+def _beyond_its_part(results: Results, row: dict[str, Any]) -> str:
+    """Say why a saving can be more than the part of the step that its cause belongs to."""
+    if row["cause"] not in _PARTS or row["saving_high"] is None:
+        return ""
+    (part, why), mean = _PARTS[row["cause"]], results.mean_step(row["run"])
+    own, waiting = mean[[part, "wait_us"]] / mean["step_us"]
+    if not row["saving_high"] > own + _ROUNDING:
+        return ""
+    why = "other ranks wait for it too" if row["saving_high"] <= own + waiting else why
+    return f" That can exceed the time spent {PART_PHRASES[part]}, since {why}."
 
 
 def _without_findings(results: Results) -> Iterator[str]:
@@ -84,7 +123,7 @@ def _without_findings(results: Results) -> Iterator[str]:
     else:
         yield "No configuration has a finding, but too little could be checked to call all healthy."
     if not all(quiet.values()) and len(_gaps(results)):
-        yield "The next chapter lists what could not be checked, and how to check it."
+        yield "The next chapter says how to check more."
 
 
 def terminal_lines(results: Results) -> list[str]:
@@ -124,8 +163,8 @@ def verdicts(results: Results) -> Iterator[str]:
 def _not_judged(results: Results, run: str) -> str:
     parts = unjudged_parts(results.campaign.run(run), results.of_run("checks", run))
     return "".join(
-        f" A step spends {percent(share)} {PART_PHRASES[part]}, which was not judged. {remedy}"
-        for part, share, remedy in parts[:1]
+        f" The time spent {PART_PHRASES[part]} was not judged. {remedy}"
+        for part, _, remedy in parts[:1]
     )
 
 
@@ -143,7 +182,15 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
 
 def _card(results: Results, row: dict[str, Any]) -> Card:
     gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
-    gain = "the job hung" if row["cause"] == "hang" else _when_tried(results, row) or gain
+    gain = "the job hung" if row["cause"] == "hang" else gain
+    gain = _NO_GAIN if _is_refuted(results, row) else gain
+    tried = _trials(results, row)
+    # The gain, the prediction and the line are all those of one trial.
+    for best in as_rows(tried[tried["verdict"] == "confirmed"].nlargest(1, "measured_speedup")):
+        gain = f"saved {percent(saved_share(best) or 0)} when tried"
+        row = row | {"change": best["change"]}
+    row = row | {"change": with_imports(row["change"])}
+    row["evidence"] += _beyond_its_part(results, row)
     tags = [spaced(row["cause"])]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
     wording = (row[name] for name in ("evidence", "advice", "change", "source", "where"))
@@ -151,10 +198,10 @@ def _card(results: Results, row: dict[str, Any]) -> Card:
 
 
 def _saving(row: dict[str, Any]) -> str:
-    likely, low, high = (percent(row[f"saving_{name}"]) for name in ("share", "low", "high"))
     if row["basis"] == "bound":
-        return f"up to {likely}"
-    return f"about {likely}" + (f" ({low.removesuffix('%')} to {high})" if low != high else "")
+        return f"up to {percent(row['saving_share'])}"
+    shares = (row[f"saving_{name}"] for name in ("share", "low", "high"))
+    return f"about {with_interval(percent, *shares)}"
 
 
 def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
@@ -169,14 +216,16 @@ def _concerns(results: Results, row: dict[str, Any]) -> list[str]:
     return [results.label(row["run"])]
 
 
-def _when_tried(results: Results, row: dict[str, Any]) -> str | None:
-    """Say what the trials of a finding showed, if they settled it."""
+def _trials(results: Results, row: dict[str, Any]) -> pd.DataFrame:
+    """Return the trials of a finding that gave a measurement."""
     tried = results.of_run("trials", row["run"])
-    tried = tried[(tried["rule"] == row["rule"]) & ~tried["verdict"].isin(("untested", "failed"))]
-    if len(speedups := tried["measured_speedup"][tried["verdict"] == "confirmed"]):
-        return f"saved {percent(1 - 1 / speedups.max())} when tried"
-    is_refuted = len(tried) and tried["verdict"].isin(("no_effect", "worse")).all()
-    return "gained nothing when tried" if is_refuted else None
+    tried = tried[tried["rule"].isin([row["rule"]])]
+    return tried[~tried["verdict"].isin(("untested", "failed"))]
+
+
+def _is_refuted(results: Results, row: dict[str, Any]) -> bool:
+    verdicts = _trials(results, row)["verdict"]
+    return bool(len(verdicts) and verdicts.isin(("no_effect", "worse")).all())
 
 
 def _on_savings(results: Results) -> str:

@@ -24,7 +24,7 @@ _COLUMNS: dict[str, Column] = {
     "op": ("Collective", str),
     "group_size": ("Ranks", str),
     "bytes": ("Size", byte_size),
-    "calls": ("Calls", "{:,}".format),
+    "calls": ("Calls in the trace", "{:,}".format),
     "wait_us": ("Mean wait", duration),
     "transfer_us": ("Mean transfer", duration),
     "busbw_gb_s": ("Bus bandwidth (GB/s)", rounded),
@@ -32,9 +32,8 @@ _COLUMNS: dict[str, Column] = {
 }
 _FITS = (
     "Transfer time as a latency plus bytes over a bandwidth. Collectives that are under way "
-    "together are timed together. Latency shows only where small messages were sent."
+    "together are timed together. The bandwidth is what very large messages would reach."
 )
-_PARTIAL_FITS = " With ranks missing, the times may hold waiting, and the network may be faster."
 _FIT_COLUMNS: dict[str, Column] = {
     "source": ("From", str),
     "group": ("Group", str),
@@ -78,22 +77,23 @@ def _of_run(results: Results, run: str) -> list[Block]:
 def _overlap(rows: pd.DataFrame) -> Iterator[Lead]:
     for _, row in rows.iterrows():
         text = (
-            f"Collectives are open for {duration(row['comm_us'])} of a step, and compute hides "
-            f"{percent(row['overlap_share'])} of that."
+            f"Collectives are open for {duration(row['comm_us'])} of a profiled step, and "
+            f"compute hides {percent(row['overlap_share'])} of that."
         )
         if pd.notna(row["bytes_per_step"]):
-            text += f" A step reduces {byte_size(row['bytes_per_step'])}"
+            text += f" In a step, a rank reduces {byte_size(row['bytes_per_step'])}"
             if pd.notna(count := row["buckets_per_step"]):
                 ends = (row["smallest_bucket_bytes"], row["largest_bucket_bytes"])
                 sizes = " to ".join(dict.fromkeys(map(byte_size, ends)))
-                text += f", in {rounded(count)} buckets of {sizes}" if count > 1 else " at once"
+                text += f". Gradients go in {rounded(count)} bucket{'s' * (count != 1)} of {sizes}"
             text += "."
         yield Lead(text)
 
 
 def _fits(fits: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Block]:
-    if len(fits):
-        yield Paragraph(_FITS + ("" if fits["complete"].all() else _PARTIAL_FITS))
+    # Times that hold waiting say little of the network.
+    if len(fits := fits[fits["complete"].astype(bool)]):
+        yield Paragraph(_FITS)
         yield grid(fits, _FIT_COLUMNS)
     if len(pairs):
         yield Paragraph("What each node sent to its neighbours in the probe, the slowest first.")

@@ -1,5 +1,7 @@
 """The trees of each configuration and size, one for each profiler that saw it."""
 
+from typing import Any
+
 import pandas as pd
 
 from rankscope._analysis.kernels.drilldown.trace_tree import OTHER_THREADS
@@ -15,7 +17,7 @@ from rankscope._analysis.report.page import (
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
 from rankscope._analysis.report.sections.kernels import NAMESPACES
 from rankscope._analysis.tables.drilldown import alike
-from rankscope._base.wording import counted
+from rankscope._base.wording import counted, duration
 
 _INTRODUCTION = (
     "From Python function to module, operator, runtime call and kernel. A row's time is its own "
@@ -50,6 +52,7 @@ _OF_OTHERS = {
     "nsys_device_us": "Device (nsys)",
     "nsys_os_us": "In OS calls (nsys)",
 }
+_ALIKE = 0.02
 
 
 def draw(results: Results) -> list[Block]:
@@ -62,14 +65,14 @@ def draw(results: Results) -> list[Block]:
             run.info.profiler: tables[run.name] for run in reversed(group) if run.name in tables
         }
         if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
-            panels.append(Panel(results.label(names[0]), _of_group(first_of), is_main))
+            panels.append(Panel(results.label(names[0]), _of_group(results, first_of), is_main))
     return [Paragraph(_INTRODUCTION), *panels_or_blocks(panels)] if panels else []
 
 
-def _of_group(tables: dict[str, pd.DataFrame]) -> list[Block]:
+def _of_group(results: Results, tables: dict[str, pd.DataFrame]) -> list[Block]:
     profilers = [*(name for name in _TITLES if name in tables), *sorted(tables.keys() - _TITLES)]
     blocks: list[Block] = [Paragraph(_JOINED)] if len(tables) > 1 else []
-    blocks += [_outline(tables[profiler]) for profiler in profilers]
+    blocks += [_outline(results, tables[profiler]) for profiler in profilers]
     seen = {level for table in tables.values() for level in table["level"].unique()}
     missing: dict[str, list[str]] = {}
     for level, name, remedy in _LEVELS:
@@ -81,7 +84,7 @@ def _of_group(tables: dict[str, pd.DataFrame]) -> list[Block]:
     return blocks
 
 
-def _outline(table: pd.DataFrame) -> Outline:
+def _outline(results: Results, table: pd.DataFrame) -> Outline:
     first = table.iloc[0]
     per = "in all" if pd.isna(first["steps"]) else "per step"
     return Outline(
@@ -90,7 +93,7 @@ def _outline(table: pd.DataFrame) -> Outline:
         table["level"].tolist(),
         table["name"].tolist(),
         [measure for measure in _measures(table) if any(measure.values)],
-        _footnote(table),
+        _footnote(table) + _against_the_step(results, table.iloc[0]),
         NAMESPACES.pattern,
     )
 
@@ -113,6 +116,21 @@ def _measures(table: pd.DataFrame) -> list[Measure]:
         *(Measure(heading, numbers(table[column])) for column, heading in others.items()),
         Measure("Most on a rank", numbers(table["max_host_us"]), notes=ranks),
     ]
+
+
+def _against_the_step(results: Results, root: "pd.Series[Any]") -> str:
+    """Say why the tree's total is not the step of the other chapters, if it is not."""
+    run, step_us = root["run"], results.mean_step(root["run"])["step_us"]
+    if pd.isna(root["steps"]) or not abs(root["host_us"] - step_us) > _ALIKE * step_us:
+        return ""
+    reasons = {
+        "is with the profiler": results.is_timed(run),
+        "follows the host, which runs ahead of the GPU and later waits for it": (
+            results.campaign.run(run).has_device_work
+        ),
+    }
+    why = " and ".join(text for text, holds in reasons.items() if holds) or "has only those ranks"
+    return f" A step takes {duration(step_us)}; this tree's total differs, since it {why}."
 
 
 def _footnote(table: pd.DataFrame) -> str:

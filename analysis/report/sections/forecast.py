@@ -7,18 +7,23 @@ import pandas as pd
 
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragraph, grid, section
-from rankscope._analysis.report.recommendation import recommendation, reliability
+from rankscope._analysis.report.recommendation import has_cost, recommendation, reliability
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import scaling
+from rankscope._analysis.scaling.efficiency import as_charged
 from rankscope._analysis.scaling.forecast.choice import USUAL_FLOOR
 from rankscope._base.wording import duration, percent, rounded
 
 _EXPLANATION = (
     "A size that was not run is forecast from the nearest measured one, with the traffic, latency "
     "and slowest rank of that size. Its interval is meant to hold four of five real runs. This "
-    "predicts throughput, not convergence: a larger total batch may need more samples. Cost is "
-    "node-hours for the same samples, against the smallest size. For a deadline or a budget, see "
+    "predicts throughput, not convergence: a larger total batch may need more samples. "
+    "For a deadline or a budget, see "
     "`rankscope report --help`."
+)
+_BY_NODES = (
+    "Whole nodes are charged, so efficiency is counted per node, against the best use of the "
+    "fewest nodes."
 )
 _COLUMNS: dict[str, Column] = {
     "ranks": ("Ranks", "{:,}".format),
@@ -29,9 +34,12 @@ _COLUMNS: dict[str, Column] = {
     "high_us": ("to", duration),
     "samples_per_s": ("Samples/s", rounded),
     "efficiency": ("Efficiency", percent),
-    "cost_ratio": ("Cost", "{:.2f}".format),
+    "efficiency_low": ("From", percent),
+    "efficiency_high": ("to", percent),
+    "cost_ratio": ("Node-hours, against the first", "{:.2f}".format),
     "hours": ("Hours", rounded),
     "node_hours": ("Node-hours", rounded),
+    "charge": ("Charge", rounded),
 }
 
 
@@ -50,14 +58,20 @@ def _of_config(results: Results, rows: pd.DataFrame) -> list[Block]:
         Paragraph,
         [*scaling.doubts(results, rows["config"].iloc[0]), *reliability(rows, results.goal)],
     )
-    if (rows["basis"] == "forecast").any():
-        known = rows.dropna(subset="efficiency")
-        blocks += [
-            Chart(
-                "Efficiency by size", _efficiency(known, results.goal.floor or USUAL_FLOOR), known
-            ),
-            grid(known, _COLUMNS),
-        ]
+    known = rows.dropna(subset="efficiency")
+    charged, columns = as_charged(known).combine_first(known), dict(_COLUMNS)
+    if known["node_efficiency"].notna().any():
+        blocks.append(Paragraph(_BY_NODES))
+        columns["efficiency"] = ("Efficiency per node", percent)
+    if has_forecast := (rows["basis"] == "forecast").any():
+        figure = _efficiency(charged, results.goal.floor or USUAL_FLOOR)
+        blocks.append(Chart(f"{columns['efficiency'][0]} by size", figure, known))
+    if not has_cost(known):
+        del columns["cost_ratio"]
+    if unit := results.campaign.run(rows["run"].iloc[0]).info.charge_unit:
+        columns["charge"] = (unit, rounded)
+    if has_forecast or has_cost(known) or known["hours"].notna().any():
+        blocks.append(grid(charged, columns))
     return blocks
 
 
@@ -69,8 +83,8 @@ def _efficiency(rows: pd.DataFrame, least: float) -> dict[str, Any]:
             "line": {"color": colours.INDIGO, "dash": "solid" if basis == "measured" else "dot"},
             "marker": {"size": 9, "symbol": "circle" if basis == "measured" else "circle-open"},
             "error_y": {
-                "array": _points_apart(own, "low_us"),
-                "arrayminus": _points_apart(own, "high_us"),
+                "array": charts.numbers(own["efficiency_high"] - own["efficiency"], 100),
+                "arrayminus": charts.numbers(own["efficiency"] - own["efficiency_low"], 100),
                 "thickness": 1,
             },
             "hovertemplate": "%{x} ranks: %{y:.0f}%",
@@ -80,7 +94,3 @@ def _efficiency(rows: pd.DataFrame, least: float) -> dict[str, Any]:
     floor = charts.guide_line("acceptable", [ranks[0], ranks[-1]], [100 * least] * 2)
     x = charts.titled("ranks", type="log", tickvals=ranks)
     return charts.figure([*traces, floor], x, charts.titled("efficiency (%)", rangemode="tozero"))
-
-
-def _points_apart(rows: pd.DataFrame, end: str) -> list[float | None]:
-    return charts.numbers((rows["efficiency"] * (rows["step_us"] / rows[end] - 1)).abs(), 100)

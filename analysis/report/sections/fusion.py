@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.advice.remedies import USE_SHAPES
-from rankscope._analysis.report.page import Block, Column, Paragraph, grid, leads, section
+from rankscope._analysis.report.page import Block, Column, Lead, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
 from rankscope._base.wording import byte_size, counted, percent
 
@@ -41,6 +41,10 @@ _NO_SHAPES = (
     "This trace has no shapes. These chains rest on the order of their operators alone, and their "
     "saving is unknown. "
 )
+_NOT_ADVISED = (
+    "Fusing is not advised: too little of the step is at stake, or another change comes first"
+)
+_ON_A_CPU = ". A CPU's caches also spare a short chain most of the traffic that is counted below."
 _OPTIMIZER = "For chains in the optimizer, first try its own `fused=True` or `foreach=True`."
 _WORTH_SAYING = 0.05
 _OF_A_STEP = 0.02
@@ -54,6 +58,8 @@ def draw(results: Results) -> list[Block]:
 
 def sentences(results: Results, run: str) -> Iterator[str]:
     chains = results.of_run("fusion", run)
+    if _has_passed(results, run):
+        return
     if len(chains) and (top := chains.iloc[0])["saving_share"] >= _WORTH_SAYING:
         mean = results.mean_step(run)
         if top["saving_share"] * mean["compute_us"] < _OF_A_STEP * mean["step_us"]:
@@ -66,9 +72,20 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         )
 
 
+def _has_passed(results: Results, run: str) -> bool:
+    """Tell whether the advice looked at the configuration's chains, and offers no change."""
+    runs = results.of_config("runs", results.campaign.run(run).info.config)["run"]
+    checks = results.tables["checks"]
+    own = checks[checks["run"].isin(runs) & (checks["cause"] == "fusion")]
+    return bool((own["status"] == "passed").any())
+
+
 def _of_run(results: Results, run: str) -> list[Block]:
     chains = results.of_run("fusion", run)
     blocks: list[Block] = [*leads(sentences(results, run))]
+    if _has_passed(results, run) and chains["saving_share"].max() >= _WORTH_SAYING:
+        on_gpu = results.campaign.run(run).has_device_work
+        blocks.append(Lead(_NOT_ADVISED + ("." if on_gpu else _ON_A_CPU)))
     remedy = USE_SHAPES.for_run(results.campaign.run(run))
     blocks += [Paragraph(_NO_SHAPES + remedy)] if chains["saving_us"].isna().all() else []
     blocks.append(

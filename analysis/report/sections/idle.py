@@ -8,6 +8,7 @@ from rankscope._analysis.advice.remedies import USE_STACKS
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.tables.idle import UNEXPLAINED
 from rankscope._base.wording import duration, percent
 
 _CAUSES = {
@@ -27,12 +28,11 @@ _CAUSES = {
     "lost_records": ("records lost: may not be idle", "Profile fewer steps."),
     "unknown": ("not explained by the trace", None),
 }
-_UNEXPLAINED = ("lost_records", "unknown")
 _COLOURS = {
     "pageable_copy": colours.PARTS["copy"],
     "input_pipeline": colours.PARTS["input"],
     "host_communication": colours.PARTS["transfer"],
-} | dict.fromkeys(_UNEXPLAINED, colours.PALE)
+} | dict.fromkeys(UNEXPLAINED, colours.PALE)
 _COLUMNS: dict[str, Column] = {
     "phrase": ("Cause", str),
     "idle_us": ("Idle, mean for a GPU", duration),
@@ -65,7 +65,7 @@ def draw(results: Results) -> list[Block]:
 def sentences(results: Results, run: str) -> Iterator[str]:
     causes = _by_cause(results, run)
     everything = causes["span_share"][causes["cause"] != "lost_records"].sum()
-    causes = causes[~causes["cause"].isin(_UNEXPLAINED)]
+    causes = causes[~causes["cause"].isin(UNEXPLAINED)]
     if causes["span_share"].sum() >= _WORTH_SAYING:
         top, rows = causes.iloc[0], results.of_run("idle", run)
         rows = rows[rows["cause"] == top["cause"]]

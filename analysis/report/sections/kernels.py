@@ -1,23 +1,27 @@
 """The costliest kernels or operators, by family and by name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES
 from rankscope._analysis.report import charts, colours
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads
+from rankscope._analysis.report.page import Block, Chart, Column, Grid, Paragraph, grid, leads
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import duration, percent, shortened, spaced
+from rankscope._analysis.report.sections.steps import shares_of_a_gpu
+from rankscope._base.wording import duration, percent, rounded, shortened, spaced
 
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
-    "share": ("Share", percent),
-    "mean_us": ("Mean", duration),
+    "compute_share": ("Of compute", percent),
     "what": ("Family; main operator and phase", str),
+    "caller": ("Mostly called from", str),
+    "reached": ("Roofline", str),
 }
 _DEVICE_COLUMNS: dict[str, Column] = {
     "rank": ("Rank", str),
@@ -59,11 +63,9 @@ def draw(results: Results) -> list[Block]:
 
 def sentences(results: Results, run: str) -> Iterator[str]:
     table = results.of_run("kernels", run)
-    compute = table[table["kind"] == "compute"]
-    if (total_us := compute["total_us"].sum()) > 0:
-        top = compute.iloc[0]
+    for _, top in table[table["compute_share"] > 0].head(1).iterrows():
         noun = "kernel" if len(results.of_run("device_time", run)) else "operator"
-        name, share = shortened(short_name(top["name"]), 60), percent(top["total_us"] / total_us)
+        name, share = shortened(short_name(top["name"]), 60), percent(top["compute_share"])
         yield f"the costliest {noun} is {name}, with {share} of compute time."
 
 
@@ -75,8 +77,10 @@ def _of_run(results: Results, run: str) -> list[Block]:
         Paragraph(_ON_GPU if len(devices) else _ON_CPU),
         *_by_family(families),
         Chart("By name", _top(table.head(_MOST_BARS)), table.head(_MOST_BARS)),
-        grid(_described(table, families), _COLUMNS, _MOST_ROWS),
+        _listed(results, run, _described(table, families)),
     ]
+    if devices["span_us"].sum() > 0 and not len(results.of_run("steps", run)):
+        blocks.append(shares_of_a_gpu(devices))
     if len(devices):
         hidden = Paragraph(
             "Each GPU over the whole trace. Work is hidden while the GPU also computes."
@@ -111,6 +115,51 @@ def _described(table: pd.DataFrame, families: pd.DataFrame) -> pd.DataFrame:
         for name, own in zip(table["name"], family.fillna(""), strict=True)
     ]
     return table.assign(what=pd.Series(what, table.index, dtype=object))
+
+
+def rooflines(results: Results, run: str) -> pd.DataFrame:
+    """Return the row of `roofline` for each listed kernel that has one, by the kernel's name."""
+    listed = results.of_run("kernels", run)[["name"]].head(_MOST_ROWS)
+    origins = listed.merge(results.of_run("kernel_origins", run)[["name", "op", "shapes"]])
+    operators = results.of_run("roofline", run).rename_axis("row").reset_index()
+    return origins.dropna().merge(operators).drop_duplicates("name").set_index("name")
+
+
+def rate(row: Mapping[Any, Any]) -> str | None:
+    """Give an operator's rate of FLOPs or of bytes, whichever bounds it or is likely to."""
+    if pd.isna(row["gb_s"]):
+        return None
+    if row["bound"] == "compute" or (not row["bound"] and row["family"] in MATRIX_FAMILIES):
+        return flop_rate(row["tflop_s"])
+    return f"{rounded(row['gb_s'])} GB/s"
+
+
+def flop_rate(tflop_s: float) -> str:
+    return f"{rounded(tflop_s)} TFLOP/s" if tflop_s >= 1 else f"{rounded(tflop_s * 1000)} GFLOP/s"
+
+
+def roofline_anchor(row: object) -> str:
+    return f"roofline-{row}"
+
+
+def _listed(results: Results, run: str, table: pd.DataFrame) -> Grid:
+    """List the kernels, each with its caller and a link to its main operator on the roofline."""
+    origins, operators = (
+        results.of_run("kernel_origins", run).set_index("name"),
+        rooflines(results, run),
+    )
+    reached = {
+        name: rate(row)
+        if pd.isna(row["share_of_bound"])
+        else f"{percent(row['share_of_bound'])} of {row['bound']} bound"
+        for name, row in operators.to_dict("index").items()
+    }
+    names, callers = table["name"], origins["place"].fillna(origins["module"])
+    links = {name: f"#{roofline_anchor(row)}" for name, row in operators["row"].items()}
+    table = table.assign(caller=names.map(callers), reached=names.map(reached))
+    listed, targets = grid(table, _COLUMNS, _MOST_ROWS), [links.get(name, "") for name in names]
+    last = len(listed.headings) - 1
+    return replace(listed, cell_links={last: targets}) if any(reached.values()) else listed
 
 
 def _by_family(families: pd.DataFrame) -> list[Block]:

@@ -1,11 +1,20 @@
 """How far the measurement can be trusted: failures, overhead, clocks and repairs."""
 
+import re
+import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
+import pandas as pd
+
+from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
+from rankscope._analysis.replay.run_replay import MOST_LOST
+from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Code, Column, Lead, Paragraph, grid
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import counted, duration, percent
+from rankscope._analysis.tables.idle import MOST_UNEXPLAINED
+from rankscope._base.wording import capitalised, counted, duration, percent
+from rankscope._pipeline.store.schema import RunInfo
 
 _RUN_COLUMNS: dict[str, Column] = {
     "run": ("Run", str),
@@ -13,7 +22,10 @@ _RUN_COLUMNS: dict[str, Column] = {
     "state": ("State", str),
     "cause": ("Cause", str),
     "ranks": ("Ranks", "{:,}".format),
-    "traced": ("Traced", "{:,}".format),
+    "traced_ranks": ("Traced", "{:,}".format),
+    "profiled_steps": ("Steps traced", "{:,}".format),
+    "lost_kernel_share": ("Kernels lost", percent),
+    "unexplained_share": ("Idle, unexplained", percent),
     "job_id": ("Job", str),
     "step_source": ("Steps from", str),
     "overhead_share": ("Profiler overhead", percent),
@@ -33,6 +45,8 @@ _NOTE_COLUMNS: dict[str, Column] = {
     "file": ("File", lambda path: PurePath(path).name),
     "message": ("What happened", str),
 }
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_MOST_NAMED = 3
 _NOISY = 1.25
 _TOO_GOOD = 1.15
 _HIGH_OVERHEAD = 0.1
@@ -51,17 +65,20 @@ _CLOCKS = "Clock offsets between hosts are corrected, to within the clock error.
 
 def draw(results: Results) -> list[Block]:
     clocks = results.tables["ranks"].set_index("run")[["clock_offset_us", "clock_error_us"]]
-    runs = results.tables["runs"].join(clocks.abs().groupby("run").max(), on="run")
-    traced = results.tables["ranks"].query("events > 0")["run"].value_counts()
-    runs = runs.assign(traced=runs["run"].map(traced).astype("Int64"))
+    clocks = clocks.abs().groupby("run").max()
+    runs = results.tables["runs"].join(
+        clocks.loc[:, clocks.any()].reindex(columns=clocks.columns), on="run"
+    )
+    seen = results.tables["coverage"].set_index("run")
+    runs = runs.join(seen.mask(seen == 0), on="run")
     has_overhead = runs["overhead_share"].notna().any()
     remarks = {
         _OVERHEAD: has_overhead,
         _UNKNOWN_OVERHEAD: not has_overhead and results.main_run is not None,
-        _CLOCKS: runs["clock_offset_us"].notna().any(),
+        _CLOCKS: runs["clock_offset_us"].any(),
     }
     method = " ".join(text for text, applies in remarks.items() if applies)
-    texts = [*failures(results), *doubts(results)] or [_CLEAN]
+    texts = [*doubts(results), *failures(results)] or [_CLEAN]
     blocks: list[Block] = [*map(Lead, texts), *([Paragraph(method)] if method else [])]
     blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
     if len(origins := runs.dropna(subset="command").drop_duplicates(list(_ORIGIN_COLUMNS))):
@@ -81,21 +98,76 @@ def draw(results: Results) -> list[Block]:
 
 
 def failures(results: Results) -> Iterator[str]:
-    runs = results.tables["runs"]
-    short = runs[runs["state"] != "completed"]
-    if len(short):
-        states = short["cause"].fillna(short["state"])
-        named = [f"{run} ({state})" for run, state in zip(short["run"], states, strict=True)]
-        listed = ", ".join(named[:5]) + (" and more" if len(named) > 5 else "")
-        yield f"{len(short)} of {counted(len(runs), 'run')} did not complete: {listed}."
+    """Name the runs that did not complete, and for the first why, its log and how to go on."""
+    runs = results.campaign.runs
+    short = sorted((run.info for run in runs if run.info.state != "completed"), key=_urgency)
+    if not short:
+        return
+    named = [f"{info.name} ({info.cause or info.state})" for info in short]
+    listed = ", ".join(named[:_MOST_NAMED]) + (" and more" if len(named) > _MOST_NAMED else "")
+    which = f"{len(short)} of {len(runs):,} runs" if len(runs) > 1 else "The run"
+    texts, first = [f"{which} did not complete: {listed}."], short[0]
+    if first.reason:
+        texts.append(f"In {first.name}: {first.reason}" if len(short) > 1 else first.reason)
+    if first.cause != "hang" and (frames := _FRAME.findall(first.last_lines or "")):
+        texts.append("It was raised at {}:{}.".format(*frames[-1]))
+    if first.campaign and first.where:
+        texts += [f"Log: `{first.campaign}/{first.log}`."] if first.log else []
+        texts.append(f"To go on: `rankscope resume {shlex.quote(first.campaign)}`")
+    yield " ".join(texts)
+
+
+def _urgency(info: RunInfo) -> tuple[bool, bool, int]:
+    """Put first a failure, and not a run that was skipped because of it."""
+    return info.state != "failed", info.cause == "pilot", info.ranks or 0
 
 
 def doubts(results: Results) -> Iterator[str]:
+    """Yield what limits trust, the gravest first."""
+    main = results.main_run
+    if main:
+        yield from results.about(main, _of_the_trace(results, main))
+    yield from _of_the_timing(results)
     runs, notes = results.tables["runs"], results.tables["notes"]
-    if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
+    done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
+    yield from (f"{run}: {text}" for run, text in done[["run", "reason"]].to_numpy()[:_MOST_NAMED])
+    is_said = notes["code"].isin(("missing_ranks", "untraced_ranks")) & (notes["run"] == main)
+    warnings = notes[(notes["level"] == "warning") & ~is_said].drop_duplicates("code")
+    for note in as_rows(warnings.head(_MOST_NAMED)):
+        whose = note["run"] if len(runs) > 1 else None
+        whose = PurePath(note["file"]).name if note["file"] else whose
+        yield f"{whose}: {note['message']}." if whose else f"{capitalised(note['message'])}."
+
+
+def _of_the_trace(results: Results, run: str) -> Iterator[str]:
+    size = results.campaign.run(run).size
+    for seen in as_rows(results.of_run("coverage", run)):
+        if (lost := seen["lost_kernel_share"] or 0) > MOST_LOST:
+            yield (
+                f"the profiler lost {percent(lost)} of a rank's kernels, so the GPU did more than "
+                "is shown."
+            )
+        elif (unexplained := seen["unexplained_share"] or 0) > MOST_UNEXPLAINED:
+            yield (
+                f"for {percent(unexplained)} of the trace the GPU seems idle for no recorded "
+                "reason. Records were probably lost, so it may have done more than is shown."
+            )
+        if (traced := seen["traced_ranks"]) < size:
+            yield (
+                f"only {traced:,} of {size:,} ranks left a trace. The others may be slower, and "
+                "waiting for them counts as transfer."
+            )
+        if (steps := seen["profiled_steps"]) and steps < FEWEST_STEPS:
+            yield f"the trace has only {counted(steps, 'step')}, which may not be typical."
+
+
+def _of_the_timing(results: Results) -> Iterator[str]:
+    runs = results.tables["runs"].query("state == 'completed'")
+    is_window = ~runs["run"].isin(results.tables["job_time"]["run"])
+    if len(noisy := runs[is_window & (runs["step_us"] > _NOISY * runs["profiled_step_us"])]):
         yield (
-            f"Profiled steps took up to {percent(overhead / (1 - overhead))} longer than "
-            "unprofiled ones, which inflates their parts. Scaling figures use only the latter."
+            f"In {_some(noisy)}, steps were much slower without the profiler "
+            "than with it, so the trace misses part of their time: repeat the run."
         )
     scaling = results.tables["scaling"]
     if (scaling["efficiency"] > _TOO_GOOD).any():
@@ -105,26 +177,22 @@ def doubts(results: Results) -> Iterator[str]:
         )
     if (scaling["basis"] == "stated").any():
         yield "Step times are taken from the table of timings as they stand."
+    if (scaling["basis"] == "warmup").any():
+        yield "A script ended early, so its step time is from warm-up steps and may be high."
+    elif len(unsteady := runs[runs["steady"].eq(False).fillna(False)]):
+        yield f"Step time did not settle in {_some(unsteady)}: mind the intervals."
+    if (overhead := runs["overhead_share"].max()) >= _HIGH_OVERHEAD:
+        yield (
+            f"The profiler caused up to {percent(overhead)} of a profiled step, which blurs the "
+            "parts. Step times are taken without it."
+        )
     windows = scaling["steps"][~scaling["run"].isin(results.tables["job_time"]["run"])]
     if windows.notna().any():
         yield (
             f"Step times rest on as few as {counted(int(windows.min()), 'step')}. "
             "Rarer pauses, such as checkpoints or validation, are not in them."
         )
-    for run, message in notes[notes["code"] == "missing_ranks"][["run", "message"]].to_numpy()[:3]:
-        yield f"{run}: {message}."
-    is_window = ~runs["run"].isin(results.tables["job_time"]["run"])
-    if len(noisy := runs[is_window & (runs["step_us"] > _NOISY * runs["profiled_step_us"])]):
-        yield (
-            f"In {', '.join(noisy['run'].head(3))}, steps were much slower without the profiler "
-            "than with it, so step time varies a lot: repeat the run before relying on it."
-        )
-    if (scaling["basis"] == "warmup").any():
-        yield "A script ended early, so its step time is from warm-up steps and may be high."
-    elif unsteady := int(runs["steady"].eq(False).sum()):
-        yield f"Step time did not settle in {counted(unsteady, 'run')}: mind the intervals."
-    done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
-    for run, reason in list(zip(done["run"], done["reason"], strict=True))[:3]:
-        yield f"{run}: {reason}"
-    if warnings := int((notes["level"] == "warning").sum()):
-        yield f"The data has gaps or repairs: the `notes` table has {counted(warnings, 'warning')}."
+
+
+def _some(runs: pd.DataFrame) -> str:
+    return ", ".join(runs["run"].head(_MOST_NAMED)) + " and more" * (len(runs) > _MOST_NAMED)

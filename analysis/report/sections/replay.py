@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.tables.idle import MOST_UNEXPLAINED
 from rankscope._base.wording import capitalised, duration, percent, rounded
 
 _EXPLANATION = (
@@ -17,7 +19,7 @@ _EXPLANATION = (
     "one thing changed. Gains do not add up, since each change exposes the next limit."
 )
 _VERDICTS = {
-    "host": ("host-bound", "Python, launches and other work on the host"),
+    "host": ("host-bound", "Python and launches"),
     "input": ("input-bound", "fetching input"),
     "transfer": ("communication-bound", "moving data between ranks"),
     "compute": ("compute-bound", "computing"),
@@ -40,7 +42,7 @@ _CHANGE_COLUMNS: dict[str, Column] = {
     "change": ("Change", str),
     "step_us": ("Step", duration),
     "speedup": ("Speed-up", "{:.2f}".format),
-    "saving_share": ("Saving", lambda share: percent(round(share, 3) + 0)),
+    "saving_share": ("Saving", lambda share: saving(share)),
     "note": ("Note", str),
 }
 _PATH_COLUMNS: dict[str, Column] = {
@@ -49,8 +51,18 @@ _PATH_COLUMNS: dict[str, Column] = {
     "path_us": ("Time a step", duration),
     "share": ("Share", percent),
 }
+_PART_COLUMNS: dict[str, Column] = {
+    "part": ("Part", str),
+    "share": ("Of the critical path", percent),
+    "of_step": ("Of the mean rank's step", percent),
+}
+_WHY_THEY_DIFFER = (
+    "The two differ because the path follows whichever rank is last, and so holds no wait for it. "
+    "It can also run on the host while the GPU or the network is busy."
+)
 _WITHOUT_PEERS = ("input_hidden", "kernels_faster")
 _BOUND, _IDLE_STAGES = 0.4, 0.15
+_WORTH_A_ROW = 0.005
 _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
@@ -58,9 +70,20 @@ def draw(results: Results) -> list[Block]:
     return section("What limits a step", results.per_run(_of_run), _EXPLANATION)
 
 
+def saving(share: float) -> str:
+    return percent(round(share, 3) + 0)
+
+
+def path_shares(results: Results, run: str) -> "pd.Series[float]":
+    shares = results.of_run("critical_path", run).groupby("part")["share"].sum()
+    return shares.sort_values(ascending=False)
+
+
 def sentences(results: Results, run: str) -> Iterator[str]:
-    shares = results.of_run("critical_path", run).groupby("part")["share"].sum().nlargest(2)
-    if not len(shares):
+    if not len(shares := path_shares(results, run)):
+        return
+    if (results.of_run("coverage", run)["unexplained_share"] > MOST_UNEXPLAINED).any():
+        yield "what limits the job is unknown, because lost records pass for time on the host."
         return
     part, share = str(shares.index[0]), float(shares.iloc[0])
     verdict, activity = _VERDICTS[part]
@@ -70,10 +93,10 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     if part == "host" and (changes["basis"] == "profiled").any():
         activity += ", to which the profiler adds"
     seen = " as far as its traced ranks show" if results.lacks_ranks(run) else ""
-    if (idle := _idle_in_pipeline(results, run)) >= _IDLE_STAGES:
+    if _idle_in_pipeline(results, run) >= _IDLE_STAGES:
         yield (
-            f"the job is bound by its pipeline{seen}: a stage waits for others for "
-            f"{percent(idle)} of a step, while {percent(share)} of the critical path is {activity}."
+            f"the job is bound by its pipeline{seen}: stages wait for one another, while "
+            f"{percent(share)} of the critical path is {activity}."
         )
     elif share >= _BOUND:
         text = f"the job is {verdict}{seen}: {percent(share)} of its critical path is {activity}."
@@ -105,10 +128,7 @@ def _room_for_the_host(results: Results, run: str) -> str:
         return ""
     if (busy := mean["compute_us"] / mean["step_us"]) < _BOUND:
         return ""
-    return (
-        f" But the GPU computes for {percent(busy)} of the step, so a faster host saves at most "
-        f"{percent(1 - busy)}."
-    )
+    return f" But the GPU computes for {percent(busy)} of the step, which no faster host shortens."
 
 
 def accuracy(unchanged: dict[str, Any]) -> str:
@@ -136,13 +156,26 @@ def _of_run(results: Results, run: str) -> list[Block]:
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
     if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
+    if len(worded) > 1 and len(notes := worded["note"].unique()) == 1 and pd.notna(notes[0]):
+        blocks, worded = [*blocks, Paragraph(notes[0])], worded.assign(note=None)
     return [
         *leads(sentences(results, run)),
+        *_by_part(results, run),
         _by_rank(path),
         grid(names.nlargest(_MOST_NAMES, "share"), _PATH_COLUMNS),
         *blocks,
         grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
     ]
+
+
+def _by_part(results: Results, run: str) -> list[Block]:
+    mean = results.mean_step(run)
+    of_step = mean[list(PARTS)].rename(lambda part: part.removesuffix("_us")) / mean["step_us"]
+    table = pd.DataFrame({"share": path_shares(results, run), "of_step": of_step})
+    table = table.fillna({"share": 0}).sort_values("share", ascending=False)
+    table = table[table.max(axis=1) >= _WORTH_A_ROW].rename_axis("part").reset_index()
+    differ = ((table["share"] - table["of_step"]).abs() >= _WORTH_A_ROW).any()
+    return [grid(table, _PART_COLUMNS), *([Paragraph(_WHY_THEY_DIFFER)] if differ else [])]
 
 
 def _in_words(row: dict[str, Any]) -> str:

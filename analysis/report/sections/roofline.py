@@ -1,6 +1,7 @@
 """Operators against the hardware's limits, and launches that leave part of the GPU empty."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from textwrap import shorten
 from typing import Any
 
@@ -11,8 +12,16 @@ from rankscope._analysis.kernels.hardware.families import MATRIX_FAMILIES
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, section
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.report.sections.kernels import in_words, short_name
-from rankscope._base.wording import byte_size, counted, duration, percent, rounded
+from rankscope._analysis.report.sections.kernels import (
+    flop_rate,
+    in_words,
+    rate,
+    roofline_anchor,
+    rooflines,
+    short_name,
+)
+from rankscope._base.wording import byte_size, counted, duration, percent
+from rankscope._pipeline.store.schema import Array
 
 _COLUMNS: dict[str, Column] = {
     "op": ("Operator", in_words),
@@ -85,35 +94,29 @@ def _of_run(results: Results, run: str) -> list[Block]:
         points = points.head(_MOST_POINTS)
         blocks.append(Chart("Roofline", _chart(points, use["peak_gb_s"]), points, _ROOFLINE))
     if len(operators):
-        rates = pd.Series(
-            list(map(_rate, operators.to_dict("records"))), operators.index, dtype=object
+        # Every kernel that is listed above finds its operator here.
+        is_listed = operators.index.isin(
+            [*operators.index[:_MOST_ROWS], *rooflines(results, run)["row"]]
         )
-        blocks += [grid(operators.assign(rate=rates), _COLUMNS, _MOST_ROWS), *_caveats(operators)]
+        rates = pd.Series(
+            list(map(rate, operators.to_dict("records"))), operators.index, dtype=object
+        )
+        ordered = operators.assign(rate=rates).iloc[np.argsort(~is_listed, kind="stable")]
+        listed = grid(ordered, _COLUMNS, int(is_listed.sum()))
+        anchors = list(map(roofline_anchor, ordered.index[: len(listed.rows)]))
+        blocks += [replace(listed, anchors=anchors), *_caveats(operators, is_listed)]
     return blocks + _launches(launches, use["compute_us"] or 0)
-
-
-def _flop_rate(tflop_s: float) -> str:
-    return f"{rounded(tflop_s)} TFLOP/s" if tflop_s >= 1 else f"{rounded(tflop_s * 1000)} GFLOP/s"
-
-
-def _rate(row: dict[Any, Any]) -> str | None:
-    """Give an operator's rate of FLOPs or of bytes, whichever bounds it or is likely to."""
-    if pd.isna(row["gb_s"]):
-        return None
-    if row["bound"] == "compute" or (not row["bound"] and row["family"] in MATRIX_FAMILIES):
-        return _flop_rate(row["tflop_s"])
-    return f"{rounded(row['gb_s'])} GB/s"
 
 
 def _overview(use: dict[Any, Any]) -> Iterator[str]:
     if use["tflop_s"] is not None:
-        yield f"Matrix work runs at {_flop_rate(use['tflop_s'])} on each device,"
+        yield f"Matrix work runs at {flop_rate(use['tflop_s'])} on each device,"
         yield f"over {_BASES[use['step_basis']]}."
     if use["mfu"] is None:
         yield f"There is no model FLOP utilisation: {use['reason']}."
     else:
         yield f"That is {_of_peak(use)} for the types in use,"
-        yield f"{_flop_rate(use['peak_tflop_s'])} (model FLOP utilisation)."
+        yield f"{flop_rate(use['peak_tflop_s'])} (model FLOP utilisation)."
     if use["recomputed_share"]:
         yield f"Recomputation, {percent(use['recomputed_share'])} of all FLOPs, is left out."
     if use["modelled_share"]:
@@ -135,9 +138,9 @@ def _headroom(operators: pd.DataFrame, use: dict[Any, Any]) -> Iterator[str]:
         yield f"Peaks: {use['peak_source'].partition(':')[0]}."
 
 
-def _caveats(operators: pd.DataFrame) -> list[Block]:
+def _caveats(operators: pd.DataFrame, is_listed: Array) -> list[Block]:
     costly = operators[operators["total_us"] >= _WORTH_A_POINT * operators["total_us"].max()]
-    if not (pd.concat([costly, operators.head(_MOST_ROWS)])["share_of_bound"] > 1).any():
+    if not (pd.concat([costly, operators[is_listed]])["share_of_bound"] > 1).any():
         return []
     text = (
         "An operator reaches more than 100% when its data is still in a cache, which is faster "

@@ -11,7 +11,7 @@ from rankscope._analysis.report.page import Block, Chart, Column, Lead, Paragrap
 from rankscope._analysis.report.recommendation import recommendation, size_of
 from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections import losses
-from rankscope._base.wording import duration, percent, rounded
+from rankscope._base.wording import duration, percent, rounded, with_interval
 
 _COLUMNS: dict[str, Column] = {
     "config": ("Configuration", str),
@@ -27,6 +27,8 @@ _COLUMNS: dict[str, Column] = {
     "mfu": ("MFU", percent),
     "speedup": ("Speed-up", "{:.2f}".format),
     "efficiency": ("Efficiency", percent),
+    "efficiency_low": ("95% from", percent),
+    "efficiency_high": ("to", percent),
     "steps": ("Steps timed", str),
 }
 _EXPLANATION = (
@@ -107,11 +109,9 @@ def growth(sizes: pd.DataFrame) -> str:
         rate = last["samples_per_s"]
         speed = "" if pd.isna(rate) else f", which is {rounded(rate)} samples/s"
         speed += f"{', or' if speed else ', which is'} {_tokens(last)}" * bool(_tokens(last))
+        step = with_interval(duration, *last[["step_us", "low_us", "high_us"]])
         why = f" {last['note']}" if pd.isna(rate) and pd.isna(last["ranks_per_sample"]) else ""
-        return (
-            f"A step takes {duration(last['step_us'])} on {size_of(last)}{speed}. "
-            f"Scaling needs a second size.{why}"
-        )
+        return f"A step takes {step} on {size_of(last)}{speed}. Scaling needs a second size.{why}"
     nodes = sizes["nodes"].fillna(0)
     on_one = " on one node" if first["ranks"] > 1 and nodes.iloc[-1] > nodes.iloc[0] == 1 else ""
     change = (
@@ -124,10 +124,11 @@ def growth(sizes: pd.DataFrame) -> str:
     sharing = last["ranks_per_sample"]
     shared = f" There, {sharing:g} ranks work on each sample." if sharing > 1 else ""
     shared += f" That size does {tokens}." if (tokens := _tokens(last)) else ""
+    efficiency = with_interval(percent, *last[["efficiency", "efficiency_low", "efficiency_high"]])
     kind = f"a {last['mode']}-scaling" if last["mode"] in ("weak", "strong") else "an"
     return (
         f"{change}: {last['speedup']:.2f} times the throughput, "
-        f"{kind} efficiency of {percent(last['efficiency'])}.{shared}"
+        f"{kind} efficiency of {efficiency}.{shared}"
     )
 
 

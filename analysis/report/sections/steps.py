@@ -6,16 +6,28 @@ import pandas as pd
 
 from rankscope._analysis.model.step_parts import PARTS
 from rankscope._analysis.report import charts
-from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid
+from rankscope._analysis.report.page import Block, Chart, Column, Grid, Paragraph, grid, leads
 from rankscope._analysis.report.results import Results
-from rankscope._base.wording import duration, listed, percent
+from rankscope._base.wording import duration, listed, percent, with_interval
 
 _EXPLANATION = (
     "Each instant of a step counts once, as the first of these that holds. Compute: a kernel runs "
     "(an operator, without a GPU). Wait: a collective is open and its last rank has not arrived. "
     "Transfer: a collective is open. Copy: memory is copied or set. Input: a batch is being "
-    "fetched. Host: anything else, such as Python and kernel launches."
+    "fetched. Host: anything else, such as Python and kernel launches. A host that works "
+    "while its GPU computes or waits does not show."
 )
+_SHARED_OUT = (
+    "The step is timed without the profiler, and shared out as the profiled steps are, less what "
+    "the profiler adds to the host. Those took {}; the times of each rank are theirs."
+)
+_PART_COLUMNS: dict[str, Column] = {
+    "part": ("Part", str),
+    "time_us": ("Mean over ranks", duration),
+    "low_us": ("95% from", duration),
+    "high_us": ("to", duration),
+    "share": ("Share", percent),
+}
 _COLUMNS: dict[str, Column] = {"rank": ("Rank", str)} | {
     name: (name.removesuffix("_us").capitalize(), duration) for name in ("step_us", *PARTS)
 }
@@ -25,9 +37,9 @@ PART_PHRASES = {
     "transfer_us": "moving data between ranks",
     "copy_us": "copying memory",
     "input_us": "fetching input",
-    "host_us": "on the host (Python, launches, anything else)",
+    "host_us": "on the host",
 }
-_UNSPLIT = "in collectives (where waiting cannot be told from transfer)"
+_UNSPLIT = "in collectives (transfer or waiting)"
 _DEVICE_PHRASES = {
     "compute_us": "computes",
     "exposed_comm_us": "only communicates",
@@ -53,7 +65,8 @@ def overview(results: Results) -> Chart | None:
     if results.main_run is None:
         return None
     if results.main_run in (runs := _in_the_overview(results)):
-        title = results.with_config("The mean profiled step", results.main_config)
+        kind = "step" if any(map(results.is_timed, runs)) else "profiled step"
+        title = results.with_config(f"The mean {kind}", results.main_config)
         labels = [results.size(run) if len(results.tables["runs"]) > 1 else "" for run in runs]
         return _means(title, results, runs, labels)
     devices = results.of_run("device_time", results.main_run)
@@ -71,7 +84,9 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         is_unsplit = results.campaign.run(run).collectives.hold_waiting
         phrases = PART_PHRASES | ({"transfer_us": _UNSPLIT} if is_unsplit else {})
         parts = [f"{share} {text}" for text, share in _shares(mean / mean["step_us"], phrases)]
-        yield f"a profiled step takes {duration(mean['step_us'])}, spent {listed(parts)}."
+        step = with_interval(duration, *mean[["step_us", "low_us", "high_us"]])
+        kind = "step" if results.is_timed(run) else "profiled step"
+        yield f"a {kind} takes {step}, spent {listed(parts)}."
     elif (span_us := devices["span_us"].sum()) > 0:
         shares = _shares(devices[list(_DEVICE_PHRASES)].sum() / span_us, _DEVICE_PHRASES)
         parts = [f"{text} for {share}" for text, share in shares]
@@ -92,13 +107,41 @@ def _in_the_overview(results: Results) -> list[str]:
 
 def _means(title: str, results: Results, runs: list[str], labels: list[str]) -> Chart:
     means = pd.DataFrame([results.mean_step(run) for run in runs], pd.Index(runs, name="run"))
-    return Chart(title, charts.step_parts(means, labels), means.reset_index())
+    timed = list(map(results.is_timed, runs))
+    if any(timed):
+        labels = [text + " (profiled)" * (not own) for text, own in zip(labels, timed, strict=True)]
+    unit = f"time per {'step' if any(timed) else 'profiled step'} (ms)"
+    return Chart(title, charts.step_parts(means, labels, unit), means.reset_index())
+
+
+def shares_of_a_gpu(devices: pd.DataFrame) -> Grid:
+    """Tabulate what the first screen says of a run without steps."""
+    times_us = devices[list(_DEVICE_PHRASES)].mean()
+    rows = {"part": [f"it {text}" for text in _DEVICE_PHRASES.values()], "time_us": times_us}
+    table = pd.DataFrame(rows | {"share": times_us / devices["span_us"].mean()})
+    return grid(table.assign(low_us=None, high_us=None), _PART_COLUMNS)
+
+
+def _parts(mean: "pd.Series[float]") -> Grid:
+    times_us = mean[["step_us", *PARTS]]
+    table = pd.DataFrame({"time_us": times_us, "share": times_us / mean["step_us"]})
+    ends = {end: pd.Series({"step_us": mean[end]}) for end in ("low_us", "high_us")}
+    table = table.assign(part=["whole step", *(part.removesuffix("_us") for part in PARTS)], **ends)
+    return grid(table[table["time_us"] > 0], _PART_COLUMNS)
 
 
 def _of_run(results: Results, run: str) -> list[Block]:
-    means = results.of_run("steps", run).groupby("rank")[["step_us", *PARTS]].mean()
+    steps = results.of_run("steps", run)
+    if not len(steps):
+        return []
+    blocks: list[Block] = [*leads(sentences(results, run)), _parts(results.mean_step(run))]
+    if results.is_timed(run):
+        blocks.append(Paragraph(_SHARED_OUT.format(duration(steps["step_us"].mean()))))
+    means = steps.groupby("rank")[["step_us", *PARTS]].mean()
     table = means.reset_index()
-    if len(means) < 2:
-        return [grid(table, _COLUMNS)] if len(means) else []
-    figure = charts.step_parts(means, [f"rank {rank}" for rank in means.index])
-    return [Chart("The mean step of each rank", figure, table), grid(table, _COLUMNS, _MOST_ROWS)]
+    if len(means) > 1:
+        figure = charts.step_parts(means, [f"rank {rank}" for rank in means.index])
+        blocks.append(Chart("The mean step of each rank", figure, table))
+    if len(means) > 1 or results.is_timed(run):
+        blocks.append(grid(table, _COLUMNS, _MOST_ROWS))
+    return blocks

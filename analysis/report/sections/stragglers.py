@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Column, grid, leads, section
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections.replay import path_shares, saving
 from rankscope._base.wording import counted, duration, percent, spaced
 
 _EXPLANATION = (
@@ -27,12 +29,12 @@ _COLUMNS: dict[str, Column] = {
     "last_share": ("Arrives last", percent),
 }
 _UNSEEN = "ranks without a trace were not compared, and may be later still."
-_SLIGHT = 0.05
+_SLIGHT, _MUCH_WAITING = 0.05, 0.1
 _MOST_IN_THE_OPENING, _MOST_IN_WORDS = 2, 5
 
 
 def draw(results: Results) -> list[Block]:
-    return section("Who holds the others up", results.per_run(_of_run, "stragglers"), _EXPLANATION)
+    return section("Who holds the others up", results.per_run(_of_run), _EXPLANATION)
 
 
 def sentences(results: Results, run: str) -> Iterator[str]:
@@ -45,18 +47,49 @@ def sentences(results: Results, run: str) -> Iterator[str]:
 
 
 def in_brief(results: Results, run: str) -> Iterator[str]:
-    for row in as_rows(results.of_run("stragglers", run).head(1)):
-        cost = (
-            ""
-            if row["cost_share"] is None
-            else f", which costs {percent(row['cost_share'])} of a step"
-        )
+    rows = as_rows(results.of_run("stragglers", run).head(1))
+    for row in rows:
+        share = row["cost_share"]
+        cost = "" if share is None else f", which costs {percent(share)} of a step"
         if row["scope"] == "link":
             yield f"there is a slow link at {_nodes(row)}{cost}."
         elif row["pattern"] == "in_turns":
-            yield f"the ranks are late in turns{cost}."
+            yield f"the ranks are late in turns{cost}.{_why_less(results, run, share)}"
         else:
-            yield f"the other ranks wait for {_who(row)}{cost}."
+            yield f"the other ranks wait for {_who(row)}{cost}.{_why_less(results, run, share)}"
+    yield from () if rows else _without_a_culprit(results, run)
+
+
+def _waiting_share(results: Results, run: str) -> float:
+    """Return the share of a step that waits, except in a pipeline, whose stages must."""
+    mean = results.mean_step(run)
+    if not mean["wait_us"] > 0 or results.campaign.run(run).layout.has("pipeline"):
+        return 0.0
+    return float(mean["wait_us"] / mean["step_us"])
+
+
+def _why_less(results: Results, run: str, cost_share: float | None) -> str:
+    """Explain a cost that is far below the waiting."""
+    waiting = _waiting_share(results, run)
+    if cost_share is None or waiting < _MUCH_WAITING or not cost_share <= waiting / 2:
+        return ""
+    is_host_bound = path_shares(results, run).get("host", 0) > 0.5
+    if is_host_bound and results.campaign.run(run).has_device_work:
+        return " That is less than the waiting, since the hosts set the pace and work on meanwhile."
+    return " The rest of the waiting overlaps other work, or would return as the next delay."
+
+
+def _without_a_culprit(results: Results, run: str) -> Iterator[str]:
+    if _waiting_share(results, run) < _MUCH_WAITING:
+        return
+    is_short = (results.of_run("coverage", run)["profiled_steps"] < FEWEST_STEPS).any()
+    text = "ranks reach their collectives at different times, and " + (
+        "so few steps cannot tell a late one from chance." if is_short else "none stands out."
+    )
+    changes = results.of_run("what_if", run)
+    for share in changes["saving_share"][changes["change"] == "no_straggler"].dropna():
+        text += f" Evening them out saves {saving(share)}.{_why_less(results, run, share)}"
+    yield text
 
 
 def _who(row: dict[str, Any]) -> str:
@@ -70,7 +103,11 @@ def _nodes(row: dict[str, Any]) -> str:
 
 def _of_run(results: Results, run: str) -> list[Block]:
     table = results.of_run("stragglers", run)
+    if not len(table):
+        return [*leads(_without_a_culprit(results, run))]
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
+    if why := _why_less(results, run, table["cost_share"].sum(min_count=len(table))):
+        texts[-1] += why
     texts += [_UNSEEN] if results.lacks_ranks(run) else []
     stages = table["rank"].astype(float).map(results.campaign.run(run).layout.stage_of)
     return [*leads(texts), grid(table.assign(stage=stages), _COLUMNS)]

@@ -9,6 +9,7 @@ import pandas as pd
 from rankscope._analysis.core.frames import TEXT, frame
 from rankscope._analysis.core.unavailable import Unavailable
 from rankscope._analysis.model.series import Size
+from rankscope._analysis.scaling import efficiency
 from rankscope._analysis.scaling.forecast.forecaster import Estimate, Forecaster
 from rankscope._analysis.scaling.forecast.growth import Shape
 from rankscope._analysis.scaling.forecast.jobs import shape_of, unnamed
@@ -26,6 +27,7 @@ SCHEMA = {
     "note": TEXT,
     "samples_per_step": "float64",
     "hours_cover": TEXT,
+    **efficiency.COLUMNS,
 }
 
 USUAL_FLOOR = 0.8
@@ -69,6 +71,7 @@ def outlook(forecaster: Forecaster, goal: Goal, ranks: Sequence[int] = ()) -> pd
     known = {shape.ranks for shape in measured}
     shapes = sorted({*measured, *(forecaster.shape(n) for n in wanted if n not in known)})
     table = frame(SCHEMA, (_row(forecaster, goal, shape) for shape in shapes))
+    table = efficiency.with_efficiencies(table, forecaster.series)
     fitting = table[
         ~shortfalls(table, goal).any(axis=1) & table["speedup"].notna() & table["note"].isna()
     ]
@@ -88,11 +91,11 @@ def is_comparable(table: pd.DataFrame) -> bool:
 def shortfalls(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Tell which limits each size breaks. Deadline and budget must hold at the interval's end."""
     worst = (table["high_us"] / table["step_us"]).fillna(1)
-    is_forecast = table["basis"] == "forecast"
+    is_forecast, charged = table["basis"] == "forecast", efficiency.as_charged(table)
     return pd.DataFrame(
         {
-            "efficiency floor": (table["efficiency"] < goal.floor)
-            | (is_forecast & (table["efficiency"] / worst < _LEEWAY * goal.floor)),
+            "efficiency floor": (charged["efficiency"] < goal.floor)
+            | (is_forecast & (charged["efficiency_low"] < _LEEWAY * goal.floor)),
             **_overruns(table, goal, worst),
         }
     )
@@ -111,10 +114,11 @@ def _overruns(
 def undecided(table: pd.DataFrame, goal: Goal) -> "pd.Series[Any] | None":
     """Return the smallest forecast size that meets the goal at only one end of its interval."""
     rows, meets = table[(table["basis"] == "forecast") & table["note"].isna()], []
+    charged = efficiency.as_charged(rows)["efficiency"]
     for end in ("low_us", "high_us"):
         longer = rows[end] / rows["step_us"]
         overruns = pd.DataFrame(_overruns(rows, goal, longer)).any(axis=1)
-        meets.append((rows["efficiency"] / longer >= goal.floor) & ~overruns)
+        meets.append((charged / longer >= goal.floor) & ~overruns)
     return next((row for _, row in rows[meets[0] != meets[1]].iterrows()), None)
 
 

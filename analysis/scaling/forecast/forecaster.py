@@ -20,7 +20,7 @@ from rankscope._analysis.scaling.forecast import interval
 from rankscope._analysis.scaling.forecast.anchor import Traces, traces_of
 from rankscope._analysis.scaling.forecast.growth import Shape, doublings, nearest
 from rankscope._analysis.scaling.forecast.jobs import Job, completed, job_of, planned, shape_of
-from rankscope._analysis.scaling.forecast.obstacles import obstacle_of, repeats_collectives
+from rankscope._analysis.scaling.forecast.obstacles import scaling_of
 from rankscope._analysis.scaling.forecast.split import USUAL_DELAY_US, Point, Split, is_alike
 from rankscope._base.wording import counted
 from rankscope.errors import RankscopeError
@@ -151,15 +151,12 @@ def forecaster(
             f"node differently. Measure it with --ranks-per-node {ranks_per_node}."
         )
     per_node = ranks_per_node or usual
-    if len({size.ranks for size in series.sizes}) < 2:
-        return Forecaster(series, per_node, [], obstacle_of(series, [], batch))
-    jobs = [(job_of(series, size), size) for size in series.sizes]
+    has_several = len({size.ranks for size in series.sizes}) > 1
+    jobs = [(job_of(series, size), size) for size in series.sizes if has_several]
     basis = [(job, size) for job, size in jobs if _is_laid_out_as(job, jobs[-1][0])]
-    if obstacle := obstacle_of(series, basis, batch):
-        return Forecaster(series, per_node, basis, obstacle)
-    sizes = [size for _, size in basis]
-    is_strong = replace(series, sizes=sizes[-2:]).mode == "strong"
-    in_each_pass = is_strong and bool(repeats_collectives(sizes))
+    if isinstance(scaling := scaling_of(series, basis, batch), Unavailable):
+        return Forecaster(series, per_node, basis, scaling.reason)
+    sizes, (is_strong, in_each_pass) = [size for _, size in basis], scaling
     can_replay = series.mode in ("weak", "strong") and not (batch or in_each_pass)
     traces = traces_of(sizes) if can_replay and basis[-1][0].degrees.sharing == 1 else None
     return Forecaster(series, per_node, basis, None, is_strong, batch, traces, in_each_pass)

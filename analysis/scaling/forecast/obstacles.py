@@ -1,9 +1,11 @@
-"""Why a configuration's measurements support no forecast at all, and what to run instead."""
+"""How a configuration scales, or why its measurements support no forecast, and what to run."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from rankscope._analysis.core.unavailable import Unavailable
 from rankscope._analysis.model.collectives import REDUCTIONS
 from rankscope._analysis.model.series import Series, Size
 from rankscope._analysis.scaling.forecast.jobs import Job
@@ -13,8 +15,34 @@ from rankscope._pipeline.store.schema import Kind
 _SAME_WITHIN = 1.4
 
 
-def obstacle_of(series: Series, basis: list[tuple[Job, Size]], batch: float | None) -> str | None:
-    """Name the obstacle, if any. `basis` holds the sizes that are laid out like the largest."""
+class Scaling(NamedTuple):
+    is_strong: bool
+    in_each_pass: bool
+    """Whether every micro-batch has collectives, whose number then changes with the size."""
+
+
+def scaling_of(
+    series: Series, basis: list[tuple[Job, Size]], batch: float | None
+) -> Scaling | Unavailable:
+    """Tell how the job grows. `basis` holds the sizes that are laid out like the largest."""
+    if obstacle := _obstacle(series, basis, batch):
+        return Unavailable(obstacle)
+    sizes = [size for _, size in basis]
+    mode = replace(series, sizes=sizes[-2:]).mode
+    if mode not in ("weak", "strong") and not batch:
+        return Unavailable(
+            "Neither a rank's batch nor the whole batch is the same at the two largest sizes. "
+            "Give the samples in a step at the new sizes with --batch."
+        )
+    if (in_each_pass := mode == "strong" and _repeats_collectives(sizes)) is None:
+        return Unavailable(
+            "The micro-batches in a step change with the size, and with them perhaps its "
+            "collectives. Run three sizes, which would tell."
+        )
+    return Scaling(mode == "strong", in_each_pass)
+
+
+def _obstacle(series: Series, basis: list[tuple[Job, Size]], batch: float | None) -> str | None:
     largest = series.sizes[-1]
     if len({size.ranks for size in series.sizes}) < 2:
         remedy = "Run the campaign with --nodes 1,2,4."
@@ -30,20 +58,8 @@ def obstacle_of(series: Series, basis: list[tuple[Job, Size]], batch: float | No
         )
     if len({job.shape.ranks for job, _ in basis}) < 2:
         return _no_second_size(basis[-1][0])
-    sizes = [size for _, size in basis]
     if batch and not largest.samples:
         return f"--batch needs the samples in a measured step. {largest.why_no_samples}"
-    mode = replace(series, sizes=sizes[-2:]).mode
-    if mode not in ("weak", "strong") and not batch:
-        return (
-            "Neither a rank's batch nor the whole batch is the same at the two largest sizes. "
-            "Give the samples in a step at the new sizes with --batch."
-        )
-    if mode == "strong" and repeats_collectives(sizes) is None:
-        return (
-            "The micro-batches in a step change with the size, and with them perhaps its "
-            "collectives. Run three sizes, which would tell."
-        )
     return None
 
 
@@ -63,7 +79,7 @@ def _no_second_size(job: Job) -> str:
     )
 
 
-def repeats_collectives(sizes: list[Size]) -> bool | None:
+def _repeats_collectives(sizes: list[Size]) -> bool | None:
     """Tell whether what a step reduces changes with the size, or None if the traces cannot."""
     reduced, passes = {}, {}
     for run in (run for size in sizes for run in size.profiled):

@@ -1,0 +1,127 @@
+"""The first screen agrees with the tables. tests/advice/test_gpu_corpus.py has the GPU jobs.
+
+The stores are of real campaigns: of a script whose rank 2 opens a missing file, of one whose rank 1
+hangs, of a slow loader on 1, 2 and 4 nodes under Slurm, and of another after `verify`.
+"""
+
+import ast
+import importlib.util
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from rankscope._analysis.advice.rulebook import rulebook
+from rankscope._app.report import publish
+from rankscope._base.engine import LocalEngine
+from rankscope._base.snippets import with_imports
+from tests.first_screen import misquoted
+from tests.traces import DAMAGED, Trace, write_all
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recorded")
+    shutil.unpack_archive(FIXTURES / "stores" / "stories.tar.xz", folder, filter="data")
+    pipeline = FIXTURES / "pipelines" / "1f1b_rank_1_slow.tar.xz"
+    shutil.unpack_archive(pipeline, folder / "pipeline", filter="data")
+
+    @cache
+    def report(name):
+        publish([folder / name], folder / f"{name}-report", LocalEngine(1))
+        return folder / f"{name}-report"
+
+    return report
+
+
+def text_of(report, chapter="answers"):
+    html = (report / "index.html").read_text().partition(f'<section id="{chapter}"')[2]
+    return re.sub(r"(?s)<script.*?</script>|<[^>]*>", "", html.partition("</section>")[0])
+
+
+@pytest.mark.parametrize("name", ["crash.h5", "hang.h5", "nodes.h5", "pipeline"])
+def test_a_real_campaigns_first_screen_quotes_its_tables(browser, recorded, name):
+    assert misquoted(browser, recorded(name)) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch/cpu_only",
+        "horovod",
+        "tf_timeline/tensorflow_profiling__GPU_timeline_02_step_1.json",
+        "flight_recorder/lock_gil",
+        "nccl_tests",
+        "timings/sailor_pipeline.csv",
+        "cprofile",
+        "gprof/gprof2dot__gnu1.prof",
+        "callgrind/gprof2dot__issue35.callgrind",
+        "vtune/tachep2024finalproject__hotspots.csv",
+    ],
+)
+def test_other_profilers_first_screens_quote_their_tables(browser, corpus, source, tmp_path):
+    publish([corpus / source], tmp_path, LocalEngine(1))
+    assert misquoted(browser, tmp_path) == []
+
+
+def test_a_number_that_no_table_has_is_noticed(browser, tmp_path):
+    page = publish([DAMAGED / "clean.json"], tmp_path).page
+    page.write_text(page.read_text().replace("takes 1 ms", "takes 1.01 ms", 1))
+    assert [text.partition(" in ")[0] for text in misquoted(browser, tmp_path)] == ["1.01 ms"]
+
+
+def test_a_failed_run_has_who_why_its_log_and_how_to_go_on(recorded):
+    text = text_of(recorded("crash.h5"))
+    assert "Rank 2 on vm exited with status 1 (FileNotFoundError" in text
+    assert "raised at crash.py:6. Log: crash/runs/r3-torch-0/attempts/1/logs/rank2.log." in text
+    assert "To go on: rankscope resume crash" in text
+    assert "No run on 3 ranks completed (crash)" in text
+
+
+def test_trust_begins_with_lost_records_then_missing_ranks_then_few_steps(tmp_path):
+    traces = [Trace(rank, 128).step(1, 0, 1000) for rank in range(2)]
+    for trace in traces:
+        for at in range(0, 1000, 100):
+            trace.kernel("lost" if at in (300, 400) else "gemm", at + 10, at + 90, at + 5)
+        trace.events = [event for event in trace.events if event["name"] != "lost"]
+    publish([write_all(tmp_path / "job", traces)], tmp_path / "report")
+    order = "(?s)lost 20% of a rank.*Only 2 of 128 ranks.*only 1 step"
+    assert re.search(order, text_of(tmp_path / "report", "trust"))
+    assert "lost 20% of a rank" in text_of(tmp_path / "report")
+
+
+def test_a_kernel_leads_to_its_python_line_and_its_roofline(show, corpus):
+    page = show(corpus / "torch" / "qwen_h100_shapes")
+    row = page.locator("#kernels tr", has_text="pow_tensor_scalar_kernel")
+    assert "modeling_qwen2.py:218" in row.inner_text()  # Qwen2RMSNorm.forward
+    row.get_by_text("82% of memory bound").click()
+    assert page.locator("tr:target td").all_inner_texts()[:2] == ["pow", "[16,559,1024]"]
+    assert "A step takes 35.2 ms; this tree's total differs" in page.inner_text("#drilldown")
+
+
+USERS_OWN = {
+    *("model", "batch", "dataset", "validation", "x", "block", "device", "side", "loss", "total"),
+    *("rank", "step", "size", "into_few_tensors", "batches_of_like_length"),
+    "batches_of_equal_work",
+}
+
+
+def test_every_line_of_python_in_the_rules_gets_imports_that_exist():
+    changes = {re.sub(r"\{\w+\}", "x", rule.change) for rule in rulebook({}).values()}
+    for change in changes:
+        if re.match("export|unset|srun|torchrun", change):
+            assert with_imports(change) == change
+            continue
+        whole = with_imports(change)
+        assert with_imports(whole) == whole
+        nodes = list(ast.walk(ast.parse(re.sub(r"(?m):  #.*", ": ...", whole))))
+        imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+        given = {(n.asname or n.name).partition(".")[0] for node in imports for n in node.names}
+        used = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+        assert used - given - USERS_OWN <= {"int"}, change
+        if importlib.util.find_spec("torch"):
+            exec(whole.removesuffix(change))
