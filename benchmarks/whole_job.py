@@ -35,7 +35,10 @@ def causes(fault: str, amount: float) -> list[str]:
         words = map(str, [sys.executable, *record, *launch, SCRIPT, fault, amount])
         variables = os.environ | {"OMP_NUM_THREADS": "1"}
         subprocess.run([*words], env=variables, capture_output=True, check=True)
-        findings = rankscope.open(folder / "job", workers=1).table("findings")
+        profile = rankscope.open(folder / "job", workers=1)
+        findings, checks = profile.table("findings"), profile.table("checks")
+    for reason in checks.query("status == 'unchecked' and cause == 'slowdown'")["reason"]:
+        print(f"  not checked: {reason}")
     for rule, evidence in findings[["rule", "evidence"]].to_numpy():
         print(f"  {rule}: {evidence}", flush=True)
     return findings["cause"].tolist()

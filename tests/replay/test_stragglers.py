@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from rankscope._analysis.replay.lateness.extra_work import does_more
 from rankscope._analysis.replay.lateness.noise import always_slower
 from rankscope._app.report import publish
 from tests.replay.jobs import GEMM, Job, wall_ns, write_record
@@ -250,3 +252,15 @@ def test_extra_calls_are_offset_only_by_what_other_ranks_usually_do(tmp_path, st
         now = end
     rows = found(write_all(tmp_path, traces), "pattern", "rank")
     assert rows == [("always", rank) for rank in late]
+
+
+@pytest.mark.parametrize(("stalled", "late"), [("abcde", []), ("aaaaa", [1]), ("aabaa", [1])])
+def test_stalls_that_fall_into_other_calls_in_each_step_are_no_extra_work(stalled, late):
+    rows = [
+        (step, "host", name, rank, 9000 if rank and name == slow else 1000)
+        for step, slow in enumerate(stalled)
+        for name in "abcde"
+        for rank in (0, 1)
+    ]
+    work = pd.DataFrame(rows, columns=["step", "activity", "name", "rank", "own_ns"])
+    assert does_more(work, step_us=13) == late
