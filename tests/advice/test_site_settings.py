@@ -49,7 +49,7 @@ def test_every_cause_has_a_rule_and_every_rule_its_wording():
     assert {rule.name for rule in rules if not rule.change} == {
         *("extra_work", "extra_chains", "extra_copies", "costly_function"),
         *("collectives_in_metric", "collectives_in_loop"),
-        *("sudden_slowdown", "gradual_slowdown", "stalls", "slow_startup", "far_cores"),
+        *("sudden_slowdown", "gradual_slowdown", "stalls", "slow_startup", "growing_startup"),
     }
 
 
