@@ -15,6 +15,7 @@ from rankscope._pipeline.store.schema import Array
 
 _POINTS = 96
 _MOST_DAYS = 400
+_SHORTEST_DAY_S = 23 * 3600
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,10 @@ class BurnDown:
 
     @property
     def rate(self) -> float | None:
-        """The mean use of the grant in a second that the dumps cover."""
-        if not (self.grant and self.spent):
+        """The mean use of the grant in a second that the dumps cover, if they cover a day."""
+        if not (self.grant and self.spent) or self._known_s < _SHORTEST_DAY_S:
             return None
         used = self.used[self.grant.unit]
-        if self._known_s <= 0:
-            return self.spent / float(self.moments[-1] - self.moments[0])
         within, *outside = (
             float(np.diff(np.interp([part.since, part.until], self.moments, used))[0])
             for part in (self.known, *self.gaps)
@@ -67,7 +66,7 @@ class BurnDown:
             return None
         if self.grant.counted and self.grant.counted_at:
             return self.grant.counted_at + (self.grant.amount - self.grant.counted) / rate
-        first = self.grant.start or min(self.known.since, self.known.until)
+        first = self.grant.start or self.known.since
         return first + self.grant.amount / rate
 
     def table(self, account: str) -> pd.DataFrame:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rankscope._analysis.centre.jobs import HOURS
@@ -230,5 +229,6 @@ _OUTCOME_TYPES: dict[str, type] = {
 
 
 def _table(rows: list[dict[str, Any]], schema: dict[str, type]) -> pd.DataFrame:
-    columns = {name: np.array([row[name] for row in rows], kind) for name, kind in schema.items()}
-    return pd.DataFrame({name: pd.Series(v, dtype=v.dtype) for name, v in columns.items()})
+    return pd.DataFrame(
+        {name: pd.Series([row[name] for row in rows], dtype=kind) for name, kind in schema.items()}
+    )

@@ -72,6 +72,8 @@ class Collector:
         """Return the attempts. `counts_gpus` says that Slurm is known to list every job's GPUs."""
         no_jobs, no_steps = records.no_rows()
         jobs, steps = _joined(self.jobs or [no_jobs]), _joined(self.steps or [no_steps])
+        if steps["gpu_peak"].isna().all():
+            del steps["gpu_peak"], steps["elapsed_s"]
         if self.lone_steps:
             jobs = self._with_rebuilt(jobs)
         jobs, steps = _numbered(jobs, steps, self.dumps > 1 and "jobidraw" not in self.columns)

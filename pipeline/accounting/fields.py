@@ -13,7 +13,7 @@ IDS = ("jobid", "jobidraw")
 ANCHORS = (*IDS, "state")
 """Columns that are never empty, and that no shifted cell would fit."""
 SPARE_ANCHORS = ("state", "elapsed", "elapsedraw", "cputimeraw", "alloccpus", "nnodes")
-"""Those that tell a row from other text in a dump without ids."""
+"""In a dump without ids, the first of these that it has tells a row from other text."""
 WORDS = ("cluster", "account", "user", "partition", "qos")
 REQUESTS = ("reqtres", "reqgres")
 TIMES = ("submit", "eligible", "start", "end")

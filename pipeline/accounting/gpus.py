@@ -34,11 +34,12 @@ def known(jobs: pd.DataFrame, counts_gpus: bool) -> "pd.Series[float]":
 def utilisation(jobs: pd.DataFrame, steps: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
     """Return `gpu_utilisation`, which is Jobstats' mean or else from Slurm's peaks, and which.
 
-    Each of the `steps` has the row of its job as its `owner`.
+    Each of the `steps` has the row of its job as its `owner`. They may lack `gpu_peak`.
     """
     mean = jobs["gpu_utilisation"]
     peak = pd.Series(np.nan, jobs.index)
-    if steps["gpu_peak"].notna().any() or jobs["gpu_peak"].notna().any():
+    if "gpu_peak" in steps or jobs["gpu_peak"].notna().any():
+        steps = steps.reindex(columns=["owner", "step", "gpu_peak", "elapsed_s"])
         peak = _from_peaks(jobs, steps)
     return {"gpu_utilisation": mean.fillna(peak), "is_gpu_peak": mean.isna() & peak.notna()}
 

@@ -87,6 +87,8 @@ def _complaint(head: list[str], names: Sequence[str]) -> str:
         return "a workbook or an archive. Save the sheet as CSV, or unpack it"
     if text.startswith(("---\n", "%YAML")):
         return "YAML, which is not read. Give sacct --json in place of --yaml"
+    if re.search(r'^\{\s*"', text, re.MULTILINE):
+        return "other text stands before the JSON. Remove that"
     if names:
         return f"no row has the {len(names)} columns of --columns. Give sacct's own --format"
     return (

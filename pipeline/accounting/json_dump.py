@@ -170,7 +170,7 @@ def _public_id(job: _Object) -> str:
     if whole := _number(parts.get("job_id")):
         return f"{whole}+{_number(parts.get('job_offset')) or 0}"
     if not (whole := _number(array.get("job_id"))):
-        return str(job["job_id"])
+        return str(int(job["job_id"]))
     if not (tasks := array.get("task")):
         return f"{whole}_{_number(array.get('task_id')) or 0}"
     if tasks.startswith("0x"):

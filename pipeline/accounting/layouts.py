@@ -64,7 +64,8 @@ class DumpLayout(ABC):
 
     @cached_property
     def _anchors(self) -> list[tuple[int, str]]:
-        anchors = fields.ANCHORS if fields.has_id(self.keys) else fields.SPARE_ANCHORS
+        spare = [key for key in fields.SPARE_ANCHORS if key in self.keys]
+        anchors = fields.ANCHORS if fields.has_id(self.keys) else spare[:1]
         return [(at, key) for at, key in enumerate(self.keys) if key in anchors]
 
     def is_anchored(self, cells: Cells) -> bool:
@@ -103,6 +104,11 @@ class Delimited(DumpLayout):
         text, quoted = text.rstrip(self.litter), []
         if '"' in text and len(self.delimiter) == 1:
             quoted = Dialect(self.delimiter).split(text, strict=True)
+            first, goes_on, _ = text.partition("\n")
+            if goes_on and self.is_from_sheet and not quoted and self._is_quoted_row(first):
+                return (
+                    None  # A sheet quotes a line end, so the rest belongs to no cell of this row.
+                )
         if len(quoted) == 1:  # A spreadsheet took the whole line for one cell.
             quoted = quoted[0].split(self.delimiter)
         for cells in (quoted, text.split(self.delimiter)):
@@ -112,6 +118,10 @@ class Delimited(DumpLayout):
             if row := self._mended(cells, known):
                 return row
         return None
+
+    def _is_quoted_row(self, line: str) -> bool:
+        cells = Dialect(self.delimiter).split(line, strict=True)
+        return '"' in line and self.is_anchored(self._unpadded(cells))
 
     def _unpadded(self, cells: list[str]) -> list[str]:
         width = len(self.keys)

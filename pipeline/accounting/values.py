@@ -35,7 +35,7 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH_NAME = re.compile(
     rf"^(\d\d?)[ -]({'|'.join(_MONTHS)})[a-z]*[ -](?:20)?(\d\d)\b", re.IGNORECASE
 )
-_SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}[.,]\d{4,}")
+_SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}([.,]\d+)?")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 

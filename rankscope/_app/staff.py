@@ -15,6 +15,7 @@ from rankscope._analysis.report.centre import index_page
 from rankscope._analysis.report.centre.folder import FILE_MODES, Folder
 from rankscope._analysis.report.centre.guide_page import Guide
 from rankscope._analysis.report.centre.leftovers import holds_other_files
+from rankscope._analysis.report.centre.phrases import impossible_jobs
 from rankscope._analysis.report.formats import Derived, csv_of, json_of
 from rankscope._app.console import Tell, tell_each
 from rankscope._app.sites import load_site
@@ -40,7 +41,7 @@ def report_allocations(
     studies = load_studies(sources, book, workers, warn, discreet=request.anonymize)
     survey = _at_site(take_survey(request, studies), settings)
     tell_each(warn, [*survey.accounting.warnings, *survey.joined.warnings])
-    tell_each(warn, index_page.warnings(survey))
+    tell_each(warn, [*index_page.warnings(survey), *impossible_jobs(survey.jobs)])
     if not (len(survey.jobs) or survey.is_uncovered):
         warn("the accounting has no job in this period")
     if not out:
@@ -74,7 +75,8 @@ def write_guidelines(
     studies = load_studies(sources, book, workers, warn)
     survey = _at_site(take_survey(request, studies), settings) if uses_accounting else None
     guide = Guide(studies, survey.joined if survey else own_hours(studies), survey, book)
-    tell_each(warn, [*(survey.accounting.warnings if survey else ()), *guide.joined.warnings])
+    doubts = [*survey.accounting.warnings, *survey.accounting.caveats] if survey else []
+    tell_each(warn, [*doubts, *guide.joined.warnings])
     page = guide.write(Folder(out, FILE_MODES[readable_by]))
     return list(guide.summary()), page
 

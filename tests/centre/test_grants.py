@@ -48,6 +48,11 @@ def test_months_before_the_dump_count_at_its_rate_in_the_outlook(granted):
     assert "has probably run out, around 2026-02-20" in summary
 
 
+def test_a_few_hours_give_no_outlook(granted):
+    row, summary, _ = granted("gpu_hours: 99, start: 2026-01-01", daily(0, 1)[:3])
+    assert (row["grant_runs_out"], "run out" in summary) == (None, False)
+
+
 def test_quiet_weeks_within_a_dump_or_between_sparse_ones_are_zero(granted):
     grant = "gpu_hours: 2400, start: 2026-01-01"
     assert granted(grant, daily(JANUARY, 3) + daily(0, 3, id=1000))[0]["grant_unknown_days"] == 0

@@ -171,7 +171,7 @@ def every_rule(guide, tmp_path):
 def test_every_guideline_is_whole_in_markdown_with_its_link_and_source(every_rule):
     count, markdown = every_rule
     assert set(phrases.CAUSES) == set(CAUSES)
-    assert not re.findall(r"<(?!a id=|/a>)\w[^>\n]*>|(?<!\$)\{\w+\}|&#96;|\\`", markdown)
+    assert not re.findall(r"<(?!a id=|/a>)\w[^>\n]*>|(?<!\$)\{\w+\}|\.\.\.|&#96;|\\`", markdown)
     links = re.findall(r"\]\(#(.*?)\)", markdown)
     assert len(set(links)) == count
     assert links == re.findall('<a id="(.*?)">', markdown)

@@ -361,6 +361,14 @@ def test_a_dump_that_is_cut_short_keeps_its_whole_rows_and_says_so(tmp_path, kep
     assert "line 5" in found.warnings[0]
 
 
+def test_a_sheets_row_of_totals_is_no_part_of_the_last_jobs_comment(tmp_path):
+    total = ["Total", *[""] * 12, "5", "3", "20", *[""] * 5]
+    columns = [*COLUMNS[:-1], "TRESUsageInTot", "AdminComment"]
+    (tmp_path / "dump").write_text(sheet([*cells([job(1, gpus=2)], columns), [*total, ""]]))
+    found = read_dumps([tmp_path / "dump"])
+    assert (list(found.attempts["gpus"]), "line 3" in found.warnings[0]) == ([2], True)
+
+
 def test_dates_that_leave_day_and_month_open_are_not_guessed(tmp_path):
     times = dict.fromkeys(("Submit", "Start", "End"), "03/04/2026 10:00")
     done = run("allocation", "--sacct", write(tmp_path, [job(1, **times)]), "--since=2026-04-01")

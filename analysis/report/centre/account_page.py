@@ -270,7 +270,8 @@ class AccountReport:
             "CPU use is CPU time over that allocated. Memory use is the peak of a job's largest "
             "step over its allocation. Time limit use is of completed jobs."
         )
-        yield from phrases.doubts(self.survey, self.own.jobs)
+        yield from self.survey.accounting.caveats
+        yield from phrases.impossible_jobs(self.own.jobs)
         if self.survey.accounting.has_lost_rows:
             yield phrases.LOST_ROWS
         if self.own.account.endswith("+"):

@@ -40,10 +40,13 @@ sources:  # A name for each address that holds the key.
 rules:
   hung_rank:
     title: Set a short time-out, so that one stuck rank does not hold the whole job
-    sign: A job stops making progress while its GPUs read as busy. All ranks but one wait in a collective.
+    sign: >-
+      A job stops making progress while its GPUs read as busy. All ranks but one wait in a
+      collective.
     advice: >-
       Look for what blocks the one rank: a read, a lock, a loader's worker, an endless loop, or data
       that ends earlier than on the others. A short time-out ends a hang early.
+    change: &timeout dist.init_process_group("nccl", timeout=datetime.timedelta(minutes=5))
   mismatched_collective:
     title: Call the same collectives on every rank
     sign: A job hangs at a step in which one rank logs, saves or skips a batch.
@@ -58,6 +61,7 @@ rules:
     advice: >-
       If the ranks are in a collective, suspect the network, and run with `NCCL_DEBUG=INFO`. If they
       are elsewhere, suspect a file system or a server. A short time-out ends a hang early.
+    change: *timeout
   slow_input:
     title: Load batches in worker processes
     sign: Each step begins with a wait for its batch, and the GPU's use rises and falls.
@@ -140,6 +144,10 @@ rules:
   growing_startup:
     title: Do not let every rank read the same files at the start
     sign: The time to the first step grows with the number of nodes.
+    advice: >-
+      Import packages from a container or the node's own disk. Let one rank read the weights and the
+      index, and broadcast them. If the ranks are slow to meet, ask the centre which network
+      interface to name.
   recompilation:
     title: Keep torch.compile from compiling again and again
     sign: A compiled model has very slow steps long after the first, often when a shape changes.
@@ -149,17 +157,23 @@ rules:
     change: model = torch.compile(model, dynamic=True)
   graph_breaks:
     title: Keep the compiled graph in one piece
-    sign: Compiling gains little, and the model prints or tests a tensor's value in its forward pass.
+    sign: >-
+      Compiling gains little, and the model prints or tests a tensor's value in its forward pass.
   duplicate_data:
     title: Give each rank its own samples
     sign: An epoch has as many steps on eight GPUs as on one, and all ranks report the same loss.
+    change: |-
+      sampler = DistributedSampler(dataset)
+      loader = DataLoader(dataset, batch_size, sampler=sampler)
+      sampler.set_epoch(epoch)  # before each epoch
   slow_reads:
     title: Read training data from a few large files, or from the node's own disk
     sign: The loader is slow although its workers use little CPU time, as with many small files.
     change: tar -xf dataset.tar -C "$TMPDIR"  # on each node, if TMPDIR is its own disk
   network_fallback:
     title: Make sure that NCCL uses the fast network
-    sign: A job is much slower on two nodes than on one, and NCCL's log names sockets as its network.
+    sign: >-
+      A job is much slower on two nodes than on one, and NCCL's log names sockets as its network.
   idle_gpus:
     title: Start a rank for every GPU that you ask for
     sign: In `nvidia-smi`, some of the job's GPUs have no process.
@@ -177,6 +191,7 @@ rules:
     advice: >-
       `nvidia-smi topo -m` lists the cores beside each GPU. Bind the ranks to those, so that launches
       and copies need not cross the link between the sockets.
+    change: 'srun --cpu-bind=verbose,cores true  # prints the cores that each rank gets'
   slow_rank:
     title: Do not give one rank extra work in every step
     sign: One rank, often rank 0, logs or measures alone, and all others wait for it.
@@ -191,8 +206,10 @@ rules:
     change: *exclude
   uneven_steps:
     title: Give every rank the same amount of work in each step
-    sign: Samples differ in size, so each step lasts as long as the rank with the largest batch needs.
-    advice: Put samples of like length into one step, or fill each batch to a fixed number of tokens.
+    sign: >-
+      Samples differ in size, so each step lasts as long as the rank with the largest batch needs.
+    advice: >-
+      Put samples of like length into one step, or fill each batch to a fixed number of tokens.
     change: ""
   uneven_work:
     title: Balance long and short sequences across replicas
@@ -225,6 +242,7 @@ rules:
   sync_every_micro_step:
     title: Reduce gradients once for each update, not for each micro-batch
     sign: The script accumulates gradients under DistributedDataParallel without `no_sync()`.
+    advice: Run all but the last micro-batch under `no_sync()`. The result is the same.
     change: |-
       with model.no_sync():
           for batch in micro_batches[:-1]:
@@ -239,7 +257,8 @@ rules:
       # With Horovod, give DistributedOptimizer compression=hvd.Compression.fp16.
   buffer_broadcast:
     title: Do not broadcast buffers that need none
-    sign: A model under DistributedDataParallel has large buffers, such as masks, or many BatchNorms.
+    sign: >-
+      A model under DistributedDataParallel has large buffers, such as masks, or many BatchNorms.
   collectives_in_layer:
     title: Avoid layers that exchange data between ranks
     sign: The model uses SyncBatchNorm or a similar layer, and scales poorly.
@@ -279,7 +298,8 @@ rules:
   nccl_leftovers:
     title: Remove NCCL's debugging variables from job scripts
     sign: A job script sets a variable that turns off one of NCCL's fast paths.
-    advice: Such lines are often copied from a workaround. Remove them, unless the centre prescribes them.
+    advice: >-
+      Such lines are often copied from a workaround. Remove them, unless the centre prescribes them.
     change: unset NCCL_P2P_DISABLE NCCL_IB_DISABLE NCCL_SHM_DISABLE
   tensor_across_nodes:
     title: Keep tensor parallelism within a node
@@ -339,10 +359,12 @@ rules:
   anomaly_detection:
     title: Turn off anomaly detection once you have finished debugging
     sign: The script calls `set_detect_anomaly(True)`, or gives Lightning `detect_anomaly=True`.
+    advice: Anomaly detection records a stack for every operator and checks every gradient.
     change: torch.autograd.set_detect_anomaly(False)
   extra_work:
     title: Do work outside the model less often
-    sign: Much of each step goes to neither the passes nor the optimizer, but to metrics or the like.
+    sign: >-
+      Much of each step goes to neither the passes nor the optimizer, but to metrics or the like.
     advice: >-
       No change to the model reaches such work. Do it less often or on fewer tensors. If it prepares
       input, give it to a DataLoader's workers.
@@ -421,7 +443,8 @@ rules:
   descheduled:
     title: Bind each rank to cores that nothing else uses
     sign: Steps vary much in length, and the node runs more busy processes than it has cores.
-    advice: Another rank, loader workers or another job can take a rank's core, and then all ranks wait.
+    advice: >-
+      Another rank, loader workers or another job can take a rank's core, and then all ranks wait.
     change: *bound
   no_tensor_cores:
     title: Train in mixed precision, not in FP32
@@ -444,6 +467,9 @@ rules:
   double_precision:
     title: Do not train in double precision by accident
     sign: The model or its input has the type float64.
+    advice: >-
+      Training rarely needs float64, which often comes in unasked with NumPy's arrays. Check that
+      the results hold in single precision.
     change: model, batch = model.float(), batch.float()
   unfused_chains:
     title: Compile the model, to fuse its small operators

@@ -71,9 +71,9 @@ def earlier_reports(survey: UsageSurvey, out: Path) -> list[str]:
 
 
 def warnings(survey: UsageSurvey) -> list[str]:
-    """Say what the figures lack, with each sentence only once."""
+    """Say what the figures lack, with each sentence only once. None names a job."""
     found = [phrases.uncovered(survey.unknown)] if survey.unknown else []
-    found += phrases.doubts(survey, survey.jobs)
+    found += survey.accounting.caveats
     found += phrases.gap_notes(usage.gaps(survey.jobs, survey.accounting.columns))
     notes = (note for one in survey.standings.values() for note in grant_wording.notes(one, survey))
     new = (note for note in dict.fromkeys(notes) if note not in found)

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.centre.allocations import UsageSurvey
 from rankscope._analysis.centre.jobs import DAY_S, Period, claims_too_much_cpu
 from rankscope._analysis.centre.recommendations import Recommendation
 from rankscope._analysis.centre.usage import UNLISTED_GPUS
@@ -200,9 +199,8 @@ def measured(row: Mapping[str, Any]) -> str:
     return f"{times(row['speedup'])} the speed at the median, from {spread}, in {text}"
 
 
-def doubts(survey: UsageSurvey, jobs: pd.DataFrame) -> Iterator[str]:
-    """Say what makes the figures of some of a survey's jobs rough."""
-    yield from survey.accounting.caveats
+def impossible_jobs(jobs: pd.DataFrame) -> Iterator[str]:
+    """Name the jobs whose CPU time was not believed."""
     if ids := jobs.loc[claims_too_much_cpu(jobs), "job_id"].tolist():
         named = listed(
             [*ids[:_MOST_IDS], *[f"{len(ids) - _MOST_IDS:,} more"] * (len(ids) > _MOST_IDS)]
