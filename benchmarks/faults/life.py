@@ -1,6 +1,7 @@
 """A DDP training with one fault that takes a longer look, or none: life.py FAULT AMOUNT."""
 
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -11,6 +12,7 @@ import torch.distributed as dist
 
 FAULT, AMOUNT = sys.argv[1], float(sys.argv[2])
 STEPS, BATCH, WIDTH = 400, 128, 512
+EARLY = 20
 
 
 def amount(fault: str) -> float:
@@ -50,14 +52,18 @@ def main(file: Path) -> None:
     model = torch.nn.parallel.DistributedDataParallel(bare)
     if amount("recompilation"):
         model = torch.compile(model, backend="aot_eager", dynamic=False)
-    optimizer, kept = torch.optim.SGD(bare.parameters(), lr=1e-6), []
+    optimizer, kept, early_s = torch.optim.SGD(bare.parameters(), lr=1e-6), [], []
     for step, batch in enumerate(torch.utils.data.DataLoader(Samples(file), batch_size=None)):
         began = time.perf_counter()
         optimizer.zero_grad()
         model(batch).sum().backward()
         optimizer.step()
         lateness = amount("slowdown") * (step >= 150) + amount("drift") * step / STEPS
-        time.sleep(lateness * (time.perf_counter() - began))
+        # Later steps hold the wait for the other rank's sleep, which would feed on itself.
+        if step < EARLY:
+            early_s.append(time.perf_counter() - began)
+        else:
+            time.sleep(lateness * statistics.median(early_s))
         kept.append(os.urandom(int(amount("leak") * 1e6)))
         if step % 50 == 49:
             evaluate(bare, int(amount("evaluation") + amount("lone_evaluation") * (rank == 0)))
