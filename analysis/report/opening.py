@@ -35,7 +35,7 @@ _ABOUT_A_RUN = (steps, layout, replay, stragglers, idle, kernels, roofline, fusi
 _ABOUT_COMPUTE = (kernels, roofline)
 _WORTH_TUNING = 0.1
 _MOST_SENTENCES = 3
-_WHAT_TO_CHANGE = "What should I change?"
+WHAT_TO_CHANGE = "What should I change?"
 _MEASURE_SIZES = "`rankscope run --nodes 1,2,4 …`"
 
 
@@ -43,7 +43,7 @@ def answers(results: Results) -> dict[str, list[str]]:
     """Return the sentences that answer each of the three questions."""
     questions = {
         "Where does the time go?": _time,
-        _WHAT_TO_CHANGE: _change,
+        WHAT_TO_CHANGE: _change,
         "How many nodes should I ask for?": _size,
     }
     return {
@@ -57,7 +57,7 @@ def lines(results: Results) -> dict[str, str]:
     if next(inference.sentences(results), None):
         return {}
     kept = trials.kept(results)
-    return {_WHAT_TO_CHANGE: with_imports(kept["change"]) if kept else advice.first_change(results)}
+    return {WHAT_TO_CHANGE: with_imports(kept["change"]) if kept else advice.first_change(results)}
 
 
 def failures(results: Results) -> list[Block]:
@@ -88,22 +88,30 @@ def _time(results: Results) -> Iterator[str]:
         yield from results.about(run, found)
         yield "The trace marks no steps, so its time cannot be split into their parts."
     elif len(results.tables["scaling"]):
-        yield "Steps were timed, but no trace looks into them. Record with `--profiler torch`."
+        is_asked = (results.tables["runs"]["profiler"] == "torch").any()
+        remedy = "" if is_asked else " Record with `--profiler torch`."
+        yield f"Steps were timed, but no trace looks into them.{remedy}"
     elif found := list(sweeps.sentences(results)):
         yield from ("These files measure the network, and no training.", *found)
     elif stall := next(filter(None, (run.info.stall for run in results.campaign.runs)), None):
         yield f"The job hung. {in_brief(stall)}"
     else:
-        yield "Nothing was measured. The last section says why."
+        yield "Nothing was measured. The table of runs says why."
 
 
 def _change(results: Results) -> Iterator[str]:
+    yield from before_the_findings(results)
+    if not trials.kept(results):
+        yield from advice.in_brief(results)
+
+
+def before_the_findings(results: Results) -> Iterator[str]:
+    """Yield the changes that were measured, which count for more than any estimate."""
     yield from islice(inference.sentences(results), 1)
     if kept := trials.kept(results):
         yield from trials.in_brief(results, kept)
-        return
-    yield from () if results.main_run else hotspots.greatest_gain(results)
-    yield from advice.in_brief(results)
+    elif not results.main_run:
+        yield from hotspots.greatest_gain(results)
 
 
 def _size(results: Results) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from rankscope._base.wording import named_ranks
+from rankscope._base.wording import duration, named_ranks
 from rankscope._pipeline.campaign import logs, origin, profiles, stalls
 from rankscope._pipeline.campaign.attempt import Attempt, Outcome, failure
 from rankscope._pipeline.protection.overlay import Overlay
@@ -302,7 +302,8 @@ def _of_stop(stop: Stop, patience_s: float | None) -> Outcome:
     remedy = _NEEDS_LONGER
     if stop == "no_capture":
         return failure(stop, f"The program ran on, but no rank was captured. {_CLEANED} {remedy}")
-    return failure(stop, f"The run hung: no step and no output for {patience_s:g} s. {remedy}")
+    silence = duration(1e6 * (patience_s or 0))
+    return failure(stop, f"The run hung: no step and no output for {silence}. {remedy}")
 
 
 def of_recorded_failure(first: origin.Failure, records: list[RankRecord], tasks: int) -> Outcome:

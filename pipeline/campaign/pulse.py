@@ -26,7 +26,7 @@ class Pulse(NamedTuple):
         if self.last_step is None:
             return ""
         speed = f" of {duration(self.recent_step_us)}" if self.recent_step_us else ""
-        age = "" if self.age_s is None else f", the last {self.age_s:,.0f} s ago"
+        age = "" if self.age_s is None else f", the last {duration(1e6 * self.age_s)} ago"
         return f"{self.last_step:,}{speed}{age}"
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.model.graph import compute
+from rankscope._analysis.report import terminal
 from rankscope._analysis.report.opening import summarise
 from rankscope._analysis.report.results import analyse
-from rankscope._analysis.report.sections.advice import terminal_lines
 from rankscope._analysis.report.writer import check_report_folder, write_report
 from rankscope._analysis.scaling.forecast.request import Request
 from rankscope._app.console import Tell
@@ -21,8 +21,14 @@ from rankscope._base.engine import Engine, LocalEngine
 class PublishedReport:
     page: Path
     findings: list[Finding]
-    lines: list[str]
-    """The summary and the findings, as a terminal shows them."""
+    failures: list[str]
+    answer: list[str]
+    not_checked: str
+    details: list[str]
+
+    def in_brief(self, more: str) -> list[str]:
+        """Return the answer, and a line that ends in how to see `more`."""
+        return [*self.answer, f"{self.not_checked} {more}".lstrip()]
 
 
 def publish(
@@ -41,5 +47,10 @@ def publish(
     summary = summarise(results)
     page = write_report(results, summary, out, warn)
     return PublishedReport(
-        page, compute(all_findings, campaign, engine), [*summary, *terminal_lines(results)]
+        page,
+        compute(all_findings, campaign, engine),
+        terminal.failures(results),
+        terminal.answer(results),
+        terminal.not_checked(results),
+        terminal.details(results, summary),
     )

@@ -184,7 +184,11 @@ def _report(folder: Path, plan: Plan, runs: list[RunRecord], console: Console) -
         with _naming_a_full_disk(folder):
             report = publish([folder], folder / "report", warn=console.warn)
             remarks = [*invitation(folder, plan, report.findings), *written]
-            console.answer("\n".join([*report.lines, *remarks, str(report.page)]))
+            more = shlex.join(
+                ["rankscope", "report", str(folder), "--out", str(report.page.parent)]
+            )
+            lines = report.in_brief(f"To see more: {more} --details")
+            console.answer("\n".join([*lines, *remarks, str(report.page)]))
     except RankscopeError as error:
         if len(unfinished) < len(runs):
             raise

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import pandas as pd
 
@@ -11,11 +11,11 @@ from rankscope._analysis.model.graph import compute
 from rankscope._analysis.tables.registry import table_named
 from rankscope._app.console import Tell
 from rankscope._base.engine import Engine
-from rankscope._base.wording import printable
+from rankscope._base.wording import listed, printable
 from rankscope._pipeline.merge.cache import load
 from rankscope._pipeline.store.reader import Store
 
-_MOST_OF_A_KIND = 10
+_MOST_OF_A_KIND, _MOST_NAMED = 10, 9
 
 
 def open_campaign(
@@ -36,17 +36,18 @@ def open_campaign(
 
 
 def warn_of_gaps(store: Store, warn: Tell) -> None:
-    """Pass on a store's warnings, up to a few of each kind."""
+    """Pass on a store's warnings, up to a few of each kind. Files with one fault share a line."""
     seen: Counter[str] = Counter()
-    # The ranks of one file may all have the same fault.
-    for code, line in dict.fromkeys(
-        (note.code, f"{note.file or run}: {note.message}")
-        for run, note in store.notes
-        if note.level == "warning"
-    ):
+    places: dict[tuple[str, str], dict[str, None]] = {}
+    for run, note in store.notes:
+        if note.level == "warning":
+            places.setdefault((note.code, note.message), {})[f"{note.file or run}"] = None
+    for (code, message), (first, *others) in places.items():
         seen[code] += 1
+        named = [PurePath(other).name for other in others[:_MOST_NAMED]]
+        rest = [f"{len(others) - _MOST_NAMED:,} more"] * (len(others) > _MOST_NAMED)
         if seen[code] <= _MOST_OF_A_KIND:
-            warn(printable(line))
+            warn(printable(f"{listed([first, *named, *rest])}: {message}"))
     if more := sum(max(0, count - _MOST_OF_A_KIND) for count in seen.values()):
         warn(f"{more:,} more of these kinds: see `rankscope table notes`")
 

@@ -36,7 +36,7 @@ def invitation(folder: Path, plan: Plan, findings: Sequence[Finding]) -> list[st
     if not numerics:
         return []
     command = f"rankscope verify {shlex.quote(str(folder))}{' --numerics' * all(numerics)}"
-    return [f"To try this advice on the unchanged script, and measure the gain:\n  {command}\n"]
+    return [f"To measure the gain without changing the script: {command}"]
 
 
 def main_run(folder: Path, records: Iterable[RunRecord]) -> RunRecord:

@@ -72,6 +72,9 @@ def report(
     tokens: asked.Tokens = None,
     steps: asked.Steps = None,
     site: SiteOfAdvice = None,
+    details: Annotated[
+        bool, Option("--details", help="Also print every finding, and what was not checked.")
+    ] = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     slurm_jobs: SlurmJobs = None,
@@ -90,7 +93,9 @@ def report(
     request = request_of(context.params)
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
         published = publish(sources, out, engine, site, warn, request)
-        print(*published.lines, published.page, sep="\n")
+    brief = published.in_brief("Add --details to see more.")
+    lines = [*published.answer, *published.details] if details else brief
+    print(*published.failures, *lines, published.page, sep="\n")
 
 
 def table(

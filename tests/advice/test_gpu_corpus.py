@@ -111,5 +111,5 @@ def test_thinned_traces_and_start_up_get_no_finding_and_no_clean_bill(
     browser, corpus, source, tmp_path
 ):
     report = publish([corpus / source], tmp_path)
-    assert "too little could be checked" in " ".join(report.lines)
+    assert "too little could be checked" in " ".join(report.answer)
     assert misquoted(browser, tmp_path) == []

@@ -149,7 +149,7 @@ def test_a_helper_is_one_finding_with_all_that_it_calls_and_its_python(tmp_path)
 
 def test_the_terminal_and_the_page_show_the_place(tmp_path):
     report = publish([recorded(tmp_path / "c", 30_000, before=averaging)], tmp_path / "report")
-    assert "   Where: update_average (train.py:12)" in report.lines
+    assert "   Where: update_average (train.py:12)" in report.answer
     assert (
         "<code>update_average (train.py:12)</code>" in (tmp_path / "report/index.html").read_text()
     )

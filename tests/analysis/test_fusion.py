@@ -108,8 +108,8 @@ def test_operators_that_repeat(tmp_path, names, repeats, expected):
 def test_the_opening_leaves_out_a_saving_that_a_step_would_not_feel(tmp_path, step_us, is_said):
     trace = Trace().step(0, 0, step_us)
     launched(launched(trace, 100, "exp", X), 200, "neg", X)
-    lines = publish([trace.write(tmp_path / "job")], tmp_path / "report").lines
-    assert any(line.startswith("Fusing") for line in lines) == is_said
+    lines = publish([trace.write(tmp_path / "job")], tmp_path / "report").details
+    assert any(line.startswith("- Fusing") for line in lines) == is_said
 
 
 def test_no_fusion_is_held_out_that_the_advice_has_turned_down(tmp_path):
@@ -121,7 +121,7 @@ def test_no_fusion_is_held_out_that_the_advice_has_turned_down(tmp_path):
             for name, begin, end in (("exp", 0, 1400), ("neg", 1400, 2800), ("sort", 2800, 3000)):
                 trace.operator(f"aten::{name}", at + begin, at + end, **shown)
     report = publish([trace.write(tmp_path / "job")], tmp_path / "report")
-    assert "is healthy" in " ".join(report.lines)
+    assert "is healthy" in " ".join(report.answer)
     assert "could save" not in report.page.read_text()
     assert "Fusing is not advised" in report.page.read_text()
 

@@ -72,5 +72,5 @@ def test_a_loader_that_is_blocked_in_reads_is_told_from_one_that_computes(captur
 def test_the_size_to_ask_for_is_doubted_where_samples_are_repeated(tmp_path):
     rank = {"inputs": {"checksums": [1, 2], "are_whole_numbers": True}}
     runs = {f"r{n}": counted_run(*[rank] * n, samples=8) for n in (1, 2)}
-    said = publish([write_campaign(tmp_path / "c", runs)], tmp_path / "report").lines
-    assert any("gain less than this says. Ask for" in line for line in said)
+    said = publish([write_campaign(tmp_path / "c", runs)], tmp_path / "report").answer
+    assert "gain less than this says. Ask for" in " ".join(" ".join(said).split())

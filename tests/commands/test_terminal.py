@@ -1,4 +1,4 @@
-"""Help, completion, progress, and the API in a notebook."""
+"""Help, completion and progress."""
 
 import json
 import os

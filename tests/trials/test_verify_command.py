@@ -185,7 +185,7 @@ def test_a_real_training_goes_from_its_finding_to_a_measured_gain(tmp_path):
     window = {"warmup": 4, "timed": 4, "profiled": 1}
     command = [sys.executable, "train.py"]
     project.write(command=command, window=window, profilers="none", site="site.yaml")
-    assert f"\n  rankscope verify {project.out}\n" in project.run().stdout
+    assert f": rankscope verify {project.out}\n" in project.run().stdout
     verify(project, "--repeats=2")
     rows = rankscope.open(project.out).table("trials").set_index("trial")
     assert list(rows.index) == ["workers_2", "workers_4"]

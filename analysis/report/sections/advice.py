@@ -1,6 +1,5 @@
-"""The findings, for the page and for the end of the terminal's output."""
+"""The findings, and what could not be checked."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +14,9 @@ from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.steps import PART_PHRASES
 from rankscope._analysis.report.sections.trials import saved_share
 from rankscope._base.snippets import with_imports
-from rankscope._base.wording import counted, percent, printable, spaced, with_interval
+from rankscope._base.wording import counted, percent, spaced, with_interval
 
-_MOST_ON_THE_PAGE, _MOST_IN_A_TERMINAL, _MOST_CONFIGS = 10, 5, 6
-_WIDTH = 100
+_MOST_ON_THE_PAGE, _MOST_CONFIGS = 10, 6
 _LOADS_AHEAD = "the longest wait among the ranks counts, and batches can be copied ahead"
 _SETS_THE_PACE = "the busiest host sets the pace, even while data moves"
 _PARTS = {
@@ -44,17 +42,24 @@ _GAP_COLUMNS = {"causes": ("Cause", str), "reason": ("Why not", str), "remedy": 
 def draw(results: Results) -> list[Block]:
     found = results.tables["findings"]
     blocks: list[Block] = [Lead(text) for text in verdicts(results)]
-    blocks += [_card(results, row) for row in as_rows(found.head(_MOST_ON_THE_PAGE))]
+    blocks += cards(results)
     if len(found):
         more = len(found) - _MOST_ON_THE_PAGE
         rest = f" `findings` in report.json has {more:,} more." if more > 0 else ""
         has_savings = (found["cause"] != "hang").any()
         blocks += [Paragraph(_on_savings(results) + rest)] if has_savings else []
-    if len(gaps := _gaps(results)):
-        causes = {cause for names in gaps["causes"] for cause in names.split(", ")}
+    if causes := unchecked_causes(results):
         title = f"{counted(len(causes), 'cause')} could not be checked in full"
-        blocks.append(Panel(title, [grid(gaps, _GAP_COLUMNS)], is_open=False))
+        blocks.append(Panel(title, [grid(gaps(results), _GAP_COLUMNS)], is_open=False))
     return blocks
+
+
+def cards(results: Results) -> list[Card]:
+    return [_card(results, row) for row in _most_urgent(results)]
+
+
+def unchecked_causes(results: Results) -> set[str]:
+    return {cause for names in gaps(results)["causes"] for cause in names.split(", ")}
 
 
 def in_brief(results: Results) -> Iterator[str]:
@@ -71,7 +76,9 @@ def in_brief(results: Results) -> Iterator[str]:
     if len(found) > 1:
         yield f"{counted(len(found) - 1, 'more finding is', 'more findings are')} listed below."
     if not len(found):
-        yield from _without_findings(results)
+        yield from without_findings(results)
+        if not all(_quiet_runs(results).values()) and unchecked_causes(results):
+            yield "The next chapter says how to check more."
 
 
 def first_change(results: Results) -> str:
@@ -80,10 +87,14 @@ def first_change(results: Results) -> str:
     return _card(results, row).change if row and not _is_refuted(results, row) else ""
 
 
-def _first(results: Results) -> dict[str, Any] | None:
-    """Return the most urgent finding that no trial has refuted, or else the most urgent."""
+def _most_urgent(results: Results) -> list[dict[str, Any]]:
+    """Return the findings to show. Those that a trial has refuted come last."""
     rows = as_rows(results.tables["findings"].head(_MOST_ON_THE_PAGE))
-    return min(rows, key=lambda row: _is_refuted(results, row), default=None)
+    return sorted(rows, key=lambda row: _is_refuted(results, row))
+
+
+def _first(results: Results) -> dict[str, Any] | None:
+    return next(iter(_most_urgent(results)), None)
 
 
 def _promise(results: Results, row: dict[str, Any]) -> str:
@@ -112,7 +123,7 @@ def _beyond_its_part(results: Results, row: dict[str, Any]) -> str:
     return f" That can exceed the time spent {PART_PHRASES[part]}, since {why}."
 
 
-def _without_findings(results: Results) -> Iterator[str]:
+def without_findings(results: Results) -> Iterator[str]:
     quiet = _quiet_runs(results)
     if not quiet:
         yield "Nothing could be checked: that takes a run with a trace of its steps."
@@ -122,24 +133,6 @@ def _without_findings(results: Results) -> Iterator[str]:
         yield "Every configuration that was measured is healthy: nothing is worth a change."
     else:
         yield "No configuration has a finding, but too little could be checked to call all healthy."
-    if not all(quiet.values()) and len(_gaps(results)):
-        yield "The next chapter says how to check more."
-
-
-def terminal_lines(results: Results) -> list[str]:
-    lines = [text for gap in as_rows(_gaps(results)) for text in _wrapped(_gap(gap), "")]
-    lines += ["", *(text for verdict in verdicts(results) for text in _wrapped(verdict, ""))]
-    found = results.tables["findings"]
-    lines += ["What to change:"] if len(found) else []
-    for number, row in enumerate(as_rows(found.head(_MOST_IN_A_TERMINAL)), start=1):
-        card = _card(results, row)
-        lines += [printable(f"{number}. {card.title}: {card.gain} [{card.tags}]")]
-        lines += _wrapped(f"Where: {card.where}", "   ") if card.where else []
-        lines += [*_wrapped(card.evidence, "   "), *_wrapped(card.advice, "   ")]
-        lines += [f"     {printable(line)}" for line in card.change.splitlines()]
-    if (more := len(found) - _MOST_IN_A_TERMINAL) > 0:
-        lines.append(f"`rankscope table findings` lists {more:,} more.")
-    return ["", *lines, ""] if lines[0] else [*lines, ""]
 
 
 def verdicts(results: Results) -> Iterator[str]:
@@ -241,26 +234,10 @@ def _checks(results: Results) -> pd.DataFrame:
     return checks[has_found | checks["run"].isin(results.tables["ranks"]["run"])]
 
 
-def _gaps(results: Results) -> pd.DataFrame:
+def gaps(results: Results) -> pd.DataFrame:
     checks = _checks(results)
-    gaps = checks[checks["remedy"].notna()].drop_duplicates(["cause", "remedy"])
+    left = checks[checks["remedy"].notna()].drop_duplicates(["cause", "remedy"])
     causes = (
-        gaps["cause"].str.replace("_", " ").groupby([gaps["reason"], gaps["remedy"]], sort=False)
+        left["cause"].str.replace("_", " ").groupby([left["reason"], left["remedy"]], sort=False)
     )
     return causes.agg(", ".join).rename("causes").reset_index()
-
-
-def _gap(row: dict[str, Any]) -> str:
-    return f"Not checked ({row['causes']}): {row['reason']} {row['remedy']}"
-
-
-def _wrapped(text: str, indent: str) -> list[str]:
-    hanging = indent or "  "
-    return textwrap.wrap(
-        printable(text),
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=hanging,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

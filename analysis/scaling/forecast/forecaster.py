@@ -53,6 +53,8 @@ class Forecaster:
     traces: Traces | None = None
     in_each_pass: bool = False
     delay_us: float = USUAL_DELAY_US
+    is_node_stated: bool = False
+    """Whether the user gave `ranks_per_node`."""
 
     def shape(self, ranks: int) -> Shape:
         return Shape(ranks, math.ceil(ranks / self.ranks_per_node))
@@ -113,11 +115,20 @@ class Forecaster:
             return f"No run had several replicas on one node. Run it with --ranks {shape.ranks}."
         if self.series.sizes[-1].runs[0].info.timing:
             return "No timing crosses nodes, so the network is unknown. Time one run on 2 nodes."
-        return (
+        unknown = (
             "Nothing was measured across nodes, and a node is only known to hold "
-            f"{counted(self.ranks_per_node, 'rank')}. For one larger node, give the forecast its "
-            "size, as in `--ranks 4,8 --ranks-per-node 8`. For several, the network must be "
-            "measured: run the campaign on the cluster with `--nodes 1,2,4`."
+            f"{counted(self.ranks_per_node, 'rank')}."
+        )
+        if failed := [run for run in self.series.failed if (run.nodes or 1) > 1]:
+            return f"{unknown} The run on {failed[0].nodes} nodes failed: mend that, and resume."
+        remedy = (
+            "the network must be measured: run the campaign on the cluster with `--nodes 1,2,4`."
+        )
+        if self.is_node_stated:
+            return f"{unknown} For more, {remedy}"
+        return (
+            f"{unknown} For one larger node, give the forecast its size, as in "
+            f"`--ranks-per-node 8`. For several, {remedy}"
         )
 
 
@@ -159,7 +170,8 @@ def forecaster(
     sizes, (is_strong, in_each_pass) = [size for _, size in basis], scaling
     can_replay = series.mode in ("weak", "strong") and not (batch or in_each_pass)
     traces = traces_of(sizes) if can_replay and basis[-1][0].degrees.sharing == 1 else None
-    return Forecaster(series, per_node, basis, None, is_strong, batch, traces, in_each_pass)
+    model = Forecaster(series, per_node, basis, None, is_strong, batch, traces, in_each_pass)
+    return replace(model, is_node_stated=ranks_per_node is not None)
 
 
 def _is_laid_out_as(job: Job, largest: Job) -> bool:

@@ -46,7 +46,9 @@ def _obstacle(series: Series, basis: list[tuple[Job, Size]], batch: float | None
     largest = series.sizes[-1]
     if len({size.ranks for size in series.sizes}) < 2:
         remedy = "Run the campaign with --nodes 1,2,4."
-        if largest.runs[0].info.timing:
+        if series.failed:
+            remedy = "The other sizes failed: mend that, and resume."
+        elif largest.runs[0].info.timing:
             remedy = f"Time one run with twice the {'nodes' if largest.nodes else 'ranks'}."
         return f"Only one size was measured, which shows nothing of scaling. {remedy}"
     if unknown := [size for size in series.sizes if not series.work_ratio(size)]:

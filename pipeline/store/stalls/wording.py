@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rankscope._base.wording import capitalised, counted, listed, named_ranks, spans
+from rankscope._base.wording import capitalised, counted, duration, listed, named_ranks, spans
 from rankscope._pipeline.store.stalls.frames import own_frame
 from rankscope._pipeline.store.stalls.states import Frame, Party, Stack, Stall
 
@@ -55,7 +55,7 @@ def in_brief(stall: Stall) -> str:
 
 
 def of_a_pause(stall: Stall) -> str:
-    length = f" of at least {stall.idle_s:,.0f} s" if stall.idle_s else ""
+    length = f" of at least {duration(1e6 * stall.idle_s)}" if stall.idle_s else ""
     return f"It ended in a pause{length}, too short to be called a hang. {in_brief(stall)}"
 
 
@@ -67,7 +67,7 @@ def _evidence(stall: Stall) -> Iterator[str]:
     if stall.idle_s:
         steps = counted(stall.steps, "step") if stall.steps else None
         when = f"After {steps}" if steps else "Before its first step"
-        yield f"{when}, the job stood still for at least {stall.idle_s:,.0f} s."
+        yield f"{when}, the job stood still for at least {duration(1e6 * stall.idle_s)}."
     culprits = stall.culprits
     yield from map(_sentence, culprits[:_MOST_CULPRITS])
     if rest := [rank for party in culprits[_MOST_CULPRITS:] for rank in party.ranks]:
