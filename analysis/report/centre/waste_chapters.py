@@ -25,9 +25,9 @@ from rankscope._base.wording import capitalised, percent, rounded
 
 MOST_USERS, MOST_JOBS = 10, 15
 _DETAILS: dict[str, dict[str, Column]] = {
-    "idle_gpus": {"held_hours": ("Of", rounded), "gpu_use": ("GPU use", str)},
-    "idle_cores": {"held_hours": ("Of", rounded), "cpu_efficiency": ("CPU use", percent)},
-    "findings": {"held_hours": ("Of", rounded), "finding": ("Finding", phrases.cause_name)},
+    "idle_gpus": {"held_hours": ("Hours held", rounded), "gpu_use": ("GPU use", str)},
+    "idle_cores": {"held_hours": ("Hours held", rounded), "cpu_efficiency": ("CPU use", percent)},
+    "findings": {"held_hours": ("Hours held", rounded), "finding": ("Finding", phrases.cause_name)},
     "timed_out": {"gpu_use": ("GPU use", str)},
 }
 
