@@ -221,7 +221,8 @@ rules:
     advice: >-
       Let shapes vary, or pad them to a few sizes, and pass numbers that change as tensors. The
       variable below makes torch print what changed each time.
-    change: model = torch.compile(model, dynamic=True)  # see why with TORCH_LOGS=recompiles
+    change: >-
+      model = torch.compile(model, dynamic=True)  # see why with TORCH_LOGS=recompiles
     source: &compile https://docs.pytorch.org/docs/stable/torch.compiler_troubleshooting.html
     wins: *most
     thresholds: {times: 4}
@@ -231,7 +232,8 @@ rules:
     advice: >-
       Move printing, .item() and tests of a tensor's value out of the compiled code, since operators
       are fused only within one graph.
-    change: torch.compile(model, fullgraph=True)  # raises at each break, with its reason
+    change: >-
+      torch.compile(model, fullgraph=True)  # raises at each break, with its reason
     source: *compile
     thresholds: {lines: 4}
   duplicate_data:
@@ -240,7 +242,8 @@ rules:
     advice: >-
       Give each replica its own part of the data. A stream must be divided by rank, and random
       draws need a seed that differs by rank.
-    change: DataLoader(dataset, sampler=DistributedSampler(dataset))  # and sampler.set_epoch(epoch)
+    change: >-
+      DataLoader(dataset, sampler=DistributedSampler(dataset))  # and sampler.set_epoch(epoch)
     source: https://docs.pytorch.org/docs/stable/data.html#torch.utils.data.distributed.DistributedSampler
   slow_reads:
     cause: file_system
@@ -286,7 +289,8 @@ rules:
     advice: >-
       Bind each rank to the cores beside its GPU, as the centre's guide shows. Launches and copies
       then need not cross the link between the sockets.
-    change: srun --cpu-bind=mask_cpu:MASKS ...  # with the cores beside each rank's GPU
+    change: >-
+      srun --cpu-bind=mask_cpu:MASKS ...  # with the cores beside each rank's GPU
     where: the job's CPU binding
     source: *olcf
 
@@ -572,7 +576,8 @@ rules:
     advice: >-
       Python runs one thread at a time, and the training must win its turn back after every
       operator. Move that thread's work to a process, or let it sleep between its rounds.
-    change: multiprocessing.Process(target=...)  # in place of threading.Thread
+    change: >-
+      multiprocessing.Process(target=...)  # in place of threading.Thread
     source: https://docs.python.org/3/library/sys.html#sys.setswitchinterval
     least_saving: 0.1
   anomaly_detection:

@@ -149,3 +149,9 @@ def test_every_campaign_key_is_in_the_reference():
 def test_every_rule_is_in_the_reference():
     listed = listing("advice/rules.yaml")["rules"]
     assert set(listed) - set(quoted(prose(REFERENCE / "findings.md"))) == set()
+
+
+@pytest.mark.parametrize("name", ["advice/rules.yaml", "report/centre/guidelines.yaml"])
+def test_yaml_takes_no_remark_on_a_change_for_a_comment_of_its_own(name):
+    text = (ROOT / "analysis" / name).read_text()
+    assert re.findall(r"change: [^\"'&|>].* #.*", text) == []

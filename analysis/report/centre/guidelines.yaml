@@ -169,7 +169,8 @@ rules:
   slow_reads:
     title: Read training data from a few large files, or from the node's own disk
     sign: The loader is slow although its workers use little CPU time, as with many small files.
-    change: tar -xf dataset.tar -C "$TMPDIR"  # on each node, if TMPDIR is its own disk
+    change: >-
+      tar -xf dataset.tar -C "$TMPDIR"  # on each node, if TMPDIR is its own disk
   network_fallback:
     title: Make sure that NCCL uses the fast network
     sign: >-
@@ -238,7 +239,8 @@ rules:
     advice: >-
       Such a job is often on the management network. Load the centre's network plug-in, name the
       fast interface, and check with nccl-tests on the same nodes.
-    change: export NCCL_SOCKET_IFNAME=ib,hsn  # how the names of InfiniBand and Slingshot begin
+    change: >-
+      export NCCL_SOCKET_IFNAME=ib,hsn  # how the names of InfiniBand and Slingshot begin
   sync_every_micro_step:
     title: Reduce gradients once for each update, not for each micro-batch
     sign: The script accumulates gradients under DistributedDataParallel without `no_sync()`.
@@ -311,7 +313,8 @@ rules:
   exposed_gathers:
     title: Gather sharded parameters before they are needed
     sign: Under FSDP, the GPU waits before each layer.
-    change: fully_shard(layer, reshard_after_forward=False)  # if memory allows
+    change: >-
+      fully_shard(layer, reshard_after_forward=False)  # if memory allows
   sharded_too_wide:
     title: Shard a model over no more GPUs than its memory needs
     sign: A job under FSDP spans many nodes, and leaves much of each GPU's memory free.
@@ -378,7 +381,8 @@ rules:
   costly_backward:
     title: Do not pick a few rows from a large tensor that needs a dense gradient
     sign: The backward pass takes many times as long as the forward pass.
-    change: embedding = nn.Embedding(rows, width, sparse=True)  # for SGD, Adagrad or SparseAdam
+    change: >-
+      embedding = nn.Embedding(rows, width, sparse=True)  # for SGD, Adagrad or SparseAdam
   recomputation:
     title: Use activation checkpointing only if memory is short
     sign: The model checkpoints its activations, and much of the GPU's memory stays free.
@@ -481,7 +485,8 @@ rules:
     title: Use the fused form of the optimizer
     sign: The model has many parameters for the work of a step, and the update takes long.
     advice: It passes over the weights once, not many times. The gain varies, and can be nil.
-    change: optimizer = torch.optim.AdamW(model.parameters(), fused=True)  # Adam and SGD likewise
+    change: >-
+      optimizer = torch.optim.AdamW(model.parameters(), fused=True)  # Adam and SGD likewise
   underfilled_waves:
     title: Choose sizes that fill the whole GPU
     sign: A slightly smaller batch or width is much faster, or a larger one is no slower.
