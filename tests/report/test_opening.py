@@ -169,7 +169,7 @@ def test_a_trial_without_a_gain_takes_back_the_promise(
 def test_a_gain_stands_with_its_own_line_and_interval(answers, tmp_path, other_high, is_a_tie):
     trials = (3, "confirmed", 1.25, 1.1, other_high, 1.82), (6, "confirmed", 1.6, 1.5, 1.7)
     what = answers(tried(tmp_path / "c", *trials))[1]
-    assert "1.60 times as fast (1.50 to 1.70), and a step goes from 200 ms to 125 ms." in what
+    assert re.search(r"1\.60 times as fast \(1\.50 to 1\.70\).*from 200 ms to 125 ms", what)
     assert "predicted" not in what
     assert ("cannot be told apart from that of `workers_3`" in what) == is_a_tie
     lines = "<pre>from torch.utils.data import DataLoader\nDataLoader(..., num_workers=6)</pre>"

@@ -84,7 +84,9 @@ def in_brief(results: Results) -> Iterator[str]:
 def first_change(results: Results) -> str:
     """Return the code that goes with `in_brief`, if any."""
     row = _first(results)
-    return _card(results, row).change if row and not _is_refuted(results, row) else ""
+    # A hang is mended where it happens, and its finding's line only ends the next one sooner.
+    is_offered = row and row["cause"] != "hang" and not _is_refuted(results, row)
+    return _card(results, row).change if row and is_offered else ""
 
 
 def _most_urgent(results: Results) -> list[dict[str, Any]]:

@@ -5,12 +5,12 @@ from rankscope._analysis.report.results import Results
 from rankscope._base.wording import percent, spaced
 
 _EXPLANATION = (
-    "The POP efficiencies of the profiled steps; above 80% is acceptable. Parallel efficiency is "
-    "the share of the time that is useful work: compute kernels on a GPU, and on a CPU whatever "
-    "is not waiting for communication. It is the product of load balance, communication and, on a "
-    "GPU, orchestration (keeping it supplied with work). Transfer is what remains of the step on "
-    "a network that costs nothing. Computation scaling is below 100% where the same work takes "
-    "longer than at the smallest size, and global efficiency includes it."
+    "The POP efficiencies rest on the few profiled steps, so they can differ from the efficiency "
+    "of timed ones. Above 80% is acceptable. Parallel efficiency is the share of useful work: "
+    "compute kernels on a GPU, and on a CPU all but communication. It is the product of load "
+    "balance, communication and orchestration (keeping a GPU supplied). Transfer is what remains "
+    "of the step on a free network. Global efficiency includes computation scaling, which falls "
+    "where the same work takes longer than at the smallest size."
 )
 _COLUMNS: dict[str, Column] = {
     "label": ("Run", str),

@@ -14,13 +14,14 @@ from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.steps import shares_of_a_gpu
 from rankscope._base.wording import duration, percent, rounded, shortened, spaced
 
+_FOLDERS = re.compile(r"\([^(]*/")
 _COLUMNS: dict[str, Column] = {
     "name": ("Name", lambda name: short_name(name)),
     "calls": ("Calls", "{:,}".format),
     "total_us": ("Total", duration),
     "compute_share": ("Of compute", percent),
     "what": ("Family; main operator and phase", str),
-    "caller": ("Mostly called from", str),
+    "caller": ("Mostly called from", lambda caller: _FOLDERS.sub("(", caller)),
     "reached": ("Roofline", str),
 }
 _DEVICE_COLUMNS: dict[str, Column] = {
@@ -151,7 +152,7 @@ def _listed(results: Results, run: str, table: pd.DataFrame) -> Grid:
     reached = {
         name: rate(row)
         if pd.isna(row["share_of_bound"])
-        else f"{percent(row['share_of_bound'])} of {row['bound']} bound"
+        else f"{percent(row['share_of_bound'])} of bound"
         for name, row in operators.to_dict("index").items()
     }
     names, callers = table["name"], origins["place"].fillna(origins["module"])

@@ -19,7 +19,7 @@ _EXPLANATION = (
 )
 _SHARED_OUT = (
     "The step is timed without the profiler, and shared out as the profiled steps are, less what "
-    "the profiler adds to the host. Those took {}; the times of each rank are theirs."
+    "the profiler adds to the host. Those took {}, and are shown below by rank."
 )
 _PART_COLUMNS: dict[str, Column] = {
     "part": ("Part", str),

@@ -133,7 +133,7 @@ def _gain(run: str, row: _Row) -> str:
     text += f" ({ends})" if (ends := _interval(row)) else ""
     # With another batch, a step does another amount of work.
     if math.isclose(before / after, speedup, rel_tol=_SAME_RATIO):
-        text += f", and a step goes from {duration(before)} to {duration(after)}"
+        text += f", and in the trial a step went from {duration(before)} to {duration(after)}"
     return f"{text}.{f' {_NUMERICS}' if row['changes_numerics'] else ''}"
 
 
