@@ -28,7 +28,10 @@ def tried(capture):
 
     def run(changes, *arguments, ranks=1):
         settings = {"profiler": "none", "stop": False, "changes": changes}
-        settings["env"] = {"CUDA_VISIBLE_DEVICES": ""}
+        # Under pytest, tools/quick_imports would freeze objects as the change `gc` does.
+        settings["env"] = {"CUDA_VISIBLE_DEVICES": ""} | (
+            {"PYTEST_VERSION": ""} if ranks > 1 else {}
+        )
         job = capture("changed.py", *arguments, ranks=ranks, **settings)
         assert job.codes == [0] * ranks
         seen = dict(map(json.loads, job.stdout.splitlines()))

@@ -101,7 +101,7 @@ def test_the_drilldown_adds_up_what_is_found_and_fits_a_phone(show, tmp_path):
 def test_the_drilldown_joins_profilers_and_names_what_is_missing(show, tmp_path):
     page = show(joined_campaign(tmp_path / "campaign"))
     panel = page.locator("details", has_text="cProfile: time per step")
-    assert panel.locator("figcaption").last.inner_text() == "torch.profiler: time per step"
+    assert panel.locator("figcaption span").last.inner_text() == "torch.profiler: time per step"
     assert "Host (cProfile)" in panel.locator("th").all_inner_texts()
     assert "Not in these profiles: operating-system calls (from nsys)." in panel.inner_text()
 
