@@ -63,7 +63,7 @@ def test_a_loader_that_is_blocked_in_reads_is_told_from_one_that_computes(captur
     job = capture("reading.py", workers, profiler="none", warmup_steps=6, timed_steps=8)
     first = table("findings", job.folder).iloc[0]
     assert first["cause"] == "file_system"
-    assert "with 4 opens of 1 files" in first["evidence"]
+    assert "with 4 opens of 1 file." in first["evidence"]
     assert (
         4 * 5000 <= (reads := job.record()["context"]["reads"])["bytes"] / reads["fetches"] < 21e3
     )

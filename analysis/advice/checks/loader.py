@@ -154,7 +154,11 @@ def _blocked_in_reads(reads: Reads) -> str | None:
     size, opens, files = (
         count / reads.fetches for count in (reads.bytes, reads.opens, reads.files)
     )
-    opened = f", with {rounded(opens)} opens of {rounded(files)} files" if opens else ""
+    times, names = (
+        f"{rounded(count)} {word}{'s' * (rounded(count) != '1')}"
+        for count, word in ((opens, "open"), (files, "file"))
+    )
+    opened = f", with {times} of {names}" if opens else ""
     return (
         f"It is blocked for {percent(reads.blocked_ns / reads.fetch_ns)} of a fetch, rather than "
         f"computing. For each batch it reads {byte_size(size)}{opened}."
