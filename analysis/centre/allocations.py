@@ -62,7 +62,7 @@ class UsageSurvey:
 
     @cached_property
     def waste(self) -> pd.DataFrame:
-        return waste.of_attempts(self.jobs, self.studies, self.joined, self.idle_below)
+        return waste.of_jobs(self.jobs, self.studies, self.joined, self.idle_below)
 
     @cached_property
     def waste_by_account(self) -> pd.DataFrame:

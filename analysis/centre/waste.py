@@ -3,8 +3,10 @@
 No hour has two causes. A job with GPUs counts in GPU hours, and any other in CPU hours.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,8 @@ import pandas as pd
 from rankscope._analysis.centre.join import Joined
 from rankscope._analysis.centre.recommendations import unrefuted
 from rankscope._analysis.centre.summary import SharedFinding, Study
-from rankscope._pipeline.store.accounting import UNFINISHED
+from rankscope._base.wording import printable
+from rankscope._pipeline.store.accounting import UNFINISHED, UNNUMBERED
 
 CERTAIN, ESTIMATED, UNSURE = CERTAINTIES = ("certain", "estimated", "may_have_checkpointed")
 CAUSES = {
@@ -35,6 +38,8 @@ _ENDINGS = {
 }
 _SHORTEST_S = 300
 """A shorter job is mostly start-up, and is sampled too rarely to be called idle."""
+_ONE_THREAD_OF_TWO = (0.45, 0.5)
+"""Where Slurm counts two threads to a core, this is the use of a job that keeps every core busy."""
 _OF_JOBS = ["account", "user", "cluster", "job_id", "name", "job", "end"]
 _USES = ["gpu_utilisation", "is_gpu_peak", "cpu_efficiency"]
 _FINDING = ["finding", "rule"]
@@ -54,10 +59,10 @@ def held(jobs: pd.DataFrame) -> "pd.Series[float]":
     return on_gpus.fillna(jobs["cpu_hours"]).fillna(jobs["node_hours"])
 
 
-def of_attempts(
+def of_jobs(
     jobs: pd.DataFrame, studies: Sequence[Study], joined: Joined, idle_below: float
 ) -> pd.DataFrame:
-    """Return a row for each attempt and cause, the most `hours` first.
+    """Return a row for each job and cause, the most `hours` first.
 
     An attempt that ended badly counts whole, for its ending. Of any other, a profile's finding
     takes its share, and idleness what that leaves unexplained.
@@ -66,9 +71,11 @@ def of_attempts(
     found = _findings(studies, joined).reindex(jobs["job"]).set_axis(jobs.index)
     saving = found["share"].where(ending.isna()).fillna(0)
     has_gpus = jobs["gpu_hours"] > 0
-    use = jobs["gpu_utilisation"].where(has_gpus, jobs["cpu_efficiency"].mask(_may_use_gpus(jobs)))
-    is_idle = (use <= idle_below) & (jobs["elapsed_s"] >= _SHORTEST_S) & ending.isna()
-    idle = (1 - use - saving).where(is_idle & ~jobs["state"].isin(UNFINISHED))
+    is_excused = _may_use_gpus(jobs) | jobs["cpu_efficiency"].between(*_ONE_THREAD_OF_TWO)
+    use = jobs["gpu_utilisation"].where(has_gpus, jobs["cpu_efficiency"].mask(is_excused))
+    is_idle = (use <= idle_below) & (jobs["elapsed_s"] >= _SHORTEST_S)
+    unused = (1 - use).where(is_idle & ~jobs["state"].isin(UNFINISHED))
+    idle = (unused - saving).where(ending.isna())
     shares = {
         "ending": ending.notna().astype(float),
         "findings": saving,
@@ -83,10 +90,14 @@ def of_attempts(
             unit=unit[rows],
             hours=(share * hours)[rows],
             held_hours=hours[rows],
+            idle_gpu_hours=(unused.where(has_gpus) * hours)[rows].fillna(0),
             **{key: found.loc[rows, key] if cause == "findings" else None for key in _FINDING},
         )
         pieces.append(own.astype(dict.fromkeys(("cause", *_FINDING), object)))
-    table = pd.concat(pieces, ignore_index=True)
+    table = pd.concat(pieces, ignore_index=True).sort_values("end", kind="stable")
+    keys, sums = ["job", "cause", "unit"], ["hours", "held_hours", "idle_gpu_hours"]
+    table[sums] = table.groupby(keys)[sums].transform("sum")
+    table = table.drop_duplicates(keys, keep="last")
     return table.sort_values("hours", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -116,7 +127,7 @@ def _findings(studies: Sequence[Study], joined: Joined) -> pd.DataFrame:
 
 
 def summed(waste: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """Sum the rows of `of_attempts` by the keys and the cause, the most hours of a unit first."""
+    """Sum the rows of `of_jobs` by the keys and the cause, the most hours of a unit first."""
     groups = waste.groupby([*keys, "cause", "unit"], as_index=False)
     table = groups.agg(
         hours=("hours", "sum"), held_hours=("held_hours", "sum"), jobs=("job", "nunique")
@@ -129,19 +140,26 @@ def summed(waste: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def by_user(waste: pd.DataFrame) -> pd.DataFrame:
-    """Sum by user, with the ids of the `worst_jobs` and the finding of the first of those."""
+    """Sum by user, with the `worst_jobs`, the finding of the first, and the `idle_gpu_hours`."""
     keys = ["account", "user", "cause", "unit"]
-    worst = waste.drop_duplicates([*keys, "job"]).groupby(keys).head(WORST)
+    worst = waste.groupby(keys).head(WORST)
     ids: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for *key, id in worst[[*keys, "job_id"]].to_numpy().tolist():
-        ids[tuple(key)].append(id)
+    for *key, id, name, end in worst[[*keys, "job_id", "name", "end"]].to_numpy().tolist():
+        ids[tuple(key)].append(_described(name, end) if id.startswith(UNNUMBERED) else id)
     first = worst.drop_duplicates(keys)[[*keys, "finding", "rule"]]
     first["worst_jobs"] = pd.Series([";".join(own) for own in ids.values()], first.index, object)
+    first = first.join(waste.groupby(keys)["idle_gpu_hours"].sum(), on=keys)
     return summed(waste, keys[:2]).merge(first, on=keys, how="left")
 
 
+def _described(name: str, end: float) -> str:
+    """Return what tells its owner a job that has no id."""
+    when = "" if math.isnan(end) else f"(ended {datetime.fromtimestamp(end):%Y-%m-%d %H:%M})"
+    return " ".join(filter(None, (printable(name).replace(";", ","), when)))
+
+
 def listing(waste: pd.DataFrame) -> pd.DataFrame:
-    """Return the public table of the rows of `of_attempts`."""
+    """Return the public table of the rows of `of_jobs`."""
     texts = waste[["account", "user", "cluster", "job_id", "name", "cause", "finding", "rule"]]
     numbers = waste[["unit", "hours", "held_hours", "gpu_utilisation", "cpu_efficiency"]]
     return pd.concat([texts.where(texts != "", None), numbers], axis=1)

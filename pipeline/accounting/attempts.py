@@ -10,12 +10,13 @@ import pandas as pd
 from rankscope._base.wording import counted, shortened
 from rankscope._pipeline.accounting import fields, gpus, lone_steps, overlaps, records
 from rankscope._pipeline.accounting.rows import Rows
-from rankscope._pipeline.store.accounting import UNFINISHED, Accounting, Listing
+from rankscope._pipeline.store.accounting import UNFINISHED, UNKNOWN_ACCOUNT, Accounting, Listing
 
-UNKNOWN_ACCOUNT = "unknown"
 _MAY_NEVER_START = ("CANCELLED", "DEADLINE", "PENDING", "REVOKED")
 _MEASURES = ("elapsed_s", "cpu_s", "nodes", "gpus", "start")
 _MOST_LINES = 1 << 32
+_LONGEST_SILENCE_S = 21 * 86400
+_SEVERAL_ACCOUNTS, _MANY_JOBS = 3, 20
 _ONLY_STEPS = (
     "A dump lists only steps. Each job is taken to be as large as its largest step and to end as "
     "its script did, so hours may be too low, and a time-out reads as cancelled."
@@ -112,13 +113,27 @@ def _listings(jobs: pd.DataFrame) -> list[Listing]:
         "came": jobs["submit"].fillna(start),
         "left": jobs["end"].fillna(start + jobs["elapsed_s"]),
     }
-    groups = pd.DataFrame(times).groupby(jobs["dump"])
+    groups = pd.DataFrame(times).groupby([jobs["dump"], _silences_before(jobs, times["left"])])
     ends = groups["left"].min(), groups["came"].max(), groups["left"].max(), groups.size()
     return [
         Listing(np.fmin(first_end, last), last, np.fmax(last, last_end), count)
         for first_end, last, last_end, count in zip(*ends, strict=True)
         if not np.isnan(last)
     ]
+
+
+def _silences_before(jobs: pd.DataFrame, left: "pd.Series[float]") -> "pd.Series[int]":
+    """Count the long times in which no job ended, which part dumps that were joined in one file.
+
+    One account may well pause for so long, but several do not all pause together.
+    """
+    left = left.sort_values()
+    dumps = jobs["dump"].reindex(left.index)
+    is_after = left.groupby(dumps).diff() > _LONGEST_SILENCE_S
+    is_after &= jobs["account"].groupby(jobs["dump"]).transform("nunique") >= _SEVERAL_ACCOUNTS
+    is_after &= left.groupby(dumps).cumcount() >= _MANY_JOBS
+    is_after &= left.groupby(dumps).cumcount(ascending=False) >= _MANY_JOBS
+    return is_after.astype(int).groupby(dumps).cumsum()
 
 
 def _warnings(

@@ -56,8 +56,23 @@ def _from_peaks(jobs: pd.DataFrame, steps: pd.DataFrame) -> "pd.Series[float]":
     percent = np.fmax(busy.reindex(jobs.index), jobs["gpu_peak"])
     share = pd.Series(percent / 100 / jobs["gpus"]).replace(np.inf, np.nan).clip(upper=1)
     share = share.mask(jobs["state"].isin(UNFINISHED) | (jobs["elapsed_s"] < _UNSAMPLED_S))
+    share = share.mask(_are_read_on_one_gpu(jobs, pd.Series(percent).where(share.notna())))
     # Slurm also writes 0 on nodes whose GPUs it cannot read.
     is_read, where = share > 0, [jobs["cluster"], jobs["partition"]]
     users = jobs["user"].where(share.notna()).groupby(where).transform("nunique")
     is_read_there = is_read.groupby(where).transform("any") | (users < _SEVERAL_USERS)
     return share.where(is_read_there & is_read.groupby(jobs["cluster"]).transform("any"))
+
+
+def _are_read_on_one_gpu(jobs: pd.DataFrame, percent: "pd.Series[float]") -> "pd.Series[bool]":
+    """Return the jobs with several GPUs to a node, on clusters that read only one of those.
+
+    Slurm did so before 24.05.1. Busy jobs then come near 100 for each node, and do not pass it.
+    """
+    has_several = jobs["gpus"] > jobs["nodes"]
+    of_node = (percent / jobs["nodes"]).where(has_several)
+    near, beyond = (
+        jobs["user"].where(rows).groupby(jobs["cluster"]).transform("nunique")
+        for rows in (of_node.between(50, 100), of_node > 100)
+    )
+    return has_several & (near >= _SEVERAL_USERS) & (near > 10 * beyond)

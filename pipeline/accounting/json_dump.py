@@ -146,6 +146,7 @@ def _step(step: _Object, job: _Object) -> _Object:
         "jobid": f"{job['jobid']}.{name}",
         "jobidraw": f"{job['jobidraw']}.{name}",
         "cluster": job["cluster"],
+        "state": "CANCELLED" * ("CANCELLED" in str(step.get("state"))) or "COMPLETED",
         "ntasks": _number((step.get("tasks") or {}).get("count")),
         "maxrss": _number(next(largest, None)),
         "tresusageintot": _tres(usage.get("total"), is_usage=True),

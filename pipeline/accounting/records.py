@@ -18,6 +18,7 @@ from rankscope._pipeline.accounting.layouts import Delimited, DumpLayout, FixedW
 from rankscope._pipeline.accounting.rows import RowBlock
 from rankscope._pipeline.readers.delimited.cells import CellTable
 from rankscope._pipeline.readers.stream import Unreadable
+from rankscope._pipeline.store.accounting import UNNUMBERED
 from rankscope._pipeline.store.schema import Array
 
 Arrays = dict[str, Array]
@@ -237,7 +238,7 @@ def _jobs(cells: _Cells, has_peaks: bool) -> Arrays:
         "id": _without_steps(cells.ids("jobidraw", "jobid")),
         "job_id": _without_steps(cells.texts("jobid", "jobidraw"))
         if cells.made_ids is None
-        else np.array([f"line {line}" for line in cells.lines], object),
+        else np.array([f"{UNNUMBERED}{line}" for line in cells.lines], object),
         "name": cells.mapped("jobname"),
         "user": cells.mapped("user", "uid"),
         **{key: cells.mapped(key) for key in ("account", "partition", "qos")},
@@ -371,12 +372,16 @@ def _gpu_peak(steps: _Cells) -> Array:
 
 
 def _used_cpu_s(cells: _Cells) -> Array:
-    """Return TotalCPU. Where that is 0, as Slurm 25.05 writes it, the sampled time counts."""
+    """Return TotalCPU, or the sampled time where that may be fuller.
+
+    Slurm 25.05 writes a TotalCPU of 0, and that of a step that was killed can lack its children.
+    """
     in_parts = cells.numbers("usercpu") + cells.numbers("systemcpu")
     used = _first_known(cells.numbers("totalcpu"), in_parts)
-    rows = ~(used > 0)
+    was_killed = cells.mapped("state", how=lambda text: text.startswith("CANCELLED"))
+    rows = ~(used > 0) | was_killed.astype(bool)
     sampled = cells.where(rows).usage("tresusageintot", "cpu", values.seconds)
-    used[rows] = _first_known(sampled, used[rows])
+    used[rows] = np.fmax(sampled, used[rows])
     return used
 
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+UNKNOWN_ACCOUNT = "unknown"
+UNNUMBERED = "line "
+"""How the `job_id` starts in a dump that has none."""
 UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING")
 FULL_FORMAT = (
     "JobID", "JobIDRaw", "Cluster", "Account", "User", "Partition", "QOS", "JobName", "State",

@@ -60,6 +60,16 @@ def test_quiet_weeks_within_a_dump_or_between_sparse_ones_are_zero(granted):
     assert granted(grant, *months)[0]["grant_unknown_days"] == 0
 
 
+def test_a_month_in_which_all_accounts_of_one_file_are_silent_is_unknown(granted):
+    rows = daily(JANUARY, 31) + daily(0, 31, id=1000)
+    rows += [job(5000 + at, Account=name) for at, name in enumerate(("biology", "vision"))]
+    row, summary, _ = granted(
+        "gpu_hours: 2412, start: 2026-01-01", rows, options=["--account=physics"]
+    )
+    assert row["grant_runs_out"] == "2026-04-11"
+    assert "No dump covers the time from 2026-02-01 to 2026-02-28" in summary
+
+
 def test_a_job_that_ends_long_after_the_dump_does_not_lower_the_rate(granted):
     rows = [*daily(0, 31), job(5000, 24 * 30, 24 * 14)]
     assert granted("gpu_hours: 1212, start: 2026-03-01", rows)[0]["grant_runs_out"] == "2026-04-20"

@@ -171,3 +171,61 @@ def test_one_job_of_another_kind_does_not_choose_the_unit(tmp_path):
     assert "is waiting for input: 10 GPU-hours" in " ".join(physics["summary"])
     page = (tmp_path / "out" / "physics" / "index.html").read_text()
     assert "57.6 CPU-hours in profiled jobs" in page
+
+
+def messages(tmp_path, rows, columns=ALL_COLUMNS, account="physics", sources=()):
+    run(
+        "allocation", *sources, "--sacct", write(tmp_path, rows, columns), "--out", tmp_path / "out"
+    )
+    return [row["message"] for row in report(tmp_path / "out" / account)["tables"]["waste_users"]]
+
+
+def test_busy_cores_are_not_called_idle(tmp_path):
+    killed = job(1, hours=10, State="CANCELLED by 5", TotalCPU="00:00.020")
+    rows = [killed, step(killed, "batch", State="CANCELLED", TRESUsageInTot="cpu=1-15:00:00")]
+    rows += [job(2, cpus=256, TotalCPU="5-07:00:00"), job(3, cpus=10, TotalCPU="04:00:00")]
+    assert waste(write(tmp_path, rows, ALL_COLUMNS)) == {("idle_cores", "cpu_hours"): 6}
+
+
+def test_a_slurm_that_reads_one_gpu_of_a_node_gives_no_use_of_several(tmp_path):
+    jobs = [job(id, nodes=id, gpus=4 * id, User=f"u{id}") for id in (1, 2, 3)]
+    rows = [row for one in jobs for row in (one, peak(one, 96 * one["NNodes"]))]
+    single, busy = job(4, gpus=1), job(5, gpus=4)
+    rows += [single, peak(single, 30)]
+    assert uses(tmp_path, rows) == [None, None, None, pytest.approx(0.3)]
+    assert uses(tmp_path, [*rows, busy, peak(busy, 380)]) == pytest.approx([0.24] * 3 + [0.3, 0.95])
+
+
+def test_the_attempts_of_a_requeued_job_rank_together(tmp_path):
+    rows = [job(4, start=4 * nth, hours=3, gpus=2, State="REQUEUED") for nth in range(4)]
+    rows += [job(id, hours=id, gpus=2, State="PREEMPTED") for id in (5, 6, 7)]
+    (told,) = messages(tmp_path, rows)
+    assert "60 GPU-hours. The largest are 4, 7 and 6. If you go on from checkpoints" in told
+
+
+def test_a_session_that_idled_until_its_limit_is_not_told_to_ignore_that(tmp_path):
+    idle = job(1, hours=20, gpus=1, State="TIMEOUT", AdminComment=jobstats(5))
+    (told,) = messages(tmp_path, [idle])
+    assert ("idle for about 19 of those hours" in told, "ignore" in told) == (True, False)
+
+
+def test_a_message_from_a_dump_without_ids_or_accounts_names_what_its_reader_knows(tmp_path):
+    columns = [name for name in COLUMNS if name not in ("JobID", "JobIDRaw", "Account")]
+    (told,) = messages(tmp_path, [job(1, State="FAILED")], columns, "unknown")
+    assert "We looked at the jobs on 2026-03-01, and" in told
+    assert "It is job train (ended 2026-03-01 01:00)." in told
+
+
+def test_a_message_on_a_finding_holds_the_line_to_which_its_advice_points(tmp_path):
+    summary = shared(tmp_path / "in" / "a.json", size(1, [("network_fallback",) * 2 + (0.5,)]))
+    (told,) = messages(tmp_path, [job(1, gpus=4)], sources=[summary])
+    assert re.search(r"variable below.*\n\n    export NCCL_DEBUG=INFO", told)
+
+
+def test_the_guide_lists_a_cause_once_with_its_hours_in_each_unit(tmp_path):
+    dump = write(tmp_path, [job(1, gpus=4, State="FAILED"), job(2, cpus=8, State="FAILED")])
+    run(
+        "guidelines", shared(tmp_path / "a.json", size(1)), "--sacct", dump, "--out", tmp_path / "g"
+    )
+    (row,) = re.findall(r"\| \[Try a job small.*", (tmp_path / "g" / "guidelines.md").read_text())
+    assert "4 GPU-hours lost for certain; 8 CPU-hours lost for certain" in row

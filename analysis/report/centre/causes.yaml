@@ -56,7 +56,8 @@ idle_cores:
   noun: idle cores
   meaning: >-
     The idle part of jobs without GPUs that used {idle_below} of their cores' time or less. A job
-    may need the memory that comes with those cores.
+    may need the memory that comes with those cores. A use of 45 to 50% does not count, since a job
+    with one thread on each two-threaded core reads so.
   message: "{jobs} left the cores idle much of the time: about {hours} of the {held} held. {which}"
   title: Ask only for the cores that the program can use
   advice: >-
@@ -70,7 +71,7 @@ findings:
   meaning: >-
     What the largest finding of each profiled job is predicted to save, unless its trials speak
     against it. Its other findings are left out here, since they may be about the same time.
-  message: "{jobs} could save, by their profiles, about {hours} of the {held} held. {which}"
+  message: "{jobs} could save about {hours} of the {held} held, to judge by your profiles. {which}"
   advice: The command rankscope verify measures the gain before you change anything.
 timed_out:
   name: Timed out
@@ -78,13 +79,12 @@ timed_out:
   meaning: >-
     All hours of jobs that met their time limit. A job that goes on from a checkpoint loses only the
     time since then, and the accounting cannot tell which did. Ask before you count them as lost.
-  message: >-
-    {jobs} met the time limit, after using {hours}. {which} If you go on from checkpoints, little
-    was lost and you can ignore this.
+  message: "{jobs} met the time limit, after using {hours}. {which} {unless}"
   title: Save a checkpoint before the time limit
   advice: >-
     Work since the last checkpoint is lost at the limit. Ask for enough time, save at regular
     intervals, and have Slurm send a signal before the end, on which the script saves once more.
+    A script without a handler for that signal is ended by it.
   change: "#SBATCH --signal=USR1@300  # reaches srun's tasks five minutes before the limit"
   source: *sbatch
 preempted:
@@ -93,9 +93,7 @@ preempted:
   meaning: >-
     All hours of attempts that gave way to another job or were requeued. One that goes on from a
     checkpoint loses only the time since then.
-  message: >-
-    {jobs} had to stop early for pre-emption or requeueing, after using {hours}. {which} If you go
-    on from checkpoints, little was lost and you can ignore this.
+  message: "{jobs} had to stop for pre-emption or requeueing, after using {hours}. {which} {unless}"
   title: Make jobs that can be pre-empted go on from a checkpoint
   advice: >-
     A requeued job starts its script from the top. Have it load its latest checkpoint, or use a

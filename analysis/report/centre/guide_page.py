@@ -125,7 +125,7 @@ class Guide:
             (self._habits(), Chapter("Fewer lost hours", list(self._for_every_job()), "jobs")),
         ]
         most = self.found[0].at_stake(self.unit) if self.found else 0
-        if self._endings and not self._endings[0]["hours"] < most:
+        if self._endings and not self._endings[0][0]["hours"] < most:
             parts.reverse()
         chapters = [
             Chapter("Where to start", [block for table, _ in parts for block in table], "start"),
@@ -157,9 +157,9 @@ class Guide:
             statuses = Counter(one.status for one in self.found)
             parts = [f"{statuses[key]} {text}" for key, text in _RECORDS.items() if statuses[key]]
             yield f"In trials on users' own jobs, {listed(parts)}."
-        if rows := self._endings:
-            noun, amount = waste_wording.noun(rows[0]["cause"]), waste_wording.amount(rows[0])
-            yield (f"Across all jobs, profiled or not, the most hours go to {noun}: {amount}.")
+        for row, *_ in self._endings[:1]:
+            noun, amount = waste_wording.noun(row["cause"]), waste_wording.amount(row)
+            yield f"In all jobs, profiled or not, the largest cause of waste is {noun}: {amount}."
 
     def _method(self) -> Iterator[str]:
         own = self.joined.hours[~self.joined.hours["is_estimate"]]
@@ -200,20 +200,21 @@ class Guide:
             yield from advice_blocks(one, rows[at], self.wordings[at], first)
 
     @cached_property
-    def _endings(self) -> list[dict[str, Any]]:
-        """The waste that the accounting shows by itself, in the machine's main unit first."""
+    def _endings(self) -> list[list[dict[str, Any]]]:
+        """The rows of each cause that the accounting shows by itself, the main unit's first."""
         if not self.survey:
             return []
         table = waste.summed(self.survey.waste, [])
         first = "gpu_hours" if is_mostly_gpus(self.survey.jobs) else "cpu_hours"
         rows = as_rows(table[table["cause"] != "findings"])
-        return sorted(rows, key=lambda row: row["unit"] != first)
+        rows.sort(key=lambda row: row["unit"] != first)
+        causes = dict.fromkeys(row["cause"] for row in rows)
+        return [[row for row in rows if row["cause"] == cause] for cause in causes]
 
     def _habits(self) -> Iterator[Block]:
-        titles = [waste_wording.of_cause(row["cause"])["title"] for row in self._endings]
-        table = pd.DataFrame(
-            {"title": titles, "stake": list(map(waste_wording.amount, self._endings))}, dtype=object
-        )
+        titles = [waste_wording.of_cause(rows[0]["cause"])["title"] for rows in self._endings]
+        stakes = ["; ".join(map(waste_wording.amount, rows)) for rows in self._endings]
+        table = pd.DataFrame({"title": titles, "stake": stakes}, dtype=object)
         columns: dict[str, Column] = {
             "title": ("Fewer lost hours", str),
             "stake": ("At stake, in all jobs", capitalised),
@@ -227,11 +228,9 @@ class Guide:
                 "These come from Slurm's accounting of all jobs, with the most hours first. They "
                 "are common practice, and have not been put to trials here."
             )
-        for cause in dict.fromkeys(row["cause"] for row in self._endings):
-            words = waste_wording.of_cause(cause)
-            stake = "; ".join(
-                waste_wording.in_jobs(r) for r in self._endings if r["cause"] == cause
-            )
+        for rows in self._endings:
+            words = waste_wording.of_cause(rows[0]["cause"])
+            stake = "; ".join(map(waste_wording.in_jobs, rows))
             yield Heading(words["title"])
             own = Guideline(words["title"], "", words["advice"], words["change"], words["source"])
             yield from guideline_blocks(own, [("At stake", capitalised(stake))])

@@ -102,7 +102,10 @@ def _owners(row: dict[str, Any], users: pd.DataFrame, jobs: pd.DataFrame) -> Ite
     texts = {
         "user": [user or None for user in jobs["user"]],
         "job_name": [name or None for name in jobs["name"]],
-        "gpu_use": [None if pd.isna(use) else "up to " * peak + percent(use) for use, peak in uses],
+        "gpu_use": [
+            None if pd.isna(use) else "up to " * (peak and use > 0) + percent(use)
+            for use, peak in uses
+        ],
         "day": [None if pd.isna(end) else phrases.day(end) for end in jobs["end"]],
     }
     yield grid(

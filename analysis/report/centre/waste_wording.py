@@ -1,6 +1,7 @@
 """Words for the causes of waste, and the message that staff can send about each."""
 
 from collections.abc import Iterator, Mapping
+from textwrap import indent
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from rankscope._analysis.report.centre import phrases
 from rankscope._analysis.report.centre.guidelines import guideline
 from rankscope._analysis.report.centre.phrases import UNITS, hours
 from rankscope._base.wording import counted, listed, percent, rounded
+from rankscope._pipeline.store.accounting import UNKNOWN_ACCOUNT
 
 CERTAINTIES = {
     waste.CERTAIN: "Lost for certain",
@@ -29,12 +31,18 @@ _AMOUNTS = {
     waste.ESTIMATED: "an estimated {}",
     waste.UNSURE: "{} that checkpoints may have saved",
 }
+_CHECKPOINTS = "If you go on from checkpoints, little was lost and you can ignore this."
+_IDLE = (
+    "The GPUs were idle for about {} of those hours. Please end a session when you have finished, "
+    "and check whether a job hung."
+)
+_MUCH_IDLE = 0.25
 _GPU_SOURCES = {
     False: "Jobstats gives the share of time in which any kernel ran, as a mean over the job and "
     "its GPUs.",
     True: "Slurm's gres/gpuutil is no mean: it is each task's highest sample. Here each step is "
     "taken to have stayed at that peak, so the true use is lower and idle hours are missed. Before "
-    "Slurm 24.05.1 it saw only one of a step's GPUs, and reads too low for jobs with several.",
+    "Slurm 24.05.1 it saw only one GPU of a node. Where that shows, larger jobs are left out.",
 }
 
 
@@ -86,21 +94,28 @@ def message(row: Mapping[str, Any], survey: UsageSurvey, book: Rulebook) -> str:
     """Return a letter on a row of `waste.by_user`."""
     words, jobs = of_cause(row["cause"]), row["jobs"]
     which = "It is job" if jobs == 1 else "They are" if jobs <= waste.WORST else "The largest are"
+    worst = listed([name for name in row["worst_jobs"].split(";") if name])
     facts = {
         "jobs": "one of your jobs" if jobs == 1 else f"{jobs:,} of your jobs",
         "hours": hours(row["hours"], row["unit"]),
         "held": rounded(row["held_hours"]),
-        "which": f"{which} {listed(row['worst_jobs'].split(';'))}.",
+        "which": f"{which} {worst}." * bool(worst),
+        "unless": _IDLE.format(rounded(row["idle_gpu_hours"]))
+        if row["idle_gpu_hours"] > _MUCH_IDLE * row["hours"]
+        else _CHECKPOINTS,
     }
     when = f" {phrases.days(survey.span)}" if survey.span else ""
-    advice = words["advice"]
+    whose = f" of the account {phrases.name(row['account'])}" * (row["account"] != UNKNOWN_ACCOUNT)
+    told = " ".join(filled(words["message"], facts).split())
+    parts = [
+        f"Hello {phrases.name(row['user'])}," if row["user"] else "Hello,",
+        f"We looked at the jobs{whose}{when}, and saw that {told}",
+    ]
     if row["finding"]:
         own = guideline(row["finding"], row["rule"], book)
-        advice = " ".join(filter(None, (f"{own.title}.", own.advice, advice))).replace("`", "")
-    return (
-        f"Hello{' ' * bool(row['user'])}{phrases.name(row['user'])},\n\n"
-        f"We looked at the jobs of the account {phrases.name(row['account'])}{when}, and saw that "
-        f"{filled(words['message'], facts)}\n\n{advice} Write back if you would like help."
+        parts += [f"{own.title}. {own.advice}".strip().replace("`", ""), indent(own.change, "    ")]
+    return "\n\n".join(
+        filter(None, [*parts, f"{words['advice']} Write back if you would like help."])
     )
 
 
