@@ -29,8 +29,8 @@ def tensors_in(value: Any, tensor_type: Any, depth: int = 4) -> Iterator[Any]:
     if isinstance(value, tensor_type):
         if value.dim() and not value.is_nested:
             yield value
-    elif depth and isinstance(value, (Mapping, list, tuple)):
-        items = value.values() if isinstance(value, Mapping) else value
+    elif depth and isinstance(value, (tuple, list, dict, Mapping)):  # Mapping's test is slow.
+        items = value if isinstance(value, (tuple, list)) else value.values()
         for item in islice(items, _MOST_ITEMS):
             yield from tensors_in(item, tensor_type, depth - 1)
 

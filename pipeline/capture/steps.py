@@ -168,7 +168,13 @@ class StepFinder:
             self._tallies["marker"].begin(None)
 
     def model_called(
-        self, torch: Any, module: Any, device: Any, arguments: Any, is_a_stage: bool = False
+        self,
+        torch: Any,
+        module: Any,
+        device: Any,
+        arguments: Any,
+        tensors: list[Any],
+        is_a_stage: bool,
     ) -> None:
         self.model_calls += 1
         self.use(device)
@@ -177,7 +183,6 @@ class StepFinder:
             if not self._idle_calls:
                 self._idle = {"idle_place": place_in_script(), "is_rollout": is_rollout()}
             self._idle_calls += 1
-        tensors = list(tensors_in(arguments, torch.Tensor))
         if any(tensor.grad_fn is not None for tensor in tensors):
             return
         if self._closure_began not in (None, self.backwards):
@@ -236,11 +241,11 @@ class StepFinder:
         if step.source in self._tallies:
             for worse in SOURCES[: SOURCES.index(step.source)]:
                 self._tallies.pop(worse, None)
-            step = step._replace(prefetch_depth=self._prefetch_depth, input_shape=self._input_shape)
+            more: dict[str, Any] = {"prefetch_depth": self._prefetch_depth}
             if step.source != "module":
-                step = step._replace(idle_calls=self._idle_calls, **self._idle)
+                more.update(self._idle, idle_calls=self._idle_calls)
                 self._idle_calls = 0
-            self._emit(step)
+            self._emit(step._replace(input_shape=self._input_shape, **more))
 
     def _counting(self, torch: Any) -> list[_Tally]:
         """Return the tallies that count a call. Without gradients, a training only validates."""

@@ -253,20 +253,21 @@ class TorchHooks:
         if parameter is not None and parameter.device.type != "meta" and self.really_runs():
             self.has_model = True
             self._feeds.work_began()
-            if all(data.grad_fn is None for data in tensors_in(arguments, self._torch.Tensor)):
+            tensors = list(tensors_in(arguments, self._torch.Tensor))
+            if all(data.grad_fn is None for data in tensors):
                 self._feeds.model_fed()
             if id(module) not in self._models and len(self._models) < _MOST_MODELS:
                 self._models.add(id(module))
                 self._choices.model_found(self._torch, module)
                 self._exchanges.model_found(module)
                 self._on_new_model(self._torch, module)
-            self._exchange_hooks.model_called(tensors_in(arguments, self._torch.Tensor))
-            self._choices.inputs.model_called(
-                self._torch, tensors_in(arguments, self._torch.Tensor)
-            )
+            self._exchange_hooks.model_called(iter(tensors))
+            self._choices.inputs.model_called(self._torch, tensors)
             self._look_for_gpu(arguments)
             is_stage = self._exchanges.schedule is not None
-            self._finder().model_called(self._torch, module, parameter.device, arguments, is_stage)
+            self._finder().model_called(
+                self._torch, module, parameter.device, arguments, tensors, is_stage
+            )
             models.append(module)
 
     def _model_returned(self, module: Any, result: Any) -> None:
