@@ -546,7 +546,7 @@ rules:
     title: Long stretches of Python hold up each step
     advice: >-
       Move that work out of the loop, do it every hundredth step, or, if it prepares input, give it
-      to a DataLoader's workers.
+      to a DataLoader's workers. If it is the model's own, call fewer and larger operators.
     change: "if step % 100 == 0: ...  # logging, metrics and the like"
     source: *tuning
     least_saving: 0.1
@@ -668,7 +668,11 @@ rules:
     advice: >-
       Keep on the GPU what is needed again, such as offloaded weights, if they fit. Send the rest in
       a smaller type, and from pinned memory on a stream of its own, while the last batch computes.
-    change: "with torch.cuda.stream(side): ahead = batch.to(device, non_blocking=True)"
+    change: |-
+      side = torch.cuda.Stream()  # once
+      with torch.cuda.stream(side): ahead = batch.to(device, non_blocking=True)
+      torch.cuda.current_stream().wait_stream(side)  # just before it is used
+      ahead.record_stream(torch.cuda.current_stream())
     source: *tuning
     wins: *most
     thresholds: {time_share: 0.1}

@@ -94,7 +94,8 @@ def _time(results: Results) -> Iterator[str]:
     elif found := list(sweeps.sentences(results)):
         yield from ("These files measure the network, and no training.", *found)
     elif stall := next(filter(None, (run.info.stall for run in results.campaign.runs)), None):
-        yield f"The job hung. {in_brief(stall)}"
+        is_told = any(info.stall is stall for info in measurement.unfinished(results)[:1])
+        yield "The job hung, and left no trace." if is_told else f"The job hung. {in_brief(stall)}"
     else:
         yield "Nothing was measured. The table of runs says why."
 

@@ -107,8 +107,8 @@ class Results:
         """Whether there are several configurations, so that a text must name its own."""
         return self.tables["runs"]["config"].nunique() > 1
 
-    def with_config(self, title: str, config: str | None) -> str:
-        return f"{title} of {config}" if self.has_configs else title
+    def with_config(self, title: str, config: str | None, link: str = "of") -> str:
+        return f"{title} {link} {config}" if self.has_configs else title
 
     def mean_step(self, run: str) -> "pd.Series[float]":
         """Return the times in the run's row of `mean_step`, which are NaN without steps."""

@@ -2,8 +2,9 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from pathlib import Path
 
 from rankscope._analysis.report import opening
 from rankscope._analysis.report.formats import as_rows
@@ -16,8 +17,9 @@ _WIDTH = 100
 _MOST_FINDINGS, _MOST_ABOUT_TIME = 4, 2
 
 
-def failures(results: Results) -> list[str]:
-    return [line for text in measurement.failures(results) for line in (*_wrapped([text]), "")]
+def failures(results: Results, folders: Mapping[str, Path]) -> list[str]:
+    texts = measurement.failures(results, folders)
+    return [line for text in texts for line in (*_wrapped([text]), "")]
 
 
 def answer(results: Results) -> list[str]:
@@ -56,7 +58,8 @@ def not_checked(results: Results) -> str:
 
 def details(results: Results, summary: Sequence[str]) -> list[str]:
     """Return every conclusion and finding, and what could not be checked."""
-    conclusions = [*summary, *advice.verdicts(results)]
+    told = set(map(printable, measurement.failures(results)))
+    conclusions = [text for text in (*summary, *advice.verdicts(results)) if text not in told]
     cards = list(enumerate(advice.cards(results), start=1))
     paragraphs = [
         [line for text in conclusions for line in _wrapped([text], "- ")],

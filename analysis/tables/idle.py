@@ -96,6 +96,11 @@ def idle_shares(run: Run) -> "pd.Series[float]":
     return rows.groupby("cause")["idle_us"].sum() / max(span_us, 1)
 
 
+def lacks_launches(rows: pd.DataFrame) -> bool:
+    """Tell whether no pause in a run's rows of `idle` is known to end with a launch."""
+    return set(rows["cause"]) == {"unknown"}
+
+
 def _split(
     events: Events, fetches: Intervals
 ) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:

@@ -33,12 +33,13 @@ def runs_of(folder: Path) -> list[tuple[str, RunInfo]]:
 
 
 def _log(folder: Path, record: RunRecord, info: RunInfo) -> str | None:
-    """Name the log of the first rank to fail, or else the folder of the attempt."""
+    """Name the log of the first rank to fail or to hang, or else the folder of the attempt."""
     # A folder whose name reports do not show may hold a secret.
     if record.state == "completed" or not record.attempt or record.name not in info.name:
         return None
     attempt, first = Attempt.of(folder, record), re.match(r"Rank (\d+) ", record.reason or "")
-    paths = [attempt.logs / f"rank{first[1]}.log"] if first else []
+    stuck = [party.ranks[0] for party in info.stall.culprits] if info.stall else []
+    paths = [attempt.logs / f"rank{rank}.log" for rank in ([first[1]] if first else stuck)]
     found = (path for path in (*paths, attempt.folder) if path.exists())
     return next((str(path.relative_to(folder)) for path in found), None)
 

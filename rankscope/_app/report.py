@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rankscope._analysis.advice.finding import Finding
 from rankscope._analysis.advice.findings import all_findings
+from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.graph import compute
 from rankscope._analysis.report import terminal
 from rankscope._analysis.report.opening import summarise
@@ -15,6 +16,7 @@ from rankscope._analysis.scaling.forecast.request import Request
 from rankscope._app.console import Tell
 from rankscope._app.sources import open_campaign
 from rankscope._base.engine import Engine, LocalEngine
+from rankscope._pipeline.campaign.folder import is_campaign
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,21 @@ def publish(
     return PublishedReport(
         page,
         compute(all_findings, campaign, engine),
-        terminal.failures(results),
+        terminal.failures(results, _folders(sources, campaign)),
         terminal.answer(results),
         terminal.not_checked(results),
         terminal.details(results, summary),
     )
+
+
+def _folders(sources: Sequence[Path], campaign: Campaign) -> dict[str, Path]:
+    """Find the campaigns' folders: among the sources, inside them, or around a store."""
+    names = {run.info.campaign for run in campaign.runs if run.info.campaign}
+    return {
+        name: folder
+        for source in sources
+        for top in [source.parent if source.is_file() else source]
+        for name in names
+        for first, _, inner in [name.partition("/")]
+        if first in (top.name, top.resolve().name) and is_campaign(folder := top / inner)
+    }

@@ -58,6 +58,19 @@ def test_python_of_varying_length_is_one_finding(tmp_path, late_in, late_us, rul
     assert (list(names), sum(savings)) == (rules, pytest.approx(true, abs=0.01))
 
 
+def test_long_python_in_three_places_is_not_mostly_in_one(tmp_path):
+    trace = Trace()
+    for start in range(0, 500_000, 100_000):
+        trace.step(start // 100_000, start, start + 100_000)
+        for name, at in (("mm", 0), ("add", 40_000), ("mul", 70_000), ("sum", 99_900)):
+            trace.operator(f"aten::{name}", start + at, start + at + 100)
+    trace.write(tmp_path)
+    pauses = {f"{name.removesuffix('_us')}_ns": [0] * 5 for name in COUNTERS}
+    write_record(tmp_path, 0, 1, pauses=pauses | {"cpu_ns": [100_000_000] * 5})
+    ((evidence,),) = of_cause(tmp_path, "host_overhead", "evidence")
+    assert evidence.endswith("40% of that between aten::mm and aten::add.")
+
+
 @pytest.mark.parametrize("run", [Job.on_gloo, Job.on_gpus])
 def test_only_the_transfers_that_nothing_hides_can_be_saved(tmp_path, run):
     true = 1 - run(Job(transfer_us=0)) / run(Job(transfer_us=30_000), tmp_path)

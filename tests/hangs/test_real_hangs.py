@@ -44,6 +44,7 @@ def test_under_run_a_rank_that_spins_with_the_gil_is_named_with_its_line(tmp_pat
     assert "holding the GIL" in found.evidence
     assert f"Ranks 0, 2 on {HOST} waited" in found.evidence
     assert f"Rank 1 on {HOST} was in spinning" in said.stderr
+    assert "logs/rank1.log" in (tmp_path / "out" / "report" / "index.html").read_text()
     assert "hang_after" not in said.stderr
 
 

@@ -56,6 +56,20 @@ def test_no_option_is_advised_that_the_campaign_had(tmp_path):
     assert [option for option in options if option in said] == []
 
 
+@pytest.mark.parametrize(
+    ("cause", "lead"), [("crash", "another `--out`. If not:"), ("preempted", "To go on:")]
+)
+def test_the_command_to_go_on_can_be_pasted_but_the_page_has_no_path(tmp_path, cause, lead):
+    failed = {"ranks": 2, "state": "failed", "cause": cause, "where": "local"}
+    runs = {"r1": {"steps_ms": [[100] * 4], "samples": 8}, "r2": failed}
+    folder = write_campaign(tmp_path / "all" / "study", runs)
+    for source in (folder, folder.parent):
+        said = printed("report", source, "--out", tmp_path / "report", "--details")
+        assert f"{lead} `rankscope resume {folder}`" in " ".join(said.split())
+        assert said.count("rankscope resume") == 1
+        assert str(tmp_path) not in (tmp_path / "report" / "index.html").read_text()
+
+
 def test_a_forecast_leads_with_its_advice_and_asks_for_a_node_once(tmp_path):
     forecast = ["forecast", loader_bound(tmp_path)]
     assert "`--ranks-per-node 8`" in printed(*forecast, "--ranks=8")

@@ -76,8 +76,24 @@ def test_a_failed_run_has_who_why_its_log_and_how_to_go_on(recorded):
     text = text_of(recorded("crash.h5"))
     assert "Rank 2 on vm exited with status 1 (FileNotFoundError" in text
     assert "raised at crash.py:6. Log: crash/runs/r3-torch-0/attempts/1/logs/rank2.log." in text
-    assert "To go on: rankscope resume crash" in text
+    assert "run it anew with another --out. If not: rankscope resume crash" in text
     assert "No run on 3 ranks completed (crash)" in text
+
+
+def test_a_hang_is_told_once_before_its_remedy(recorded):
+    before, _, remedy = text_of(recorded("hang.h5")).partition("What should I change?")
+    assert before.count("stuck_in_nfs_read") == remedy.count("stuck_in_nfs_read") == 1
+    assert "hung" not in remedy
+
+
+def test_a_trace_without_launches_is_not_said_to_have_lost_records(tmp_path):
+    trace = Trace().step(1, 0, 10_000)
+    for at in range(0, 10_000, 50):
+        trace.kernel("gemm", at + 10, at + 20)
+    publish([trace.write(tmp_path / "job")], tmp_path / "report")
+    text = text_of(tmp_path / "report")
+    assert "does not show what launched its work" in text
+    assert not re.search("lost|fewer steps", text)
 
 
 def test_the_recorded_trials_have_every_measured_verdict_and_a_tie(recorded):
@@ -113,8 +129,19 @@ def test_a_kernel_leads_to_its_python_line_and_its_roofline(corpus, tmp_path):
     assert "A step takes 35.2 ms; this tree" in text_of(tmp_path, "drilldown")
 
 
+@pytest.mark.slow
+def test_figures_that_differ_from_their_chart_say_why(corpus, tmp_path):
+    publish([corpus / "torch" / "resnet_ddp_rccl_4_ranks"], tmp_path / "late", LocalEngine(1))
+    assert "gives it 30.3 ms on the host, and the others 16.7 ms" in text_of(
+        tmp_path / "late", "communication"
+    )
+    assert "The costliest kernel that computes is miopen" in text_of(tmp_path / "late", "kernels")
+    publish([corpus / "torch" / "dlrm_v100_8_ranks"], tmp_path / "input", LocalEngine(1))
+    assert re.search(r"8\.9%\s*More than the mean rank", text_of(tmp_path / "input", "step"))
+
+
 USERS_OWN = {
-    *("model", "batch", "dataset", "validation", "x", "block", "device", "side", "loss", "total"),
+    *("model", "batch", "dataset", "validation", "x", "block", "device", "loss", "total"),
     *("rank", "step", "size", "into_few_tensors", "batches_of_like_length"),
     "batches_of_equal_work",
 }
@@ -131,5 +158,6 @@ def test_every_line_of_python_in_the_rules_gets_the_imports_that_it_needs():
         nodes = list(ast.walk(ast.parse(re.sub(r"(?m):  #.*", ": ...", whole))))
         imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
         given = {(n.asname or n.name).partition(".")[0] for node in imports for n in node.names}
+        given |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
         used = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
         assert used - given - USERS_OWN <= {"int"}, change

@@ -52,11 +52,19 @@ def recurring_stretches(case: Case, replay: Replay) -> Array:
     return np.isin(nodes.index, long.index[recurs & is_common]) & ~where.reported(case)
 
 
-def costliest_place(replay: Replay, chosen: Array) -> str:
+def costliest_place(replay: Replay, chosen: Array) -> tuple[str, float]:
+    """Name the place with most of the chosen nodes' time, and give its share."""
     nodes = replay.graph.nodes[chosen]
     places = nodes.groupby(["name", "site"], observed=True, as_index=False)[["own_ns"]].sum()
-    name, site = places.nlargest(1, "own_ns").iloc[0][["name", "site"]]
-    return shortened(site if name == UNRECORDED else f"inside {name}", 150)
+    name, site, own_ns = places.nlargest(1, "own_ns").iloc[0]
+    if name != UNRECORDED:
+        site, own_ns = f"inside {name}", places["own_ns"][places["name"] == name].sum()
+    return shortened(site, 150), own_ns / places["own_ns"].sum()
+
+
+def whereabouts(replay: Replay, chosen: Array) -> str:
+    place, share = costliest_place(replay, chosen)
+    return f"mostly {place}" if share > 0.5 else f"{percent(share)} of that {place}"
 
 
 def where_stretches(case: Case, chosen: Array) -> str:
@@ -67,7 +75,7 @@ def where_stretches(case: Case, chosen: Array) -> str:
     if case.on_gpu and is_spread and (thread := where.busy_thread(case)):
         return thread
     is_named = blame.share(lambda origin: origin.place or origin.module or origin.annotation) > 0.5
-    return (is_named and blame.where) or costliest_place(case.replay, chosen)
+    return (is_named and blame.where) or costliest_place(case.replay, chosen)[0]
 
 
 def per_step_us(replay: Replay, chosen: Array) -> float:
@@ -81,7 +89,7 @@ def _long_stretches(case: Case, replay: Replay) -> Answers:
         return
     length_us = per_step_us(replay, long)
     computing_us = per_step_us(replay, graph.where("activity", "compute"))
-    mostly, place = f"mostly {costliest_place(replay, long)}", where_stretches(case, long)
+    mostly, place = whereabouts(replay, long), where_stretches(case, long)
     busy_share, blame = _busy_share(case, replay, length_us), where.of_nodes(case, long)
     # The passes and the update are needed in every step.
     can_be_rarer = blame.share(lambda at: at.module or at.node or at.phase == Phase.OPTIMIZER) < 0.5

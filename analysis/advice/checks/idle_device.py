@@ -13,6 +13,7 @@ from rankscope._analysis.advice.checks.host import (
     per_step_us,
     recurring_stretches,
     where_stretches,
+    whereabouts,
 )
 from rankscope._analysis.advice.in_use import uses
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
@@ -23,7 +24,13 @@ from rankscope._analysis.replay.changes import scaled
 from rankscope._analysis.replay.pipelines.replay import sound_pipelines
 from rankscope._analysis.replay.run_replay import Replay
 from rankscope._analysis.tables.families import families
-from rankscope._analysis.tables.idle import MOST_UNEXPLAINED, UNEXPLAINED, idle, idle_shares
+from rankscope._analysis.tables.idle import (
+    MOST_UNEXPLAINED,
+    UNEXPLAINED,
+    idle,
+    idle_shares,
+    lacks_launches,
+)
 from rankscope._analysis.trace.origins import Origin
 from rankscope._base.wording import counted, duration, percent, shortened
 from rankscope._pipeline.store.schema import Array
@@ -77,6 +84,10 @@ def check(case: Case) -> Answers:
         yield Unchecked(CAUSES, obstacle, USE_TORCH)
         return
     rows, shares = idle(case.run), idle_shares(case.run)
+    if lacks_launches(rows) and shares.sum() > MOST_UNEXPLAINED:
+        remedy = "Record with torch.profiler, on CPU and GPU, or with Nsight Systems."
+        yield Unchecked(CAUSES, "The trace does not show what launched the GPU's work.", remedy)
+        return
     if (unexplained := shares.filter(UNEXPLAINED).sum()) > MOST_UNEXPLAINED:
         reason = f"For {percent(unexplained)} of the trace, records of the GPU's work are missing."
         yield Unchecked(CAUSES, reason, "Profile fewer steps, and keep the trace whole.")
@@ -100,10 +111,11 @@ def check(case: Case) -> Answers:
         if min(saved, shares["host_work"]) >= case.rules["python_in_loop"].least_saving:
             moved = min(max(saved - shares["host_work"], 0), shares["host_sync"])
             shares[["host_work", "host_sync"]] += [moved, -moved]
-        place = costliest_place(replay, long)
+        place, _ = costliest_place(replay, long)
         evidence = (
             f"{idles('host_work')} in pauses of over a millisecond. The host spends "
-            f"{duration(per_step_us(replay, long))} a step in such long stretches, mostly {place}."
+            f"{duration(per_step_us(replay, long))} a step in such long stretches, "
+            f"{whereabouts(replay, long)}."
         )
         yield Symptom(
             "slow_host_operator" if re.match(r"inside \w+::", place) else "python_in_loop",

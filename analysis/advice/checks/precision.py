@@ -118,6 +118,8 @@ def _on_gpu(case: Case, peaks: Peaks, matrix: pd.DataFrame, rest: pd.DataFrame) 
     place = "torch.autocast, which is off"
     if is_mixed:
         rule, place = "outside_autocast", where.of_kernels(case, wide["name"]).where or top
+    elif half != "bf16":
+        evidence += " Training in float16 needs `torch.amp.GradScaler`, or small gradients vanish."
     yield Symptom(rule, saving, evidence, facts, where=place)
 
 

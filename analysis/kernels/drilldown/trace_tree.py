@@ -31,7 +31,7 @@ _LEVELS = {
     **dict.fromkeys((Kind.KERNEL, Kind.COMM_KERNEL), "kernel"),
     **dict.fromkeys((Kind.COPY, Kind.MEMSET), "copy"),
 }
-_PREFIXES = ("autograd::engine::evaluate_function: ", "nn.Module: ")
+PREFIXES = ("autograd::engine::evaluate_function: ", "nn.Module: ")
 _MAY_WAIT_FOR_AUTOGRAD = (Kind.PYTHON, Kind.ANNOTATION, Kind.OPTIMIZER, Kind.MODULE, Kind.OS_CALL)
 _FIRST_THREAD = re.compile(r"(\d+)/\1")
 _KINDS = max(Kind) + 1
@@ -216,7 +216,7 @@ def _added_up(rows: _Rows, shown: Array, names: Array) -> Tree:
 
 
 def _without_prefix(name: str) -> str:
-    for prefix in _PREFIXES:
+    for prefix in PREFIXES:
         name = name.removeprefix(prefix)
     return name
 

@@ -17,7 +17,8 @@ from rankscope._base.snippets import with_imports
 from rankscope._base.wording import counted, percent, spaced, with_interval
 
 _MOST_ON_THE_PAGE, _MOST_CONFIGS = 10, 6
-_LOADS_AHEAD = "the longest wait among the ranks counts, and batches can be copied ahead"
+_COPIED_AHEAD = "batches can be copied ahead"
+_LOADS_AHEAD = f"the longest wait among the ranks counts, and {_COPIED_AHEAD}"
 _SETS_THE_PACE = "the busiest host sets the pace, even while data moves"
 _PARTS = {
     "communication": ("transfer_us", "the work that these calls cause goes with them"),
@@ -71,7 +72,7 @@ def in_brief(results: Results) -> Iterator[str]:
         is_described = row["run"] == results.main_run and row["cause"] != "poor_scaling"
         where += [] if is_described else _concerns(results, row)
         title = row["title"] + (f" ({'; '.join(where)})" if where else "")
-        yield f"{title}. {_promise(results, row)}"
+        yield f"{title}." if row["cause"] == "hang" else f"{title}. {_promise(results, row)}"
         yield row["advice"] + (f" Look at {row['where']}." if row["where"] else "")
     if len(found) > 1:
         yield f"{counted(len(found) - 1, 'more finding is', 'more findings are')} listed below."
@@ -100,8 +101,6 @@ def _first(results: Results) -> dict[str, Any] | None:
 
 
 def _promise(results: Results, row: dict[str, Any]) -> str:
-    if row["cause"] == "hang":
-        return "The job hung there."
     if row["saving_share"] is None:
         return "No saving can be estimated."
     # Fewer ranks take longer, for fewer node-hours.
@@ -122,7 +121,9 @@ def _beyond_its_part(results: Results, row: dict[str, Any]) -> str:
     if not row["saving_high"] > own + _ROUNDING:
         return ""
     why = "other ranks wait for it too" if row["saving_high"] <= own + waiting else why
-    return f" That can exceed the time spent {PART_PHRASES[part]}, since {why}."
+    if why == _LOADS_AHEAD and results.campaign.run(row["run"]).size == 1:
+        why = _COPIED_AHEAD
+    return f" The saving can exceed the time spent {PART_PHRASES[part]}, since {why}."
 
 
 def without_findings(results: Results) -> Iterator[str]:

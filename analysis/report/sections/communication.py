@@ -78,7 +78,7 @@ def _overlap(rows: pd.DataFrame) -> Iterator[Lead]:
     for _, row in rows.iterrows():
         text = (
             f"Collectives are open for {duration(row['comm_us'])} of a profiled step, and "
-            f"compute hides {percent(row['overlap_share'])} of that."
+            f"other work hides {percent(row['overlap_share'])} of that."
         )
         if pd.notna(row["bytes_per_step"]):
             text += f" In a step, a rank reduces {byte_size(row['bytes_per_step'])}"

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from rankscope._analysis.kernels.drilldown.trace_tree import OTHER_THREADS
+from rankscope._analysis.kernels.drilldown.trace_tree import OTHER_THREADS, PREFIXES
 from rankscope._analysis.report.charts import numbers
 from rankscope._analysis.report.page import (
     Block,
@@ -94,7 +94,7 @@ def _outline(results: Results, table: pd.DataFrame) -> Outline:
         table["name"].tolist(),
         [measure for measure in _measures(table) if any(measure.values)],
         _footnote(table) + _against_the_step(results, table.iloc[0]),
-        NAMESPACES.pattern,
+        "|".join((NAMESPACES.pattern, *PREFIXES)),
     )
 
 

@@ -67,6 +67,7 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     for _, top in table[table["compute_share"] > 0].head(1).iterrows():
         noun = "kernel" if len(results.of_run("device_time", run)) else "operator"
         name, share = shortened(short_name(top["name"]), 60), percent(top["compute_share"])
+        noun += "" if top["name"] == table["name"].iloc[0] else " that computes"
         yield f"the costliest {noun} is {name}, with {share} of compute time."
 
 

@@ -2,17 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 import pandas as pd
 
+from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
 from rankscope._analysis.replay.run_replay import MOST_LOST
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Code, Column, Lead, Paragraph, grid
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.tables.idle import MOST_UNEXPLAINED
+from rankscope._analysis.tables.idle import MOST_UNEXPLAINED, lacks_launches
 from rankscope._base.wording import capitalised, counted, duration, percent
 from rankscope._pipeline.store.schema import RunInfo
 
@@ -46,6 +47,7 @@ _NOTE_COLUMNS: dict[str, Column] = {
     "message": ("What happened", str),
 }
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
+_OF_THE_SCRIPT = ("crash", "hang", "out_of_memory")
 _MOST_NAMED = 3
 _NOISY = 1.25
 _TOO_GOOD = 1.15
@@ -97,10 +99,17 @@ def draw(results: Results) -> list[Block]:
     return blocks + ([Paragraph(f"Measured with {', '.join(setting)}.")] if setting else [])
 
 
-def failures(results: Results) -> Iterator[str]:
-    """Name the runs that did not complete, and for the first why, its log and how to go on."""
-    runs = results.campaign.runs
-    short = sorted((run.info for run in runs if run.info.state != "completed"), key=_urgency)
+def unfinished(results: Results) -> list[RunInfo]:
+    infos = (run.info for run in results.campaign.runs)
+    return sorted((info for info in infos if info.state != "completed"), key=_urgency)
+
+
+def failures(results: Results, folders: Mapping[str, PurePath] | None = None) -> Iterator[str]:
+    """Name the runs that did not complete, and for the first why, its log and how to go on.
+
+    `folders` says where campaigns lie. A page does without, since it is passed on.
+    """
+    runs, short = results.campaign.runs, unfinished(results)
     if not short:
         return
     named = [f"{info.name} ({info.cause or info.state})" for info in short]
@@ -112,8 +121,14 @@ def failures(results: Results) -> Iterator[str]:
     if first.cause != "hang" and (frames := _FRAME.findall(first.last_lines or "")):
         texts.append("It was raised at {}:{}.".format(*frames[-1]))
     if first.campaign and first.where:
-        texts += [f"Log: `{first.campaign}/{first.log}`."] if first.log else []
-        texts.append(f"To go on: `rankscope resume {shlex.quote(first.campaign)}`")
+        folder = (folders or {}).get(first.campaign, PurePath(first.campaign))
+        texts += [f"Log: `{folder / first.log}`."] if first.log else []
+        resume = f"`rankscope resume {shlex.quote(str(folder))}`"
+        texts.append(
+            f"If the script needs a change, run it anew with another `--out`. If not: {resume}"
+            if first.cause in _OF_THE_SCRIPT
+            else f"To go on: {resume}"
+        )
     yield " ".join(texts)
 
 
@@ -127,6 +142,9 @@ def doubts(results: Results) -> Iterator[str]:
     main = results.main_run
     if main:
         yield from results.about(main, _of_the_trace(results, main))
+        checks = results.of_run("checks", main)
+        is_crowded = (checks["cause"] == "cpu_placement") & (checks["remedy"] == USE_OWN_NODES)
+        yield from (f"{reason} {USE_OWN_NODES}" for reason in checks["reason"][is_crowded])
     yield from _of_the_timing(results)
     runs, notes = results.tables["runs"], results.tables["notes"]
     done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
@@ -148,9 +166,14 @@ def _of_the_trace(results: Results, run: str) -> Iterator[str]:
                 "is shown."
             )
         elif (unexplained := seen["unexplained_share"] or 0) > MOST_UNEXPLAINED:
+            why = (
+                "The trace does not show what launched its work."
+                if lacks_launches(results.of_run("idle", run))
+                else "Records were probably lost, so it may have done more than is shown."
+            )
             yield (
                 f"for {percent(unexplained)} of the trace the GPU seems idle for no recorded "
-                "reason. Records were probably lost, so it may have done more than is shown."
+                f"reason. {why}"
             )
         if (traced := seen["traced_ranks"]) < size:
             yield (
@@ -170,10 +193,12 @@ def _of_the_timing(results: Results) -> Iterator[str]:
             "than with it, so the trace misses part of their time: repeat the run."
         )
     scaling = results.tables["scaling"]
-    if (scaling["efficiency"] > _TOO_GOOD).any():
+    counted_here = scaling[scaling["basis"] != "stated"]
+    for config in counted_here["config"][counted_here["efficiency"] > _TOO_GOOD].head(1):
         yield (
-            "An efficiency well above 100% usually means that samples were miscounted, as when "
-            "the first dimension of the input is not the batch: declare the batch size."
+            f"{results.with_config('An efficiency well above 100%', config, 'in')} usually means "
+            "that samples were miscounted, as when the first dimension of the input is not the "
+            "batch: declare the batch size."
         )
     if (scaling["basis"] == "stated").any():
         yield "Step times are taken from the table of timings as they stand."

@@ -10,6 +10,7 @@ from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
+from rankscope._analysis.report.sections.kernels import short_name
 from rankscope._analysis.tables.idle import MOST_UNEXPLAINED
 from rankscope._base.wording import capitalised, duration, percent, rounded
 
@@ -46,7 +47,7 @@ _CHANGE_COLUMNS: dict[str, Column] = {
     "note": ("Note", str),
 }
 _PATH_COLUMNS: dict[str, Column] = {
-    "name": ("On the critical path", str),
+    "name": ("On the critical path", short_name),
     "part": ("Part", str),
     "path_us": ("Time a step", duration),
     "share": ("Share", percent),
@@ -60,6 +61,7 @@ _WHY_THEY_DIFFER = (
     "The two differ because the path follows whichever rank is last, and so holds no wait for it. "
     "It can also run on the host while the GPU or the network is busy."
 )
+_BEYOND_THE_MEAN = "More than the mean rank's input: all wait for the one that fetches longest."
 _WITHOUT_PEERS = ("input_hidden", "kernels_faster")
 _BOUND, _IDLE_STAGES = 0.4, 0.15
 _WORTH_A_ROW = 0.005
@@ -154,6 +156,9 @@ def _of_run(results: Results, run: str) -> list[Block]:
         return blocks
     names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
+    if _saves_more_than_its_input(results, run):
+        is_bare = (worded["change"] == _CHANGES["input_hidden"]) & worded["note"].isna()
+        worded["note"] = worded["note"].mask(is_bare, _BEYOND_THE_MEAN)
     if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
     if len(worded) > 1 and len(notes := worded["note"].unique()) == 1 and pd.notna(notes[0]):
@@ -166,6 +171,13 @@ def _of_run(results: Results, run: str) -> list[Block]:
         *blocks,
         grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
     ]
+
+
+def _saves_more_than_its_input(results: Results, run: str) -> bool:
+    changes, mean = results.of_run("what_if", run), results.mean_step(run)
+    saved = changes["saving_share"][changes["change"] == "input_hidden"].max()
+    is_more = saved > mean["input_us"] / mean["step_us"] + _WORTH_A_ROW
+    return bool(is_more and len(results.of_run("ranks", run)) > 1)
 
 
 def _by_part(results: Results, run: str) -> list[Block]:

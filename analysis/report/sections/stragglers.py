@@ -108,9 +108,25 @@ def _of_run(results: Results, run: str) -> list[Block]:
     texts = [*map(_sentence, as_rows(table.head(_MOST_IN_WORDS)))]
     if why := _why_less(results, run, table["cost_share"].sum(min_count=len(table))):
         texts[-1] += why
+    texts += _against_the_chart(results, run, as_rows(table)[0])
     texts += [_UNSEEN] if results.lacks_ranks(run) else []
     stages = table["rank"].astype(float).map(results.campaign.run(run).layout.stage_of)
     return [*leads(texts), grid(table.assign(stage=stages), _COLUMNS)]
+
+
+def _against_the_chart(results: Results, run: str, row: dict[str, Any]) -> Iterator[str]:
+    """Say why the chart of each rank's step shows a late host as far later than it is."""
+    hosts_us = results.of_run("steps", run).groupby("rank")["host_us"].mean()
+    is_a_host = row["cause"] == "host" and row["rank"] in hosts_us.index
+    if not (is_a_host and results.campaign.run(run).has_device_work):
+        return
+    own_us, usual_us = hosts_us[row["rank"]], hosts_us.drop(row["rank"]).median()
+    if own_us - usual_us > 2 * row["excess_us"]:
+        yield (
+            f"the chart of each rank's step gives it {duration(own_us)} on the host, and the "
+            f"others {duration(usual_us)}. Their hosts work too while their GPUs wait for it, "
+            "which counts as waiting there."
+        )
 
 
 def _sentence(row: dict[str, Any]) -> str:
