@@ -756,7 +756,7 @@ rules:
     cause: precision
     title: Matrix work runs in FP32, far below the GPU's rate in 16 bits
     advice: Use mixed precision. It changes the numerics, so check convergence.
-    change: 'with torch.autocast("cuda", torch.{half}):  # around forward and the loss'
+    change: 'with torch.autocast("cuda", torch.{half}):  # around forward and the loss{scaler}'
     source: *nersc
     least_saving: 0.1
   no_mixed_precision:

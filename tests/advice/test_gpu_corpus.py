@@ -81,7 +81,7 @@ def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(
     for row, piece in zip(findings.itertuples(), EXPECTED[source].values(), strict=True):
         assert piece in row.change if piece else not row.change
         assert row.where
-        assert ("GradScaler" in row.evidence) == (piece == "torch.float16")
+        assert ("GradScaler" in row.change) == (piece == "torch.float16")
         if len(steps) and row.basis:
             most = steps[PARTS[row.cause]].sum().sum() / steps["step_us"].sum()
             assert 0 <= row.saving_low <= row.saving_share <= row.saving_high <= most + 1e-9

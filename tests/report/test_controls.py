@@ -108,6 +108,13 @@ def test_unequal_bars_print_as_unequal(visit, path):
     assert [box["width"] / boxes[0]["width"] for box in boxes] == pytest.approx([1, 0.9, 0.8], 0.01)
 
 
+def test_the_table_of_kernels_fits_a_wide_window(show, corpus):
+    page = show(corpus / "torch" / "qwen_h100_shapes")
+    page.set_viewport_size({"width": 1280, "height": 900})
+    hidden = page.locator("#kernels .grid").first.evaluate("at => at.scrollWidth - at.clientWidth")
+    assert hidden == 0
+
+
 def test_the_search_finds_each_kernel_as_the_table_shows_it(show, tmp_path):
     long = "void at::native::fill<at::native::(anonymous namespace)::" + "Functor<float>, " * 40
     trace = Trace().step(1, 0, 900).kernel(f"{long}1>", 10, 300, 5).kernel(f"{long}2>", 300, 500, 6)

@@ -96,6 +96,17 @@ def test_a_trace_without_launches_is_not_said_to_have_lost_records(tmp_path):
     assert not re.search("lost|fewer steps", text)
 
 
+def test_a_verdict_on_a_trace_without_steps_has_its_doubt_beside_it(tmp_path):
+    trace = Trace().kernel("gemm", 10, 20, 5).kernel("gemm", 9000, 9010, 8990)
+    publish([trace.write(tmp_path / "job")], tmp_path / "report")
+    assert "start-up may pass for the loop" in text_of(tmp_path / "report")
+
+
+def test_a_machine_that_was_short_of_cores_is_on_the_first_screen(recorded):
+    assert "had to wait for a core" in text_of(recorded("nodes.h5"))
+    assert "had to wait for a core" not in text_of(recorded("trials.h5"))
+
+
 def test_the_recorded_trials_have_every_measured_verdict_and_a_tie(recorded):
     tried = text_of(recorded("trials.h5"), "advice")
     assert all(word in tried for word in ("confirmed", "worse", "no effect", "inconclusive"))

@@ -115,11 +115,10 @@ def _on_gpu(case: Case, peaks: Peaks, matrix: pd.DataFrame, rest: pd.DataFrame) 
                 f"about {percent(later)} of the step that is left."
             )
     facts = {"half": "bfloat16" if half == "bf16" else "float16"}
+    facts["scaler"] = "" if half == "bf16" else ", with a torch.amp.GradScaler"
     place = "torch.autocast, which is off"
     if is_mixed:
         rule, place = "outside_autocast", where.of_kernels(case, wide["name"]).where or top
-    elif half != "bf16":
-        evidence += " Training in float16 needs `torch.amp.GradScaler`, or small gradients vanish."
     yield Symptom(rule, saving, evidence, facts, where=place)
 
 

@@ -143,8 +143,8 @@ def doubts(results: Results) -> Iterator[str]:
     if main:
         yield from results.about(main, _of_the_trace(results, main))
         checks = results.of_run("checks", main)
-        is_crowded = (checks["cause"] == "cpu_placement") & (checks["remedy"] == USE_OWN_NODES)
-        yield from (f"{reason} {USE_OWN_NODES}" for reason in checks["reason"][is_crowded])
+        if ((checks["cause"] == "cpu_placement") & (checks["remedy"] == USE_OWN_NODES)).any():
+            yield f"Ranks had to wait for a core, which inflates times and savings. {USE_OWN_NODES}"
     yield from _of_the_timing(results)
     runs, notes = results.tables["runs"], results.tables["notes"]
     done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
@@ -182,6 +182,8 @@ def _of_the_trace(results: Results, run: str) -> Iterator[str]:
             )
         if (steps := seen["profiled_steps"]) and steps < FEWEST_STEPS:
             yield f"the trace has only {counted(steps, 'step')}, which may not be typical."
+        elif not steps and len(results.of_run("device_time", run)):
+            yield "the trace marks no steps, so start-up may pass for the loop's work."
 
 
 def _of_the_timing(results: Results) -> Iterator[str]:
