@@ -10,7 +10,7 @@ from rankscope._base.engine import LocalEngine
 from rankscope._base.statistics import difference_margin
 from rankscope.errors import RankscopeError
 from tests.analysis.jobs import campaign, job
-from tests.traces import Trace, values
+from tests.traces import Trace, values, write_campaign
 
 
 def compared(before, after, threshold=0.05):
@@ -138,3 +138,17 @@ def test_kernels_that_change_their_names_are_compared_by_family(tmp_path):
         "after: faster, from 10 ms to 4 ms a step (2.5 times as fast). "
         "Compute went from 10 ms to 4 ms, mostly in attention."
     ]
+
+
+def test_parts_beside_a_timed_step_are_said_to_be_profiled(tmp_path):
+    for side, us in (("before", 40_000), ("after", 80_000)):
+        trace = Trace()
+        for step in range(3):
+            trace.step(step, step * us, (step + 1) * us)
+            trace.operator("aten::mm", step * us, (step + 1) * us)
+        run = {"steps_ms": [[us / 1000] * 3 + [us / 2000] * 5], "samples": 8, "traces": [trace]}
+        run["phases"] = ["profiled"] * 3 + ["timed"] * 5
+        write_campaign(tmp_path / side, {"r1": run})
+    (said,) = compared(tmp_path / "before", tmp_path / "after").conclusions
+    assert "from 20 ms to 40 ms a step" in said
+    assert "Under the profiler, compute went from 40 ms to 80 ms" in said

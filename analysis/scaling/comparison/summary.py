@@ -28,6 +28,8 @@ def summary(rows: pd.DataFrame) -> str:
         text += f" ({ratio} times as {'fast' if after_us < before_us else 'long'})"
     moved = rows[(rows["scope"] == "part") & ~rows["verdict"].isin(("unchanged", "minor"))]
     parts = [_part(part, rows) for part in moved.to_dict("records")[:_MOST_PARTS]]
+    if parts and step["name"] == "step":  # That one is timed without the profiler.
+        parts[0] = f"Under the profiler, {parts[0][0].lower()}{parts[0][1:]}"
     return " ".join(f"{sentence}." for sentence in (text, *parts))
 
 
