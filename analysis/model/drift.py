@@ -12,6 +12,7 @@ from rankscope._pipeline.store.schema import Array
 _FEWEST_BLOCKS = 8
 """On each side of a change."""
 _SLOWER = 1.1
+_NEIGHBOURS, _OUTLIER = 11, 2
 _SURE = 5
 """The change, in standard errors."""
 _LEAST_LOSS_US = 1e6
@@ -33,6 +34,10 @@ class Slowdown(NamedTuple):
 def slowdown_of(life: Life) -> Slowdown | None:
     """Fit one jump to the plain steps, or a straight line if that fits them better."""
     blocks = life.blocks.dropna(subset="plain_us")
+    # One very long step would otherwise hide any change in the scatter, or spoil a mean.
+    around_us = blocks["plain_us"].rolling(_NEIGHBOURS, center=True, min_periods=1).median()
+    blocks = blocks.assign(plain_us=blocks["plain_us"].clip(upper=_OUTLIER * around_us))
+    blocks["plain_ns"] = 1000 * blocks["plain_us"] * blocks["plain_steps"]
     times_us, count = blocks["plain_us"].to_numpy(), len(blocks)
     if count < 2 * _FEWEST_BLOCKS:
         return None

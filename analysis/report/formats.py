@@ -115,7 +115,7 @@ def for_people(table: pd.DataFrame) -> pd.DataFrame:
     shown = pd.DataFrame(index=table.index)
     for name, values in table.drop(columns=_SAID_IN_WORDS, errors="ignore").items():
         column = str(name)
-        is_share = column.endswith(("_share", "efficiency"))
+        is_share = column.endswith("_share") or column.startswith("efficiency")
         write = duration if column.endswith("_us") else percent if is_share else rounded
         if values.notna().any():
             texts = values.map(write, na_action="ignore") if values.dtype.kind == "f" else values

@@ -82,7 +82,8 @@ class CapturedRank:
         assert journal
         self._device = journal.device = device
         # The step after the window may wait for another rank to save its trace.
-        journal.lap(step, self._was_open or rival.during_step)
+        is_called = bool(self._snapshots and self._snapshots.is_called)
+        journal.lap(step, self._was_open or rival.during_step or is_called)
         self._spans.choices.compilations.lap(window.count)
         if not window.closed:
             if not (self._has_foreseen or step.late or step.source == "module"):

@@ -40,6 +40,11 @@ class Snapshots:
             elif self._request.exists():
                 self._is_asked = True
 
+    @property
+    def is_called(self) -> bool:
+        """Whether a window is about to open, for which the ranks wait until all have heard."""
+        return self._agreement.plan is not None
+
     def due(self, next_step: int, recent_ns: float) -> Settings | None:
         """Return the settings of a window, if all ranks begin one with this step."""
         is_wanted = not self._place.rank and (self._is_asked or self._is_slow(next_step, recent_ns))

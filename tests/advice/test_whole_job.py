@@ -105,6 +105,11 @@ def test_a_slowdown_is_found_with_its_step(tmp_path, late_ms, share):
     assert found(folder, "rule", "where", "saving_high") == [("sudden_slowdown", "step 45", share)]
 
 
+def test_one_long_step_hides_no_drift(tmp_path):
+    life = played(400, lambda step: 900 if step == 365 else 24 + step / 25)
+    assert found(job(tmp_path, life), "rule") == ["gradual_slowdown"]
+
+
 def test_a_slowdown_on_a_machine_that_became_busy_is_not_put_down_to_the_job(tmp_path):
     life = played(120, lambda step: 300 if step >= 45 else 100)
     life["journal"]["blocks"]["queued_ns"] = [0] * 43 + [150 * 10**6] * 75

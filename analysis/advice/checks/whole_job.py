@@ -147,6 +147,6 @@ def _memory(case: Case, lives: dict[int, Life]) -> Answers:
             f"The {first.kind} memory of {named_ranks(first.ranks)} grows by "
             f"{byte_size(first.bytes_per_step)} a step. At that pace it reaches {limit} near step "
             f"{life.journal.steps + int(first.steps_left):,}, after another "
-            f"{rounded(left_h)} hours."
+            f"{duration(3600e6 * left_h)}."
         )
         yield Symptom("growing_memory", None, evidence, ranks=first.ranks)
