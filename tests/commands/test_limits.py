@@ -50,7 +50,7 @@ def test_ordinary_anchors_and_thousands_of_grants_are_read(tmp_path):
     lines = ["a: &year {start: 2026-01-01, end: 2027-01-01, gpu_hours: 1}", "b: &b {gpu_hours: 5}"]
     lines += [f"p{n}: {{<<: [*b, *year]}}" for n in range(3000)]
     (tmp_path / "grants.yaml").write_text("\n".join(lines))
-    grants = read_grants(tmp_path / "grants.yaml")
+    grants = read_grants(tmp_path / "grants.yaml").grants
     assert (len(grants), grants["p2999"].amount) == (3002, 5)
     assert grants["p2999"].end - grants["p2999"].start == 365 * 86400
 

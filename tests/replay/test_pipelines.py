@@ -34,7 +34,7 @@ def saving(job, mended):
 
 def recorded(name, folder):
     with tarfile.open(RECORDED / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extractall(folder)
     return rankscope.open(folder, workers=1)
 
 

@@ -25,9 +25,9 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded")
-    shutil.unpack_archive(FIXTURES / "stores" / "stories.tar.xz", folder, filter="data")
+    shutil.unpack_archive(FIXTURES / "stores" / "stories.tar.xz", folder)
     pipeline = FIXTURES / "pipelines" / "1f1b_rank_1_slow.tar.xz"
-    shutil.unpack_archive(pipeline, folder / "pipeline", filter="data")
+    shutil.unpack_archive(pipeline, folder / "pipeline")
 
     @cache
     def report(name):

@@ -231,8 +231,8 @@ def test_run_invites_to_verify_only_if_something_can_be_tried(campaign):
     folder, plan = campaign()
     compiling, by_hand = finding("unfused_chains"), finding("slow_rank")
     assert invitation(folder, plan, [by_hand]) == invitation(folder, plan, []) == []
-    assert invitation(folder, plan, [by_hand, compiling, GC])[0].endswith(f"verify {folder}\n")
-    assert invitation(folder, plan, [by_hand, compiling])[0].endswith(f"{folder} --numerics\n")
+    assert invitation(folder, plan, [by_hand, compiling, GC])[0].endswith(f"verify {folder}")
+    assert invitation(folder, plan, [by_hand, compiling])[0].endswith(f"{folder} --numerics")
 
 
 def test_a_prediction_is_not_carried_over_to_another_run(campaign):
