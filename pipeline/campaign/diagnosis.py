@@ -28,7 +28,7 @@ MACHINE_FAULTS = ("node_failure", "preempted")
 
 CANCELLED = Outcome(state="cancelled", cause="cancelled", reason="The run was cancelled.")
 _TIMEOUT = failure("timeout", "The run reached its time limit. Raise `time`, or shorten `window`.")
-_RAN_TO_ITS_LIMIT = Outcome(state="completed", reason="The job trained until its time limit.")
+_RAN_TO_ITS_LIMIT = Outcome(state="completed", reason="The job went on until its time limit.")
 _DISK_FULL = failure(
     "disk_full",
     "The disk or the quota of the campaign's folder is full. It also takes what the script saves. "
@@ -191,7 +191,9 @@ def standstill_in(ranks: Path, size: int, cause: str | None) -> stalls.Standstil
         first = origin.first_failure(ranks)
         if first and not first.is_echo and (first.traceback or first.status in _KILLED):
             return None
-        ending = "outside" if first and first.status in origin.ENDED_FROM_OUTSIDE else "time_out"
+        is_plain = first and not first.is_echo and first.status != 128 + signal.SIGABRT
+        is_ended = first and first.status in origin.ENDED_FROM_OUTSIDE
+        ending = "outside" if is_plain or is_ended else "time_out"
     return stalls.standstill_of(ranks, read_records(ranks), size, ending)
 
 
@@ -237,7 +239,8 @@ def _in_hindsight(outcome: Outcome, attempt: Attempt) -> Outcome:
 
 def _is_past_its_window(record: RankRecord) -> bool:
     journal = convert_context(record.context)[0].journal
-    return bool(journal and record.steps and journal.steps > len(record.steps))
+    # Steps are missing from the record inside the window too, while a GPU has yet to finish them.
+    return bool(journal and journal.own_ns and record.steps and journal.steps > len(record.steps))
 
 
 def _of_launch(attempt: Attempt, status: int | None, stop: Stop | None) -> Outcome:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .stacks import is_installed
 
@@ -124,13 +124,25 @@ def _unguarded(body: ast.AST) -> set[ast.AST]:
 
 def _function(frame: Any, callee: ast.expr) -> Any:
     """Return the function `name` or the method `self.name`, without running any code."""
+    # Before Python 3.13, `f_locals` leaves a copy on the frame, which would keep its tensors alive.
     if isinstance(callee, ast.Name):
-        return frame.f_locals.get(callee.id, frame.f_globals.get(callee.id))
+        return frame.f_globals.get(callee.id)
     if isinstance(callee, ast.Attribute) and isinstance(callee.value, ast.Name):
         owner = _function(frame, callee.value)
-        spaces = [vars(owner)] if type(owner) is type(sys) else map(vars, type(owner).__mro__)
+        kind = _class_of(frame) if callee.value.id == "self" else type(owner)
+        spaces = [vars(owner)] if kind is type(sys) else map(vars, kind.__mro__)
         return next((space[callee.attr] for space in spaces if callee.attr in space), None)
     return None
+
+
+def _class_of(frame: Any) -> type:
+    """Return the class of the frame's module that has the frame's function as a method."""
+    classes = [value for value in frame.f_globals.values() if issubclass(type(value), type)]
+    for kind in classes:
+        method = vars(kind).get(frame.f_code.co_name)
+        if type(method) is FunctionType and method.__code__ is frame.f_code:
+            return cast(type, kind)
+    return object
 
 
 def _names_in(function: Any, depth: int) -> Iterator[str]:

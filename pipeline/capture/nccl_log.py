@@ -17,6 +17,15 @@ _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w{1,20})")
 _OF_LOGGING = ("NCCL_DEBUG", "NCCL_DEBUG_SUBSYS", "NCCL_DEBUG_FILE")
 
 
+def _is_set_up() -> bool:
+    """Return whether a variable or one of NCCL's own files says how to log."""
+    for name in (os.environ.get("NCCL_CONF_FILE", "~/.nccl.conf"), "/etc/nccl.conf"):
+        with suppress(OSError, RuntimeError):
+            if re.search(rb"(?m)^NCCL_DEBUG", Path(name).expanduser().read_bytes()):
+                return True
+    return any(name in os.environ for name in _OF_LOGGING)
+
+
 class NcclLog:
     def __init__(self) -> None:
         self._folder: Path | None = None
@@ -24,7 +33,7 @@ class NcclLog:
 
     def ask(self) -> None:
         """Have NCCL log its start to a file of this node, unless the user has set up its log."""
-        if self._owner == os.getpid() or any(name in os.environ for name in _OF_LOGGING):
+        if self._owner == os.getpid() or _is_set_up():
             return
         self._folder, self._owner = Path(tempfile.mkdtemp(prefix="rankscope-nccl-")), os.getpid()
         atexit.register(self.close)

@@ -106,6 +106,12 @@ def test_nccls_own_word_counts_though_mpi_has_opened_the_card(tmp_path, said, ex
     assert status(counted(tmp_path, rank, rank, nodes=2), "network_fallback") == expected
 
 
+def test_a_log_that_nccls_own_file_sets_up_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("NCCL_CONF_FILE", str(written(tmp_path / "nccl.conf", "NCCL_DEBUG=WARN\n")))
+    NcclLog().ask()
+    assert b"NCCL_DEBUG" not in subprocess.check_output("env")
+
+
 def test_a_log_that_the_user_has_set_up_is_read_and_left_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG_FILE", f"{tmp_path}/nccl.%p")
     file = written(tmp_path / f"nccl.{os.getpid()}", "n1:21:21 [0] NCCL INFO Using network IB\n")

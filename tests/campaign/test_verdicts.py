@@ -67,10 +67,15 @@ def test_a_record_with_damaged_bytes_counts_as_missing(attempt):
     assert diagnosis.of_attempt(attempt, 0, None).cause == "no_capture"
 
 
-@pytest.mark.parametrize(("steps", "cause"), [(1, "timeout"), (500, None)])
-def test_a_time_limit_after_the_window_fails_no_run(attempt, steps, cause):
-    for rank in (0, 1):
-        record(attempt, rank, outcome="running", context=played(steps))
+@pytest.mark.parametrize(
+    ("steps", "saving_ns", "cause"), [(500, 10**8, None), (5, 0, "timeout"), (1, 10**8, "timeout")]
+)
+def test_a_time_limit_after_the_window_fails_no_run(attempt, steps, saving_ns, cause):
+    """Inside the window, a record lacks the steps that a GPU has yet to finish."""
+    context = played(steps)
+    context["journal"]["own_ns"] = saving_ns
+    for rank in range(2):
+        record(attempt, rank, outcome="running", context=context)
     assert diagnosis.of_attempt(attempt, None, "timeout").cause == cause
     assert diagnosis.of_ended_job(attempt, "TIMEOUT").cause == cause
 

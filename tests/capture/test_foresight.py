@@ -1,6 +1,7 @@
 """The code of a loop shows which pauses are to come, and whether they collect experience."""
 
 import runpy
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -69,3 +70,19 @@ def test_rollouts_are_told_by_their_names(tmp_path, monkeypatch, code, expected)
         "rankscope._pipeline.capture.rollouts.is_installed", lambda file: str(tmp_path) not in file
     )
     assert seen_by(is_rollout, tmp_path, code) == expected
+
+
+def test_looking_ahead_keeps_nothing_of_the_loop_alive():
+    class Logits:
+        pass
+
+    def loop():
+        references = []
+        for step in range(2):
+            logits = Logits()
+            references.append(weakref.ref(logits))
+            if not step:
+                foresee()
+        return references[0]()
+
+    assert loop() is None
