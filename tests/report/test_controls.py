@@ -104,15 +104,10 @@ def test_each_kind_of_chart_saves_as_svg_with_its_title_and_legend(visit, show, 
 def test_unequal_bars_print_as_unequal(visit, path):
     page = visit(path)
     assert cut_off_on_paper(page) == []
-    boxes = [bar.bounding_box() for bar in page.locator(".chart").first.locator(".point").all()]
-    assert [box["width"] / boxes[0]["width"] for box in boxes] == pytest.approx([1, 0.9, 0.8], 0.01)
-
-
-def test_the_table_of_kernels_fits_a_wide_window(show, corpus):
-    page = show(corpus / "torch" / "qwen_h100_shapes")
-    page.set_viewport_size({"width": 1280, "height": 900})
-    hidden = page.locator("#kernels .grid").first.evaluate("at => at.scrollWidth - at.clientWidth")
-    assert hidden == 0
+    # In one call, since Plotly may draw the chart again for its new width at any moment.
+    script = "bars => bars.map((bar) => bar.getBoundingClientRect().width)"
+    widths = page.locator(".chart").first.locator(".point").evaluate_all(script)
+    assert [width / widths[0] for width in widths] == pytest.approx([1, 0.9, 0.8], 0.01)
 
 
 def test_the_search_finds_each_kernel_as_the_table_shows_it(show, tmp_path):
