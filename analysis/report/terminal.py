@@ -31,7 +31,7 @@ def answer(results: Results) -> list[str]:
         list(_to_change(results)),
         _wrapped(about_size, "Size: ") + _wrapped(islice(measurement.doubts(results), 1), "Mind: "),
     ]
-    return [line for lines in paragraphs if lines for line in ("", *lines)][1:]
+    return _apart(paragraphs)[1:]
 
 
 def _to_change(results: Results) -> Iterator[str]:
@@ -72,6 +72,11 @@ def details(results: Results, summary: Sequence[str]) -> list[str]:
             )
         ],
     ]
+    return _apart(paragraphs)
+
+
+def _apart(paragraphs: list[list[str]]) -> list[str]:
+    """Put an empty line before each paragraph."""
     return [line for lines in paragraphs if lines for line in ("", *lines)]
 
 
