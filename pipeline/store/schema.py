@@ -66,12 +66,21 @@ class Kind(IntEnum):
     HOROVOD_PHASE = 42
     OS_CALL = 50
     """A thread is inside the C library or the kernel, such as in `poll` or `read`."""
+    RUNNING = 51
+    """A thread has a core. In all three states `thread` is `pid/tid` and `name` the state in words.
+    `detail` may have the `core`, and the thread's own `task` name."""
+    WAITING_FOR_CORE = 52
+    """A thread could run. `detail` may have the `holder`, the task that had its core longest."""
+    BLOCKED = 53
+    """A thread sleeps. `detail` may have the `waker`. It has `until_running` if the wake-up was not
+    recorded: then the event also holds the wait for a core that followed."""
     ALLOCATION = 60
     RELEASE = 61
 
 
 DEVICE_WORK = (Kind.KERNEL, Kind.COMM_KERNEL, Kind.COPY, Kind.MEMSET)
 RUNTIME_CALLS = (Kind.RUNTIME, Kind.LAUNCH)
+THREAD_STATES = (Kind.RUNNING, Kind.WAITING_FOR_CORE, Kind.BLOCKED)
 
 
 def is_among(kinds: Array, wanted: Iterable[Kind]) -> Array:
