@@ -18,5 +18,6 @@ TRAITS = {
     "none": ProfilerTraits(starts_with_the_window=True),
     "torch": ProfilerTraits(has_timeline=True, starts_with_the_window=True),
     "nsys": ProfilerTraits(has_timeline=True),
+    "rocprofv3": ProfilerTraits(has_timeline=True),
     "cprofile": ProfilerTraits(starts_with_the_window=True, samples_python=True),
 }

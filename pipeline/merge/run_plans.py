@@ -19,7 +19,7 @@ from rankscope._pipeline.merge.drafts import (
     version_in_name,
 )
 from rankscope._pipeline.merge.profiles import add_profiles, is_profile, with_profiles_pooled
-from rankscope._pipeline.merge.sessions import by_session
+from rankscope._pipeline.merge.sessions import by_session, with_hosts_pooled
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.merge.stated import stated_runs
 from rankscope._pipeline.store.parts import SourceFile
@@ -41,7 +41,7 @@ def plan_runs(
     siblings: dict[tuple[object, ...], list[Draft]] = defaultdict(list)
     loose: list[Note] = []
     stated: list[Placed] = []
-    for unit in with_profiles_pooled(units, parts):
+    for unit in with_hosts_pooled(with_profiles_pooled(units, parts), parts):
         notes = [skipped[file] for file in unit.files if file in skipped]
         own = [placed for file in unit.files for placed in parts.get(file, [])]
         stated += [placed for placed in own if placed.part.header.stated]
@@ -109,13 +109,16 @@ def _of_job(first: Draft, parts: list[Placed]) -> list[Draft]:
 
 
 def _without_copies(parts: list[Placed], notes: list[Note]) -> Iterator[Placed]:
+    def key(placed: Placed) -> tuple[object, ...]:
+        checksum = placed.part.header.checksum
+        return checksum or placed.part.source.path, rank_of(placed), span_of(placed)
+
     seen: dict[tuple[object, ...], Path] = {}
+    # rocprofv3's CSV lacks the host, and the sizes of copies, that its other formats have.
+    for placed in sorted(parts, key=lambda placed: placed.part.header.host is None):
+        seen.setdefault(key(placed), Path(placed.part.source.path))
     for placed in parts:
-        header, path = placed.part.header, Path(placed.part.source.path)
-        original = seen.setdefault(
-            (header.checksum or path, rank_of(placed), span_of(placed)), path
-        )
-        if original == path:
+        if (original := seen[key(placed)]) == (path := Path(placed.part.source.path)):
             yield placed
         else:
             notes.append(Note("skipped", f"skipped: a copy of {original.name}", file=str(path)))

@@ -14,6 +14,7 @@ from rankscope._pipeline.campaign import folder as campaign
 from rankscope._pipeline.capture import snapshots
 from rankscope._pipeline.readers import nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
+from rankscope._pipeline.readers.rocprof import csv_files
 from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.schema import AT_STEP, Note, RunInfo, TrialResult
 from rankscope.errors import RankscopeError
@@ -92,7 +93,16 @@ def _existing(path: Path) -> Path:
 
 def stem_of(path: Path) -> str:
     name = path.name
-    for suffix in (".gz", ".json", ".trace", ".pt", ".sqlite", ".nsys-rep"):
+    for suffix in (
+        ".gz",
+        ".json",
+        ".trace",
+        ".pt",
+        ".sqlite",
+        ".nsys-rep",
+        ".db",
+        "_kernel_trace.csv",
+    ):
         name = name.removesuffix(suffix)
     return name or path.name
 
@@ -101,7 +111,10 @@ def _described(path: Path) -> SourceFile:
     # A broken link is kept, for the reader to report.
     status, raw = path.stat() if path.exists() else path.lstat(), os.fsencode(path)
     name = raw.decode(errors="replace")
-    return SourceFile(name, status.st_size, status.st_mtime_ns, raw, _stamp(path, status))
+    stamp = _stamp(path, status)
+    for other in csv_files.family(path):  # They are read with it.
+        stamp += _stamp(other, other.stat()) if other != path else ""
+    return SourceFile(name, status.st_size, status.st_mtime_ns, raw, stamp)
 
 
 def _stamp(path: Path, status: os.stat_result) -> str:
@@ -142,13 +155,16 @@ def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
 
 
 def _without_exported(files: list[Path]) -> list[Path]:
-    """Drop each report of Nsight Systems that has an export, which is read without nsys."""
+    """Drop each report of Nsight Systems that has an export, which is read without nsys.
+
+    Of the CSV files that rocprofv3 writes for a process, keep the one that stands for all.
+    """
     alike = defaultdict(list)
     for path in files:
         alike[path.parent, path.name.partition(".")[0]].append(path)
     return [
         path
-        for path in files
+        for path in csv_files.without_relatives(files)
         if not nsys.is_exported(path, alike[path.parent, path.name.partition(".")[0]])
     ]
 

@@ -14,6 +14,7 @@ from rankscope._pipeline.store.handover import Batch, Header, Hotspots, Joined
 _NAMES = (
     "rank_record",
     "flight_recorder",
+    "rocprof",
     "nsys",
     "horovod_timeline",
     "cprofile",

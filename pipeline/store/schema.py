@@ -31,6 +31,7 @@ AT_STEP = " at step "
 """The profiler of a run that measured the network, and no training."""
 
 FLIGHT_RECORDER = "flight_recorder"
+ROCPROF = "rocprofv3"
 
 
 class Kind(IntEnum):

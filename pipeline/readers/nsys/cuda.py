@@ -9,6 +9,7 @@ from functools import lru_cache
 from rankscope._pipeline.readers.kernel_names import is_communication, is_launch
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database, thread_name
 from rankscope._pipeline.readers.nsys.rows import Meaning, Row, as_detail
+from rankscope._pipeline.readers.ranges import edges_of_nested
 from rankscope._pipeline.store.schema import NONE, Kind
 
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -136,14 +137,11 @@ def _captures(database: Database, owner: int) -> list[int]:
     begins = {
         number: found[1] == "Begin" for number, text in named if (found := _CAPTURE.match(text))
     }
-    edges: list[int] = []
-    if begins:
-        where = f"nameId IN ({', '.join(map(str, begins))})"
-        depth = 0
-        for start, name_id in database.select(RUNTIME, "start nameId", owner, where, "start"):
-            was, depth = depth, max(0, depth + (1 if begins[name_id] else -1))
-            edges += [start] * (bool(was) != bool(depth))
-    return edges
+    if not begins:
+        return []
+    where = f"nameId IN ({', '.join(map(str, begins))})"
+    calls = database.select(RUNTIME, "start nameId", owner, where, "start")
+    return edges_of_nested((start, 1 if begins[name_id] else -1) for start, name_id in calls)
 
 
 def _syncs(database: Database, owner: int) -> Iterator[Row]:

@@ -10,8 +10,9 @@ from rankscope._base.wording import counted, printable
 from rankscope._pipeline.readers.file_names import rank_in_name
 from rankscope._pipeline.readers.nsys import cuda, mpi, nvtx, system
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database
-from rankscope._pipeline.readers.nsys.marks import NVTX, Marks
+from rankscope._pipeline.readers.nsys.marks import NVTX
 from rankscope._pipeline.readers.nsys.session import Session
+from rankscope._pipeline.readers.ranges import Marks
 from rankscope._pipeline.store.marks import step_range
 from rankscope._pipeline.store.schema import NONE, Note
 

@@ -11,10 +11,11 @@ from rankscope._pipeline.readers.nsys import cuda, mpi, nvtx, system
 from rankscope._pipeline.readers.nsys.communicators import Communicators
 from rankscope._pipeline.readers.nsys.database import ID_BITS, Database, pid_of
 from rankscope._pipeline.readers.nsys.files import REPORT, SQLITE, database_of
-from rankscope._pipeline.readers.nsys.marks import Marks, marks_by_owner
+from rankscope._pipeline.readers.nsys.marks import marks_by_owner
 from rankscope._pipeline.readers.nsys.processes import TABLES, Process, find_ranks
 from rankscope._pipeline.readers.nsys.rows import Batches, Row
 from rankscope._pipeline.readers.nsys.session import Session, devices_of, losses, session_of
+from rankscope._pipeline.readers.ranges import Marks
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.handover import Batch, Header, Hotspots
 from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, Kind, Note
