@@ -11,7 +11,7 @@ matrix:
   ranks: [1, 2]              # or nodes: [1, 2, 4], by default with one rank for each GPU
   # width: [256, 512]        # a parameter of your own, written {width} in the command
 
-profilers: [torch]           # also nsys, vtune, gprof, cprofile, callgrind; `none` only times
+profilers: [torch]           # also nsys, rocprofv3, vtune, gprof, cprofile, callgrind; `none` only times
 # profiled_ranks: 0-3        # by default all
 repeats: 1
 

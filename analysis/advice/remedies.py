@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rankscope._analysis.model.run import Run
-from rankscope._pipeline.store.schema import RunInfo
+from rankscope._pipeline.store.schema import ROCPROF, RunInfo
 
 
 @dataclass(frozen=True)
@@ -14,22 +14,24 @@ class Remedy:
     torch: str
     """For someone's own recording, made with torch.profiler or a tool that keeps no timeline."""
     nsys: str | None = None
+    rocprof: str | None = None
     is_given: Callable[[RunInfo], bool] = lambda _: False
     """Whether a job under rankscope was already recorded as `ours` says."""
 
     def for_run(self, run: Run) -> str:
         if not run.is_captured:
-            return (run.info.profiler == "nsys" and self.nsys) or self.torch
+            return {"nsys": self.nsys, ROCPROF: self.rocprof}.get(run.info.profiler) or self.torch
         if not self.is_given(run.info):
             return self.ours
         return NO_MORE if run.info.state == "completed" else "Repeat the run, once it can complete."
 
 
-def _switch(name: str, nsys: str | None = None) -> Remedy:
+def _switch(name: str, nsys: str | None = None, rocprof: str | None = None) -> Remedy:
     return Remedy(
         f"Record with `window: {{{name}: true}}`.",
         f"Record with `torch.profiler.profile({name}=True)`.",
         nsys,
+        rocprof,
         is_given=lambda info: name in info.switched_on,
     )
 
@@ -37,6 +39,10 @@ def _switch(name: str, nsys: str | None = None) -> Remedy:
 NO_MORE = "No option records more of this job."
 _CAPTURE = "Record with `rankscope run` or `rankscope record`."
 _WHOLE_JOB = "Run the whole job under `rankscope record`."
+_ALL_OF_ROCPROF = (
+    "Record with `rocprofv3 --runtime-trace`, with the steps inside "
+    "`torch.autograd.profiler.emit_nvtx(record_shapes=True)`."
+)
 USE_CAPTURE = Remedy(_CAPTURE, _CAPTURE, is_given=lambda _: True)
 RECORD_WHOLE_JOB = Remedy(_WHOLE_JOB, _WHOLE_JOB, is_given=lambda info: not info.stops_early)
 USE_TORCH = Remedy(
@@ -44,14 +50,20 @@ USE_TORCH = Remedy(
     "Record several steps with `torch.profiler.profile(activities=[CPU, CUDA])`, and call its "
     "`step()` after each.",
     "Record several steps with `nsys profile --trace=cuda,nvtx --pytorch=autograd-shapes-nvtx`.",
+    _ALL_OF_ROCPROF,
     is_given=lambda info: info.profiler == "torch",
 )
-USE_SHAPES = _switch("record_shapes", "Record with `nsys profile --pytorch=autograd-shapes-nvtx`.")
-USE_STACKS = _switch("with_stack", _CAPTURE)
+USE_SHAPES = _switch(
+    "record_shapes", "Record with `nsys profile --pytorch=autograd-shapes-nvtx`.", _ALL_OF_ROCPROF
+)
+_LAUNCHES = "Record with torch.profiler, on CPU and GPU, or with Nsight Systems."
+SHOW_LAUNCHES = Remedy(_LAUNCHES, _LAUNCHES, rocprof="Record with `rocprofv3 --runtime-trace`.")
+USE_STACKS = _switch("with_stack", _CAPTURE, _CAPTURE)
 USE_MEMORY = _switch("profile_memory")
 USE_CPROFILE = Remedy(
     "Record with `--profiler cprofile`.",
     USE_STACKS.torch,
+    _CAPTURE,
     _CAPTURE,
     is_given=lambda info: info.profiler == "cprofile",
 )
@@ -59,11 +71,13 @@ MARK_STEPS = Remedy(
     "Give the loop a step marker.",
     "Call the profiler's `step()` after each step.",
     'Put each step in an NVTX range, as with `torch.cuda.nvtx.range(f"step {i}")`.',
+    'Put each step in `torch.cuda.nvtx.range(f"step {i}")`, and give rocprofv3 `--marker-trace`.',
 )
 TRACE_ALL_RANKS = Remedy(
     "Trace them all, by raising `max_traced_ranks`.",
     "Export a trace on every rank, into one folder.",
     "Run every rank under `nsys profile -o rank%q{SLURM_PROCID}`.",
+    "Run every rank under `rocprofv3 --runtime-trace -o rank%env{SLURM_PROCID}%`.",
 )
 PROBE_LINKS = Remedy(
     "Give `link_gb_s` in the site file, and `probe: true`.",

@@ -18,7 +18,7 @@ from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.replay.run_replay import Replay, sound_replay
 from rankscope._analysis.trace.fetches import UNMARKED
 from rankscope._base.engine import Mapper
-from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, Kind, is_among
+from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
 
 MOST_RANKS = 12
 _COLLECTIVES = ((Kind.COMM_KERNEL, Kind.COMM_SPAN),)
@@ -121,7 +121,10 @@ def _stretches(trace: RankTrace, waiting: Intervals, at: int) -> pd.DataFrame:
     starts, ends, parts = split(trace, waiting)
     events = trace.events.load(_KINDS, "name", since_ns=starts[at] + 1, before_ns=ends[at])
     events = events[np.lexsort((-events["end_ns"], events["start_ns"]))]
-    names = np.append(trace.events.text(events["name"]), UNRECORDED)
+    sees_host = trace.rank.count(Kind) > trace.rank.count(DEVICE_WORK)
+    names = np.append(
+        trace.events.text(events["name"]), UNRECORDED if sees_host else "not recorded"
+    )
     edges = [events["start_ns"], events["end_ns"], np.array([starts[at], ends[at]])]
     edges += [edge for part in parts.values() for edge in (part.starts, part.ends)]
     cuts = np.unique(np.concatenate(edges).clip(starts[at], ends[at]))

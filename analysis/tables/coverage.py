@@ -4,10 +4,11 @@ import numpy as np
 
 from rankscope._analysis.core.frames import Rows
 from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.step_parts import step_parts
 from rankscope._analysis.replay.run_replay import lost_kernel_share
 from rankscope._analysis.tables.definition import run_table
 from rankscope._analysis.tables.device_time import device_time
-from rankscope._analysis.tables.idle import UNEXPLAINED, idle, idle_shares
+from rankscope._analysis.tables.idle import UNEXPLAINED, idle, idle_shares, lacks_launches
 
 SCHEMA = {
     "traced_ranks": "int64",
@@ -16,7 +17,7 @@ SCHEMA = {
 }
 
 
-@run_table(SCHEMA, lost_kernel_share, idle, device_time)
+@run_table(SCHEMA, lost_kernel_share, idle, device_time, step_parts)
 def coverage(run: Run) -> Rows:
     if not run.has_trace:
         return
@@ -25,4 +26,7 @@ def coverage(run: Run) -> Rows:
     if run.has_device_work:
         row["lost_kernel_share"] = lost_kernel_share(run)
         row["unexplained_share"] = idle_shares(run).filter(UNEXPLAINED).sum()
+        if lacks_launches(idle(run)) and (whole_us := (parts := run.steps.parts)["step_us"].sum()):
+            # Such a trace often starts with the program, and its start-up is in no step.
+            row["unexplained_share"] = parts["host_us"].sum() / whole_us
     yield row

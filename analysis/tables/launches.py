@@ -1,4 +1,4 @@
-"""How each launch fills an NVIDIA GPU, what its shape costs, and the nearest better one."""
+"""How each launch fills its GPU, what its shape costs, and the nearest better one."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -52,16 +52,18 @@ def launches(run: Run) -> list[dict[str, Any]]:
 
 def _rows(work: RunWork, batch: int | None) -> Iterator[dict[str, Any]]:
     sm = occupancy.multiprocessors(work.peaks.properties)
-    if sm is None and not any(word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla")):
+    units = occupancy.compute_units(work.peaks.properties)
+    is_nvidia = any(word in (work.peaks.device or "") for word in ("NVIDIA", "Tesla"))
+    if not (sm or units or is_nvidia):
         return
     for (name, detail, op, phase, *_), total in _sums(work).items():
         row = dict.fromkeys(SCHEMA) | {"name": name, "op": op, "phase": phase}
         row |= {"ranks": len(work.ranks), "calls": total.calls, "total_us": total.total_us}
-        losses = _shape(row, sm, detail, total.operator) if sm else {}
+        losses = _shape(row, sm, detail, total.operator) if sm else _on_amd(row, units, detail)
         if operator := total.operator:
             row["shapes"] = operator.signature.shapes
             odd = launch_advice.misaligned(operator.signature, work.limit(operator).precision)
-            if odd and name == operator.kernel:
+            if odd and name == operator.kernel and not units:
                 losses["alignment"], row["misaligned"] = odd, odd.dimensions
         if losses or row["grid"]:
             if "waves" in losses:
@@ -101,6 +103,20 @@ def _shape(
     if kernel_family(row["name"]) not in MATRIX_FAMILIES:
         losses["occupancy"] = launch_advice.crowded(sm, shape, filled)
     return {problem: loss for problem, loss in losses.items() if loss}
+
+
+def _on_amd(row: dict[str, Any], units: int | None, detail: str | None) -> dict[str, Loss]:
+    """Fill in what needs no count of registers: a grid too small to reach every compute unit."""
+    if not units or (shape := occupancy.grid(detail)) is None:
+        return {}
+    row |= {"grid": str(list(shape.grid)), "block": str(list(shape.block)), "waves_us": 0.0}
+    row["blocks_per_sm"] = shape.blocks / units
+    if shape.blocks >= units:
+        return {}
+    row |= {"limiter": "grid", "waves": 1}
+    row |= dict.fromkeys(("last_wave_share", "wave_efficiency"), shape.blocks / units)
+    said = f"Reaching every compute unit takes {units:,} blocks, not {shape.blocks:,}."
+    return {"waves": Loss(1 - shape.blocks / units, said)}
 
 
 def _grows_with_batch(operator: Calls, kernel: str) -> bool:

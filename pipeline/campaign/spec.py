@@ -142,7 +142,7 @@ class CampaignSpec(ResourceSettings):
     profiled_ranks: Ranks | None = None
     """The ranks to profile. By default all, up to `max_traced_ranks`. The rest are timed."""
     profiler_options: ProfilerOptions = {}
-    """Further options of nsys, vtune, gprof or callgrind."""
+    """Further options of nsys, rocprofv3, vtune, gprof or callgrind."""
     native: bool | None = None
     """The program has no Python in it. By default this follows from the command."""
     repeats: Count = 1

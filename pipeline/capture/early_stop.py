@@ -57,7 +57,7 @@ class EarlyStop:
             self.hold(False)
         if absent:
             stop.report(out_dir, self._rank, "hang", _left_behind(absent))
-        way_out.take(together=not absent)
+        way_out.take(together=not absent, leave=(profile or ProfileRecorder).leave)
 
     def _probe(self, device: Any) -> None:
         report = self._report

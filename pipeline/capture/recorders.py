@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from .settings import Settings
 
@@ -49,13 +49,17 @@ class ProfileRecorder(Recorder):
         """Tells our own calls of torch's profiler from the script's."""
         self._settings = settings
 
-    @staticmethod
-    def at_start() -> None:
+    def at_start(self) -> None:
         """Pause, as Python starts, a tool that cannot be started paused."""
 
     @staticmethod
     def at_early_stop() -> None:
         """Save what must be saved before the process ends without its exit handlers."""
+
+    @staticmethod
+    def leave(status: int) -> NoReturn:
+        """End the process at the early stop."""
+        os._exit(status)
 
     def prepare(self, device: Any) -> None:
         self.active = True

@@ -46,7 +46,7 @@ class Exit:
             wind_down.ancestor(pid)
             processes.send(pid, signal.SIGSTOP)
 
-    def take(self, together: bool) -> NoReturn:
+    def take(self, together: bool, leave: Callable[[int], NoReturn] = os._exit) -> NoReturn:
         """Leave the process. Without `together`, some rank would see this one go, and unwind."""
         try:
             if together:
@@ -56,7 +56,7 @@ class Exit:
             flush_output()
             self._end_wrappers(together)
         finally:
-            os._exit(0 if together else 1)
+            leave(0 if together else 1)
 
     def _stay_s(self, together: bool) -> int:
         """Return how long to wait for the supervisor to end the wrappers."""

@@ -10,12 +10,14 @@ from rankscope._pipeline.readers.stream import Unreadable
 
 MAX_VALUE_CHARACTERS = 16 << 20
 
-_BETWEEN = re.compile(r"[\s,:]*")
+_BETWEEN = re.compile(r"[\s,:\0]*")
+_GOES_ON = re.compile(r"[],}]")
+_DAMAGED = "JSON that is damaged before its end; copy the file again"
 _DECODER = json.JSONDecoder(strict=False)
 
 
 class BrokenOff(Exception):
-    """The text ends, or stops being JSON, before the value does."""
+    """The text ends before the value does."""
 
 
 class JsonWalk:
@@ -53,11 +55,14 @@ class JsonWalk:
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
-            except ValueError:
+            except json.JSONDecodeError as error:
+                is_open = error.msg.startswith("Unterminated")
+                if not is_open and _GOES_ON.search(self._text, error.pos):
+                    raise Unreadable(_DAMAGED) from None
                 if not self._read_on():
                     raise BrokenOff from None
-            except RecursionError:
-                raise Unreadable("JSON that is nested too deeply") from None
+            except (ValueError, RecursionError):
+                raise Unreadable(_DAMAGED) from None
             else:
                 if end < len(self._text) or not self._read_on():  # A number may go on.
                     self._at = end
@@ -74,7 +79,7 @@ class JsonWalk:
 
     def _enter(self, bracket: str) -> None:
         if self._ahead() != bracket:
-            raise BrokenOff
+            raise Unreadable(_DAMAGED)
         self._at += 1
 
     def _goes_on(self, bracket: str) -> bool:
@@ -93,7 +98,7 @@ class JsonWalk:
 
     def _read_on(self) -> bool:
         if len(self._text) - self._at > MAX_VALUE_CHARACTERS:
-            return False
+            raise Unreadable(f"a JSON value past the limit of {MAX_VALUE_CHARACTERS >> 20} MiB")
         if (more := next(self._texts, None)) is None:
             return False
         self._text, self._at = self._text[self._at :] + more, 0

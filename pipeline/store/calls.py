@@ -19,13 +19,20 @@ import msgspec
 import numpy as np
 
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.operations import POINT_TO_POINT, UNKNOWN, element_bytes, operation
+from rankscope._pipeline.store.operations import (
+    POINT_TO_POINT,
+    UNKNOWN,
+    UNNAMED,
+    element_bytes,
+    operation,
+)
 from rankscope._pipeline.store.roles import role_named
 from rankscope._pipeline.store.schema import NONE, RUNTIME_CALLS, Array, CommCall, Kind
 
 _OUTPUT_COMES_FIRST = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 _RUN_BY_GLOO_AS = {"reduce_scatter": "all_reduce"}
 _NCCL_CALL = re.compile(r"nccl[A-Z]")
+_ANY_OPERATION = re.compile(r"(void )?(ncclDevKernel_Generic|rcclGenericKernel|mscclKernel)")
 # Until PyTorch 2.8 this range stays open for as long as the program keeps the batch's handle.
 _BATCH = "nccl:coalesced"
 _GROUPING = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
@@ -112,6 +119,13 @@ def _device_calls(events: Events, requests: dict[str, list[_Request]]) -> list[C
         found.setdefault(id(request or kernel), (issue_ns, [], request))[1].append(kernel)
 
     calls = [_call(*parts, on_device=True) for parts in found.values()]
+    if not requests and all(
+        _ANY_OPERATION.match(k.name) for _, own, _ in found.values() for k in own
+    ):
+        calls = [
+            msgspec.structs.replace(call, op=UNNAMED) if call.op == UNKNOWN else call
+            for call in calls
+        ]
     calls = _with_groups_of_streams(calls, [kernels[0] for _, kernels, _ in found.values()])
     waiting = {
         thread: deque(r for r in own if id(r) not in found and _asks_for_a_message(r))

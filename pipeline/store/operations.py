@@ -4,9 +4,13 @@ import re
 from functools import lru_cache
 
 UNKNOWN = "unknown"
+UNNAMED = "unnamed"
+"""RCCL runs every operation in one kernel. In a trace of nothing else, this stands for each."""
 POINT_TO_POINT = frozenset({"send", "recv"})
 
-SYNCHRONISING = frozenset({"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"})
+SYNCHRONISING = frozenset(
+    {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier", UNNAMED}
+)
 """No rank can finish these before every rank has started. A broadcast's root can."""
 
 SAME_SIZE_EVERYWHERE = frozenset(

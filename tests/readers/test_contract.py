@@ -130,6 +130,7 @@ CAUSES_OF_A_CUT = {
     "nccl_tests": "output of nccl-tests without a row of times",
     "nsys": "the gzip data is cut off",
     "rank_record": "a damaged rank record: Input data was truncated",
+    "rocprof": "the (gzip data|file) is cut off|a recording of rocprofv3 (that is cut|without a)",
     "vtune": "a VTune (summary|top-down report) without|not a VTune report with rows",
 }
 

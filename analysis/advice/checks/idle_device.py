@@ -17,7 +17,7 @@ from rankscope._analysis.advice.checks.host import (
 )
 from rankscope._analysis.advice.in_use import uses
 from rankscope._analysis.advice.kernel_time import computing, faster, too_little_work
-from rankscope._analysis.advice.remedies import MARK_STEPS, USE_STACKS, USE_TORCH
+from rankscope._analysis.advice.remedies import MARK_STEPS, SHOW_LAUNCHES, USE_STACKS, USE_TORCH
 from rankscope._analysis.advice.savings import Saving, between, bound
 from rankscope._analysis.model.issuers import is_ddps_own
 from rankscope._analysis.replay.changes import scaled
@@ -85,8 +85,9 @@ def check(case: Case) -> Answers:
         return
     rows, shares = idle(case.run), idle_shares(case.run)
     if lacks_launches(rows) and shares.sum() > MOST_UNEXPLAINED:
-        remedy = "Record with torch.profiler, on CPU and GPU, or with Nsight Systems."
-        yield Unchecked(CAUSES, "The trace does not show what launched the GPU's work.", remedy)
+        yield Unchecked(
+            CAUSES, "The trace does not show what launched the GPU's work.", SHOW_LAUNCHES
+        )
         return
     if (unexplained := shares.filter(UNEXPLAINED).sum()) > MOST_UNEXPLAINED:
         reason = f"For {percent(unexplained)} of the trace, records of the GPU's work are missing."

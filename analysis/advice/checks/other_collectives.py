@@ -12,6 +12,7 @@ from rankscope._analysis.model.issuers import is_ddps_own, issuers
 from rankscope._analysis.replay.changes import without_collectives
 from rankscope._analysis.trace.origins import Origin
 from rankscope._base.wording import byte_size, counted, duration
+from rankscope._pipeline.store.operations import UNKNOWN, UNNAMED
 
 _RULES = {
     "ddp_buffers": "buffer_broadcast",
@@ -77,7 +78,9 @@ def where_asked(case: Case, table: pd.DataFrame) -> str:
         return "hvd.DistributedOptimizer"
     if issuer == "fsdp":
         return f"FSDP or ZeRO, in {found}" if found else "FSDP or ZeRO"
-    return found or f"the calls of {table.groupby('op')['transfer_us'].sum().idxmax()}"
+    op = table.groupby("op")["transfer_us"].sum().idxmax()
+    is_named = op not in (UNKNOWN, UNNAMED)
+    return found or (f"the calls of {op}" if is_named else "the communication kernels")
 
 
 def _cost(case: Case, issuer: str, table: pd.DataFrame, line: str | None) -> Saving:

@@ -1,4 +1,4 @@
-"""Kernels whose shape leaves part of an NVIDIA GPU unused."""
+"""Kernels whose shape leaves part of a GPU unused."""
 
 import pandas as pd
 
@@ -18,7 +18,7 @@ def check(case: Case) -> Answers:
         return
     rows = launches(case.run)
     if (obstacle := too_little_work(case)) or not len(rows):
-        reason = "Launch shapes are known only of NVIDIA GPUs that the trace describes."
+        reason = "Launch shapes are known only of NVIDIA GPUs, and of AMD's under rocprofv3."
         yield Unchecked(CAUSES, obstacle or reason, USE_TORCH)
         return
     totals_us = computing(case).groupby("name")["total_us"].sum()

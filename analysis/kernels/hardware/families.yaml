@@ -23,11 +23,11 @@ kernels:
     patterns: [embedding_(backward|codegen|bag|nobag|forward), embeddingbag, pooled_embs, bounds_check_indices,
                linearize_index, compute_grad_weight, sum_and_scatter]
   - family: layout
-    source: cuDNN, MIOpen, ATen, FBGEMM and vLLM
+    source: cuDNN, MIOpen, ATen, FBGEMM, vLLM and the kernels with which HIP copies
     patterns: [nchwToNhwc, nhwcToNchw, nhwcAddPadding, convertTensor, tensorTransform, '^(batched_)?transpose',
                'transpose_\w*kernel', CatArray, direct_copy, 'float16_copy', copy_device_to_device, 'permute_',
                recat_copy, reshape_and_cache, concat_and_cache, '(reflection|replication)_pad', roll_cuda,
-               flip_kernel, 'SubTensorOpWithCast', 'chunk_cat', split_with_sizes_copy]
+               flip_kernel, 'SubTensorOpWithCast', 'chunk_cat', split_with_sizes_copy, '^__amd_rocclr_copy']
   - family: attention
     source: FlashAttention, xFormers, cuDNN, AOTriton, AITER, FlashInfer, TensorRT-LLM and vLLM
     patterns: ['flash_?(fwd|bwd|attn)', fmha, attention, '(^|_|::)attn_', _sdpa_, '^bwd_(kernel_(dk_dv|dq|fuse)|preprocess)',
@@ -96,7 +96,8 @@ operators:
                '^(glu|prelu|log_sigmoid|relu6|selu|celu|square|logit|clip|outer|ger|linspace|eye|scalar_tensor)(_|$)']
 
 libraries:
-  - {library: Triton, patterns: ['^triton_', '^_matmul_ogs', '^attn_fwd']}
+  - {library: Triton, patterns: ['^triton_', '^_matmul_ogs', '^attn_fwd', '^bwd_(kernel_(dk_dv|dq|fuse)|preprocess)']}
+  - {library: HIP, patterns: ['^__amd_rocclr_']}
   - {library: NCCL, patterns: ['(^|::|^_Z\d+)[nr]ccl']}
   - {library: cuDNN, patterns: [cudnn, 'xmma_(fprop|dgrad|wgrad)', implicit_convolve, '^fft2d']}
   - {library: FlashAttention, patterns: ['flash_(fwd|bwd)', FlashAttn]}
@@ -105,6 +106,7 @@ libraries:
   - {library: MIOpen, patterns: [miopen, '^igemm_', '^naive_conv', '^batched_transpose', '^transpose_[NC]{2}HW', SubTensorOp]}
   - {library: Composable Kernel, patterns: ['^_ZN\d+ck', '^ck(_tile)?::']}
   - {library: cuBLAS, patterns: [cublas, nvjet, xmma_gemm, '^(maxwell|volta|turing|ampere)_\w*gemm', '^gem[mv]\w*_kernel', splitKreduce]}
+  - {library: rocPRIM, patterns: ['^rocprim::']}
   - {library: ATen, patterns: ['^at::', '^_ZN2at', '^aten::']}
 
 # The width of a kernel's inputs. Narrow kernels also name the FP32 in which they add up.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -35,11 +35,9 @@ class Multiprocessors:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Grid:
     grid: tuple[int, ...]
     block: tuple[int, ...]
-    registers: int
-    shared_bytes: int
 
     @property
     def blocks(self) -> int:
@@ -48,6 +46,12 @@ class Launch:
     @property
     def threads(self) -> int:
         return math.prod(self.block)
+
+
+@dataclass(frozen=True)
+class Launch(Grid):
+    registers: int
+    shared_bytes: int
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ class Occupancy:
     waves: int
     last_wave_share: float
     wave_efficiency: float
+
+
+_Shape = TypeVar("_Shape", bound=Grid)
 
 
 def multiprocessors(gpu: Properties) -> Multiprocessors | None:
@@ -77,13 +84,27 @@ def multiprocessors(gpu: Properties) -> Multiprocessors | None:
     return Multiprocessors(count, threads, registers, shared, blocks, partitions, unit, reserved)
 
 
+def compute_units(gpu: Properties) -> int | None:
+    """Count an AMD GPU's, if rocprofv3 described it. Kineto's grids there have no one unit."""
+    return gpu["numSms"] if "gfxTarget" in gpu and _counts([gpu.get("numSms")]) else None
+
+
 def launch(detail: str | None) -> Launch | None:
     """Parse the launch shape in a kernel's `detail`, if all of it was recorded."""
+    found = _parsed(detail, Launch)
+    return found if found and _counts([found.registers, found.shared_bytes]) else None
+
+
+def grid(detail: str | None) -> Grid | None:
+    return _parsed(detail, Grid)
+
+
+def _parsed(detail: str | None, shape: type[_Shape]) -> _Shape | None:
     try:
-        found = msgspec.json.decode(detail or "{}", type=Launch)
+        found = msgspec.json.decode(detail or "{}", type=shape)
     except msgspec.DecodeError:
         return None
-    sound = _counts([*found.grid, *found.block, found.registers, found.shared_bytes])
+    sound = _counts([*found.grid, *found.block])
     sound &= 0 < len(found.grid) <= 3 and 0 < len(found.block) <= 3
     return found if sound and found.blocks and found.threads else None
 

@@ -172,8 +172,8 @@ def _of_the_trace(results: Results, run: str) -> Iterator[str]:
                 else "Records were probably lost, so it may have done more than is shown."
             )
             yield (
-                f"for {percent(unexplained)} of the trace the GPU seems idle for no recorded "
-                f"reason. {why}"
+                f"for {percent(unexplained)} of the profiled time the GPU seems idle for no "
+                f"recorded reason. {why}"
             )
         if (traced := seen["traced_ranks"]) < size:
             yield (

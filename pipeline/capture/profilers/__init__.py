@@ -1,6 +1,6 @@
 """The profilers that a run can be made under. A new one is a file here, and a line below."""
 
-from . import callgrind, cprofile, gprof, nsys, torch_profiler, vtune
+from . import callgrind, cprofile, gprof, nsys, rocprof, torch_profiler, vtune
 from .description import Profiler
 
 PROFILERS = {
@@ -8,6 +8,7 @@ PROFILERS = {
     for profiler in (
         torch_profiler.PROFILER,
         nsys.PROFILER,
+        rocprof.PROFILER,
         vtune.PROFILER,
         gprof.PROFILER,
         cprofile.PROFILER,

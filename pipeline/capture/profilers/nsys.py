@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..clock import synchronize
-from ..gloo_workers import gloo_threads, let_finish
 from ..imports import after_import
-from ..recorders import ToolProfile
-from ..settings import Settings
 from .description import Profiler, Tool, ToolRequest, ToolShell
-
-_TRIGGER = "rankscope"
-_NO_OPERATORS = (
-    "Without CUDA, torch cannot name its operators to nsys. The torch profiler shows them."
-)
+from .ranges import WINDOW, RangedProfile
 
 # A report holds the environment that nsys was started in, so it gets only what it needs.
 _VISIBLE = (
@@ -74,7 +65,7 @@ fi"""
 
 def _shell(request: ToolRequest) -> ToolShell:
     # By default the end of the range would kill the program.
-    window = f"--capture-range=nvtx --nvtx-capture={_TRIGGER} --capture-range-end=stop"
+    window = f"--capture-range=nvtx --nvtx-capture={WINDOW} --capture-range-end=stop"
     traces_mpi = request.uses_mpi and not request.gives("t", "trace")
     return ToolShell(
         before=_BEFORE + _WHICH_MPI * request.uses_mpi,
@@ -97,15 +88,12 @@ def _shell(request: ToolRequest) -> ToolShell:
     )
 
 
-class Nsys(ToolProfile):
+class Nsys(RangedProfile):
+    no_operators = (
+        "Without CUDA, torch cannot name its operators to nsys. The torch profiler shows them."
+    )
     # nsys honours the trigger once, so a profile that is given up leaves it on for the next.
     _collection: ClassVar[str] = "waiting"
-
-    def __init__(self, settings: Settings, target: Path) -> None:
-        super().__init__(settings, target)
-        self._nvtx: Any = None
-        self._device: Any = None
-        self._in_step = self._began = False
 
     @staticmethod
     def at_start() -> None:
@@ -124,97 +112,19 @@ class Nsys(ToolProfile):
 
         if Nsys._collection == "over":
             raise OSError("nsys had already profiled the script's start. Set `step_source`")
-        self._nvtx, self._device = nvtx.connect(), device
+        self._ranges, self._device = nvtx.connect(), device
         super().prepare(device)
         if Nsys._collection == "waiting":
             Nsys._collection = "on"
-            self._nvtx.push(_TRIGGER)
+            self._ranges.push(WINDOW)
 
-    def begin_step(self, step: int) -> None:
-        if not self._began:
-            self._began = True
-            self.gloo_threads = gloo_threads()
-            self._name_operators()
-        self._nvtx.push(f"ProfilerStep#{step}")
-        self._in_step = True
+    def _names_operators(self, torch: Any) -> bool:
+        return bool(torch.version.cuda)
 
-    def end_step(self) -> None:
-        self._in_step = False
-        self._nvtx.pop()
-
-    def stop(self, keep: bool) -> None:
-        if self._in_step:
-            self._nvtx.mark("Unfinished step")
-            self.end_step()
-        if self.uses_torch_profiler:
-            self.uses_torch_profiler = False
-            with self._calling():
-                _disable_emit_nvtx(sys.modules["torch"])
+    def _end_collection(self, keep: bool) -> None:
         if keep:
-            self.gloo_threads = sorted({*self.gloo_threads, *gloo_threads()})
-            self._nvtx.mark(f"rankscope: {json.dumps(_process_groups())}")
-            synchronize(self._device)
             Nsys._collection = "over"
-            self._nvtx.pop()  # Returns when the report is written.
-
-    def _name_operators(self) -> None:
-        torch = sys.modules.get("torch")
-        # A script's own emit_nvtx does the same, and torch has room for one profiler.
-        if torch is None or torch.autograd._profiler_enabled():
-            return
-        if not torch.version.cuda:
-            self.reason = _NO_OPERATORS
-            return
-        with self._calling():
-            _enable_emit_nvtx(torch, self._settings.record_shapes)
-        self.uses_torch_profiler = True
-
-
-def _enable_emit_nvtx(torch: Any, record_shapes: bool) -> None:
-    # Not `emit_nvtx` itself, which insists on synchronising a GPU.
-    profiler = torch.autograd.profiler
-    flags = (record_shapes, False, False, False, False)
-    state = profiler.ProfilerState.NVTX
-    getattr(profiler, "_run_on_profiler_start", lambda: None)()
-    profiler._enable_profiler(
-        profiler.ProfilerConfig(state, *flags, profiler._ExperimentalConfig()), set()
-    )
-
-
-def _disable_emit_nvtx(torch: Any) -> None:
-    profiler = torch.autograd.profiler
-    let_finish()
-    profiler._disable_profiler()
-    getattr(profiler, "_run_on_profiler_stop", lambda: None)()
-
-
-def _process_groups() -> dict[str, Any]:
-    """Return what a Kineto trace says of groups and of the types sent, but emit_nvtx does not."""
-    distributed, facts = sys.modules.get("torch.distributed"), {}
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        info = facts["distributedInfo"] = {
-            "backend": distributed.get_backend(),
-            "rank": distributed.get_rank(),
-            "world_size": distributed.get_world_size(),
-        }
-        with suppress(Exception):
-            info["pg_config"] = distributed.distributed_c10d._get_all_pg_configs()
-        return {**facts, "collectives": _kinds_of_collective()}
-    return facts
-
-
-def _kinds_of_collective() -> list[dict[str, Any]]:
-    """Read the kinds of collective from torch's flight recorders, which old versions lack."""
-    kinds = {}
-    for dump in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        with suppress(Exception):
-            recorded = getattr(sys.modules["torch"]._C._distributed_c10d, dump)(True, False)
-            for entry in json.loads(recorded).get("entries", []):
-                if len(types := set(entry["input_dtypes"])) == 1:
-                    kind = {"name": entry["profiling_name"], "sizes": entry["input_sizes"]}
-                    kind |= {"dtype": types.pop(), "group": entry["process_group"][0]}
-                    kinds[repr(kind)] = kind
-    return list(kinds.values())
+            self._ranges.pop()  # Returns when the report is written.
 
 
 def _remove_environments(export: Path) -> None:

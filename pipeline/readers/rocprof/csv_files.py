@@ -38,12 +38,10 @@ _AGENT = re.compile(r"(?:(Agent|CPU|GPU) )?([0-9]{1,5})")
 
 
 class _Row(dict[str, str]):
-    def number(self, *headings: str, default: int | None = None) -> int:
-        """Return the number under the first of the headings that this version has."""
-        heading = next((heading for heading in headings if heading in self), None)
-        if heading is None and default is not None:
+    def number(self, heading: str, default: int | None = None) -> int:
+        if default is not None and heading not in self:
             return default
-        cell = self[heading or headings[0]].strip()
+        cell = self[heading].strip()
         if cell.isdecimal() and len(cell) <= 20:
             return int(cell)
         if whole_number(cell) is not None:
@@ -174,9 +172,8 @@ def _add(table: str, row: _Row, recording: Recording, gpus: dict[int, int]) -> N
         for what in ("workgroup", "grid")
     )
     lane = stream_of(stream, row.number("queue_id", default=0))
-    lds_bytes = row.number("group_segment_size", "lds_block_size", default=NONE)
     gpu = max(0, _gpu(row["agent_id"], gpus))
-    recording.add(Kernel(row["kernel_name"].strip(), gpu, lane, workgroup, grid, lds_bytes), *times)
+    recording.add(Kernel(row["kernel_name"].strip(), gpu, lane, workgroup, grid), *times)
 
 
 def _gpu(cell: str, gpus: dict[int, int]) -> int:

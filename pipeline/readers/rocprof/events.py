@@ -75,7 +75,10 @@ def _window_start_ns(recording: Recording, meanings: list[Meaning], is_window: l
     """Return when the first profiled step starts, if capture steered the tool."""
     if not any(is_window):
         return 0
-    return min((row[0] for row in recording if meanings[row[-1]].kind == Kind.STEP), default=0)
+    # An earlier window is one that capture gave up.
+    opened_ns = max(row[0] for row in recording if is_window[row[-1]])
+    steps_ns = (row[0] for row in recording if meanings[row[-1]].kind == Kind.STEP)
+    return min((start for start in steps_ns if start >= opened_ns), default=opened_ns)
 
 
 def _captures(recording: Recording, meanings: list[Meaning]) -> list[int]:
@@ -108,7 +111,6 @@ def _kernel(kernel: Kernel) -> Meaning:
     detail = as_detail(
         grid=[-(-items // group) for items, group in sizes] if is_known else None,
         block=kernel.workgroup if is_known else None,
-        shared_bytes=kernel.lds_bytes,
     )
     kind = Kind.COMM_KERNEL if is_communication(name) else Kind.KERNEL
     return Meaning(kind, name, f"{kernel.gpu}/{kernel.stream}", kernel.gpu, detail)

@@ -38,7 +38,6 @@ class _Dispatch(msgspec.Struct):
     agent_id: _Handle
     kernel_id: int
     queue_id: _Handle | None = None
-    group_segment_size: int = NONE
     workgroup_size: _Sizes = msgspec.field(default_factory=_Sizes)
     grid_size: _Sizes = msgspec.field(default_factory=_Sizes)
 
@@ -193,7 +192,6 @@ def _add(key: str, record: _Record, process: _Process) -> None:
             stream_of(stream, dispatch.queue_id and dispatch.queue_id.handle),
             msgspec.structs.astuple(dispatch.workgroup_size),
             msgspec.structs.astuple(dispatch.grid_size),
-            dispatch.group_segment_size,
         )
         recording.add(kernel, *times)
         return

@@ -14,9 +14,10 @@ _WIDTH = 6
 _LARGEST = 2**62
 _MOST_GPUS = 1 << 16
 
-# Kineto's key in `deviceProperties`, and the field of an agent.
+# The key in Kineto's `deviceProperties`, which has no `gfxTarget`, and the field of an agent.
 _PROPERTIES = {
     "numSms": "cu_count",
+    "gfxTarget": "gfx_target_version",
     "warpSize": "wave_front_size",
     "maxThreadsPerBlock": "workgroup_max_size",
 }
@@ -29,7 +30,6 @@ class Kernel(NamedTuple):
     workgroup: tuple[int, ...]
     grid: tuple[int, ...]
     """In work-items, where CUDA counts blocks."""
-    lds_bytes: int
 
 
 class Copy(NamedTuple):
@@ -116,7 +116,7 @@ class Recording:
 
 
 def stream_of(stream: int | None, queue: int | None = None) -> str:
-    """Name the lane of some work. Before ROCm 6.4, only a kernel's hardware queue is known."""
+    """Name the lane of some work. Before ROCm 7, only a kernel's hardware queue is known."""
     if stream is not None:
         return str(stream)
     return "copies" if queue is None else f"queue {queue}"

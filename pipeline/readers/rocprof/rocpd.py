@@ -51,10 +51,10 @@ class _Process:
         names = dict(self._select("info_kernel_symbol", "id display_name"))
         threads = dict(self._select("info_thread", "id tid"))
         # What the other formats call the correlation id is the event's `stack_id`.
-        wanted = f"start end E.stack_id kernel_id agent_id stream_id group_segment_size {_SIZES}"
+        wanted = f"start end E.stack_id kernel_id agent_id stream_id {_SIZES}"
         for row in self._select("kernel_dispatch", wanted):
             name, gpu, stream = names.get(row[3], ""), gpus.get(row[4], 0), stream_of(row[5])
-            found.add(Kernel(name, gpu, stream, row[7:10], row[10:], row[6]), *row[:3])
+            found.add(Kernel(name, gpu, stream, row[6:9], row[9:]), *row[:3])
         wanted = "start end E.stack_id size name_id src_agent_id dst_agent_id stream_id"
         for row in self._select("memory_copy", wanted):
             ends = gpus.get(row[5], NONE), gpus.get(row[6], NONE)
