@@ -9,6 +9,7 @@ from rankscope._analysis.advice.checks import (
     CAMPAIGN_CHECKS,
     CHECKS,
     accumulation,
+    delegates,
     modules,
     whole_job,
 )
@@ -126,6 +127,10 @@ def _with_hangs(campaign: Campaign, examined: Examination) -> Examination:
     if main.info.stall and not main.has_trace:
         others = [cause for cause in CAUSES if cause != "hang"]
         unchecked = [Unchecked(others, "The run hung, and has no trace.")]
+    elif main.info.model:
+        others = [cause for cause in CAUSES if cause not in delegates.CAUSES]
+        unchecked = [gap for gap in unchecked if gap.causes == delegates.CAUSES]
+        unchecked.append(Unchecked(others, "The run is a benchmark of LiteRT."))
     elif not main.is_captured:
         unchecked = [*unchecked, Unchecked(["hang"], "No rank was seen to stand still.")]
     return Examination(examined.run, [*found.values(), *examined.findings], unchecked)

@@ -40,6 +40,7 @@ CAUSES = (
     "precision",
     "fusion",
     "kernel_shape",
+    "delegate_fallback",
     "poor_scaling",
 )
 

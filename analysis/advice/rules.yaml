@@ -812,6 +812,15 @@ rules:
     source: *matrices
     wins: *some
     thresholds: {kernel_share: 0.05}
+  delegate_fallback:
+    cause: delegate_fallback
+    title: The {delegate} delegate leaves operators to {fallback}
+    advice: Replace them with operators that the delegate supports, or move them out of the model.
+    change: |-
+      # Lists the nodes that a GPU refuses, and why.
+      tf.lite.experimental.Analyzer.analyze(model_path="model.tflite", gpu_compatibility=True)
+    source: https://ai.google.dev/edge/litert/models/model_analyzer
+    wins: *some
   misaligned_gemm:
     cause: kernel_shape
     title: Matrix dimensions do not suit the Tensor Cores

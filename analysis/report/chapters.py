@@ -11,6 +11,7 @@ CHAPTERS = {
     ("advice", "What to change"): ["advice", "stacks", "trials"],
     ("scaling", "Scaling"): ["scaling", "losses", "forecast", "efficiencies", "inference"],
     ("proposal", "For a proposal"): ["proposal"],
+    ("model", "The model on its device"): ["model_profile"],
     ("job", "The whole job"): ["whole_job"],
     ("step", "Inside a step"): ["steps", "timeline", "heat_map", "replay"],
     ("communication", "Communication"): [

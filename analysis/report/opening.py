@@ -18,6 +18,7 @@ from rankscope._analysis.report.sections import (
     layout,
     measurement,
     memory,
+    model_profile,
     replay,
     roofline,
     scaling,
@@ -91,6 +92,8 @@ def _time(results: Results) -> Iterator[str]:
         is_asked = (results.tables["runs"]["profiler"] == "torch").any()
         remedy = "" if is_asked else " Record with `--profiler torch`."
         yield f"Steps were timed, but no trace looks into them.{remedy}"
+    elif found := list(model_profile.sentences(results)):
+        yield from found
     elif found := list(sweeps.sentences(results)):
         yield from ("These files measure the network, and no training.", *found)
     elif stall := next(filter(None, (run.info.stall for run in results.campaign.runs)), None):
@@ -116,6 +119,9 @@ def before_the_findings(results: Results) -> Iterator[str]:
 
 
 def _size(results: Results) -> Iterator[str]:
+    if all(run.info.model for run in results.campaign.runs):
+        yield "The model runs on one device."
+        return
     config = results.sized_config
     sizes, ahead = (results.of_config(table, config) for table in ("scaling", "forecast"))
     runs = results.of_config("runs", config) if config else results.tables["runs"]
@@ -143,6 +149,7 @@ def summarise(results: Results) -> list[str]:
     """Return the main conclusions, for the terminal and for report.json."""
     texts = [*measurement.failures(results), *scaling.sentences(results)]
     texts += [*whole_job.sentences(results), *inference.sentences(results)]
+    texts += model_profile.sentences(results)
     if run := results.main_run:
         mean = results.mean_step(run)
         computes_little = mean["compute_us"] < _WORTH_TUNING * mean["step_us"]

@@ -22,7 +22,7 @@ SCHEMA = {
     **dict.fromkeys(("config", "sweep"), TEXT),
     "ranks": "int64",
     "batch": "float64",
-    "steps": "int64",
+    "steps": "Int64",
     **dict.fromkeys(("mean_us", "low_us", "high_us", *PERCENTILES, "max_us"), "float64"),
     **dict.fromkeys(("samples_per_s", "limit_us"), "float64"),
     "judged_by": TEXT,
@@ -56,10 +56,19 @@ def inference(campaign: Campaign) -> Rows:
     for points in grouped(_points(campaign), size).values():
         for name, sweep in _sweeps(points).items():
             yield from (row | {"sweep": name} for row in _judged(sweep))
+    for run in campaign.runs:
+        if model := run.info.model:
+            own = model.latency
+            yield {
+                **{"run": run.name, "config": run.info.config, "sweep": run.info.config},
+                **{"ranks": 1, "steps": own.count, "mean_us": own.mean_us, "max_us": own.max_us},
+                **{"p50_us": own.median_us, "p95_us": own.p95_us},
+                "basis": "operators" if model.is_sum else "stated",
+            }
 
 
 def inferring(campaign: Campaign) -> list[Run]:
-    """Return the run that stands for each row of `inference`."""
+    """Return the run that stands for each row of `inference` that rankscope measured."""
     return [point.run for point in _points(campaign)]
 
 

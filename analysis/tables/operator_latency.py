@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import asdict
 
 from rankscope._analysis.core.frames import TEXT, Rows
 from rankscope._analysis.model.campaign import Campaign
@@ -10,6 +11,7 @@ from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.inference import inference, inferring
+from rankscope._pipeline.store.model_profile import XNNPACK, ModelProfile
 from rankscope._pipeline.store.schema import NONE
 
 SCHEMA = {
@@ -18,6 +20,8 @@ SCHEMA = {
     "rank": "int64",
     **dict.fromkeys(("op", "measured_on"), TEXT),
     **dict.fromkeys(("calls_per_step", "step_us", "max_step_us", "sample_us", "share"), "float64"),
+    "delegate": TEXT,
+    "fell_back": "boolean",
 }
 
 
@@ -61,10 +65,26 @@ def _latencies(run: Run) -> list[pd.DataFrame]:
     return list(_of_rank(run).values())
 
 
+def _of_model(model: ModelProfile) -> list[pd.DataFrame]:
+    if not model.nodes:
+        return []
+    nodes = pd.DataFrame(map(asdict, model.nodes))
+    alike = nodes.groupby(["op", "delegate", "fell_back"], dropna=False, as_index=False)
+    table = alike.agg(calls_per_step=("calls", "sum"), step_us=("time_us", "sum"))
+    on_cpu = table["delegate"].isna() | (table["delegate"] == XNNPACK)
+    table = table.assign(
+        rank=0,
+        measured_on=np.select([on_cpu, table["delegate"] == "GPU"], ["cpu", "gpu"], "accelerator"),
+        share=table["step_us"] / table["step_us"].sum(),
+    )
+    return [table.sort_values("step_us", ascending=False, kind="stable")]
+
+
 @campaign_table(SCHEMA, _latencies, runs=inferring)
 def operator_latency(campaign: Campaign) -> Rows:
     for point in inference(campaign).to_dict("records"):
-        for found in _latencies(campaign.run(point["run"])):
+        run = campaign.run(point["run"])
+        for found in _of_model(run.info.model) if run.info.model else _latencies(run):
             yield found.assign(
                 **{name: point[name] for name in ("run", "config", "batch")},
                 sample_us=found["step_us"] / point["batch"],

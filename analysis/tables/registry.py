@@ -52,6 +52,7 @@ TABLES = {
     "memory_holders": "What was live at the peak",
     "inference": "Latency and throughput by batch size",
     "operator_latency": "The latency of each operator in inference",
+    "fallbacks": "The operators that a delegate left to the CPU",
     "drilldown": "From Python function down to kernel",
     "hotspots": "Cost by rank and function",
     "profilers": "The overhead, output and reach of each profiler",

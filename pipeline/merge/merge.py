@@ -48,8 +48,8 @@ def merge(sources: Sources, out: Path, engine: Mapper, others: Sequence[Path] = 
         shards = {file: folder / f"{digest((_made_by(), file))}{SHARD_SUFFIX}" for file in new}
         skipped = {}
         for file, found in _read_files(shards, engine):
-            if isinstance(found, str):
-                skipped[file] = Note("skipped", f"skipped: {found}", file=file.path)
+            if isinstance(found, Note):
+                skipped[file] = found
             else:
                 parts |= _by_source(shards[file], found)
         plans, notes = plan_runs(sources.units, parts, skipped)
@@ -116,7 +116,7 @@ def _by_source(path: Path, parts: dict[str, Part]) -> dict[SourceFile, list[Plac
 
 def _read_files(
     shards: dict[SourceFile, Path], engine: Mapper
-) -> Iterator[tuple[SourceFile, dict[str, Part] | str]]:
+) -> Iterator[tuple[SourceFile, dict[str, Part] | Note]]:
     """Write the shards that a killed merge has not left, largest file first."""
     files = sorted(shards, key=lambda file: -file.size)
     small = sum(file.size for file in files) < _SMALL_BYTES and len(files) < 16
@@ -124,7 +124,7 @@ def _read_files(
     return zip(files, engine.map(_read_file, jobs, "Reading files", small=small), strict=True)
 
 
-def _read_file(job: tuple[SourceFile, Path]) -> dict[str, Part] | str:
+def _read_file(job: tuple[SourceFile, Path]) -> dict[str, Part] | Note:
     """Return the parts in a file's shard, or the reason why the file gives none."""
     file, shard = job
     if shard.exists():
@@ -132,10 +132,12 @@ def _read_file(job: tuple[SourceFile, Path]) -> dict[str, Part] | str:
     try:
         return write_shard(shard, file, registry.read(file.location))
     except Unreadable as error:
-        return str(error)
+        code, cause = error.code, str(error)
     except (ArithmeticError, LookupError, TypeError, ValueError, msgspec.MsgspecError) as error:
         # Content that no reader foresaw costs that file, not the merge.
-        return f"its content could not be interpreted ({type(error).__name__}: {error})"
+        code = Unreadable.code
+        cause = f"its content could not be interpreted ({type(error).__name__}: {error})"
+    return Note(code, f"skipped: {cause}", file=file.path)
 
 
 def _plans_of(old: Store) -> list[RunPlan]:
@@ -159,6 +161,7 @@ def _stored_plans(old: Store) -> Iterator[RunPlan]:
 
 
 def _nothing_usable(sources: Sources, notes: list[Note]) -> str:
+    notes = sorted(notes, key=lambda note: note.code == Unreadable.code)
     causes = [f"{note.file}: {note.message.removeprefix('skipped: ')}" for note in notes]
     remedy = "Give a profiler's output, a campaign folder or a store."
     if len(causes) == 1:

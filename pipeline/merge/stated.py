@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,10 +11,17 @@ from rankscope._pipeline.store.schema import NCCL_TESTS, Note
 
 
 def stated_runs(parts: Iterable[Placed]) -> Iterator[RunPlan]:
-    """Yield each part's run. Runs of one name are repeats."""
+    """Yield each part's run. Runs of one name are repeats. One without a name takes its file's."""
     seen: Counter[str] = Counter()
     for placed in parts:
         if info := placed.part.header.stated:
+            if not info.name:
+                path = Path(placed.part.source.path)
+                own = f"{path.name} ({seen[path.name] + 1})" if seen[path.name] else path.name
+                seen[path.name] += 1
+                notes = [replace(note, file=str(path)) for note in info.notes]
+                yield RunPlan(replace(info, name=own, config=own, notes=notes), [])
+                continue
             if repeat := seen[info.name]:
                 yield RunPlan(replace(info, name=f"{info.name} ({repeat + 1})", repeat=repeat), [])
             else:

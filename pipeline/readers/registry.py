@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rankscope._base.outputs import EXPORT_START
-from rankscope._pipeline.readers import gprof, nccl_tests, vtune
+from rankscope._pipeline.readers import gprof, litert, nccl_tests, unread, vtune
 from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope._pipeline.store.handover import Batch, Header, Hotspots, Joined
 
@@ -20,6 +20,7 @@ _NAMES = (
     "cprofile",
     "kineto",
     "callgrind",
+    "litert",
     "nccl_tests",
     "gprof",
     "vtune",
@@ -29,7 +30,7 @@ READERS = [import_module(f"{__package__}.{name}") for name in _NAMES]
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""
 
 
-_ALSO_IN_LOGS = (nccl_tests, gprof, vtune)
+_ALSO_IN_LOGS = (litert, nccl_tests, gprof, vtune)
 _SEARCHED_BLOCKS = 64
 _LONGEST_SIGN = 1024
 
@@ -64,6 +65,7 @@ def read(path: Path) -> Iterator[Batch | Hotspots | Header | Joined]:
     head = head_of(path)
     if head.startswith(EXPORT_START):
         raise Unreadable("made by `rankscope export`, for Perfetto; give the traces themselves")
+    unread.refuse_if_known(path, head)
     if reader := reader_for(head) or _reader_for_log(path, head):
         content: Iterator[Batch | Hotspots | Header | Joined] = reader.read(path)
         return content

@@ -24,6 +24,9 @@ _GZIP_WINDOW_BITS = 31
 class Unreadable(Exception):
     """The file holds nothing usable. The message gives the cause, without the file's name."""
 
+    code = "skipped"
+    """Of its note. The report shows one note of each code."""
+
 
 class Content:
     """The blocks of a file, to be iterated once. Bytes that are no text pass unchanged.

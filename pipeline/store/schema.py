@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope._pipeline.store.model_profile import ModelProfile
 from rankscope._pipeline.store.stalls.states import Stall
 
 FORMAT_NAME = "rankscope-store"
@@ -258,6 +259,7 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     sweeps: list[Sweep] = []
     """Those that the site names. A run of nccl-tests has its own."""
     timing: Timing | None = None
+    model: ModelProfile | None = None
     snapshot_step: int | None = None
     """Set for a later window of another run, whose name it has before `AT_STEP`."""
     charge_per_node_hour: float | None = None

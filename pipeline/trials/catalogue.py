@@ -272,7 +272,7 @@ UNTESTED = {
     **dict.fromkeys(("memory_nearly_full", "underfilled_waves", "misaligned_gemm"), _PARAMETER),
     **dict.fromkeys(("hung_rank", "mismatched_collective", "hung_job"), _EDIT),
     **dict.fromkeys(("frequent_evaluation", "evaluation_on_one_rank"), _EDIT),
-    **dict.fromkeys(("slow_startup", "growing_startup"), _EDIT),
+    **dict.fromkeys(("slow_startup", "growing_startup", "delegate_fallback"), _EDIT),
     **dict.fromkeys(("sudden_slowdown", "gradual_slowdown", "stalls", "growing_memory"), _EDIT),
     **dict.fromkeys(("graph_breaks", "duplicate_data"), _EDIT),
     **dict.fromkeys(("idle_gpus", "throttling"), _RESOURCES),

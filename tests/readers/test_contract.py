@@ -21,7 +21,7 @@ from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}
 CASES = [(name, path) for name in READERS for path in sorted((SAMPLES / name).glob("*"))]
-WITHOUT_RANKS = ("nccl_tests", "timings")
+WITHOUT_RANKS = ("litert", "nccl_tests", "timings")
 every_sample = pytest.mark.parametrize(
     ("name", "path"), CASES, ids=[f"{name}/{path.name}" for name, path in CASES]
 )
@@ -127,6 +127,7 @@ CAUSES_OF_A_CUT = {
     "gprof": "a gprof report without any function",
     "horovod_timeline": "cut off before its first whole event",
     "kineto": "cut off before its first whole event",
+    "litert": "output of LiteRT's benchmark without its regular|a profile of LiteRT that is cut",
     "nccl_tests": "output of nccl-tests without a row of times",
     "nsys": "the gzip data is cut off",
     "rank_record": "a damaged rank record: Input data was truncated",

@@ -27,6 +27,7 @@ CHECKS = (
     "shapes",
     "costly_parts",
     "gpus",
+    "delegates",
 )
 """Root causes come before their symptoms, since each check sees what the earlier ones found."""
 CAMPAIGN_CHECKS = ("memory", "scaling", "startup", "site_rules")

@@ -21,6 +21,7 @@ sources:  # A name for each address that holds the key.
   StragglerAnalysis: ByteDance, analysis of stragglers in large training jobs
   pipelining/schedules: PyTorch, pipeline schedules
   matrix-multiplication: NVIDIA, Matrix Multiplication Background
+  litert/models/model_analyzer: Google, LiteRT's Model Analyzer
   docs/troubleshooting.html: NVIDIA, troubleshooting NCCL
   nccl/user-guide/docs/env: NVIDIA, NCCL's environment variables
   nvmlClocksEventReasons: NVIDIA, NVML's reasons for lower clocks
@@ -494,6 +495,12 @@ rules:
       A GPU works through a kernel in waves of blocks, and a last wave that is nearly empty takes as
       long as a full one. Time a few batch sizes near yours.
     change: ""
+  delegate_fallback:
+    title: On a small device, use only operators that its delegate supports
+    sign: LiteRT's benchmark says that the model is only partially executed by the delegate.
+    advice: >-
+      Every other operator runs on the CPU, and one in the middle of the model makes the delegate
+      stop and start again. Replace such operators, or move them out of the model.
   misaligned_gemm:
     title: Make matrix dimensions multiples of 64
     sign: The vocabulary, a width or the batch is an odd number, such as 50,257.

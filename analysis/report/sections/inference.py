@@ -53,6 +53,7 @@ def sentences(results: Results) -> Iterator[str]:
 
 def _sweeps(results: Results) -> list[tuple[str, pd.DataFrame]]:
     table, runs = results.tables["inference"], {r.name: r.info for r in results.campaign.runs}
+    table = table[[runs[run].model is None for run in table["run"]]] if len(table) else table
     names = [
         (runs[run].campaign, runs[run].nodes, sweep, counted(ranks, "rank"))
         for run, sweep, ranks in zip(table["run"], table["sweep"], table["ranks"], strict=True)

@@ -34,6 +34,7 @@ _TABLES = {
 }
 _HEADINGS = set().union(*_TABLES.values())
 _MOST_LINES_BEFORE = 20
+_EXPONENT = re.compile(r"([1-9])[.,]([0-9]{1,19})[eE]\+?([0-9]{1,2})")
 _AGENT = re.compile(r"(?:(Agent|CPU|GPU) )?([0-9]{1,5})")
 
 
@@ -46,6 +47,8 @@ class _Row(dict[str, str]):
             return int(cell)
         if whole_number(cell) is not None:
             return int(re.sub(r"[.,]0{1,2}$|\D", "", cell))
+        if (found := _EXPONENT.fullmatch(cell)) and len(found[2]) == int(found[3]):
+            return int(found[1] + found[2])
         hint = ": a spreadsheet has rounded it" if "e+" in cell.lower() else ""
         raise ValueError(f"{heading} is `{cell[:40]}`, and no whole number{hint}")
 
@@ -160,7 +163,9 @@ def _add(table: str, row: _Row, recording: Recording, gpus: dict[int, int]) -> N
     times = (*map(row.number, _TIMES), row.number("correlation_id", default=NONE))
     if table == "calls":
         recording.pid = recording.pid or row.number("process_id", default=0) or None
-        recording.add_call(row["domain"].strip(), row["function"], row.number("thread_id"), *times)
+        recording.add_call(
+            row["domain"].strip(), row["function"].strip(), row.number("thread_id"), *times
+        )
         return
     stream = row.number("stream_id") if "stream_id" in row else None
     if table == "copies":
