@@ -182,14 +182,18 @@ def _read_records(walk: JsonWalk, process: _Process) -> None:
             walk.skip()
 
 
+def _number(handle: _Handle | None) -> int | None:
+    return handle.handle if handle else None
+
+
 def _add(key: str, record: _Record, process: _Process) -> None:
-    recording, stream = process.recording, record.stream_id and record.stream_id.handle
+    recording, stream = process.recording, _number(record.stream_id)
     times = record.start_timestamp, record.end_timestamp, record.correlation_id.internal
     if dispatch := record.dispatch_info:
         kernel = Kernel(
             process.kernels.get(dispatch.kernel_id, ""),
             process.gpu_of_agent.get(dispatch.agent_id.handle, 0),
-            stream_of(stream, dispatch.queue_id and dispatch.queue_id.handle),
+            stream_of(stream, _number(dispatch.queue_id)),
             msgspec.structs.astuple(dispatch.workgroup_size),
             msgspec.structs.astuple(dispatch.grid_size),
         )
@@ -203,7 +207,7 @@ def _add(key: str, record: _Record, process: _Process) -> None:
             f"a damaged recording of rocprofv3: its strings do not name a record of {key}"
         ) from None
     if key == "memory_copy":
-        agents = (agent and agent.handle for agent in (record.src_agent_id, record.dst_agent_id))
+        agents = map(_number, (record.src_agent_id, record.dst_agent_id))
         source, target = (process.gpu_of_agent.get(agent or 0, NONE) for agent in agents)
         recording.add(Copy(name, (source, target), stream_of(stream)), *times, record.bytes)
     else:

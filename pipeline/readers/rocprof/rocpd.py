@@ -47,9 +47,9 @@ class _Process:
         found.host = next((name for (name,) in self._select("info_node", "hostname")), None)
         found.pid = next((pid for (pid,) in self._select("info_process", "pid")), None)
         gpus = self._add_gpus(found)
-        strings = dict(self._select("string", "id string"))
-        names = dict(self._select("info_kernel_symbol", "id display_name"))
-        threads = dict(self._select("info_thread", "id tid"))
+        strings: dict[int, str] = dict(self._select("string", "id string"))
+        names: dict[int, str] = dict(self._select("info_kernel_symbol", "id display_name"))
+        threads: dict[int, int] = dict(self._select("info_thread", "id tid"))
         # What the other formats call the correlation id is the event's `stack_id`.
         wanted = f"start end E.stack_id kernel_id agent_id stream_id {_SIZES}"
         for row in self._select("kernel_dispatch", wanted):
