@@ -28,7 +28,10 @@ from rankscope._analysis.tables.losses import losses
 from rankscope._analysis.tables.registry import definition_of
 from rankscope._base.wording import spans
 
-_USED = ("device_time", "fusion", "groups", "idle", "launches", "memory", "overlap", "stragglers")
+_USED = (
+    *("device_time", "fusion", "groups", "idle", "launches", "memory", "overlap", "stragglers"),
+    "thread_states",
+)
 """Between them, these tables need every scan that the checks do."""
 
 SCHEMA = {

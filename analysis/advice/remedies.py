@@ -51,7 +51,7 @@ USE_TORCH = Remedy(
     "`step()` after each.",
     "Record several steps with `nsys profile --trace=cuda,nvtx --pytorch=autograd-shapes-nvtx`.",
     _ALL_OF_ROCPROF,
-    is_given=lambda info: info.profiler == "torch",
+    is_given=lambda info: "torch" in info.tools,
 )
 USE_SHAPES = _switch(
     "record_shapes", "Record with `nsys profile --pytorch=autograd-shapes-nvtx`.", _ALL_OF_ROCPROF

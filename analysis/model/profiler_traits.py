@@ -19,5 +19,6 @@ TRAITS = {
     "torch": ProfilerTraits(has_timeline=True, starts_with_the_window=True),
     "nsys": ProfilerTraits(has_timeline=True),
     "rocprofv3": ProfilerTraits(has_timeline=True),
+    "perf": ProfilerTraits(starts_with_the_window=True),
     "cprofile": ProfilerTraits(starts_with_the_window=True, samples_python=True),
 }

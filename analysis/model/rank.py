@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from rankscope._pipeline.store.context import Context, context_of
 from rankscope._pipeline.store.handover import Capture
 from rankscope._pipeline.store.parts import Part
 from rankscope._pipeline.store.reader import StoredRank, reading
-from rankscope._pipeline.store.schema import Columns, Kind
+from rankscope._pipeline.store.schema import SYSTEM, Array, Columns, Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,22 @@ class Rank:
     @cached_property
     def context(self) -> Context:
         return context_of(capture_in(self.parts))
+
+    @property
+    def traced_ns(self) -> Array:
+        """The edges of its traces, or else of its record of the operating system.
+
+        Capture's spans are left out, since they reach back to the start.
+        """
+        return np.array(
+            [
+                edge + base
+                for part, base in zip(self.parts, self.stored.bases_ns, strict=True)
+                for edge in (part.first_ns, part.last_ns)
+                if (part.header.is_trace if self.has_trace else part.count(SYSTEM))
+                and edge is not None
+            ]
+        )
 
     def count(self, kinds: Iterable[Kind]) -> int:
         """Count its events of those kinds."""

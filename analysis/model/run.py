@@ -14,7 +14,7 @@ from rankscope._analysis.model.profiler_traits import TRAITS, ProfilerTraits
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.steps import Steps
 from rankscope._pipeline.store.reader import StoredRun
-from rankscope._pipeline.store.schema import Array, Columns, RunInfo
+from rankscope._pipeline.store.schema import THREAD_STATES, Array, Columns, RunInfo
 
 MOST_RANKS_IN_DEPTH = 8
 
@@ -39,7 +39,7 @@ class Run:
 
     @property
     def traits(self) -> ProfilerTraits:
-        return TRAITS.get(self.info.profiler, ProfilerTraits())
+        return TRAITS.get(self.info.tools[0], ProfilerTraits())
 
     @cached_property
     def steps(self) -> Steps:
@@ -85,6 +85,12 @@ class Run:
     @cached_property
     def with_hotspots(self) -> list[Rank]:
         return [rank for rank in self.ranks if rank.has_hotspots]
+
+    @cached_property
+    def with_states(self) -> list[Rank]:
+        """The ranks whose threads' states were recorded."""
+        has_any = not set(self.info.kinds).isdisjoint(THREAD_STATES)
+        return [rank for rank in self.ranks if has_any and rank.count(THREAD_STATES)]
 
     @cached_property
     def sample(self) -> list[Rank]:
@@ -149,4 +155,4 @@ class Run:
 
 def preferring_torch(runs: list[Run]) -> list[Run]:
     """Keep the runs under torch.profiler if there are any, since profilers differ in overhead."""
-    return [run for run in runs if run.info.profiler == "torch"] or runs
+    return [run for run in runs if "torch" in run.info.tools] or runs

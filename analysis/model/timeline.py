@@ -13,11 +13,21 @@ from rankscope._analysis.model.run import Run
 from rankscope._analysis.trace.launch_links import step_bounds
 from rankscope._base.wording import named_ranks, spans
 from rankscope._pipeline.store.events import launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind, is_among
+from rankscope._pipeline.store.schema import (
+    DEVICE_WORK,
+    NONE,
+    RUNTIME_CALLS,
+    SYSTEM,
+    THREAD_STATES,
+    Array,
+    Kind,
+    is_among,
+)
 from rankscope.errors import RankscopeError
 
 _DRAWN = set(Kind) - {Kind.SYNC_RECORD, Kind.ALLOCATION, Kind.RELEASE}
 STEPS_ROW = "steps"
+_OF_STATES = ", state"
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,8 @@ class Excerpt:
 
 def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> list[Excerpt]:
     """Choose ranks and steps, where None is all. Ranks that have none of the steps are left out."""
-    traced = {rank.number for rank in run.traced}
+    has_system = not set(run.info.kinds).isdisjoint(SYSTEM)
+    traced = {r.number for r in run.ranks if r.has_trace or (has_system and r.count(SYSTEM))}
     if not traced:
         raise RankscopeError(
             f"{run.name} has no trace of a profiler. Record with --profiler torch or nsys."
@@ -46,7 +57,7 @@ def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> li
     wanted = [run.rank(number) for number in sorted(set(ranks or traced))]
     found, earliest_ns = [], dict[int, int]()
     for rank in wanted:
-        starts_ns = traced_ns = _traced_ns(rank)
+        starts_ns = traced_ns = rank.traced_ns
         if steps is not None:
             starts_ns = rank.marks["start_ns"][_among(rank.marks["step"], steps)]
         if len(starts_ns):
@@ -57,19 +68,6 @@ def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> li
         known = ", ".join(spans(step for rank in wanted for step in rank.marks["step"])) or "none"
         raise RankscopeError(f"{run.name} has no such step. Its profiled steps: {known}.")
     return [Excerpt(run, rank, traced, steps, earliest_ns[rank.island]) for rank, traced in found]
-
-
-def _traced_ns(rank: Rank) -> Array:
-    """Return the edges of its traces, without capture's spans, which reach back to the start."""
-    parts = zip(rank.parts, rank.stored.bases_ns, strict=True)
-    return np.array(
-        [
-            edge + base
-            for part, base in parts
-            for edge in (part.first_ns, part.last_ns)
-            if part.header.is_trace and edge is not None
-        ]
-    )
 
 
 def _among(numbers: Array, steps: range) -> Array:
@@ -86,6 +84,7 @@ def slices(excerpt: Excerpt) -> pd.DataFrame:
         events = trace.events
         rows = events.load(_DRAWN, "name", "thread", "detail", "device", "correlation", "bytes")
         texts = {name: events.text(rows[name]) for name in ("name", "thread", "detail")}
+    texts["thread"][is_among(rows["kind"], THREAD_STATES)] += _OF_STATES
     work, calls = (np.flatnonzero(is_among(rows["kind"], k)) for k in (DEVICE_WORK, RUNTIME_CALLS))
     launch, device = np.full(len(rows), NONE), np.full(len(rows), NONE)
     launch[work] = np.append(calls, NONE)[launches_of(rows[work], rows[calls])]

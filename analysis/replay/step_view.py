@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.intervals import Intervals
+from rankscope._analysis.model.lanes import COLUMNS, Lanes
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace, traces
 from rankscope._analysis.model.run import Run
@@ -48,6 +49,9 @@ class StepView:
     """The critical path through these ranks. Empty where replay cannot be trusted."""
     on_one_clock: bool
     """Whether the ranks share a clock. Otherwise each clock's first start is put at 0."""
+    lanes: pd.DataFrame
+    """The states of the ranks' threads, which also have the column `lane`."""
+    threads_left_out: int
 
 
 def busy_us(steps: pd.DataFrame) -> "pd.Series[float]":
@@ -76,7 +80,9 @@ def _view(run: Run, is_sound: bool, most_stretches: int, step: int) -> StepView 
     steps = run.steps.parts.drop_duplicates(["rank", "step"])
     rows: dict[int, pd.DataFrame] = {}
     graphs: dict[int, RankGraph | None] = {}
-    for trace in traces(_telling_ranks(run, steps[steps["step"] == step])):
+    telling = _telling_ranks(run, steps[steps["step"] == step])
+    lanes = Lanes(run, len(telling), most_stretches)
+    for trace in traces(telling):
         rank, at = trace.rank.number, np.flatnonzero(trace.rank.marks["step"] == step)[:1]
         own = _stretches(trace, run.collectives.waiting(rank), at[0])
         if (most_stretches := most_stretches - len(own)) < 0:
@@ -86,6 +92,7 @@ def _view(run: Run, is_sound: bool, most_stretches: int, step: int) -> StepView 
                 e: run.on_common_clock(own[e].to_numpy(), rank) for e in ("start_ns", "end_ns")
             }
             rows[rank] = own.assign(**edges, rank=rank)
+            lanes.add(trace, own["start_ns"].min(), own["end_ns"].max())
             # The run's own replay may leave this step out, so the step gets graphs of its own.
             marks = {name: column[at] for name, column in trace.rank.marks.items()}
             can_replay = is_sound and marks["end_ns"][0] > marks["start_ns"][0]
@@ -102,10 +109,13 @@ def _view(run: Run, is_sound: bool, most_stretches: int, step: int) -> StepView 
     def from_zero(table: pd.DataFrame) -> pd.DataFrame:
         shift_ns = zero_ns.loc[table["rank"]].to_numpy()
         edges = {edge: table[edge] - shift_ns for edge in ("start_ns", "end_ns")}
-        return table.assign(**edges)[["rank", "start_ns", "end_ns", "part", "name"]]
+        return table.assign(**edges).filter(COLUMNS)
 
     path = stretches.head(0) if path is None else path
-    return StepView(step, from_zero(stretches), from_zero(path), islands.nunique() == 1)
+    return StepView(
+        *(step, from_zero(stretches), from_zero(path), islands.nunique() == 1),
+        *(from_zero(lanes.table), lanes.left_out),
+    )
 
 
 def _telling_ranks(run: Run, steps: pd.DataFrame) -> list[Rank]:

@@ -21,3 +21,6 @@ GUIDE = "#5f6368"
 """The colour of lines to compare with, such as an ideal or a limit."""
 PALE = "#dadce0"
 """The colour of what is of no interest, or not known."""
+
+STATES = {"running": CYAN, "waiting for a core": WINE, "blocked": PALE}
+"""Of a thread."""

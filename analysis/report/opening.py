@@ -24,6 +24,7 @@ from rankscope._analysis.report.sections import (
     scaling,
     steps,
     stragglers,
+    threads,
     sweeps,
     trials,
     whole_job,
@@ -81,15 +82,15 @@ def _time(results: Results) -> Iterator[str]:
         yield from islice(whole_job.sentences(results), 1)
     if run and (spent := results.about(run, steps.sentences(results, run))):
         limits = chain(replay.sentences(results, run), stragglers.in_brief(results, run))
-        yield from chain(spent, map(capitalised, limits))
-    elif found := list(hotspots.sentences(results)):
+        yield from chain(spent, threads.in_brief(results), map(capitalised, limits))
+    elif found := [*threads.in_brief(results), *hotspots.sentences(results)]:
         yield from found
     elif run:
         found = [*kernels.sentences(results, run), *horovod.sentences(results, run)]
         yield from results.about(run, found)
         yield "The trace marks no steps, so its time cannot be split into their parts."
     elif len(results.tables["scaling"]):
-        is_asked = (results.tables["runs"]["profiler"] == "torch").any()
+        is_asked = any("torch" in run.info.tools for run in results.campaign.runs)
         remedy = "" if is_asked else " Record with `--profiler torch`."
         yield f"Steps were timed, but no trace looks into them.{remedy}"
     elif found := list(model_profile.sentences(results)):
@@ -156,6 +157,7 @@ def summarise(results: Results) -> list[str]:
         topics = [one for one in _ABOUT_A_RUN if not (computes_little and one in _ABOUT_COMPUTE)]
         own = (text for topic in topics for text in topic.sentences(results, run))
         texts += results.about(run, own)
+    texts += threads.in_brief(results)
     texts += [*hotspots.sentences(results), *sweeps.sentences(results), *trials.sentences(results)]
     texts += measurement.doubts(results)
     return list(map(printable, texts)) or ["Nothing was measured. The report's runs say why."]

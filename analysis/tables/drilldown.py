@@ -152,7 +152,7 @@ def _rows(run: Run, measured: _Measured, tree: Tree) -> pd.DataFrame:
     spread = len(measured.ranks) > 1 and tree["max_host_us"] > 0
     return _nulled(tree).assign(
         run=run.name,
-        profiler=run.info.profiler,
+        profiler=run.info.tools[0],
         node=tree.index,
         parent=or_null(tree["parent"].to_numpy()),
         calls=tree["calls"].where(tree["calls"] > 0),

@@ -73,7 +73,7 @@ def hotspots(run: Run) -> Rows:
         **(_spread(rows, at, numbers, profiles) if len(ranks) > 1 else {}),
         **{name: or_null(rows[name]) for name in ("calls", "line")},
         "rank": numbers[at],
-        "profiler": run.info.profiler,
+        "profiler": run.info.tools[-1],
         "unit": np.array([profile.unit for profile in profiles])[at],
         "share": rows["self_cost"] / totals[at],
         "scope": np.array(["node" if p.is_node_wide else "rank" for p in profiles])[at],

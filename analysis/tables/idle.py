@@ -1,6 +1,8 @@
 """Why each device stood idle. Its rows add up to `idle_us` of `device_time`."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,21 +10,31 @@ import numpy as np
 import pandas as pd
 
 from rankscope._analysis.core.frames import TEXT, Rows
-from rankscope._analysis.core.intervals import Intervals, cover, during, span_of
+from rankscope._analysis.core.intervals import NEVER, Intervals, cover, during, span_of
 from rankscope._analysis.model.derived import scan
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.tables.definition import rows_of_ranks, run_table
 from rankscope._analysis.tables.device_time import device_time
 from rankscope._analysis.trace.blocking_calls import QUEUE_DEPTH, Holdup, blocks_of, lost_lead
+from rankscope._analysis.trace.launchers import Doing, System
 from rankscope._analysis.trace.names import named
 from rankscope._analysis.trace.operator_tree import rows_at
 from rankscope._analysis.trace.origins import origins
+from rankscope._analysis.trace.states import STATES, thread_ids
 from rankscope._pipeline.store.context import CAPTURE_THREAD
 from rankscope._pipeline.store.events import Events, launches_of
-from rankscope._pipeline.store.schema import DEVICE_WORK, NONE, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import (
+    DEVICE_WORK,
+    NONE,
+    RUNTIME_CALLS,
+    STATE_NAMES,
+    Array,
+    Kind,
+)
 
 _SITE = ("call", "operator", "module", "place")
+_DOING = ("state", "os_call", "holder")
 SCHEMA = {
     "rank": "int64",
     "device": "int64",
@@ -31,6 +43,8 @@ SCHEMA = {
     **dict.fromkeys(_SITE, TEXT),
     "calls": "Int64",
     "blocked_us": "float64",
+    "thread": "Int64",
+    **dict.fromkeys(_DOING, TEXT),
 }
 
 UNEXPLAINED = ("lost_records", "unknown")
@@ -49,8 +63,11 @@ _ELSEWHERE = {
     Kind.CHECKPOINT: "checkpoint_io",
     Kind.INPUT: "input_pipeline",
 }
+_STATES = {None: ""} | {short: STATE_NAMES[kind] for kind, short in STATES.items()}
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
 _NEVER = np.iinfo(np.int64).max
+
+_Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -63,6 +80,9 @@ class _Host:
     is_captures: Array
     """For each span, whether capture saw it on the thread that takes the steps."""
     unmarked_fetches: Intervals
+    threads: Array
+    """For each call, the id of its thread."""
+    system: System
 
 
 @scan(lambda run: run.sample if run.has_device_work else [])
@@ -72,7 +92,7 @@ def _of_rank(trace: RankTrace) -> list[dict[str, Any]]:
     rows = []
     for device, (span_ns, causes) in devices.items():
         own = [site for site in sites if site["device"] == device]
-        own = [*({"cause": cause, "idle_ns": ns} for cause, ns in causes.items()), *own]
+        own = [*causes, *own]
         total_ns = sum(row["idle_ns"] for row in own)
         rows += [
             row
@@ -96,6 +116,17 @@ def idle_shares(run: Run) -> "pd.Series[float]":
     return rows.groupby("cause")["idle_us"].sum() / max(span_us, 1)
 
 
+def launchers(rows: pd.DataFrame) -> pd.DataFrame:
+    """Sum rows of `idle` by what the launching thread was doing, in words, the longest first."""
+    known = rows.dropna(subset="thread")
+    doing = [
+        " ".join(filter(None, (_STATES[state], call and f"in {call}", by and f"behind {by}")))
+        for state, call, by in known[list(_DOING)].itertuples(index=False)
+    ]
+    sums = known.assign(doing=doing).groupby("doing")["idle_us"].sum()
+    return sums.sort_values(ascending=False).reset_index()
+
+
 def lacks_launches(rows: pd.DataFrame) -> bool:
     """Tell whether no pause in a run's rows of `idle` is known to end with a launch."""
     return set(rows["cause"]) == {"unknown"}
@@ -103,7 +134,7 @@ def lacks_launches(rows: pd.DataFrame) -> bool:
 
 def _split(
     events: Events, fetches: Intervals
-) -> tuple[dict[int, tuple[int, dict[str, int]]], pd.DataFrame]:
+) -> tuple[dict[int, tuple[int, list[_Row]]], pd.DataFrame]:
     """Split each device's span of idle time by cause, with the blocking calls' time apart."""
     work = events.load(DEVICE_WORK, "device", "correlation", "name")
     calls = events.load(RUNTIME_CALLS, "correlation", "thread", "name")
@@ -120,6 +151,8 @@ def _split(
         spans,
         events.text(spans["thread"]) == CAPTURE_THREAD,
         fetches,
+        thread_ids(events, calls["thread"]),
+        System(events),
     )
     devices, blocking = {}, []
     for device in np.unique(work["device"]).tolist():
@@ -130,7 +163,7 @@ def _split(
     return devices, pd.concat(blocking or [pd.DataFrame()], ignore_index=True)
 
 
-def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int], pd.DataFrame]:
+def _of_device(work: Array, launch: Array, host: _Host) -> tuple[list[_Row], pd.DataFrame]:
     gaps = span_of(work) - during(work)
     ended_by = _launches_ending(gaps, work, launch)
     is_lost = _may_hold_lost_work(work, launch, host).length_within(gaps.starts, gaps.ends) > 0
@@ -140,7 +173,7 @@ def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int],
     lengths = gaps.ends - gaps.starts
     # No launch takes that long to arrive: the trace lacks what held the device, or its stream.
     waits, is_held = ends - submitted, ends - submitted > LONG_PAUSE_NS
-    causes = {
+    unexplained = {
         "lost_records": int(lengths[is_lost].sum()),
         "unknown": int(lengths[~is_lost & ~is_known].sum() + waits[is_held].sum()),
         "queued": int(waits[~is_held].sum()),
@@ -154,19 +187,38 @@ def _of_device(work: Array, launch: Array, host: _Host) -> tuple[dict[str, int],
     feeding = np.unique(host.calls["thread"][kernel_calls])
     holds_up = host.is_captures | np.isin(host.spans["thread"], feeding)
     spans = host.spans[(host.spans["kind"] != Kind.INPUT) | holds_up]
+    launchers = host.threads[ended_by[is_known]]
+    doings = host.system.doings(starts, submitted, launchers, host.threads[kernel_calls])
+    left = starved
+    for doing in doings:
+        left -= doing.during if doing.state == "waiting" else NEVER
+    causes, starved = {"no_core": starved - left}, left
     for kind, cause in _ELSEWHERE.items():
         left = starved - during(spans, kind)
         left = left - host.unmarked_fetches if kind == Kind.INPUT else left
-        causes[cause], starved = starved.length - left.length, left
+        causes[cause], starved = starved - left, left
     rows = np.flatnonzero((host.block != Holdup.NOT) & np.isin(host.calls["thread"], feeding))
     # Most of a collective may be a wait for another rank, which no lead would shorten.
     busy = during(work[work["kind"] != Kind.COMM_KERNEL])
     charged, starved = _charge(rows, host, starved, busy, np.unique(launch[launch != NONE]))
     paused = starved & pauses
-    causes["host_communication"] = (paused & during(spans, Kind.COMM_SPAN)).length
-    causes["host_work"] = paused.length - causes["host_communication"]
-    causes["launch_bound"] = starved.length - paused.length
-    return causes, charged
+    causes["host_communication"] = paused & during(spans, Kind.COMM_SPAN)
+    causes["host_work"] = paused - causes["host_communication"]
+    causes["launch_bound"] = starved - paused
+    found = [{"cause": cause, "idle_ns": ns} for cause, ns in unexplained.items()]
+    return [*found, *_by_doing(causes, doings)], charged
+
+
+def _by_doing(causes: dict[str, Intervals], doings: list[Doing]) -> Iterator[_Row]:
+    """Divide each cause's time by what the operating system saw the launching thread do."""
+    for cause, gaps in causes.items():
+        known_ns: Counter[tuple[Any, ...]] = Counter()
+        for doing in doings:
+            key = (doing.thread, doing.state, doing.os_call, doing.holder)
+            known_ns[key] += (gaps & doing.during).length
+        for key, idle_ns in known_ns.items():
+            yield dict(zip(("thread", *_DOING), key, strict=True), cause=cause, idle_ns=idle_ns)
+        yield {"cause": cause, "idle_ns": gaps.length - known_ns.total()}
 
 
 def _launches_ending(gaps: Intervals, work: Array, launch: Array) -> Array:

@@ -14,7 +14,7 @@ from rankscope._analysis.model.steps import of_slowest_rank
 from rankscope._analysis.tables.definition import campaign_table
 from rankscope._analysis.tables.hotspots import hotspots
 from rankscope._base.statistics import mean_interval
-from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, Array, Kind
+from rankscope._pipeline.store.schema import DEVICE_WORK, RUNTIME_CALLS, SYSTEM, Array, Kind
 
 SCHEMA = {
     "config": TEXT,
@@ -35,7 +35,7 @@ _LAYERS = {
     "runtime": RUNTIME_CALLS,
     "device": DEVICE_WORK,
     "communication": (Kind.COMM_KERNEL, Kind.COMM_CALL, Kind.COMM_SPAN, Kind.HOROVOD_PHASE),
-    "os": (Kind.OS_CALL,),
+    "os": SYSTEM,
     "memory": (Kind.ALLOCATION,),
     "native": (),
 }

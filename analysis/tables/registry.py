@@ -46,6 +46,7 @@ TABLES = {
     "utilisation": "The share of the peak FLOP rate that each run reaches",
     "launches": "Occupancy and waves of each launch shape",
     "idle": "Why the GPU is idle",
+    "thread_states": "How long each thread ran, waited for a core, and was blocked",
     "fusion": "Chains of operators that could be fused",
     "memory": "Each rank's peak of memory",
     "memory_timeline": "Memory over time",

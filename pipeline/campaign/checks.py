@@ -103,6 +103,8 @@ def _tool(name: str, tool: Tool) -> Verdict:
         return False, f"needed only by --profiler {name}. {tool.remedy}"
     if (said := _output(found, "--version")) is None:
         return False, f"{found} does not run. {tool.remedy}"
+    if problem := tool.trial([]):
+        return False, problem
     return True, said.partition("\n")[0] or found
 
 
@@ -127,6 +129,10 @@ CHECKS: dict[str, Callable[[], Verdict]] = {
     "MPI": _mpi,
     "Horovod": _horovod,
     "container": _containers,
-    **{name: partial(_tool, name, p.tool) for name, p in PROFILERS.items() if p.tool},
+    **{
+        name: partial(_tool, name, profiler.any_tool)
+        for name, profiler in PROFILERS.items()
+        if profiler.any_tool and profiler.parts == [name]
+    },
     "sites": _sites,
 }

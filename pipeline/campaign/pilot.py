@@ -10,7 +10,7 @@ _NOT_THE_COMMANDS_FAULT = (*MACHINE_FAULTS, "out_of_memory")
 
 
 def _has_tool(run: RunRecord) -> bool:
-    return PROFILERS[run.profiler].tool is not None
+    return PROFILERS[run.profiler].any_tool is not None
 
 
 def holding_back(run: RunRecord, runs: list[RunRecord]) -> RunRecord | None:

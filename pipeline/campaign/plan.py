@@ -115,7 +115,7 @@ class Plan(SettingsModel):
         chosen = traced_ranks(ranks, campaign.max_traced_ranks)
         if campaign.profiled_ranks:
             chosen = [rank for rank in campaign.profiled_ranks if rank < ranks]
-        options = campaign.profiler_options.get(profiler, [])
+        options = campaign.profiler_options.get(PROFILERS[profiler].parts[-1], [])
         return Wrapping(self.program, PROFILERS[profiler], options, chosen)
 
 

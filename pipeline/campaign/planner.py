@@ -348,7 +348,8 @@ def _notes(plan: Plan, in_allocation: bool) -> list[str]:
     if campaign.gpus_per_node not in (None, site.gpus):
         other = "`sbatch` asks for" if site.gpus_by_option else "this allocation has"
         notes.append(f"{other} {site.gpus} GPUs a node, so `gpus_per_node` is not used.")
-    if campaign.probe and not (campaign.window.stop and {"torch", "none"} & {*campaign.profilers}):
+    can_probe = {"torch", "torch+perf", "none"} & {*campaign.profilers}
+    if campaign.probe and not (campaign.window.stop and can_probe):
         notes.append("the probe will not run: it needs the early stop, and `torch` or `none`.")
     if plan.horovodrun:
         notes.append("srun starts the ranks of horovodrun, without its options for hosts and MPI.")

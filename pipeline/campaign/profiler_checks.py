@@ -5,6 +5,7 @@ import shutil
 from rankscope._pipeline.campaign.plan import Plan
 from rankscope._pipeline.campaign.spec import SettingError
 from rankscope._pipeline.campaign.wrapper import Wrapping
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.profilers.description import Tool
 
 
@@ -12,7 +13,8 @@ def check(plan: Plan, brings_software: bool) -> list[str]:
     """Refuse unusable profilers, and return notes on what only a job can tell."""
     # With `brings_software`, the job's PATH is not ours.
     campaign, smallest = plan.campaign, plan.sizes[0][0]
-    for name in campaign.profiler_options.keys() - set(campaign.profilers):
+    chosen = {part for name in campaign.profilers for part in PROFILERS[name].parts}
+    for name in campaign.profiler_options.keys() - chosen:
         raise SettingError(("profiler_options",), f"{name} is not among the profilers. Add it.")
     if campaign.profiled_ranks and campaign.profiled_ranks[0] >= smallest:
         raise SettingError(
@@ -24,7 +26,7 @@ def check(plan: Plan, brings_software: bool) -> list[str]:
         wrapping = plan.wrapping(name, smallest)
         if objection := wrapping.objection():
             raise SettingError(("profilers",), objection)
-        if tool := wrapping.profiler.tool:
+        if tool := wrapping.profiler.any_tool:
             notes += _check_tool(plan, wrapping, tool, brings_software)
     return notes
 
@@ -48,6 +50,9 @@ def _check_tool(plan: Plan, wrapping: Wrapping, tool: Tool, brings_software: boo
             )
         notes.append(
             f"`{tool.program}` cannot be seen from here. The smallest job looks for it before it "
-            "starts the program."
+            f"{'starts the program' if wrapping.tool else 'profiles'}."
         )
+    # What a login node allows says nothing of the compute nodes.
+    elif plan.is_local and not brings_software and (problem := tool.trial(wrapping.options)):
+        raise SettingError(("profilers",), problem)
     return notes

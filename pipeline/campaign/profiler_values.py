@@ -9,6 +9,7 @@ from rankscope._pipeline.campaign.documents import suggestion
 from rankscope._pipeline.campaign.values import split_words
 from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.profilers.description import is_option
+from rankscope._pipeline.capture.profilers.perf import BESIDE_TORCH
 
 _MOST_RANKS = 1_000_000
 
@@ -17,6 +18,22 @@ def known(name: str) -> str:
     if name not in PROFILERS:
         raise ValueError(f"`{name}` is not known. {suggestion(name, PROFILERS)}")
     return name
+
+
+def together(names: list[str]) -> list[str]:
+    """Put torch and perf, if both are named, into one run: only then do they share a timeline."""
+    both = BESIDE_TORCH.parts
+    if not set(both) <= set(names):
+        return names
+    return list(dict.fromkeys(BESIDE_TORCH.name if name in both else name for name in names))
+
+
+def single(typed: str) -> str:
+    """Parse the profiler of a single run."""
+    first, *others = together([known(name.strip()) for name in typed.split(",")])
+    if others:
+        raise ValueError("a job is recorded with one profiler, or with torch,perf.")
+    return first
 
 
 def ranks(typed: Any) -> list[int]:
@@ -40,7 +57,8 @@ def options(typed: Any) -> dict[str, list[str]]:
         pairs = [_named(str(entry)) for entry in (typed if isinstance(typed, list) else [typed])]
     found: dict[str, list[str]] = {}
     for name, text in pairs:
-        tool = PROFILERS[known(name)].tool
+        name = PROFILERS[known(name)].parts[-1]
+        tool = PROFILERS[name].any_tool
         if tool is None:
             raise ValueError(f"{name} takes no options. Its settings are under `window`.")
         words = list(map(str, text)) if isinstance(text, list) else split_words(str(text))

@@ -56,6 +56,7 @@ def shortfall(
 ) -> Outcome | None:
     """Return a failure if a chosen rank left no profile."""
     # A torch run without traces has still timed its steps, and its record says why.
+    name = PROFILERS[name].parts[-1]
     profiler, present = PROFILERS[name], _names(folder)
     if profiler.suffix is None or name == "torch":
         return None

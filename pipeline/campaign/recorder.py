@@ -162,8 +162,9 @@ def prepare(folder: Path, run: RunRecord, wrapping: Wrapping) -> tuple[list[str]
     settings = Settings(
         out_dir=str(out),
         profiler=run.profiler,
+        tool_options=wrapping.options if wrapping.profiler.attached else [],
         stop=False,
-        snapshots=run.profiler == "torch",
+        snapshots=wrapping.profiler.uses_torch,
         traced_ranks=wrapping.ranks,
         native=wrapping.native,
         sole_script=wrapping.sole_script,

@@ -181,6 +181,7 @@ def _capture_variables(
     settings = Settings(
         out_dir=str(ranks_folder(folder, run.name)),
         profiler=run.profiler,
+        tool_options=wrapping.options if wrapping.profiler.attached else [],
         warmup_steps=window.warmup,
         timed_steps=window.timed,
         profiled_steps=window.profiled,
@@ -200,7 +201,7 @@ def _capture_variables(
 def _overtime_s(plan: Plan, run: RunRecord) -> float:
     """Return none for a trial, a window that the user chose, or a profiler that stays loaded."""
     window = plan.campaign.window
-    if plan.verifies or window.timed or run.profiler not in ("torch", "none"):
+    if plan.verifies or window.timed or run.profiler not in ("torch", "torch+perf", "none"):
         return 0
     limit_s = 60 * sbatch.minutes(plan.site.time) if plan.site.time else math.inf
     return min(window.overtime_s, limit_s / 10)

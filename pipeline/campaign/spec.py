@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -16,7 +17,12 @@ from pydantic import (
 
 from rankscope._pipeline.campaign.documents import Key, nearest
 from rankscope._pipeline.campaign.folder import Mode
-from rankscope._pipeline.campaign.profiler_values import ProfilerName, ProfilerOptions, Ranks
+from rankscope._pipeline.campaign.profiler_values import (
+    ProfilerName,
+    ProfilerOptions,
+    Ranks,
+    together,
+)
 from rankscope._pipeline.campaign.sites import ResourceSettings
 from rankscope._pipeline.campaign.values import (
     VARIABLE_NAME,
@@ -137,12 +143,12 @@ class CampaignSpec(ResourceSettings):
     """Every combination is run."""
     ranks_per_node: Count | None = None
     """By default one for each GPU."""
-    profilers: Choices[ProfilerName] = ["torch"]
-    """Each gets a run of its own."""
+    profilers: Annotated[Choices[ProfilerName], AfterValidator(together)] = ["torch"]
+    """Each gets a run of its own, except that torch and perf share one."""
     profiled_ranks: Ranks | None = None
     """The ranks to profile. By default all, up to `max_traced_ranks`. The rest are timed."""
     profiler_options: ProfilerOptions = {}
-    """Further options of nsys, rocprofv3, vtune, gprof or callgrind."""
+    """Further options of perf, nsys, rocprofv3, vtune, gprof or callgrind."""
     native: bool | None = None
     """The program has no Python in it. By default this follows from the command."""
     repeats: Count = 1

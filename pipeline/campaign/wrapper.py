@@ -9,7 +9,7 @@ from rankscope._pipeline.campaign import launchers, templates
 from rankscope._pipeline.campaign.programs import Program
 from rankscope._pipeline.capture import identity, recorders, settings, wrapped
 from rankscope._pipeline.capture.profilers import PROFILERS
-from rankscope._pipeline.capture.profilers.description import Profiler, ToolRequest
+from rankscope._pipeline.capture.profilers.description import Profiler, Tool, ToolRequest
 
 _WITH_PYTHON = "If it does start Python, set `native: false`."
 
@@ -37,6 +37,11 @@ class Wrapping:
         if self.program.shows_python():
             return False
         return not self.profiler.needs_python or self.program.executable is not None
+
+    @property
+    def tool(self) -> Tool | None:
+        """The one that the ranks are started under."""
+        return self.profiler.any_tool if self.native else self.profiler.tool
 
     @property
     def sole_script(self) -> bool:
@@ -94,7 +99,7 @@ class Wrapping:
         self, out: Path, interpreter: str, staging_dir: str | None, stops: bool, must_run: bool
     ) -> str:
         """Return `wrap.sh`. With `must_run`, the program runs unprofiled if the tool fails."""
-        tool, native, program = self.profiler.tool, self.native, self.program
+        tool, native, program = self.tool, self.native, self.program
         request = ToolRequest(self.options, native, program.uses_mpi, program.in_script())
         facts = {
             "profiler": self.profiler,

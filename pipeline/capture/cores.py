@@ -33,10 +33,10 @@ def _first_sibling(cpu: int) -> int:
         return cpu
 
 
-def queued_ns() -> int:
-    """Return how long this thread has been ready to run without a core, by Linux's sched-stats."""
+def queued_ns(thread: str = "thread-self") -> int:
+    """Return how long a thread has been ready to run without a core, by Linux's sched-stats."""
     try:
-        file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        file = os.open(f"/proc/{thread}/schedstat", os.O_RDONLY)
         try:
             return int(os.read(file, 100).split()[1])
         finally:

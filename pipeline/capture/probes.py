@@ -14,6 +14,7 @@ from . import cpu_peaks, network_probe
 from .board import Board
 from .clock import on_gpu
 from .guard import within
+from .profilers import PROFILERS
 from .settings import Settings
 
 _GATHER_S = 5.0
@@ -25,14 +26,14 @@ def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
     """Run the probes, and return their results for the rank's context. One given up is None."""
     found: dict[str, Any] = {}
     # Other profilers watch the whole process, and would see the probes or slow them.
-    if settings.profiler not in ("torch", "none") or "torch" not in sys.modules:
+    is_traced = PROFILERS[settings.profiler].uses_torch
+    if not (is_traced or settings.profiler == "none") or "torch" not in sys.modules:
         return found
     # A rank whose script has ended agrees to the stop as well, but would join no collective.
     board.post("host", zlib.crc32(socket.gethostname().encode()))
     hosts = board.settle("host", lambda posts, whole: whole * len(set(posts)), _GATHER_S)
     if settings.probe and not hosts:
         found["link_probe"] = None
-    is_traced = settings.profiler == "torch"
     world = network_probe.world_of(device) if hosts else None
     # NCCL's own collectives end together closely enough to compare clocks by.
     if world and is_traced and hosts > 1 and not world.on_device:

@@ -85,7 +85,7 @@ class CapturedProcess:
         self._ended = self._tending = False
         self._watch: StallWatch | None = None
         self._thread = _thread.get_ident()
-        self._rivals = RivalWatch(self._profiler.name)
+        self._rivals = RivalWatch(self._profiler.uses_torch)
 
     def install(self) -> None:
         if not worlds.is_launcher():
@@ -102,7 +102,7 @@ class CapturedProcess:
         is_expected = self._member.place.size > 1 or self._settings.stop
         if is_expected and not self._member.is_plain_child:
             self._start_watching()
-        if self._profiler.name != "torch" and is_traced(self._settings, self._member.place.rank):
+        if not self._profiler.uses_torch and is_traced(self._settings, self._member.place.rank):
             profile_for(self._settings, self._member.place.rank).at_start()
             if not self._member.is_plain_child:
                 self._begin_whole()

@@ -23,6 +23,8 @@ class Status(NamedTuple):
     state: str
     parent: int
     cpu_ticks: int
+    core: int
+    """The one on which it ran last."""
 
     @property
     def is_still(self) -> bool:
@@ -30,14 +32,18 @@ class Status(NamedTuple):
         return self.state in "TtZX"
 
 
-def status(pid: int) -> Status | None:
+def status(pid: int, thread: int | None = None) -> Status | None:
     try:
-        line = Path(f"/proc/{pid}/stat").read_text(errors="replace")
+        line = Path(f"/proc/{pid}", f"task/{thread}" if thread else "", "stat").read_text(
+            errors="replace"
+        )
     except OSError:
         return None
     name, _, rest = line.partition("(")[2].rpartition(")")
     fields = rest.split()
-    return Status(name, fields[0], int(fields[1]), int(fields[11]) + int(fields[12]))
+    return Status(
+        name, fields[0], int(fields[1]), int(fields[11]) + int(fields[12]), int(fields[36])
+    )
 
 
 def ancestors(child: int | None = None) -> list[int]:

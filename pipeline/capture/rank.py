@@ -62,8 +62,9 @@ class CapturedRank:
 
     def clear_earlier_attempt(self, keep_trace: bool) -> None:
         if not keep_trace:
-            earlier = self._profiler.file_name(self.place.rank)
-            Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
+            for name in self._profiler.parts:
+                earlier = PROFILERS[name].file_name(self.place.rank)
+                Path(self._settings.out_dir, earlier).unlink(missing_ok=True)
         for topic in (*SOURCES, "overtime", "probes"):
             self._board(topic).clear()
         for number in range(snapshots.MOST * self._settings.snapshots):

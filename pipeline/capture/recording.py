@@ -19,7 +19,9 @@ def is_traced(settings: Settings, rank: int) -> bool:
     profiler = PROFILERS[settings.profiler]
     if profiler.tool:
         return WORK_VARIABLE in os.environ
-    usable = profiler.name != "torch" or "torch" in sys.modules
+    if profiler.attached and WORK_VARIABLE in os.environ:
+        return False  # It was taken for a program without Python, and is under the tool already.
+    usable = not profiler.uses_torch or "torch" in sys.modules
     return profiler.profile is not None and usable and settings.traces(rank)
 
 
@@ -33,7 +35,7 @@ def beside_a_profile(settings: Settings, spans: Spans) -> list[Recorder]:
     """Return the recorders that add to a trace what the profiler leaves out."""
     profiler, recorders = PROFILERS[settings.profiler], list[Recorder]()
     # Python stacks name the modules already.
-    has_stacks = settings.with_stack and profiler.name == "torch"
+    has_stacks = settings.with_stack and profiler.uses_torch
     if profiler.traces and settings.modules and not has_stacks:
         recorders.append(ModuleRanges())
     if profiler.traces and not has_stacks:

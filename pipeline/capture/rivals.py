@@ -16,8 +16,8 @@ class Rival(NamedTuple):
 
 
 class RivalWatch:
-    def __init__(self, own_profiler: str) -> None:
-        self._excludes_ours = own_profiler == "torch"
+    def __init__(self, excludes_ours: bool) -> None:
+        self._excludes_ours = excludes_ours
         self._is_on = self._was_on = False
 
     @property

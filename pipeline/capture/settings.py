@@ -15,6 +15,8 @@ class Settings:
     """Where every rank leaves its record and its trace."""
     profiler: str = "torch"
     """A name from `profilers`; `none` times steps only."""
+    tool_options: list[str] = field(default_factory=list)
+    """The user's own, for a tool that the rank attaches."""
     native: bool = False
     """The program was taken for one without Python, so its tool is on from start to end."""
     sole_script: bool = True

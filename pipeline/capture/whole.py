@@ -108,7 +108,8 @@ class Whole:
 
     def steps(self) -> list[dict[str, Any]]:
         # Under the others, a rank without a profile waits for ranks that have one.
-        unprofiled = "timed" if self._profiler.name in ("none", "torch") else "transition"
+        is_light = self._profiler.name == "none" or self._profiler.uses_torch
+        unprofiled = "timed" if is_light else "transition"
         phase = "profiled" if self.profile else unprofiled
         return [{"step": 0, "phase": phase, "duration_ns": self._duration_ns, "samples": None}]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.readers.file_names import rank_in_name
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import Note
+from rankscope._pipeline.store.schema import SYSTEM, Note
 
 SAME_JOB_NS = 600 * 10**9
 """Traces that lie further apart than any clock skew come from different jobs."""
@@ -36,8 +36,11 @@ class Draft:
 
     @property
     def profiler(self) -> str | None:
-        parts = (placed.part for own in self.ranks.values() for placed in own)
-        return next((p.header.format for p in parts if p.header.is_trace or p.profile), None)
+        parts = [placed.part for own in self.ranks.values() for placed in own]
+        found = (
+            p.header.format for p in parts if p.header.is_trace or p.profile or p.count(SYSTEM)
+        )
+        return next(found, None)
 
     def absorb(self, other: "Draft") -> None:
         for rank, own in other.ranks.items():

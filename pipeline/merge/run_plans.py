@@ -22,6 +22,7 @@ from rankscope._pipeline.merge.profiles import add_profiles, is_profile, with_pr
 from rankscope._pipeline.merge.sessions import by_session, with_hosts_pooled
 from rankscope._pipeline.merge.sources import Unit
 from rankscope._pipeline.merge.stated import stated_runs
+from rankscope._pipeline.merge.system import add_system, system_files
 from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.plans import Placed, RunPlan
 from rankscope._pipeline.store.schema import Note, RunInfo
@@ -41,11 +42,15 @@ def plan_runs(
     siblings: dict[tuple[object, ...], list[Draft]] = defaultdict(list)
     loose: list[Note] = []
     stated: list[Placed] = []
+    system: list[tuple[Unit, list[Placed]]] = []
     for unit in with_hosts_pooled(with_profiles_pooled(units, parts), parts):
         notes = [skipped[file] for file in unit.files if file in skipped]
         own = [placed for file in unit.files for placed in parts.get(file, [])]
         stated += [placed for placed in own if placed.part.header.stated]
-        found = _split(unit, [placed for placed in own if not placed.part.header.stated])
+        apart = {id(placed) for file in system_files(unit, own) for placed in file}
+        kept = _without_copies([placed for placed in own if id(placed) in apart], notes)
+        system += [(unit, file) for file in system_files(unit, list(kept))]
+        found = _split(unit, [p for p in own if not p.part.header.stated and id(p) not in apart])
         (found[0].notes if found else loose).extend(notes)
         for draft in found:
             place = _FOLDER_OF_ONE_RANK.sub("*", str(unit.path.parent))
@@ -61,6 +66,7 @@ def plan_runs(
             whole.config = None
             if len(found) > 1 and any(map(is_profile, draft.parts)):
                 whole.name, whole.config = f"{whole.name}/{draft.profiler}", whole.name
+    add_system(system, drafts)
     return [*map(_plan, drafts), *stated_runs(_without_copies(stated, loose))], loose
 
 

@@ -21,10 +21,12 @@ _NAMES = (
     "kineto",
     "callgrind",
     "litert",
+    "perf",
     "nccl_tests",
     "gprof",
     "vtune",
     "timings",
+    "folded",
 )
 READERS = [import_module(f"{__package__}.{name}") for name in _NAMES]
 """Modules with `recognises(head)` and `read(path)`. The first that recognises a file reads it."""

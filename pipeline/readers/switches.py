@@ -7,13 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from rankscope._pipeline.readers.nsys.rows import Meaning, Row, as_detail
-from rankscope._pipeline.store.schema import NONE, Kind
+from rankscope._pipeline.store.schema import NONE, STATE_NAMES, Kind
 
-STATE_NAMES = {
-    Kind.RUNNING: "running",
-    Kind.WAITING_FOR_CORE: "waiting for a core",
-    Kind.BLOCKED: "blocked",
-}
 _IDLE = 0
 """The thread id under which Linux reports a core that has nothing to do."""
 _UNKNOWN = NONE
@@ -35,17 +30,24 @@ class Switches:
         self._turns_ns: dict[int, array[int]] = defaultdict(lambda: array("q"))
         self._turns: dict[int, array[int]] = defaultdict(lambda: array("q"))
         """The thread that each core had from those times on."""
+        self._ended: set[int] = set()
 
     def threads(self) -> list[int]:
         return sorted(self._changes.keys() - {_IDLE})
 
+    def is_running(self, thread: int) -> bool:
+        return self._state(thread) == Kind.RUNNING
+
     def switched_in(self, ns: int, thread: int, core: int = NONE) -> None:
+        self._ended.discard(thread)
         self._change(ns, thread, Kind.RUNNING, core)
         self._turn(ns, core, thread)
 
     def switched_out(self, ns: int, thread: int, core: int = NONE, *, is_runnable: bool) -> None:
         """Note that a thread left its core. It `is_runnable` if it was pre-empted, or yielded."""
-        self._change(ns, thread, Kind.WAITING_FOR_CORE if is_runnable else Kind.BLOCKED, core)
+        # After its end, a thread still leaves its core once.
+        if thread not in self._ended:
+            self._change(ns, thread, Kind.WAITING_FOR_CORE if is_runnable else Kind.BLOCKED, core)
         self._turn(ns, core, _UNKNOWN)
 
     def woken(self, ns: int, thread: int, core: int = NONE, waker: int = NONE) -> None:
@@ -55,10 +57,11 @@ class Switches:
 
     def seen_running(self, ns: int, thread: int, core: int = NONE) -> None:
         """Note any other sign that a thread has a core, which tells its state before a switch."""
-        if self._state(thread) == _UNKNOWN:
+        if self._state(thread) == _UNKNOWN and thread not in self._ended:
             self.switched_in(ns, thread, core)
 
     def ended(self, ns: int, thread: int, core: int = NONE) -> None:
+        self._ended.add(thread)
         self._change(ns, thread, _UNKNOWN, core)
         self._turn(ns, core, _UNKNOWN)
 
@@ -107,10 +110,7 @@ class Switches:
     def _change(
         self, ns: int, thread: int, state: int, core: int = NONE, waker: int = NONE
     ) -> None:
-        # perf may report one switch twice: as a tracepoint, and as a record of its own.
-        if thread != _IDLE and state != self._state(thread):
-            self._changes[thread].extend((ns, state, core, waker))
-        elif state == Kind.RUNNING and thread != _IDLE and core != self._changes[thread][-2]:
+        if thread != _IDLE:
             self._changes[thread].extend((ns, state, core, waker))
 
     def _turn(self, ns: int, core: int, thread: int) -> None:
@@ -134,4 +134,8 @@ class Switches:
     def _task(self, thread: int) -> str | None:
         if thread in (NONE, _IDLE):
             return None
-        return f"{self.names.get(thread, 'thread')} ({thread})"
+        return task_name(self.names.get(thread, "thread"), thread)
+
+
+def task_name(name: str, thread: int) -> str:
+    return f"{name} ({thread})"

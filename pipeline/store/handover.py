@@ -91,6 +91,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     world_size: int | None = None
     host: str | None = None
     pid: str | None = None
+    program: str | None = None
+    """The process's short name, where a file may hold unrelated ones."""
     base_ns: int | None = None
     """Added to `start_ns`, it gives the host's wall clock."""
     checksum: int | None = None

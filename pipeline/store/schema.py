@@ -72,7 +72,8 @@ class Kind(IntEnum):
     """A thread has a core. In all three states `thread` is `pid/tid` and `name` the state in words.
     `detail` may have the `core`, and the thread's own `task` name."""
     WAITING_FOR_CORE = 52
-    """A thread could run. `detail` may have the `holder`, the task that had its core longest."""
+    """A thread could run. `detail` may have the `holder`, the task that had its core longest.
+    It has `estimated` if only the sum of such waits, and the end of each, were measured."""
     BLOCKED = 53
     """A thread sleeps. `detail` may have the `waker`. It has `until_running` if the wake-up was not
     recorded: then the event also holds the wait for a core that followed."""
@@ -82,7 +83,13 @@ class Kind(IntEnum):
 
 DEVICE_WORK = (Kind.KERNEL, Kind.COMM_KERNEL, Kind.COPY, Kind.MEMSET)
 RUNTIME_CALLS = (Kind.RUNTIME, Kind.LAUNCH)
-THREAD_STATES = (Kind.RUNNING, Kind.WAITING_FOR_CORE, Kind.BLOCKED)
+STATE_NAMES = {
+    Kind.RUNNING: "running",
+    Kind.WAITING_FOR_CORE: "waiting for a core",
+    Kind.BLOCKED: "blocked",
+}
+THREAD_STATES = tuple(STATE_NAMES)
+SYSTEM = (Kind.OS_CALL, *THREAD_STATES)
 
 
 def is_among(kinds: Array, wanted: Iterable[Kind]) -> Array:
@@ -275,3 +282,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     """Each `Kind` of event that its profiler recorded."""
     trials: list[TrialResult] = []
     notes: list[Note] = []
+
+    @property
+    def tools(self) -> list[str]:
+        """The profilers that ran, such as the two of `torch+perf`."""
+        return self.profiler.split("+")

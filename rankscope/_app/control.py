@@ -25,7 +25,8 @@ def current_runs(folder: Path) -> list[RunRecord]:
 
 def ask_for_snapshots(folder: Path, console: Console) -> None:
     runs = recorded.runs_of(folder) if plan.is_recording(folder) else []
-    running = [run for run in runs if run.profiler == "torch" and pulse_of(folder, run).is_running]
+    traced = [run for run in runs if "torch" in run.profiler.split("+")]
+    running = [run for run in traced if pulse_of(folder, run).is_running]
     if not running:
         raise RankscopeError(
             f"{folder}: no job is taking steps there under `record`, with the profiler torch."

@@ -19,7 +19,7 @@ def run(
         str | None, Option(metavar="K", help="By default one for each GPU.")
     ] = None,
     profiler: Annotated[
-        str | None, Option(metavar="torch,nsys", help=f"A run of each: {options.PROFILERS}")
+        str | None, Option(metavar="torch,nsys", help=f"A run of each, but one for torch,perf: {options.PROFILERS}")
     ] = None,
     profiled_ranks: options.ProfiledRanks = None,
     profiler_options: options.ProfilerOptions = None,
@@ -120,16 +120,16 @@ def record(
     from rankscope._app.record import record_command
     from rankscope._pipeline.campaign import profiler_values
 
-    parsed("--profiler", profiler_values.known, profiler)
+    profiler = parsed("--profiler", profiler_values.single, profiler)
     ranks = (
         parsed("--profiled-ranks", profiler_values.ranks, profiled_ranks)
         if profiled_ranks
         else None
     )
     further = parsed("--profiler-options", profiler_values.options, profiler_options or [])
-    for other in further.keys() - {profiler}:
+    for other in further.keys() - set(profiler.split("+")):
         raise RankscopeError(f"--profiler-options: the profiler is {profiler}, not {other}.")
-    own = further.get(profiler, [])
+    own = next(iter(further.values()), [])
     raise Exit(
         record_command(command, out, profiler, own, ranks, max_traced_ranks, config, terminal)
     )

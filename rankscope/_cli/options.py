@@ -30,7 +30,7 @@ ProfilerOptions = Annotated[
     list[str] | None,
     Option(metavar="NAME=OPTIONS", help="Such as nsys='--trace=cuda,nvtx'. Repeatable."),
 ]
-PROFILERS = "torch, nsys, rocprofv3, vtune, gprof, cprofile, callgrind or none."
+PROFILERS = "torch, perf, nsys, rocprofv3, vtune, gprof, cprofile, callgrind or none."
 Budget = Annotated[
     str | None, Option(metavar="NODE_HOURS", help="Submit nothing that could go past this.")
 ]

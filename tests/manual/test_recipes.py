@@ -16,6 +16,14 @@ RECIPE = re.compile(
     r"Add\s+`(?P<line>[^`]+)`\s+after\s+`(?P<after>[^`]+)`\s+in\s+`(?P<registry>[^`]+)`",
     re.DOTALL,
 )
+STRACE = """\
+% time     seconds  usecs/call     calls    errors syscall
+------ ----------- ----------- --------- --------- ----------------
+ 80.00    0.012000         120       100           read
+ 20.00    0.003000         100        30         4 openat
+------ ----------- ----------- --------- --------- ----------------
+100.00    0.015000         115       130         4 total
+"""
 
 
 def test_a_reader_a_table_a_rule_and_a_section_each_take_one_file_and_one_line(tmp_path):
@@ -28,17 +36,17 @@ def test_a_reader_a_table_a_rule_and_a_section_each_take_one_file_and_one_line(t
         before, anchor, rest = registry.read_text().partition(recipe["after"])
         assert anchor
         registry.write_text(f"{before}{anchor} {recipe['line']}{rest}")
-    (tmp_path / "stacks.txt").write_text("main;train;load 12\nmain;train 3\n")
+    (tmp_path / "calls.txt").write_text(STRACE)
     blocking = [{"environment": {"CUDA_LAUNCH_BLOCKING": "1"}}]
     campaign = jobs.campaign(tmp_path / "c", jobs.job(1, contexts=blocking))
 
-    command = [sys.executable, "-m", "rankscope", "report", campaign, "stacks.txt", "--out", "out"]
+    command = [sys.executable, "-m", "rankscope", "report", campaign, "calls.txt", "--out", "out"]
     variables = os.environ | {"RANKSCOPE_CACHE": str(tmp_path / "cache")}
     subprocess.run(command, cwd=tmp_path, env=variables, check=True)
 
     tables = json.loads((tmp_path / "out" / "report.json").read_text())["tables"]
     costs = {row["function"]: row["self_cost"] for row in tables["hotspots"]}
-    assert costs == {"load": 12, "train": 3, "main": 0}
+    assert costs == {"read": 0.012, "openat": 0.003}
     assert [row["rank"] for row in tables["slowest_steps"]] == [0]
     assert "blocking_launches" in {row["rule"] for row in tables["findings"]}
     assert "Slowest steps" in (tmp_path / "out" / "index.html").read_text()

@@ -9,6 +9,8 @@ from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.remedies import USE_CAPTURE
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.model.counters import usual
+from rankscope._analysis.model.threads import holding, main_threads
+from rankscope._analysis.tables.idle import idle
 from rankscope._base.wording import counted, duration, percent
 from rankscope._pipeline.store.context import CROWDED
 
@@ -16,14 +18,19 @@ CAUSES = ("cpu_placement",)
 
 USE_OWN_NODES = "Measure on nodes of your own, with a core for each rank and loader worker."
 SHARED_CORES = "The ranks share cores, so their scaling says little of the job's."
+_MOST_TOLD = 2
 _PARALLEL = 1.3
 """A process with this many times its main thread's CPU time really uses its other threads."""
 
 
 def check(case: Case) -> Answers:
     steps = case.usual_pauses
+    taken = _taken_cores(case)
     if not len(steps) or not case.context.cpu_affinity:
-        yield Unchecked(CAUSES, "Cores and threads were not recorded.", USE_CAPTURE)
+        if taken:
+            yield taken
+        elif not len(main_threads(case.run)):
+            yield Unchecked(CAUSES, "Cores and threads were not recorded.", USE_CAPTURE)
         return
     means = steps.groupby("rank").mean(numeric_only=True)
     symptoms, short = [], None
@@ -59,6 +66,8 @@ def check(case: Case) -> Answers:
         worst = max(symptoms, key=lambda symptom: symptom.saving.share if symptom.saving else 0)
         ranks = [r for s in symptoms if s.rule == worst.rule for r in s.ranks or ()]
         yield Symptom(worst.rule, worst.saving, worst.evidence, worst.facts, sorted(ranks))
+    elif taken:
+        yield taken
     elif short:
         yield Unchecked(
             CAUSES,
@@ -68,9 +77,41 @@ def check(case: Case) -> Answers:
         )
 
 
-def shows_crowding(pauses: pd.DataFrame) -> bool:
+def _taken_cores(case: Case) -> Symptom | None:
+    """Find the ranks whose main thread was seen to wait for a core that was not with the rank."""
+    mains = main_threads(case.run)
+    if not len(mains := mains[mains["waiting_us"] > 0]):
+        return None
+    shares = mains["waiting_share"] * (1 - mains["own_threads_us"] / mains["waiting_us"])
+    usual_shares = _waiting_shares(case.pauses) if case.pauses["queued_us"].any() else shares
+    # A few profiled steps may be unlucky, and the profilers need a core too.
+    shares = shares.clip(upper=usual_shares.reindex(shares.index))
+    if case.run.has_device_work:  # A GPU works on while its host waits.
+        gaps = idle(case.run)
+        gaps = gaps[gaps["cause"] == "no_core"].groupby(["rank", "device"])["span_share"].sum()
+        idle_shares = gaps.groupby("rank").max().reindex(shares.index, fill_value=0)
+        unseen = ~shares.index.isin([rank.number for rank in case.run.sample])
+        shares = shares.clip(upper=idle_shares.mask(unseen, 1 - case.compute_share))
+    shares = shares[shares >= shares.max() / 2].sort_values(ascending=False)
+    evidence = [
+        f"Rank {rank}'s main thread waits for a core for {duration(main['waiting_us'])}, or "
+        f"{percent(main['waiting_share'])} of the profiled time{holding(main)}."
+        for rank, main in mains.loc[shares.index[:_MOST_TOLD]].iterrows()
+    ]
+    if case.run.has_device_work and (share := idle_shares[shares.index[0]]):
+        evidence.insert(1, f"That leaves its GPU idle for {percent(share)} of the trace.")
+    saving, ranks = bound(shares.max()), sorted(shares.index)
+    symptom = Symptom("descheduled", saving, " ".join(evidence), ranks=ranks)
+    return symptom if case.counts(symptom) else None
+
+
+def _waiting_shares(pauses: pd.DataFrame) -> "pd.Series[float]":
     steps = usual(pauses)
-    shares = (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()
+    return (steps["queued_us"] / steps["step_us"]).groupby(steps["rank"]).mean()
+
+
+def shows_crowding(pauses: pd.DataFrame) -> bool:
+    shares = _waiting_shares(pauses)
     return bool(len(shares) and shares.median() >= CROWDED)
 
 

@@ -30,6 +30,7 @@ from rankscope._analysis.tables.idle import (
     idle,
     idle_shares,
     lacks_launches,
+    launchers,
 )
 from rankscope._analysis.trace.origins import Origin
 from rankscope._base.wording import counted, duration, percent, shortened
@@ -118,6 +119,10 @@ def check(case: Case) -> Answers:
             f"{duration(per_step_us(replay, long))} a step in such long stretches, "
             f"{whereabouts(replay, long)}."
         )
+        pauses = rows[rows["cause"] == "host_work"]
+        for doing, idle_us in launchers(pauses).head(1).itertuples(index=False):
+            share = percent(idle_us / pauses["idle_us"].sum())
+            evidence += f" For {share} of the pauses, the launching thread is {doing}."
         yield Symptom(
             "slow_host_operator" if re.match(r"inside \w+::", place) else "python_in_loop",
             bound(min(saved, shares["host_work"])),

@@ -8,6 +8,7 @@ import pandas as pd
 from rankscope._analysis.model.counters import captured
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.threads import holding, main_threads
 from rankscope._analysis.replay.balance import AMONG, CELL
 from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._base.wording import duration, rounded, shortened
@@ -86,6 +87,18 @@ def descheduled(
 
     `seen` is where the time went, and `usual_us` the own work of a punctual rank in a step.
     """
+    if late in (mains := main_threads(run)).index and run.rank(late).has_steps:
+        steps = {rank: max(len(run.rank(rank).marks["step"]), 1) for rank in mains.index}
+        waiting_us = mains["waiting_us"] / pd.Series(steps)
+        usual_waiting_us = np.median(waiting_us.filter(peers).tolist() or 0)
+        if waiting_us[late] - usual_waiting_us >= excess_us / 2:
+            evidence = (
+                f"{duration(waiting_us[late])} of a step waiting for a core"
+                f"{holding(mains.loc[late])}"
+            )
+            return Cause("descheduled", None, evidence)
+        if not mains["hides_waits"][late]:
+            return None
     own, *others = (_usage(run.rank(number)) for number in (late, *peers[:_MOST_PEERS]))
     known = [usage for usage in others if usage]
     if not own or not known:

@@ -17,6 +17,7 @@ from rankscope._analysis.model.counters import captured
 from rankscope._analysis.model.derived import per_run
 from rankscope._analysis.model.layout import layout_of
 from rankscope._analysis.model.run import Run
+from rankscope._analysis.model.threads import threads
 from rankscope._analysis.replay.balance import middle_ranks, own_work
 from rankscope._analysis.replay.changes import no_straggler
 from rankscope._analysis.replay.lateness.causes import cause_of, descheduled
@@ -86,7 +87,7 @@ class _Case:
         return self.replay.step_us(no_straggler(set(self.ranks) - set(ranks))) - self.level_us
 
 
-@per_run(replay_of, captured, layout_of, late_in_pipelines)
+@per_run(replay_of, captured, layout_of, threads, late_in_pipelines)
 def late_ranks(run: Run) -> list[Culprit]:
     """Find who is late. The graph sees more causes, and the replay of pipelines more ranks."""
     in_graph, found = _in_graph(run), []

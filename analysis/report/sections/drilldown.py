@@ -62,7 +62,7 @@ def draw(results: Results) -> list[Block]:
         names = [run.name for run in group]
         is_main = results.main_run in names
         first_of = {
-            run.info.profiler: tables[run.name] for run in reversed(group) if run.name in tables
+            run.info.tools[0]: tables[run.name] for run in reversed(group) if run.name in tables
         }
         if first_of and (len(panels) < MOST_RUNS_IN_DETAIL or is_main):
             panels.append(Panel(results.label(names[0]), _of_group(results, first_of), is_main))

@@ -35,6 +35,8 @@ _SEES = {
     "callgrind": "callgrind counts instructions, not time: waiting for memory, a disk or a GPU "
     "costs nothing here, and spinning for another rank does.",
     "vtune": "VTune samples processor time, summed over threads. Spinning for another rank counts.",
+    "perf": "perf samples the processor, summed over threads. Spinning counts. Without privileges "
+    "it sees no time in the kernel, and code without frame pointers hides its callers.",
     "nsys": "Nsight Systems samples the processor, summed over threads. Spinning counts.",
 }
 _NODE_WIDE = (
@@ -77,7 +79,7 @@ def sentences(results: Results) -> Iterator[str]:
     for run, *_ in list(by_profiler.values())[:_MOST_SENTENCES]:
         table = results.of_run("hotspots", run.name)
         top, unusual = _pooled(table).iloc[0], _unusual(table)
-        where = run.info.profiler if len(results.campaign.runs) == 1 else _title(results, run)
+        where = run.info.tools[-1] if len(results.campaign.runs) == 1 else _title(results, run)
         share = "" if pd.isna(top["share"]) else f", {percent(top['share'])} of the total"
         cost = flame.cost_text(top["self_cost"], top["unit"])
         mean = " on the mean rank" if table["rank"].nunique() > 1 else ""
@@ -171,7 +173,7 @@ def _of_run(results: Results, run: Run) -> list[Block]:
     def cost(value: float) -> str:
         return flame.cost_text(value, unit).removesuffix(" instructions")
 
-    remarks = [_SEES.get(run.info.profiler, ""), "Self cost leaves out what a function calls."]
+    remarks = [_SEES.get(run.info.tools[-1], ""), "Self cost leaves out what a function calls."]
     remarks += [f"Figures are means over {named_ranks(ranks)}."] if len(ranks) > 1 else []
     remarks += [_NODE_WIDE] if (table["scope"] == "node").any() else []
     blocks: list[Block] = [Paragraph(" ".join(remarks).strip())]

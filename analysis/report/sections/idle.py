@@ -8,7 +8,7 @@ from rankscope._analysis.advice.remedies import USE_STACKS
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
 from rankscope._analysis.report.results import Results
-from rankscope._analysis.tables.idle import UNEXPLAINED
+from rankscope._analysis.tables.idle import UNEXPLAINED, launchers
 from rankscope._base.wording import duration, percent
 
 _CAUSES = {
@@ -24,6 +24,7 @@ _CAUSES = {
     "checkpoint_io": ("checkpoints", "Save in the background, or less often."),
     "host_communication": ("collectives on the host", "Use NCCL or RCCL."),
     "host_work": ("other work on the host", "Record Python stacks to see what runs."),
+    "no_core": ("the host waiting for a core", "Cores that nothing else uses."),
     "queued": ("the delay from launch to start", "Fewer kernels, or fewer waits between streams."),
     "lost_records": ("records lost: may not be idle", "Profile fewer steps."),
     "unknown": ("not explained by the trace", None),
@@ -32,6 +33,7 @@ _COLOURS = {
     "pageable_copy": colours.PARTS["copy"],
     "input_pipeline": colours.PARTS["input"],
     "host_communication": colours.PARTS["transfer"],
+    "no_core": colours.STATES["waiting for a core"],
 } | dict.fromkeys(UNEXPLAINED, colours.PALE)
 _COLUMNS: dict[str, Column] = {
     "phrase": ("Cause", str),
@@ -47,6 +49,10 @@ _CALL_COLUMNS: dict[str, Column] = {
     "place": ("In function", str),
     "calls": ("Calls", "{:,.0f}".format),
     "blocked_us": ("Host held up", duration),
+    "idle_us": ("GPU idle", duration),
+}
+_DOING_COLUMNS: dict[str, Column] = {
+    "doing": ("The launching thread was", str),
     "idle_us": ("GPU idle", duration),
 }
 _EXPLANATION = (
@@ -71,6 +77,9 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         rows = rows[rows["cause"] == top["cause"]]
         shares = rows.groupby("operator")["idle_us"].sum() / rows["idle_us"].sum()
         where = f", mostly in {shares.idxmax()}" if (shares > 0.5).any() else ""
+        for doing, idle_us in launchers(rows).head(1).itertuples(index=False):
+            if idle_us > rows["idle_us"].sum() / 2 and doing != "running":
+                where = f", in which the launching thread is mostly {doing}"
         yield (
             f"the GPU is idle for {percent(everything)} of the trace; the largest known cause, for "
             f"{percent(top['span_share'])} of the trace, is {top['phrase']}{where}."
@@ -107,6 +116,11 @@ def _of_run(results: Results, run: str) -> list[Block]:
     figure = charts.plain_bars(list(causes["phrase"]), causes["idle_us"], shades, unit)
     blocks: list[Block] = [*leads(sentences(results, run))]
     blocks += [Chart("Idle time by cause", figure, causes), grid(causes, _COLUMNS)]
+    if len(doing := launchers(rows)):
+        blocks += [
+            Paragraph("What the operating system saw outside blocking calls, summed over ranks."),
+            grid(doing, _DOING_COLUMNS, most_rows=10),
+        ]
     if len(calls):
         hint = f" Their places are unknown. {USE_STACKS.for_run(results.campaign.run(run))}"
         hint = hint if calls["place"].isna().all() else ""

@@ -65,6 +65,8 @@ class Tool:
     """Why it would see nothing of this executable."""
     start_tries: int = 1
     """How often it may end before it has started the program."""
+    trial: Callable[[Sequence[str]], str | None] = lambda _: None
+    """Why it cannot record on this machine, with these options."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,29 @@ class Profiler:
     profile: Callable[[Settings, Path], ProfileRecorder] | None = None
     """Made inside a rank, with the path of that result."""
     tool: Tool | None = None
+    attached: Tool | None = None
+    """A tool that `profile` starts itself. Only a program without Python is started under it."""
     traces: bool = False
     """It keeps every event with its time, and so grows with the time that it is on."""
     slows_every_step: bool = False
     """Even while paused, so that no step of its runs may count as unprofiled."""
 
     @property
+    def parts(self) -> list[str]:
+        """The names of the profilers that it runs together, or just its own."""
+        return self.name.split("+")
+
+    @property
+    def uses_torch(self) -> bool:
+        return "torch" in self.parts
+
+    @property
+    def any_tool(self) -> Tool | None:
+        return self.tool or self.attached
+
+    @property
     def needs_python(self) -> bool:
-        return self.profile is not None and self.tool is None
+        return self.uses_torch or (self.profile is not None and self.any_tool is None)
 
     def file_name(self, rank: int) -> str:
         return f"rank{rank}.{self.suffix}"
