@@ -45,11 +45,12 @@ def _rows(trace: RankTrace) -> Rows:
     states, main = states_in(trace.events), main_thread(trace)
     edges = (states[edge].to_numpy() for edge in ("start_ns", "end_ns"))
     states = states.assign(us=_measured(trace.rank).length_within(*edges) / 1000)
-    own_ids = tuple(f" ({thread})" for thread in states["thread"].unique())
+    siblings = states.drop_duplicates("thread").groupby("process")["thread"].agg(list)
     for thread, own in states[states["us"] > 0].groupby("thread"):
         times_us = {
             f"{name}_us": own["us"][own["kind"] == kind].sum() for kind, name in STATES.items()
         }
+        own_ids = tuple(f" ({sibling})" for sibling in siblings[own["process"].iloc[0]])
         waits = own[own["kind"] == Kind.WAITING_FOR_CORE]
         holders_us = waits.groupby("holder")["us"].sum()
         most = holders_us[holders_us >= times_us["waiting_us"] / 2]

@@ -24,8 +24,8 @@ from rankscope._analysis.report.sections import (
     scaling,
     steps,
     stragglers,
-    threads,
     sweeps,
+    threads,
     trials,
     whole_job,
 )

@@ -30,6 +30,7 @@ class System:
 
     def __init__(self, events: Events) -> None:
         calls = events.load([Kind.OS_CALL], "thread", "name")
+        calls = calls[np.lexsort((-calls["end_ns"], calls["start_ns"]))]
         self._states = states_in(events)
         self._calls = pd.DataFrame(
             {name: calls[name] for name in ("start_ns", "end_ns")}
@@ -58,7 +59,9 @@ class System:
         return states[(states["thread"] == thread) & states["kind"].isin(kinds)]
 
     def _divided(self, thread: int, left: Intervals) -> Iterator[Doing]:
-        calls = list(_by_name(self._calls[self._calls["thread"] == thread], "name", left))
+        own_calls = self._calls[self._calls["thread"] == thread]
+        is_outermost = ~own_calls["end_ns"].cummax().duplicated()
+        calls = list(_by_name(own_calls[is_outermost], "name", left))
         parts: list[tuple[str | None, str | None, Intervals]] = []
         for kind, state in STATES.items():
             rows = self._of(thread, kind)
@@ -78,7 +81,7 @@ def _during(rows: pd.DataFrame) -> Intervals:
 def _by_name(
     rows: pd.DataFrame, column: str, left: Intervals
 ) -> Iterator[tuple[str | None, Intervals]]:
-    """Divide a time among the names, and then None. Of nested calls, the outer one has it."""
+    """Divide a time among the names that fill most of it, and then None."""
     within = {str(name): left & _during(own) for name, own in rows.groupby(column)}
     named = NEVER
     for name in sorted(within, key=lambda name: -within[name].length)[:_MOST_NAMES]:

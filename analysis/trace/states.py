@@ -18,10 +18,10 @@ class _Detail(msgspec.Struct):
     until_running: bool = False
 
 
-def thread_ids(events: Events, codes: Array) -> Array:
-    """Return the id in each `pid/tid`, or `NONE` for a thread that is named otherwise."""
+def thread_ids(events: Events, codes: Array, *, of_process: bool = False) -> Array:
+    """Return an id from each `pid/tid`, or `NONE` for a thread that is named otherwise."""
     distinct, places = np.unique(codes, return_inverse=True)
-    names = [(text or "").rpartition("/")[2] for text in events.text(distinct)]
+    names = [(text or "").rpartition("/")[0 if of_process else 2] for text in events.text(distinct)]
     ids = [int(name) if name.isdecimal() and len(name) < 18 else NONE for name in names]
     return np.array(ids, np.int64)[places]
 
@@ -29,7 +29,7 @@ def thread_ids(events: Events, codes: Array) -> Array:
 def states_in(
     events: Events, since_ns: int | None = None, until_ns: int | None = None
 ) -> pd.DataFrame:
-    """List `start_ns`, `end_ns`, `kind`, `thread` (its id) and the details, cut to that time."""
+    """List `start_ns`, `end_ns`, `kind`, the two ids and the details, cut to that time."""
     rows = events.load(THREAD_STATES, "thread", "detail", since_ns=since_ns, before_ns=until_ns)
     codes, places = np.unique(rows["detail"], return_inverse=True)
     details = [msgspec.json.decode(text or "{}", type=_Detail) for text in events.text(codes)]
@@ -46,9 +46,10 @@ def states_in(
             "end_ns": np.minimum(rows["end_ns"], until_ns or rows["end_ns"]),
             "kind": rows["kind"],
             "thread": thread_ids(events, rows["thread"]),
+            "process": thread_ids(events, rows["thread"], of_process=True),
         }
     )
     for name, dtype in types.items():
-        values = np.array([getattr(detail, name) for detail in details], dtype)
+        values: Array = np.array([getattr(detail, name) for detail in details], dtype)
         table[name] = pd.Series(values[places], dtype=dtype)
     return table[table["end_ns"] > table["start_ns"]].sort_values("start_ns", kind="stable")

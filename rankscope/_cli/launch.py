@@ -19,7 +19,10 @@ def run(
         str | None, Option(metavar="K", help="By default one for each GPU.")
     ] = None,
     profiler: Annotated[
-        str | None, Option(metavar="torch,nsys", help=f"A run of each, but one for torch,perf: {options.PROFILERS}")
+        str | None,
+        Option(
+            metavar="torch,nsys", help=f"A run of each, but one for torch,perf: {options.PROFILERS}"
+        ),
     ] = None,
     profiled_ranks: options.ProfiledRanks = None,
     profiler_options: options.ProfilerOptions = None,

@@ -16,7 +16,7 @@ from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope._pipeline.store.handover import Batch, Header, Hotspots
-from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, Kind
+from rankscope._pipeline.store.schema import EVENT_COLUMNS, NONE, STATE_NAMES, Kind
 from tests.profiles import SAMPLES, written
 
 READERS = {reader.__name__.rpartition(".")[2]: reader for reader in registry.READERS}
@@ -124,12 +124,14 @@ CAUSES_OF_A_CUT = {
     "callgrind": "a callgrind profile that is cut off before its first cost",
     "cprofile": "a pstats file that is cut off or damaged",
     "flight_recorder": "a pickle that is cut off",
+    "folded": "folded stacks without a whole line",
     "gprof": "a gprof report without any function",
     "horovod_timeline": "cut off before its first whole event",
     "kineto": "cut off before its first whole event",
     "litert": "output of LiteRT's benchmark without its regular|a profile of LiteRT that is cut",
     "nccl_tests": "output of nccl-tests without a row of times",
     "nsys": "the gzip data is cut off",
+    "perf": "perf's records without a sample",
     "rank_record": "a damaged rank record: Input data was truncated",
     "rocprof": "the (gzip data|file) is cut off|a recording of rocprofv3 (that is cut|without a)",
     "vtune": "a VTune (summary|top-down report) without|not a VTune report with rows",
@@ -143,7 +145,11 @@ def test_a_cut_file_gives_part_of_the_whole_or_is_refused_for_the_cut(name, path
         cut = written(tmp_path / "cut", content[:at])
         if (cause := refusal(cut)) is None:
             events, cost = contents(cut)
-            assert events <= all_events
+            for state, start, length in events - all_events:  # A thread's last one ends at the cut.
+                assert state in STATE_NAMES.values()
+                assert any(
+                    whole[:2] == (state, start) and whole[2] > length for whole in all_events
+                )
             assert cost <= all_cost * (1 + 1e-9)
         elif name in CAUSES_OF_A_CUT:
             assert re.match(f"{CAUSES_OF_A_CUT[name]}|{UNRECOGNISED}", cause)

@@ -1,5 +1,6 @@
 """Each real profiler on two ranks under srun, one of which has a planted hot spot."""
 
+import json
 import shlex
 import sys
 
@@ -72,3 +73,14 @@ def test_nsys_samples_a_c_program_in_the_users_own_job(project, slurm, monkeypat
     if rows := project.table("hotspots"):
         assert hottest(rows, rank=1)["function"] == "hot_spot"
         assert cost_by_rank(rows, "hot_spot")[0] == 0
+
+
+def test_perf_finds_the_native_function_and_the_threads_states(project):
+    tools.need("perf")
+    project.write(command=[sys.executable, PLANTED], matrix=TWO_NODES, profilers="perf")
+    project.run()
+    tables = json.loads((project.out / "report" / "report.json").read_text())["tables"]
+    assert "adler32" in hottest(tables["hotspots"], rank=1)["function"]
+    assert not any(cost_by_rank(tables["hotspots"], "crc32").values())
+    mains = [row for row in tables["thread_states"] if row["is_main"]]
+    assert [(row["rank"], row["running_us"] > 0) for row in mains] == [(0, True), (1, True)]

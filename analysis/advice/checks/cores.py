@@ -78,7 +78,7 @@ def check(case: Case) -> Answers:
 
 
 def _taken_cores(case: Case) -> Symptom | None:
-    """Find the ranks whose main thread was seen to wait for a core that was not with the rank."""
+    """Find the ranks whose main thread was seen to wait for a core that another process had."""
     mains = main_threads(case.run)
     if not len(mains := mains[mains["waiting_us"] > 0]):
         return None
@@ -88,11 +88,13 @@ def _taken_cores(case: Case) -> Symptom | None:
     shares = shares.clip(upper=usual_shares.reindex(shares.index))
     if case.run.has_device_work:  # A GPU works on while its host waits.
         gaps = idle(case.run)
-        gaps = gaps[gaps["cause"] == "no_core"].groupby(["rank", "device"])["span_share"].sum()
-        idle_shares = gaps.groupby("rank").max().reindex(shares.index, fill_value=0)
+        of_gpus = gaps[gaps["cause"] == "no_core"].groupby(["rank", "device"])["span_share"].sum()
+        idle_shares = of_gpus.groupby("rank").max().reindex(shares.index, fill_value=0)
         unseen = ~shares.index.isin([rank.number for rank in case.run.sample])
         shares = shares.clip(upper=idle_shares.mask(unseen, 1 - case.compute_share))
-    shares = shares[shares >= shares.max() / 2].sort_values(ascending=False)
+    shares = shares[shares >= case.rules["descheduled"].least_saving].sort_values(ascending=False)
+    if not len(shares):
+        return None
     evidence = [
         f"Rank {rank}'s main thread waits for a core for {duration(main['waiting_us'])}, or "
         f"{percent(main['waiting_share'])} of the profiled time{holding(main)}."
@@ -101,8 +103,7 @@ def _taken_cores(case: Case) -> Symptom | None:
     if case.run.has_device_work and (share := idle_shares[shares.index[0]]):
         evidence.insert(1, f"That leaves its GPU idle for {percent(share)} of the trace.")
     saving, ranks = bound(shares.max()), sorted(shares.index)
-    symptom = Symptom("descheduled", saving, " ".join(evidence), ranks=ranks)
-    return symptom if case.counts(symptom) else None
+    return Symptom("descheduled", saving, " ".join(evidence), ranks=ranks)
 
 
 def _waiting_shares(pauses: pd.DataFrame) -> "pd.Series[float]":

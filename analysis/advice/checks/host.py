@@ -7,6 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
+from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
 from rankscope._analysis.advice.in_use import uses
 from rankscope._analysis.advice.remedies import USE_CPROFILE, USE_TORCH
 from rankscope._analysis.replay.changes import scaled
@@ -33,6 +34,10 @@ def check(case: Case) -> Answers:
         return
     if not case.has_steps:
         yield Unchecked(CAUSES, "Without steps, start-up cannot be told from the loop.", USE_TORCH)
+        return
+    if case.has_found("descheduled") and case.run.with_states:
+        reason = "Waits for a core make any stretch of Python look long."
+        yield Unchecked(CAUSES, reason, USE_OWN_NODES)
         return
     yield from _long_stretches(case, replay)
     yield from _small_operators(case, replay)

@@ -94,7 +94,7 @@ def descheduled(
         if waiting_us[late] - usual_waiting_us >= excess_us / 2:
             evidence = (
                 f"{duration(waiting_us[late])} of a step waiting for a core"
-                f"{holding(mains.loc[late])}"
+                f"{holding(mains[mains.index == late].iloc[0])}"
             )
             return Cause("descheduled", None, evidence)
         if not mains["hides_waits"][late]:

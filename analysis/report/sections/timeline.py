@@ -98,9 +98,11 @@ def _chart(title: str, table: pd.DataFrame, end_ns: int, footnote: str, span: st
     codes, names = pd.factorize(table["name"], use_na_sentinel=False)
     coded = table.assign(name=codes, part=pd.Categorical(table["part"], list(parts)).codes)
     stretches, path, lanes = (coded[coded["row"] == row] for row in _ROWS)
-    rows = [{"rank": rank} | _lists(own) for rank, own in stretches.groupby("rank")]
+    rows: list[dict[str, Any]] = [
+        {"rank": rank, **_lists(own)} for rank, own in stretches.groupby("rank")
+    ]
     for (rank, lane), own in lanes.groupby(["rank", "lane"], sort=False) if len(lanes) else []:
-        rows.append({"rank": rank, "lane": lane} | _lists(own))
+        rows.append({"rank": rank, "lane": lane, **_lists(own)})
     figure: dict[str, Any] = {
         "end_ns": end_ns,
         "span": span,

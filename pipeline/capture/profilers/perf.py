@@ -34,7 +34,8 @@ _SUFFIX = "perf.txt.gz"
 _REMEDY = "Install your system's package of it, such as linux-perf, perf or linux-tools."
 _REACHES = ("", "--all-user --user-callchains", "--all-user")
 """Tried in turn: with the kernel's code, which takes privileges; without; the same in old perfs."""
-_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PERF_EXEC_PATH")
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PERF_EXEC_PATH", "RANKSCOPE_FENCED")
+"""Without the last, write protection would fence perf in anew, and so hide the rank from it."""
 _START_S, _SCRIPT_S = 60, 240
 _MOST_PAGES = 256
 

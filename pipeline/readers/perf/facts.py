@@ -53,15 +53,15 @@ def completed(rows: Iterable[Row], thread: int, facts: Facts) -> Iterator[Row]:
     """Yield a thread's states within the window, with the waits that perf cannot see."""
     first_ns, last_ns = facts.window_ns
     inside = [
-        (max(start, first_ns), min(end, last_ns), *rest)
-        for start, end, *rest in _with_waits(list(rows), facts.queued_ns.get(thread, []))
+        (max(start, first_ns), min(end, last_ns), meaning)
+        for start, end, _, _, meaning in _with_waits(list(rows), facts.queued_ns.get(thread, []))
         if end > first_ns and start < last_ns
     ]
     waited_ns: Counter[Meaning] = Counter()
-    for start, end, _, _, meaning in inside:
+    for start, end, meaning in inside:
         waited_ns[meaning] += end - start if meaning.kind == Kind.WAITING_FOR_CORE else 0
     named = _with_holders(+waited_ns, facts)
-    for start, end, _, _, meaning in inside:
+    for start, end, meaning in inside:
         yield start, end, NONE, NONE, named.get(meaning, meaning)
 
 

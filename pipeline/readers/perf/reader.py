@@ -164,12 +164,12 @@ class _Recording:
             if hotspots := self._samples.hotspots(process):
                 yield hotspots
             if hotspots or batches.kinds or batches.bad_times:
-                pid = self._facts.pid if self._facts else process or self._first_pid
+                own = self._facts.pid if self._facts else process or self._first_pid
                 yield Header(
                     format="perf",
                     is_trace=False,
                     host=self._host,
-                    pid=str(pid) if pid else None,
+                    pid=str(own) if own else None,
                     program=self._comms.get(process) or None,
                     base_ns=self._base_ns,
                     checksum=content.checksum,
@@ -184,7 +184,7 @@ class _Recording:
 
     def _rows(self, thread: int) -> Iterator[Row]:
         facts, pid = self._facts, self._scheduling.process_of[thread]
-        rows = self._scheduling.rows(pid, thread, facts and facts.window_ns[1])
+        rows = self._scheduling.rows(pid, thread, facts.window_ns[1] if facts else None)
         return completed(rows, thread, facts) if facts else rows
 
     def _notes(self, content: Content, processes: int) -> Iterator[Note]:

@@ -58,7 +58,7 @@ def record_in(line: str, *, may_be_bare: bool = True) -> Record | None:
     if not (found := found or (_BARE.fullmatch(line) if may_be_bare else None)):
         return None
     fields = found.groupdict()
-    pid, tid, period = (fields[name] and int(fields[name]) for name in ("pid", "tid", "period"))
+    pid, tid, period = (int(fields[n]) if fields[n] else None for n in ("pid", "tid", "period"))
     comm, ns = fields["comm"], None
     if fields.get("seconds"):
         ns = int(fields["seconds"] + fields["fraction"].ljust(9, "0"))
