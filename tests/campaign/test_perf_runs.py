@@ -86,10 +86,10 @@ def tables_of(project):
     return json.loads((project.out / "report" / "report.json").read_text())["tables"]
 
 
-def counted_us(project, first_step, steps):
-    """Rank 1's wait for a core, as its script read it from the kernel."""
-    counts_ns = list(map(int, (project.folder / "counts" / "1").read_text().split()))
-    return (counts_ns[first_step + steps] - counts_ns[first_step]) / 1000
+def counts_us(project):
+    """Rank 1's wait for a core so far, as its script read it early and late in each step."""
+    counts = [int(ns) / 1000 for ns in (project.folder / "counts" / "1").read_text().split()]
+    return counts[::2], counts[1::2]
 
 
 def test_a_rank_waits_for_its_core_as_long_as_the_kernel_counts_and_the_finding_says_so(crowded):
@@ -97,12 +97,8 @@ def test_a_rank_waits_for_its_core_as_long_as_the_kernel_counts_and_the_finding_
     tables = tables_of(project)
     assert project.verdicts() == {"r2-torch+perf-0": "completed"}
     [main] = [row for row in tables["thread_states"] if row["rank"] == 1 and row["is_main"]]
-    # The early stop comes before the script's reading after the last step.
-    steps = sorted(row["step"] for row in tables["steps"] if row["rank"] == 1)
-    record = json.loads(next(project.out.glob("runs/*/ranks/rank1.record.json")).read_text())
-    last_us = record["context"]["pauses"]["queued_ns"][steps[-1]] / 1000
-    expected_us = counted_us(project, steps[0], len(steps) - 1) + last_us
-    assert main["waiting_us"] == pytest.approx(expected_us, rel=0.1)
+    steps, (early_us, late_us) = [row["step"] for row in tables["steps"]], counts_us(project)
+    assert main["waiting_us"] == pytest.approx(late_us[max(steps)] - early_us[min(steps)], rel=0.1)
     assert main["waiting_us"] > main["running_us"] / 2
     evidence = {finding["rule"]: finding["evidence"] for finding in tables["findings"]}
     assert "Rank 1's main thread waits for a core for " in evidence["descheduled"]
@@ -127,7 +123,10 @@ def test_the_timeline_shows_that_wait(crowded):
     waiting = [name for name, _ in figure["parts"]].index("waiting for a core")
     drawn = zip(lane["lengths"], lane["parts"], strict=True)
     drawn_us = sum(ns for ns, part in drawn if part == waiting) / 1000
-    assert drawn_us == pytest.approx(counted_us(project, step, 1), rel=0.1)
+    # The step's edges lie between the script's readings, and so may a whole time slice.
+    early_us, late_us = counts_us(project)
+    least_us, most_us = late_us[step] - early_us[step], early_us[step + 1] - late_us[step - 1]
+    assert 0 < 0.9 * least_us < drawn_us < 1.1 * most_us
 
 
 def test_the_native_hot_function_is_first_with_the_share_that_perf_report_gives(crowded):
