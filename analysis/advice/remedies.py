@@ -20,7 +20,7 @@ class Remedy:
 
     def for_run(self, run: Run) -> str:
         if not run.is_captured:
-            return {"nsys": self.nsys, ROCPROF: self.rocprof}.get(run.info.profiler) or self.torch
+            return {"nsys": self.nsys, ROCPROF: self.rocprof}.get(run.info.tools[0]) or self.torch
         if not self.is_given(run.info):
             return self.ours
         return NO_MORE if run.info.state == "completed" else "Repeat the run, once it can complete."

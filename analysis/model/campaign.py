@@ -73,5 +73,5 @@ def _standing(run: Run) -> tuple[int, ...]:
     info = run.info
     return (
         *(run.is_measured, run.has_trace and run.traits.has_timeline, info.state == "completed"),
-        *(run.size, info.nodes or 0, "torch" in info.tools, info.profiler == "none"),
+        *(run.size, info.nodes or 0, *(tool in info.tools for tool in ("torch", "perf", "none"))),
     )

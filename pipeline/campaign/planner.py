@@ -30,6 +30,7 @@ from rankscope._pipeline.campaign.programs import Program
 from rankscope._pipeline.campaign.sites import DEFAULT_TIME, ResourceSettings, Site
 from rankscope._pipeline.campaign.spec import Budget, CampaignSpec, SettingError
 from rankscope._pipeline.campaign.values import VARIABLE_NAME, with_home
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.slurm import controller, environment
 from rankscope.errors import RankscopeError
 
@@ -348,9 +349,11 @@ def _notes(plan: Plan, in_allocation: bool) -> list[str]:
     if campaign.gpus_per_node not in (None, site.gpus):
         other = "`sbatch` asks for" if site.gpus_by_option else "this allocation has"
         notes.append(f"{other} {site.gpus} GPUs a node, so `gpus_per_node` is not used.")
-    can_probe = {"torch", "torch+perf", "none"} & {*campaign.profilers}
+    can_probe = any(PROFILERS[name].is_only_in_window for name in campaign.profilers)
     if campaign.probe and not (campaign.window.stop and can_probe):
-        notes.append("the probe will not run: it needs the early stop, and `torch` or `none`.")
+        notes.append(
+            "the probe will not run: it needs the early stop, and `torch`, `perf` or `none`."
+        )
     if plan.horovodrun:
         notes.append("srun starts the ranks of horovodrun, without its options for hosts and MPI.")
     if plan.is_local and max(campaign.matrix.nodes or [1]) > 1:

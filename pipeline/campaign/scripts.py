@@ -16,6 +16,7 @@ from rankscope._pipeline.campaign.protected_runs import is_protected
 from rankscope._pipeline.campaign.spec import Launcher
 from rankscope._pipeline.campaign.wrapper import Wrapping
 from rankscope._pipeline.capture import deploy, lightning_sizes, protected, wrapped
+from rankscope._pipeline.capture.profilers import PROFILERS
 from rankscope._pipeline.capture.settings import Settings
 from rankscope._pipeline.slurm import binding, controller, environment, sbatch, syntax
 
@@ -201,7 +202,7 @@ def _capture_variables(
 def _overtime_s(plan: Plan, run: RunRecord) -> float:
     """Return none for a trial, a window that the user chose, or a profiler that stays loaded."""
     window = plan.campaign.window
-    if plan.verifies or window.timed or run.profiler not in ("torch", "torch+perf", "none"):
+    if plan.verifies or window.timed or not PROFILERS[run.profiler].is_only_in_window:
         return 0
     limit_s = 60 * sbatch.minutes(plan.site.time) if plan.site.time else math.inf
     return min(window.overtime_s, limit_s / 10)

@@ -26,14 +26,14 @@ def run(settings: Settings, device: Any, board: Board) -> dict[str, Any]:
     """Run the probes, and return their results for the rank's context. One given up is None."""
     found: dict[str, Any] = {}
     # Other profilers watch the whole process, and would see the probes or slow them.
-    is_traced = PROFILERS[settings.profiler].uses_torch
-    if not (is_traced or settings.profiler == "none") or "torch" not in sys.modules:
+    if not PROFILERS[settings.profiler].is_only_in_window or "torch" not in sys.modules:
         return found
     # A rank whose script has ended agrees to the stop as well, but would join no collective.
     board.post("host", zlib.crc32(socket.gethostname().encode()))
     hosts = board.settle("host", lambda posts, whole: whole * len(set(posts)), _GATHER_S)
     if settings.probe and not hosts:
         found["link_probe"] = None
+    is_traced = PROFILERS[settings.profiler].uses_torch
     world = network_probe.world_of(device) if hosts else None
     # NCCL's own collectives end together closely enough to compare clocks by.
     if world and is_traced and hosts > 1 and not world.on_device:

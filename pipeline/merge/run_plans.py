@@ -243,7 +243,9 @@ def _plan(draft: Draft) -> RunPlan:
         text.encode(errors="replace").decode() or "root"
         for text in (draft.name, draft.config or draft.name)
     )
-    info = draft.unit.run or RunInfo(name=name, config=config, profiler=draft.profiler or "none")
+    sampled_by = (placed.part.header.format for placed in draft.parts if placed.part.profile)
+    profiler = "+".join(dict.fromkeys([draft.profiler or "none", *sampled_by]))
+    info = draft.unit.run or RunInfo(name=name, config=config, profiler=profiler)
     notes = [*info.notes, *draft.notes, *_mixed_gpus(draft)]
     return RunPlan(msgspec.structs.replace(info, notes=notes), draft.parts)
 

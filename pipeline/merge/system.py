@@ -9,7 +9,7 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.merge.drafts import Draft, rank_of, span_of
 from rankscope._pipeline.merge.sources import Unit, stem_of
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import SYSTEM, Note
+from rankscope._pipeline.store.schema import SYSTEM, THREAD_STATES, Note
 
 _BUSY = 0.25
 """A process with this share of the busiest one's work may be a rank, and is numbered early."""
@@ -77,7 +77,7 @@ def _join(parts: list[Placed], ranks: dict[str | None, list[tuple[Draft, Placed]
         for (_, rank), draft in found.items():
             joined.append(draft)
             if any(_is_a_second(placed, other) for other in draft.ranks[rank]):
-                message = "skipped: another file has the same recording of this process"
+                message = "skipped: another file has the same records of this process"
                 draft.notes.append(Note("skipped", message, file=placed.part.source.path))
             else:
                 _add(draft, rank, [placed])
@@ -105,7 +105,11 @@ def _meet(first: Placed, second: Placed) -> bool:
 
 
 def _is_a_second(placed: Placed, other: Placed) -> bool:
-    return placed.part.header.format == other.part.header.format and _meet(placed, other)
+    """Tell whether samples or states would count twice."""
+    a, b = placed.part, other.part
+    is_alike = (a.profile and b.profile) or (a.count(THREAD_STATES) and b.count(THREAD_STATES))
+    is_timed = a.count() and b.count()
+    return bool(is_alike) and (not is_timed or _meet(placed, other))
 
 
 def _why_apart(placed: Placed) -> str:

@@ -46,6 +46,16 @@ def test_an_idle_gap_names_what_the_launching_thread_did_and_who_had_its_core(tm
     assert "other_processes" in note_codes(*sources)
 
 
+def test_a_recording_and_a_second_text_of_it_count_once_under_the_trace(tmp_path):
+    starved().write(tmp_path)
+    recording = crowded().sample(100, "hot")
+    recording.write(tmp_path)
+    recording.add(20_000, "PERF_RECORD_COMM: python:1/1").write(tmp_path, "again.txt")
+    assert values(table("runs", tmp_path), "profiler") == ["torch+perf"]
+    assert values(table("hotspots", tmp_path), "profiler", "self_cost") == [("perf", 0.001)]
+    assert values(table("thread_states", tmp_path), "waiting_us") == [5000]
+
+
 def test_the_finding_blames_the_core_and_not_python(tmp_path):
     starved(60).write(tmp_path)
     assert "python_in_loop" in set(table("findings", tmp_path)["rule"])

@@ -171,3 +171,19 @@ def test_nsys_gets_only_the_options_that_its_own_help_lists(tmp_path, said, opti
     subprocess.run(["/bin/sh", "wrap.sh", "true"], cwd=tmp_path, env=env, check=True)
     words = (tmp_path / "words").read_text().split()
     assert [word for word in words if word.startswith("--cuda-")] == expected
+
+
+@pytest.mark.parametrize(
+    ("named", "runs"),
+    [
+        ("none, perf, cprofile, torch", ["none", "torch+perf", "cprofile"]),
+        ("torch, torch+perf", ["torch", "torch+perf"]),
+        ("perf, cprofile", ["perf", "cprofile"]),
+    ],
+)
+def test_torch_and_perf_share_a_run_and_perfs_options(draft, named, runs):
+    tools.need("perf")
+    text = "command: python solver.py\nmatrix: {ranks: [1]}\nprofiler_options: {perf: -F 99}\n"
+    plan, _ = draft(f"{text}profilers: [{named}]")
+    assert plan.campaign.profilers == runs
+    assert [plan.wrapping(name, 1).options for name in runs if "perf" in name] == [["-F", "99"]]

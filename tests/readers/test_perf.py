@@ -101,7 +101,7 @@ def test_events_in_different_units_are_not_added(tmp_path):
         lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.expandtabs().encode(),
-        lambda text: "\n".join(map(str.rstrip, text.splitlines())).rstrip().encode(),
+        lambda text: "\n".join(map(str.strip, text.splitlines())).rstrip().encode(),
     ],
 )
 @pytest.mark.parametrize("sample", ["perf/switches.txt", "perf/flat.txt", "folded/solver.folded"])

@@ -38,7 +38,7 @@ _EXPLANATION = (
 )
 _HIDES = (
     "No wake-ups were recorded, so a thread's wait for a core after it has slept counts as "
-    "blocked. `rankscope run --profiler perf` measures that too."
+    "blocked. `rankscope run --profiler perf` measures that too, in a Python program."
 )
 _MOST_RUNS = 3
 

@@ -94,6 +94,11 @@ class Profiler:
         return "torch" in self.parts
 
     @property
+    def is_only_in_window(self) -> bool:
+        """Whether the rank is free of it before and after, for probes and further steps."""
+        return set(self.parts) <= {"torch", "perf", "none"}
+
+    @property
     def any_tool(self) -> Tool | None:
         return self.tool or self.attached
 

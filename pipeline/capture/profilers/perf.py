@@ -6,6 +6,7 @@ import _thread
 import gzip
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -38,6 +39,8 @@ _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PERF_EXEC_PATH", "RANKSCOPE_FENCED")
 """Without the last, write protection would fence perf in anew, and so hide the rank from it."""
 _START_S, _SCRIPT_S = 60, 240
 _MOST_PAGES = 256
+_ALLOWANCE = 516 << 10
+"""For each CPU, by the default of kernel.perf_event_mlock_kb."""
 
 # perf.data states perf's command line, so the program's words go round it, through variables.
 _WITHOUT_WORDS = """\
@@ -90,12 +93,12 @@ def _holds_memory(options: Sequence[str]) -> bool:
 
 def _pages(ranks: int) -> int:
     """Size each CPU's buffer to fit: a user's allowance of locked memory is shared by the ranks."""
-    import resource
-
-    cpus, limit = os.cpu_count() or 1, resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    if limit == resource.RLIM_INFINITY:
+    # `import resource` would import a `resource.py` beside the script.
+    limit = re.search(r"Max locked memory +(\d+)", Path("/proc/self/limits").read_text())
+    if limit is None:
         return _MOST_PAGES
-    room = max(limit // cpus, (516 << 10) // min(ranks, cpus)) // resource.getpagesize() - 1
+    cpus, page = os.cpu_count() or 1, os.sysconf("SC_PAGE_SIZE")
+    room = max(int(limit[1]) // cpus, _ALLOWANCE // min(ranks, cpus)) // page - 1
     return min(1 << max(room, 1).bit_length() - 1, _MOST_PAGES)
 
 

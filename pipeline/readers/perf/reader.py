@@ -32,7 +32,7 @@ _REFERENCE = re.compile(
 )
 _SOURCE_LINE = re.compile(r"  (?:\S.*:[0-9?]+|\S+\[[0-9a-f]+\])(?: \(inlined\))?")
 _SIGNS = re.compile(
-    rb"^# captured on *: |^[ \t]+[0-9a-f]{1,16} .* \((?:/.*|\[.*\]|inlined)\)\r?$"
+    rb"^# captured on *: |^[ \t]*[0-9a-f]{1,16} .* \((?:/.*|\[.*\]|inlined)\)\r?$"
     rb"|^\t {1,15}[0-9a-f]{1,15} \S|^\t[0-9a-f]{16} \S"
     rb"|^.{0,100}\d\.\d{6}(?:\d{3})?: +(?:PERF_RECORD_|(?:\d+ +)?[\w/=,.-]+:[\w:]* +[0-9a-f]+ "
     rb"|(?:\d+ +)?sched:sched_|(?:\d+ +)?[0-9a-f]{4,16} \S)"
@@ -85,9 +85,7 @@ class _Recording:
             if not (text := line.strip()):
                 self._end(record, frames)
                 record, frames = None, []
-            elif line[0] == "\t" or (
-                record and line.startswith("    ") and _is_a_caller(record, text)
-            ):
+            elif line[0] == "\t" or (record and _is_a_caller(record, text)):
                 if (frame := self._frame(text)) and len(frames) < _DEEPEST:
                     frames.append(frame)
             elif line[0] == "#" and not _TIME.search(line, 0, 100):
@@ -214,7 +212,7 @@ def _has_offset(text: str) -> bool:
 
 
 def _is_a_caller(record: Record, text: str) -> bool:
-    """Tell a frame whose tab has become blanks from the next sample, if that has no stack."""
+    """Tell a frame that has lost its tab from the next sample, if that has no stack."""
     return (
         not _frame_in(record.rest)
         and bool(_frame_in(text))

@@ -22,6 +22,7 @@ _TIMED = re.compile(
 )
 _UNTIMED = re.compile(rf"{_TASK}{_PERIOD}(?:^| +){_EVENT}(?P<rest>.*)")
 _BARE = re.compile(rf"{_TASK}{_PERIOD}(?P<rest>(?:^| +)[0-9a-f]{{4,16}} [^ ].*|$)")
+_NO_PADDING = " " * 100
 _PADDED_PERIOD = 11
 """A period takes ten columns and a thread's id five, by which a lone number is told."""
 
@@ -54,6 +55,8 @@ class Frame(NamedTuple):
 
 def record_in(line: str, *, may_be_bare: bool = True) -> Record | None:
     """Parse a line without the blanks round it. A bare one has neither time nor event."""
+    if _NO_PADDING in line:  # The patterns would take long to give up.
+        return None
     found = _TIMED.fullmatch(line) or _UNTIMED.fullmatch(line)
     if not (found := found or (_BARE.fullmatch(line) if may_be_bare else None)):
         return None
