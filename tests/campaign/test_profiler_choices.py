@@ -184,6 +184,6 @@ def test_nsys_gets_only_the_options_that_its_own_help_lists(tmp_path, said, opti
 def test_torch_and_perf_share_a_run_and_perfs_options(draft, named, runs):
     tools.need("perf")
     text = "command: python solver.py\nmatrix: {ranks: [1]}\nprofiler_options: {perf: -F 99}\n"
-    plan, _ = draft(f"{text}profilers: [{named}]")
+    plan = draft(f"{text}profilers: [{named}]").plan
     assert plan.campaign.profilers == runs
     assert [plan.wrapping(name, 1).options for name in runs if "perf" in name] == [["-F", "99"]]
