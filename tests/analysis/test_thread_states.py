@@ -66,7 +66,9 @@ def test_the_finding_blames_the_core_and_not_python(tmp_path):
         "Rank 0's main thread waits for a core for 300 ms, or 50% of the profiled time, mostly "
         "while stress (99) has core 3. That leaves its GPU idle for 50% of the trace."
     )
-    assert all(other["saving_high"] <= 0.3 for other in others)
+    [python] = others
+    assert (python["rule"], python["saving_high"]) == ("python_in_loop", pytest.approx(0.3))
+    assert python["evidence"].endswith("For 67% of the pauses, the launching thread is running.")
 
 
 def test_a_wait_for_a_core_costs_nothing_while_the_gpu_has_work(tmp_path):

@@ -182,6 +182,14 @@ def test_a_thread_does_not_run_on_after_its_last_sign(tmp_path):
     assert values(rows, "thread", "running_us") == [(1, 1000), (2, 40)]
 
 
+def test_the_main_thread_of_a_rank_is_the_programs_and_not_its_shells(tmp_path):
+    recording = (
+        Recording().runs(0, 10, then="", comm="bash").runs(10, 900, pid=2).sample(20, "f", pid=2)
+    )
+    rows = table("thread_states", recording.write(tmp_path, "rank0.txt"))
+    assert values(rows, "thread", "is_main") == [(2, True), (1, False)]
+
+
 def test_lost_records_leave_a_gap_and_a_warning(tmp_path):
     recording = Recording().runs(0, 100).add(500, "PERF_RECORD_LOST lost 12").runs(600, 700)
     assert values(table("thread_states", recording.write(tmp_path)), *STATES[1:4]) == [(200, 0, 0)]

@@ -80,6 +80,8 @@ def sentences(results: Results, run: str) -> Iterator[str]:
         for doing, idle_us in launchers(rows).head(1).itertuples(index=False):
             if idle_us > rows["idle_us"].sum() / 2 and doing != "running":
                 where = f", in which the launching thread is mostly {doing}"
+                if top["cause"] == "no_core":  # Its phrase says the rest.
+                    where = "".join(doing.partition(" behind ")[1:])
         yield (
             f"the GPU is idle for {percent(everything)} of the trace; the largest known cause, for "
             f"{percent(top['span_share'])} of the trace, is {top['phrase']}{where}."

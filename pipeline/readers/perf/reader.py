@@ -21,6 +21,7 @@ from rankscope._pipeline.store.handover import Batch, Header, Hotspots
 from rankscope._pipeline.store.schema import Note
 
 MOST_PROCESSES = 256
+_WORKS = 0.05
 _DEEPEST = 10_000
 _WHOLE_FILE = 0
 """Stands for the process where the text names only threads."""
@@ -72,7 +73,7 @@ class _Recording:
         self._facts: Facts | None = None
         self._host: str | None = None
         self._base_ns: int | None = None
-        self._first_pid: int | None = None
+        self._samples_of_pid: Counter[int] = Counter()
         self._records: Counter[int] = Counter()
         self._comms: dict[int, str] = {}
         self._damaged = 0
@@ -119,8 +120,8 @@ class _Recording:
                 self._end(Record("", None, None, -1, None, None, None, ""), frames)
             return
         pid = record.pid
-        if pid is not None and pid > 0 and self._first_pid is None:
-            self._first_pid = pid
+        if pid is not None and pid > 0:
+            self._samples_of_pid[pid] += not record.rest.startswith("PERF_RECORD_")
         self._scheduling.take(record, _WHOLE_FILE if pid is None else pid)
         if self._base_ns is None and (record.ns or 0) > _EPOCH_NS:
             self._base_ns = 0
@@ -162,7 +163,7 @@ class _Recording:
             if hotspots := self._samples.hotspots(process):
                 yield hotspots
             if hotspots or batches.kinds or batches.bad_times:
-                own = self._facts.pid if self._facts else process or self._first_pid
+                own = self._facts.pid if self._facts else process or self._program()
                 yield Header(
                     format="perf",
                     is_trace=False,
@@ -179,6 +180,11 @@ class _Recording:
                 "perf's records without a sample or a context switch; record for longer, and "
                 "keep `ip` and `sym` among the fields of `perf script`"
             )
+
+    def _program(self) -> int | None:
+        """Return the first process that does real work, unlike a shell that only starts it."""
+        least = max(self._samples_of_pid.values(), default=0) * _WORKS
+        return next((pid for pid, count in self._samples_of_pid.items() if count >= least), None)
 
     def _rows(self, thread: int) -> Iterator[Row]:
         facts, pid = self._facts, self._scheduling.process_of[thread]
