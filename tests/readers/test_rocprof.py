@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import rankscope
+from rankscope._app.report import publish
 from rankscope._pipeline.readers import registry
 from rankscope._pipeline.readers.json_walk import JsonWalk
 from rankscope._pipeline.readers.stream import Unreadable
@@ -119,6 +120,22 @@ def test_ranks_with_nothing_but_rccls_one_kernel_are_matched_by_its_ends(tmp_pat
         write_json(tmp_path / f"rank{rank}_results.json", process)
     found = rows(opened(tmp_path), "collectives", "op", "last_rank", "transfer_us")
     assert found == [("unnamed", 1, 100)] * 12
+
+
+def test_a_report_of_kernels_alone_names_the_late_rank_and_no_occupancy(tmp_path):
+    for rank, early_us in enumerate((500, 100)):
+        process = Process(pid=700 + rank)
+        for step in range(12):
+            at = 1000 * step
+            process.call("marker", f"step {step}", at + 1, at + 1001)
+            process.kernel(GEMM, at + 10, at + 300, blocks=55)
+            process.kernel(RCCL, at + 900 - early_us, at + 900)
+        write_json(tmp_path / "job" / f"rank{rank}_results.json", process)
+    report = publish([tmp_path / "job"], tmp_path / "report")
+    assert "100% of the waiting is for rank 1." in " ".join(report.answer + report.details)
+    page = report.page.read_text()
+    assert "Reaching every compute unit takes 110 blocks, not 55." in page
+    assert "nan%" not in page
 
 
 def test_without_a_trace_of_hip_rccls_calls_still_name_their_kernels(tmp_path):

@@ -58,6 +58,7 @@ CAUSES = {
     "precision": "Needless precision",
     "fusion": "Unfused operators",
     "kernel_shape": "Shapes that suit the GPU badly",
+    "delegate_fallback": "Operators that a delegate refuses",
     "poor_scaling": "Too many ranks for the work",
 }
 LOST_ROWS = "Some rows of the accounting could not be read, so these figures may be too low."

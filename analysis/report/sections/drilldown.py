@@ -42,8 +42,8 @@ _LEVELS = (
     ("python", "Python functions", "cProfile, or torch.profiler with `with_stack`"),
     ("module", "modules", "`rankscope run` on uncompiled models, or `with_stack`"),
     ("operator", "operators", "torch.profiler"),
-    ("runtime", "runtime calls", "torch.profiler or nsys, on a GPU"),
-    ("kernel", "kernels", "torch.profiler or nsys, on a GPU"),
+    ("runtime", "runtime calls", "torch.profiler, nsys or rocprofv3, on a GPU"),
+    ("kernel", "kernels", "torch.profiler, nsys or rocprofv3, on a GPU"),
     ("os", "operating-system calls", "nsys"),
 )
 _OF_OTHERS = {

@@ -247,6 +247,8 @@ def _launcher(row: dict[Any, Any]) -> str | None:
 def _diagnosis(row: dict[Any, Any]) -> str:
     if row["problem"] == "alignment":
         return f"Misaligned. {row['suggestion']}"
+    if pd.isna(row["occupancy"]):  # As on an AMD GPU.
+        return str(row["suggestion"])
     return (
         f"Occupancy {percent(row['occupancy'])}, limited by {in_words(row['limiter'])}; "
         f"{counted(row['waves'], 'wave')}, the last {percent(row['last_wave_share'])} full. "

@@ -83,6 +83,13 @@ def _without_a_culprit(results: Results, run: str) -> Iterator[str]:
     if _waiting_share(results, run) < _MUCH_WAITING:
         return
     is_short = (results.of_run("coverage", run)["profiled_steps"] < FEWEST_STEPS).any()
+    checks = results.of_run("checks", run)
+    is_unchecked = ((checks["cause"] == "straggler") & (checks["status"] == "unchecked")).any()
+    waits_us = results.of_run("collectives", run).groupby("last_rank")["wait_us"].sum()
+    if is_unchecked and not is_short and waits_us.sum():
+        share = percent(waits_us.max() / waits_us.sum())
+        yield f"{share} of the waiting is for rank {waits_us.idxmax()}. The trace cannot tell why."
+        return
     text = "ranks reach their collectives at different times, and " + (
         "so few steps cannot tell a late one from chance." if is_short else "none stands out."
     )
