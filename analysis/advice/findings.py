@@ -14,7 +14,7 @@ from rankscope._analysis.advice.checks import (
     whole_job,
 )
 from rankscope._analysis.advice.finding import Finding
-from rankscope._analysis.advice.remedies import Remedy
+from rankscope._analysis.advice.remedies import USE_CAPTURE, Remedy
 from rankscope._analysis.advice.rulebook import CAUSES, Rule, filled
 from rankscope._analysis.advice.savings import Range, Saving
 from rankscope._analysis.core.frames import TEXT, Rows
@@ -112,6 +112,12 @@ def checks(campaign: Campaign) -> Rows:
 def _examine(campaign: Campaign, run: Run) -> Examination:
     found, unchecked = _alone(run)
     case = CampaignCase(run, list(found), campaign=campaign)
+    if run.with_hotspots and not (run.has_trace or run.is_captured):
+        why = "A profile of functions has neither steps nor a timeline."
+        unchecked = [
+            Unchecked(gap.causes, why, USE_CAPTURE.for_run(run)) if gap.remedy else gap
+            for gap in unchecked
+        ]
     unchecked = [*unchecked, *_applied(CAMPAIGN_CHECKS, case)]
     return Examination(run.name, _ranked([_worded(case, s) for s in case.found]), unchecked)
 
@@ -205,7 +211,7 @@ def _worded(case: Case, symptom: Symptom) -> Finding:
         window_share=window_share,
         basis=basis,
         where=symptom.where or filled(rule.where, symptom.facts) or None,
-        evidence=symptom.evidence,
+        evidence=f"{symptom.evidence} {symptom.saving.remark if symptom.saving else ''}".rstrip(),
         advice=filled(rule.advice, symptom.facts),
         change=filled(rule.change, symptom.facts) if is_offered else "",
         source=rule.source,

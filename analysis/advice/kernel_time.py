@@ -1,6 +1,7 @@
 """What a job would save if some of its kernels, or on CPUs its operators, took less time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from rankscope._analysis.replay.changes import Change, scaled, without
 from rankscope._analysis.replay.graph import Graph
 from rankscope._analysis.replay.simulation import Scenario
 from rankscope._analysis.tables.families import families
+from rankscope._base.wording import percent
 
 _FEWEST_KERNELS = 50
+_NOTICEABLY_MORE = 1.25
 
 
 def too_little_work(case: Case) -> str | None:
@@ -40,7 +43,8 @@ def faster_within(case: Case, left: Mapping[str, Range]) -> Saving:
     """Predict the saving from the share of each kernel's time left at worst, likely and best."""
     worst, likely, best = ({name: each[at] for name, each in left.items()} for at in range(3))
     low = (case.replayed(_shortened(worst)) or _by_own_time(case, worst)).share
-    return between(low, faster(case, likely).share, faster(case, best).share)
+    expected = faster(case, likely)
+    return replace(between(low, expected.share, faster(case, best).share), remark=expected.remark)
 
 
 def faster_once_fed(case: Case, factors: Mapping[str, float]) -> float:
@@ -79,4 +83,11 @@ def _replayed(case: Case, change: Change) -> Saving | None:
         return saving
     unprofiled = replay.without_profiler()
     saved_us = replay.step_us(unprofiled) - replay.step_us(unprofiled, change)
-    return bound(max(saving.share, saved_us / replay.step_us()))
+    most = bound(max(saving.share, saved_us / replay.step_us()))
+    if most.share <= _NOTICEABLY_MORE * saving.share:
+        return most
+    remark = (
+        "The saving supposes a host that no profiler slows. Replayed as it was recorded, the "
+        f"step gains {percent(saving.share)}, and then the host sets the pace."
+    )
+    return replace(most, remark=remark)

@@ -12,7 +12,7 @@ class Remedy:
     ours: str
     """For a job under `rankscope run` or `rankscope record`."""
     torch: str
-    """For someone's own recording, made with torch.profiler or a tool that keeps no timeline."""
+    """For someone's own recording, made with torch.profiler."""
     nsys: str | None = None
     rocprof: str | None = None
     is_given: Callable[[RunInfo], bool] = lambda _: False
@@ -20,7 +20,11 @@ class Remedy:
 
     def for_run(self, run: Run) -> str:
         if not run.is_captured:
-            return {"nsys": self.nsys, ROCPROF: self.rocprof}.get(run.info.tools[0]) or self.torch
+            if own := {"nsys": self.nsys, ROCPROF: self.rocprof}.get(run.info.tools[0]):
+                return own
+            # Another tool's recording need not be of PyTorch at all.
+            is_foreign = "torch" not in run.info.tools and "torch.profiler" in self.torch
+            return _CAPTURE if is_foreign else self.torch
         if not self.is_given(run.info):
             return self.ours
         return NO_MORE if run.info.state == "completed" else "Repeat the run, once it can complete."

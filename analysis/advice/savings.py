@@ -19,6 +19,8 @@ class Saving:
     """`replay` if the replayed step gains it, or `bound` if it is all that the cause took."""
     expected: Range | None = None
     """The shares of a step that the change wins, where a check has a model of the change."""
+    remark: str = ""
+    """What a reader must know to square it with the other figures."""
 
     def __mul__(self, factor: float) -> "Saving":
         return Saving(self.share * factor, self.basis)

@@ -69,6 +69,8 @@ class _Channel:
 
 @per_run()
 def _channels(run: Run) -> list[_Channel]:
+    if not len(run.collectives.columns["op"]):
+        return []
     table, calls = run.collectives.in_steps, run.collectives.calls
     listed = pd.Series(run.collectives.columns.get("members"), run.collectives.table.index, object)
     is_send = table["op"].isin(traffic.SENDS)

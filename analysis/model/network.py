@@ -107,6 +107,8 @@ def _of_probe(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _of_trace(run: Run) -> Iterator[dict[str, Any]]:
+    if not len(run.collectives.columns["op"]):
+        return
     calls = run.collectives.calls.drop_duplicates("collective").set_index("collective")
     table = _with_link_bytes(run.collectives.table.join(calls[["rank", "start_ns", "end_ns"]]))
     for group, of_group in table.groupby("group", sort=False):

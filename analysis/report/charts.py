@@ -43,6 +43,7 @@ def figure(
     traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any
 ) -> dict[str, Any]:
     axis = {"automargin": True, "gridcolor": "#e8eaed", "zerolinecolor": "#c4c8cd"}
+    axis["exponentformat"] = "SI"  # As in the tables. Plotly would write 6B for 6 G.
     return {
         "data": traces,
         "layout": {

@@ -10,7 +10,7 @@ import pandas as pd
 from rankscope._analysis.kernels.drilldown.call_tree import MOST_FRAMES, Frame
 from rankscope._analysis.report import charts
 from rankscope._analysis.report.page import Chart
-from rankscope._base.wording import percent, rounded
+from rankscope._base.wording import duration, percent, rounded
 from rankscope._pipeline.store.handover import Hotspots
 from rankscope._pipeline.store.schema import NONE
 
@@ -30,7 +30,7 @@ _Box = tuple[str, str, int, float, str]
 
 def cost_text(cost: float, unit: str) -> str:
     if unit == "s":
-        return f"{rounded(cost * 1e3)} ms" if 0 < cost < 1 else f"{rounded(cost)} s"
+        return duration(cost * 1e6)
     prefix, size = next(((f" {p}", size) for p, size in _PREFIXES if cost >= size), ("", 1))
     return f"{rounded(cost / size)}{prefix} {unit}"
 

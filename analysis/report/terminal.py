@@ -22,9 +22,9 @@ def failures(results: Results, folders: Mapping[str, Path]) -> list[str]:
     return [line for text in texts for line in (*_wrapped([text]), "")]
 
 
-def answer(results: Results) -> list[str]:
+def answer(results: Results, answers: Mapping[str, list[str]]) -> list[str]:
     """Return the first screen's sentences, with the evidence for the first finding."""
-    about_time, _, about_size = opening.answers(results).values()
+    about_time, _, about_size = answers.values()
     has_completed = any(run.info.state == "completed" for run in results.campaign.runs)
     paragraphs = [
         _wrapped(about_time[:_MOST_ABOUT_TIME] if has_completed or results.main_run else []),

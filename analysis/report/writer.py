@@ -30,10 +30,14 @@ def check_report_folder(out: Path) -> None:
 
 
 def write_report(
-    results: Results, summary: list[str], out: Path, warn: Callable[[str], None]
+    results: Results,
+    answers: dict[str, list[str]],
+    summary: list[str],
+    out: Path,
+    warn: Callable[[str], None],
 ) -> Path:
     """Write the files into `out`, and return the page's path."""
-    page = _page(results)
+    page = _page(results, answers)
     head = {
         "format_version": REPORT_VERSION,
         "answers": page.answers,
@@ -56,7 +60,7 @@ def write_report(
     return out / "index.html"
 
 
-def _page(results: Results) -> Page:
+def _page(results: Results, answers: dict[str, list[str]]) -> Page:
     names = dict.fromkeys(
         run.info.campaign or (run.name if run.ranks else run.info.config)
         for run in results.campaign.runs
@@ -65,7 +69,7 @@ def _page(results: Results) -> Page:
         _KIND,
         ", ".join(list(names)[:3]) + (" and more" if len(names) > 3 else ""),
         _subtitle(results),
-        opening.answers(results),
+        answers,
         chapters(results),
         opening.failures(results),
         opening.overview(results),
@@ -82,4 +86,6 @@ def _subtitle(results: Results) -> str:
         smallest = f"{sizes.min():,} to " if sizes.min() < sizes.max() else ""
         facts.append(smallest + counted(int(sizes.max()), "rank"))
     facts += list(ranks["device_name"].dropna().unique()[:2])
-    return " · ".join([*facts, f"profiler: {', '.join(runs['profiler'].dropna().unique())}"])
+    if profilers := [name for name in runs["profiler"].dropna().unique() if name != "none"]:
+        facts.append(f"profiler: {', '.join(profilers)}")
+    return " · ".join(facts)

@@ -125,15 +125,25 @@ def _listings(jobs: pd.DataFrame) -> list[Listing]:
 def _silences_before(jobs: pd.DataFrame, left: "pd.Series[float]") -> "pd.Series[int]":
     """Count the long times in which no job ended, which part dumps that were joined in one file.
 
-    One account may well pause for so long, but several do not all pause together.
+    One account may well pause for so long, but several do not all pause together. Nor does one
+    that is at work until a month's last day pause just until another's first.
     """
     left = left.sort_values()
     dumps = jobs["dump"].reindex(left.index)
     is_after = left.groupby(dumps).diff() > _LONGEST_SILENCE_S
-    is_after &= jobs["account"].groupby(jobs["dump"]).transform("nunique") >= _SEVERAL_ACCOUNTS
+    before = left.groupby(dumps).shift()
+    is_by_months = _is_at_a_months_turn(before[is_after]) & _is_at_a_months_turn(left[is_after])
+    accounts = jobs["account"].groupby(jobs["dump"]).transform("nunique")
+    is_after &= (accounts >= _SEVERAL_ACCOUNTS) | is_by_months.reindex(jobs.index, fill_value=False)
     is_after &= left.groupby(dumps).cumcount() >= _MANY_JOBS
     is_after &= left.groupby(dumps).cumcount(ascending=False) >= _MANY_JOBS
     return is_after.astype(int).groupby(dumps).cumsum()
+
+
+def _is_at_a_months_turn(moments: "pd.Series[float]") -> "pd.Series[bool]":
+    """Tell which lie on a month's first or last day."""
+    days = [{datetime.fromtimestamp(at + ahead).day for ahead in (0, 86400)} for at in moments]
+    return pd.Series([1 in pair for pair in days], moments.index, bool)
 
 
 def _warnings(

@@ -37,6 +37,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     profiler: str = "none"
     profiled_ranks: list[int] | None = None
     native: bool = False
+    launcher: str | None = None
     command: list[str] = []
     workdir: str = "."
 

@@ -120,7 +120,9 @@ def _all_ended(records: list[RankRecord], ranks: int) -> bool:
     return sum(record.outcome != "running" for record in records) >= ranks
 
 
-def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> Outcome:
+def of_records(
+    records: list[RankRecord], ranks: int, native: bool = False, launcher: str | None = None
+) -> Outcome:
     """Return whether a program that ended well measured what it was meant to."""
     if not records:
         return failure(
@@ -131,10 +133,7 @@ def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> O
         return failure(
             "world_size",
             f"The program got a world size of {min(size or 0 for size in wrong)}, not {ranks}. "
-            "One that starts its own ranks, as with mp.spawn, needs `--launcher node` and their "
-            "number: write {ranks_per_node} in the command, as the value of its option for that. "
-            "An MPI program needs `--launcher mpi` and the `mpi` plug-in of its library. Any other "
-            "must read WORLD_SIZE.",
+            + _to_get_the_size(launcher),
         )
     if missing := sorted(set(range(ranks)) - {record.rank for record in records}):
         return failure(
@@ -157,6 +156,15 @@ def of_records(records: list[RankRecord], ranks: int, native: bool = False) -> O
     return Outcome(state="completed", reason=" ".join(notes[:1]) or None)
 
 
+def _to_get_the_size(launcher: str | None) -> str:
+    node, mpi = (f"`--launcher {name}` and " * (launcher != name) for name in ("node", "mpi"))
+    return (
+        f"One that starts its own ranks, as with mp.spawn, needs {node}their number: write "
+        "{ranks_per_node} in the command, as the value of its option for that. An MPI program "
+        f"needs {mpi}the `mpi` plug-in of its library. Any other must read WORLD_SIZE."
+    )
+
+
 def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
     order, sources = attempt.order(), {record.step_source for record in records}
     if (attempt.folder / "submitted").exists() and sources <= {None, "whole"}:
@@ -165,7 +173,7 @@ def _of_results(attempt: Attempt, records: list[RankRecord]) -> Outcome:
             "The command submitted a job and took no step itself. To measure that job, put "
             "`rankscope record --out profile --` before the command.",
         )
-    outcome = of_records(records, order.ranks, order.native)
+    outcome = of_records(records, order.ranks, order.native, order.launcher)
     chosen = order.profiled_ranks or range(order.ranks)
     if outcome.cause:
         said = reported(attempt.ranks)

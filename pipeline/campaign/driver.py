@@ -188,6 +188,7 @@ def _prepare(folder: Path, plan: Plan, run: RunRecord, where: Where) -> None:
             profiler=run.profiler,
             profiled_ranks=wrapping.ranks,
             native=wrapping.native,
+            launcher=plan.program.style,
             command=run.command,
             workdir=str(plan.workdir),
         )

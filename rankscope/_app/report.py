@@ -9,7 +9,7 @@ from rankscope._analysis.advice.findings import all_findings
 from rankscope._analysis.model.campaign import Campaign
 from rankscope._analysis.model.graph import compute
 from rankscope._analysis.report import terminal
-from rankscope._analysis.report.opening import summarise
+from rankscope._analysis.report.opening import answers, summarise
 from rankscope._analysis.report.results import analyse
 from rankscope._analysis.report.writer import check_report_folder, write_report
 from rankscope._analysis.scaling.forecast.request import Request
@@ -40,21 +40,22 @@ def publish(
     site: str | None = None,
     warn: Tell = lambda _: None,
     request: Request | None = None,
+    with_details: bool = False,
 ) -> PublishedReport:
     """Write the report into the folder `out`."""
     check_report_folder(out)
     engine = engine or LocalEngine()
     campaign = open_campaign(sources, engine, warn, site)
     results = analyse(campaign, engine, request or Request())
-    summary = summarise(results)
-    page = write_report(results, summary, out, warn)
+    answered, summary = answers(results), summarise(results)
+    page = write_report(results, answered, summary, out, warn)
     return PublishedReport(
         page,
         compute(all_findings, campaign, engine),
         terminal.failures(results, _folders(sources, campaign)),
-        terminal.answer(results),
+        terminal.answer(results, answered),
         terminal.not_checked(results),
-        terminal.details(results, summary),
+        terminal.details(results, summary) if with_details else [],
     )
 
 

@@ -92,7 +92,7 @@ def report(
 
     request = request_of(context.params)
     with open_engine(workers, scheduler, slurm_jobs, sbatch or ()) as engine:
-        published = publish(sources, out, engine, site, warn, request)
+        published = publish(sources, out, engine, site, warn, request, details)
     brief = published.in_brief("Add --details to see more.")
     lines = [*published.answer, *published.details] if details else brief
     print(*published.failures, *lines, published.page, sep="\n")

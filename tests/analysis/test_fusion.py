@@ -108,7 +108,7 @@ def test_operators_that_repeat(tmp_path, names, repeats, expected):
 def test_the_opening_leaves_out_a_saving_that_a_step_would_not_feel(tmp_path, step_us, is_said):
     trace = Trace().step(0, 0, step_us)
     launched(launched(trace, 100, "exp", X), 200, "neg", X)
-    lines = publish([trace.write(tmp_path / "job")], tmp_path / "report").details
+    lines = publish([trace.write(tmp_path / "job")], tmp_path / "report", with_details=True).details
     assert any(line.startswith("- Fusing") for line in lines) == is_said
 
 

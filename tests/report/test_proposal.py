@@ -34,7 +34,7 @@ def test_text_plot_and_table_tell_measured_from_forecast_and_agree_on_the_cost(w
     assert rows["node_hours"].tolist() == pytest.approx([100, 101, 4 * hours])
     assert rows["ideal_speedup"].tolist() == pytest.approx([1, 2, 4])
     assert rows["config"][0] == "'=x|<b>"
-    assert "16 ranks on 4 nodes, where the parallel efficiency is forecast at 99%" in text
+    assert "16 ranks on 4 nodes, where the scaling efficiency is forecast at 99%" in text
     assert "36,000,000 samples takes 25.4 hours and 101 node-hours" in text
     assert "training steps only" in text
     assert "](scaling.svg)" in text

@@ -203,7 +203,7 @@ def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Uncheck
         and rate_gb_s < case.threshold(rule, "least_gb_s_within_a_machine")
     )
     reason = (
-        f"Collectives take {percent(saving.share)} of a step, but move so little that this may be "
+        f"Collectives cost {percent(saving.share)} of a step, but move so little that this may be "
         "their threads waiting for a core."
     )
     remedy = "Measure on several nodes, or with more cores than ranks."

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
-from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
+from rankscope._analysis.advice.checks.cores import USE_OWN_NODES, shows_crowding
 from rankscope._analysis.advice.in_use import uses
 from rankscope._analysis.advice.remedies import USE_CPROFILE, USE_TORCH
 from rankscope._analysis.replay.changes import scaled
@@ -23,6 +23,7 @@ EXTRA_RULES = ("extra_work", "extra_chains", "extra_copies")
 """The rules of work outside the model, which later checks leave out once it is reported."""
 
 _MANY_TURNS = 3
+_IN_ONE_PLACE = 1 / 3
 _IN_TURNS = ("uneven_steps", "uneven_work")
 
 
@@ -93,6 +94,10 @@ def _long_stretches(case: Case, replay: Replay) -> Answers:
     if not long.any():
         return
     length_us = per_step_us(replay, long)
+    if _may_be_queueing(case, replay, long):
+        reason = "The host's pauses lie all over the program, and may be waits for a core."
+        yield Unchecked(CAUSES, reason, USE_OWN_NODES)
+        return
     computing_us = per_step_us(replay, graph.where("activity", "compute"))
     mostly, place = whereabouts(replay, long), where_stretches(case, long)
     busy_share, blame = _busy_share(case, replay, length_us), where.of_nodes(case, long)
@@ -129,6 +134,18 @@ def _long_stretches(case: Case, replay: Replay) -> Answers:
     else:
         reason = f"{evidence} It may be waiting for work that the profiler cannot see."
         yield Unchecked(CAUSES, reason, USE_CPROFILE)
+
+
+def _may_be_queueing(case: Case, replay: Replay, long: Array) -> bool:
+    """A thread loses its core anywhere, while slow Python stays in its place."""
+    steps = case.usual_pauses
+    return bool(
+        len(steps)
+        and shows_crowding(steps)
+        and steps["queued_us"].sum() / steps["step_us"].sum()
+        >= per_step_us(replay, long) / replay.profiled_us
+        and costliest_place(replay, long)[1] < _IN_ONE_PLACE
+    )
 
 
 def _python_in_loop(case: Case, replay: Replay, long: Array, evidence: str) -> Symptom:

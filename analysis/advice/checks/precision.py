@@ -95,7 +95,7 @@ def _on_gpu(case: Case, peaks: Peaks, matrix: pd.DataFrame, rest: pd.DataFrame) 
     shares = wide.groupby("precision")["share"].sum().sort_values(ascending=False)
     most = str(shares.index[0])
     by_name = wide[wide["precision"] == most].groupby("name")["share"].sum()
-    top = shortened(str(by_name.idxmax()), 60)
+    top = shortened(str(by_name.idxmax()).removeprefix("void "), 60)
     parts = " and ".join(f"{percent(share)} in {str(p).upper()}" for p, share in shares.items())
     evidence = f"Of the compute time, matrix work takes {parts}, such as {top}. "
     if (now := peaks.rate(most, matrix=True)) and (then := peaks.tflop_s.get(half)):

@@ -34,6 +34,7 @@ _LEVELS = {
 PREFIXES = ("autograd::engine::evaluate_function: ", "nn.Module: ")
 _MAY_WAIT_FOR_AUTOGRAD = (Kind.PYTHON, Kind.ANNOTATION, Kind.OPTIMIZER, Kind.MODULE, Kind.OS_CALL)
 _FIRST_THREAD = re.compile(r"(\d+)/\1")
+_STEP_NUMBER = re.compile(r"(?i)^((?:step|iter|iteration)[\W_]*)\d+$")
 _KINDS = max(Kind) + 1
 
 
@@ -190,7 +191,9 @@ def _shown(tree: OperatorTree, parent: Array, is_node: Array) -> Array:
 
 
 def _added_up(rows: _Rows, shown: Array, names: Array) -> Tree:
-    label = rows.name.astype(np.int64) * _KINDS + rows.kind
+    # Ranges that are named after their step would each have a path of their own.
+    names = np.array([_STEP_NUMBER.sub(r"\1N", name) for name in names], object)
+    label = pd.factorize(names)[0][rows.name].astype(np.int64) * _KINDS + rows.kind
     path, first = paths(rows.parent, label)
     owner = np.where(shown, path, path[rows.parent])
     is_backward = rows.phase == Phase.BACKWARD

@@ -41,7 +41,7 @@ kernels:
     patterns: ['(max|avg|average)_?pool', 'pooling_?(fw|bw|g)', mloPooling, upsample_, grid_sampler]
   - family: convolution
     source: cuDNN, CUTLASS, MIOpen, Composable Kernel and ATen
-    patterns: [fprop, dgrad, wgrad, '[shi]\d*cudnn', winograd, 'conv(?!e)', implicit_gemm, '^igemm_(fwd|bwd|wrw)',
+    patterns: [fprop, '(?<![a-z])[dw]grad', '[shi]\d*cudnn', winograd, 'conv(?!e)', implicit_gemm, '^igemm_(fwd|bwd|wrw)',
                xdlops_bwd_weight, '^xmma(_cudnn|_new)?::', fft2d, 'DSE::', 'im2d?2?col', 'cudnn\w*::compute\w*Offsets', 'col2im', vol2col, flip_filter]
   - family: gemm
     source: cuBLAS, CUTLASS, Tensile (rocBLAS and hipBLASLt), TensorRT-LLM and Triton

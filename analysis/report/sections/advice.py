@@ -1,5 +1,6 @@
 """The findings, and what could not be checked."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,20 +15,22 @@ from rankscope._analysis.report.results import Results
 from rankscope._analysis.report.sections.steps import PART_PHRASES
 from rankscope._analysis.report.sections.trials import saved_share
 from rankscope._base.snippets import with_imports
-from rankscope._base.wording import counted, percent, spaced, with_interval
+from rankscope._base.wording import counted, duration, percent, spaced, with_interval
 
 _MOST_ON_THE_PAGE, _MOST_CONFIGS = 10, 6
-_COPIED_AHEAD = "batches can be copied ahead"
-_LOADS_AHEAD = f"the longest wait among the ranks counts, and {_COPIED_AHEAD}"
+_CLOCKED = "the wait was clocked in the timed steps, and the parts rest on the profiled ones"
 _SETS_THE_PACE = "the busiest host sets the pace, even while data moves"
 _PARTS = {
     "communication": ("transfer_us", "the work that these calls cause goes with them"),
     "memory_copy": ("copy_us", "copying kernels and the pauses around copies go too"),
-    **dict.fromkeys(("input_pipeline", "file_system"), ("input_us", _LOADS_AHEAD)),
+    **dict.fromkeys(("input_pipeline", "file_system"), ("input_us", None)),
     **dict.fromkeys(("host_overhead", "host_sync"), ("host_us", _SETS_THE_PACE)),
 }
 """For a cause, its part of the step, and why a change can save more than that."""
 _ROUNDING = 0.005
+_ONLY_RECORDS = "time_in_collectives"
+"""Its line saves nothing, and only tells which change would."""
+_QUOTED_STEP = re.compile(r"of a ([\d.,]+ \w+) step")
 _NO_GAIN = "gained nothing when tried"
 _ON_SAVINGS = (
     "Savings are shares of a step without the profiler. They do not add up, since each change "
@@ -47,8 +50,7 @@ def draw(results: Results) -> list[Block]:
     if len(found):
         more = len(found) - _MOST_ON_THE_PAGE
         rest = f" `findings` in report.json has {more:,} more." if more > 0 else ""
-        has_savings = (found["cause"] != "hang").any()
-        blocks += [Paragraph(_on_savings(results) + rest)] if has_savings else []
+        blocks += [Paragraph(text) for text in [(_on_savings(results) + rest).strip()] if text]
     if causes := unchecked_causes(results):
         title = f"{counted(len(causes), 'cause')} could not be checked in full"
         blocks.append(Panel(title, [grid(gaps(results), _GAP_COLUMNS)], is_open=False))
@@ -73,9 +75,10 @@ def in_brief(results: Results) -> Iterator[str]:
         where += [] if is_described else _concerns(results, row)
         title = row["title"] + (f" ({'; '.join(where)})" if where else "")
         yield f"{title}." if row["cause"] == "hang" else f"{title}. {_promise(results, row)}"
-        yield row["advice"] + (f" Look at {row['where']}." if row["where"] else "")
-    if len(found) > 1:
-        yield f"{counted(len(found) - 1, 'more finding is', 'more findings are')} listed below."
+        is_new = row["where"] not in (None, f"rank {row['rank']}")
+        yield row["advice"] + (f" Look at {row['where']}." if is_new else "")
+    if (more := min(len(found), _MOST_ON_THE_PAGE) - 1) > 0:
+        yield f"{counted(more, 'more finding is', 'more findings are')} listed below."
     if not len(found):
         yield from without_findings(results)
         if not all(_quiet_runs(results).values()) and unchecked_causes(results):
@@ -103,6 +106,9 @@ def _first(results: Results) -> dict[str, Any] | None:
 def _promise(results: Results, row: dict[str, Any]) -> str:
     if row["saving_share"] is None:
         return "No saving can be estimated."
+    if row["rule"] == _ONLY_RECORDS:
+        at_stake = f"Up to {percent(row['saving_high'])} of the time is at stake."
+        return at_stake + _short_of_its_part(results, row)
     # Fewer ranks take longer, for fewer node-hours.
     saving = f"{_saving(row)} of the {'cost' if row['cause'] == 'poor_scaling' else 'time'}"
     if _is_refuted(results, row):
@@ -121,9 +127,38 @@ def _beyond_its_part(results: Results, row: dict[str, Any]) -> str:
     if not row["saving_high"] > own + _ROUNDING:
         return ""
     why = "other ranks wait for it too" if row["saving_high"] <= own + waiting else why
-    if why == _LOADS_AHEAD and results.campaign.run(row["run"]).size == 1:
-        why = _COPIED_AHEAD
+    why = why or _why_input_costs_more(results, row["run"])
     return f" The saving can exceed the time spent {PART_PHRASES[part]}, since {why}."
+
+
+def _why_input_costs_more(results: Results, name: str) -> str:
+    run = results.campaign.run(name)
+    reasons = {
+        "the longest wait among the ranks counts": run.size > 1,
+        "batches can be copied ahead": run.has_device_work,
+    }
+    otherwise = _CLOCKED if results.is_timed(name) else "it rests on other steps"
+    return ", and ".join(text for text, holds in reasons.items() if holds) or otherwise
+
+
+def _short_of_its_part(results: Results, row: dict[str, Any]) -> str:
+    mean = results.mean_step(row["run"])
+    if row["saving_high"] < mean["transfer_us"] / mean["step_us"] / 2:
+        return " That is less than the time in collectives, since other work then sets the pace."
+    return ""
+
+
+def _against_the_step(results: Results, row: dict[str, Any]) -> str:
+    """Say why the evidence quotes another step, or another wait for input, than the first chart."""
+    mean, text = results.mean_step(row["run"]), row["evidence"]
+    if pd.isna(mean["step_us"]) or not (quoted := _QUOTED_STEP.search(text)):
+        return ""
+    if quoted[1] != (step := duration(mean["step_us"])):
+        return f" These times are of the steps that were examined; the mean step is {step}."
+    is_a_wait = row["cause"] == "input_pipeline" and results.is_timed(row["run"])
+    if is_a_wait and (drawn := duration(mean["input_us"])) not in text and _CLOCKED not in text:
+        return f" The chart gives input {drawn}, since {_CLOCKED}."
+    return ""
 
 
 def without_findings(results: Results) -> Iterator[str]:
@@ -178,6 +213,10 @@ def _quiet_runs(results: Results) -> dict[str, int | None]:
 
 def _card(results: Results, row: dict[str, Any]) -> Card:
     gain = "no saving can be estimated" if row["saving_share"] is None else f"saves {_saving(row)}"
+    gain += " of the cost" * (row["cause"] == "poor_scaling" and row["saving_share"] is not None)
+    if row["rule"] == _ONLY_RECORDS:
+        gain = f"up to {percent(row['saving_high'])} is at stake"
+        row = row | {"evidence": row["evidence"] + _short_of_its_part(results, row)}
     gain = "the job hung" if row["cause"] == "hang" else gain
     gain = _NO_GAIN if _is_refuted(results, row) else gain
     tried = _trials(results, row)
@@ -187,6 +226,7 @@ def _card(results: Results, row: dict[str, Any]) -> Card:
         row = row | {"change": best["change"]}
     row = row | {"change": with_imports(row["change"])}
     row["evidence"] += _beyond_its_part(results, row)
+    row["evidence"] += _against_the_step(results, row)
     tags = [spaced(row["cause"])]
     tags += [] if row["rank"] is None else [f"rank {row['rank']}"]
     wording = (row[name] for name in ("evidence", "advice", "change", "source", "where"))
@@ -225,8 +265,10 @@ def _is_refuted(results: Results, row: dict[str, Any]) -> bool:
 
 
 def _on_savings(results: Results) -> str:
-    runs = results.tables["runs"]
-    runs = runs[runs["run"].isin(results.tables["findings"]["run"])]
+    runs, found = results.tables["runs"], results.tables["findings"]
+    runs = runs[runs["run"].isin(found["run"][~found["cause"].isin(("hang", "poor_scaling"))])]
+    if not len(runs):
+        return ""
     return _ON_SAVINGS if runs["step_us"].notna().any() else _ON_PROFILED_SAVINGS
 
 

@@ -1,5 +1,6 @@
 """The trees of each configuration and size, one for each profiler that saw it."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,7 @@ from rankscope._analysis.report.page import (
     panels_or_blocks,
 )
 from rankscope._analysis.report.results import MOST_RUNS_IN_DETAIL, Results
-from rankscope._analysis.report.sections.kernels import NAMESPACES
+from rankscope._analysis.report.sections.kernels import NAMESPACES, listed_names
 from rankscope._analysis.tables.drilldown import alike
 from rankscope._base.wording import counted, duration
 
@@ -53,6 +54,8 @@ _OF_OTHERS = {
     "nsys_os_us": "In OS calls (nsys)",
 }
 _ALIKE = 0.02
+_OUTSIDE = "Only outside the steps: the table of kernels has their times"
+_PREFIX = "|".join(PREFIXES)
 
 
 def draw(results: Results) -> list[Block]:
@@ -87,6 +90,7 @@ def _of_group(results: Results, tables: dict[str, pd.DataFrame]) -> list[Block]:
 def _outline(results: Results, table: pd.DataFrame) -> Outline:
     first = table.iloc[0]
     per = "in all" if pd.isna(first["steps"]) else "per step"
+    table = _with_work_outside(results, table)
     return Outline(
         f"{_TITLES.get(first['profiler'], 'Trace')}: time {per}",
         [None if pd.isna(parent) else int(parent) for parent in table["parent"]],
@@ -94,8 +98,20 @@ def _outline(results: Results, table: pd.DataFrame) -> Outline:
         table["name"].tolist(),
         [measure for measure in _measures(table) if any(measure.values)],
         _footnote(table) + _against_the_step(results, table.iloc[0]),
-        "|".join((NAMESPACES.pattern, *PREFIXES)),
+        f"{NAMESPACES.pattern}|{_PREFIX}",
     )
+
+
+def _with_work_outside(results: Results, table: pd.DataFrame) -> pd.DataFrame:
+    """Add the listed kernels that no step launched, without times, so that a search finds them."""
+    run, known = table["run"].iloc[0], set(table["name"])
+    names = [name for name in listed_names(results, run) if re.sub(_PREFIX, "", name) not in known]
+    if not names or pd.isna(table["steps"].iloc[0]):
+        return table
+    level = "kernel" if results.campaign.run(run).has_device_work else "operator"
+    rows: list[dict[str, Any]] = [{"level": "root", "name": _OUTSIDE}]
+    rows += [{"level": level, "name": name, "parent": len(table)} for name in names]
+    return pd.concat([table, pd.DataFrame(rows)], ignore_index=True)
 
 
 def _measures(table: pd.DataFrame) -> list[Measure]:

@@ -55,6 +55,10 @@ _FROM_ARCS = (
 _FUNCTION = ["function", "module", "file", "line"]
 _NO_FUNCTION = re.compile(r"\[(?!Loop ).*\]|(?:func@)?0x[0-9a-f]+|\?\?\?", re.IGNORECASE)
 """What nsys, VTune and callgrind write for addresses that they cannot name."""
+_OF_GPROF = re.compile(
+    r"[._]*(mcount(_internal)?|moncount|gnu_mcount_nc|fentry__|profile_frequency)"
+)
+"""What `-pg` adds to a program to count its calls."""
 _MOST_BARS, _MOST_IN_THE_OVERVIEW = 12, 5
 _MOST_SENTENCES = 3
 _WORTH_SAYING = 0.2
@@ -86,6 +90,11 @@ def sentences(results: Results) -> Iterator[str]:
         is_minor = results.main_run is not None and top["share"] < _WORTH_SAYING
         if top["self_cost"] > 0 and not is_minor:
             yield f"The costliest {_subject(top, where)}, with {cost}{mean}{share}."
+        if table["share"][_is_gprofs(table)].sum() >= _WORTH_SAYING * table["rank"].nunique():
+            yield (
+                "The counting of calls, in functions such as mcount, is the profiler's own work. "
+                "It goes when the program is built without `-pg`."
+            )
         if len(unusual) and not any(note.code == "assumed_ranks" for note in run.info.notes):
             row = unusual.iloc[0]
             own, usual = (
@@ -97,12 +106,20 @@ def sentences(results: Results) -> Iterator[str]:
 def greatest_gain(results: Results) -> Iterator[str]:
     """Give Amdahl's bound for the costliest function, which under MPI may only be waiting."""
     for run in _shown_runs(results)[:1]:
-        top = _pooled(results.of_run("hotspots", run.name)).iloc[0]
-        if top["share"] >= _WORTH_SAYING and _NO_FUNCTION.fullmatch(top["function"]) is None:
+        pooled = _pooled(results.of_run("hotspots", run.name))
+        top = pooled.iloc[_is_gprofs(pooled).argmin()]
+        is_named = not (
+            _NO_FUNCTION.fullmatch(name := top["function"]) or _OF_GPROF.fullmatch(name)
+        )
+        if top["share"] >= _WORTH_SAYING and is_named:
             yield (
                 f"Start with {_short(top)}, unless it only waits. Making it faster saves at most "
                 f"{percent(top['share'])} of what the profiler counted."
             )
+
+
+def _is_gprofs(table: pd.DataFrame) -> "pd.Series[bool]":
+    return table["function"].map(lambda name: bool(_OF_GPROF.fullmatch(name)))
 
 
 def _subject(row: "pd.Series[Any]", where: str) -> str:

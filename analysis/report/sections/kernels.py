@@ -91,6 +91,10 @@ def _of_run(results: Results, run: str) -> list[Block]:
     return blocks
 
 
+def listed_names(results: Results, run: str) -> list[str]:
+    return results.of_run("kernels", run)["name"].head(_MOST_ROWS).tolist()
+
+
 def short_name(kernel: str) -> str:
     return NAMESPACES.sub("", kernel)
 

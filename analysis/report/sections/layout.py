@@ -79,6 +79,8 @@ def _listed(parts: list[str]) -> str:
 
 def _of_run(results: Results, name: str) -> list[Block]:
     run, groups = results.campaign.run(name), results.of_run("groups", name)
+    if run.size == 1 and not len(run.collectives.between_ranks):
+        return []
     blocks: list[Block] = [*leads(_described(run.layout, groups))]
     if set(_degrees(run.layout)) - {"data"} or len(set(run.hosts.values())) > 1:
         blocks += _on_the_nodes(run)
@@ -89,6 +91,7 @@ def _of_run(results: Results, name: str) -> list[Block]:
         figure = charts.plain_bars(labels, by_role["exposed_us"], colours.PARTS["transfer"], unit)
         blocks.append(Chart("Communication by role", figure, by_role))
     columns = _COLUMNS | {"collectives": (f"Collectives in {per}", rounded)}
+    columns["exposed_share"] = (f"Of {per.replace('a step', 'a profiled step')}", percent)
     costliest = groups.sort_values("exposed_us", ascending=False, kind="stable")
     # The costliest of each role come first, so that no role is cut off.
     is_later = costliest.groupby("role").cumcount() >= _MOST_OF_A_ROLE

@@ -53,6 +53,7 @@ _NOISY = 1.25
 _TOO_GOOD = 1.15
 _HIGH_OVERHEAD = 0.1
 _CLEAN = "No file needed a repair, and no gap was found in the data."
+_ONLY_NOTES = "No gap was found in the data."
 _OVERHEAD = "Profiler overhead is the share of a profiled step that the profiler added."
 _UNKNOWN_OVERHEAD = (
     "The profiler's overhead is unknown: that takes steps timed with and without it. "
@@ -80,7 +81,8 @@ def draw(results: Results) -> list[Block]:
         _CLOCKS: runs["clock_offset_us"].any(),
     }
     method = " ".join(text for text, applies in remarks.items() if applies)
-    texts = [*doubts(results), *failures(results)] or [_CLEAN]
+    notes = results.tables["notes"]
+    texts = [*doubts(results), *failures(results)] or [_ONLY_NOTES if len(notes) else _CLEAN]
     blocks: list[Block] = [*map(Lead, texts), *([Paragraph(method)] if method else [])]
     blocks.append(grid(runs, _RUN_COLUMNS, most_rows=500))
     if len(origins := runs.dropna(subset="command").drop_duplicates(list(_ORIGIN_COLUMNS))):
@@ -90,7 +92,7 @@ def draw(results: Results) -> list[Block]:
         for run in results.campaign.runs
         if run.info.last_lines and run.info.state != "completed"
     ]
-    if len(notes := results.tables["notes"]):
+    if len(notes):
         # One of each kind comes first, so that a thousand alike cannot hide another.
         order = notes.assign(nth=notes.groupby("code").cumcount() // 10)
         order = order.sort_values(["nth", "level"], ascending=[True, False], kind="stable")
@@ -139,20 +141,25 @@ def _urgency(info: RunInfo) -> tuple[bool, bool, int]:
 
 def doubts(results: Results) -> Iterator[str]:
     """Yield what limits trust, the gravest first."""
-    main = results.main_run
+    main, runs, notes = results.main_run, results.tables["runs"], results.tables["notes"]
+    is_cut = notes["code"] == "cut_short"
+    yield from _warnings(notes[is_cut], len(runs))
     if main:
         yield from results.about(main, _of_the_trace(results, main))
         checks = results.of_run("checks", main)
         if ((checks["cause"] == "cpu_placement") & (checks["remedy"] == USE_OWN_NODES)).any():
             yield f"Ranks had to wait for a core, which inflates times and savings. {USE_OWN_NODES}"
     yield from _of_the_timing(results)
-    runs, notes = results.tables["runs"], results.tables["notes"]
     done = runs[(runs["state"] == "completed") & runs["reason"].notna()]
     yield from (f"{run}: {text}" for run, text in done[["run", "reason"]].to_numpy()[:_MOST_NAMED])
     is_said = notes["code"].isin(("missing_ranks", "untraced_ranks")) & (notes["run"] == main)
-    warnings = notes[(notes["level"] == "warning") & ~is_said].drop_duplicates("code")
+    yield from _warnings(notes[~is_said & ~is_cut], len(runs))
+
+
+def _warnings(notes: pd.DataFrame, runs: int) -> Iterator[str]:
+    warnings = notes[notes["level"] == "warning"].drop_duplicates("code")
     for note in as_rows(warnings.head(_MOST_NAMED)):
-        whose = note["run"] if len(runs) > 1 else None
+        whose = note["run"] if runs > 1 else None
         whose = PurePath(note["file"]).name if note["file"] else whose
         yield f"{whose}: {note['message']}." if whose else f"{capitalised(note['message'])}."
 

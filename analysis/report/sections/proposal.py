@@ -47,6 +47,7 @@ def draw(results: Results) -> list[Block]:
     if (rows := sizes(results)) is None:
         return []
     how = _HOW_TO_USE + ("" if rows["hours"].notna().any() else _HOW_TO_ADD_HOURS)
+    how += f" It is about {results.sized_config}." * results.has_configs
     return [Paragraph(how), *blocks(results, rows)]
 
 
@@ -107,7 +108,7 @@ def _request(rows: pd.DataFrame, goal: Goal) -> Iterator[str]:
         return
     best = rows[rows["recommended"]].iloc[0]
     kind = "was measured at" if best["basis"] == "measured" else "is forecast at"
-    efficiency = f", where the parallel efficiency {kind} {percent(best['efficiency'])}"
+    efficiency = f", where the scaling efficiency {kind} {percent(best['efficiency'])}"
     yield f"We ask for jobs of {size_of(best)}{efficiency if best.name != rows.index[0] else ''}."
     if pd.notna(best["hours"]):
         yield from _cost(best, goal)

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from rankscope._analysis.advice.in_use import is_native
 from rankscope._analysis.model.step_parts import PARTS
+from rankscope._analysis.replay.program import UNRECORDED
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.formats import as_rows
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
@@ -57,14 +59,15 @@ _PART_COLUMNS: dict[str, Column] = {
     "share": ("Of the critical path", percent),
     "of_step": ("Of the mean rank's step", percent),
 }
-_WHY_THEY_DIFFER = (
-    "The two differ because the path follows whichever rank is last, and so holds no wait for it. "
-    "It can also run on the host while the GPU or the network is busy."
+_OWN_CODE = "the program's own code"
+_SAME_STEP = (
+    "Several changes end at the same step, since other work sets the pace from there on, such as "
+    "that of the host, which the profiler slows."
 )
 _BEYOND_THE_MEAN = "More than the mean rank's input: all wait for the one that fetches longest."
 _WITHOUT_PEERS = ("input_hidden", "kernels_faster")
 _BOUND, _IDLE_STAGES = 0.4, 0.15
-_WORTH_A_ROW = 0.005
+_WORTH_A_ROW, _WORTH_A_REASON = 0.005, 0.03
 _MOST_RANKS, _MOST_NAMES = 12, 8
 
 
@@ -90,6 +93,8 @@ def sentences(results: Results, run: str) -> Iterator[str]:
     part, share = str(shares.index[0]), float(shares.iloc[0])
     verdict, activity = _VERDICTS[part]
     changes = results.of_run("what_if", run)
+    if part == "host" and is_native(results.campaign.run(run)):
+        activity = f"{_OWN_CODE} and launches"
     if part == "transfer" and changes["upper_bound"][changes["change"] == "ideal_network"].any():
         activity = "collectives, which includes waiting for ranks that are missing here"
     if part == "host" and (changes["basis"] == "profiled").any():
@@ -155,11 +160,14 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if not len(path):
         return blocks
     names = path.groupby(["name", "part"], as_index=False)[["path_us", "share"]].sum()
+    if is_native(results.campaign.run(run)):
+        names["name"] = names["name"].replace(UNRECORDED, _OWN_CODE)
     worded = changes.assign(change=list(map(_in_words, rows))).iloc[1:]
     if _saves_more_than_its_input(results, run):
         is_bare = (worded["change"] == _CHANGES["input_hidden"]) & worded["note"].isna()
         worded["note"] = worded["note"].mask(is_bare, _BEYOND_THE_MEAN)
-    if len(results.of_run("ranks", run)) == 1 and not len(results.of_run("collectives", run)):
+    has_peers = len(results.campaign.run(run).collectives.between_ranks)
+    if len(results.of_run("ranks", run)) == 1 and not has_peers:
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
     if len(worded) > 1 and len(notes := worded["note"].unique()) == 1 and pd.notna(notes[0]):
         blocks, worded = [*blocks, Paragraph(notes[0])], worded.assign(note=None)
@@ -170,7 +178,19 @@ def _of_run(results: Results, run: str) -> list[Block]:
         grid(names.nlargest(_MOST_NAMES, "share"), _PATH_COLUMNS),
         *blocks,
         grid(worded.sort_values("step_us", kind="stable"), _CHANGE_COLUMNS),
+        *([Paragraph(_SAME_STEP)] if _meet_the_host(results, run) else []),
     ]
+
+
+def _meet_the_host(results: Results, run: str) -> bool:
+    """Tell whether changes of unlike size gain the same, in a step that a profiler slowed."""
+    changes = results.of_run("what_if", run)
+    changes = changes[
+        (changes["saving_share"] >= _WORTH_A_REASON) & (changes["basis"] == "profiled")
+    ]
+    unlike = changes[changes["change"].isin(("kernels_faster", "links_faster", "ideal_network"))]
+    is_repeated = unlike["step_us"].map(duration).duplicated().any()
+    return bool(is_repeated and results.campaign.run(run).has_device_work)
 
 
 def _saves_more_than_its_input(results: Results, run: str) -> bool:
@@ -187,7 +207,21 @@ def _by_part(results: Results, run: str) -> list[Block]:
     table = table.fillna({"share": 0}).sort_values("share", ascending=False)
     table = table[table.max(axis=1) >= _WORTH_A_ROW].rename_axis("part").reset_index()
     differ = ((table["share"] - table["of_step"]).abs() >= _WORTH_A_ROW).any()
-    return [grid(table, _PART_COLUMNS), *([Paragraph(_WHY_THEY_DIFFER)] if differ else [])]
+    why = [Paragraph(_why_they_differ(results, run))] if differ else []
+    return [grid(table, _PART_COLUMNS), *why]
+
+
+def _why_they_differ(results: Results, name: str) -> str:
+    run = results.campaign.run(name)
+    reasons = {
+        "follows whichever rank is last, and so holds no wait for it": len(run.traced) > 1,
+        "runs on the host at times when the GPU or the network is busy": (
+            run.has_device_work or run.size > 1
+        ),
+        "is of the profiled steps, which are only scaled to the timed one": results.is_timed(name),
+    }
+    first, *more = [text for text, holds in reasons.items() if holds] or ["skips other threads"]
+    return f"The two differ because the path {first}." + "".join(f" It also {t}." for t in more)
 
 
 def _in_words(row: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Step time, speed-up and efficiency at each measured size."""
 
+import math
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -37,7 +38,7 @@ _EXPLANATION = (
     "batch, and in strong scaling the ranks share one batch. A sample counts once, however many "
     "ranks work on it."
 )
-_MOST_CONFIGS = 6
+_MOST_CONFIGS, _MOST_TICKS = 6, 12
 
 
 def draw(results: Results) -> list[Block]:
@@ -46,12 +47,32 @@ def draw(results: Results) -> list[Block]:
         return []
     blocks: list[Block] = [Lead(prefix + growth(sizes)) for prefix, sizes in _configs(results)]
     blocks.append(Paragraph(_EXPLANATION))
-    if table["config"].duplicated().any():
-        if (known := table.dropna(subset="speedup"))["config"].duplicated().any():
+    configs = _in_order(results, table)
+    drawn = table[table["config"].isin(configs[:_MOST_CONFIGS])]
+    if len(configs) > _MOST_CONFIGS:
+        shown = f"Sentences and charts are of {_MOST_CONFIGS} of the {len(configs)} configurations."
+        blocks.append(Paragraph(shown))
+    if drawn["config"].duplicated().any():
+        if (known := drawn.dropna(subset="speedup"))["config"].duplicated().any():
             blocks.append(Chart("Speed-up", _speedup(known), known, is_small=True))
-        blocks.append(_step_chart(table))
-    columns = dict(list(_COLUMNS.items())[table["config"].nunique() == 1 :])
-    return [*blocks, grid(table.assign(mfu=_mfu(results)), columns, most_rows=200)]
+        blocks.append(_step_chart(drawn))
+    columns = dict(list(_COLUMNS.items())[len(configs) == 1 :])
+    place = {config: at for at, config in enumerate(configs)}
+    table = table.assign(mfu=_mfu(results)).sort_values(
+        "config", key=lambda names: names.map(place), kind="stable"
+    )
+    return [*blocks, grid(table, columns, most_rows=200)]
+
+
+def _in_order(results: Results, table: pd.DataFrame) -> list[str]:
+    """List the configurations. If not all can be shown, those of the first screen lead."""
+    configs = table["config"].unique().tolist()
+    if len(configs) <= _MOST_CONFIGS:
+        return configs
+    advised = (results.campaign.run(run).info.config for run in results.tables["findings"]["run"])
+    first = (results.sized_config, next(advised, None))
+    several = set(table["config"][table["config"].duplicated()])
+    return sorted(configs, key=lambda config: (config not in first, config not in several))
 
 
 def _mfu(results: Results) -> "pd.Series[float]":
@@ -123,7 +144,7 @@ def growth(sizes: pd.DataFrame) -> str:
         return f"{change}. There is no speed-up, and no size to recommend. {why}"
     sharing = last["ranks_per_sample"]
     shared = f" There, {sharing:g} ranks work on each sample." if sharing > 1 else ""
-    shared += f" That size does {tokens}." if (tokens := _tokens(last)) else ""
+    shared += f" The larger size does {tokens}." if (tokens := _tokens(last)) else ""
     efficiency = with_interval(percent, *last[["efficiency", "efficiency_low", "efficiency_high"]])
     kind = f"a {last['mode']}-scaling" if last["mode"] in ("weak", "strong") else "an"
     return (
@@ -145,16 +166,18 @@ def _configs(results: Results) -> list[tuple[str, pd.DataFrame]]:
     # An inference sweep at one size has a sentence of its own.
     is_sweep = table["run"].isin(results.tables["inference"]["run"]) & (len(table) > 1)
     table = table[~is_sweep | table["config"].duplicated(keep=False)]
-    configs = list(table.groupby("config", sort=False))
-    named = [(f"{config}: " if len(configs) > 1 else "", sizes) for config, sizes in configs]
-    return named[:_MOST_CONFIGS]
+    configs = _in_order(results, table)
+    return [
+        (f"{config}: " if len(configs) > 1 else "", table[table["config"] == config])
+        for config in configs[:_MOST_CONFIGS]
+    ]
 
 
 def _lines(table: pd.DataFrame, values: "pd.Series[float]") -> list[dict[str, Any]]:
     configs = table.groupby("config", sort=False)
     return [
         charts.line(
-            charts.label(str(config)) if len(configs) > 1 else "measured",
+            charts.label(charts.by_its_ends(str(config))) if len(configs) > 1 else "measured",
             sizes["ranks"],
             values[sizes.index],
             colour,
@@ -164,8 +187,15 @@ def _lines(table: pd.DataFrame, values: "pd.Series[float]") -> list[dict[str, An
     ]
 
 
-def _rank_axis(table: pd.DataFrame) -> dict[str, Any]:
-    return charts.titled("ranks", type="log", tickvals=sorted(set(table["ranks"].tolist())))
+def _rank_axis(table: pd.DataFrame, kind: str = "log") -> dict[str, Any]:
+    """Label the sizes, from the largest down, as far as they stand apart."""
+    ranks = sorted(set(table["ranks"].tolist()), reverse=True)
+    place = math.log if kind == "log" else float
+    least = (place(ranks[0]) - place(ranks[-1])) / _MOST_TICKS
+    ticks = ranks[:1]
+    for size in ranks[1:]:
+        ticks += [size] if place(ticks[-1]) - place(size) >= least else []
+    return charts.titled("ranks", type=kind, tickvals=ticks[::-1])
 
 
 def _speedup(table: pd.DataFrame) -> dict[str, Any]:
@@ -176,7 +206,7 @@ def _speedup(table: pd.DataFrame) -> dict[str, Any]:
         ideal = charts.guide_line("ideal", sizes, [size / base for size in sizes])
         traces.append(ideal | {"showlegend": base == ranks[0]})
     y = charts.titled("speed-up (times)", rangemode="tozero")
-    return charts.figure(traces, _rank_axis(table) | {"type": "linear"}, y)
+    return charts.figure(traces, _rank_axis(table, "linear"), y)
 
 
 def _step_chart(table: pd.DataFrame) -> Chart:

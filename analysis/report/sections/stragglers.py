@@ -76,7 +76,7 @@ def _why_less(results: Results, run: str, cost_share: float | None) -> str:
     is_host_bound = path_shares(results, run).get("host", 0) > 0.5
     if is_host_bound and results.campaign.run(run).has_device_work:
         return " That is less than the waiting, since the hosts set the pace and work on meanwhile."
-    return " The rest of the waiting overlaps other work, or would return as the next delay."
+    return " Most of the waiting overlaps other work, or would return as the next delay."
 
 
 def _without_a_culprit(results: Results, run: str) -> Iterator[str]:
@@ -95,7 +95,8 @@ def _without_a_culprit(results: Results, run: str) -> Iterator[str]:
     )
     changes = results.of_run("what_if", run)
     for share in changes["saving_share"][changes["change"] == "no_straggler"].dropna():
-        text += f" Evening them out saves {saving(share)}.{_why_less(results, run, share)}"
+        saved = saving(share) if round(share, 3) > 0 else "nothing"
+        text += f" Evening them out saves {saved}.{_why_less(results, run, share)}"
     yield text
 
 

@@ -3,7 +3,7 @@ function drawOutline(holder, { parents, levels, words, word_of_row, left_out, me
   const bare = (name) => name.trim().replace(new RegExp(left_out, "g"), "").replace(/\s+/g, " ").toLowerCase();
   const names = word_of_row.map((word) => words[word]), bareWords = words.map(bare);
   const FIRST_CHILDREN = 8, MOST_FOUND = 50, DOMINANT = 0.5;
-  const NOT_FOUND = "Not found. The tree leaves out the smallest entries, and work outside the steps.";
+  const NOT_FOUND = "Not found. The tree leaves out the smallest entries.";
   const children = names.map(() => []), roots = [];
   parents.forEach((parent, row) => (parent === null ? roots : children[parent]).push(row));
   const sortable = measures.filter((measure) => measure.whole);
