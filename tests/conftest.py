@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.browser", "tests.evidence", "tests.installing"]
+pytest_plugins = ["tests.browser", "tests.corpus_reports", "tests.evidence", "tests.installing"]
 
 _SHARING_THE_DEMO = {"test_install": "test_kinds"}
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 from rankscope._base.wording import percent
 
@@ -20,7 +21,8 @@ _NUMBER = re.compile(
 _NO_FIGURES = re.compile(
     r"keeps \d+% efficiency|\d+ more findings?|\d+ of \d+ runs|\d+ (configurations|causes)"
 )
-_READ = """() => {
+_READ = """(html) => {
+  const document = new DOMParser().parseFromString(html, "text/html");
   const all = (parts, within = document) => [...within.querySelectorAll(parts)];
   const texts = (within, parts) => all(parts, within).map((one) => one.textContent);
   all("#answers code").forEach((code) => code.remove());
@@ -38,12 +40,15 @@ def _numbers(texts):
             yield from (number + unit for number in (first, second) if number)
 
 
+@cache
+def _blank_tab(browser):
+    return browser.new_page(offline=True)
+
+
 def misquoted(browser, report):
     """Return the numbers that no table has. `findings` is drawn as cards, so its rows count too."""
     html = re.sub(r"(?s)<script.*?</script>", "", (report / "index.html").read_text())
-    with browser.new_page(offline=True) as page:
-        page.set_content(html)
-        boxes, cells = page.evaluate(_READ)
+    boxes, cells = _blank_tab(browser).evaluate(_READ, html)
     assert list(boxes) == ["notices", *list(CHAPTERS)[:3]]
     for row in json.loads((report / "report.json").read_text())["tables"]["findings"]:
         shares = (row[f"saving_{name}"] for name in ("share", "low", "high"))

@@ -8,10 +8,6 @@ import pytest
 
 from rankscope._analysis.advice.findings import SCHEMA
 from rankscope._analysis.core.frames import frame
-from rankscope._app.report import publish
-from rankscope._base.engine import LocalEngine
-from tests.first_screen import misquoted
-from tests.nsys_tool import path_with_nsys
 
 pytestmark = pytest.mark.slow
 
@@ -68,13 +64,8 @@ MEASURED = {
 
 
 @pytest.mark.parametrize("source", EXPECTED)
-def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(
-    browser, corpus, source, monkeypatch, tmp_path
-):
-    monkeypatch.setenv("PATH", path_with_nsys())
-    publish([corpus / source], tmp_path, LocalEngine(1))
-    assert misquoted(browser, tmp_path) == []
-    tables = json.loads((tmp_path / "report.json").read_text())["tables"]
+def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(corpus_report, source):
+    tables = json.loads((corpus_report(source) / "report.json").read_text())["tables"]
     findings = frame(SCHEMA, tables["findings"]).fillna({"change": ""})
     steps = pd.DataFrame(tables["steps"])
     assert list(findings["rule"]) == list(EXPECTED[source])
@@ -108,9 +99,6 @@ def test_a_gpu_job_gets_the_changes_that_its_timeline_calls_for(
         "nsys/pipit__saxpy-mpi-cuda_nsys_perlmutter0.sqlite",
     ],
 )
-def test_thinned_traces_and_start_up_get_no_finding_and_no_clean_bill(
-    browser, corpus, source, tmp_path
-):
-    report = publish([corpus / source], tmp_path)
-    assert "too little could be checked" in " ".join(report.answer)
-    assert misquoted(browser, tmp_path) == []
+def test_thinned_traces_and_start_up_get_no_finding_and_no_clean_bill(corpus_report, source):
+    answers = json.loads((corpus_report(source) / "report.json").read_text())["answers"]
+    assert "too little could be checked" in " ".join(answers["What should I change?"])

@@ -218,3 +218,12 @@ def test_a_kernel_that_is_scattered_over_many_small_paths_is_not_pruned():
     small = trees.pruned(trees.mean({0: tree.assign(calls=1, **costs)}), 10)
     assert "scattered" in small["name"].tolist()
     assert small["device_self_us"].sum() == 150
+
+
+def test_ranges_that_are_named_after_their_step_share_a_row(tmp_path):
+    trace = Trace()
+    for at in range(2):
+        trace.step(at, 100 * at, 100 * at + 100).operator("aten::mm", 100 * at + 20, 100 * at + 30)
+        trace.add("user_annotation", f"step {at}", 100 * at + 10, 100 * at + 50)
+    found = by_path(table("drilldown", trace.write(tmp_path)), "calls", "host_us")
+    assert (found[MAIN, "step N"], found[MAIN, "step N", "aten::mm"]) == ((1, 40), (1, 10))

@@ -61,7 +61,9 @@ def test_a_recorded_job_shows_its_steps_and_takes_a_snapshot_on_request(tmp_path
     assert job.returncode == 0
     # On a busy machine, the job may have slowed and ended before it was asked.
     assert "will take a snapshot" in asked.stdout or "no job is taking steps" in asked.stderr
-    said = " ".join(" ".join(publish([out], tmp_path / "report", with_details=True).details).split())
+    said = " ".join(
+        " ".join(publish([out], tmp_path / "report", with_details=True).details).split()
+    )
     assert "against the first" in said
     assert len(rankscope.open(out, workers=1).table("runs")) == 1
     assert cli("snapshot", out).returncode == 2

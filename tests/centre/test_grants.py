@@ -70,6 +70,12 @@ def test_a_month_in_which_all_accounts_of_one_file_are_silent_is_unknown(granted
     assert "No dump covers the time from 2026-02-01 to 2026-02-28" in summary
 
 
+def test_whole_months_of_one_account_that_were_joined_in_one_file_have_a_gap(granted):
+    grant = "gpu_hours: 2412, start: 2026-01-01"
+    row, _, _ = granted(grant, daily(JANUARY, 31) + daily(0, 31, id=1000))
+    assert row["grant_unknown_days"] == pytest.approx(28, abs=0.1)
+
+
 def test_a_job_that_ends_long_after_the_dump_does_not_lower_the_rate(granted):
     rows = [*daily(0, 31), job(5000, 24 * 30, 24 * 14)]
     assert granted("gpu_hours: 1212, start: 2026-03-01", rows)[0]["grant_runs_out"] == "2026-04-20"

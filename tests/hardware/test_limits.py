@@ -288,6 +288,7 @@ def test_kernels_are_tied_to_their_operator_and_phase(tmp_path):
         ("void cudnn::ops::nchwToNhwcKernel<float, float>(int)", "layout", False),
         ("MIOpenBatchNormBwdSpatial", "normalisation", False),
         ("convection_kernel(double*)", None, None),
+        ("BiasAddGrad", None, None),
     ],
 )
 def test_what_a_kernels_name_tells(name, family, tensor_cores):

@@ -113,12 +113,13 @@ def test_unequal_bars_print_as_unequal(visit, path):
 def test_the_search_finds_each_kernel_as_the_table_shows_it(show, tmp_path):
     long = "void at::native::fill<at::native::(anonymous namespace)::" + "Functor<float>, " * 40
     trace = Trace().step(1, 0, 900).kernel(f"{long}1>", 10, 300, 5).kernel(f"{long}2>", 300, 500, 6)
+    trace.kernel("after_the_last_step", 2000, 2100, 1990)
     node = "autograd::engine::evaluate_function: MmBackward0"
     on_cpu = Trace().step(1, 0, 900).operator(node, 10, 800).operator("aten::mm", 20, 700)
-    for at, job in enumerate((trace, on_cpu)):
+    for at, (job, count) in enumerate([(trace, 3), (on_cpu, 2)]):
         page = show(job.write(tmp_path / f"job{at}"))
         cells = page.locator("#kernels table").first.locator("td:first-child").all()
-        assert len(cells) == 2
+        assert len(cells) == count
         for cell in cells:
             page.get_by_label("Find a name").fill(cell.inner_text())
             assert page.locator(".outline .found").count() == 1

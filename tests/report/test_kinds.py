@@ -28,8 +28,7 @@ def demo(folder, request):
 
 
 def gpu_job(folder, request):
-    corpus = request.getfixturevalue("corpus")
-    return report_on(corpus / "torch" / "resnet_ddp_rccl_4_ranks", folder)
+    return request.getfixturevalue("corpus_report")("torch/resnet_ddp_rccl_4_ranks") / "index.html"
 
 
 def single_rank(folder, request):

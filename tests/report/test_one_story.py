@@ -1,4 +1,4 @@
-"""The first screen agrees with the tables. tests/advice/test_gpu_corpus.py has the GPU jobs.
+"""The first screen agrees with the tables. test_corpus_pages.py has the public jobs.
 
 The stores are of real campaigns: of a script whose rank 2 opens a missing file, of one whose rank 1
 hangs, of a slow loader on 1, 2 and 4 nodes under Slurm, and of another after `verify`.
@@ -16,8 +16,9 @@ from rankscope._analysis.advice.rulebook import rulebook
 from rankscope._app.report import publish
 from rankscope._base.engine import LocalEngine
 from rankscope._base.snippets import with_imports
+from tests.advice.counted import STEPS, counted_run, loader
 from tests.first_screen import misquoted
-from tests.traces import DAMAGED, Trace, write_all
+from tests.traces import DAMAGED, Trace, write_all, write_campaign
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -45,25 +46,6 @@ def text_of(report, chapter="answers"):
 @pytest.mark.parametrize("name", ["crash.h5", "hang.h5", "nodes.h5", "trials.h5", "pipeline"])
 def test_a_real_campaigns_first_screen_quotes_its_tables(browser, recorded, name):
     assert misquoted(browser, recorded(name)) == []
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "torch/cpu_only",
-        "horovod",
-        "tf_timeline/tensorflow_profiling__GPU_timeline_02_step_1.json",
-        "flight_recorder/lock_gil",
-        "nccl_tests/abci_a100_02_nodes.txt",
-        "cprofile",
-        "gprof/gprof2dot__gnu1.prof",
-        "callgrind/gprof2dot__issue35.callgrind",
-        "vtune/tachep2024finalproject__hotspots.csv",
-    ],
-)
-def test_other_profilers_first_screens_quote_their_tables(browser, corpus, source, tmp_path):
-    publish([corpus / source], tmp_path, LocalEngine(1))
-    assert misquoted(browser, tmp_path) == []
 
 
 def test_a_number_that_no_table_has_is_noticed(browser, tmp_path):
@@ -127,28 +109,53 @@ def test_trust_begins_with_lost_records_then_missing_ranks_then_few_steps(tmp_pa
     assert "lost 20% of a rank" in text_of(tmp_path / "report")
 
 
-def test_a_kernel_leads_to_its_python_line_and_its_roofline(corpus, tmp_path):
-    html = publish(
-        [corpus / "torch" / "qwen_h100_shapes"], tmp_path, LocalEngine(1)
-    ).page.read_text()
+def test_a_kernel_leads_to_its_python_line_and_its_roofline(corpus_report):
+    report = corpus_report("torch/qwen_h100_shapes")
+    html = (report / "index.html").read_text()
     rows = re.findall(r"(?s)<tr.*?</tr>", html.partition('<section id="kernels"')[2])
     kernel = next(row for row in rows if "pow_tensor_scalar_kernel" in row)
     assert "forward (modeling_qwen2.py:218)" in kernel  # of Qwen2RMSNorm
     anchor = re.search(r'href="#([\w-]+)">82% of bound', kernel)[1]
     (operator,) = (row for row in rows if f'id="{anchor}"' in row)
     assert re.findall(r">([^<>]+)</td>", operator)[:2] == ["pow", "[16,559,1024]"]
-    assert "A step takes 35.2 ms; this tree" in text_of(tmp_path, "drilldown")
+    assert "A step takes 35.2 ms; this tree" in text_of(report, "drilldown")
 
 
-@pytest.mark.slow
-def test_figures_that_differ_from_their_chart_say_why(corpus, tmp_path):
-    publish([corpus / "torch" / "resnet_ddp_rccl_4_ranks"], tmp_path / "late", LocalEngine(1))
-    assert "gives it 30.3 ms on the host, and the others 16.7 ms" in text_of(
-        tmp_path / "late", "communication"
+def test_figures_that_differ_from_their_chart_say_why(corpus_report):
+    late = corpus_report("torch/resnet_ddp_rccl_4_ranks")
+    assert "gives it 30.3 ms on the host, and the others 16.7 ms" in text_of(late, "communication")
+    assert "The costliest kernel that computes is miopen" in text_of(late, "kernels")
+    fed = corpus_report("torch/dlrm_v100_8_ranks")
+    assert re.search(r"8\.9%\s*More than the mean rank", text_of(fed, "step"))
+
+
+def test_a_wait_that_differs_from_the_charts_says_why(recorded):
+    text = text_of(recorded("trials.h5"), "advice")
+    assert re.search("waits 645 ms of a 1.25 s step.*gives input 652 ms, since the wait was", text)
+
+
+def test_a_finding_on_one_repeat_gives_the_step_of_all(tmp_path):
+    def repeat(number, rest_ms):
+        trace = (
+            Trace().step(21, 0, 150_000).loading(0, 50_000).operator("aten::mm", 50_000, 149_000)
+        )
+        phases = ["warmup"] * 2 + ["timed"] * (STEPS - 3) + ["profiled"]
+        record = {"repeat": number, "traces": [trace], "phases": phases}
+        return counted_run({"input": 50} | loader(), rest_ms=rest_ms, **record)
+
+    runs = {"a": repeat(0, 100), "b": repeat(1, 104)}
+    publish([write_campaign(tmp_path / "c", runs)], tmp_path / "report")
+    assert "a step takes 152 ms" in text_of(tmp_path / "report")
+    assert re.search(
+        "of a 154 ms step.*mean step is 152 ms", text_of(tmp_path / "report", "advice")
     )
-    assert "The costliest kernel that computes is miopen" in text_of(tmp_path / "late", "kernels")
-    publish([corpus / "torch" / "dlrm_v100_8_ranks"], tmp_path / "input", LocalEngine(1))
-    assert re.search(r"8\.9%\s*More than the mean rank", text_of(tmp_path / "input", "step"))
+    assert "copied ahead" not in text_of(tmp_path / "report")
+
+
+def test_a_file_that_was_cut_short_is_graver_than_few_steps(tmp_path):
+    publish([DAMAGED / "cut_short.json"], tmp_path)
+    assert "cut short" in text_of(tmp_path)
+    assert re.search("(?s)cut short.*trace has only", text_of(tmp_path, "trust"))
 
 
 USERS_OWN = {

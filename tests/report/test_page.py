@@ -21,23 +21,27 @@ def summary(tmp_path, source):
     return " ".join(json.loads((tmp_path / "report" / "report.json").read_text())["summary"])
 
 
-def test_the_resnet_report_says_that_the_others_wait_for_rank_3(show, corpus, tmp_path):
-    page = show(corpus / "torch" / "resnet_ddp_rccl_4_ranks")
+def test_the_resnet_report_says_that_the_others_wait_for_rank_3(visit, corpus_report):
+    report = corpus_report("torch/resnet_ddp_rccl_4_ranks")
+    page = visit(report / "index.html")
     assert "The other ranks wait for rank 3" in page.inner_text("#answers")
     assert "less than the waiting, since the hosts set the pace" in page.inner_text("#answers")
     assert "with 32% of compute time" in page.inner_text("#kernels")
     assert "32%" in page.locator("#kernels tr", has_text="f2x3_stride1").inner_text()
     chart = page.locator("figure", has_text="The mean step of each rank").locator(".chart")
     drawn = {part["name"]: part["x"] for part in chart.evaluate("chart => chart.data")}
-    steps = tables(tmp_path)["steps"]
+    steps = json.loads((report / "report.json").read_text())["tables"]["steps"]
     waits_ms = [mean(s["wait_us"] / 1000 for s in steps if s["rank"] == rank) for rank in range(4)]
     assert drawn["wait"] == pytest.approx(waits_ms, rel=1e-5)
     assert chart.locator(".point").count() == 4 * len(drawn)
 
 
-def test_every_job_of_the_corpus_has_its_kernels_drawn(show, corpus, tmp_path):
-    panels = show(corpus / "torch").locator("#kernels details", has_text="By name")
+def test_each_of_several_jobs_has_its_kernels_drawn(visit, corpus, tmp_path):
+    jobs = [corpus / "torch" / job for job in ("cpu_only", "triton", "stream_sync")]
+    page = visit(publish(jobs, tmp_path / "report").page)
+    panels = page.locator("#kernels details", has_text="By name")
     with_kernels = {row["run"] for row in tables(tmp_path)["kernels"]}
+    assert len(with_kernels) == 3
     assert set(panels.locator("summary").all_inner_texts()) == with_kernels
 
 

@@ -22,11 +22,17 @@ PROMISED = {
 }
 
 
+@pytest.fixture(scope="module")
+def full_and_empty(tmp_path_factory):
+    runs = {"dead": {"state": "failed", "ranks": 2}}
+    nothing = write_campaign(tmp_path_factory.mktemp("nothing") / "c", runs)
+    return rankscope.open(DAMAGED), rankscope.open(nothing)
+
+
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_has_its_columns_with_rows_or_without(name, tmp_path):
-    nothing = write_campaign(tmp_path / "c", {"dead": {"state": "failed", "ranks": 2}})
+def test_a_table_has_its_columns_with_rows_or_without(name, full_and_empty):
     promised = ["run", *PROMISED.get(name, "").split()]
-    full, empty = (rankscope.open(source).table(name) for source in (DAMAGED, nothing))
+    full, empty = (profile.table(name) for profile in full_and_empty)
     assert list(full.columns)[: len(promised)] == promised
     assert full.dtypes.equals(empty.dtypes)
 

@@ -83,6 +83,7 @@ addEventListener("click", async ({ target }) => {
 let held = null;
 function land() {
   held = document.getElementById(location.hash.slice(1));
+  document.body.classList.toggle("landed", !!held);
   for (let panel = held; (panel = panel?.closest("details")); panel = panel.parentNode) panel.open = true;
   held?.scrollIntoView();
 }
