@@ -22,28 +22,46 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, _WITHOUT_GPU])
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for a file's tests, since a new window costs more than most pages."""
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(240_000)  # Drawing is slow on a busy machine.
+    return page
+
+
 @pytest.fixture
-def visit(browser):
-    """Opens a page offline, with every panel unfolded and every chart drawn."""
-    context, trouble = browser.new_context(offline=True), []
-    context.set_default_timeout(240_000)  # Drawing is slow on a busy machine.
+def visit(tab):
+    """Opens a page offline, with every panel unfolded and every chart drawn.
+
+    It takes the place of the page that was opened before.
+    """
+    page, addresses, trouble = tab, [], []
+    listeners = {
+        "console": lambda message: message.type == "error" and trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(error),
+        "request": lambda request: request.url != addresses[-1] and trouble.append(request.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
     def opened(path, width=1280):
-        page, address = context.new_page(), path.as_uri()
+        addresses.append(address := path.as_uri())
+        page.goto("about:blank")
+        page.emulate_media(media="null")
         page.set_viewport_size({"width": width, "height": 800})
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url != address and trouble.append(request.url))
         page.goto(address)
         page.evaluate("document.querySelectorAll('details').forEach(panel => panel.open = true)")
         page.wait_for_function(
             "!document.querySelector('.chart:not(:has(svg)), .timeline:empty, .outline:empty')",
-            polling=200,
+            polling=100,
         )
         return page
 
     yield opened
-    context.close()
+    page.goto("about:blank")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert trouble == []
 
 

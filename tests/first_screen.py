@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import cache
 
 from rankscope._base.wording import percent
 
@@ -40,15 +39,11 @@ def _numbers(texts):
             yield from (number + unit for number in (first, second) if number)
 
 
-@cache
-def _blank_tab(browser):
-    return browser.new_page(offline=True)
-
-
 def misquoted(browser, report):
     """Return the numbers that no table has. `findings` is drawn as cards, so its rows count too."""
     html = re.sub(r"(?s)<script.*?</script>", "", (report / "index.html").read_text())
-    boxes, cells = _blank_tab(browser).evaluate(_READ, html)
+    tabs = [page for context in browser.contexts for page in context.pages]
+    boxes, cells = (tabs[0] if tabs else browser.new_page(offline=True)).evaluate(_READ, html)
     assert list(boxes) == ["notices", *list(CHAPTERS)[:3]]
     for row in json.loads((report / "report.json").read_text())["tables"]["findings"]:
         shares = (row[f"saving_{name}"] for name in ("share", "low", "high"))

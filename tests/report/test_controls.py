@@ -77,15 +77,15 @@ def test_quantities_sort_by_their_size_and_are_copied_as_they_stand(visit, path)
     ]
 
 
-def test_a_link_lands_on_its_section_even_in_a_folded_panel(browser, path):
-    page = browser.new_page()
+def test_a_link_lands_on_its_section_even_in_a_folded_panel(tab, path):
+    page = tab
+    page.set_viewport_size({"width": 1280, "height": 720})
     page.goto(f"{path.as_uri()}#same-title-2")
     page.wait_for_function("!document.querySelector('.chart:not(:has(svg))')", timeout=240_000)
     page.wait_for_function("document.querySelector(':target').getBoundingClientRect().top < 60")
     assert page.locator("details h3").bounding_box()["y"] > 30
     links = page.locator(".anchor").evaluate_all("all => all.map(link => link.hash)")
     assert links == ["#one", "#same-title", "#two", "#folded", "#same-title-2"]
-    page.close()
 
 
 def test_each_kind_of_chart_saves_as_svg_with_its_title_and_legend(visit, show, path, tmp_path):
