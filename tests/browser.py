@@ -8,6 +8,7 @@ from rankscope._app.report import publish
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _WITHOUT_GPU = "--disable-gpu"  # Emulating one is slower than doing without.
+DRAWN = "!document.querySelector('.chart:not(:has(svg)), .timeline:empty, .outline:empty')"
 A4_WIDTH = 688  # pixels between the margins
 MARKUP = '</script><img src=x onerror="alert(1)"><b>bold</b>'
 
@@ -47,19 +48,14 @@ def visit(tab):
 
     def opened(path, width=1280):
         addresses.append(address := path.as_uri())
-        page.goto("about:blank")
         page.emulate_media(media="null")
         page.set_viewport_size({"width": width, "height": 800})
         page.goto(address)
         page.evaluate("document.querySelectorAll('details').forEach(panel => panel.open = true)")
-        page.wait_for_function(
-            "!document.querySelector('.chart:not(:has(svg)), .timeline:empty, .outline:empty')",
-            polling=100,
-        )
+        page.wait_for_function(DRAWN, polling=100)
         return page
 
     yield opened
-    page.goto("about:blank")
     for event, listener in listeners.items():
         page.remove_listener(event, listener)
     assert trouble == []
@@ -74,6 +70,19 @@ def show(visit, tmp_path):
         return visit(tmp_path / "report" / "index.html")
 
     return opened
+
+
+def draw_instead(page, path):
+    """Draws another report's figures with the scripts that the page has loaded."""
+    script = """(html) => {
+      const main = document.querySelector("main");
+      main.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
+      main.innerHTML = html;
+      main.querySelectorAll("details").forEach((panel) => panel.open = true);
+      while (drawNext());
+    }"""
+    page.evaluate(script, path.read_text().partition("<main>")[2].partition("</main>")[0])
+    page.wait_for_function(DRAWN, polling=100)
 
 
 def cut_off_on_paper(page):

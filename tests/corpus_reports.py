@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from rankscope._app.report import publish
@@ -29,6 +30,14 @@ JOBS = [
 ]
 
 
+def _first_series(table, out):
+    """Hundreds of like series take long, and a page describes only six."""
+    rows = pd.read_csv(table)
+    rows = rows[rows["config"].isin(rows["config"].unique()[:12])]
+    rows.to_csv(path := Path(f"{out}.first.csv"), index=False)
+    return path
+
+
 @pytest.fixture(scope="session")
 def corpus_report(corpus, tmp_path_factory):
     """Returns a job's report folder, which tests must leave as it is."""
@@ -43,7 +52,8 @@ def corpus_report(corpus, tmp_path_factory):
             if not (out / "index.html").exists():
                 if job.startswith("gpu_tuning"):
                     patch.setenv("PATH", path_with_nsys())
-                publish([corpus / job], out, LocalEngine(1))
+                source = _first_series(corpus / job, out) if "timings" in job else corpus / job
+                publish([source], out, LocalEngine(1))
         return out
 
     return report

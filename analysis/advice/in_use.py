@@ -11,6 +11,7 @@ _SIGNS = {
     "compile": re.compile(r"^(triton_(poi|red|per|tem|for)_|Torch-Compiled Region|CompiledFunc)"),
     "graphs": re.compile(r"^(cuda|cu|hip)GraphLaunch"),
     "torch": re.compile(r"\b(aten|at|c10|torch)::|^_ZN2at|^ProfilerStep|^Optimizer\."),
+    "vllm": re.compile(r"^vllm::"),
     "dali": re.compile(r"^(\[DALI\]|(void )?dali::)"),
     "3d": re.compile(r"(?i)conv(olve)?(3d|Nd)|ndhwc|ncdhw|vol2col"),
     "no_workers": re.compile("_SingleProcessDataLoaderIter"),

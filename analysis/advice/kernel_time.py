@@ -14,6 +14,7 @@ from rankscope._analysis.replay.simulation import Scenario
 from rankscope._analysis.tables.families import families
 from rankscope._base.wording import percent
 
+NO_GPU_WORK = "The job uses a GPU, but the trace has none of its work."
 _FEWEST_KERNELS = 50
 _NOTICEABLY_MORE = 1.25
 
@@ -21,7 +22,7 @@ _NOTICEABLY_MORE = 1.25
 def too_little_work(case: Case) -> str | None:
     """Say why the run's kernels cannot be judged, if they cannot."""
     if case.on_gpu and not case.run.has_device_work:
-        return "The job uses a GPU, but the trace has none of its work."
+        return NO_GPU_WORK
     if (calls := int(families(case.run)["calls"].sum())) < _FEWEST_KERNELS:
         return f"The trace has too few kernels or operators to judge by ({calls})."
     return None

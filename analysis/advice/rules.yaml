@@ -825,7 +825,7 @@ rules:
     cause: kernel_shape
     title: Matrix dimensions do not suit the Tensor Cores
     advice: "Pad the vocabulary, the width or the batch. {suggestion}"
-    change: 'size = -(-size // 64) * 64  # the next multiple of 64'
+    change: 'size = -(-size // 64) * 64  # or further, to a multiple of 64, which suits every type'
     source: *matrices
     wins: *some
     least_saving: 0.02

@@ -46,6 +46,9 @@ class Traffic(NamedTuple):
     transfer_us: float
 
 
+_NO_COLLECTIVES = frame(SCHEMA, [])
+
+
 @dataclass(frozen=True)
 class Collectives:
     run: Run
@@ -136,6 +139,8 @@ class Collectives:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row of `SCHEMA` for each collective. `last_rank` is given only where it is certain."""
+        if not len(self.columns["op"]):
+            return _NO_COLLECTIVES
         stored, latest, together = self.columns, self._latest, self.calls.groupby("collective")
         known, transfer_ns = latest["comparable"], latest["inside_ns"].to_numpy()
         # gloo's record of a message stays open until the program asks whether it has gone.

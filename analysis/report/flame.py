@@ -30,7 +30,7 @@ _Box = tuple[str, str, int, float, str]
 
 def cost_text(cost: float, unit: str) -> str:
     if unit == "s":
-        return duration(cost * 1e6)
+        return duration(cost * 1e6) if cost else "0 s"
     prefix, size = next(((f" {p}", size) for p, size in _PREFIXES if cost >= size), ("", 1))
     return f"{rounded(cost / size)}{prefix} {unit}"
 

@@ -37,7 +37,7 @@ EXPECTED = {
     "misleading/fp32_attention.json": {"no_tensor_cores": "bfloat16"},
     "torch/a100_nccl_sizes": {"launch_bound": "compile", "buffer_broadcast": "buffers=False"},
     "torch/a100_rank_3_of_8": {"host_sync": ".cpu()", "misaligned_gemm": "64"},
-    "torch/b200_inference": {"launch_bound": "reduce-overhead"},
+    "torch/b200_inference": {"launch_bound": "enforce_eager=False"},
     "torch/diffusion_mi300_large": {"launch_bound": "compiled already"},
     "torch/dlrm_v100_8_ranks": {"launch_bound": "compile", "slow_input": "num_workers=4"},
     "torch/mi210_device_only": {"layout_conversions": "last)", "unfused_chains": "compile"},

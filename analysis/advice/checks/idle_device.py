@@ -46,6 +46,7 @@ _KEEP_ON_THE_GPU = "total += loss.detach()  # not .item(), .cpu() or `if tensor:
 _COPY_AHEAD = "batch.to(device, non_blocking=True)  # from pinned memory"
 _COMPILE = 'model = torch.compile(model, mode="reduce-overhead")'
 _ADD_GRAPHS = 'mode="reduce-overhead"  # as an argument, where the model is compiled already'
+_VLLM_GRAPHS = "enforce_eager=False  # in vLLM, with cudagraph_capture_sizes up to this batch"
 _PIN = "DataLoader(..., pin_memory=True); batch.to(device, non_blocking=True)"
 _MAKE_ONCE = "constant = torch.tensor(..., device=device)  # once, before the loop"
 _SMALLER_THAN_A_BATCH_US = 5
@@ -178,6 +179,8 @@ def _launch_bound(case: Case, saving: Saving, idles: str) -> Symptom:
     blame = replay and where.of_nodes(case, replay.graph.where("activity", "host"))
     place = (blame and blame.where) or "launches one by one, with no CUDA graph"
     facts = {"fewer_launches": _ADD_GRAPHS if uses(case.run, "compile") else _COMPILE}
+    if uses(case.run, "vllm"):  # It compiles and captures by itself.
+        facts["fewer_launches"] = _VLLM_GRAPHS
     return Symptom("launch_bound", saving, evidence, facts, where=place, reaches=not has_graphs)
 
 

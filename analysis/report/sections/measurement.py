@@ -8,6 +8,7 @@ from pathlib import PurePath
 import pandas as pd
 
 from rankscope._analysis.advice.checks.cores import USE_OWN_NODES
+from rankscope._analysis.advice.kernel_time import NO_GPU_WORK
 from rankscope._analysis.replay.lateness.noise import FEWEST_STEPS
 from rankscope._analysis.replay.run_replay import MOST_LOST
 from rankscope._analysis.report.formats import as_rows
@@ -42,9 +43,9 @@ _ORIGIN_COLUMNS: dict[str, Column] = {
 }
 _NOTE_COLUMNS: dict[str, Column] = {
     "level": ("Level", str),
+    "message": ("What happened", str),
     "run": ("Run", str),
     "file": ("File", lambda path: PurePath(path).name),
-    "message": ("What happened", str),
 }
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _OF_THE_SCRIPT = ("crash", "hang", "out_of_memory")
@@ -145,8 +146,10 @@ def doubts(results: Results) -> Iterator[str]:
     is_cut = notes["code"] == "cut_short"
     yield from _warnings(notes[is_cut], len(runs))
     if main:
-        yield from results.about(main, _of_the_trace(results, main))
         checks = results.of_run("checks", main)
+        if (checks["reason"] == NO_GPU_WORK).any():
+            yield f"{NO_GPU_WORK} What is shown as compute is the host's time in operators."
+        yield from results.about(main, _of_the_trace(results, main))
         if ((checks["cause"] == "cpu_placement") & (checks["remedy"] == USE_OWN_NODES)).any():
             yield f"Ranks had to wait for a core, which inflates times and savings. {USE_OWN_NODES}"
     yield from _of_the_timing(results)

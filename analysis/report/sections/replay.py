@@ -59,6 +59,10 @@ _PART_COLUMNS: dict[str, Column] = {
     "share": ("Of the critical path", percent),
     "of_step": ("Of the mean rank's step", percent),
 }
+_WITHOUT_STEPS = (
+    "The path can run on the host while the GPU is busy, so it holds less compute than the GPU's "
+    "own time does."
+)
 _OWN_CODE = "the program's own code"
 _SAME_STEP = (
     "Several changes end at the same step, since other work sets the pace from there on, such as "
@@ -208,6 +212,8 @@ def _by_part(results: Results, run: str) -> list[Block]:
     table = table[table.max(axis=1) >= _WORTH_A_ROW].rename_axis("part").reset_index()
     differ = ((table["share"] - table["of_step"]).abs() >= _WORTH_A_ROW).any()
     why = [Paragraph(_why_they_differ(results, run))] if differ else []
+    if pd.isna(mean["step_us"]) and results.campaign.run(run).has_device_work:
+        why = [Paragraph(_WITHOUT_STEPS)]
     return [grid(table, _PART_COLUMNS), *why]
 
 
@@ -215,7 +221,7 @@ def _why_they_differ(results: Results, name: str) -> str:
     run = results.campaign.run(name)
     reasons = {
         "follows whichever rank is last, and so holds no wait for it": len(run.traced) > 1,
-        "runs on the host at times when the GPU or the network is busy": (
+        "runs on the host, or through a transfer, while other work goes on": (
             run.has_device_work or run.size > 1
         ),
         "is of the profiled steps, which are only scaled to the timed one": results.is_timed(name),
