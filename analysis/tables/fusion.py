@@ -91,6 +91,29 @@ def candidates(campaign: Campaign) -> list[Candidate]:
     return [candidate for run in campaign.runs for candidate in _ranked(run)]
 
 
+@scan(lambda run: run.sample)
+def _found_products(trace: RankTrace) -> Found:
+    return find_chains(trace.tree, products=True)
+
+
+@per_campaign(_found_products)
+def products(campaign: Campaign) -> list[Candidate]:
+    """Return each product or convolution with its epilogue once, the costliest first."""
+    found: list[Candidate] = []
+    for run in campaign.runs:
+        ranks = _found_products(run).values()
+        compute_ns = max(1, sum(rank.compute_ns for rank in ranks))
+        alike: dict[OperatorChain, list[ChainTally]] = defaultdict(list)
+        for tally in (tally for rank in ranks for tally in rank.tallies):
+            alike[tally.chain].append(tally)
+        own = (_candidate([_sum(tallies)], compute_ns) for tallies in alike.values())
+        found += [replace(one, row=one.row | {"run": run.name}) for one in own]
+    first: dict[OperatorChain, Candidate] = {}
+    for candidate in sorted(found, key=lambda candidate: -candidate.row["time_share"]):
+        first.setdefault(candidate.best.chain, candidate)
+    return list(first.values())
+
+
 def why_none(campaign: Campaign) -> str:
     if any(rank.count([Kind.OPERATOR]) for run in campaign.runs for rank in run.sample):
         return "No elementwise operator keeps following another, or a product, of its shape."

@@ -22,14 +22,21 @@ def measure() -> dict[str, float]:
     found: dict[str, float] = {}
     with suppress(Exception), torch.no_grad(), torch.autocast("cpu", enabled=False):
         found["threads"] = torch.get_num_threads()
-        for name, dtype in (("fp32", "float32"), ("fp64", "float64"), ("bf16", "bfloat16")):
+        with suppress(Exception):
+            found["fp32_tflop_s"] = fp32_flop_s(torch) / 1e12
+        for name, dtype in (("fp64", "float64"), ("bf16", "bfloat16")):
             with suppress(Exception):
                 found[f"{name}_tflop_s"] = _products(torch, getattr(torch, dtype)) / 1e12
-        # Convolutions come from oneDNN and products from BLAS. Either may be the faster by far.
-        with suppress(Exception):
-            found["fp32_tflop_s"] = max(found["fp32_tflop_s"], _convolutions(torch) / 1e12)
-        found["memory_gb_s"] = _stream(torch) / 1e9
+        found["memory_gb_s"] = stream_bytes_s(torch, _STREAM_FLOATS) / 1e9
     return found
+
+
+def fp32_flop_s(torch: Any) -> float:
+    # Convolutions come from oneDNN and products from BLAS. Either may be the faster by far.
+    best = _products(torch, torch.float32)
+    with suppress(Exception):
+        best = max(best, _convolutions(torch))
+    return best
 
 
 def _products(torch: Any, dtype: Any) -> float:
@@ -54,11 +61,11 @@ def _convolutions(torch: Any) -> float:
     return flops / _shortest(_SECONDS_EACH / 2, torch.conv2d, images, weight)
 
 
-def _stream(torch: Any) -> float:
+def stream_bytes_s(torch: Any, floats: int) -> float:
     """Return the bytes a second of an addition in place, which has two reads and a write."""
     # A fresh target would also be read before it is written.
-    target, source = (torch.ones(_STREAM_FLOATS, dtype=torch.float32, device="cpu") for _ in "ab")
-    return 3 * 4 * _STREAM_FLOATS / _shortest(_SECONDS_EACH, target.add_, source)
+    target, source = (torch.ones(floats, dtype=torch.float32, device="cpu") for _ in "ab")
+    return 3 * 4 * floats / _shortest(_SECONDS_EACH, target.add_, source)
 
 
 def _shortest(seconds: float, call: Callable[..., Any], *inputs: Any, **options: Any) -> float:

@@ -1,7 +1,7 @@
 """Tries the best chains of a store, and sets what was measured beside what was predicted."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from textwrap import fill
@@ -57,6 +57,24 @@ def find_candidates(
     return found
 
 
+def choose_device(wanted: str | None) -> str:
+    if not importlib.util.find_spec("torch"):
+        raise RankscopeError(
+            "fusing needs PyTorch, which is not installed: pip install 'rankscope[torch]'. "
+            "`rankscope table fusion` lists the chains without it."
+        )
+    from rankscope._pipeline.trials.fusion import kernel
+
+    return kernel.choose_device(wanted)
+
+
+def elsewhere(recorded_on: str, device: str) -> tuple[str, ...]:
+    """Return a note if the timing is from another kind of device than the trace."""
+    here = "CPU" if device == "cpu" else "GPU"
+    note = f"recorded on a {recorded_on} but timed on a {here}, whose gain differs"
+    return () if recorded_on == here else (note,)
+
+
 def try_candidates(
     candidates: Sequence[Candidate],
     top: int,
@@ -71,14 +89,9 @@ def try_candidates(
         outputs.check_folder(out, {f"row{n + 1}.txt": "# Eager:\n" for n in range(rows_at_most)})
     if not candidates:
         return frame(SCHEMA, [])
-    if not importlib.util.find_spec("torch"):
-        raise RankscopeError(
-            "fusing needs PyTorch, which is not installed: pip install 'rankscope[torch]'. "
-            "`rankscope table fusion` lists the chains without it."
-        )
+    device = choose_device(device)
     from rankscope._pipeline.trials.fusion import kernel
 
-    device = kernel.choose_device(device)
     rows: list[dict[str, Any]] = []
     for candidate in _best_first(candidates):
         skipped = sum(row["verdict"] == "not tried" for row in rows)
@@ -100,11 +113,10 @@ def _row(
 ) -> dict[str, Any]:
     best, notes, timed = candidate.best, outcome.notes, outcome.comparison
     recorded_on = "CPU" if best.launches is None else "GPU"
-    here = "CPU" if device == "cpu" else "GPU"
     left_ns = None if best.saving_ns is None else best.total_ns - best.saving_ns
     predicted = best.total_ns / left_ns if left_ns else None
-    if timed and recorded_on != here:
-        notes = (f"recorded on a {recorded_on} but timed on a {here}, whose gain differs", *notes)
+    if timed and (caveat := elsewhere(recorded_on, device)):
+        notes = (*caveat, *notes)
     elif timed and predicted and timed.speedup.value < predicted / 2:
         notes = ("the prediction leaves out arithmetic and the call into compiled code", *notes)
     return candidate.row | {
@@ -123,17 +135,25 @@ def _row(
     }
 
 
-def as_sentences(trials: pd.DataFrame) -> str:
+def as_sentences(trials: pd.DataFrame, lines: Callable[[dict[str, Any]], Iterator[str]]) -> str:
     """Return the table of tried chains as sentences, since it is too wide for a terminal."""
     return "\n".join(
         "".join(
-            fill(printable(line), 100, subsequent_indent=" " * 13) + "\n" for line in _lines(row)
+            fill(
+                printable(line),
+                100,
+                subsequent_indent=" " * 13,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            + "\n"
+            for line in lines(row)
         )
         for row in as_rows(trials)
     )
 
 
-def _lines(row: dict[str, Any]) -> Iterator[str]:
+def lines(row: dict[str, Any]) -> Iterator[str]:
     name = f" ({row['pattern']})" if row["pattern"] else ""
     yield f"{row['run']}, chain {row['chain']}{name}: {row['verdict']}"
     yield f"  operators  {row['ops'].replace('aten::', '')}"

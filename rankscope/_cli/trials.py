@@ -86,7 +86,10 @@ def verify(
 
 def fuse(
     sources: Sources,
-    top: Annotated[int, Option(min=1, metavar="N", help="Chains to try.")] = 3,
+    search: Annotated[
+        bool, Option("--search", help="Search for the best tiles of products and convolutions.")
+    ] = False,
+    top: Annotated[int, Option(min=1, metavar="N", help="Chains or products to try.")] = 3,
     device: Annotated[Device | None, Option(help="Default: a GPU if there is one.")] = None,
     max_gb: Annotated[str, Option(metavar="GB", help="Skip chains whose tensors take more.")] = "2",
     out: Annotated[
@@ -99,16 +102,23 @@ def fuse(
 
     \b
     rankscope fuse traces/ --top 3
+    rankscope fuse traces/ --search --out kernels
     """
-    from rankscope._app.fuse import as_sentences, find_candidates, try_candidates
+    from rankscope._app import fuse as chains
+    from rankscope._app import search as products
     from rankscope._app.quantities import amount
 
     most_bytes = amount("--max-gb", max_gb) * 1e9
-    found = find_candidates(sources, workers, terminal)
+    find, attempt, lines = (
+        (products.find_products, products.search_products, products.lines)
+        if search
+        else (chains.find_candidates, chains.try_candidates, chains.lines)
+    )
+    found = find(sources, workers, terminal)
     with redirect_stdout(sys.stderr):  # The compiler's autotuning prints.
-        result = try_candidates(found, top, device and device.value, most_bytes, out, terminal.say)
+        result = attempt(found, top, device and device.value, most_bytes, out, terminal.say)
     if format is Format.TEXT:
-        print(as_sentences(result), end="")
+        print(chains.as_sentences(result, lines), end="")
     else:
         show(result, format)
     if result["verdict"].isin(("failed", "wrong")).any():

@@ -66,7 +66,7 @@ def test_a_round_is_not_spoilt_by_one_interruption(monkeypatch):
     def run():
         clock[0] += next(delays)
 
-    eager_us, fused_us = stopwatch.interleave(run, run, lambda: None)
+    eager_us, fused_us = stopwatch.interleave([run, run], lambda: None)
     assert [min(eager_us + fused_us), max(eager_us + fused_us)] == pytest.approx([2000, 2000])
 
 

@@ -57,6 +57,30 @@ def wire(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], OperatorCha
                 yield members, _chain(members, nodes)
 
 
+def wire_products(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], OperatorChain]]:
+    """Yield each product and convolution, with as much of what follows as can finish its tiles."""
+    nodes = [_Node(*_link_and_reads(call.name, call.detail)) for call in calls]
+    for group in _groups(calls, nodes):
+        first, *others = sorted(group.members)[:LONGEST_CHAIN]
+        anchor, members = nodes[first].link, [first]
+        if anchor.op.role not in ANCHORS or anchor.result is None:
+            continue
+        for at in others:
+            link = nodes[at].link
+            if not (link.op.can_rebuild and _fits_epilogue([anchor, link])):
+                break
+            members.append(at)
+        # What was to meet the product's result only later has no part in it.
+        while members[-1] != first and not _reads(members[-1], first, nodes):
+            members.pop()
+        yield members, _chain(members, nodes)
+
+
+def _reads(at: int, earlier: int, nodes: list[_Node]) -> bool:
+    """Tell whether a call's result depends on an earlier one's."""
+    return at == earlier or any(_reads(by, earlier, nodes) for by in nodes[at].feeders.values())
+
+
 @lru_cache(1 << 12)
 def _link_and_reads(name: str, detail: str | None) -> tuple[Link, dict[int, Tensor]]:
     op, given = OPERATORS[name], arguments(detail)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rankscope._analysis.core.nesting import enclosing, follow
 from rankscope._analysis.kernels.chains.catalogue import FREE, VIEWS
-from rankscope._analysis.kernels.chains.connections import OperatorCall, wire
+from rankscope._analysis.kernels.chains.connections import OperatorCall, wire, wire_products
 from rankscope._analysis.kernels.chains.traffic import traffic_of
 from rankscope._analysis.trace.names import by_name
 from rankscope._analysis.trace.operator_tree import OperatorTree
@@ -46,7 +46,8 @@ class Found:
     """The time of all kernels, or without a device of all operators, in the part searched."""
 
 
-def find_chains(tree: OperatorTree) -> Found:
+def find_chains(tree: OperatorTree, *, products: bool = False) -> Found:
+    """Find the chains, or else all `products` and convolutions, with or without an epilogue."""
     host, on_device = tree.host, len(tree.work) > 0
     member = enclosing(host["parent"], _is_among(tree, OPERATORS), True)
     time_ns, launches, breaks = (_on_device if on_device else _on_host)(tree, member)
@@ -60,13 +61,13 @@ def find_chains(tree: OperatorTree) -> Found:
     keys = np.stack([host["name"][rows], host["detail"][rows], np.diff(views, prepend=0) > 0], 1)
     alike: dict[tuple[bytes, int], list[int]] = defaultdict(list)
     for first, after in pairwise([*starts.tolist(), len(rows)]):
-        if after - first > 1:
+        if products or after - first > 1:
             alike[keys[first:after].tobytes(), host["phase"][rows[first]]].append(first)
     occurrences: dict[tuple[OperatorChain, int], list[Array]] = defaultdict(list)
     for (key, phase), firsts in alike.items():
         coded = np.frombuffer(key, keys.dtype).reshape(-1, 3).tolist()
         calls = [OperatorCall(tree.names[name], tree.details[at], bool(v)) for name, at, v in coded]
-        for members, chain in wire(calls):
+        for members, chain in (wire_products if products else wire)(calls):
             occurrences[chain, phase].append(rows[np.add.outer(firsts, members)])
     called = {key: np.concatenate(parts) for key, parts in occurrences.items()}
     where = origins(tree, np.array([own.min() for own in called.values()], int))

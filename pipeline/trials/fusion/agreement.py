@@ -46,7 +46,9 @@ def _misses(result: torch.Tensor, wanted: torch.Tensor, within: float) -> int:
     if not wanted.is_floating_point():
         return int((result != wanted).sum())
     # Not the mean, which a few huge values would inflate until anything passes.
-    typical = float(wanted.flatten()[:: 1 + wanted.numel() // 10_007].float().abs().nanmedian())
+    # Nor do zeros count: after a ReLU they are half of all, and say nothing of the others' size.
+    sample = wanted.flatten()[:: 1 + wanted.numel() // 10_007].float().abs()
+    typical = float(sample[sample != 0].nanmedian())
     margin = within * typical if 0 < typical < torch.inf else within**2
     is_close = torch.isclose(result.to(wanted.dtype), wanted, within, margin, equal_nan=True)
     return int((~is_close).sum())

@@ -44,19 +44,33 @@ class Limits:
     most_bytes: float
     most_flops: float
 
+    def check_room(self, size: int) -> None:
+        if size > self.most_bytes:
+            raise CannotRebuild(
+                f"its tensors take {byte_size(size)}, over the limit of "
+                f"{byte_size(self.most_bytes)}: raise --max-gb"
+            )
+
 
 @dataclass(frozen=True)
 class Rebuilt:
     function: fx.GraphModule
     inputs: tuple[Tensor, ...]
     notes: tuple[str, ...]
+    numbers: dict[int, float]
+    """A stand-in for each input that is a Python number, by its position."""
 
 
-def rebuild(chain: OperatorChain, limits: Limits, *, widened: bool = False) -> Rebuilt:
-    """Turn a chain into a function. If `widened`, that takes and computes doubles throughout."""
+def rebuild(
+    chain: OperatorChain, limits: Limits, *, widened: bool = False, takes_numbers: bool = False
+) -> Rebuilt:
+    """Turn a chain into a function. If `widened`, that takes and computes doubles throughout.
+
+    Python's numbers become constants with stand-in values, unless the function `takes_numbers`.
+    """
     _check(chain, limits)
     try:
-        rebuilt, nodes = _graph_of(chain, widened)
+        rebuilt, nodes = _graph_of(chain, widened, takes_numbers)
     except (IndexError, TypeError):
         raise CannotRebuild("the recorded arguments do not fit their operator") from None
     if not widened:
@@ -64,13 +78,20 @@ def rebuild(chain: OperatorChain, limits: Limits, *, widened: bool = False) -> R
     return rebuilt
 
 
-def _graph_of(chain: OperatorChain, widened: bool) -> tuple[Rebuilt, list[fx.Node]]:
+def _graph_of(
+    chain: OperatorChain, widened: bool, takes_numbers: bool
+) -> tuple[Rebuilt, list[fx.Node]]:
     graph, notes = fx.Graph(), []
     nodes: dict[Source, Any] = {}
     inputs: list[Tensor] = []
+    stand_ins = {
+        number: _STAND_INS[tensor.dtype != "double"]
+        for number, tensor in enumerate(chain.inputs)
+        if _is_number(chain, Source(False, number))
+    }
     for number, tensor in enumerate(chain.inputs):
-        if _is_number(chain, Source(False, number)):
-            nodes[Source(False, number)] = _STAND_INS[tensor.dtype != "double"]
+        if number in stand_ins and not takes_numbers:
+            nodes[Source(False, number)] = stand_ins[number]
             notes = [_STOOD_IN]
         else:
             nodes[Source(False, number)] = graph.placeholder(f"input_{len(inputs)}")
@@ -84,7 +105,8 @@ def _graph_of(chain: OperatorChain, widened: bool) -> tuple[Rebuilt, list[fx.Nod
         ]
         nodes[Source(True, number)] = _call(graph, link, values, widened)
     graph.output(tuple(nodes[Source(True, number)] for number in chain.outputs))
-    rebuilt = Rebuilt(fx.GraphModule(torch.nn.Module(), graph), tuple(inputs), tuple(notes))
+    function = fx.GraphModule(torch.nn.Module(), graph)
+    rebuilt = Rebuilt(function, tuple(inputs), tuple(notes), stand_ins if takes_numbers else {})
     return rebuilt, [nodes[Source(True, at)] for at in range(len(chain.links))]
 
 
@@ -121,12 +143,7 @@ def _check(chain: OperatorChain, limits: Limits) -> None:
     sizes = [tensor.elements * DTYPES[tensor.dtype].itemsize for tensor in tensors]
     inputs, results = sizes[: len(chain.inputs)], sizes[len(chain.inputs) :]
     # Intermediates come and go. The outputs are held twice, to compare them.
-    size = sum(inputs) + 2 * max(results) + 2 * sum(results[at] for at in chain.outputs)
-    if size > limits.most_bytes:
-        raise CannotRebuild(
-            f"its tensors take {byte_size(size)}, over the limit of "
-            f"{byte_size(limits.most_bytes)}: raise --max-gb"
-        )
+    limits.check_room(sum(inputs) + 2 * max(results) + 2 * sum(results[at] for at in chain.outputs))
     if (flops := _flops(chain.links[0])) > limits.most_flops:
         raise CannotRebuild(f"{flops / 1e9:,.0f} GFLOP in one call is too much for this device")
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch._inductor.utils import run_and_get_code
@@ -59,6 +60,11 @@ def describe(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
     return counted(torch.get_num_threads(), "CPU thread")
+
+
+def finisher(device: str) -> Callable[[], object]:
+    """Return a function that waits for the device."""
+    return torch.cuda.synchronize if device == "cuda" else lambda: None
 
 
 def try_chain(
@@ -131,7 +137,6 @@ def _measure(
         return KernelOutcome(
             "wrong", ("its results differ from the eager ones", *notes), None, source
         )
-    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
-    eager = rebuilt.function.forward
-    comparison = compare(*interleave(lambda: eager(*inputs), lambda: fused(*inputs), finish))
+    calls = [partial(function, *inputs) for function in (rebuilt.function.forward, fused)]
+    comparison = compare(*interleave(calls, finisher(device)))
     return KernelOutcome(comparison.verdict, notes, comparison, source)

@@ -1,4 +1,4 @@
-"""Times two versions of a function against each other."""
+"""Times versions of a function against each other."""
 
 import math
 import time
@@ -42,9 +42,14 @@ def compare(eager_us: Sequence[float], fused_us: Sequence[float]) -> PairedTimes
 
 
 def interleave(
-    eager: Callable[[], object], fused: Callable[[], object], finish: Callable[[], object]
-) -> tuple[list[float], list[float]]:
-    """Time both in turn, in microseconds a call by round. `finish` waits for the device."""
+    functions: Sequence[Callable[[], object]],
+    finish: Callable[[], object],
+    rounds: tuple[int, int] = _ROUNDS,
+) -> list[list[float]]:
+    """Time them in turn, in microseconds a call by round. `finish` waits for the device.
+
+    `rounds` are the least, and the most if there is time.
+    """
 
     def timed(function: Callable[[], object], calls: int) -> float:
         finish()
@@ -54,16 +59,15 @@ def interleave(
         finish()
         return (time.perf_counter() - start) / calls
 
-    functions = (eager, fused)
     once_s = [min(timed(function, 1) for _ in range(3)) for function in functions]
     calls = [math.ceil(_SAMPLE_S / seconds) for seconds in once_s]
     samples = range(_SAMPLES if max(once_s) < _LONG_CALL_S else 1)
-    rounds: tuple[list[float], list[float]] = ([], [])
+    times_us: list[list[float]] = [[] for _ in functions]
     deadline = time.perf_counter() + _BUDGET_S
-    for number in range(_ROUNDS[1]):
-        if number >= _ROUNDS[0] and time.perf_counter() > deadline:
+    for number in range(rounds[1]):
+        if number >= rounds[0] and time.perf_counter() > deadline:
             break
-        # Whichever goes second finds the caches as the other left them.
-        for which in (0, 1) if number % 2 else (1, 0):
-            rounds[which].append(min(timed(functions[which], calls[which]) for _ in samples) * 1e6)
-    return rounds
+        # Whichever goes later finds the caches as the others left them.
+        for at in range(len(functions))[:: 1 if number % 2 else -1]:
+            times_us[at].append(min(timed(functions[at], calls[at]) for _ in samples) * 1e6)
+    return times_us

@@ -1,0 +1,1 @@
+"""Searches for the best kernel for a product or convolution with its epilogue."""
