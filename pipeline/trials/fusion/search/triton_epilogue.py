@@ -44,6 +44,7 @@ _FORMULAS = {
     "expm1": "tl.exp({0}) - 1.0",
     "reciprocal": "1.0 / {0}",
     "neg": "-{0}",
+    "sign": "({0} > 0).to(tl.float32) - ({0} < 0).to(tl.float32)",
     "bitwise_not": "~{0}",
     "where": "tl.where({0}, {1}, {2})",
     # `tl.maximum` would swallow a NaN.
@@ -163,8 +164,11 @@ class _Writer:
         name, given = _name(node.target), list[Any](node.args)
         if name == "getitem" or name in _RESHAPES:
             return self.value(given[0], reshaped(index, given[0].meta["val"].shape))
-        if name in (*_CONSTANTS, *_COPIES, "copy"):
-            source = given[-1] if name in _CONSTANTS else given[name == "copy"]
+        if name in _CONSTANTS:
+            filled = f"tl.full((1, 1), {_constant(given[-1])}, tl.float32)"
+            return _converted(filled, False, dtype == torch.bool)
+        if name in (*_COPIES, "copy"):
+            source = given[name == "copy"]
             return _converted(self.value(source, index), _is_bool(source), dtype == torch.bool)
         if name == "pow" and given[1] in range(1, _MOST_POWER + 1):
             return " * ".join([self.value(given[0], index)] * int(given[1]))
