@@ -30,7 +30,7 @@ SCHEMA = {
     "product": "int64",
     **dict.fromkeys(("verdict", "advice"), TEXT),
     **{f"{rival}_{what}": "float64" for rival in _RIVALS for what in ("speedup", "low", "high")},
-    **dict.fromkeys(("kernel_us", "eager_us", "compiled_us", "bound_us"), "float64"),
+    **dict.fromkeys(("kernel_us", "eager_us", "compiled_us"), "float64"),
     **dict.fromkeys(("listed", "cannot_win", "timed"), "Int64"),
     **dict.fromkeys(("recorded_us", "time_share"), "float64"),
     **dict.fromkeys(("tile", "file", "call", "recorded_on", "measured_on"), TEXT),
@@ -97,15 +97,15 @@ def _row(candidate: Candidate, found: "SearchOutcome", device: str) -> dict[str,
     recorded_on = "CPU" if best.launches is None else "GPU"
     row = dict.fromkeys(SCHEMA) | candidate.row
     if winner := found.winner:
-        notes = (*fuse.elsewhere(recorded_on, device), *notes)
-        for rival, timed in (("eager", winner.eager), ("compiled", winner.compiled)):
+        notes, standing = (*fuse.elsewhere(recorded_on, device), *notes), winner.standing
+        if best.phase == "backward":
+            notes += ("in the backward pass, only an autograd.Function of your own can call it",)
+        row["advice"] = standing.advice
+        for rival, timed in (("eager", standing.eager), ("compiled", standing.compiled)):
             row[f"{rival}_us"], row[f"{rival}_speedup"] = timed.eager_us, timed.speedup.value
             row[f"{rival}_low"], row[f"{rival}_high"] = timed.speedup.low, timed.speedup.high
-        row |= {
-            name: getattr(winner, name)
-            for name in ("advice", "bound_us", "listed", "cannot_win", "timed")
-        }
-        row["kernel_us"], row["tile"] = winner.eager.fused_us, str(winner.tile)
+        row |= {name: getattr(winner, name) for name in ("listed", "cannot_win", "timed")}
+        row["kernel_us"], row["tile"] = standing.eager.fused_us, str(winner.tile)
         row["call"] = f"kernel({', '.join(winner.arguments)})"
     return row | {
         "verdict": found.verdict,
@@ -119,6 +119,8 @@ def lines(row: dict[str, Any]) -> Iterator[str]:
     yield f"{row['run']}, product {row['product']}: {row['verdict']}"
     yield f"  operators  {row['ops'].replace('aten::', '')}"
     yield f"  inputs     {row['shapes']}"
+    if row["place"]:
+        yield f"  called at  {row['place']}"
     yield (
         f"  recorded   {duration(row['recorded_us'])} a call on a {row['recorded_on']}, "
         f"{row['time_share']:.1%} of the compute time"

@@ -102,7 +102,7 @@ def fuse(
 
     \b
     rankscope fuse traces/ --top 3
-    rankscope fuse traces/ --search --out kernels
+    rankscope fuse traces/ --search
     """
     from rankscope._app import fuse as chains
     from rankscope._app import search as products

@@ -1,4 +1,4 @@
-"""Tests rankscope on one GPU, in under eight minutes and without a network."""
+"""Tests rankscope on one GPU, in under ten minutes and without a network."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ import kit
 from bench import Bench, Failed, Skipped
 from parts import ALONE, SIDE_BY_SIDE
 
-LAST_PART_S = 100
+LAST_PARTS_S = 210
 CORES_PER_PART = 3
 MOST_SAVED_BYTES = 15 << 20
 SAVED = (
@@ -36,7 +36,7 @@ def parse():
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses")
     parser.add_argument("--only", nargs="+", choices=[*SIDE_BY_SIDE, *ALONE])
     parser.add_argument("--rounds", type=int, default=3, help="of verify")
-    parser.add_argument("--limit", type=float, default=450, help="in seconds")
+    parser.add_argument("--limit", type=float, default=560, help="in seconds")
     parser.add_argument("--out", type=Path, default=os.environ.get("OUT") or "rankscope-gpu-test")
     return parser.parse_args()
 
@@ -86,9 +86,12 @@ def main():
         variables = {"DEVICE_LOCK": str(lock), "RANKSCOPE_CACHE": f"{temporary}/cache"}
         at_once = max(1, len(os.sched_getaffinity(0)) // CORES_PER_PART)
         results = {}
-        for parts, limit_s in ((SIDE_BY_SIDE, options.limit - LAST_PART_S), (ALONE, options.limit)):
+        for parts, limit_s in (
+            (SIDE_BY_SIDE, options.limit - LAST_PARTS_S),
+            (ALONE, options.limit),
+        ):
             settings = (python, options.device, options.rounds, began + limit_s, variables)
-            with ThreadPoolExecutor(at_once) as pool:
+            with ThreadPoolExecutor(1 if parts is ALONE else at_once) as pool:
                 for name in (name for name in parts if name in (options.only or parts)):
                     bench = Bench(work / name, *settings)
                     results[name] = pool.submit(conduct, name, parts[name], bench)

@@ -9,8 +9,9 @@ from itertools import pairwise
 from statistics import median, quantiles
 
 import kit
-from bench import Skipped
+from bench import PLANTED, Skipped
 
+LAYERS = PLANTED.with_name("layers.py")
 CAUSES = {
     "tiny_kernels": "host_overhead",
     "slow_loader": "input_pipeline",
@@ -150,6 +151,24 @@ def fuse(bench):
         bench.expect(row["verdict"] == "gain", f"predicted {predicted}, measured {measured}")
 
 
+def search(bench):
+    """Search for a layer's kernel and a convolution's, and use each in a Python of its own."""
+    layers = [sys.executable, LAYERS, bench.device]
+    bench.execute(*layers, "trace.json")
+    options = ("--top", 2, "--device", bench.device, "--out", "kernels", "--format", "json")
+    rows = json.loads(bench.rankscope("fuse", "trace.json", "--search", *options))
+    bench.check(len(rows) == 2, f"products searched: {len(rows)}")
+    for row in rows:
+        name = row["ops"].replace("aten::", "")
+        bench.check(row["file"], f"{name}: {row['verdict']}. {row['note'] or ''}")
+        if row["file"]:
+            bench.say(f"timed {row['timed']} of {row['listed']} tiles, best {row['tile']}")
+            bench.say(f"{row['eager_speedup']:.2f}x eager, {row['compiled_speedup']:.2f}x compiled")
+            bench.expect("differ" not in (row["note"] or ""), "no tile gave wrong results")
+            error = float(bench.execute(*layers, row["file"]))
+            bench.check(error < 0.01, f"imported, it differs from the layer by {error:.1e}")
+
+
 def _recorded(bench, name, command, variables=()):
     """Record a whole job, and return its tables."""
     bench.rankscope("record", "--out", name, "--", *command, variables=variables)
@@ -218,4 +237,4 @@ SIDE_BY_SIDE = {
     "shared": shared,
 }
 """Their trainings take turns on the device. The longest come first."""
-ALONE = {"fuse": fuse}
+ALONE = {"fuse": fuse, "search": search}

@@ -10,9 +10,7 @@ import re
 from typing import Any
 from unittest.mock import patch
 
-import sympy
 import torch
-from torch._guards import detect_fake_mode
 from torch._inductor import config, ir, lowering
 from torch._inductor.codegen import cpp_gemm_template
 from torch._inductor.codegen.cpp_bmm_template import CppBmmTemplate
@@ -76,13 +74,14 @@ def source(problem: Problem, tile: CpuTile) -> str:
 
     def micro_kernel(name: str, *_: int, **given: Any) -> Any:
         types = (given[f"{of}_dtype"] for of in ("input", "input2", "output", "compute"))
-        return CppMicroGemmFP32Vec(name, *types, registers, 1)
+        return CppMicroGemmFP32Vec(*list[Any]([name, *types, registers]))
 
     with (
         patch.object(cpp_gemm_template, "create_micro_gemm", micro_kernel),
         config.patch(_SETTINGS),
     ):
-        code = _with_sums_in_registers(_with_tile_as_argument(_lowered(problem, tile)))
+        code = _lowered(problem, tile)
+    code = _without_idle_buffers(_with_sums_in_registers(_with_tile_as_argument(code)))
     tensors = [
         f"torch.scalar_tensor({name}, dtype=torch.float64, device='cpu')"
         if at in problem.rebuilt.numbers
@@ -144,22 +143,22 @@ def _panels(right: torch.Tensor, width: int) -> torch.Tensor:
             if right.stride(-2) == 1
             else pad(right, (0, missing))
         )
-    return _stored(right.unflatten(-1, (-1, width)).movedim(-2, -3))
+    return _stored(torch.unflatten(right, -1, (-1, width)).movedim(-2, -3))
 
 
 torch.library.define("rankscope::product", "(Tensor left, Tensor panels, int n, int mr) -> Tensor")
 
 
-@torch.library.register_fake("rankscope::product")
 def _product_shape(left: torch.Tensor, panels: torch.Tensor, n: int, mr: int) -> torch.Tensor:
     return left.new_empty((*left.shape[:-1], n))
+
+
+torch.library.register_fake("rankscope::product", _product_shape)
 
 
 class _SizedAtRunTime:
     """Has the template write `tile[i]` where it would write a size."""
 
-    m: int
-    n: int
     k: int
 
     def _thread_blocking(self, num_threads: int) -> Any:
@@ -180,9 +179,7 @@ def _product_from_template(left: Any, panels: Any, n: int, mr: int) -> Any:
     if left.get_stride()[-1] != 1:
         left = ir.ExternKernel.require_contiguous(left)
     panels = ir.ExternKernel.require_contiguous(panels)
-    layout = ir.FixedLayout(
-        left.get_device(), left.get_dtype(), [*left.get_size()[:-1], sympy.Integer(n)]
-    )
+    layout = ir.FixedLayout(left.get_device(), left.get_dtype(), [*left.get_size()[:-1], n])
     base = CppBmmTemplate if len(layout.size) == 3 else cpp_gemm_template.CppGemmTemplate
     template = type("Template", (_SizedAtRunTime, base), {})
     registers = GemmBlocking(mr, int(panels.get_size()[-1]), 1)
@@ -209,7 +206,7 @@ def _lowered(problem: Problem, tile: CpuTile) -> str:
     module = trace(*map(as_tensor, problem.inputs))
     module.graph.eliminate_dead_code()
     fakes = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-    mode = detect_fake_mode(fakes)
+    mode = fakes[0].fake_mode
     with V.set_fake_mode(mode), DebugContext():
         graph = GraphLowering(module, fakes, mode.shape_env, is_inference=True)
         with V.set_graph_handler(graph), V.set_extern_kernel_nodes([]):
@@ -239,3 +236,11 @@ def _with_sums_in_registers(code: str) -> str:
     code = code.replace("at::vec::VectorizedN<float, ROWS*COLS> vc;", f"{bare} vc[ROWS*COLS];")
     code = code.replace("vb[col], vc[idx])", "vb[col], Vectorized(vc[idx]))")
     return code.replace("vc[i].store(", "Vectorized(vc[i]).store(")
+
+
+def _without_idle_buffers(code: str) -> str:
+    """Drop the bare product's buffer. Untouched, it still makes malloc give memory back."""
+    for name in re.findall(r"^    (buf\d+) = empty_strided_cpu", code, re.M):
+        without = re.sub(rf"^    (del {name}|{name} = empty_strided_cpu.*)\n", "", code, flags=re.M)
+        code = code if re.search(rf"\b{name}\b", without) else without
+    return code

@@ -14,6 +14,7 @@ from rankscope._pipeline.trials.fusion.stopwatch import interleave
 
 _MOST_STREAM_BYTES = 96 << 20
 _GPU_SIDE = 4096
+_TRIES = 4
 
 
 def of_cpu(product: Product) -> Cpu:
@@ -32,8 +33,10 @@ def of_cpu(product: Product) -> Cpu:
     registers = 16 if platform.machine() == "x86_64" and lanes < 16 else 32
     # As much as the product touches, which may stay in L3.
     streamed = max(min(product.least_bytes, _MOST_STREAM_BYTES), 4 * threads * l2_bytes)
-    rates = cpu_peaks.fp32_flop_s(torch), cpu_peaks.stream_bytes_s(torch, streamed // 8)
-    return Cpu(threads, registers, lanes, l1_bytes, l2_bytes, *rates)
+    # Threads that have just started may share a core for a while.
+    flop_s = max(cpu_peaks.fp32_flop_s(torch) for _ in range(_TRIES))
+    bytes_s = max(cpu_peaks.stream_bytes_s(torch, streamed // 8) for _ in range(_TRIES))
+    return Cpu(threads, registers, lanes, l1_bytes, l2_bytes, flop_s, bytes_s)
 
 
 def of_gpu(problem: Problem, product: Product) -> Gpu:
@@ -41,7 +44,9 @@ def of_gpu(problem: Problem, product: Product) -> Gpu:
     utils = importlib.import_module("triton.runtime").driver.active.utils
     limits = utils.get_device_properties(torch.cuda.current_device())
     device = torch.cuda.get_device_properties(torch.cuda.current_device())
-    shared = limits["max_shared_mem"]
+    shared, is_amd = limits["max_shared_mem"], bool(torch.version.hip)
+    # On AMD's GPUs one block may take all of a compute unit's.
+    all_shared = shared if is_amd else getattr(device, "shared_memory_per_multiprocessor", shared)
     properties = {
         "computeMajor": device.major,
         "computeMinor": device.minor,
@@ -50,10 +55,10 @@ def of_gpu(problem: Problem, product: Product) -> Gpu:
         "maxThreadsPerMultiprocessor": device.max_threads_per_multi_processor,
         "regsPerMultiprocessor": limits["max_num_regs"],
         "sharedMemPerBlockOptin": shared,
-        "sharedMemPerMultiprocessor": getattr(device, "shared_memory_per_multiprocessor", shared),
+        "sharedMemPerMultiprocessor": all_shared,
     }
     clock_hz = 1e3 * limits["sm_clock_rate"]
-    return Gpu(properties, bool(torch.version.hip), clock_hz, *_gpu_rates(problem, product))
+    return Gpu(properties, is_amd, clock_hz, *_gpu_rates(problem, product))
 
 
 def _gpu_rates(problem: Problem, product: Product) -> tuple[float, float]:

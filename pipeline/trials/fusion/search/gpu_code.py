@@ -1,4 +1,4 @@
-"""Generates a Triton kernel: one loop of `tl.dot` for any product or convolution, then its epilogue.
+"""Generates a Triton kernel: one loop of `tl.dot` for a product or convolution, and its epilogue.
 
 A convolution is a product whose rows are the result's pixels, and whose depth runs over a window's
 places and channels. Its left side is gathered as it is loaded.
@@ -52,27 +52,13 @@ def source(problem: Problem, tile: GpuTile) -> str:
         result: Index = (image, batch + n, *pixel)
         right: Index = (batch + n, *_channel_and_place(problem, down))
         channel, *place = _channel_and_place(problem, across)
-        # A digit need not start at 0 for its offset to hold.
-        points = [
-            Digit(f"({offset(each[:2], each[2:4])} - {each[4]})", max(2, size))
-            for *each, size in zip(
-                pixel,
-                place,
-                window.stride,
-                window.dilation,
-                window.padding,
-                problem.left.shape[2:],
-                strict=True,
-            )
-        ]
-        left: Index = (image, batch + channel, *((point,) for point in points))
-        within = [
-            f"({point.code} >= 0) & ({point.code} < {size})"
-            for point, size, padding in zip(
-                points, problem.left.shape[2:], window.padding, strict=True
-            )
-            if padding
-        ]
+        points = []
+        for at, size in enumerate(problem.left.shape[2:]):
+            steps, padding = (window.stride[at], window.dilation[at]), window.padding[at]
+            point = f"({offset((pixel[at], place[at]), steps)} - {padding})"
+            points.append((Digit(point, size),))
+            within += [f"({point} >= 0) & ({point} < {size})"] if padding else []
+        left: Index = (image, batch + channel, *points)
     else:
         rank = len(problem.shape)
         result, left, right = (
@@ -82,8 +68,8 @@ def source(problem: Problem, tile: GpuTile) -> str:
         "triton_kernel",
         problem=problem,
         product=product,
-        left=f"{problem.names[problem.roles['left']]} + ({offset(left, problem.left.stride())})",
-        right=f"{problem.names[problem.roles['right']]} + ({offset(right, problem.right.stride())})",
+        left=offset(left, problem.left.stride()),
+        right=offset(right, problem.right.stride()),
         within=within,
         epilogue=triton_epilogue.lines(problem, result),
     )

@@ -30,7 +30,10 @@ _MACHINES = {
 }
 _THREADS = ("the number of threads", "torch.get_num_threads()")
 # Once a script has used `fp32_precision`, to read `allow_tf32` may be an error.
-_TF32 = '({new}.fp32_precision == "tf32" if hasattr(torch.backends, "fp32_precision") else {old}.allow_tf32)'
+_TF32 = (
+    '({new}.fp32_precision == "tf32" if hasattr(torch.backends, "fp32_precision") '
+    "else {old}.allow_tf32)"
+)
 
 
 def render(template: str, **values: Any) -> str:

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -17,8 +17,7 @@ from rankscope._pipeline.trials.fusion.graph import CannotRebuild, Limits, first
 from rankscope._pipeline.trials.fusion.kernel import describe
 from rankscope._pipeline.trials.fusion.search import figures, gpu_code, handover
 from rankscope._pipeline.trials.fusion.search.problem import Problem, pose
-from rankscope._pipeline.trials.fusion.search.race import WRONG, NoKernel, Race
-from rankscope._pipeline.trials.fusion.stopwatch import PairedTimes
+from rankscope._pipeline.trials.fusion.search.race import WRONG, NoKernel, Race, Standing
 from rankscope.errors import RankscopeError
 
 Bounding = Callable[[Product, Cpu | Gpu], list[Bound]]
@@ -30,33 +29,14 @@ _CPU_TORCH = "2.13"
 @dataclass(frozen=True)
 class Winner:
     tile: Tile
-    bound_us: float
     listed: int
     cannot_win: int
     timed: int
-    eager: PairedTimes
-    compiled: PairedTimes
+    standing: Standing
     name: str
     arguments: list[str]
-    text: str = ""
+    text: str
     """Of the module."""
-
-    @property
-    def verdict(self) -> str:
-        """A gain must be one over both rivals."""
-        verdicts = (self.eager.verdict, self.compiled.verdict)
-        return next(each for each in ("no gain", "inconclusive", "gain") if each in verdicts)
-
-    @property
-    def advice(self) -> str:
-        if self.verdict == "gain":
-            return "use the kernel where no gradient is needed"
-        if self.verdict == "inconclusive":
-            return "the timings vary too much to advise the kernel: search again on an idle machine"
-        rivals = {"eager PyTorch": self.eager, "torch.compile": self.compiled}
-        best = min(rivals, key=lambda rival: rivals[rival].speedup.value)
-        how = "faster" if (rivals[best].speedup.high or 1) < 1 else "about as fast"
-        return f"do not use the kernel: {best} is {how}"
 
 
 @dataclass(frozen=True)
@@ -112,21 +92,22 @@ def try_product(
 def finish(race: Race, bounds: list[Bound]) -> SearchOutcome:
     shortlist, cannot_win = race.shortlist(bounds)
     tile, problem = race.fastest(shortlist), race.problem
+    standing = race.against_rivals(tile)
+    about = (
+        f"Advice: {standing.advice}. On {describe(problem.device)}, a call took "
+        f"{duration(standing.eager.fused_us)}, against {duration(standing.eager.eager_us)} in "
+        f"eager PyTorch and {duration(standing.compiled.eager_us)} with torch.compile."
+    ) + "".join(f" Note: {note}." for note in problem.notes)
     winner = Winner(
         tile,
-        next(bound.least_us for bound in bounds if bound.tile == tile),
-        len(bounds),
-        cannot_win,
-        len(race.kernels),
-        *race.against_rivals(tile),
-        handover.name_of(problem),
-        problem.names,
+        listed=len(bounds),
+        cannot_win=cannot_win,
+        timed=len(race.kernels),
+        standing=standing,
+        name=handover.name_of(problem),
+        arguments=problem.names,
+        text=race.module_text(tile, about),
     )
-    about = (
-        f"Advice: {winner.advice}. On {describe(problem.device)}, a call took "
-        f"{duration(winner.eager.fused_us)}, against {duration(winner.eager.eager_us)} in eager "
-        f"PyTorch and {duration(winner.compiled.eager_us)} with torch.compile."
-    ) + "".join(f" Note: {note}." for note in problem.notes)
     faults = Counter(race.dropped.values()).most_common()
     notes = (*problem.notes, *(f"{counted(n, 'tile')} dropped: {fault}" for fault, n in faults))
-    return SearchOutcome(winner.verdict, notes, replace(winner, text=race.module_text(tile, about)))
+    return SearchOutcome(standing.verdict, notes, winner)

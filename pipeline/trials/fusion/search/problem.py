@@ -53,7 +53,8 @@ class Problem:
 
     @cached_property
     def anchor(self) -> fx.Node:
-        return next(node for node in self.rebuilt.function.graph.nodes if node.op != "placeholder")
+        nodes: list[fx.Node] = list(self.rebuilt.function.graph.nodes)
+        return nodes[len(self.rebuilt.inputs)]
 
     @cached_property
     def roles(self) -> dict[str, int]:
@@ -130,7 +131,9 @@ class Problem:
 
     def epilogue(self, product: torch.Tensor, *inputs: Any) -> agreement.Results:
         """Finish the bare product or convolution: scale it, add the bias, and do what follows."""
-        alpha, beta = (self.anchor.kwargs.get(name, 1) for name in ("alpha", "beta"))
+        alpha, beta = (
+            dict[str, Any](self.anchor.kwargs).get(name, 1) for name in ("alpha", "beta")
+        )
         result = product if alpha == 1 else product * alpha
         if "bias" in self.roles and beta != 0:
             bias = inputs[self.roles["bias"]]

@@ -1,6 +1,8 @@
 """Drops the tiles that cannot win, checks and times the rest, and measures the winner afresh."""
 
+import operator
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from typing import Any
 import torch
 
 from rankscope._base.aten.tiles import Bound, Product, Tile
+from rankscope._pipeline.capture.cores import queued_ns
 from rankscope._pipeline.trials.fusion.graph import CannotRebuild, first_line
 from rankscope._pipeline.trials.fusion.kernel import finisher
 from rankscope._pipeline.trials.fusion.search import handover
@@ -27,11 +30,44 @@ _LEAST_SHAPES = 3
 _DOUBT = 1.25
 """The device's rates are measured, and may be too low by this much."""
 _HEAT_ROUNDS, _FINALISTS = (1, 3), 5
+_MOST_QUEUED = 0.25
+"""Of any thread's time. One that shares its core with a busy process waits for half of it."""
 WRONG = "its results differ from the eager ones"
 
 
 class NoKernel(Exception):
     """No tile gave a kernel that works, for the reason in the message."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The winner against each rival."""
+
+    eager: PairedTimes
+    compiled: PairedTimes
+    is_disturbed: bool
+    """Whether threads had to wait for cores, which the times then measure."""
+
+    @property
+    def verdict(self) -> str:
+        """A gain must be one over both rivals."""
+        if self.is_disturbed:
+            return "inconclusive"
+        verdicts = (self.eager.verdict, self.compiled.verdict)
+        return next(each for each in ("no gain", "inconclusive", "gain") if each in verdicts)
+
+    @property
+    def advice(self) -> str:
+        if self.verdict == "gain":
+            return "use the kernel where no gradient is needed"
+        if self.is_disturbed:
+            return "search again on idle cores: threads waited for theirs, so the times mean little"
+        if self.verdict == "inconclusive":
+            return "do not use the kernel yet: its gain is within the noise of the timings"
+        rivals = {"eager PyTorch": self.eager, "torch.compile": self.compiled}
+        best = min(rivals, key=lambda rival: rivals[rival].speedup.value)
+        how = "faster" if (rivals[best].speedup.high or 1) < 1 else "about as fast"
+        return f"do not use the kernel: {best} is {how}"
 
 
 @dataclass
@@ -45,6 +81,7 @@ class Race:
     """Those that gave the right results, which alone are timed."""
     dropped: dict[Tile, str] = field(default_factory=dict)
     """The others, each with its fault."""
+    heat_us: dict[Tile, float] = field(default_factory=dict)
     _code: dict[object, str] = field(default_factory=dict)
     _modules: dict[object, Any] = field(default_factory=dict)
 
@@ -56,7 +93,7 @@ class Race:
         ranked = sorted(bounds, key=lambda bound: (bound.least_us, bound.serial_us))
         most = min(MOST_TIMED, max(_LEAST_TIMED, int(MOST_SHARE * len(bounds))))
         fitting = [bound for bound in ranked if bound.busy_us]
-        first = next((bound for bound in fitting[:most] if self._enter([bound.tile])), None)
+        first = next((bound for bound in fitting[:most] if self.enter([bound.tile])), None)
         if first is None:
             raise self._no_kernel()
         (took_us,) = self.times_us([first.tile], _HEAT_ROUNDS)
@@ -71,10 +108,10 @@ class Race:
 
     def fastest(self, tiles: Sequence[Tile]) -> Tile:
         """Time all in a short heat, and the best of them at length."""
-        if not (entered := self._enter(tiles)):
+        if not (entered := self.enter(tiles)):
             raise self._no_kernel()
-        heat = dict(zip(entered, self.times_us(entered, _HEAT_ROUNDS), strict=True))
-        finalists = sorted(heat, key=heat.__getitem__)[:_FINALISTS]
+        self.heat_us = dict(zip(entered, self.times_us(entered, _HEAT_ROUNDS), strict=True))
+        finalists = sorted(entered, key=self.heat_us.__getitem__)[:_FINALISTS]
         times_us = self.times_us(finalists)
         return finalists[times_us.index(min(times_us))]
 
@@ -89,7 +126,7 @@ class Race:
         sizes = self.generator.sizes(tile, self.product)
         return handover.module_text(self.problem, self._code[family], tile, sizes, about)
 
-    def against_rivals(self, tile: Tile) -> tuple[PairedTimes, PairedTimes]:
+    def against_rivals(self, tile: Tile) -> Standing:
         """Check the module as it is handed over, and time it against eager and `torch.compile`.
 
         The rounds that chose the winner flatter it, so these are new ones.
@@ -104,10 +141,11 @@ class Race:
         torch.compiler.reset()
         compiled = torch.compile(module.eager, fullgraph=True, dynamic=False)
         calls = [partial(each, *problem.inputs) for each in (module.kernel, module.eager, compiled)]
-        own_us, eager_us, compiled_us = interleave(calls, finisher(problem.device))
-        return compare(eager_us, own_us), compare(compiled_us, own_us)
+        calls[-1]()
+        (own_us, eager_us, compiled_us), is_disturbed = _watched(calls, problem.device)
+        return Standing(compare(eager_us, own_us), compare(compiled_us, own_us), is_disturbed)
 
-    def _enter(self, tiles: Sequence[Tile]) -> list[Tile]:
+    def enter(self, tiles: Sequence[Tile]) -> list[Tile]:
         """Build and check the tiles that are new, and return all that work."""
         new = [tile for tile in tiles if tile not in self.kernels and tile not in self.dropped]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as compilers:
@@ -143,3 +181,12 @@ class Race:
         if not self.dropped:
             return CannotRebuild("no tile fits this device")
         return NoKernel(Counter(self.dropped.values()).most_common(1)[0][0])
+
+
+def _watched(calls: Sequence[Callable[[], Any]], device: str) -> tuple[list[list[float]], bool]:
+    """Time the calls, and tell whether this process's threads waited for cores meanwhile."""
+    threads = list(map(str, Path("/proc/self/task").glob("*")))
+    before_ns, start_ns = list(map(queued_ns, threads)), time.monotonic_ns()
+    times_us = interleave(calls, finisher(device))
+    waited_ns = max(map(operator.sub, map(queued_ns, threads), before_ns), default=0)
+    return times_us, waited_ns > _MOST_QUEUED * (time.monotonic_ns() - start_ns)

@@ -205,6 +205,6 @@ def _converted(value: str, is_bool: bool, to_bool: bool) -> str:
     return f"({value} != 0)" if to_bool else f"{value}.to(tl.float32)"
 
 
-def _constant(value: float) -> str:
+def _constant(value: Any) -> str:
     number = float(value)
     return f"({number!r})" if math.isfinite(number) else f'float("{number}")'
