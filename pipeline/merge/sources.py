@@ -12,7 +12,7 @@ import msgspec
 
 from rankscope._pipeline.campaign import folder as campaign
 from rankscope._pipeline.capture import snapshots
-from rankscope._pipeline.readers import nsys
+from rankscope._pipeline.readers import ctf, nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
 from rankscope._pipeline.readers.rocprof import csv_files
 from rankscope._pipeline.store.parts import SourceFile
@@ -117,6 +117,18 @@ def _described(path: Path) -> SourceFile:
     return SourceFile(name, status.st_size, status.st_mtime_ns, raw, stamp)
 
 
+def _described_traces(folder: Path, traces: list[Path]) -> SourceFile:
+    """Describe the many files of an LTTng session as one, under the name of its folder."""
+    files = [_described(path) for own in traces for path in sorted(own.rglob("*"))]
+    stamp = hashlib.blake2b(repr(files).encode(), digest_size=12).hexdigest()
+    return msgspec.structs.replace(
+        _described(folder),
+        size=sum(file.size for file in files),
+        modified_ns=max(file.modified_ns for file in files),
+        stamp=stamp,
+    )
+
+
 def _stamp(path: Path, status: os.stat_result) -> str:
     """Return a digest that changes when a file is replaced, even by one of the same date.
 
@@ -181,6 +193,9 @@ def _walk(top: Path) -> Iterator[Unit]:
             yield from _campaign_units(folder, name)
             continue
         files, folders = _entries(folder)
+        if traces := ctf.traces_in(folder):
+            files = [_described_traces(folder, traces), *([] if folder in traces else files)]
+            folders = [sub for sub in folders if {sub, folder}.isdisjoint(traces)]
         if (most_files := most_files - len(files)) < 0:
             raise RankscopeError(
                 f"{top}: more than the limit of {MAX_FILES:,} files. Name the folder of the traces."

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rankscope._base.outputs import EXPORT_START
-from rankscope._pipeline.readers import gprof, litert, nccl_tests, unread, vtune
+from rankscope._pipeline.readers import ctf, gprof, litert, nccl_tests, unread, vtune
 from rankscope._pipeline.readers.stream import HEAD_BYTES, Content, Unreadable, head_of
 from rankscope._pipeline.store.handover import Batch, Header, Hotspots, Joined
 
@@ -19,6 +19,7 @@ _NAMES = (
     "horovod_timeline",
     "cprofile",
     "kineto",
+    "ctf",
     "callgrind",
     "litert",
     "perf",
@@ -50,6 +51,7 @@ _OTHER_CONTENT = {
         b"\xfd7zXZ",
         b"\x28\xb5\x2f\xfd",
     ): "compressed, but not with gzip; decompress it first",
+    ctf.MAGICS: "one file of an LTTng trace; give the trace's whole folder",
     (b"version https://git-lfs",): "a Git LFS pointer; fetch the file with `git lfs pull`",
     (b"\x89HDF",): "an HDF5 file, which is read only if it is a store and is named as a source",
 }
@@ -64,6 +66,8 @@ _PRINTOUTS = {
 
 def read(path: Path) -> Iterator[Batch | Hotspots | Header | Joined]:
     """Read a file of any format, or raise `Unreadable`, at once or while yielding."""
+    if path.is_dir():
+        return ctf.read(path)
     head = head_of(path)
     if head.startswith(EXPORT_START):
         raise Unreadable("made by `rankscope export`, for Perfetto; give the traces themselves")
