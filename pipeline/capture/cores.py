@@ -33,17 +33,10 @@ def _first_sibling(cpu: int) -> int:
         return cpu
 
 
-<<<<<<< HEAD
 def queued_ns(thread: str = "thread-self") -> int:
     """Return how long a thread has been ready to run without a core, by Linux's sched-stats."""
     try:
         file = os.open(f"/proc/{thread}/schedstat", os.O_RDONLY)
-=======
-def queued_ns(thread: str = "/proc/thread-self") -> int:
-    """Return how long a thread has been ready to run without a core, by Linux's sched-stats."""
-    try:
-        file = os.open(thread + "/schedstat", os.O_RDONLY)
->>>>>>> 18cfaf3 (Test the kernel search, and add it to the GPU test and the benchmarks)
         try:
             return int(os.read(file, 100).split()[1])
         finally:

@@ -185,7 +185,7 @@ class Race:
 
 def _watched(calls: Sequence[Callable[[], Any]], device: str) -> tuple[list[list[float]], bool]:
     """Time the calls, and tell whether this process's threads waited for cores meanwhile."""
-    threads = list(map(str, Path("/proc/self/task").glob("*")))
+    threads = [f"self/task/{task.name}" for task in Path("/proc/self/task").glob("*")]
     before_ns, start_ns = list(map(queued_ns, threads)), time.monotonic_ns()
     times_us = interleave(calls, finisher(device))
     waited_ns = max(map(operator.sub, map(queued_ns, threads), before_ns), default=0)
