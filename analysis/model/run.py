@@ -1,6 +1,6 @@
 """One execution of a program at one size, and everything that its ranks recorded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from rankscope._analysis.model.profiler_traits import TRAITS, ProfilerTraits
 from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.steps import Steps
 from rankscope._pipeline.store.reader import StoredRun
-from rankscope._pipeline.store.schema import THREAD_STATES, Array, Columns, RunInfo
+from rankscope._pipeline.store.schema import THREAD_STATES, Array, Columns, Kind, RunInfo
 
 MOST_RANKS_IN_DEPTH = 8
 
@@ -89,8 +89,12 @@ class Run:
     @cached_property
     def with_states(self) -> list[Rank]:
         """The ranks whose threads' states were recorded."""
-        has_any = not set(self.info.kinds).isdisjoint(THREAD_STATES)
-        return [rank for rank in self.ranks if has_any and rank.count(THREAD_STATES)]
+        return self.with_kinds(THREAD_STATES)
+
+    def with_kinds(self, kinds: Collection[Kind]) -> list[Rank]:
+        """Return the ranks that have such events."""
+        has_any = not set(self.info.kinds).isdisjoint(kinds)
+        return [rank for rank in self.ranks if has_any and rank.count(kinds)]
 
     @cached_property
     def sample(self) -> list[Rank]:

@@ -12,7 +12,7 @@ from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.trace.states import STATES, states_in, thread_ids
-from rankscope._pipeline.store.schema import NONE, Kind
+from rankscope._pipeline.store.schema import NONE, SYSTEM, Kind
 
 SCHEMA = {
     **dict.fromkeys(("rank", "thread"), "int64"),
@@ -31,11 +31,12 @@ _HIDES = 0.1
 def main_thread(trace: RankTrace) -> int:
     """Return the id of the thread that takes the steps, or else of the process's first."""
     stepping = thread_ids(trace.events, trace.events.load([Kind.STEP], "thread")["thread"])
-    pids = (part.header.pid or "" for part in trace.parts if part.count(STATES))
+    pids = (part.header.pid or "" for part in trace.parts if part.count(SYSTEM))
     return next(map(int, [*stepping[stepping != NONE][:1], *filter(str.isdecimal, pids)]), NONE)
 
 
-def _measured(rank: Rank) -> Intervals:
+def measured_time(rank: Rank) -> Intervals:
+    """Return the profiled steps, or else the trace, or else the whole recording."""
     if rank.has_steps:
         return cover(rank.marks["start_ns"], rank.marks["end_ns"])
     return cover(rank.traced_ns.min(keepdims=True), rank.traced_ns.max(keepdims=True))
@@ -44,7 +45,7 @@ def _measured(rank: Rank) -> Intervals:
 def _rows(trace: RankTrace) -> Rows:
     states, main = states_in(trace.events), main_thread(trace)
     edges = (states[edge].to_numpy() for edge in ("start_ns", "end_ns"))
-    states = states.assign(us=_measured(trace.rank).length_within(*edges) / 1000)
+    states = states.assign(us=measured_time(trace.rank).length_within(*edges) / 1000)
     siblings = states.drop_duplicates("thread").groupby("process")["thread"].agg(list)
     for thread, own in states[states["us"] > 0].groupby("thread"):
         times_us = {

@@ -44,8 +44,8 @@ class Excerpt:
 
 def excerpts(run: Run, ranks: Collection[int] | None, steps: range | None) -> list[Excerpt]:
     """Choose ranks and steps, where None is all. Ranks that have none of the steps are left out."""
-    has_system = not set(run.info.kinds).isdisjoint(SYSTEM)
-    traced = {r.number for r in run.ranks if r.has_trace or (has_system and r.count(SYSTEM))}
+    traced = {r.number for r in run.ranks if r.has_trace}
+    traced |= {r.number for r in run.with_kinds(SYSTEM)}
     if not traced:
         raise RankscopeError(
             f"{run.name} has no trace of a profiler. Record with --profiler torch or nsys."

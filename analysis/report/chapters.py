@@ -13,7 +13,14 @@ CHAPTERS = {
     ("proposal", "For a proposal"): ["proposal"],
     ("model", "The model on its device"): ["model_profile"],
     ("job", "The whole job"): ["whole_job"],
-    ("step", "Inside a step"): ["steps", "timeline", "threads", "heat_map", "replay"],
+    ("step", "Inside a step"): [
+        "steps",
+        "timeline",
+        "threads",
+        "system_calls",
+        "heat_map",
+        "replay",
+    ],
     ("communication", "Communication"): [
         "layout",
         "stragglers",

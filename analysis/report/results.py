@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rankscope._analysis.core.frames import frame
+from rankscope._analysis.core.groups import grouped
 from rankscope._analysis.model.campaign import Campaign, main_repeats
 from rankscope._analysis.model.graph import compute
 from rankscope._analysis.model.rank_trace import trace_of
@@ -63,6 +64,12 @@ class Results:
 
     def _main_of(self, names: Iterable[str]) -> str:
         return main_repeats(map(self.campaign.run, names))[0].name
+
+    def main_runs_in(self, table: str, most: int = 3) -> list[str]:
+        """Return the main run of each configuration, among those with rows in a table."""
+        names = self.tables[table]["run"].unique()
+        by_config = grouped(names, lambda name: self.campaign.run(name).info.config)
+        return [self._main_of(own) for own in by_config.values()][:most]
 
     @cached_property
     def main_config(self) -> str | None:

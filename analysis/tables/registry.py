@@ -47,6 +47,7 @@ TABLES = {
     "launches": "Occupancy and waves of each launch shape",
     "idle": "Why the GPU is idle",
     "thread_states": "How long each thread ran, waited for a core, and was blocked",
+    "system_calls": "Time in system calls, waits for locks and requests to disks",
     "fusion": "Chains of operators that could be fused",
     "memory": "Each rank's peak of memory",
     "memory_timeline": "Memory over time",

@@ -9,7 +9,7 @@ import pandas as pd
 from rankscope._analysis.core.intervals import NEVER, Intervals, cover
 from rankscope._analysis.trace.states import STATES, states_in, thread_ids
 from rankscope._pipeline.store.events import Events
-from rankscope._pipeline.store.schema import Array, Kind
+from rankscope._pipeline.store.schema import OS_CALLS, Array, Kind
 
 _MOST_NAMES = 20
 
@@ -29,7 +29,7 @@ class System:
     """The operating system's record of a rank's threads."""
 
     def __init__(self, events: Events) -> None:
-        calls = events.load([Kind.OS_CALL], "thread", "name")
+        calls = events.load(OS_CALLS, "thread", "name")
         calls = calls[np.lexsort((-calls["end_ns"], calls["start_ns"]))]
         self._states = states_in(events)
         self._calls = pd.DataFrame(

@@ -9,11 +9,12 @@ from rankscope._base.wording import counted
 from rankscope._pipeline.merge.drafts import Draft, rank_of, span_of
 from rankscope._pipeline.merge.sources import Unit, stem_of
 from rankscope._pipeline.store.plans import Placed
-from rankscope._pipeline.store.schema import SYSTEM, THREAD_STATES, Note
+from rankscope._pipeline.store.schema import SYSTEM, THREAD_STATES, Kind, Note
 
 _BUSY = 0.25
 """A process with this share of the busiest one's work may be a rank, and is numbered early."""
 _MOST_NAMED = 8
+_RECORDS = (THREAD_STATES, [Kind.SYSTEM_CALL], [Kind.LOCK_WAIT], [Kind.DISK_REQUEST])
 
 
 def system_files(unit: Unit, parts: list[Placed]) -> list[list[Placed]]:
@@ -105,9 +106,9 @@ def _meet(first: Placed, second: Placed) -> bool:
 
 
 def _is_a_second(placed: Placed, other: Placed) -> bool:
-    """Tell whether samples or states would count twice."""
+    """Tell whether samples, states or calls would count twice."""
     a, b = placed.part, other.part
-    is_alike = (a.profile and b.profile) or (a.count(THREAD_STATES) and b.count(THREAD_STATES))
+    is_alike = (a.profile and b.profile) or any(a.count(own) and b.count(own) for own in _RECORDS)
     is_timed = a.count() and b.count()
     return bool(is_alike) and (not is_timed or _meet(placed, other))
 

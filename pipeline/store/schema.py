@@ -77,6 +77,12 @@ class Kind(IntEnum):
     BLOCKED = 53
     """A thread sleeps. `detail` may have the `waker`. It has `until_running` if the wake-up was not
     recorded: then the event also holds the wait for a core that followed."""
+    SYSTEM_CALL = 54
+    """Like `OS_CALL`, but by another tool than the rank's trace, as are the next two. The clocks of
+    two tools agree only nearly, so these events are never nested among operators."""
+    LOCK_WAIT = 55
+    DISK_REQUEST = 56
+    """It goes on while its thread does other things, so its `thread` is `disk`."""
     ALLOCATION = 60
     RELEASE = 61
 
@@ -89,7 +95,8 @@ STATE_NAMES = {
     Kind.BLOCKED: "blocked",
 }
 THREAD_STATES = tuple(STATE_NAMES)
-SYSTEM = (Kind.OS_CALL, *THREAD_STATES)
+OS_CALLS = (Kind.OS_CALL, Kind.SYSTEM_CALL, Kind.LOCK_WAIT, Kind.DISK_REQUEST)
+SYSTEM = (*OS_CALLS, *THREAD_STATES)
 
 
 def is_among(kinds: Array, wanted: Iterable[Kind]) -> Array:

@@ -123,6 +123,7 @@ UNRECOGNISED = 'not a trace in a format|JSON without "traceEvents"|the file is e
 CAUSES_OF_A_CUT = {
     "callgrind": "a callgrind profile that is cut off before its first cost",
     "cprofile": "a pstats file that is cut off or damaged",
+    "ctf": "the text of babeltrace2, without a whole event|a CTF trace without LTTng's",
     "flight_recorder": "a pickle that is cut off",
     "folded": "folded stacks without a whole line",
     "gprof": "a gprof report without any function",

@@ -158,7 +158,7 @@ def test_states_calls_and_locks_are_those_that_babeltrace2_prints(plain):
         expected[LOCK] = printed_locks(session)[f"{pid}/{pid}"]
         assert totals(events, f"{pid}/{pid}") == expected
         assert len(expected) > 20
-        assert events.loc[events["thread"] == f"{pid}/disk", "bytes"].tolist() == [65536] * 5
+        assert events.query(f"pid == {pid} and thread == 'disk'")["bytes"].tolist() == [65536] * 5
         assert (events.query(f"pid == {pid} and name == 'read'")["bytes"] == 65536).sum() == 5
 
 

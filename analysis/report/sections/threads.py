@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope._analysis.core.groups import grouped
-from rankscope._analysis.model.campaign import main_repeats
 from rankscope._analysis.model.threads import holding
 from rankscope._analysis.report.page import (
     Block,
@@ -40,23 +38,15 @@ _HIDES = (
     "No wake-ups were recorded, so a thread's wait for a core after it has slept counts as "
     "blocked. `rankscope run --profiler perf` measures that too, in a Python program."
 )
-_MOST_RUNS = 3
-
-
-def _shown(results: Results) -> list[str]:
-    runs = [results.campaign.run(name) for name in results.tables["thread_states"]["run"].unique()]
-    by_config = grouped(runs, lambda run: run.info.config).values()
-    return [main_repeats(own)[0].name for own in by_config][:_MOST_RUNS]
 
 
 def in_brief(results: Results) -> list[str]:
-    return [
-        text for run in _shown(results)[:1] for text in results.about(run, _waits(results, run))
-    ]
+    shown = results.main_runs_in("thread_states")[:1]
+    return [text for run in shown for text in results.about(run, _waits(results, run))]
 
 
 def draw(results: Results) -> list[Block]:
-    shown = _shown(results)
+    shown = results.main_runs_in("thread_states")
     panels = [Panel(results.label(run), _of_run(results, run), run == shown[0]) for run in shown]
     return section("Threads and their cores", panels_or_blocks(panels), _EXPLANATION)
 

@@ -28,6 +28,7 @@ _ASLEEP = 0xFF
 _DEAD = (16, 32, 64)
 _DISK_REQUESTS = {1: "disk write", 4: "disk read"}
 """By LTTng's flags in `rwbs`."""
+_KINDS = {_LOCK: Kind.LOCK_WAIT} | dict.fromkeys(_DISK_REQUESTS.values(), Kind.DISK_REQUEST)
 _MOST_MISSED = 0.01
 """Of the switches. `lttng track` hides every switch away from a process that is not tracked."""
 
@@ -38,6 +39,12 @@ class Loss(NamedTuple):
     start_ns: int
     end_ns: int
     is_of_kernel: bool
+
+
+class Process(NamedTuple):
+    inner_id: int
+    name: str | None
+    rows: Iterator[Row]
 
 
 class _Edge(NamedTuple):
@@ -117,8 +124,8 @@ class Host:
         elif name in ("lttng_statedump_process_state", "lttng_statedump_process_pid_ns"):
             self._tasks.listed(_fields(fields))
 
-    def finish(self, losses: list[Loss]) -> tuple[list[tuple[int, Iterator[Row]]], list[Note]]:
-        """Return each process's inner id and rows, and notes on what the trace lacks."""
+    def finish(self, losses: list[Loss]) -> tuple[list[Process], list[Note]]:
+        """Return the processes, and notes on what the trace lacks."""
         for core in self._cores.values():
             if core.thread is not None:
                 self._take_edges(core, core.thread)
@@ -138,7 +145,8 @@ class Host:
         for process, own in threads.items():
             inner = next(filter(None, (self._tasks[t].inner_process for t in own)), process)
             rows = [self._rows(inner, thread, has_states, *gaps) for thread in own]
-            processes.append((inner, chain.from_iterable(rows)))
+            name = self._switches.names.get(process)
+            processes.append(Process(inner, name, chain.from_iterable(rows)))
         return processes, list(self._notes(has_states))
 
     def _notes(self, has_states: bool) -> Iterator[Note]:
@@ -171,9 +179,9 @@ class Host:
                 if not kernel.meets(start, end):
                     yield start, end, NONE, NONE, meaning._replace(thread=label)
         for name, calls in self._calls[thread].items():
-            # A request goes on while its thread does other things.
-            lane = f"{process}/disk" if name in _DISK_REQUESTS.values() else label
-            meaning, lost = Meaning(Kind.OS_CALL, name, lane), user if name == _LOCK else kernel
+            kind = _KINDS.get(name, Kind.SYSTEM_CALL)
+            meaning = Meaning(kind, name, "disk" if kind == Kind.DISK_REQUEST else label)
+            lost = user if kind == Kind.LOCK_WAIT else kernel
             for start, end, size in zip(calls[::3], calls[1::3], calls[2::3], strict=True):
                 if not lost.meets(start, end):
                     yield start, end, NONE, size, meaning

@@ -68,12 +68,15 @@ def read(path: Path) -> Iterator[Batch | Header]:
     parts, lacks = 0, []
     for name, host in hosts.items():
         processes, lacks = host.finish(losses)
-        header = Header(format="ctf", is_trace=False, host=name, base_ns=host.first_ns)
-        for pid, rows in processes:
+        own = notes + lacks
+        header = Header(
+            format="ctf", is_trace=False, host=name, base_ns=host.first_ns, checksum=checksum
+        )
+        for pid, program, rows in processes:
             if first := next(rows, None):
                 parts += 1
                 yield from Batches(0).of(chain([first], rows))
-                yield replace(header, pid=str(pid), checksum=checksum, notes=notes + lacks)
+                yield replace(header, pid=str(pid), program=program, notes=own)
     if not parts:
         raise Unreadable(
             lacks[0].message
