@@ -12,6 +12,7 @@ from rankscope._analysis.model.rank import Rank
 from rankscope._analysis.model.rank_trace import RankTrace
 from rankscope._analysis.model.run import Run
 from rankscope._analysis.trace.states import STATES, states_in, thread_ids
+from rankscope._base.wording import duration, percent
 from rankscope._pipeline.store.schema import NONE, SYSTEM, Kind
 
 SCHEMA = {
@@ -26,6 +27,8 @@ SCHEMA = {
 }
 _HIDES = 0.1
 """Of the blocked time. A thread's last block before a recording's end never shows its wake-up."""
+_STAYS = 0.25
+"""Of the time for which the longest-lived main thread was recorded."""
 
 
 def main_thread(trace: RankTrace) -> int:
@@ -85,9 +88,21 @@ def threads(run: Run) -> pd.DataFrame:
 
 
 def main_threads(run: Run) -> pd.DataFrame:
-    """Return the main threads, by rank."""
+    """Return the main threads, by rank, except those of processes that only came and went."""
     table = threads(run)
-    return table[table["is_main"]].set_index("rank")
+    mains = table[table["is_main"]].set_index("rank")
+    seen_us = mains["running_us"] + mains["waiting_us"] + mains["blocked_us"]
+    has_steps = np.array([run.rank(rank).has_steps for rank in mains.index], bool)
+    return mains[has_steps | (seen_us >= _STAYS * seen_us.max())]
+
+
+def waiting(run: Run, rank: int, main: "pd.Series[Any]") -> str:
+    """Say how long a rank's main thread waits. Without steps it may be any process, so is named."""
+    name = "" if run.rank(rank).has_steps or pd.isna(main["name"]) else f" ({main['name']})"
+    return (
+        f"rank {rank}'s main thread{name} waits for a core for {duration(main['waiting_us'])}, "
+        f"or {percent(main['waiting_share'])} of the profiled time{holding(main)}."
+    )
 
 
 def holding(thread: "pd.Series[Any]") -> str:

@@ -132,7 +132,9 @@ def _of_processes(unit: Unit, parts: list[Placed]) -> Draft:
 
     def work(placed: Placed) -> float:
         profile = placed.part.profile
-        return (profile and profile.total) or 0 if has_profiles else placed.part.count()
+        if has_profiles:
+            return (profile and profile.total) or 0
+        return placed.part.header.running_ns or placed.part.count()
 
     least = _BUSY * max(map(work, parts))
     parts = sorted(parts, key=lambda p: (work(p) < least, (p.part.header.pid or "").zfill(10)))

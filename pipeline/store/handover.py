@@ -93,6 +93,8 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     pid: str | None = None
     program: str | None = None
     """The process's short name, where a file may hold unrelated ones."""
+    running_ns: int | None = None
+    """Its time on a core, in such a file, unless samples tell that."""
     base_ns: int | None = None
     """Added to `start_ns`, it gives the host's wall clock."""
     checksum: int | None = None

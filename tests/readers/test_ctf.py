@@ -25,6 +25,7 @@ from rankscope._pipeline.readers.ctf import folders
 from rankscope._pipeline.readers.stream import Unreadable
 from rankscope._pipeline.store.handover import Batch
 from tests.profiles import written
+from tests.traces import EPOCH_US, Trace, table, values
 
 ARCHIVES = Path(__file__).parents[1] / "fixtures" / "lttng"
 RUNNING, WAITING, BLOCKED, LOCK = "running", "waiting for a core", "blocked", "pthread_mutex_lock"
@@ -241,7 +242,8 @@ def line(us, name, core=0, contexts=None, **fields):
         + " }"
         for group in groups
     )
-    return f"[1700000000.{us * 1000:09d}] node1 {name}: {text}\n"
+    seconds, micros = divmod(EPOCH_US + us, 10**6)
+    return f"[{seconds}.{micros * 1000:09d}] node1 {name}: {text}\n"
 
 
 def switch(us, old, new, state=0, **more):
@@ -328,3 +330,47 @@ def test_any_schedule_gives_each_thread_its_times(seed, tmp_path):
             expected.update((f"{t}/{t}", state) for t, state in states.items() if t)
     events, _ = read_lines(tmp_path, *lines)
     assert (events.groupby(["thread", "name"])["ns"].sum() // 1000).to_dict() == expected
+
+
+def test_calls_explain_an_idle_gpu_and_count_within_the_steps(tmp_path):
+    trace = Trace().step(0, 1000, 11_000).operator("aten::mm", 1000, 10_500)
+    trace.kernel("gemm", 1010, 2000, launch=1009.5).kernel("gemm", 10_000, 11_000, launch=9999.5)
+    trace.write(tmp_path)
+    alone = table("drilldown", tmp_path)
+
+    def read(start_us, end_us, size):
+        return line(start_us, "syscall_entry_read"), line(end_us, "syscall_exit_read", ret=size)
+
+    entry, done = read(3000, 9000, 4096)
+    asleep = switch(3500, 1, 0, 2), line(8000, "sched_waking", tid=1), switch(8500, 0, 1)
+    lines = [switch(0, 0, 1), *read(100, 200, 7), *read(1100, 1200, 10), entry, *asleep, done]
+    text = "".join([*lines, switch(12_000, 1, 0, 1)])
+    written(tmp_path / "lttng.txt", text)
+    written(tmp_path / "again.txt", text + switch(13_000, 0, 9))
+    columns = ("call", "calls", "total_us", "main_us", "longest_us", "bytes")
+    assert values(table("system_calls", tmp_path), *columns) == [
+        ("read", 2, 6100, 6100, 6000, 4106)
+    ]
+    assert set(values(table("idle", tmp_path), "cause", "state", "os_call", "idle_us")) >= {
+        ("host_work", "blocked", "read", 4500),
+        ("no_core", "waiting", "read", 500),
+        ("host_work", "running", "read", 1000),
+        ("host_work", "running", None, 2000),
+    }
+    pd.testing.assert_frame_equal(table("drilldown", tmp_path), alone)
+
+
+@needs("babeltrace2")
+def test_a_whole_machine_alone_names_its_processes_and_promises_no_saving(plain):
+    session, counts = plain
+    profile = rankscope.open(session, workers=1)
+    mains = profile.table("thread_states").query("is_main").set_index("rank")
+    # The tracer's own daemons are busy too, and their main threads sleep throughout.
+    assert mains.loc[:4, "name"].tolist() == ["hog", "job", "job"]
+    assert mains.loc[3:4, "thread"].tolist() == [pid for pid, _, _ in counts]
+    (finding,) = profile.table("findings").to_dict("records")
+    assert finding["rule"] == "descheduled"
+    assert pd.isna(finding["saving_share"])
+    assert re.search(r"Rank 4's main thread \(job\) waits .* while hog", finding["evidence"])
+    assert mains["waiting_share"].max() > 0.8  # Of a process that lives for 16 ms.
+    assert not re.search(r"[89]\d%", finding["evidence"])

@@ -9,9 +9,9 @@ from rankscope._analysis.advice.case import Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.remedies import USE_CAPTURE
 from rankscope._analysis.advice.savings import bound
 from rankscope._analysis.model.counters import usual
-from rankscope._analysis.model.threads import holding, main_threads
+from rankscope._analysis.model.threads import main_threads, waiting
 from rankscope._analysis.tables.idle import idle
-from rankscope._base.wording import counted, duration, percent
+from rankscope._base.wording import capitalised, counted, duration, percent
 from rankscope._pipeline.store.context import CROWDED
 
 CAUSES = ("cpu_placement",)
@@ -96,14 +96,13 @@ def _taken_cores(case: Case) -> Symptom | None:
     if not len(shares):
         return None
     evidence = [
-        f"Rank {rank}'s main thread waits for a core for {duration(main['waiting_us'])}, or "
-        f"{percent(main['waiting_share'])} of the profiled time{holding(main)}."
-        for rank, main in mains.loc[shares.index[:_MOST_TOLD]].iterrows()
+        capitalised(waiting(case.run, rank, mains.loc[rank])) for rank in shares.index[:_MOST_TOLD]
     ]
     if case.run.has_device_work and (share := idle_shares[shares.index[0]]):
         evidence.insert(1, f"That leaves its GPU idle for {percent(share)} of the trace.")
-    saving, ranks = bound(shares.max()), sorted(shares.index)
-    return Symptom("descheduled", saving, " ".join(evidence), ranks=ranks)
+    # The scheduler's record alone shows neither which process is the job, nor whether a GPU waits.
+    saving = bound(shares.max()) if case.run.has_trace or len(case.pauses) else None
+    return Symptom("descheduled", saving, " ".join(evidence), ranks=sorted(shares.index))
 
 
 def _waiting_shares(pauses: pd.DataFrame) -> "pd.Series[float]":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from rankscope._analysis.model.threads import holding
+from rankscope._analysis.model.threads import main_threads, waiting
 from rankscope._analysis.report.page import (
     Block,
     Column,
@@ -52,13 +52,9 @@ def draw(results: Results) -> list[Block]:
 
 
 def _waits(results: Results, run: str) -> Iterator[str]:
-    rows = results.of_run("thread_states", run)
-    rows = rows[rows["is_main"] & (rows["waiting_share"] >= CROWDED)]
-    for _, worst in rows.nlargest(1, "waiting_share").iterrows():
-        yield (
-            f"the main thread of rank {worst['rank']} waits for a core for "
-            f"{percent(worst['waiting_share'])} of the profiled time{holding(worst)}."
-        )
+    mains = main_threads(own := results.campaign.run(run))
+    for rank in mains[mains["waiting_share"] >= CROWDED].nlargest(1, "waiting_share").index:
+        yield waiting(own, rank, mains.loc[rank])
 
 
 def _of_run(results: Results, run: str) -> list[Block]:

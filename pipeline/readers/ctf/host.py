@@ -145,7 +145,7 @@ class Host:
         for process, own in threads.items():
             inner = next(filter(None, (self._tasks[t].inner_process for t in own)), process)
             rows = [self._rows(inner, thread, has_states, *gaps) for thread in own]
-            name = self._switches.names.get(process)
+            name = self._switches.names.get(process, self._tasks[process].name)
             processes.append(Process(inner, name, chain.from_iterable(rows)))
         return processes, list(self._notes(has_states))
 

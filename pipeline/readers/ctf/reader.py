@@ -4,7 +4,6 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +15,7 @@ from rankscope._pipeline.readers.nsys.rows import Batches
 from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import cut_short, lines_of
 from rankscope._pipeline.store.handover import Batch, Header
-from rankscope._pipeline.store.schema import Note
+from rankscope._pipeline.store.schema import Kind, Note
 
 MAX_EVENTS = 100_000_000
 
@@ -68,15 +67,18 @@ def read(path: Path) -> Iterator[Batch | Header]:
     parts, lacks = 0, []
     for name, host in hosts.items():
         processes, lacks = host.finish(losses)
-        own = notes + lacks
-        header = Header(
-            format="ctf", is_trace=False, host=name, base_ns=host.first_ns, checksum=checksum
-        )
-        for pid, program, rows in processes:
-            if first := next(rows, None):
+        header = Header(format="ctf", is_trace=False, host=name, base_ns=host.first_ns)
+        header = replace(header, checksum=checksum, notes=notes + lacks)
+        for process in processes:
+            batches, running_ns = Batches(0), 0
+            for batch in batches.of(process.rows):
+                columns = batch.columns
+                running_ns += int(columns["duration_ns"][columns["kind"] == Kind.RUNNING].sum())
+                yield batch
+            if batches.kinds:
                 parts += 1
-                yield from Batches(0).of(chain([first], rows))
-                yield replace(header, pid=str(pid), program=program, notes=own)
+                pid, program = str(process.inner_id), process.name
+                yield replace(header, pid=pid, program=program, running_ns=running_ns or None)
     if not parts:
         raise Unreadable(
             lacks[0].message

@@ -13,6 +13,7 @@ class Task:
     process: int | None = None
     inner_thread: int | None = None
     inner_process: int | None = None
+    name: str | None = None
     level: int = -1
     """Of the innermost namespace that is known."""
     is_of_kernel: bool = False
@@ -28,6 +29,7 @@ class Tasks(defaultdict[int, Task]):
     def identify(self, thread: int, ids: dict[str, str]) -> None:
         task = self[thread]
         task.process = int(ids.get("pid", 0)) or task.process
+        task.name = ids.get("name") or ids.get("procname") or task.name
         task.inner_process = int(ids.get("vpid", 0)) or task.inner_process
         if inner := int(ids.get("vtid", 0)):
             task.inner_thread, self._by_inner[inner] = inner, thread
@@ -54,5 +56,7 @@ class Tasks(defaultdict[int, Task]):
         inner = int(context["vtid"])
         is_on_core = on_its_core is not None and self[on_its_core].inner_thread == inner
         thread = on_its_core if is_on_core and on_its_core else self._by_inner.get(inner, inner)
-        self[thread].process = self[thread].process or int(context.get("vpid", 0)) or None
+        task = self[thread]
+        task.process = task.process or int(context.get("vpid", 0)) or None
+        task.name = task.name or context.get("procname")
         return thread
