@@ -1,6 +1,9 @@
 """`fuse --search` against timing every tile, eager PyTorch and torch.compile, on this CPU.
 
-`--compile` only fills the compiler's cache, so that a later run spends its time measuring.
+    python benchmarks/search.py [--compile] [NAME...]
+
+A NAME is the start of a layer's, such as BERT. `--compile` only fills the compiler's cache, so that
+a later run spends its time measuring.
 """
 
 import sys
@@ -22,6 +25,8 @@ from rankscope._pipeline.trials.fusion.search.problem import pose
 from rankscope._pipeline.trials.fusion.stopwatch import PairedTimes, compare, interleave
 
 WITHIN, MOST_SHARE = 1.05, 0.25
+SECOND_CHANCES = 20
+"""So many of all tiles are timed again, or one noisy round would hide the best."""
 
 
 def layers() -> dict[str, Callable[[], object]]:
@@ -57,9 +62,10 @@ def measure(name: str, chain: OperatorChain) -> bool:
             race.against_rivals(race.enter(list({tile[:2]: tile for tile in tiles}.values()))[0])
             return True
         found = outcome.finish(race, bounds).winner
-        best = race.fastest(tiles)
-        fastest_us = min(race.heat_us.values())
-        slowdowns = [time_us / fastest_us for time_us in race.heat_us.values()]
+        tiles = race.enter(tiles)
+        times_us = dict(zip(tiles, race.times_us(tiles, (1, 1)), strict=True))
+        best = race.fastest(sorted(tiles, key=times_us.get)[:SECOND_CHANCES])
+        slowdowns = [time_us / min(times_us.values()) for time_us in times_us.values()]
         # New rounds, since those that chose either of the two flatter it.
         gap = compare(*interleave([race.kernels[found.tile], race.kernels[best]], lambda: None))
     standing = found.standing
@@ -85,9 +91,12 @@ def main() -> None:
             for at, (name, layer) in enumerate(layers().items())
         }
         if (resnet := CORPUS / "resnet_mi300_shapes").exists():
-            traces["The costliest convolution of the corpus's ResNet, in BF16"] = resnet
-        results = [measure(name, costliest(trace)) for name, trace in traces.items()]
-    sys.exit(not all(results))
+            traces["Corpus, the costliest convolution of its ResNet, in BF16"] = resnet
+        wanted = tuple(word for word in sys.argv[1:] if word != "--compile") or ""
+        results = [
+            measure(n, costliest(trace)) for n, trace in traces.items() if n.startswith(wanted)
+        ]
+    sys.exit(not (results and all(results)))
 
 
 if __name__ == "__main__":

@@ -118,7 +118,8 @@ def _row(candidate: Candidate, found: "SearchOutcome", device: str) -> dict[str,
 def lines(row: dict[str, Any]) -> Iterator[str]:
     yield f"{row['run']}, product {row['product']}: {row['verdict']}"
     yield f"  operators  {row['ops'].replace('aten::', '')}"
-    yield f"  inputs     {row['shapes']}"
+    if row["shapes"]:
+        yield f"  inputs     {row['shapes']}"
     if row["place"]:
         yield f"  called at  {row['place']}"
     yield (

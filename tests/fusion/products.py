@@ -52,6 +52,7 @@ CASES = {
     ),
     "reshaped": (lambda x, w, c: (x @ w).view(20, 9) + c, r(12, 32), r(32, 15), r(9)),
     "many_bands": (lambda x, w: (x @ w).clamp(-1, 1) ** 3, r(150, 3), r(3, 40)),
+    "gate": (lambda x, w, number: ((x @ w) > 0) * number, r(9, 20), r(20, 33), NUMBER),
     "line": (
         lambda x, w, b: f.leaky_relu(f.conv1d(x, w, b, 2, 1), 0.1),
         r(2, 4, 21),

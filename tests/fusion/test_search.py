@@ -13,15 +13,17 @@ from typer.testing import CliRunner
 
 from rankscope._app import fuse, search
 from rankscope._base.aten.tiles import Bound, CpuTile, GpuTile
+from rankscope._cli import terminal
 from rankscope._cli.main import app
 from rankscope._pipeline.trials.fusion.stopwatch import compare
-from tests.traces import DAMAGED
+from tests.traces import DAMAGED, Trace
 
 torch = pytest.importorskip("torch")
 from rankscope._pipeline.trials.fusion import agreement  # noqa: E402
-from rankscope._pipeline.trials.fusion.graph import CannotRebuild  # noqa: E402
+from rankscope._pipeline.trials.fusion.graph import CannotRebuild, Limits  # noqa: E402
 from rankscope._pipeline.trials.fusion.search import cpu_code, handover, outcome, race  # noqa: E402
-from tests.fusion.products import CASES, check, problem_of, r, record  # noqa: E402
+from rankscope._pipeline.trials.fusion.search.problem import pose  # noqa: E402
+from tests.fusion.products import CASES, check, last, problem_of, r, record  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -235,6 +237,61 @@ def test_a_relus_zeros_neither_fail_a_right_kernel_nor_pass_a_wrong_one():
 def test_what_cannot_be_searched_is_named(tmp_path, case, reason):
     with pytest.raises(CannotRebuild, match=reason):
         cpu_code.product_of(problem_of(tmp_path, *case, most_bytes=1e6))
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "operators"),
+    [
+        (lambda x, w: (x @ w).view(2, 3, 6).exp(), (r(6, 4), r(4, 6)), "mm exp"),
+        (lambda x, w: (x @ w).t().exp(), (r(6, 4), r(4, 6)), "mm"),
+        (lambda x, w: (x @ w).relu().view(3, 2, 6).mT.exp(), (r(6, 4), r(4, 6)), "mm relu"),
+        (lambda x, w: torch.conv1d(x, w).exp(), (r(2, 6, 4).mT, r(3, 4, 2)), "convolution exp"),
+        (
+            lambda x, w: torch.conv2d(x, w).exp(),
+            (last(2, 4, 5, 5), r(4, 4, 2, 2)),
+            "convolution exp",
+        ),
+        (
+            lambda x, w: torch.conv2d(x, w).movedim(1, 3).exp(),
+            (last(2, 4, 5, 5), r(4, 4, 2, 2)),
+            "convolution",
+        ),
+        (
+            lambda x, w: torch.conv2d(x, w).flatten(2).mT.exp(),
+            (last(2, 4, 5, 5), r(3, 4, 2, 2)),
+            "convolution",
+        ),
+    ],
+)
+def test_an_epilogue_ends_where_the_result_is_transposed(tmp_path, function, inputs, operators):
+    problem = problem_of(tmp_path, function, *inputs)
+    assert [link.op.name for link in problem.chain.links] == operators.split()
+
+
+@pytest.mark.parametrize(
+    ("field", "at", "reason"),
+    [("Concrete Inputs", 3, "not a number"), ("Input type", 0, "not supported")],
+)
+def test_text_in_a_trace_never_becomes_code(tmp_path, field, at, reason):
+    path = record(tmp_path / "trace.json", torch.addmm, r(4), r(4, 4), r(4, 4))
+    trace = json.loads(path.read_text())
+    (event,) = (event for event in trace["traceEvents"] if event["name"] == "aten::addmm")
+    event["args"][field][at] = "print(1)"
+    path.write_text(json.dumps(trace))
+    (found,) = search.find_products([path], 1, terminal)
+    with pytest.raises(CannotRebuild, match=reason):
+        pose(found.best.chain, "cpu", Limits(1e9, 1e9))
+
+
+def test_a_convolution_whose_strides_an_old_trace_lacks_is_listed(tmp_path):
+    trace = Trace()
+    shapes = [[1, 2, 8, 8], [2, 2, 3, 3], *[[]] * 7]
+    given = {"Input Dims": shapes, "Input type": ["float", "float", *[""] * 7]}
+    trace.operator("aten::convolution", 0, 10, **given)
+    options = ["--search", "--device=cpu", f"--out={tmp_path / 'found'}"]
+    done = CliRunner().invoke(app, ["fuse", str(trace.write(tmp_path)), *options])
+    assert "product 1: not tried" in done.stdout
+    assert "takes PyTorch 2.1" in done.stdout
 
 
 def test_a_trace_without_shapes_or_an_unfit_torch_is_named(tmp_path, monkeypatch):

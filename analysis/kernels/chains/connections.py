@@ -63,17 +63,36 @@ def wire_products(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], Op
     for group in _groups(calls, nodes):
         first, *others = sorted(group.members)[:LONGEST_CHAIN]
         anchor, members = nodes[first].link, [first]
-        if anchor.op.role not in ANCHORS or anchor.result is None:
+        if anchor.op.role not in ANCHORS or not anchor.given:
             continue
         for at in others:
-            link = nodes[at].link
-            if not (link.op.can_rebuild and _fits_epilogue([anchor, link])):
+            link, reads = nodes[at].link, nodes[at].reads
+            if not (
+                link.op.can_rebuild
+                and _fits_epilogue([anchor, link])
+                and all(_is_as_written(reads[number], nodes[first]) for number in nodes[at].feeders)
+            ):
                 break
             members.append(at)
         # What was to meet the product's result only later has no part in it.
         while members[-1] != first and not _reads(members[-1], first, nodes):
             members.pop()
         yield members, _chain(members, nodes)
+
+
+def _is_as_written(read: Tensor, anchor: _Node) -> bool:
+    """Tell whether a result is read in its own order. A chain can reshape it, but not transpose."""
+    dims = list(range(len(read.shape)))
+    sides = (anchor.reads[at] for at in (0, 1) if at in anchor.reads)
+    # PyTorch keeps channels last through a convolution, unless that has one dimension.
+    if anchor.link.op.role == Role.CONVOLUTION and any(
+        len(side.shape) > 3 and side.is_channels_last for side in sides
+    ):
+        if read != anchor.link.result:
+            return False
+        dims.append(dims.pop(1))
+    steps = [read.strides[dim] for dim in dims if read.strides and read.shape[dim] > 1]
+    return steps == sorted(steps, reverse=True)
 
 
 def _reads(at: int, earlier: int, nodes: list[_Node]) -> bool:

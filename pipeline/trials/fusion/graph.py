@@ -129,8 +129,10 @@ def random_inputs(rebuilt: Rebuilt, device: str, *, positive: bool) -> list[torc
 
 
 def _check(chain: OperatorChain, limits: Limits) -> None:
-    if not chain.has_shapes:
+    if not chain.links[0].given:
         raise CannotRebuild("no shapes were recorded: profile with record_shapes")
+    if not chain.has_shapes:
+        raise CannotRebuild("its arguments were not all recorded: that takes PyTorch 2.1")
     tensors = [*chain.inputs, *(link.result for link in chain.links if link.result)]
     for link in chain.links:
         if not link.op.can_rebuild:

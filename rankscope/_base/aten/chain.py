@@ -28,6 +28,11 @@ class Tensor:
         stored = math.prod(size for size, step in zip(self.shape, steps, strict=True) if step)
         return stored * ITEM_BYTES.get(self.dtype, 1)
 
+    @property
+    def is_channels_last(self) -> bool:
+        has_both = math.prod(self.shape[2:]) > 1 and self.shape[1] > 1
+        return has_both and self.strides is not None and self.strides[1] == 1
+
 
 class Source(NamedTuple):
     """The result of the chain's link with that number, or else its input with that number."""

@@ -83,7 +83,7 @@ def source(problem: Problem, tile: CpuTile) -> str:
         code = _lowered(problem, tile)
     code = _without_idle_buffers(_with_sums_in_registers(_with_tile_as_argument(code)))
     tensors = [
-        f"torch.scalar_tensor({name}, dtype=torch.float64, device='cpu')"
+        f"torch.scalar_tensor({name}, dtype=torch.float32, device='cpu')"
         if at in problem.rebuilt.numbers
         else name
         for at, name in enumerate(problem.names)

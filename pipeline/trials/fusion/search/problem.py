@@ -104,11 +104,8 @@ class Problem:
 
     @property
     def has_channels_last(self) -> bool:
-        """Whether a convolution's result has, which is so if its images or its weight have."""
-        return any(
-            t.shape[1] > 1 and t.stride(1) == 1 and math.prod(t.shape[2:]) > 1
-            for t in (self.left, self.right)
-        )
+        """Whether a convolution's images or its weight have."""
+        return any(tensor.is_channels_last for tensor in self.chain.inputs[:2])
 
     @property
     def least_bytes(self) -> int:
@@ -218,7 +215,7 @@ def _as_recorded(values: torch.Tensor, recorded: Tensor) -> torch.Tensor:
 def as_tensor(value: Any) -> torch.Tensor:
     """Wrap a Python number, so that a trace takes it for an input and not for a constant."""
     is_tensor = isinstance(value, torch.Tensor)
-    return value if is_tensor else torch.scalar_tensor(value, dtype=torch.float64)
+    return value if is_tensor else torch.scalar_tensor(value, dtype=torch.float32)
 
 
 def _span(tensor: Tensor) -> int:

@@ -81,7 +81,6 @@ class Race:
     """Those that gave the right results, which alone are timed."""
     dropped: dict[Tile, str] = field(default_factory=dict)
     """The others, each with its fault."""
-    heat_us: dict[Tile, float] = field(default_factory=dict)
     _code: dict[object, str] = field(default_factory=dict)
     _modules: dict[object, Any] = field(default_factory=dict)
 
@@ -110,8 +109,8 @@ class Race:
         """Time all in a short heat, and the best of them at length."""
         if not (entered := self.enter(tiles)):
             raise self._no_kernel()
-        self.heat_us = dict(zip(entered, self.times_us(entered, _HEAT_ROUNDS), strict=True))
-        finalists = sorted(entered, key=self.heat_us.__getitem__)[:_FINALISTS]
+        heat_us = dict(zip(entered, self.times_us(entered, _HEAT_ROUNDS), strict=True))
+        finalists = sorted(entered, key=heat_us.__getitem__)[:_FINALISTS]
         times_us = self.times_us(finalists)
         return finalists[times_us.index(min(times_us))]
 
