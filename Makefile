@@ -41,7 +41,9 @@ lint: .venv/.ready
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
-.venv/.frameworks: requirements-frameworks.txt .venv/.ready
+.venv/.frameworks: requirements-frameworks.txt requirements-triton.txt .venv/.ready
 	$(BIN)/pip install --quiet --requirement requirements-frameworks.txt
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/with-triton \
+		--requirement requirements-triton.txt
 	cp tools/quick_imports/quick_imports.* .venv/lib/python3*/site-packages
 	touch $@
