@@ -66,7 +66,7 @@ def draw(results: Results) -> list[Block]:
 
 def _in_order(results: Results, table: pd.DataFrame) -> list[str]:
     """List the configurations. If not all can be shown, those of the first screen lead."""
-    configs = table["config"].unique().tolist()
+    configs: list[str] = table["config"].unique().tolist()
     if len(configs) <= _MOST_CONFIGS:
         return configs
     advised = (results.campaign.run(run).info.config for run in results.tables["findings"]["run"])

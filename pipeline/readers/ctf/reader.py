@@ -64,7 +64,8 @@ def read(path: Path) -> Iterator[Batch | Header]:
             "and calls are left out; give `lttng enable-channel` a larger --subbuf-size"
         )
         notes.append(Note("lost_events", message, len(losses)))
-    parts, lacks = 0, []
+    parts = 0
+    lacks: list[Note] = []
     for name, host in hosts.items():
         processes, lacks = host.finish(losses)
         header = Header(format="ctf", is_trace=False, host=name, base_ns=host.first_ns)
