@@ -114,10 +114,12 @@ def products(campaign: Campaign) -> list[Candidate]:
     return list(first.values())
 
 
-def why_none(campaign: Campaign) -> str:
-    if any(rank.count([Kind.OPERATOR]) for run in campaign.runs for rank in run.sample):
-        return "No elementwise operator keeps following another, or a product, of its shape."
-    return "The source has no PyTorch operators: record with torch.profiler."
+def why_none(campaign: Campaign, *, products: bool = False) -> str:
+    if not any(rank.count([Kind.OPERATOR]) for run in campaign.runs for rank in run.sample):
+        return "The source has no PyTorch operators: record with torch.profiler."
+    if products:
+        return "Record with record_shapes=True, and without torch.compile."
+    return "No elementwise operator keeps following another, or a product, of its shape."
 
 
 def _sum(tallies: list[ChainTally]) -> ChainTally:

@@ -34,7 +34,7 @@ SCHEMA = {
     **dict.fromkeys(("listed", "cannot_win", "timed"), "Int64"),
     **dict.fromkeys(("recorded_us", "time_share"), "float64"),
     **dict.fromkeys(("tile", "file", "call", "recorded_on", "measured_on"), TEXT),
-    **dict.fromkeys(("phase", "ops", "shapes", "place", "note"), TEXT),
+    **dict.fromkeys(("phase", "ops", "shapes", "place", "evidence", "note"), TEXT),
 }
 
 
@@ -42,13 +42,10 @@ def find_products(
     sources: Sequence[Path], workers: int | None, console: Console
 ) -> list[Candidate]:
     engine = LocalEngine(workers)
-    if not (
-        found := compute(fusion.products, open_campaign(sources, engine, console.warn), engine)
-    ):
-        console.say(
-            "No product or convolution with its shapes was found. "
-            "Record with torch.profiler and record_shapes=True, without torch.compile."
-        )
+    campaign = open_campaign(sources, engine, console.warn)
+    if not (found := compute(fusion.products, campaign, engine)):
+        reason = fusion.why_none(campaign, products=True)
+        console.say(f"No product or convolution with its shapes was found. {reason}")
     return found
 
 
@@ -109,6 +106,7 @@ def _row(candidate: Candidate, found: "SearchOutcome", device: str) -> dict[str,
         row["call"] = f"kernel({', '.join(winner.arguments)})"
     return row | {
         "verdict": found.verdict,
+        "evidence": row["evidence"] if len(best.chain.links) > 1 else None,
         "recorded_us": best.total_ns / best.calls / 1000,
         "recorded_on": recorded_on,
         "note": "; ".join(notes) or None,
@@ -120,6 +118,8 @@ def lines(row: dict[str, Any]) -> Iterator[str]:
     yield f"  operators  {row['ops'].replace('aten::', '')}"
     if row["shapes"]:
         yield f"  inputs     {row['shapes']}"
+    if row["evidence"] and row["file"]:
+        yield f"  data flow  {row['evidence']}, so compare the module's `eager` with your code"
     if row["place"]:
         yield f"  called at  {row['place']}"
     yield (

@@ -43,6 +43,10 @@ CASES = {
         half(32, 48) / 6,
         half(2, 9, 48),
     ),
+    "bfloat16": (
+        lambda b, x, w, y: (torch.addmm(b, x, w).relu() + y).float(),
+        *(each.bfloat16() for each in (r(20), r(19, 24), r(24, 20) / 5, r(19, 20))),
+    ),
     "weight_gradient": (torch.mm, r(40, 33).t(), r(40, 18)),
     "scaled": (
         lambda c, a, b: torch.baddbmm(c, a, b, beta=0.5, alpha=0.2).tanh(),
@@ -53,6 +57,10 @@ CASES = {
     "reshaped": (lambda x, w, c: (x @ w).view(20, 9) + c, r(12, 32), r(32, 15), r(9)),
     "many_bands": (lambda x, w: (x @ w).clamp(-1, 1) ** 3, r(150, 3), r(3, 40)),
     "gate": (lambda x, w, number: ((x @ w) > 0) * number, r(9, 20), r(20, 33), NUMBER),
+    "near_zero": (
+        lambda x, w, down, up: ((x @ w) * down).tanh().expm1().log1p() * up,
+        *(torch.rand(8, 1) + 1, torch.ones(1, 8), torch.logspace(-7, 0, 8), 1e7),
+    ),
     "line": (
         lambda x, w, b: f.leaky_relu(f.conv1d(x, w, b, 2, 1), 0.1),
         r(2, 4, 21),
@@ -80,5 +88,5 @@ def check(module, function, *inputs):
     """Compare a module with the function that was recorded, on inputs that it has not seen."""
     assert module.why_not(*inputs) is None
     found, expected = module.kernel(*inputs), function(*inputs)
-    within = 1e-2 if expected.dtype == torch.float16 else 1e-4
+    within = {torch.float16: 1e-2, torch.bfloat16: 4e-2}.get(inputs[0].dtype, 1e-4)
     torch.testing.assert_close(found, expected, rtol=within, atol=within, check_stride=True)

@@ -74,6 +74,7 @@ def test_at_most_a_quarter_is_timed_and_the_winner_is_set_against_both_rivals(se
     printed = " ".join(fuse.as_sentences(pd.DataFrame([searched]), search.lines).split())
     assert f"kernel(bias, left, right, number_3) in {searched['file']}" in printed
     assert searched["advice"] in printed
+    assert "data flow unproven" in printed
     assert searched["advice"] in " ".join(Path(searched["file"]).read_text().split())
 
 
@@ -101,6 +102,26 @@ def test_other_inputs_fall_back_with_a_warning(module, change, reason):
         "number_3"
     ]
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("finish", "operand", "later", "shape"),
+    [
+        (lambda y, scale: (y * scale).relu().half(), (4,), (4,), (35, 4)),
+        (lambda y, skipped: y.relu() + skipped, (2, 3, 4), (5, 7, 4), (5, 7, 4)),
+        (lambda y, positions: y + positions, (1, 3, 4), (1, 3, 4), (5, 3, 4)),
+    ],
+)
+def test_the_fallback_serves_another_batch(tmp_path, finish, operand, later, shape):
+    def layer(x, weight, other):
+        return finish(x @ weight, other)
+
+    problem = problem_of(tmp_path, layer, r(2, 3, 6), r(6, 4), r(operand))
+    text = handover.module_text(problem, "prepare = max", None, (1, 1), "")
+    x, weight, other = r(*shape[:-1], 6), r(6, 4), r(later)
+    with pytest.warns(UserWarning, match="left does not have"):
+        found = handover.load(text, tmp_path / "kernel.py").kernel(x.view(-1, 6), weight, other)
+    torch.testing.assert_close(found, layer(x, weight, other))
 
 
 def test_gradients_are_eager_pytorchs(module):

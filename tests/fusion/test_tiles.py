@@ -86,6 +86,8 @@ def test_products_come_costliest_first_with_what_can_finish_their_tiles(tmp_path
         ("relu", 1, [8, 6]),
         ("mm", 5, [2, 4], [4, 2]),
         ("exp", 1, [7]),
+        ("mm", 2, [0, 4], [4, 2]),
+        ("mm", 2, [4, 0], [0, 2]),
     ):
         given = {"Input Dims": shapes, "Input type": ["float"] * len(shapes)}
         trace.operator(f"aten::{name}", start, start + time_us, **given)

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.runtime.interpreter import InterpreterBuilder
 
 from rankscope._base.aten.tiles import GpuTile
 from rankscope._pipeline.trials.fusion.search import gpu_code, handover
@@ -21,7 +22,18 @@ def race_of(folder, *case):
     return Race(problem, gpu_code, gpu_code.product_of(problem), folder)
 
 
+def widening(dot):
+    """The interpreter holds BF16 as integers, which its `dot` would multiply as such."""
+
+    def widened(builder, *given):
+        sides = (builder.create_fp_ext(side, triton.language.float32) for side in given[:2])
+        return dot(builder, *sides, *given[2:])
+
+    return widened
+
+
 def interpret(folder):
+    InterpreterBuilder.create_dot = widening(InterpreterBuilder.create_dot)
     found = {}
     for name, case in CASES.items():
         race = race_of(folder, *case)

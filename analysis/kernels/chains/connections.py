@@ -63,7 +63,9 @@ def wire_products(calls: Sequence[OperatorCall]) -> Iterator[tuple[list[int], Op
     for group in _groups(calls, nodes):
         first, *others = sorted(group.members)[:LONGEST_CHAIN]
         anchor, members = nodes[first].link, [first]
-        if anchor.op.role not in ANCHORS or not anchor.given:
+        # An expert that gets no token multiplies empty matrices.
+        is_empty = any(0 in (argument.shape or ()) for argument in anchor.given)
+        if anchor.op.role not in ANCHORS or not anchor.given or is_empty:
             continue
         for at in others:
             link, reads = nodes[at].link, nodes[at].reads

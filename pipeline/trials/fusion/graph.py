@@ -213,7 +213,9 @@ def _call(graph: fx.Graph, link: Link, values: list[Any], widened: bool) -> fx.N
     assert result is not None
     dtype = torch.float64 if widened and result.dtype in FLOATS else DTYPES[result.dtype]
     if op.role == Role.COPY:
-        spread = graph.call_method("expand", (values[1], result.shape))
+        spread = values[1]
+        if link.given[1].shape != result.shape:
+            spread = graph.call_method("expand", (spread, result.shape))
         layout: dict[str, Any] = {"copy": True, "memory_format": torch.contiguous_format}
         return graph.call_method("to", (spread, dtype), layout)
     if op.name in SPREADS:

@@ -21,8 +21,8 @@ from rankscope._pipeline.trials.fusion.graph import (
     Rebuilt,
     first_line,
     random_inputs,
-    rebuild,
 )
+from rankscope._pipeline.trials.fusion.search.any_size import rebuild_for_any_size
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _LONGEST_CALL_S = 2
@@ -155,7 +155,7 @@ class Problem:
 
     @cached_property
     def _exact(self) -> agreement.Results:
-        wide = rebuild(self.chain, self.limits, widened=True, takes_numbers=True).function
+        wide = rebuild_for_any_size(self.chain, self.limits, widened=True).function
         is_float = [torch.is_tensor(x) and x.is_floating_point() for x in self.inputs]
         doubles = [x.double() if f else x for x, f in zip(self.inputs, is_float, strict=True)]
         exact: agreement.Results = wide(*doubles)
@@ -164,7 +164,7 @@ class Problem:
 
 def pose(chain: OperatorChain, device: str, limits: Limits) -> Problem:
     """Rebuild a chain that starts with a product, and work out its results on random inputs."""
-    rebuilt, anchor = rebuild(chain, limits, takes_numbers=True), chain.links[0]
+    rebuilt, anchor = rebuild_for_any_size(chain, limits), chain.links[0]
     if DTYPES[chain.inputs[0].dtype] not in FLOATS:
         raise CannotRebuild(f"the templates do not multiply {chain.inputs[0].dtype}")
     if anchor.op.role == Role.CONVOLUTION and anchor.given[6].value:

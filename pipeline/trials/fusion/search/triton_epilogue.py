@@ -39,9 +39,15 @@ _FORMULAS = {
     **{name: f"tl.{name}({{0}})" for name in _FUNCTIONS},
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()},
     # Unlike libdevice's functions, these work alike on CUDA, on ROCm and in the interpreter.
-    "tanh": "2.0 * tl.sigmoid(2.0 * {0}) - 1.0",
-    "log1p": "tl.log(1.0 + {0})",
-    "expm1": "tl.exp({0}) - 1.0",
+    # Near zero, their 1 would swallow all digits, so there a series takes over.
+    **{
+        name: f"tl.where(tl.abs({{0}}) < 0.02, {{0}} + {{0}} * {{0}} * ({series}), {formula})"
+        for name, series, formula in (
+            ("tanh", "{0} / -3.0", "2.0 * tl.sigmoid(2.0 * {0}) - 1.0"),
+            ("log1p", "{0} / 3.0 - 0.5", "tl.log(1.0 + {0})"),
+            ("expm1", "{0} / 6.0 + 0.5", "tl.exp({0}) - 1.0"),
+        )
+    },
     "reciprocal": "1.0 / {0}",
     "neg": "-{0}",
     "sign": "({0} > 0).to(tl.float32) - ({0} < 0).to(tl.float32)",
