@@ -221,3 +221,48 @@ def test_any_operators_add_up_though_their_means_and_calls_are_rounded(tmp_path)
         found = [node.time_us for node in model_of(tmp_path, table(*nodes)).nodes]
         assert found == pytest.approx([node[2] for node in nodes], rel=1e-3, abs=1e-5 * total_us)
         assert sum(found) == pytest.approx(total_us, rel=1e-5)
+
+
+@pytest.mark.parametrize("word", ["no stats", "Inference"])
+def test_old_versions_give_their_latency_before_or_after_the_table(word, tmp_path):
+    summary = f"Average inference timings in us: Warmup: 9000, Init: 1892, {word}: 1100.5\n"
+    nodes = table(("CONV_2D", "[a]", 1000, 1))
+    for text, count in ((summary, 0), (summary + nodes, 1), (nodes + summary, 1)):
+        model = model_of(tmp_path, text)
+        assert (model.latency.mean_us, model.init_us, len(model.nodes)) == (1100.5, 1892, count)
+
+
+@pytest.mark.parametrize("prefix", ["", "INFO: [benchmark_litert_model.h:80] "])
+def test_the_results_of_litert_2s_tools_are_a_latency(prefix, tmp_path):
+    lines = (
+        "Model initialization:  7.05 ms",
+        "Warmup (avg):          0.58 ms (5 runs)",
+        "Inference (avg):       0.52 ms (50 runs)",
+        "Inference (max):       1.19 ms",
+        "Inference (median):    0.48 ms",
+        "Inference (p95):       0.67 ms",
+    )
+    text = "".join(f"{prefix}{line}\n" for line in lines)
+    log = written(tmp_path / "log", text + text.replace("0.52", "0.6"))
+    rows = rankscope.open(log, workers=1).table("inference")
+    assert rows[["steps", "mean_us", "p50_us", "p95_us", "max_us"]].values.tolist() == [
+        [50, mean_us, 480, 670, 1190] for mean_us in (520, 600)
+    ]
+    model = model_of(tmp_path, text + (RECORDED / "summary.txt").read_text())
+    assert (model.latency.mean_us, model.init_us, len(model.nodes)) == (520, 7050, 14)
+
+
+def test_a_log_without_titles_that_repeats_its_summary_reads_the_same(tmp_path):
+    tables = "".join((RECORDED / "profile.txt").read_text().partition("2 nodes observed")[:2])
+    rows = table(("ADD", "[a]:0", 900, 1))
+    tables += f"\n{REGULAR}{rows.partition('Timings')[0]}{rows.replace('Run Order', 'Top by x')}"
+    untitled = "".join(line for line in tables.splitlines(True) if "====" not in line)
+    log = GPU_LOG + GPU_LOG.splitlines(True)[-1] + untitled
+    assert model_of(tmp_path, log) == model_of(tmp_path, GPU_LOG + tables)
+    assert times_us(model_of(tmp_path, log)) == {("ADD", None): 900}
+
+
+def test_the_tool_of_the_same_name_in_tensorflow_is_not_taken_for_it(tmp_path):
+    prefix = "2017-11-27 08:56:45.693501: I tensorflow/core/util/stat_summarizer.cc:468] "
+    with pytest.raises(Unreadable, match="TensorFlow's benchmark_model"):
+        model_of(tmp_path, "".join(prefix + line for line in ON_A_GPU.splitlines(True)))

@@ -59,7 +59,10 @@ def model_profile(benchmark: Benchmark, notes: list[Note]) -> ModelProfile | Non
     if not graphs:
         if benchmark.latency is None:
             return None
-        message = "no operator was profiled: give the tool --enable_op_profiling=true"
+        message = (
+            "no operator was profiled: give benchmark_model --enable_op_profiling=true, "
+            "or from LiteRT 2 --use_profiler=true"
+        )
         notes.append(Note("no_operators", message, level="info"))
         return ModelProfile(latency=benchmark.latency, is_sum=False, init_us=benchmark.init_us)
     nodes = _nodes(graphs, benchmark.inside_delegates)

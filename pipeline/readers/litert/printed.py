@@ -13,20 +13,30 @@ from rankscope._pipeline.readers.stream import Content, Unreadable
 from rankscope._pipeline.readers.text import lines_by_task
 from rankscope._pipeline.store.model_profile import Latency
 
-_SIGN = re.compile(rb"Inference timings in us: |= Run Order =|Profiling Info for Benchmark Init")
+_SIGN = re.compile(
+    rb"[Ii]nference timings in us: |= Run Order =|Profiling Info for Benchmark Init"
+    rb"|Inference \(avg\): +[0-9.]+ ms \("
+)
+_OF_TENSORFLOW = re.compile(r"tensorflow/(?:tools/benchmark/|core/util/stat_summarizer)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # logcat's formats, Android Studio's, Abseil's and LiteRT's own.
 _PREFIX = re.compile(
     r".{0,120}?\b[VDIWE][ /][\w.]+ {0,30}(?:\( *\d+\))?: ?"
     r"|.{0,80} (?:tflite|litert) +\S+ +[VDIWE]  "
-    r"|[IWE]\d{4} [^]]{0,120}\] |(?:INFO|ERROR|WARNING|VERBOSE): "
+    r"|[IWE]\d{4} [^]]{0,120}\] |(?:INFO|ERROR|WARNING|VERBOSE): (?:\[[\w.]+:\d+\] )?"
 )
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{0,20})?(?:[eE][-+]?[0-9]{1,2})?"
 _IS_NUMBER = re.compile(rf"-?{_NUMBER}")
 _STATISTIC = re.compile(rf"\b(count|curr|max|avg|median|p95)=({_NUMBER})")
 _SUMMARY = re.compile(
-    rf"Inference timings in us: (?:Init: ({_NUMBER}))?.*Inference \(avg\): ({_NUMBER})"
+    rf"[Ii]nference timings in us: (?:.*?Init: ({_NUMBER}))?"
+    rf".*(?:Inference \(avg\)|Inference|no stats): ({_NUMBER})"
 )
+_RESULT = re.compile(
+    rf"\s*(?:Model (initialization)|Inference \((avg|max|median|p95)\)): +({_NUMBER}) ms"
+    r"(?: \(([0-9]{1,15}) runs)?"
+)
+"""A line under LiteRT 2's "BENCHMARK RESULTS"."""
 _HEADINGS = re.compile(r'[\s"]*\[?node type\]?"?(\s*[,;]|\s)(.*)')
 _START = re.compile(r"STARTING!|Graph: \[|Loaded model |Running TensorFlow Lite benchmark")
 _DELEGATE = re.compile(
@@ -67,14 +77,22 @@ class _Log:
     tables: list[_Table] = field(default_factory=list)
     timed: list[dict[str, float]] = field(default_factory=list)
     """The warm-up's statistics, and then the regular runs'."""
+    results: dict[str, float] = field(default_factory=dict)
+    summary: str | None = None
     is_init: bool = False
     role: str = "first"
     lists_refusals: bool = False
 
     def ends_before(self, line: str) -> bool:
-        has_run = any(table.role != "init" for table in self.tables)
-        if _START.search(line) or "Inference timings in us" in line:
-            return has_run or self.found.latency is not None
+        has_run = any(table.role != "init" and table.rows for table in self.tables)
+        is_timed = self.summary is not None or "avg" in self.results
+        if _START.search(line):
+            return has_run or is_timed
+        if "nference timings in us" in line:  # Old versions say `Average`, after the tables.
+            is_new = self.summary not in (None, line.strip())
+            return is_new or (has_run and "Average" not in line)
+        if "Model initialization:" in line:
+            return "avg" in self.results
         is_first = "Run Order =" in line and self.role == "first"
         return has_run and (is_first or "Profiling Info for" in line)
 
@@ -89,6 +107,10 @@ def benchmarks(content: Content) -> Iterator[Benchmark]:
         log = _Log()
         for whole in lines:
             line = _COLOUR.sub("", whole[:_LONGEST_LINE]).replace("\xa0", " ")
+            if _OF_TENSORFLOW.search(line):
+                raise Unreadable(
+                    "output of TensorFlow's benchmark_model, which is not read; only LiteRT's is"
+                )
             line = line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
             if log.ends_before(line):
                 yield _finished(log)
@@ -102,6 +124,8 @@ def _take_table(log: _Log, line: str) -> bool:
     table = log.tables[-1] if log.tables else _Table("", is_open=False)
     if table.is_open and (row := _row(line, table)):
         table.rows.append(row)
+    elif table.is_open and table.rows and _HEADINGS.match(line):
+        table.is_open = False
     elif table.is_open and (found := _HEADINGS.match(line)):
         table.delimiter = found[1].strip() or (None if "[" in line else found[1])
         table.has_starts = "start" in found[2]
@@ -113,6 +137,7 @@ def _take_table(log: _Log, line: str) -> bool:
         table.is_open = False
     elif "Profiling Info for" in line:
         log.is_init = "Initialization" in line
+        log.tables.append(_Table("init" if log.is_init else log.role))  # Some builds omit titles.
     elif "Subgraph (index:" in line or "Delegate internal:" in line:
         log.role = "subgraph" if "Subgraph" in line else "inside"
     else:
@@ -125,8 +150,12 @@ def _take_message(log: _Log, line: str) -> bool:
     refused = _REFUSED.match(line) if log.lists_refusals else None
     log.lists_refusals &= "operations will run on" not in line
     if summary := _SUMMARY.search(line):
+        log.summary = line.strip()
         found.init_us = float(summary[1]) if summary[1] else None
         found.latency = Latency(mean_us=float(summary[2]))
+    elif result := _RESULT.match(line):
+        log.results[result[1] or result[2]] = round(1000 * float(result[3]), 3)
+        log.results |= {"count": int(result[4])} if result[4] else {}
     elif line.lstrip().removeprefix("INFO: ").startswith("count="):
         log.timed.append(_statistics(line))
     elif delegate := _DELEGATE.search(line):
@@ -176,7 +205,7 @@ def _latency(statistics: dict[str, float]) -> Latency | None:
     """Parse the tool's statistics, which are only `count` and `curr` if all values are the same."""
     if not statistics.get("count") or ("max" in statistics) != ("avg" in statistics):
         return None
-    if (mean_us := statistics.get("avg", statistics.get("curr"))) is None:
+    if not (mean_us := statistics.get("avg", statistics.get("curr"))):
         return None
     return Latency(
         mean_us=mean_us,
@@ -195,6 +224,8 @@ def _finished(log: _Log) -> Benchmark:
         found.latency = timed if is_same else found.latency
     elif len(log.timed) > 1:
         found.latency = found.latency or timed
+    found.latency = found.latency or _latency(log.results)  # These are rounded to 10 µs.
+    found.init_us = found.init_us or log.results.get("initialization")
     for table in filter(lambda table: table.rows, log.tables):
         if table.role == "inside":
             found.inside_delegates = _graph(table)
