@@ -14,6 +14,7 @@ from rankscope._pipeline.campaign import folder as campaign
 from rankscope._pipeline.capture import snapshots
 from rankscope._pipeline.readers import ctf, nsys
 from rankscope._pipeline.readers.nsys.files import SQLITE
+from rankscope._pipeline.readers.perf.data import without_pieces
 from rankscope._pipeline.readers.rocprof import csv_files
 from rankscope._pipeline.store.parts import SourceFile
 from rankscope._pipeline.store.schema import AT_STEP, Note, RunInfo, TrialResult
@@ -169,14 +170,14 @@ def _entries(folder: Path) -> tuple[list[SourceFile], list[Path]]:
 def _without_exported(files: list[Path]) -> list[Path]:
     """Drop each report of Nsight Systems that has an export, which is read without nsys.
 
-    Of the CSV files that rocprofv3 writes for a process, keep the one that stands for all.
+    Of the files that rocprofv3 or perf write for one recording, keep the one that stands for all.
     """
     alike = defaultdict(list)
     for path in files:
         alike[path.parent, path.name.partition(".")[0]].append(path)
     return [
         path
-        for path in csv_files.without_relatives(files)
+        for path in csv_files.without_relatives(without_pieces(files))
         if not nsys.is_exported(path, alike[path.parent, path.name.partition(".")[0]])
     ]
 

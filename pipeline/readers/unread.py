@@ -96,6 +96,13 @@ _FORMATS = (
         "Record with `rocprofv3 --runtime-trace`",
     ),
     _Format(
+        "perf_report",
+        (),
+        _starts(rb'(#[^\n]*\n)*# Total Lost Samples: |\{\s*"linux-perf-json-version"'),
+        "a report or an export of Linux's perf. Give perf.data itself, or the text of "
+        "`perf script`",
+    ),
+    _Format(
         "tflite",
         (),
         _starts(rb"...\0TFL3"),

@@ -174,6 +174,29 @@ def test_a_program_without_python_runs_under_perf_with_its_words_kept_out_of_the
     assert_nothing_is_left(project)
 
 
+@pytest.mark.parametrize("options", [[], ["--threads"]])
+def test_a_recording_by_hand_counts_once_and_has_its_names_after_the_program_is_gone(
+    tmp_path, monkeypatch, options
+):
+    tools.need("perf")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    program, folder = tmp_path / "solve", tmp_path / "profile"
+    build = ["gcc", "-O1", "-fno-inline", "-xc", "-", "-o", program]
+    subprocess.run(build, input=LIBRARY + "int main() { work(3e7); }", text=True, check=True)
+    folder.mkdir()
+    record = ["perf", "record", "-q", "-e", "cpu-clock:u", "-c", "1000000", *options, program]
+    subprocess.run(record, cwd=folder, check=True)
+    text = subprocess.check_output(["perf", "script", "-i", "perf.data"], cwd=folder, text=True)
+    if not options:
+        (folder / "perf.txt").write_text(text)
+    program.unlink()
+    rows = table("hotspots", folder).to_dict("records")
+    assert cost_by_rank(rows, "hot") == {0: pytest.approx(text.count(" hot+0x") / 1000)}
+    assert table("notes", folder)["message"].tolist() == (
+        [] if options else ["skipped: a copy of perf.data"]
+    )
+
+
 REFUSES = "echo 'Error: ... perf_event_paranoid setting is 4' >&2; exit 255"
 
 

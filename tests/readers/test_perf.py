@@ -54,6 +54,36 @@ def test_any_choice_of_fields_gives_the_function_its_weight(tmp_path, fields, ha
     assert (hotspots.profile.unit, hotspots.functions["module"][0]) == (unit, "my prog")
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("    7fab3107b000 [unknown] (//anon) ", ""),
+        ("    7fab3107b000 table+0x8 (/opt/my prog)      1e05080021 |OP N/A|LVL L1 or N/A ", ""),
+        ("", " ABI:2    AX:0x68756e74657232    SP:0x7ffd9970f578 "),
+        ("", " ilen: 3 insn: 83 e8 01"),
+        ("", " 0x4005b1/0x4005c0/P/-/-/0  0x4005d1/0x400590/P/-/-/0"),
+        ("", "       1a2b3c000 4K"),
+        ("", "\n|6        while (n--) sink += n;"),
+    ],
+)
+def test_further_fields_are_no_part_of_a_functions_name(tmp_path, before, after):
+    sample = f"{HEADS['cycles'][0]}{before}{LEAF.rstrip()}{after}\n"
+    [(hotspots, header)] = read(written(tmp_path / "out.txt", 2 * sample))
+    assert (by_name(hotspots), header.notes) == ({"hot": 500_000}, [])
+
+
+def test_registers_after_a_stack_and_records_without_a_time_are_no_samples(tmp_path):
+    sample = f"w 7     250000 cycles: \n{STACK[:-1]} ABI:2    AX:0x1 \n\n"
+    text = f"w 7 PERF_RECORD_COMM exec: w:7/7\n{2 * sample}"
+    [(hotspots, header)] = read(written(tmp_path / "out.txt", text))
+    assert (by_name(hotspots), header.notes) == ({"hot": 500_000, "main": 0}, [])
+
+
+def test_samples_without_their_addresses_are_refused_with_the_field_that_they_lack(tmp_path):
+    with pytest.raises(Unreadable, match="keep `ip`"):
+        only(tmp_path, 3 * "               w 11994   561.988978: cpu-clock:ppp: \n")
+
+
 def test_the_samples_agree_with_perf_report():
     """`perf report --no-children -n` counted 32 and 9 samples in the recording behind both."""
     for name in ("flat.txt", "switches.txt"):
@@ -275,3 +305,15 @@ def test_py_spys_lines_of_one_function_are_one_function(tmp_path):
 def test_a_comparison_of_folded_stacks_is_refused(tmp_path):
     with pytest.raises(Unreadable, match="two counts"):
         read(written(tmp_path / "diff", "a;b 1 2\na;c 3 0\n"))
+
+
+@pytest.mark.parametrize(
+    "command", ["python a.py --key=hunter2", 'python -c s="a";n = 1\n\n# b\nk="hunter2";f(k) 2']
+)
+def test_the_commands_that_py_spy_puts_in_its_stacks_are_left_out(tmp_path, command):
+    parent, child = f'process 7:"{command}"', f'process 8:"{command}"'
+    text = f"{parent};wait (a.py:1) 2\n{parent};{child};load (a.py:2) 5\n{parent} 1\n"
+    expected = {"process 7": 1, "process 8": 0, "wait": 2, "load": 5}
+    assert by_name(only(tmp_path, text)) == expected
+    cut = 9 * text + f'{parent};process 8:"python --key=hunter2 --epochs 3\n'
+    assert by_name(only(tmp_path, cut)) == {name: 9 * cost for name, cost in expected.items()}

@@ -72,6 +72,7 @@ def test_neither_command_nor_environment_reaches_the_store(form, tmp_path):
 def test_any_csv_file_stands_for_its_process_and_a_changed_one_is_read_again(tmp_path):
     kernels = write_csv(tmp_path / "7", training())
     (tmp_path / "7_kernel_stats.csv").write_text('"Name","Calls","TotalDurationNs"\n')
+    (tmp_path / "7_rocshmem_api_trace.csv").write_text('"Domain","Function"\n')
     for sources in ([kernels], [tmp_path / "7_agent_info.csv"], sorted(tmp_path.iterdir())):
         profile = opened(*sources)
         assert rows(profile, "ranks", "events") == [(27,)]
@@ -131,7 +132,7 @@ def test_a_report_of_kernels_alone_names_the_late_rank_and_no_occupancy(tmp_path
             process.kernel(GEMM, at + 10, at + 300, blocks=55)
             process.kernel(RCCL, at + 900 - early_us, at + 900)
         write_json(tmp_path / "job" / f"rank{rank}_results.json", process)
-    report = publish([tmp_path / "job"], tmp_path / "report")
+    report = publish([tmp_path / "job"], tmp_path / "report", with_details=True)
     assert "100% of the waiting is for rank 1." in " ".join(report.answer + report.details)
     page = report.page.read_text()
     assert "Reaching every compute unit takes 110 blocks, not 55." in page

@@ -21,6 +21,8 @@ STARTS = {
     "Perfetto.*traceconv json": bytes.fromhex("0a0a400550015a04ba010178"),
     "statistics.*kernel_trace.csv": b'"Name","Calls","TotalDurationNs","AverageNs"\n"a",1,2,2\n',
     "rocprof or rocprofv2": b'"Index","KernelName","gpu-id","queue-id"\n',
+    "report or an export.*perf script": b"# To display the header\n#\n# Total Lost Samples: 0\n",
+    "an export.*perf script": b'{\n\t"linux-perf-json-version": 1,\n',
     "a LiteRT model.*benchmark_model": b"\x1c\0\0\0TFL3\0\0",
 }
 
@@ -39,6 +41,6 @@ def test_each_is_named_in_a_folder_of_traces_and_first_in_one_without(tmp_path):
     with pytest.raises(rankscope.RankscopeError, match=r"(?s)Nsight Compute.*XPlane.*0\.log"):
         rankscope.open(tmp_path, workers=1)
     shutil.copy(SAMPLES / "kineto" / "trace.json", tmp_path)
-    summary = " ".join(publish([tmp_path], tmp_path / "report").details)
+    summary = " ".join(publish([tmp_path], tmp_path / "report", with_details=True).details)
     assert "Nsight Compute" in summary
     assert "XPlane" in summary

@@ -113,9 +113,9 @@ def _shell(request: ToolRequest) -> ToolShell:
     )
 
 
-def environment() -> dict[str, str]:
-    """Return perf's variables. Without a home, it neither reads settings nor keeps a cache."""
-    passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+def environment(*also: str) -> dict[str, str]:
+    """Return perf's variables. It reads no settings, and without a home keeps no cache."""
+    passed = {name: os.environ[name] for name in (*_PASSED_ON, *also) if name in os.environ}
     return {**passed, "PERF_CONFIG": os.devnull, "LC_ALL": "C"}
 
 

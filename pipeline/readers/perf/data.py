@@ -1,10 +1,11 @@
 """Turns perf.data into text, which takes perf itself."""
 
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rankscope._base.wording import printable
@@ -13,7 +14,9 @@ from rankscope._pipeline.readers.stream import Content, Unreadable
 
 MAGIC = (b"PERFILE2", b"2ELIFREP")
 _LIMIT_S = 3600
-_BY_HAND = "`perf script -i FILE --header --ns -F +pid --show-switch-events > perf.txt`"
+_BY_HAND = (
+    "`perf script -i FILE --header --ns -F +pid --show-switch-events --show-task-events > perf.txt`"
+)
 
 
 @contextmanager
@@ -32,7 +35,8 @@ def text_of(path: Path) -> Iterator[Path]:
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=subprocess.PIPE,
-                    env=environment(),
+                    # In ~/.debug, perf keeps the programs as they were when it recorded them.
+                    env=environment("HOME"),
                     timeout=_LIMIT_S,
                     check=False,
                 )
@@ -49,7 +53,24 @@ def text_of(path: Path) -> Iterator[Path]:
         yield text
 
 
+def without_pieces(files: list[Path]) -> list[Path]:
+    """Of the folder that `perf record --threads` writes, keep `data`, which stands for all."""
+    return [
+        path
+        for path in files
+        if not (re.fullmatch(r"data\.[0-9]+", path.name) and _has_pieces(path.with_name("data")))
+    ]
+
+
+def _has_pieces(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return path.name == "data" and path.with_suffix(".0").exists() and file.read(8) in MAGIC
+    return False
+
+
 def _plain(path: Path, folder: Path) -> Path:
+    if _has_pieces(path):
+        return path.absolute().parent
     with path.open("rb") as file:
         if file.read(8) in MAGIC:
             return path.absolute()

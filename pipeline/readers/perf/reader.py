@@ -14,7 +14,14 @@ from rankscope._pipeline.readers.perf import data
 from rankscope._pipeline.readers.perf.facts import Facts, completed, facts_in
 from rankscope._pipeline.readers.perf.samples import Samples, plain_event
 from rankscope._pipeline.readers.perf.scheduling import Scheduling
-from rankscope._pipeline.readers.perf.syntax import Frame, Record, frame_in, record_in
+from rankscope._pipeline.readers.perf.syntax import (
+    FIELDS_AFTER,
+    Frame,
+    Record,
+    frame_in,
+    own_frame,
+    record_in,
+)
 from rankscope._pipeline.readers.stream import Content, Unreadable, head_of
 from rankscope._pipeline.readers.text import cut_short, lines_of
 from rankscope._pipeline.store.handover import Batch, Header, Hotspots
@@ -31,11 +38,12 @@ _HOST = re.compile(r"# hostname : (\S+)")
 _REFERENCE = re.compile(
     r"# reference time: .* = ([0-9]{1,10})\.([0-9]{6}) \(TOD\) = ([0-9]{1,10})\.([0-9]{9}) "
 )
-_SOURCE_LINE = re.compile(r"  (?:\S.*:[0-9?]+|\S+\[[0-9a-f]+\])(?: \(inlined\))?")
+_SOURCE_LINE = re.compile(r"  (?:\S.*:[0-9?]+|\S+\[[0-9a-f]+\])(?: \(inlined\))?|\|[0-9]+ .*")
 _SIGNS = re.compile(
     rb"^# captured on *: |^[ \t]*[0-9a-f]{1,16} .* \((?:/.*|\[.*\]|inlined)\)\r?$"
     rb"|^\t {1,15}[0-9a-f]{1,15} \S|^\t[0-9a-f]{16} \S"
-    rb"|^.{0,100}\d\.\d{6}(?:\d{3})?: +(?:PERF_RECORD_|(?:\d+ +)?[\w/=,.-]+:[\w:]* +[0-9a-f]+ "
+    rb"|^.{0,100}\d\.\d{6}(?:\d{3})?: +(?:PERF_RECORD_"
+    rb"|(?:\d+ +)?[\w/=,.-]+:[\w:]*(?: +[0-9a-f]+ | *\r?$)"
     rb"|(?:\d+ +)?sched:sched_|(?:\d+ +)?[0-9a-f]{4,16} \S)"
     rb"|^ .{15}.{0,60} {2}[0-9a-f]{4,16} .* \((?:/.*|\[.*\])\)\r?$",
     re.MULTILINE,
@@ -91,7 +99,7 @@ class _Recording:
                     frames.append(frame)
             elif line[0] == "#" and not _TIME.search(line, 0, 100):
                 self._comment(line)
-            elif not _SOURCE_LINE.fullmatch(line):
+            elif not (_SOURCE_LINE.fullmatch(line) or FIELDS_AFTER.match(text)):
                 self._end(record, frames)
                 record, frames = record_in(text), []
                 self._damaged += record is None
@@ -139,8 +147,8 @@ class _Recording:
         ):
             return
         is_tracepoint = ":" in plain_event(record.event)
-        if not (frames or is_tracepoint) and _frame_in(record.rest):
-            frames = list(filter(None, [self._frame(record.rest)]))
+        if not (frames or is_tracepoint) and _frame_in(place := own_frame(record.rest)):
+            frames = list(filter(None, [self._frame(place)]))
         if frames or (record.event and not is_tracepoint):
             self._samples.add(record, process, frames)
 
@@ -171,7 +179,7 @@ class _Recording:
                     pid=str(own) if own else None,
                     program=self._comms.get(process) or None,
                     base_ns=self._base_ns,
-                    checksum=content.checksum,
+                    checksum=self._samples.checksum or content.checksum,
                     notes=notes,
                 )
                 notes, is_empty = [], False

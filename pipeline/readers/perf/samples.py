@@ -1,6 +1,7 @@
 """Adds up perf's samples, by process and event."""
 
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -28,7 +29,7 @@ class Samples:
         """By event."""
         self._costs: dict[tuple[str, int], Counter[_Stack]] = defaultdict(Counter)
         self._unweighted: set[str] = set()
-        self._frames = 0
+        self._frames = self._times_us = 0
         self._has_addresses = False
 
     def add(self, record: Record, process: int, innermost_first: Sequence[Frame]) -> None:
@@ -39,9 +40,16 @@ class Samples:
             raise Unreadable(f"samples past the limit of {_MOST_FRAMES:,} distinct stack frames")
         costs[stack] += 1 if record.period is None else record.period
         self.counts[event] += 1
+        self._times_us += (record.ns or 0) // 1000
         self._has_addresses |= bool(innermost_first)
         if record.period is None:
             self._unweighted.add(event)
+
+    @property
+    def checksum(self) -> int | None:
+        """Alike for perf.data and for each text of it that has times."""
+        digest = self._times_us, self.counts.total(), sum(self.totals().values())
+        return zlib.crc32(ascii(digest).encode()) if self._times_us else None
 
     @property
     def event(self) -> str | None:

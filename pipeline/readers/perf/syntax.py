@@ -20,7 +20,7 @@ _TIMED = re.compile(
     rf"(?: +(?P<period>[0-9]{{1,18}})(?= +[^ ]+:(?: |$)| +[0-9a-f]{{4,16}}(?: |$)|$))?"
     rf"(?: +(?!PERF_RECORD){_EVENT})?(?P<rest>.*)"
 )
-_UNTIMED = re.compile(rf"{_TASK}{_PERIOD}(?:^| +){_EVENT}(?P<rest>.*)")
+_UNTIMED = re.compile(rf"{_TASK}{_PERIOD}(?:^| +)(?:(?=PERF_RECORD_)|{_EVENT})(?P<rest>.*)")
 _BARE = re.compile(rf"{_TASK}{_PERIOD}(?P<rest>(?:^| +)[0-9a-f]{{4,16}} [^ ].*|$)")
 _NO_PADDING = " " * 100
 _PADDED_PERIOD = 11
@@ -28,6 +28,11 @@ _PADDED_PERIOD = 11
 
 _FRAME = re.compile(r"([0-9a-f]{1,16})(?: +(.*))?")
 _ADDRESS_BEFORE = re.compile(r"[0-9a-f]{1,16} +(?=[0-9a-f]{4,16} [^(])")
+_FIELDS_BEFORE = re.compile(r".* (?=[ 0-9a-f]{12}[0-9a-f]{4} [^ (])(?= *[0-9a-f]+ [^ (|])")
+"""Such as `addr` with its symbol, `data_src` and `weight`. An address takes 16 columns."""
+FIELDS_AFTER = re.compile(r"(?:^| +)(?:ABI:\d|ilen:|insn:|IPC:|0x[0-9a-f]+ ?/0x)")
+"""Registers, instructions and branches. After a stack, they have a line of their own."""
+_AFTER_MODULE = re.compile(r" \([/\[].*\)(?= )")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+$")
 _MODULE = re.compile(r"(?:^| )\((?=[/\[]|inlined\)|[\w.+-]+\)$)")
 _UNKNOWN = ("", "[unknown]")
@@ -73,6 +78,16 @@ def record_in(line: str, *, may_be_bare: bool = True) -> Record | None:
             comm, tid, period = f"{comm} {tid}", period, None
     core = int(fields["core"] or NONE)
     return Record(comm, pid, tid, core, ns, period, fields.get("event"), fields["rest"].strip())
+
+
+def own_frame(rest: str) -> str:
+    """Return the sampled place from among the fields of a sample that has no stack."""
+    if after := FIELDS_AFTER.search(rest):
+        rest = rest[: after.start()]
+    if not rest.endswith(")") and (module := _AFTER_MODULE.search(rest)):
+        rest = rest[: module.end()]
+    before = _FIELDS_BEFORE.match(rest)
+    return rest[before.end() :].lstrip() if before else rest
 
 
 def frame_in(text: str) -> Frame | None:

@@ -23,7 +23,8 @@ _READ = (
 _NAME = re.compile(rf"(.*?)(?:{'|'.join(_READ)})\.csv(?:\.gz)?")
 _SUMMARY = re.compile(
     r"(.*?)(?:(?:kernel|domain|memory_copy|memory_allocation|scratch_memory|[a-z]+_api)_stats"
-    r"|(?:hsa_api|memory_allocation|scratch_memory)_trace)\.csv(?:\.gz)?"
+    r"|(?:[a-z]+_api|memory_allocation|scratch_memory|hip_event|graph_launch)_trace)"
+    r"\.csv(?:\.gz)?"
 )
 _TIMES = ("start_timestamp", "end_timestamp")
 _TABLES = {
