@@ -199,6 +199,16 @@ def test_tracepoints_tell_the_wait_after_a_wake_up_and_who_had_the_core(tmp_path
     assert values(rows, *STATES)[0] == (7, 200, 50, 50, "kworker/3:1 (9)", False)
 
 
+def test_the_tracepoints_of_one_task_give_no_states_since_they_miss_its_returns(tmp_path):
+    recording = Recording()
+    for us in (0, 100, 200):
+        recording.add(us, raw_switch(("python", 1), "R", ("other", 9)))
+    with pytest.raises(Unreadable, match="record it with -a"):
+        read(recording.write(tmp_path))
+    assert table("thread_states", recording.sample(250, "f").write(tmp_path)).empty
+    assert note_codes(tmp_path) == {"partial_switches"}
+
+
 def test_switch_records_leave_a_wake_up_unknown_and_say_so(tmp_path):
     recording = Recording().runs(0, 100).runs(130, 200, then="").runs(270, 300)
     assert values(table("thread_states", recording.write(tmp_path)), *STATES) == [

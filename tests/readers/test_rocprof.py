@@ -158,6 +158,14 @@ def test_launches_into_a_graph_are_not_lost_and_impossible_times_are_counted(tmp
     assert notes["bad_times"] == 1
 
 
+def test_a_trace_of_hip_alone_has_lost_no_kernels(tmp_path):
+    process = Process()
+    process.call("hip", "hipLaunchKernel", 10, 20)
+    profile = opened(write_json(tmp_path / "a", process))
+    assert rows(profile, "ranks", "events") == [(1,)]
+    assert "lost_kernels" not in set(profile.table("notes")["code"])
+
+
 def test_a_csv_file_that_is_cut_keeps_its_whole_rows(tmp_path):
     kernels = write_csv(tmp_path / "7", training())
     for other in set(tmp_path.iterdir()) - {kernels}:

@@ -49,6 +49,10 @@ _SIGNS = re.compile(
     re.MULTILINE,
 )
 _SIGN_BYTES = 400
+_NO_ARRIVALS = (
+    "sched:sched_switch does not show when threads get a core; record it with -a, "
+    "or use --switch-events"
+)
 
 
 def recognises(head: bytes) -> bool:
@@ -183,6 +187,8 @@ class _Recording:
                     notes=notes,
                 )
                 notes, is_empty = [], False
+        if is_empty and self._scheduling.lacks_arrivals:
+            raise Unreadable(f"perf's records, in which {_NO_ARRIVALS}")
         if is_empty:
             raise Unreadable(
                 "perf's records without a sample or a context switch; record for longer, and "
@@ -208,6 +214,8 @@ class _Recording:
                 "give it larger buffers with -m, or a lower rate with -F"
             )
             yield Note("lost_samples", message, losses)
+        if self._scheduling.lacks_arrivals:
+            yield Note("partial_switches", f"no thread has states, since {_NO_ARRIVALS}")
         others = sorted(self._samples.counts.keys() - {self._samples.event})
         if others and self._samples.event:
             message = f"hotspots count {self._samples.event}, and not {', '.join(others[:5])}"

@@ -23,6 +23,7 @@ _WAKE_UP = (
 )
 _WAKE_UPS = ("sched:sched_waking", "sched:sched_wakeup", "sched:sched_wakeup_new")
 _EXIT = re.compile(rf"PERF_RECORD_EXIT\({_ID}:{_ID}\)")
+_MOST_MISSED = 0.25
 
 
 class Scheduling:
@@ -31,11 +32,21 @@ class Scheduling:
         self.process_of: dict[int, int] = {}
         """Of each thread that has a record of its own."""
         self.losses = 0
-        self.has_switches = False
+        self._on_core: dict[int, int] = {}
+        self._tracepoints = self._unannounced = 0
         self._seen_ns: dict[int, int] = {}
         self._core_seen_ns: dict[int, int] = {}
         self._last_ns = 0
         self._has_own_records = self._shows_ends = False
+
+    @property
+    def lacks_arrivals(self) -> bool:
+        """Tell tracepoints of some tasks only. A switch belongs to the task that leaves."""
+        return not self._has_own_records and self._unannounced > _MOST_MISSED * self._tracepoints
+
+    @property
+    def has_switches(self) -> bool:
+        return self._has_own_records or (self._tracepoints > 0 and not self.lacks_arrivals)
 
     def take(self, record: Record, process: int) -> None:
         ns, thread, core, rest = record.ns, record.tid, record.core, record.rest
@@ -63,7 +74,7 @@ class Scheduling:
     def _own_record(self, ns: int, thread: int, core: int, text: str) -> None:
         name, *words = text.split(None, 3)
         if name.startswith("PERF_RECORD_SWITCH") and words[:1] in (["IN"], ["OUT"]):
-            self.has_switches = self._has_own_records = True
+            self._has_own_records = True
             if words[0] == "IN":
                 self.switches.switched_in(ns, thread, core)
             else:
@@ -77,7 +88,9 @@ class Scheduling:
             return
         old, new, state = int(found[2]), int(found[5]), found[3]
         self.switches.names |= {old: found[1], new: found[4]}
-        self.has_switches = True
+        self._tracepoints += 1
+        self._unannounced += self._on_core.get(core, old) != old and core != NONE
+        self._on_core[core] = new
         if self._has_own_records:  # They report the same switches.
             return
         if state in ("X", "Z", "x"):

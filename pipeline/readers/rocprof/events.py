@@ -50,13 +50,14 @@ def _rows(recording: Recording, meanings: list[Meaning]) -> Iterator[Row]:
     captures = _captures(recording, meanings)
     # Without a trace of HIP, a kernel has the id of the RCCL call that launched it.
     of_kernels = {row[2] for row in recording if meanings[row[-1]].kind == Kind.COMM_KERNEL}
+    has_kernels = any(isinstance(what, Kernel) for what in recording.codes)
     for start, end, correlation, size, sequence, code in recording:
         meaning = meanings[code]
         if start < since_ns or is_window[code]:
             continue
         if meaning.kind == Kind.STEP and recording.marks.cut_short(start, end):
             continue
-        if meaning.kind == Kind.LAUNCH and bisect_right(captures, start) % 2:
+        if meaning.kind == Kind.LAUNCH and (bisect_right(captures, start) % 2 or not has_kernels):
             meaning = meaning._replace(kind=Kind.RUNTIME)
         elif meaning.kind in ranges.SEQUENCED:
             correlation = sequence
