@@ -839,5 +839,4 @@ rules:
     change: "#SBATCH --nodes={nodes} --ntasks={ranks}"
     where: the number of ranks
     source: *pop
-    least_saving: 0.2
-    thresholds: {efficiency: 0.8}  # POP
+    thresholds: {efficiency: 0.8, unexplained: 0.2}  # POP

@@ -163,6 +163,16 @@ def test_lost_efficiency_is_a_finding_only_where_no_other_explains_it(tmp_path):
     assert found(tmp_path / "explained", "rule") == ["garbage_collection"]
 
 
+def test_fewer_ranks_save_the_cost_of_the_size_that_is_named(tmp_path):
+    # A sample costs 100, 120 and 200 ms of a rank, so two ranks save 80 of 200.
+    runs = {
+        f"r{ranks}": counted_run(*[{}] * ranks, samples=8, rest_ms=rest_ms)
+        for ranks, rest_ms in ((1, 100), (2, 120), (4, 200))
+    }
+    ((saving, change),) = found(write_campaign(tmp_path / "job", runs), "saving_share", "change")
+    assert (saving, change) == (pytest.approx(0.4), "#SBATCH --nodes=1 --ntasks=2")
+
+
 def test_a_floor_that_no_size_reaches_leaves_the_smallest(tmp_path):
     runs = {"r1": counted_run({}, samples=8), "r4": counted_run(*[{}] * 4, samples=8, rest_ms=200)}
     site = tmp_path / "site.yaml"

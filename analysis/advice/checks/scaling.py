@@ -32,7 +32,7 @@ def check(case: CampaignCase) -> Answers:
     efficiency, at_best = charged["efficiency"].iloc[-1], charged.iloc[-1].max()
     floor = case.threshold("poor_scaling", "efficiency")
     explained = sum(symptom.saving.share for symptom in case.found if symptom.saving)
-    if at_best >= floor or 1 - at_best - explained < case.rules["poor_scaling"].least_saving:
+    if at_best >= floor or 1 - at_best - explained < case.threshold("poor_scaling", "unexplained"):
         return
     by_nodes = pd.notna(last["node_efficiency"])
     against = "the fewest nodes" if by_nodes else counted(int(base["ranks"]), "rank")
@@ -44,6 +44,10 @@ def check(case: CampaignCase) -> Answers:
     lost = lost[lost["run"] == case.run.name]
     for part, share in lost.nlargest(1, "share")[["part", "share"]].to_numpy():
         evidence += f" The largest loss, {percent(share)} of a step, is in {part}."
-    good = sizes[charged["efficiency"] >= min(floor, 1)].nlargest(1, "speedup").iloc[0]
+    sizes = sizes.assign(charged=charged["efficiency"])
+    good = sizes[sizes["charged"] >= min(floor, 1)].nlargest(1, "speedup").iloc[0]
     facts = {"ranks": good["ranks"], "nodes": 1 if pd.isna(good["nodes"]) else good["nodes"]}
-    yield Symptom("poor_scaling", bound(1 - efficiency - explained), evidence, facts)
+    if good["charged"] != 1:
+        evidence += f" The line's size keeps {percent(good['charged'])}."
+    saving = bound(1 - efficiency / good["charged"] - explained)
+    yield Symptom("poor_scaling", saving, evidence, facts)
