@@ -102,6 +102,15 @@ def test_the_drilldown_adds_up_what_is_found_and_fits_a_phone(show, tmp_path):
     assert cell["x"] + cell["width"] <= 360
 
 
+def test_a_window_that_is_made_narrow_keeps_room_for_the_bars(show, tmp_path):
+    page = show(Trace().kernel("gemm_" + "long" * 20, 10, 20, 5).write(tmp_path / "job"))
+    label = page.locator("#kernels figure", has_text="By name").locator(".ytick")
+    for width, text in ((360, "gemm_longlonglongl…"), (1280, f"gemm_{'long' * 8}lo…")):
+        page.set_viewport_size({"width": width, "height": 700})
+        label.get_by_text(text).wait_for(timeout=60_000)
+        assert label.bounding_box()["x"] >= 0
+
+
 def test_the_drilldown_joins_profilers_and_names_what_is_missing(show, tmp_path):
     page = show(joined_campaign(tmp_path / "campaign"))
     panel = page.locator("details", has_text="cProfile: time per step")

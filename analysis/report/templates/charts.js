@@ -1,13 +1,21 @@
 const NARROW = 560;
 
 function drawChart(holder, { data, layout }) {
-  if (holder.clientWidth < NARROW) {
+  const labels = layout.yaxis.ticktext;
+  let wasNarrow = false;
+  function refitted() {
+    const isNarrow = holder.clientWidth < NARROW;
+    if (isNarrow === wasNarrow || !holder.clientWidth) return false;
+    wasNarrow = isNarrow;
     // Labels are escaped, so an entity that the cut has split goes too.
-    layout.yaxis.ticktext &&= layout.yaxis.ticktext.map((text) =>
-      text.length > 20 ? `${text.slice(0, 18).replace(/&\w*$/, "")}… ` : text);
-    layout.font.size = 11;
-    if (layout.xaxis.title) layout.xaxis.title.font.size = 11;
+    layout.yaxis.ticktext &&= labels.map((text) =>
+      isNarrow && text.length > 20 ? `${text.slice(0, 18).replace(/&\w*$/, "")}… ` : text);
+    layout.font.size = isNarrow ? 11 : 13;
+    if (layout.xaxis.title) layout.xaxis.title.font.size = layout.font.size;
+    return true;
   }
+  refitted();
+  addEventListener("resize", () => refitted() && Plotly.redraw(holder));
   drawLegend(holder, data, layout);
   Plotly.newPlot(holder, data, layout, { responsive: true, displayModeBar: false });
   makeScalable(holder);
