@@ -16,7 +16,7 @@ CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 _JOBS = (
     *("torch/*/", "nsys/*", "gpu_tuning/*/*", "misleading/*.json", "horovod/*", "tf_timeline/*"),
     *("timings/*", "nccl_tests/", "flight_recorder/*", "cprofile/*", "gprof/*", "callgrind/*"),
-    "vtune/*",
+    *("vtune/*", "rocprof/*"),
 )
 # These hold no measurement. The readers' tests have the message for each.
 _REFUSED = re.compile(

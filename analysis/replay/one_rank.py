@@ -79,10 +79,13 @@ def rank_graph(trace: RankTrace, marks: Columns) -> RankGraph:
         make_edges(first_span + for_spans.rows, host.starting_at(for_spans.times_ns)),
         make_edges(finishing, np.full(len(finishing), last)),
     ]
+    start_ns = max(records.start_ns, int(records.backlog["end_ns"].max(initial=0)))
+    if marks["step"][0] == NONE:  # No step holds the wait behind work that has no record.
+        start_ns = records.start_ns + int(pieces[1]["earliest_ns"].to_numpy().max(initial=0))
     return RankGraph(
         nodes.reset_index(drop=True).assign(rank=trace.rank.number, step=marks["step"][at]),
         np.concatenate(edges),
-        max(records.start_ns, int(records.backlog["end_ns"].max(initial=0))),
+        start_ns,
         float((records.call_of == NONE).mean()) if len(records.work) else 0.0,
         _lost_share(records),
         for_spans.doubtful_ns,

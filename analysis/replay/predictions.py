@@ -103,9 +103,9 @@ def _row(run: Run, replay: Replay, change: Change, obstacle: str | None) -> dict
     if run.collectives.hold_waiting:
         is_bound = change.alters_transfers
         notes.append(
-            "At most: waiting for missing ranks counts as transfer."
+            "At most: waiting for unseen ranks counts as transfer."
             if is_bound
-            else "Waiting for missing ranks stays as it was."
+            else "Waiting for unseen ranks stays as it was."
         )
     elif change.name == "links_faster" and replay.graph.nodes["name"].str.match("horovod:").any():
         is_bound = True

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import TypeVar
 
@@ -103,7 +103,7 @@ def critical_path(graph: Graph, scenario: Scenario) -> pd.DataFrame:
     decisive = np.flatnonzero(offered >= starts[edges["target"]] - 0.01)
     cause = np.full(len(ends), NONE)
     cause[edges["target"][decisive]] = edges["source"][decisive]
-    causes, path = cause.tolist(), [int(graph.last_nodes[ends[graph.last_nodes].argmax()])]
+    causes, path = cause.tolist(), [_last_node(graph, scenario, ends)]
     while causes[path[-1]] != NONE:
         path.append(causes[path[-1]])
     rows = np.array(path[::-1])
@@ -119,3 +119,12 @@ def critical_path(graph: Graph, scenario: Scenario) -> pd.DataFrame:
     segments = segments[segments["end_ns"] - segments["start_ns"] > 0.01]
     segments = segments.assign(part=segments["activity"].map(PART_OF))
     return segments.sort_values("start_ns", ignore_index=True)
+
+
+def _last_node(graph: Graph, scenario: Scenario, ends: Array) -> int:
+    """Find the rank that ends last, but for transfers without a peer, in which it may only wait."""
+    collectives = graph.nodes["collective"].where(graph.where("activity", "transfer"))
+    is_lone = collectives.notna() & ~collectives.duplicated(keep=False)
+    if is_lone.any() and len(graph.last_nodes) > 1:
+        ends = end_times(graph, replace(scenario, own_ns=np.where(is_lone, 0, scenario.own_ns)))
+    return int(graph.last_nodes[ends[graph.last_nodes].argmax()])

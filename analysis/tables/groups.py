@@ -45,7 +45,9 @@ def _without_compute(trace: RankTrace) -> tuple[Intervals, int] | None:
         return parts["transfer_us"], int((ends - starts).sum())
     if not len(work := trace.events.load(DEVICE_WORK)):
         return None
-    return during(work, Kind.COMM_KERNEL) - during(work, Kind.KERNEL), span_of(work).length
+    on_the_host = during(trace.events.load([Kind.COMM_SPAN])) & span_of(work)
+    communicating = during(work, Kind.COMM_KERNEL) | on_the_host
+    return communicating - during(work, Kind.KERNEL), span_of(work).length
 
 
 def _calls_by_group(run: Run) -> dict[int, dict[int, Intervals]]:

@@ -49,6 +49,8 @@ def overlap(run: Run) -> Rows:
 def _buckets(run: Run, table: pd.DataFrame) -> dict[str, Any]:
     is_large = table["bytes"].fillna(0) >= _SMALLEST_BUCKET_BYTES
     reductions = table[table["op"].isin(REDUCTIONS) & is_large]
+    if _lacks_some(run, reductions):
+        return {}
     row: dict[str, Any] = {"bytes_per_step": run.collectives.traffic(reductions).bytes}
     # A split model reduces its activations, and a sharded one its gradients, layer by layer.
     others = (group for group in run.layout.groups if group.role not in ("data", "unknown"))
@@ -59,3 +61,10 @@ def _buckets(run: Run, table: pd.DataFrame) -> dict[str, Any]:
         sizes = np.sort(buckets["bytes"].to_numpy(np.int64))
         row |= zip(_BUCKET_SIZES, sizes[[0, len(sizes) // 2, -1]], strict=True)
     return row
+
+
+def _lacks_some(run: Run, reductions: pd.DataFrame) -> bool:
+    """Tell whether ranks lost records and the steps differ, as when no rank kept some."""
+    of_all = reductions[reductions["group_size"].fillna(0) == run.size]
+    is_thinned = (of_all["ranks_found"] < len(run.traced)).any()
+    return bool(is_thinned and of_all.groupby("step")["bytes"].sum().nunique() > 1)

@@ -21,6 +21,7 @@ _IMPORTS = {
     **{name: f"import {name}" for name in _MODULES},
     "torch.utils.checkpoint": "import torch.utils.checkpoint",
     "dist": "import torch.distributed as dist",
+    "tf": "import tensorflow as tf",
     "hvd": "import horovod.torch as hvd",
     **{name: f"from {module} import {name}" for module, own in _FROM.items() for name in own},
 }

@@ -68,6 +68,13 @@ def test_a_hang_is_told_once_before_its_remedy(recorded):
     assert "hung" not in remedy
 
 
+def test_the_drawn_path_follows_the_slow_pipeline_and_not_the_one_that_waits(recorded):
+    html = (recorded("pipeline") / "index.html").read_text()
+    paths = re.findall(r'"path": ?\{"ranks": ?(\[.*?])', html)
+    assert [set(ast.literal_eval(ranks)) - {0} for ranks in paths] == [{1}, {1}]
+    assert re.search(r"34%\s*The finding&#39;s 31% is for", text_of(recorded("pipeline"), "step"))
+
+
 def test_a_trace_without_launches_is_not_said_to_have_lost_records(tmp_path):
     trace = Trace().step(1, 0, 10_000)
     for at in range(0, 10_000, 50):

@@ -159,7 +159,7 @@ class Guide:
             yield f"In trials on users' own jobs, {listed(parts)}."
         for row, *_ in self._endings[:1]:
             noun, amount = waste_wording.noun(row["cause"]), waste_wording.amount(row)
-            yield f"In all jobs, profiled or not, the largest cause of waste is {noun}: {amount}."
+            yield f"By Slurm's accounting of all jobs, the largest waste is {noun}: {amount}."
 
     def _method(self) -> Iterator[str]:
         own = self.joined.hours[~self.joined.hours["is_estimate"]]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from rankscope._analysis.advice.in_use import is_native
 from rankscope._analysis.advice.remedies import USE_STACKS
 from rankscope._analysis.report import charts, colours
 from rankscope._analysis.report.page import Block, Chart, Column, Paragraph, grid, leads, section
@@ -28,6 +29,12 @@ _CAUSES = {
     "queued": ("the delay from launch to start", "Fewer kernels, or fewer waits between streams."),
     "lost_records": ("records lost: may not be idle", "Profile fewer steps."),
     "unknown": ("not explained by the trace", None),
+}
+_WITHOUT_PYTORCH = {
+    "pageable_copy": "Pinned memory, and asynchronous copies.",
+    "allocation": "Allocate once, before the loop.",
+    "input_pipeline": "Make the input ahead.",
+    "host_work": "Sample the host to see what runs.",
 }
 _COLOURS = {
     "pageable_copy": colours.PARTS["copy"],
@@ -113,6 +120,8 @@ def _by_call(rows: pd.DataFrame) -> pd.DataFrame:
 def _of_run(results: Results, run: str) -> list[Block]:
     rows = results.of_run("idle", run)
     causes, calls = _by_cause(results, run), _by_call(rows)
+    if is_native(results.campaign.run(run)):
+        causes["remedy"] = causes["cause"].map(_WITHOUT_PYTORCH).fillna(causes["remedy"])
     shades = [_COLOURS.get(cause, colours.PARTS["host"]) for cause in causes["cause"]]
     unit = "idle time, mean for a GPU (ms)"
     figure = charts.plain_bars(list(causes["phrase"]), causes["idle_us"], shades, unit)

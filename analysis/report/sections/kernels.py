@@ -22,7 +22,7 @@ _COLUMNS: dict[str, Column] = {
     "compute_share": ("Of compute", percent),
     "what": ("Family; main operator and phase", str),
     "caller": ("Mostly called from", lambda caller: _FOLDERS.sub("(", caller)),
-    "reached": ("Roofline", str),
+    "reached": ("Its operator's roofline", str),
 }
 _DEVICE_COLUMNS: dict[str, Column] = {
     "rank": ("Rank", str),

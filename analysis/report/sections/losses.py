@@ -56,6 +56,8 @@ def sentence(rows: pd.DataFrame) -> Iterator[str]:
     ]
     lost = duration(last["lost_us"].sum())
     total = f"Against perfect scaling, a step on {size_of(last.iloc[0])} loses {lost}"
+    if parts and (last["share"].drop(sure.index) >= _WORTH_SAYING).any():
+        parts[-1] += ". No other part is beyond the noise"
     yield f"{total}: {', '.join(parts)}." if parts else f"{total}, to no one part beyond the noise."
 
 

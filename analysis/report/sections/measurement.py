@@ -176,14 +176,16 @@ def _of_the_trace(results: Results, run: str) -> Iterator[str]:
                 "is shown."
             )
         elif (unexplained := seen["unexplained_share"] or 0) > MOST_UNEXPLAINED:
+            is_blind = lacks_launches(results.of_run("idle", run))
+            whole = "a step" if is_blind and seen["profiled_steps"] else "the trace"
             why = (
                 "The trace does not show what launched its work."
-                if lacks_launches(results.of_run("idle", run))
+                if is_blind
                 else "Records were probably lost, so it may have done more than is shown."
             )
             yield (
-                f"for {percent(unexplained)} of the profiled time the GPU seems idle for no "
-                f"recorded reason. {why}"
+                f"for {percent(unexplained)} of {whole} the GPU seems idle for no recorded "
+                f"reason. {why}"
             )
         if (traced := seen["traced_ranks"]) < size:
             yield (

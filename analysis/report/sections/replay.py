@@ -69,6 +69,10 @@ _SAME_STEP = (
     "that of the host, which the profiler slows."
 )
 _BEYOND_THE_MEAN = "More than the mean rank's input: all wait for the one that fetches longest."
+_BESIDE_A_FINDING = {
+    "input_hidden": ("input_pipeline", "The finding's {} rests on the wait that was measured."),
+    "no_straggler": ("straggler", "The finding's {} is for the late ranks alone."),
+}
 _WITHOUT_PEERS = ("input_hidden", "kernels_faster")
 _BOUND, _IDLE_STAGES = 0.4, 0.15
 _WORTH_A_ROW, _WORTH_A_REASON = 0.005, 0.03
@@ -170,6 +174,9 @@ def _of_run(results: Results, run: str) -> list[Block]:
     if _saves_more_than_its_input(results, run):
         is_bare = (worded["change"] == _CHANGES["input_hidden"]) & worded["note"].isna()
         worded["note"] = worded["note"].mask(is_bare, _BEYOND_THE_MEAN)
+    for change, note in _against_the_findings(results, run):
+        is_its = worded["change"] == _CHANGES[change]
+        worded["note"] = worded["note"].mask(is_its, (worded["note"] + " ").fillna("") + note)
     has_peers = len(results.campaign.run(run).collectives.between_ranks)
     if len(results.of_run("ranks", run)) == 1 and not has_peers:
         worded = worded[changes["change"].iloc[1:].isin(_WITHOUT_PEERS)]
@@ -202,6 +209,17 @@ def _saves_more_than_its_input(results: Results, run: str) -> bool:
     saved = changes["saving_share"][changes["change"] == "input_hidden"].max()
     is_more = saved > mean["input_us"] / mean["step_us"] + _WORTH_A_ROW
     return bool(is_more and len(results.of_run("ranks", run)) > 1)
+
+
+def _against_the_findings(results: Results, run: str) -> Iterator[tuple[str, str]]:
+    """Yield a note for each change whose saving is not that of the finding on it."""
+    changes, found = results.of_run("what_if", run), results.of_run("findings", run)
+    for change, (cause, note) in _BESIDE_A_FINDING.items():
+        replayed = changes["saving_share"][changes["change"] == change].max()
+        for promised in found["saving_share"][found["cause"] == cause].dropna().head(1):
+            can_differ = replayed > (promised if cause == "straggler" else 0)
+            if can_differ and saving(replayed) != percent(promised):
+                yield change, note.format(percent(promised))
 
 
 def _by_part(results: Results, run: str) -> list[Block]:
