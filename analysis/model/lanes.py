@@ -41,7 +41,8 @@ class Lanes:
         if not len(own := states.set_index("thread").loc[shown].reset_index()):
             return
         rank, details = trace.rank.number, ["kind", "core", "holder", "estimated", "until_running"]
-        tasks = own["task"].fillna("thread").mask(own["thread"] == main, "main")
+        takes_steps = (own["thread"] == main) & trace.rank.has_steps
+        tasks = own["task"].fillna("thread").mask(takes_steps, "main")
         table = own.assign(
             **{
                 e: self._run.on_common_clock(own[e].to_numpy(), rank)

@@ -160,11 +160,9 @@ def test_the_timeline_draws_a_lane_that_names_who_had_the_core(tmp_path, show, h
         starved().write(folder)
     timeline = show(folder).locator(".timeline").first
     timeline.scroll_into_view_if_needed()
-    label, whole = (
-        timeline.get_by_text("main 1", exact=True).bounding_box(),
-        timeline.bounding_box(),
-    )
+    lane = "main 1" if has_trace else "python 1"  # Without steps, it may be any program.
+    label, whole = timeline.get_by_text(lane, exact=True).bounding_box(), timeline.bounding_box()
     timeline.page.mouse.move(whole["x"] + whole["width"] / 2, label["y"] + label["height"] / 2)
     assert timeline.locator("output").inner_text().splitlines()[0] == (
-        "rank 0, main 1, waiting for a core, 5 ms: core 3, taken by stress (99)"
+        f"rank 0, {lane}, waiting for a core, 5 ms: core 3, taken by stress (99)"
     )

@@ -365,12 +365,13 @@ def test_a_whole_machine_alone_names_its_processes_and_promises_no_saving(plain)
     session, counts = plain
     profile = rankscope.open(session, workers=1)
     mains = profile.table("thread_states").query("is_main").set_index("rank")
-    # The tracer's own daemons are busy too, and their main threads sleep throughout.
-    assert mains.loc[:4, "name"].tolist() == ["hog", "job", "job"]
-    assert mains.loc[3:4, "thread"].tolist() == [pid for pid, _, _ in counts]
+    assert mains.loc[:2, "name"].tolist() == ["hog", "job", "job"]
+    assert not mains["name"].str.startswith("lttng").any()
+    assert mains.loc[1, "holder"].startswith("lttng-consumerd")
+    assert mains.loc[1:2, "thread"].tolist() == [pid for pid, _, _ in counts]
     (finding,) = profile.table("findings").to_dict("records")
     assert finding["rule"] == "descheduled"
     assert pd.isna(finding["saving_share"])
-    assert re.search(r"Rank 4's main thread \(job\) waits .* while hog", finding["evidence"])
+    assert re.search(r"Rank 2's main thread \(job\) waits .* while hog", finding["evidence"])
     assert mains["waiting_share"].max() > 0.8  # Of a process that lives for 16 ms.
     assert not re.search(r"[89]\d%", finding["evidence"])

@@ -29,6 +29,8 @@ _DEAD = (16, 32, 64)
 _DISK_REQUESTS = {1: "disk write", 4: "disk read"}
 """By LTTng's flags in `rwbs`."""
 _KINDS = {_LOCK: Kind.LOCK_WAIT} | dict.fromkeys(_DISK_REQUESTS.values(), Kind.DISK_REQUEST)
+_TRACER = ("lttng", "lttng-sessiond", "lttng-consumerd", "lttng-relayd", "lttng-runas")
+"""These may hold a rank's core, but are no ranks."""
 _MOST_MISSED = 0.01
 """Of the switches. `lttng track` hides every switch away from a process that is not tracked."""
 
@@ -144,9 +146,10 @@ class Host:
         processes = []
         for process, own in threads.items():
             inner = next(filter(None, (self._tasks[t].inner_process for t in own)), process)
-            rows = [self._rows(inner, thread, has_states, *gaps) for thread in own]
             name = self._switches.names.get(process, self._tasks[process].name)
-            processes.append(Process(inner, name, chain.from_iterable(rows)))
+            if name not in _TRACER:
+                rows = [self._rows(inner, thread, has_states, *gaps) for thread in own]
+                processes.append(Process(inner, name, chain.from_iterable(rows)))
         return processes, list(self._notes(has_states))
 
     def _notes(self, has_states: bool) -> Iterator[Note]:
