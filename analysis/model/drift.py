@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rankscope._analysis.model.life import Life
+from rankscope._analysis.model.life import Life, median_around
 from rankscope._pipeline.store.context import Counters
 from rankscope._pipeline.store.schema import Array
 
 _FEWEST_BLOCKS = 8
 """On each side of a change."""
 _SLOWER = 1.1
-_NEIGHBOURS, _OUTLIER = 11, 2
+_OUTLIER = 2
 _SURE = 5
 """The change, in standard errors."""
 _LEAST_LOSS_US = 1e6
@@ -35,14 +35,14 @@ def slowdown_of(life: Life) -> Slowdown | None:
     """Fit one jump to the plain steps, or a straight line if that fits them better."""
     blocks = life.blocks.dropna(subset="plain_us")
     # One very long step would otherwise hide any change in the scatter, or spoil a mean.
-    around_us = blocks["plain_us"].rolling(_NEIGHBOURS, center=True, min_periods=1).median()
+    around_us = median_around(blocks["plain_us"])
     blocks = blocks.assign(plain_us=blocks["plain_us"].clip(upper=_OUTLIER * around_us))
     blocks["plain_ns"] = 1000 * blocks["plain_us"] * blocks["plain_steps"]
     times_us, count = blocks["plain_us"].to_numpy(), len(blocks)
     if count < 2 * _FEWEST_BLOCKS:
         return None
     # A median of neighbours keeps single slow steps from passing for a change.
-    smooth_us = blocks["plain_us"].rolling(5, center=True, min_periods=1).median().to_numpy()
+    smooth_us = median_around(blocks["plain_us"], 5).to_numpy()
     at, sums = np.arange(_FEWEST_BLOCKS, count - _FEWEST_BLOCKS + 1), np.cumsum(smooth_us)
     jumps_us = (sums[-1] - sums[at - 1]) / (count - at) - sums[at - 1] / at
     explained = np.sign(jumps_us) * jumps_us**2 * at * (count - at) / count

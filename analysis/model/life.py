@@ -19,8 +19,11 @@ _COLUMNS = {
     *("samples", "tokens", "counted_steps"),
 }
 _MOST_STEPS = 0.9
-_NEIGHBOURS = 11
-"""The blocks whose plain steps tell how long an unusual step among them would have been."""
+
+
+def median_around(times: "pd.Series[float]", blocks: int = 11) -> "pd.Series[float]":
+    """Return for each block the time that is usual among its neighbours."""
+    return times.rolling(blocks, center=True, min_periods=1).median()
 
 
 class Pause(NamedTuple):
@@ -43,8 +46,7 @@ class Life:
         given = pd.DataFrame(self.journal.blocks).astype(float)
         steps = given[[f"{kind}_steps" for kind in _KINDS]].sum(axis=1)
         plain_us = (given["plain_ns"] / given["plain_steps"] / 1000).where(given["plain_steps"] > 0)
-        around_us = plain_us.rolling(_NEIGHBOURS, center=True, min_periods=1).median()
-        usual_us = plain_us.fillna(around_us).ffill().bfill()
+        usual_us = plain_us.fillna(median_around(plain_us)).ffill().bfill()
         extra = {
             kind: (given[f"{kind}_ns"] / 1000 - given[f"{kind}_steps"] * usual_us).clip(lower=0)
             for kind in _KINDS[1:]
