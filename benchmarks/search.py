@@ -62,6 +62,7 @@ def measure(name: str, chain: OperatorChain) -> bool:
             race.against_rivals(race.enter(list({tile[:2]: tile for tile in tiles}.values()))[0])
             return True
         found = outcome.finish(race, bounds).winner
+        shortlist = set(race.kernels)
         tiles = race.enter(tiles)
         times_us = dict(zip(tiles, race.times_us(tiles, (1, 1)), strict=True))
         best = race.fastest(sorted(tiles, key=times_us.get)[:SECOND_CHANCES])
@@ -73,7 +74,8 @@ def measure(name: str, chain: OperatorChain) -> bool:
         f"{name}: timed {found.timed} of {found.listed} tiles, of which {found.cannot_win} could "
         f"not win and {len(race.dropped)} failed.\n"
         f"  pruned      {found.tile}: {standing.eager.fused_us:,.0f} us\n"
-        f"  exhaustive  {best}: the pruned one takes {ratio(gap)} as long\n"
+        f"  exhaustive  {best}, which was {'kept' if best in shortlist else 'pruned'}: "
+        f"the pruned search's takes {ratio(gap)} as long\n"
         f"  all tiles   {sum(s <= WITHIN for s in slowdowns)} within 5% of the best, "
         f"the median takes {median(slowdowns):.2f}x, the worst {max(slowdowns):.2f}x\n"
         f"  speed       {ratio(standing.eager)} eager, {ratio(standing.compiled)} torch.compile\n"
