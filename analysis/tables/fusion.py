@@ -104,9 +104,11 @@ def products(campaign: Campaign) -> list[Candidate]:
         ranks = _found_products(run).values()
         compute_ns = max(1, sum(rank.compute_ns for rank in ranks))
         alike: dict[OperatorChain, list[ChainTally]] = defaultdict(list)
-        for tally in (tally for rank in ranks for tally in rank.tallies):
+        tallies = (tally for rank in ranks for tally in rank.tallies)
+        # Checkpointing repeats a layer in the backward pass. The first gives the phase and place.
+        for tally in sorted(tallies, key=lambda tally: tally.phase == "backward"):
             alike[tally.chain].append(tally)
-        own = (_candidate([_sum(tallies)], compute_ns) for tallies in alike.values())
+        own = (_candidate([_sum(same)], compute_ns) for same in alike.values())
         found += [replace(one, row=one.row | {"run": run.name}) for one in own]
     first: dict[OperatorChain, Candidate] = {}
     for candidate in sorted(found, key=lambda candidate: -candidate.row["time_share"]):

@@ -98,3 +98,12 @@ def test_products_come_costliest_first_with_what_can_finish_their_tiles(tmp_path
         ("aten::mm > aten::relu", 2, 22),
         ("aten::mm", 1, 5),
     ]
+
+
+def test_a_product_that_the_backward_pass_repeats_counts_as_forward(tmp_path):
+    trace, given = Trace(), {"Input Dims": [[8, 4], [4, 6]], "Input type": ["float"] * 2}
+    trace.operator("autograd::engine::evaluate_function: CheckpointFunctionBackward", 0, 20)
+    for start in (5, 30):
+        trace.operator("aten::mm", start, start + 10, **given)
+    (found,) = search.find_products([trace.write(tmp_path)], 1, terminal)
+    assert (found.row["phase"], found.row["calls"]) == ("forward", 2)
