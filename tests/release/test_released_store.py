@@ -1,7 +1,8 @@
 """A store that a release wrote opens in every later one. Never write these files anew.
 
 0.1.0.h5 was merged from these in tests/fixtures: damaged/minified_rank_2_missing, and in samples/
-nsys/two_ranks.sqlite.gz, callgrind/calls.out and rank_record.
+nsys/two_ranks.sqlite.gz, callgrind/calls.out and rank_record. 0.2.0.h5 was merged from the samples
+of the formats that were new in that release.
 """
 
 from pathlib import Path
@@ -72,3 +73,21 @@ def test_callers_and_stacks():
     assert {("even", "spin", 5), ("fib", "fib", 176)} <= set(calls)
     is_yield = sampled.functions["function"][sampled.stacks["function"]] == "__sched_yield"
     assert sampled.stacks["self_cost"][is_yield].sum() == pytest.approx(0.056)
+
+
+@pytest.mark.parametrize("more", [[], [DAMAGED / "clean.json"]], ids=["alone", "merged"])
+def test_the_formats_of_0_2_0(more):
+    """Each value can be read off its sample."""
+    profile = rankscope.open(STORE.with_name("0.2.0.h5"), *more, workers=1)
+
+    def first(table, where, *columns):
+        return values(profile.table(table).query(where), *columns)[0]
+
+    assert first("hotspots", "run == 'folded'", "function", "self_cost") == ("hot", 42)
+    assert first("thread_states", "is_main", "thread", "name") == (4775, "solver")
+    assert first("system_calls", "rank == 0", "call", "calls") == ("pthread_mutex_lock", 12)
+    assert first("kernels", "library == 'rocBLAS'", "run", "total_us") == ("700_results", 300)
+    assert first("fallbacks", "splits", "delegate", "op") == ("XNNPACK", "CUMSUM")
+    assert first("bandwidth", "bytes == 1000000", "transfer_us") == 120
+    assert first("scaling", "config == 'small' and ranks == 8", "step_us") == 230_000
+    assert first("findings", "cause == 'hang'", "run", "rank") == ("flight_recorder", 2)
