@@ -266,3 +266,9 @@ def test_the_tool_of_the_same_name_in_tensorflow_is_not_taken_for_it(tmp_path):
     prefix = "2017-11-27 08:56:45.693501: I tensorflow/core/util/stat_summarizer.cc:468] "
     with pytest.raises(Unreadable, match="TensorFlow's benchmark_model"):
         model_of(tmp_path, "".join(prefix + line for line in ON_A_GPU.splitlines(True)))
+
+
+def test_a_summary_that_is_cut_off_at_a_row_of_two_calls_in_a_run_is_refused(tmp_path):
+    text = "".join((RECORDED / "summary.txt").read_text().splitlines(True)[:3])
+    with pytest.raises(Unreadable, match="how often it ran"):
+        model_of(tmp_path, text)

@@ -291,5 +291,7 @@ def _graphs_of_flat(table: _Table) -> list[Graph]:
         entry = Entry(row.op.removeprefix("Delegate/"), name, row.calls, row.percent * scale)
         (nested if is_nested else outer).entries.append(entry)
     if percent < 100 - _ROUNDED_PERCENT * len(rows):
+        if not any(row.name.startswith("[Builtin]") for row in rows):  # Only they count the runs.
+            raise Unreadable("a profile of LiteRT that is cut off before it shows how often it ran")
         outer.unlisted_us = (100 - percent) * scale
     return [outer, nested]
