@@ -74,7 +74,9 @@ def crowded(tmp_path_factory):
         writable=["counts"],
     )
     core = str(max(os.sched_getaffinity(0)))
-    with subprocess.Popen(["taskset", "-c", core, "sh", "-c", BUSY], cwd=project.folder) as busy:
+    # Linux shares a core out by session, so in this one it would divide a share with other tests.
+    pinned = ["taskset", "-c", core, "sh", "-c", BUSY]
+    with subprocess.Popen(pinned, cwd=project.folder, start_new_session=True) as busy:
         try:
             project.run(env=variables)
         finally:
@@ -84,6 +86,11 @@ def crowded(tmp_path_factory):
 
 def tables_of(project):
     return json.loads((project.out / "report" / "report.json").read_text())["tables"]
+
+
+def facts_of(project):
+    with gzip.open(next(project.out.glob("runs/*/ranks/rank1.perf.txt.gz")), "rt") as file:
+        return json.loads(file.readline().partition(":")[2])
 
 
 def counts_us(project):
@@ -104,9 +111,7 @@ def test_a_rank_waits_for_its_core_as_long_as_the_kernel_counts_and_the_finding_
     assert "Rank 1's main thread waits for a core for " in evidence["descheduled"]
     assert "python_in_loop" not in evidence
     # It is the holder unless other tests, all together, took even more of that core.
-    with gzip.open(next(project.out.glob("runs/*/ranks/rank1.perf.txt.gz")), "rt") as file:
-        neighbours = json.loads(file.readline().partition(":")[2])["neighbours"]
-    [seen] = [neighbour for neighbour in neighbours if neighbour["thread"] == busy]
+    [seen] = [other for other in facts_of(project)["neighbours"] if other["thread"] == busy]
     if seen["share"] > 0.6 * seen["all_others"]:
         assert f"mostly while sh ({busy}) has core {seen['core']}" in evidence["descheduled"]
 
@@ -133,17 +138,17 @@ def test_the_native_hot_function_is_first_with_the_share_that_perf_report_gives(
     project, _ = crowded
     [data] = project.out.glob("runs/*/ranks/raw/rank1.perf.data")
     report = ["perf", "report", "-i", data, "--stdio", "--no-children", "-g", "none", "-s", "sym"]
-    printed = subprocess.run(report, capture_output=True, text=True, check=True).stdout
-    percent, name = re.search(r"(?m)^ +([\d.]+)% +\[.\] (\S+)", printed).groups()
-    for rows in (tables_of(project)["hotspots"], table("hotspots", data).to_dict("records")):
+    window = ",".join(f"{ns // 10**9}.{ns % 10**9:09}" for ns in facts_of(project)["window_ns"])
+    for rows, part in (
+        (tables_of(project)["hotspots"], ["--time", window]),
+        (table("hotspots", data).to_dict("records"), []),
+    ):
+        printed = subprocess.run(report + part, capture_output=True, text=True, check=True).stdout
+        percent, name = re.search(r"(?m)^ +([\d.]+)% +\[.\] (\S+)", printed).groups()
         first = hottest(rows, rank=1)
-        assert (first["function"], first["module"], first["profiler"]) == (
-            name,
-            "libwork.so",
-            "perf",
-        )
-        assert first["share"] == pytest.approx(float(percent) / 100, rel=0.05)
-    assert name == "hot"
+        assert first["function"] == name == "hot"
+        assert (first["module"], first["profiler"]) == ("libwork.so", "perf")
+        assert first["share"] == pytest.approx(float(percent) / 100, rel=0.001)
     assert_nothing_is_left(project)
 
 
