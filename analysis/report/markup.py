@@ -72,7 +72,7 @@ def template(name: str) -> Template:
 @cache
 def _compact(styles: str) -> Markup:
     """Drop the comments and the spaces around punctuation, since staff write hundreds of pages."""
-    return Markup(re.sub(r"/\*.*?\*/\n| *([{};]) *", r"\1", styles))
+    return Markup(re.sub(r"/\*.*?\*/\n|\s*([{};])\s*|(?<=[a-z]:) ", r"\1", styles))
 
 
 def _plotly() -> str:
