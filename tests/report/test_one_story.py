@@ -1,10 +1,12 @@
 """The first screen agrees with the tables. test_corpus_pages.py has the public jobs.
 
 The stores are of real campaigns: of a script whose rank 2 opens a missing file, of one whose rank 1
-hangs, of a slow loader on 1, 2 and 4 nodes under Slurm, and of another after `verify`.
+hangs, of a slow loader on 1, 2 and 4 nodes under Slurm, and of another after `verify`. Those of
+layouts are of three GPipe stages, and of FSDP with tensor parallelism on four ranks and two cores.
 """
 
 import ast
+import json
 import re
 import shutil
 from functools import cache
@@ -26,7 +28,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded")
-    shutil.unpack_archive(FIXTURES / "stores" / "stories.tar.xz", folder)
+    for stores in ("stories", "layouts"):
+        shutil.unpack_archive(FIXTURES / "stores" / f"{stores}.tar.xz", folder)
     pipeline = FIXTURES / "pipelines" / "1f1b_rank_1_slow.tar.xz"
     shutil.unpack_archive(pipeline, folder / "pipeline")
 
@@ -43,7 +46,9 @@ def text_of(report, chapter="answers"):
     return re.sub(r"(?s)<script.*?</script>|<[^>]*>", "", html.partition("</section>")[0])
 
 
-@pytest.mark.parametrize("name", ["crash.h5", "hang.h5", "nodes.h5", "trials.h5", "pipeline"])
+@pytest.mark.parametrize(
+    "name", ["crash.h5", "hang.h5", "nodes.h5", "trials.h5", "stages.h5", "pipeline"]
+)
 def test_a_real_campaigns_first_screen_quotes_its_tables(browser, recorded, name):
     assert misquoted(browser, recorded(name)) == []
 
@@ -73,6 +78,14 @@ def test_the_drawn_path_follows_the_slow_pipeline_and_not_the_one_that_waits(rec
     paths = re.findall(r'"path": ?\{"ranks": ?(\[.*?])', html)
     assert [set(ast.literal_eval(ranks)) - {0} for ranks in paths] == [{1}, {1}]
     assert re.search(r"34%\s*The finding&#39;s 31% is for", text_of(recorded("pipeline"), "step"))
+
+
+def test_ranks_that_take_turns_on_cores_are_promised_no_more_than_they_got(browser, recorded):
+    # Without its sharding, this job's step went from 58.8 to 49.5 ms.
+    report = recorded("sharded.h5")
+    first = json.loads((report / "report.json").read_text())["tables"]["findings"][0]
+    assert first["saving_low"] < 1 - 49.5 / 58.8 < first["saving_high"]
+    assert misquoted(browser, report) == []
 
 
 def test_a_trace_without_launches_is_not_said_to_have_lost_records(tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 from rankscope._analysis.advice import where
 from rankscope._analysis.advice.case import Answer, Answers, Case, Symptom, Unchecked
 from rankscope._analysis.advice.checks import other_collectives, split_model
-from rankscope._analysis.advice.checks.cores import has_no_spare_core
+from rankscope._analysis.advice.checks.cores import has_no_spare_core, shows_crowding
 from rankscope._analysis.advice.checks.network import rate_between_nodes, without_transfers
 from rankscope._analysis.advice.checks.other_collectives import main_issuer, where_asked
 from rankscope._analysis.advice.remedies import USE_TORCH
@@ -104,9 +104,7 @@ def _of_training(case: Case, table: pd.DataFrame, saving: Saving, is_unsplit: bo
         yield Symptom("gloo_on_gpus", saving.as_bound(), evidence, facts, where=_GLOO)
     elif barriers := _barriers(case, table, saving):
         yield barriers
-    elif not is_unsplit and (
-        found := split_model.symptoms(case, bool(_waits_for_cores(case, table, saving)))
-    ):
+    elif not is_unsplit and (found := split_model.symptoms(case, _is_crowded(case, table, saving))):
         yield from found
     elif small := _small_messages(case, table, saving, facts):
         yield small
@@ -188,6 +186,12 @@ def _barriers(case: Case, table: pd.DataFrame, saving: Saving) -> Symptom | None
     return Symptom(
         "barriers_in_loop", saving.as_bound(), evidence, where=where_asked(case, barriers)
     )
+
+
+def _is_crowded(case: Case, table: pd.DataFrame, saving: Saving) -> bool:
+    """Tell whether ranks on CPUs take turns on one machine, which replay knows nothing of."""
+    take_turns = not case.on_gpu and has_no_spare_core(case) and shows_crowding(case.pauses)
+    return take_turns or bool(_waits_for_cores(case, table, saving))
 
 
 def _waits_for_cores(case: Case, table: pd.DataFrame, saving: Saving) -> Unchecked | None:

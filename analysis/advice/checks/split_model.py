@@ -141,7 +141,8 @@ def _mesh(case: Case, shard: int, tensor: int) -> str:
     is_sharded = case.run.layout.has("shard")
     degrees = {name: n for name, n in degrees.items() if n > 1 or (name == "fsdp" and is_sharded)}
     names = str(tuple(degrees)).replace("'", '"')
-    return f'init_device_mesh("cuda", {tuple(degrees.values())}, mesh_dim_names={names})'
+    device = "cuda" if case.on_gpu else "cpu"
+    return f'init_device_mesh("{device}", {tuple(degrees.values())}, mesh_dim_names={names})'
 
 
 def _per_step(rows: pd.DataFrame, column: str) -> float:

@@ -126,7 +126,11 @@ def _beyond_its_part(results: Results, row: dict[str, Any]) -> str:
     own, waiting = mean[[part, "wait_us"]] / mean["step_us"]
     if not row["saving_high"] > own + _ROUNDING:
         return ""
-    why = "other ranks wait for it too" if row["saving_high"] <= own + waiting else why
+    changes = results.of_run("what_if", row["run"])
+    at_most = changes["saving_share"][changes["change"] == "ideal_network"].max()
+    is_other_work = part == "transfer_us" and row["saving_high"] > at_most + _ROUNDING
+    if row["saving_high"] <= own + waiting and not is_other_work:
+        why = "other ranks wait for it too"
     why = why or _why_input_costs_more(results, row["run"])
     return f" The saving can exceed the time spent {PART_PHRASES[part]}, since {why}."
 
