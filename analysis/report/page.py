@@ -149,6 +149,7 @@ class Grid:
     footnote: str
     links: Sequence[str]
     bar_shares: Sequence[float]
+    bar_heading: str
     cell_links: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """By the place of a column, the address to which each of its cells leads."""
     groups: Sequence[tuple[str, int]] = ()
@@ -292,6 +293,7 @@ def grid(
         bar_shares=(bars / bars.max()).fillna(0).tolist()
         if bars is not None and bars.max() > 0
         else [],
+        bar_heading=columns[str(bars.name)][0] if bars is not None and bars.name in columns else "",
     )
 
 

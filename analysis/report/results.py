@@ -77,11 +77,13 @@ class Results:
 
     @cached_property
     def sized_config(self) -> str | None:
-        """The configuration to advise a size for: one with several sizes, if possible the main."""
+        """The configuration to advise a size for: one with several, if possible that in view."""
         sizes = self.tables["scaling"]
+        found = (self.campaign.run(run).info.config for run in self.tables["findings"]["run"])
+        first_found = next(found, None)
         ranked = sizes.assign(
             has_several=sizes["config"].duplicated(keep=False),
-            is_main=sizes["config"] == self.main_config,
+            is_main=sizes["config"] == (self.main_config or first_found),
         ).sort_values(["has_several", "is_main", "ranks"], ascending=False, kind="stable")
         return next(iter(ranked["config"]), None)
 
@@ -136,7 +138,8 @@ class Results:
     def versions(self) -> list[str]:
         """Return the libraries that the runs used, each with its version."""
         contexts = (rank.context for run in self.campaign.runs for rank in run.ranks[:1])
-        found = (f"{name} {number}" for own in contexts for name, number in own.versions.items())
+        pairs = (pair for own in contexts for pair in own.versions.items())
+        found = (f"{'Linux' if name == 'kernel' else name} {number}" for name, number in pairs)
         return list(dict.fromkeys(found))
 
     def per_run(self, blocks_of: _OfRun, with_rows_in: str = "runs") -> list[Block]:

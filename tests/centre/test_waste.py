@@ -50,6 +50,7 @@ def test_the_index_names_the_top_three_and_two_clicks_reach_their_jobs(planted, 
     assert ranked == ["physics", "vision", "biology", "language"]
     groups = page.locator("#waste .groups td").all_inner_texts()
     assert groups == ["", "Lost for certain", "Estimated", "May have checkpointed"]
+    assert page.locator("thead .bar").all_inner_texts() == ["GPU-hours"]
     for cause in top:
         ((_, most),) = hours[cause].most_common(1)
         page.locator("#waste").get_by_role("link", name=f"{most:,.0f}", exact=True).click()

@@ -103,4 +103,6 @@ def test_many_configurations_are_cut_to_those_that_can_be_read(corpus_report):
     assert "charts are of 6 of the 12 configurations" in text_of(report, "scaling")
     chart = (report / "index.html").read_text().partition('aria-label="Step time"')[2]
     assert len(json.loads(re.search('json">(.*?)</script>', chart)[1])["data"]) == 6
-    assert re.search(r"It is about bert-\dgpu-batch\d+\.", text_of(report, "proposal"))
+    # It is the least efficient, so the change, the size and the chart are all about it.
+    assert set(re.findall(r"bert-\dgpu-batch\d+", text_of(report))) == {"bert-2gpu-batch4"}
+    assert "It is about bert-2gpu-batch4." in text_of(report, "proposal")

@@ -6,6 +6,7 @@ from statistics import mean
 import pytest
 
 from rankscope._app.report import publish
+from rankscope._base.wording import duration
 from tests.analysis.test_drilldown import joined_campaign
 from tests.analysis.test_operators import training
 from tests.browser import MARKUP
@@ -100,6 +101,12 @@ def test_the_drilldown_adds_up_what_is_found_and_fits_a_phone(show, tmp_path):
     assert tree.locator("output").inner_text() == "3 found; together: host 130 µs"
     cell = tree.get_by_role("cell", name="900 µs").bounding_box()
     assert cell["x"] + cell["width"] <= 360
+
+
+def test_the_scripts_write_times_as_the_tables_do(show, tmp_path):
+    page = show(Trace().step(1, 0, 900).operator("aten::mm", 0, 100).write(tmp_path / "job"))
+    times_us = [0, 0.25, 99.94, 999, 1000, 12_345, 1e6, 119e6, 150e6, 7199e6, 36e9, 5e12]
+    assert page.evaluate("times => times.map(duration)", times_us) == list(map(duration, times_us))
 
 
 def test_a_window_that_is_made_narrow_keeps_room_for_the_bars(show, tmp_path):

@@ -48,7 +48,7 @@ def cause_blocks(
         off_gpus=causes[host].where(is_off_gpus),
         record=list(map(phrases.record, as_rows(causes))),
     )
-    yield grid(shown, columns, len(causes), links, at_stake)
+    yield grid(shown, columns, len(causes), links, at_stake.rename(unit))
     if rule:
         alike = phrases.hours(hours.loc[hours["is_estimate"], unit].sum(), unit)
         yield Paragraph(
