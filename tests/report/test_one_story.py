@@ -67,6 +67,12 @@ def test_a_failed_run_has_who_why_its_log_and_how_to_go_on(recorded):
     assert "No run on 3 ranks completed (crash)" in text
 
 
+def test_a_loss_that_is_named_only_in_part_says_why(recorded):
+    # The host's 1.77 ms and the wait's 1.26 have intervals that hold 0.
+    said = "loses 5.01 ms: 2.21 ms to moving data between ranks. No other part is beyond the noise."
+    assert said in text_of(recorded("crash.h5"), "scaling")
+
+
 def test_a_hang_is_told_once_before_its_remedy(recorded):
     before, _, remedy = text_of(recorded("hang.h5")).partition("What should I change?")
     assert before.count("stuck_in_nfs_read") == remedy.count("stuck_in_nfs_read") == 1
