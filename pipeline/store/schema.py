@@ -122,7 +122,7 @@ shares its `correlation` with the runtime call that launched it. For an operator
 autograd's sequence number, and for a memory event the address."""
 
 
-class Note(msgspec.Struct, frozen=True, omit_defaults=True):
+class Note(msgspec.Struct, frozen=True):
     """A repair, a gap or an assumption."""
 
     code: str
