@@ -59,11 +59,11 @@ def write_dump(path: Path, rows: int, accounts: int, steps: list[str]) -> Counte
                 file=file,
             )
             for step in steps:
-                peak = draw.randrange(1 << 25)
+                peak, cpu = draw.randrange(1 << 25), busy if step == "0" else "00:00:00"
                 print(
                     f"{job}.{step}|{job}.{step}|python||{account}|||{shared}||{nodes}|{4 * nodes}"
-                    f"|{cpus}|{busy if step == '0' else '00:00.012'}|{cpus * elapsed}|{peak}K|"
-                    f"|{tres},node={nodes}|cpu={busy},mem={peak * 4 * nodes}K|n[1-{nodes}]|",
+                    f"|{cpus}|{cpu}|{cpus * elapsed}|{peak}K|"
+                    f"|{tres},node={nodes}|cpu={cpu},mem={peak * 4 * nodes}K|n[1-{nodes}]|",
                     file=file,
                 )
             used[account] += elapsed * 4 * nodes

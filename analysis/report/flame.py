@@ -32,7 +32,7 @@ def cost_text(cost: float, unit: str) -> str:
     if unit == "s":
         return duration(cost * 1e6) if cost else "0 s"
     prefix, size = next(((f" {p}", size) for p, size in _PREFIXES if cost >= size), ("", 1))
-    return f"{rounded(cost / size)}{prefix} {unit}"
+    return f"{rounded(cost / size)}{prefix} {unit.removesuffix('s') if cost == 1 else unit}"
 
 
 def plain_name(function: str) -> str:

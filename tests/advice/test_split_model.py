@@ -96,3 +96,11 @@ def test_a_ranks_traffic_is_that_of_its_own_group_and_layers_are_no_buckets(tmp_
     assert split["buckets_per_step"] == pytest.approx(LAYERS)
     assert split["smallest_bucket_bytes"] == WEIGHTS
     assert pd.isna(overlap("sharded", shard=4)["buckets_per_step"])
+
+
+@pytest.mark.parametrize(("replicas", "is_offered"), [(1, False), (2, True)])
+def test_placing_ranks_on_nodes_is_no_change_on_one_node(replicas, is_offered, tmp_path):
+    degrees = {"data": replicas} if replicas > 1 else {}
+    mesh = Mesh(degrees | {"tensor": 2}, inside_us=1_000)
+    rows = table("findings", write_all(tmp_path, mesh.traces())).set_index("rule")
+    assert ("--distribution" in rows["change"]["model_traffic"]) == is_offered

@@ -272,3 +272,15 @@ def test_a_summary_that_is_cut_off_at_a_row_of_two_calls_in_a_run_is_refused(tmp
     text = "".join((RECORDED / "summary.txt").read_text().splitlines(True)[:3])
     with pytest.raises(Unreadable, match="how often it ran"):
         model_of(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("op", "said"),
+    [
+        ("CONV_2D", "No delegate shows in the profile. Bench"),
+        ("TfLiteGpuDelegateV2", "Nothing that"),
+    ],
+)
+def test_a_report_without_a_finding_says_what_was_checked(op, said, tmp_path, cli):
+    log = written(tmp_path / "log.txt", REGULAR + table((op, "[a]:1", 4000, 1)))
+    assert said in cli("report", log, "--out", tmp_path / "report").stdout

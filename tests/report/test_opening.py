@@ -281,3 +281,9 @@ def test_a_job_is_not_healthy_while_a_large_part_of_its_step_was_not_judged(answ
     assert "too little could be checked" in what
     assert "The time spent computing was not judged" in what
     assert "torch.profiler.profile(record_shapes=True)" in what
+
+
+def test_a_batch_that_changes_by_no_rule_is_named_with_the_size(answers, tmp_path):
+    (tmp_path / "t.csv").write_text("ranks,nodes,step_s,samples_per_step\n4,1,0.1,1\n4,1,2,32\n")
+    said = "From 4 ranks with a batch of 1 to 4 ranks with a batch of 32, a step goes from 100 ms"
+    assert said in answers(tmp_path / "t.csv")[2]

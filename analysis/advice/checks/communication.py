@@ -113,7 +113,8 @@ def _of_training(case: Case, table: pd.DataFrame, saving: Saving, is_unsplit: bo
     elif doubt := _waits_for_cores(case, table, saving):
         yield doubt
     elif why := _why_not_gradients(case, table):
-        yield Symptom("model_traffic", saving.as_bound(), f"{evidence} {why}", facts)
+        evidence, spans_nodes = f"{evidence} {why}", case.run.nodes != 1
+        yield Symptom("model_traffic", saving.as_bound(), evidence, facts, reaches=spans_nodes)
     elif late := _poor_overlap(case, saving, evidence, facts):
         yield late
     else:

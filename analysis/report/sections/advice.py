@@ -166,8 +166,13 @@ def _against_the_step(results: Results, row: dict[str, Any]) -> str:
 
 
 def without_findings(results: Results) -> Iterator[str]:
-    quiet = _quiet_runs(results)
-    if not quiet:
+    quiet, checks = _quiet_runs(results), results.tables["checks"]
+    of_models = checks.query("cause == 'delegate_fallback' and status != 'not_applicable'")
+    if not quiet and len(of_models):
+        left = of_models.dropna(subset="remedy")
+        said = (left["reason"] + " " + left["remedy"]).unique()
+        yield " ".join(said) or "Nothing that is worth a change falls back to the CPU."
+    elif not quiet:
         yield "Nothing could be checked: that takes a run with a trace of its steps."
     elif len(quiet) == 1:
         yield from verdicts(results)

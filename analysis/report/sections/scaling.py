@@ -135,8 +135,12 @@ def growth(sizes: pd.DataFrame) -> str:
         return f"A step takes {step} on {size_of(last)}{speed}. Scaling needs a second size.{why}"
     nodes = sizes["nodes"].fillna(0)
     on_one = " on one node" if first["ranks"] > 1 and nodes.iloc[-1] > nodes.iloc[0] == 1 else ""
+    ends = [size_of(first) + on_one, size_of(last)]
+    batches = [first["samples_per_step"], last["samples_per_step"]]
+    if last["mode"] not in ("weak", "strong") and pd.notna(batches).all():
+        ends = [f"{end} with a batch of {n:,.0f}" for end, n in zip(ends, batches, strict=True)]
     change = (
-        f"From {size_of(first)}{on_one} to {size_of(last)}, a step goes from "
+        f"From {ends[0]} to {ends[1]}, a step goes from "
         f"{duration(first['step_us'])} to {duration(last['step_us'])}"
     )
     if pd.isna(last["efficiency"]):
