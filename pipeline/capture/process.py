@@ -143,6 +143,11 @@ class CapturedProcess:
         is_worker = sys.modules["torch"].utils.data.get_worker_info() is not None
         if self._settings.changes.get("ends_on_error") and not is_worker:
             sys.excepthook(*sys.exc_info())
+            # No exit handler will run, and the others' wait for this rank would pass for a hang.
+            if not worlds.is_multiprocessing_child():
+                self._guard(
+                    provenance.note_own_exception, self._settings.out_dir, sys.exc_info()[1]
+                )
             stop.await_the_end(Path(self._settings.out_dir), self._at_exit)
 
     def current_finder(self) -> StepFinder:

@@ -137,6 +137,10 @@ def note_exception_of_child(out_dir: str, rank: int, error: BaseException) -> No
     note_exception(Path(out_dir, f"{PREFIX}child{rank}"), cause, rank=rank)
 
 
+def note_own_exception(out_dir: str, error: BaseException | None) -> None:
+    note_exception(Path(out_dir, f"{PREFIX}{whereabouts()['rank']}"), error)
+
+
 def whereabouts() -> dict[str, Any]:
     return {"rank": identity.launched_as(os.environ).rank, "host": socket.gethostname()}
 

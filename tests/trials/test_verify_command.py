@@ -11,9 +11,11 @@ import pytest
 
 import rankscope
 from rankscope._cli.main import app
+from rankscope._pipeline.campaign import diagnosis
 from rankscope.errors import RankscopeError
 from tests.campaign.project import AWKWARD, USER_SCRIPTS, Project, until
 from tests.first_screen import misquoted
+from tests.hangs.test_verdict import left
 from tests.trials.campaigns import run_clockwork, starts, status, trials, verify
 
 pytestmark = pytest.mark.slow
@@ -214,3 +216,7 @@ def test_a_trial_that_breaks_the_model_sets_off_no_save_on_any_rank(tmp_path):
     assert row.verdict == "failed"
     assert re.search(r"Rank 1 on \S+ raised an exception \(RuntimeError: mat1 and mat2", row.note)
     assert (tmp_path / "checkpoint.pt").read_text() == "a good model"
+    # However long rank 0 has waited for it by then, that is no hang.
+    (ranks,) = project.out.glob("verify/1/runs/*BREAK=1/ranks")
+    left(ranks)
+    assert diagnosis.stall_in(ranks, 2, "crash") is None
