@@ -43,9 +43,11 @@ class Reader:
         for block in blocks(page):
             if block.file_name:
                 (self.folder / block.file_name).write_text(block.text)
+            elif block.text.startswith("# Needs "):
+                continue
             elif block.language == "python":
                 self.call([sys.executable, "-c", block.text])
-            elif block.language == "sh" and not block.text.startswith("# Needs "):
+            elif block.language == "sh":
                 for command in block.commands:
                     self.type(command)
 

@@ -18,6 +18,8 @@ if variant == "compiled":
 
 
 def train(steps):
+    # A collection with nothing to search can be too brief to be kept.
+    _searched = [[] for _ in range(100_000 * (variant == "pauses"))]
     for _ in range(steps):
         optimizer.zero_grad()
         model(torch.randn(4, 8)).square().mean().backward()
