@@ -261,6 +261,11 @@ def panels_or_blocks(panels: list[Panel]) -> list[Block]:
     return panels[0].blocks if len(panels) == 1 else list(panels)
 
 
+def _whole(value: Any) -> Any:
+    """Undo what pandas does to a column of counts that has a gap."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def grid(
     table: pd.DataFrame,
     columns: Mapping[str, Column],
@@ -280,7 +285,7 @@ def grid(
         kinds=[_cell_kind(table[name]) for name in shown],
         rows=[
             [
-                "\N{EN DASH}" if value is None else text(value)
+                "\N{EN DASH}" if value is None else text(_whole(value))
                 for value, (_, text) in zip(row, shown.values(), strict=True)
             ]
             for row in values

@@ -71,6 +71,11 @@ def test_backticks_mark_code_in_our_words_and_stay_in_a_users():
     assert "Set <code>x</code>." in html
 
 
+def test_counts_stay_whole_beside_a_gap():
+    table = pd.DataFrame({"ranks": [1024, None]})
+    assert grid(table, {"ranks": ("Ranks", "{:,}".format)}).rows[0] == ["1,024"]
+
+
 def test_only_a_page_with_a_chart_carries_plotly():
     assert len(as_html(page_of(Paragraph("text")))) < 20_000
     assert "plotly.js v" in as_html(page_of(Panel("run", [chart()], is_open=False)))
