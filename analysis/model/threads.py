@@ -93,8 +93,8 @@ def main_threads(run: Run) -> pd.DataFrame:
     mains = table[table["is_main"]].set_index("rank")
     seen_us = mains["running_us"] + mains["waiting_us"] + mains["blocked_us"]
     has_steps = np.array([run.rank(rank).has_steps for rank in mains.index], bool)
-    stays = (seen_us >= _STAYS * seen_us.max()).to_numpy(bool)
-    return mains.iloc[np.flatnonzero(has_steps | stays)]
+    kept: pd.DataFrame = mains[has_steps | (seen_us >= _STAYS * seen_us.max())]
+    return kept
 
 
 def waiting(run: Run, rank: int, main: "pd.Series[Any]") -> str:

@@ -76,14 +76,18 @@ class Results:
         return self.campaign.run(self.main_run).info.config if self.main_run else None
 
     @cached_property
+    def advised_config(self) -> str | None:
+        """That of the first finding."""
+        runs = self.tables["findings"]["run"]
+        return self.campaign.run(runs.iloc[0]).info.config if len(runs) else None
+
+    @cached_property
     def sized_config(self) -> str | None:
         """The configuration to advise a size for: one with several, if possible that in view."""
         sizes = self.tables["scaling"]
-        found = (self.campaign.run(run).info.config for run in self.tables["findings"]["run"])
-        first_found = next(found, None)
         ranked = sizes.assign(
             has_several=sizes["config"].duplicated(keep=False),
-            is_main=sizes["config"] == (self.main_config or first_found),
+            is_main=sizes["config"] == (self.main_config or self.advised_config),
         ).sort_values(["has_several", "is_main", "ranks"], ascending=False, kind="stable")
         return next(iter(ranked["config"]), None)
 

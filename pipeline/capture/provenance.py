@@ -148,11 +148,10 @@ def whereabouts() -> dict[str, Any]:
 def watch(out_dir: str) -> None:
     """Note any exception. Only the first and last rank note their files, to spare the disk."""
     rank, size = identity.launched_as(os.environ)
-    log = Path(out_dir, f"{PREFIX}{rank}")
-    atexit.register(lambda: note_exception(log, getattr(sys, "last_value", None)))
+    atexit.register(lambda: note_own_exception(out_dir, getattr(sys, "last_value", None)))
     if rank in (0, size - 1):
         with suppress(Exception):
-            _Watch(log).install()
+            _Watch(Path(out_dir, f"{PREFIX}{rank}")).install()
 
 
 class _Watch:

@@ -69,8 +69,7 @@ def _in_order(results: Results, table: pd.DataFrame) -> list[str]:
     configs: list[str] = table["config"].unique().tolist()
     if len(configs) <= _MOST_CONFIGS:
         return configs
-    advised = (results.campaign.run(run).info.config for run in results.tables["findings"]["run"])
-    first = (results.sized_config, next(advised, None))
+    first = (results.sized_config, results.advised_config)
     several = set(table["config"][table["config"].duplicated()])
     return sorted(configs, key=lambda config: (config not in first, config not in several))
 
